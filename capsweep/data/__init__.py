@@ -1,0 +1,1 @@
+"""Named data sets: their files, splits and augmentation."""

@@ -1,0 +1,45 @@
+"""One capsule layer with routing uncertainty. Shapes are those of `moments.py`."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from capsweep.models.dirichlet import DirichletConnections
+from capsweep.models.geometry import POSE, Window
+from capsweep.models.moments import vote_free_moments
+
+_GAUSSIAN_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)  # at unit variance
+
+
+class UncertainRouting(nn.Module):
+    """Algorithm 1 of De Sousa Ribeiro et al. 2020, on a `size` × `size` grid of parts."""
+
+    def __init__(
+        self,
+        size: int,
+        window: Window,
+        parts: int,
+        parents: int,
+        prior: float,
+        initial: float,
+        share_weights: bool = False,
+    ) -> None:
+        super().__init__()
+        self.window = window
+        self.side = window.positions(size)
+        self.connections = DirichletConnections(size, window, parts, parents, prior, initial)
+        offsets = 1 if share_weights else window.kernel**2
+        self.weights = nn.Parameter(0.1 * torch.randn(offsets, parts, parents, POSE, POSE))
+        self.expected_support = self.connections.voting_positions * parts / (self.side**2 * parents)
+        self.moments = vote_free_moments
+
+    def forward(self, active_HWIB: Tensor, poses_HWICRB: Tensor) -> tuple[Tensor, Tensor]:
+        """The parents' activation logits (Equation 13) and poses, laid out like the parts."""
+        support, mean, variance = self.moments(
+            active_HWIB, poses_HWICRB, self.connections(), self.weights, self.window
+        )
+        entropy_PJB = 0.5 * variance.log().mean((2, 3)) + _GAUSSIAN_ENTROPY
+        logits_PJB = -support / self.expected_support * entropy_PJB - 1
+        grid = (self.side, self.side)
+        return logits_PJB.unflatten(0, grid), mean.unflatten(0, grid)

@@ -1,0 +1,26 @@
+"""pydantic's validation errors, as sentences about a study's keys."""
+
+import re
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+from capsweep.errors import suggestion
+
+
+def describe(error: ValidationError, known: Iterable[str], prefix: str = "") -> tuple[str, str]:
+    """The dotted key of the first problem, and a sentence that names it and its value."""
+    problem = error.errors()[0]
+    key = prefix + ".".join(map(str, problem["loc"]))
+    value = problem["input"]
+    if problem["type"] == "extra_forbidden":
+        return key, f"unknown setting {key}. {suggestion(key, (prefix + name for name in known))}"
+    if problem["type"] == "missing":
+        return key, f"{key} has no default; set it"
+    rule = problem["msg"].removeprefix("Value error, ").replace(" after validation", "")
+    rule = re.sub(r"^(Input|List|Value|String) should", "should", rule)
+    rule = re.sub(r", (unable to|got a number).*", "", rule)
+    sentence = f"{key} is {value!r}, but {rule}"
+    if isinstance(value, str) and re.fullmatch(r"[-+]?\d+([, '][\d.]+)+(e-?\d+)?", value):
+        sentence += ". Write numbers as 10000 or 0.01, and lists as [1, 2]"
+    return key, sentence

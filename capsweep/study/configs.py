@@ -1,0 +1,85 @@
+"""From settings by dotted name to a checked config."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from capsweep.data.settings import DataSettings
+from capsweep.errors import InputError
+from capsweep.models import catalog
+from capsweep.models.geometry import ImageShape
+from capsweep.problems import describe
+from capsweep.study.schema import Config, TrainSettings
+
+DEFAULT_MODEL = "uncertain"
+
+
+class SettingError(InputError):
+    """A bad setting. `key` lets the loader say where it was set."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def setting_of(key: str) -> str:
+    """`model.widths` for `model.widths.2`."""
+    return ".".join(key.split(".")[:2])
+
+
+def model_keys(name: Any) -> list[str]:
+    """The dotted settings that a model has."""
+    try:
+        fields = catalog.find(name).settings.model_fields
+    except InputError as error:
+        raise SettingError("model.name", str(error)) from None
+    return [f"model.{field}" for field in ("name", *fields)]
+
+
+def make_config(settings: Mapping[str, Any]) -> Config:
+    """Fill in defaults and check. Settings that belong to other models are passed over."""
+    name = settings.get("model.name", DEFAULT_MODEL)
+    own = set(model_keys(name)) - {"model.name"}
+    model = catalog.find(name)
+    data = validate(DataSettings, "data", settings)
+    train = validate(TrainSettings, "train", settings)
+    given = {key: value for key, value in settings.items() if setting_of(key) in own}
+    checked = validate(model.settings, "model", given)
+    shape = ImageShape(
+        channels=data.source.channels, size=data.size, classes=len(data.source.classes)
+    )
+    try:
+        checked.check_fit(shape)
+    except ValueError as error:
+        raise SettingError("data.size", f"data.{error}") from None
+    return Config(data=data, model={"name": name} | checked.model_dump(mode="json"), train=train)
+
+
+Section = TypeVar("Section", bound=BaseModel)
+
+
+def validate(schema: type[Section], section: str, settings: Mapping[str, Any]) -> Section:
+    """Check the settings under one section."""
+    values: dict[str, Any] = {}
+    keys = [key for key in settings if key.startswith(f"{section}.")]
+    for key in sorted(keys, key=lambda key: key.count(".")):  # whole lists before their items
+        _, name, *index = key.split(".")
+        if not index:
+            values[name] = copy.deepcopy(settings[key])
+            continue
+        if name not in values and name in schema.model_fields:
+            values[name] = copy.deepcopy(schema.model_fields[name].default)
+        items = values.get(name)
+        if not isinstance(items, list):
+            raise SettingError(key, f"unknown setting {key}: {section}.{name} is not a list")
+        if len(index) > 1 or index[0] not in map(str, range(len(items))):
+            raise SettingError(
+                key, f"unknown setting {key}: {section}.{name} has items 0 to {len(items) - 1}"
+            )
+        items[int(index[0])] = settings[key]
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        raise SettingError(*describe(error, schema.model_fields, f"{section}.")) from None

@@ -1,0 +1,83 @@
+"""Later wins: merging the study, its search, a variant and the command line into one."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from capsweep.study.reading import Entry
+from capsweep.study.space import DOMAIN_KEYS
+
+CONFIG_SECTIONS = ("data", "model", "train")
+_SECTIONS = (*CONFIG_SECTIONS, "resources", "search")
+_SPACE = ("search", "space")
+
+
+class Layers:
+    """The entries in force for one variant."""
+
+    def __init__(self) -> None:
+        self.entries: dict[str, Entry] = {}
+        self.space: dict[str, dict[str, Entry]] = {}  # by setting, then by low, high, ...
+
+    def add(self, layer: Iterable[Entry], whole_domains: bool = True) -> None:
+        """Lay entries over the earlier ones. Within a layer, its space wins over its settings.
+
+        A file restates a searched setting's whole domain; an argument may change one end.
+        """
+        domains: dict[str, dict[str, Entry]] = {}
+        for entry in map(normalise, layer):
+            if entry.path[:2] == _SPACE and len(entry.path) > 2:
+                setting, field = split_space_path(entry.path[2:])
+                domains.setdefault(setting, {})[field] = entry
+            elif entry.value != {}:
+                self._set(entry)
+        for setting, fields in domains.items():
+            self._search(setting, fields, whole_domains)
+
+    def _set(self, entry: Entry) -> None:
+        key = entry.key
+        if entry.path[:2] in (_SPACE, _SPACE[:1]):
+            self.space.clear()
+        self.entries = {k: e for k, e in self.entries.items() if not _within(k, key)}
+        self.space = {k: fields for k, fields in self.space.items() if not _within(k, key)}
+        if key not in _SECTIONS and entry.path != _SPACE:
+            self.entries[key] = entry
+
+    def _search(self, setting: str, fields: dict[str, Entry], whole: bool) -> None:
+        earlier = self.space.get(setting, {})
+        if "" in fields:  # a bare list stands for its values, and none ends the search for it
+            if fields[""].value is None:
+                self.space.pop(setting, None)
+                return
+            fields = {field or "values": entry for field, entry in fields.items()}
+        if whole or ("values" in fields) != ("values" in earlier):
+            earlier = {}
+        self.space = {
+            k: e for k, e in self.space.items() if k == setting or not _within(k, setting)
+        }
+        self.space[setting] = earlier | fields
+        self.entries = {k: e for k, e in self.entries.items() if not _within(k, setting)}
+
+
+def normalise(entry: Entry) -> Entry:
+    """Check that sections hold keys, read `model: NAME` as `model.name`, and anchor paths."""
+    section = entry.path[0]
+    if entry.key in ("data", "model") and isinstance(entry.value, str):
+        return replace(entry, path=(section, "name"))
+    if entry.key in (*_SECTIONS, "search.space") and entry.value not in (None, {}):
+        raise entry.error(f"{entry.key} is {entry.value!r}, but should hold keys and values")
+    if entry.key == "data.root" and isinstance(entry.value, str):
+        anchored = entry.value.startswith("~")
+        return entry if anchored else replace(entry, value=str(entry.folder / entry.value))
+    return entry
+
+
+def split_space_path(path: Sequence[str]) -> tuple[str, str]:
+    """("train", "lr", "low") to ("train.lr", "low"); the field is "" if there is none."""
+    has_field = len(path) > 2 and not path[-1].isdecimal()
+    if has_field or (len(path) == 2 and path[0] not in CONFIG_SECTIONS and path[1] in DOMAIN_KEYS):
+        return ".".join(path[:-1]), path[-1]
+    return ".".join(path), ""
+
+
+def _within(key: str, parent: str) -> bool:
+    return f"{key}.".startswith(f"{parent}.")

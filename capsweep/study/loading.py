@@ -1,0 +1,221 @@
+"""From a file and overrides to a study: its name, its variants and its matrix."""
+
+import itertools
+import math
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from capsweep.errors import InputError, suggestion
+from capsweep.fields import as_list
+from capsweep.spelling import spell
+from capsweep.study.configs import DEFAULT_MODEL, model_keys, setting_of
+from capsweep.study.layers import Layers, normalise, split_space_path
+from capsweep.study.reading import Entry, read_file, read_override
+from capsweep.study.study import Study
+from capsweep.study.variants import COMMON_KEYS, check_key, known_keys, make_variant
+
+_MOST_VARIANTS = 10_000
+_VARIANT_KEYS = ("data", "model", "train", "seeds", "resources", "search")
+_STUDY_KEYS = ("name", "variants", "matrix")
+_TAKEN_NAMES = ("mlflow.db", "mlartifacts", "published")  # these lie beside study folders
+
+
+def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
+    """Read and check a study. Raises `InputError`, naming the file and line or the argument."""
+    for folder in (Path.cwd(), path.resolve().parent):  # where a user's model module may lie
+        if str(folder) not in sys.path:
+            sys.path.append(str(folder))
+    draft = _Draft(Entry(("name",), path.stem, str(path), path.parent))
+    draft.base = draft.sort(read_file(path), None)
+    for argument in overrides:
+        draft.override(read_override(argument, list(draft.variants)))
+    name = _checked_name(draft.name)
+
+    rows = list(draft.rows(name))
+    known = set().union(*(known_keys(layers) for _, layers in rows))
+    for entry in itertools.chain(draft.base, draft.matrix.values(), *draft.arguments):
+        check_key(entry, _named_setting(entry), known)
+    draft.check_search_has_a_space()
+    repeated = {row for row, count in Counter(row for row, _ in rows).items() if count > 1}
+    if repeated:
+        raise InputError(f"{path}: two rows are named {min(repeated)!r}; rename a variant")
+    return Study(name, tuple(make_variant(row, layers, str(path)) for row, layers in rows))
+
+
+@dataclass
+class _Draft:
+    """Entries sorted by the part of the study that they belong to."""
+
+    name: Entry
+    base: list[Entry] = field(default_factory=list)
+    variants: dict[str, list[Entry]] = field(default_factory=dict)
+    matrix: dict[str, Entry] = field(default_factory=dict)
+    arguments: list[list[Entry]] = field(default_factory=list)
+    variant_arguments: dict[str, list[Entry]] = field(default_factory=dict)
+
+    def sort(self, entries: list[Entry], into: dict[str, list[Entry]] | None) -> list[Entry]:
+        """File away the name, variants and matrix; return the entries for every variant."""
+        common = []
+        for entry in entries:
+            _check_first_key(entry, (*_VARIANT_KEYS, *_STUDY_KEYS))
+            if entry.key == "name":
+                self.name = entry
+            elif entry.path[0] == "variants":
+                self._add_to_variant(entry, into)
+            elif entry.path[0] == "matrix":
+                self._add_axis(entry)
+            else:
+                common.append(normalise(entry))
+        return common
+
+    def override(self, entries: list[Entry]) -> None:
+        common = self.sort(entries, self.variant_arguments)
+        self.arguments.append(common)
+        for entry in common:
+            for key in [key for key in self.matrix if f"{key}.".startswith(f"{entry.key}.")]:
+                del self.matrix[key]
+
+    def _add_to_variant(self, entry: Entry, arguments: dict[str, list[Entry]] | None) -> None:
+        if len(entry.path) <= 2 and entry.value not in (None, {}):
+            raise entry.error(
+                f"{entry.key} is {entry.value!r}, but variants are names with settings, "
+                "such as small: {model.widths: [32, 8, 8, 8]}"
+            )
+        if len(entry.path) == 1:
+            self.variants.clear()
+            return
+        name = entry.path[1]
+        if not name.strip() or not name.isprintable():
+            raise entry.error(f"{name!r} cannot name a variant; use one line of text")
+        if arguments is not None and name not in self.variants and entry.value != {}:
+            raise entry.error(
+                f"unknown variant {name}. {suggestion(name, self.variants)} "
+                f"To add it, give variants.{name}={{}} first."
+            )
+        self.variants.setdefault(name, [])
+        if len(entry.path) > 2:
+            own = replace(entry, path=entry.path[2:])
+            _check_first_key(own, _VARIANT_KEYS)
+            target = self.variants if arguments is None else arguments
+            target.setdefault(name, []).append(normalise(own))
+        elif arguments is not None and entry.value is None:
+            del self.variants[name]
+
+    def _add_axis(self, entry: Entry) -> None:
+        if len(entry.path) == 1:
+            if entry.value not in (None, {}):
+                raise entry.error("matrix should give settings a list of values each")
+            self.matrix.clear()
+            return
+        path = (*entry.path[1:], "name") if entry.path[1:] in (("data",), ("model",)) else None
+        axis = replace(entry, path=path or entry.path[1:], value=as_list(entry.value))
+        _check_first_key(axis, _VARIANT_KEYS)
+        if entry.value is None:
+            self.matrix.pop(axis.key, None)
+        elif not axis.value or len({*map(spell, axis.value)}) < len(axis.value):
+            raise entry.error(f"{entry.key} should list one or more values, each once")
+        else:
+            self.matrix[axis.key] = axis
+
+    def rows(self, study: str) -> Iterator[tuple[str, Layers]]:
+        """Every variant at every combination of the matrix axes that its model has."""
+        axes = list(self.matrix.values())
+        size = math.prod(len(axis.value) for axis in axes) * max(len(self.variants), 1)
+        if size > _MOST_VARIANTS:
+            raise InputError(f"the study has {size:,} rows; the limit is {_MOST_VARIANTS:,}")
+        for name, own in (self.variants or {"": []}).items():
+            self._check_overlaps(name, own)
+            seen = set()
+            for values in itertools.product(*(axis.value for axis in axes)):
+                cell = [replace(axis, value=v) for axis, v in zip(axes, values, strict=True)]
+                layers = self._layers(name, cell)
+                known = known_keys(layers)
+                parts = [f"{e.key}={spell(e.value)}" for e in cell if setting_of(e.key) in known]
+                label = " ".join(filter(None, [name, *parts])) or study
+                self._check_own_keys(name, known)
+                if label not in seen:
+                    seen.add(label)
+                    yield label, layers
+
+    def _layers(self, name: str, cell: list[Entry]) -> Layers:
+        layers = Layers()
+        for layer in (self.base, self.variants.get(name, []), cell):
+            layers.add(layer)
+        for entry in self.variant_arguments.get(name, []):
+            layers.add([entry], whole_domains=False)
+        for layer in self.arguments:
+            layers.add(layer, whole_domains=False)
+        return layers
+
+    def _check_own_keys(self, name: str, known: set[str]) -> None:
+        """What a variant sets itself must suit its model, unless a later layer swaps the model."""
+        swapped = any(
+            entry.key == "model.name"
+            for entry in itertools.chain(
+                self.matrix.values(), self.variant_arguments.get(name, []), *self.arguments
+            )
+        )
+        if swapped:
+            layers = Layers()
+            layers.add(self.base)
+            layers.add(self.variants.get(name, []))
+            known = known | known_keys(layers)
+        for entry in (*self.variants.get(name, []), *self.variant_arguments.get(name, [])):
+            check_key(entry, _named_setting(entry), known, f" in variant {name}")
+
+    def _check_overlaps(self, name: str, own: list[Entry]) -> None:
+        searched = {_named_setting(entry) for entry in own if _searches(entry)}
+        for entry in own:
+            if entry.key in self.matrix or entry.key in searched:
+                other = "searches it" if entry.key in searched else "the matrix varies it"
+                raise entry.error(f"variant {name} sets {entry.key}, and {other}; keep one")
+
+    def check_search_has_a_space(self) -> None:
+        layers = (self.base, *self.variants.values(), *self.variant_arguments.values())
+        entries = [e for e in itertools.chain(*layers, *self.arguments) if e.path[0] == "search"]
+        settings = [entry for entry in entries if len(entry.path) > 1]
+        if settings and not any(map(_searches, entries)):
+            raise settings[0].error("there is nothing to search; add settings under search.space")
+
+
+def _searches(entry: Entry) -> bool:
+    return entry.path[:2] == ("search", "space") and len(entry.path) > 2 and entry.value is not None
+
+
+def _named_setting(entry: Entry) -> str:
+    """The setting that an entry sets or searches; a whole section counts as a known one."""
+    if entry.path[:2] == ("search", "space") and len(entry.path) > 2:
+        return split_space_path(entry.path[2:])[0]
+    return entry.key if len(entry.path) > 1 else "seeds"
+
+
+def _check_first_key(entry: Entry, allowed: Sequence[str]) -> None:
+    first = entry.path[0]
+    if first not in allowed:
+        hint = suggestion(first, allowed)
+        nested = suggestion(first, (*COMMON_KEYS, *model_keys(DEFAULT_MODEL)))
+        if not hint.startswith("Did you mean") and nested.startswith("Did you mean"):
+            hint = nested
+        raise entry.error(f"unknown key {first}. {hint}")
+
+
+def _checked_name(entry: Entry) -> str:
+    name = entry.value
+    is_folder_name = (
+        isinstance(name, str)
+        and re.fullmatch(r"[^/\\.\s]([^/\\]*[^/\\\s])?", name)
+        and name.isprintable()
+        and len(name.encode()) <= 200
+    )
+    if not is_folder_name:
+        raise entry.error(
+            f"the name {name!r} cannot name a folder: use up to 200 bytes of text without "
+            "slashes or a leading dot"
+        )
+    if name.lower() in _TAKEN_NAMES:
+        raise entry.error(f"the name {name} is kept for capsweep's own files; set another name")
+    return name

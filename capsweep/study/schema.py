@@ -1,0 +1,128 @@
+"""The sections of a study file, and a config."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, field_validator
+
+from capsweep.data.settings import DataSettings
+from capsweep.fields import Count, NonNegative, Positive, Settings, Whole, as_list
+
+Objective = Literal["val_error", "val_loss", "params", "seconds"]
+MOST_SEEDS = 10_000
+FIRST_SEARCH_SEED = 1_000_000
+
+
+class TrainSettings(Settings):
+    """Adam on the mean cross-entropy plus beta · KL / (training images)."""
+
+    epochs: Count = 30
+    batch_size: Annotated[Count, Field(ge=2)] = 128
+    lr: Positive = 1e-2
+    beta: NonNegative = 1.0
+    warmup_steps: Whole = 100
+    schedule: Literal["cosine", "constant"] = "cosine"
+
+
+class Resources(Settings):
+    """What one run gets. `None` stands for `auto`."""
+
+    workers: Count = 1
+    cpus_per_worker: Count = 1
+    gpus_per_worker: Annotated[NonNegative, Field(le=1)] | None = None
+    parallel_runs: Count | None = None
+
+    @field_validator("gpus_per_worker", "parallel_runs", mode="before")
+    @classmethod
+    def _read_auto(cls, value: Any) -> Any:
+        return None if str(value).lower() == "auto" else value
+
+    def to_tree(self) -> dict[str, Any]:
+        return {key: "auto" if value is None else value for key, value in self}
+
+
+class SearchSettings(Settings):
+    """Everything under `search` but its space."""
+
+    trials: Count = 24
+    sampler: Literal["tpe", "random", "grid"] = "tpe"
+    objective: Annotated[list[Objective], Field(min_length=1), BeforeValidator(as_list)] = [
+        "val_error"
+    ]
+    pruner: Annotated[Literal["asha", "none"], BeforeValidator(lambda v: v or "none")] = "asha"
+    seeds: Annotated[Count, Field(le=MOST_SEEDS)] = 1
+    finalists: Whole = 3
+    finalist_seeds: Annotated[Whole, Field(le=MOST_SEEDS)] = 2
+    sampler_seed: Whole = 0
+    max_hours: Positive | None = None
+
+    @field_validator("objective", mode="wrap")
+    @classmethod
+    def _has_no_repeats(cls, value: Any, check: ValidatorFunctionWrapHandler) -> list[str]:
+        if any(str(name).startswith("test") for name in as_list(value)):
+            raise ValueError("the test set never chooses anything; use val_error")
+        objectives = check(value)
+        if len(set(objectives)) < len(objectives):
+            raise ValueError("should name each objective once")
+        return objectives
+
+    @property
+    def trial_seeds(self) -> range:
+        return range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + self.seeds)
+
+    @property
+    def all_seeds(self) -> range:
+        """A finalist's seeds: a trial's, and some more."""
+        return range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + self.seeds + self.finalist_seeds)
+
+
+class Config(Settings):
+    """One complete set of settings. `model` holds its name and every one of its settings."""
+
+    data: DataSettings
+    model: dict[str, Any]
+    train: TrainSettings
+
+    @property
+    def model_settings(self) -> dict[str, Any]:
+        return {key: value for key, value in self.model.items() if key != "name"}
+
+    @property
+    def batch_size(self) -> int:
+        """`train.batch_size`, or all the training images if they are fewer."""
+        return min(self.train.batch_size, self.data.images)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """Whole batches only; the images left over differ from epoch to epoch."""
+        return self.data.images // self.batch_size
+
+    def flat(self) -> dict[str, Any]:
+        """The settings by dotted name, without `data.root`, which changes no result."""
+        flat = flatten(self.model_dump(mode="json"))
+        del flat["data.root"]
+        return flat
+
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.flat(), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings, as one with dotted keys."""
+    flat = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping) and value:
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def look_up(flat: Mapping[str, Any], key: str) -> Any:
+    """A setting, or an item of one as in `model.widths.2`; `None` if there is none."""
+    name, _, index = key.rpartition(".")
+    if index.isdecimal() and isinstance(items := flat.get(name), list):
+        return items[int(index)] if int(index) < len(items) else None
+    return flat.get(key)

@@ -1,0 +1,76 @@
+"""A checked study and its variants."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from capsweep.study.configs import make_config, setting_of
+from capsweep.study.schema import Config, Resources, SearchSettings
+from capsweep.study.space import Domain
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One row of the table. It has a `search` exactly when its `space` is not empty."""
+
+    name: str
+    settings: Mapping[str, Any]  # by dotted name, as given
+    space: Mapping[str, Domain]
+    search: SearchSettings | None
+    seeds: tuple[int, ...]
+    resources: Resources
+
+    def config(self, chosen: Mapping[str, Any]) -> Config:
+        """The config at one point of the space."""
+        return make_config({**self.settings, **chosen})
+
+    def first_config(self) -> Config:
+        return self.config({key: domain.extremes()[0] for key, domain in self.space.items()})
+
+    @property
+    def space_size(self) -> float:
+        """The number of points in the space; infinite if a setting is continuous."""
+        sizes = (domain.values for domain in self.space.values())
+        return math.prod(math.inf if values is None else len(values) for values in sizes)
+
+    @property
+    def trials(self) -> int:
+        """The search's budget, or as much of it as the space can use."""
+        return int(min(self.search.trials, self.space_size)) if self.search else 0
+
+    def to_tree(self) -> dict[str, Any]:
+        """As a study file would give it, with every default filled in."""
+        tree = self.first_config().model_dump(mode="json")
+        if "model.name" in self.space:  # the defaults differ from model to model
+            tree["model"] = {}
+        for key, value in self.settings.items():
+            section, _, name = key.partition(".")
+            if setting_of(key) in self.space or (section == "model" and "model.name" in self.space):
+                tree[section][name] = value
+        for key in self.space:
+            section, _, name = key.partition(".")
+            tree[section].pop(name, None)
+        tree |= {"seeds": list(self.seeds), "resources": self.resources.to_tree()}
+        if self.search:
+            space = {key: domain.to_tree() for key, domain in self.space.items()}
+            tree["search"] = self.search.model_dump(mode="json") | {"space": space}
+        return tree
+
+
+@dataclass(frozen=True)
+class Study:
+    """One file, one MLflow experiment, one folder of results."""
+
+    name: str
+    variants: tuple[Variant, ...]
+
+    def to_tree(self) -> dict[str, Any]:
+        return study_tree(self.name, {variant.name: variant.to_tree() for variant in self.variants})
+
+
+def study_tree(name: str, variants: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+    """A study file's content. A lone variant that has the study's name needs no section."""
+    if list(variants) == [name]:
+        return {"name": name} | variants[name]
+    return {"name": name, "variants": dict(variants)}

@@ -1,0 +1,180 @@
+"""Checking one variant: its keys, its seeds, its space, and the configs at that space's corners."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from capsweep.data.settings import DataSettings
+from capsweep.errors import InputError, suggestion
+from capsweep.fields import Whole, as_list
+from capsweep.study.configs import (
+    DEFAULT_MODEL,
+    SettingError,
+    make_config,
+    model_keys,
+    setting_of,
+    validate,
+)
+from capsweep.study.layers import CONFIG_SECTIONS, Layers
+from capsweep.study.reading import Entry
+from capsweep.study.schema import MOST_SEEDS, Resources, SearchSettings, TrainSettings, look_up
+from capsweep.study.space import Domain, parse_domain
+from capsweep.study.study import Variant
+
+_DEFAULT_SEEDS = 3
+_MOST_CORNERS = 512
+_SET_THE_VALIDATION_IMAGES = ("data.name", "data.root", "data.val_size", "data.split_seed")
+_SEEDS = TypeAdapter(list[Whole])
+
+COMMON_KEYS = (
+    "seeds",
+    "search.space",
+    *(
+        f"{section}.{field}"
+        for section, schema in (
+            ("data", DataSettings),
+            ("train", TrainSettings),
+            ("resources", Resources),
+            ("search", SearchSettings),
+        )
+        for field in schema.model_fields
+    ),
+)
+
+
+def known_keys(layers: Layers) -> set[str]:
+    """The settings that a variant has, with whichever of its models."""
+    entry = layers.space.get("model.name", {}).get("values") or layers.entries.get("model.name")
+    if entry is None:
+        return {*COMMON_KEYS, *model_keys(DEFAULT_MODEL)}
+    try:
+        return {*COMMON_KEYS, *(key for name in as_list(entry.value) for key in model_keys(name))}
+    except SettingError as error:
+        raise entry.error(str(error)) from None
+
+
+def check_key(entry: Entry, key: str, known: set[str], owner: str = "") -> None:
+    """Raise unless `key`, which `entry` sets or searches, is a known setting."""
+    if setting_of(key) not in known:
+        section = [name for name in known if name.split(".")[0] == key.split(".")[0]]
+        hint = suggestion(setting_of(key), known)
+        if not hint.startswith("Did you mean"):
+            hint = suggestion(setting_of(key), section or known)
+        raise entry.error(f"unknown setting {key}{owner}. {hint}")
+
+
+def make_variant(name: str, layers: Layers, source: str) -> Variant:
+    """The variant that the layers describe; `source` is blamed where no entry is."""
+    known = known_keys(layers)
+    entries = {key: entry for key, entry in layers.entries.items() if setting_of(key) in known}
+    searched = {key: fields for key, fields in layers.space.items() if setting_of(key) in known}
+    origins = entries | {key: [*fields.values()][-1] for key, fields in searched.items()}
+    try:
+        variant = _assemble(name, {key: entry.value for key, entry in entries.items()}, searched)
+        for chosen in _corners(variant.space):
+            _check_together(variant, chosen)
+    except SettingError as error:
+        related = (entry for key, entry in origins.items() if setting_of(key) == setting_of(error.key))
+        blamed = origins.get(error.key) or next(related, None)
+        raise InputError(f"{blamed.where if blamed else source}: {error}") from None
+    return variant
+
+
+def _assemble(name: str, values: dict[str, Any], searched: dict[str, dict[str, Entry]]) -> Variant:
+    settings = {key: value for key, value in values.items() if key.startswith(CONFIG_SECTIONS)}
+    given = {
+        key: {field: entry.value for field, entry in fields.items()}
+        for key, fields in searched.items()
+    }
+    space = _parse_space(settings, given)
+    search = validate(SearchSettings, "search", values)
+    seeds = _parse_seeds(values.get("seeds", _DEFAULT_SEEDS))
+    if space and search.sampler == "grid":
+        for key, domain in space.items():
+            if domain.values is None:
+                raise SettingError(key, f"a grid needs values or a step for {key}")
+        if "search.trials" not in values:
+            size = math.prod(len(domain.values or ()) for domain in space.values())
+            search = search.model_copy(update={"trials": size})
+    if space and (shared := set(seeds) & set(search.all_seeds)):
+        raise SettingError("seeds", f"seed {min(shared)} is kept for the search; choose another")
+    resources = validate(Resources, "resources", values)
+    return Variant(name, settings, space, search if space else None, seeds, resources)
+
+
+def _parse_space(settings: dict[str, Any], given: dict[str, dict[str, Any]]) -> dict[str, Domain]:
+    start = {}  # some value for each searched setting, to check the others' values against
+    for key, fields in given.items():
+        if not key.startswith(CONFIG_SECTIONS):
+            raise SettingError(key, f"{key} cannot be searched; only data, model and train can")
+        if key in _SET_THE_VALIDATION_IMAGES:
+            raise SettingError(
+                key,
+                f"{key} cannot be searched, because trials are compared on the same validation "
+                "images; put it under matrix",
+            )
+        if first := as_list(fields.get("values", fields.get("low", []))):
+            start[key] = first[0]
+
+    def typed(key: str, value: Any) -> Any:
+        names = as_list(given["model.name"].get("values")) if "model.name" in given else []
+        owner = [{"model.name": name} for name in names if setting_of(key) in model_keys(name)]
+        point = settings | start | (owner[0] if owner else {}) | {key: value}
+        return look_up(make_config(point).flat(), key)
+
+    space = {}
+    for key, fields in given.items():
+        try:
+            space[key] = parse_domain(fields, partial(typed, key))
+        except SettingError:
+            raise
+        except ValueError as error:
+            raise SettingError(key, f"search.space.{key} {error}") from None
+    return space
+
+
+def _parse_seeds(given: Any) -> tuple[int, ...]:
+    rule = f"seeds is {given!r}, but should be a count from 1 to {MOST_SEEDS}, or a list of"
+    try:
+        seeds = _SEEDS.validate_python(as_list(given))
+    except ValidationError:
+        raise SettingError("seeds", f"{rule} whole numbers from 0") from None
+    if not isinstance(given, list):
+        seeds = list(range(min(seeds[0], MOST_SEEDS + 1)))
+    if not 0 < len(seeds) <= MOST_SEEDS or len(set(seeds)) < len(seeds):
+        raise SettingError("seeds", f"{rule} different seeds")
+    return tuple(seeds)
+
+
+def _corners(space: Mapping[str, Domain]) -> Iterator[dict[str, Any]]:
+    """Every combination of extreme values; in a vast space, each value with the others' first."""
+    extremes = {key: domain.extremes() for key, domain in space.items()}
+    if math.prod(map(len, extremes.values())) <= _MOST_CORNERS:
+        for values in itertools.product(*extremes.values()):
+            yield dict(zip(space, values, strict=True))
+    else:
+        first = {key: values[0] for key, values in extremes.items()}
+        yield from (first | {key: value} for key in space for value in extremes[key])
+
+
+def _check_together(variant: Variant, chosen: dict[str, Any]) -> None:
+    config, resources = variant.config(chosen), variant.resources
+    if config.batch_size < resources.workers:
+        raise SettingError(
+            "train.batch_size",
+            f"a batch of {config.batch_size} cannot be shared by {resources.workers} workers; "
+            "raise train.batch_size or lower resources.workers",
+        )
+    gpus = resources.gpus_per_worker or 0
+    if 0 < gpus < 1 and resources.workers > 1:
+        raise SettingError(
+            "resources.gpus_per_worker",
+            "the workers of one run cannot share a GPU; set resources.gpus_per_worker to 1, "
+            "or resources.workers to 1",
+        )
+    if 0 < gpus < 0.01:
+        raise SettingError("resources.gpus_per_worker", "a share of a GPU is at least 0.01")
