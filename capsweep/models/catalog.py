@@ -1,12 +1,10 @@
 """The table of shipped models, and users' models by import path."""
 
 import functools
-import hashlib
 import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError, create_model
@@ -14,6 +12,7 @@ from pydantic import ValidationError, create_model
 from capsweep.errors import InputError, suggestion
 from capsweep.models.geometry import ImageShape
 from capsweep.models.settings import ModelSettings, UncertainSettings
+from capsweep.models.sources import Sources, find_sources
 from capsweep.problems import describe
 
 if TYPE_CHECKING:
@@ -27,7 +26,7 @@ class Model:
     summary: str
     settings: type[ModelSettings]
     build: Callable[[ImageShape, Any], "nn.Module"]
-    source: str = ""  # a digest of the file that defines a user's model
+    sources: Sources | None = None  # of a user's own model
 
     def check(
         self, channels: int, size: int, classes: int, settings: Mapping[str, Any]
@@ -72,10 +71,12 @@ def find(name: object) -> Model:
 @functools.cache
 def _imported(path: str) -> Model:
     """The function's keyword arguments, other than the image's shape, become its settings."""
+    if path.startswith("__main__:"):
+        raise InputError(f"workers cannot import {path}; move the model to a module of its own")
     try:
         function = pkgutil.resolve_name(path)
         parameters = inspect.signature(function, eval_str=True).parameters
-        source = Path(inspect.getfile(function)).read_bytes()
+        sources = find_sources(path.partition(":")[0])
     except Exception as error:  # importing runs the user's code
         raise InputError(
             f"cannot import the model {path}: {type(error).__name__}: {error}. "
@@ -84,7 +85,10 @@ def _imported(path: str) -> Model:
     if not parameters.keys() >= ImageShape.model_fields.keys():
         raise InputError(f"the model {path} must take the arguments channels, size and classes")
     fields: dict[str, Any] = {
-        key: (_type_of(parameter), ... if parameter.default is parameter.empty else parameter.default)
+        key: (
+            _type_of(parameter),
+            ... if parameter.default is parameter.empty else parameter.default,
+        )
         for key, parameter in parameters.items()
         if key not in ImageShape.model_fields
         and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
@@ -100,7 +104,7 @@ def _imported(path: str) -> Model:
         path,
         settings,
         lambda shape, checked: function(**dict(shape), **dict(checked)),
-        hashlib.sha256(source).hexdigest()[:12],
+        sources,
     )
 
 

@@ -149,7 +149,9 @@ class _Reader:
                     merged = self._items(source) | merged
             elif key.value in own:
                 first = self.where(own[key.value][0])
-                raise InputError(f"{self.where(key)}: {key.value} is repeated; it is also at {first}")
+                raise InputError(
+                    f"{self.where(key)}: {key.value} is repeated; it is also at {first}"
+                )
             else:
                 own[key.value] = (key, value)
         return merged | own

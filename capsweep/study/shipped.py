@@ -4,15 +4,14 @@ import os
 from pathlib import Path
 
 from capsweep.errors import InputError, suggestion
-
-_PACKAGE = Path(__file__).resolve().parent.parent
+from capsweep.provenance import PACKAGE
 
 
 def shipped_studies() -> dict[str, Path]:
     """By name. A wheel holds them inside the package, a checkout beside it."""
-    folder = _PACKAGE / "search_spaces"
+    folder = PACKAGE / "search_spaces"
     if not folder.is_dir():
-        folder = _PACKAGE.parent / "search_spaces"
+        folder = PACKAGE.parent / "search_spaces"
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
@@ -31,3 +30,8 @@ def find_study(study: str | os.PathLike[str] | None) -> Path:
             f"{name} is neither a file nor a shipped study. {suggestion(name, [*shipped, *nearby])}"
         )
     return path
+
+
+def summary(path: Path) -> str:
+    """A shipped study's first line, which says what it is."""
+    return path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from capsweep.models import catalog
+from capsweep.models.sources import Sources
 from capsweep.study.configs import make_config, setting_of
 from capsweep.study.schema import Config, Resources, SearchSettings
 from capsweep.study.space import Domain
@@ -27,6 +29,21 @@ class Variant:
 
     def first_config(self) -> Config:
         return self.config({key: domain.extremes()[0] for key, domain in self.space.items()})
+
+    def own_models(self) -> dict[str, Sources]:
+        """The sources of the user's own models that this variant can train."""
+        searched = self.space.get("model.name")
+        names = searched.extremes() if searched else [self.first_config().model["name"]]
+        return {name: found for name in names if (found := catalog.find(name).sources)}
+
+    @property
+    def most_runs(self) -> int:
+        """The number of runs, unless too few trials finish to fill the finalists."""
+        if self.search is None:
+            return len(self.seeds)
+        finalists = min(self.search.finalists, self.trials)
+        extra = finalists * self.search.finalist_seeds if finalists > 1 else 0
+        return self.trials * self.search.seeds + extra + len(self.seeds)
 
     @property
     def space_size(self) -> float:

@@ -78,7 +78,9 @@ def make_variant(name: str, layers: Layers, source: str) -> Variant:
         for chosen in _corners(variant.space):
             _check_together(variant, chosen)
     except SettingError as error:
-        related = (entry for key, entry in origins.items() if setting_of(key) == setting_of(error.key))
+        related = (
+            entry for key, entry in origins.items() if setting_of(key) == setting_of(error.key)
+        )
         blamed = origins.get(error.key) or next(related, None)
         raise InputError(f"{blamed.where if blamed else source}: {error}") from None
     return variant

@@ -11,6 +11,10 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from capsweep.models.normalisation import GridNorm
 
 
+class LostWorkerError(RuntimeError):
+    """Another worker of the team stopped answering. That is no fault of the run's."""
+
+
 @dataclass(frozen=True)
 class Team:
     """This worker's place. A team of more than one needs torch's default process group."""
@@ -25,16 +29,16 @@ class Team:
 
     def sum(self, values: Tensor) -> Tensor:
         """Add up over workers, in place."""
-        if self.size > 1:
-            dist.all_reduce(values)
-        return values
+        return _add_up(values) if self.size > 1 else values
 
     def sum_gradients(self, net: nn.Module) -> None:
         if self.size == 1:
             return
         gradients = [p.grad for p in net.parameters() if p.grad is not None]
         total = self.sum(torch.cat([gradient.flatten() for gradient in gradients]))
-        for gradient, part in zip(gradients, total.split([g.numel() for g in gradients]), strict=True):
+        for gradient, part in zip(
+            gradients, total.split([g.numel() for g in gradients]), strict=True
+        ):
             gradient.copy_(part.view_as(gradient))
 
     def share_batch_statistics(self, net: nn.Module) -> None:
@@ -91,14 +95,16 @@ class _SumOverWorkers(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, values: Tensor) -> Tensor:
-        return _all_reduced(values)
+        return _add_up(values.clone())
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return _all_reduced(gradient)
+        return _add_up(gradient.clone(memory_format=torch.contiguous_format))
 
 
-def _all_reduced(values: Tensor) -> Tensor:
-    total = values.clone(memory_format=torch.contiguous_format)
-    dist.all_reduce(total)
-    return total
+def _add_up(values: Tensor) -> Tensor:
+    try:
+        dist.all_reduce(values)
+    except RuntimeError as error:
+        raise LostWorkerError(str(error)) from error
+    return values

@@ -1,0 +1,76 @@
+"""The Python interface. Heavy libraries are imported by the call that needs them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from capsweep.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from torch import nn
+
+
+@dataclass(frozen=True)
+class Results:
+    """A study's `runs.csv` and `table.csv`, its folder, and what went wrong, if anything did."""
+
+    runs: "pd.DataFrame"
+    table: "pd.DataFrame"
+    folder: Path
+    problems: list[str]
+
+
+def run(
+    study: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] = "results",
+    *,
+    overrides: Sequence[str] = (),
+    address: str | None = None,
+    fresh: bool = False,
+    test: bool = True,
+    debug: bool = False,
+) -> Results:
+    """Run a study or resume it, as `capsweep run` does. `overrides` are KEY=VALUE strings.
+
+    Raises `InputError` for bad input. Failed runs raise nothing: see `Results.problems`.
+    """
+    from capsweep.study.loading import load_study
+    from capsweep.study.shipped import find_study
+    from capsweep.sweep.machine import check_resources, cluster_address
+
+    if isinstance(overrides, str) or not isinstance(overrides, Sequence):
+        raise InputError('overrides is a list of KEY=VALUE strings, such as ["seeds=5"]')
+    checked = load_study(find_study(study), overrides)
+    if debug and address:
+        raise InputError("--debug trains in this process, so it cannot go with --address")
+    address = None if debug else cluster_address(address)
+    if address is None:
+        check_resources(checked, debug)
+
+    from capsweep.sweep.driver import run_study
+
+    folder = Path(out).expanduser().resolve()
+    return run_study(checked, folder, address=address, fresh=fresh, test=test, debug=debug)
+
+
+def load_model(path: str | os.PathLike[str]) -> "nn.Module":
+    """A checkpoint, or the final model of a study folder that is best on validation.
+
+    It is on the CPU in evaluation mode, takes NCHW images in [0, 1], and has `.classes`.
+    """
+    from capsweep.records.folder import StudyFolder
+    from capsweep.training.checkpoint import Checkpoint, CheckpointError
+    from capsweep.training.classifier import Classifier
+
+    file = Path(path).expanduser()
+    if file.is_dir():
+        file = StudyFolder(file).best_model()
+    try:
+        return Classifier(Checkpoint.from_bytes(file.read_bytes()))
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
+    except CheckpointError as error:
+        raise InputError(f"cannot load {file}: {error}") from None

@@ -1,0 +1,190 @@
+"""The command line: parses arguments, calls the library, prints."""
+
+import errno
+import io
+import re
+import shlex
+import signal
+import sys
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from capsweep import api
+from capsweep.errors import InputError
+
+app = typer.Typer(
+    help="Capsule-network searches, from one study file to a seed-averaged table.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder of all results.")]
+
+
+class Format(StrEnum):
+    text = "text"
+    md = "md"
+    csv = "csv"
+    latex = "latex"
+    json = "json"
+
+
+@app.command()
+def run(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[STUDY] [KEY=VALUE]...",
+            help="A study file or a shipped study's name (default: $CAPSWEEP_STUDY, else "
+            "quickstart), then overrides such as seeds=5 or model.widths=32,8,8,8.",
+            show_default=False,
+        ),
+    ] = None,
+    out: Out = Path("results"),
+    address: Annotated[
+        str | None, typer.Option(metavar="ADDR", help="Join a running Ray cluster.")
+    ] = None,
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", help="Count the runs and estimate their time; save nothing."),
+    ] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Set earlier results aside.")] = False,
+    no_test: Annotated[bool, typer.Option("--no-test", help="Leave the test set unseen.")] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Train here, without Ray.")] = False,
+) -> None:
+    """Run a study, or resume it, then print its table."""
+    study, overrides = _study_and_overrides(arguments or [])
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a pre-emption stops as Ctrl-C does
+    try:
+        if dry_run:
+            from capsweep.sweep.forecast import dry_run as forecast
+
+            print(forecast(study, overrides, out, address, fresh, debug), end="")
+            return
+        results = api.run(
+            study,
+            out,
+            overrides=overrides,
+            address=address,
+            fresh=fresh,
+            test=not no_test,
+            debug=debug,
+        )
+    except KeyboardInterrupt:
+        print("Interrupted. The same command, without --fresh, goes on from here.", file=sys.stderr)
+        raise typer.Exit(130) from None
+
+    from capsweep.records.folder import StudyFolder
+    from capsweep.report.formats import FORMATS
+    from capsweep.report.summary import leading_trials
+
+    print(leading_trials(StudyFolder(results.folder)) + FORMATS["text"](results.table), end="")
+    browse = shlex.join(
+        ["capsweep", "ui", *([] if out == Path("results") else ["--out", str(out)])]
+    )
+    sys.stdout.flush()
+    print(
+        f"\nResults are in {out / results.folder.name}. To browse them: {browse}", file=sys.stderr
+    )
+    if results.problems:
+        raise typer.Exit(1)
+
+
+def _study_and_overrides(arguments: list[str]) -> tuple[str | None, list[str]]:
+    if not arguments or (re.match(r"[^/]*=", arguments[0]) and not Path(arguments[0]).is_file()):
+        return None, arguments
+    return arguments[0], arguments[1:]
+
+
+@app.command("list")
+def list_() -> None:
+    """List the shipped studies, models and data sets."""
+    from capsweep.data.catalog import DATA_SETS
+    from capsweep.models.catalog import MODELS
+    from capsweep.study.shipped import shipped_studies, summary
+
+    sections = {
+        "Studies": {name: summary(path) for name, path in shipped_studies().items()},
+        "Models": {name: model.summary for name, model in MODELS.items()},
+        "Data sets": {name: data.summary for name, data in DATA_SETS.items()},
+    }
+    width = max(len(name) for section in sections.values() for name in section)
+    for title, section in sections.items():
+        print(title, *(f"  {name:{width}}  {text}" for name, text in section.items()), sep="\n")
+
+
+@app.command()
+def status(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study's folder.")],
+) -> None:
+    """Show the progress of a running or stopped study."""
+    from capsweep.records.folder import StudyFolder
+    from capsweep.report import summary
+
+    print(summary.status(StudyFolder(folder)), end="")
+
+
+@app.command()
+def table(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Study folders, or runs.csv files.")
+    ],
+    format_: Annotated[Format, typer.Option("--format")] = Format.text,
+) -> None:
+    """Print the seed-averaged table."""
+    from capsweep.report.formats import FORMATS
+    from capsweep.report.outputs import load_table
+
+    print(FORMATS[format_](load_table(paths)), end="")
+
+
+@app.command()
+def ui(
+    out: Out = Path("results"),
+    port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 5000,
+) -> None:
+    """Serve MLflow's UI over the results, on loopback."""
+    from capsweep.records.ui import serve
+
+    serve(out.expanduser().resolve(), port)
+
+
+@app.command()
+def bench(
+    device: Annotated[
+        str | None, typer.Option(metavar="D", help="cpu or cuda. Default: cuda, if there is one.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Time a training step beside the literal form's, and the orchestration of a run."""
+    from capsweep.bench.suite import run_benchmarks
+
+    print(run_benchmarks(device, as_json), end="")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exit status: 0 success, 1 a final run or a search failed, 2 bad input, 130 interrupted."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(arguments, prog_name="capsweep")
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.EFBIG):
+            raise
+        print(
+            f"error: cannot write {error.filename or 'results'}: {error.strerror}. "
+            "Finished runs are kept; mend that and run the same command again.",
+            file=sys.stderr,
+        )
+        sys.exit(2)

@@ -1,0 +1,170 @@
+"""A study's folder: its lock, manifest, run records and checkpoints."""
+
+import itertools
+import json
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from capsweep.errors import InputError
+from capsweep.files import write_atomically
+from capsweep.records.manifest import FORMAT, Manifest
+from capsweep.records.record import RunRecord, file_name
+
+_Stored = TypeVar("_Stored", bound=BaseModel)
+_MOST_CONFLICTS_SHOWN = 5
+
+
+def aside_name(name: str, created: float) -> str:
+    """The name under which a study's earlier results are set aside."""
+    return f"{name}.{time.strftime('%Y%m%d-%H%M%S', time.gmtime(created))}"
+
+
+class StudyFolder:
+    """`<out>/<name>`. Only the driver that holds the lock writes here."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.state = path / "state"
+        self._manifest = self.state / "manifest.json"
+        self._mlflow_ids = self.state / "mlflow.json"
+        real = path.resolve()  # the lock lies outside, to hold while the folder is set aside
+        self._lock = real.with_name(f".{real.name}.lock")
+
+    def exists(self) -> bool:
+        return self._manifest.is_file()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = FileLock(self._lock, timeout=1)
+        try:
+            self._lock.parent.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"another capsweep is running in {self.path}. Wait for it, or use name=OTHER"
+            ) from None
+        except OSError as error:
+            raise InputError(f"cannot keep results in {self.path.parent}: {error}") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def is_running(self) -> bool:
+        if not self._lock.exists():
+            return False
+        try:
+            with FileLock(self._lock, timeout=0):
+                return False
+        except OSError as error:
+            return isinstance(error, Timeout)
+
+    def check_fits(self, new: Manifest) -> None:
+        """Raise unless the folder is free, or holds results that `new` continues."""
+        way_out = "Use name=OTHER or --out to keep both, or --fresh to set that folder aside."
+        if self.exists():
+            if conflicts := list(self.manifest().conflicts(new)):
+                listed = "".join(f"\n  {c}" for c in conflicts[:_MOST_CONFLICTS_SHOWN])
+                raise InputError(f"{self.path} holds another study's results:{listed}\n{way_out}")
+        elif self.path.is_file() or any(map(_is_content, self.path.rglob("*"))):
+            raise InputError(f"{self.path} exists, and is not a study's folder. {way_out}")
+
+    def open(self, new: Manifest) -> Manifest:
+        """Start or continue the study. Returns its manifest, with any earlier id and date."""
+        self.check_fits(new)
+        if self.exists():
+            earlier = self.manifest()
+            new = new.model_copy(update={"id": earlier.id, "created": earlier.created})
+        for name in ("runs", "checkpoints", "optuna"):
+            (self.state / name).mkdir(parents=True, exist_ok=True)
+        self.save_manifest(new)
+        return new
+
+    def set_aside(self) -> Path | None:
+        """Rename the folder, if there is one, and return its new path."""
+        if not self.path.exists():
+            return None
+        try:
+            created = self.manifest().created
+        except InputError:
+            created = self.path.stat().st_mtime
+        names = (aside_name(self.path.name, created + later) for later in itertools.count())
+        free = next(path for path in map(self.path.with_name, names) if not path.exists())
+        return self.path.rename(free)
+
+    def manifest(self) -> Manifest:
+        if not self.exists():
+            raise InputError(f"{self.path} is not a study's folder: it has no state/manifest.json")
+        return _read(self._manifest, Manifest, "Restore it from a copy, or use --fresh.")
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        write_atomically(self._manifest, manifest.model_dump_json(indent=1))
+
+    def records(self) -> list[RunRecord]:
+        """By variant, in the study's order; then search before final; then by trial and seed."""
+        order = {name: place for place, name in enumerate(self.manifest().variants)}
+        mend = "Delete it to have that run trained again."
+        records = [_read(path, RunRecord, mend) for path in (self.state / "runs").glob("*.json")]
+        return sorted(
+            records,
+            key=lambda r: (order.get(r.variant, 0), r.stage != "search", r.trial or 0, r.seed),
+        )
+
+    def save(self, record: RunRecord) -> None:
+        write_atomically(self.state / "runs" / f"{record.id}.json", record.model_dump_json())
+
+    def checkpoint(self, record: RunRecord) -> Path:
+        return self.state / "checkpoints" / f"{record.id}.safetensors"
+
+    def journal(self, variant: str) -> Path:
+        return self.state / "optuna" / f"{file_name(variant)}.journal"
+
+    def mlflow_ids(self) -> dict[str, str]:
+        """MLflow's run ids, by record id. They are rebuilt whenever the study is run."""
+        try:
+            return json.loads(self._mlflow_ids.read_bytes())
+        except (OSError, ValueError):
+            return {}
+
+    def save_mlflow_ids(self, ids: dict[str, str]) -> None:
+        write_atomically(self._mlflow_ids, json.dumps(ids))
+
+    def best_model(self) -> Path:
+        """Of the variant with the lowest mean validation error, the seed with the lowest."""
+        finals = defaultdict(list)
+        for record in self.records():
+            if record.stage == "final" and record.status == "done":
+                finals[record.variant].append(record)
+        if not finals:
+            raise InputError(f"{self.path} has no finished final run, so it has no model yet")
+        best = min(
+            finals.values(),
+            key=lambda runs: statistics.fmean(r.metrics()["val_error"] for r in runs),
+        )
+        return self.checkpoint(
+            min(best, key=lambda r: (r.metrics()["val_error"], r.metrics()["val_loss"]))
+        )
+
+
+def _is_content(path: Path) -> bool:
+    return path.is_file() and not path.name.startswith(".")
+
+
+def _read(path: Path, schema: type[_Stored], mend: str) -> _Stored:
+    try:
+        content = json.loads(path.read_bytes())
+        if content.get("format", FORMAT) <= FORMAT:
+            return schema.model_validate(content)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, AttributeError, TypeError):
+        raise InputError(f"{path} is damaged. {mend}") from None
+    raise InputError(f"{path} has format {content['format']}; upgrade capsweep to open it")

@@ -1,0 +1,75 @@
+"""What a folder's results were produced from, and whether a study may add to them."""
+
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from capsweep.data.splits import Splits, split_key
+from capsweep.spelling import spell
+from capsweep.study.schema import flatten
+from capsweep.study.study import Study, Variant
+
+FORMAT = 1
+_FREE_TO_CHANGE = ("seeds", "resources.", "data.root", "search.trials", "search.max_hours")
+
+
+class VariantEntry(BaseModel):
+    """`settings` is the variant as a study file would give it."""
+
+    settings: dict[str, Any]
+    data: str
+    sources: dict[str, str]  # digests of the user's own models
+    most_runs: int
+
+
+class Manifest(BaseModel):
+    """`state/manifest.json`. Its `format` covers the run records too."""
+
+    format: int = FORMAT
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    created: float = Field(default_factory=time.time)
+    name: str
+    variants: dict[str, VariantEntry]
+
+    @classmethod
+    def of(cls, study: Study, data: Mapping[str, Splits]) -> "Manifest":
+        return cls(name=study.name, variants={v.name: _entry(v, data) for v in study.variants})
+
+    def conflicts(self, new: "Manifest") -> Iterator[str]:
+        """The changes that would make this folder's runs incomparable with new ones."""
+        if new.name != self.name:
+            yield f"the name was {self.name}"
+        for name, earlier in self.variants.items():
+            if name not in new.variants:
+                yield f"it has the variant {name}, which this study lacks"
+                continue
+            where = "" if list(self.variants) == [self.name] else f" in {name}"
+            yield from (change + where for change in _changes(earlier, new.variants[name]))
+
+
+def _entry(variant: Variant, data: Mapping[str, Splits]) -> VariantEntry:
+    return VariantEntry(
+        settings=variant.to_tree(),
+        data=data[split_key(variant.first_config().data)].digest,
+        sources={name: sources.digest for name, sources in variant.own_models().items()},
+        most_runs=variant.most_runs,
+    )
+
+
+def _changes(earlier: VariantEntry, now: VariantEntry) -> Iterator[str]:
+    old, new = flatten(earlier.settings), flatten(now.settings)
+    changed = [
+        key
+        for key in old | new
+        if not key.startswith(_FREE_TO_CHANGE) and old.get(key, "unset") != new.get(key, "unset")
+    ]
+    for key in changed:
+        yield f"{key} was {spell(old.get(key, 'unset'))} and is now {spell(new.get(key, 'unset'))}"
+    if not changed and earlier.data != now.data:
+        yield "the images or their labels have changed"
+    for name, digest in earlier.sources.items():
+        if now.sources.get(name, digest) != digest:
+            yield f"the source of the model {name} has changed"

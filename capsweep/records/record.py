@@ -1,0 +1,76 @@
+"""The record of one run."""
+
+import hashlib
+import re
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from capsweep.study.schema import Config
+
+Stage = Literal["search", "final", "superseded"]
+Status = Literal["running", "done", "pruned", "failed"]
+
+
+def file_name(variant: str) -> str:
+    """A readable stand-in for any text, which differs for different texts."""
+    readable = re.sub(r"[^a-z0-9]+", "-", variant.lower())[:40].strip("-") or "variant"
+    return f"{readable}-{hashlib.sha256(variant.encode()).hexdigest()[:8]}"
+
+
+class RunRecord(BaseModel):
+    """One config with one seed.
+
+    A final run is `superseded` once a longer search has chosen another winner. A run that was
+    cut off stays `running` until it is resumed.
+    """
+
+    variant: str
+    stage: Stage
+    trial: int | None  # of a final run, the trial that won
+    seed: int
+    config: Config
+    chosen: dict[str, Any]  # the values that the search picked
+    data: str
+    status: Status = "running"
+    cause: str = ""
+    lasting: bool = False  # the failure would come again
+    params: int | None = None
+    history: list[dict[str, float]] = []
+    scores: dict[str, float] = {}
+    environment: dict[str, str] = {}
+    started: float = 0
+    updated: float = 0
+    search_seconds: float = 0  # how long the variant's search had run at the last update
+    copy_of: str | None = None  # another variant's run, of the same config and seed
+
+    @property
+    def group(self) -> str:
+        """Shared by the seeds of one config; safe in a file name."""
+        trial = "" if self.trial is None else f"-trial{self.trial}"
+        return f"{file_name(self.variant)}{trial}{'' if self.stage == 'search' else '-final'}"
+
+    @property
+    def id(self) -> str:
+        return f"{self.group}-seed{self.seed}"
+
+    @property
+    def label(self) -> str:
+        """The `config` column of `runs.csv`."""
+        return self.variant if self.stage == "final" else f"{self.variant}/{self.trial}"
+
+    @property
+    def seconds(self) -> float:
+        return sum(line["seconds"] for line in self.history)
+
+    def metrics(self) -> dict[str, float]:
+        """The latest of every figure. Any objective is among them once an epoch has ended."""
+        if not self.history:
+            return {}
+        return {
+            "params": self.params or 0,
+            "seconds": self.seconds,
+            "val_error": self.history[-1]["val_error"],
+            "val_loss": self.history[-1]["val_loss"],
+            **self.scores,
+        }

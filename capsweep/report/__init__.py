@@ -1,0 +1,1 @@
+"""Tables and progress, made from run records alone."""

@@ -1,0 +1,139 @@
+"""`runs.csv`: a row for each run."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from capsweep.errors import InputError
+from capsweep.records.folder import StudyFolder
+from capsweep.records.record import RunRecord
+from capsweep.report.spreadsheet import as_text
+from capsweep.spelling import spell
+from capsweep.study.reading import scalar
+from capsweep.study.schema import look_up
+
+_FIRST = ["config", "seed", "stage", "status"]
+_FIGURES = ["params", "epochs", "seconds", "val_error", "val_loss", "test_error"]
+_LAST = ["data", "mlflow_run_id", "cause"]
+_STAGES = ("search", "final", "superseded")
+_STATUSES = ("done", "pruned", "failed")
+
+
+def is_setting(column: str) -> bool:
+    return column.startswith(("data.", "model.", "train."))
+
+
+def runs_frame(records: Sequence[RunRecord], mlflow_ids: Mapping[str, str]) -> pd.DataFrame:
+    """Unfinished runs have the status `running` here; the file leaves them out."""
+    settings = [record.config.flat() for record in records]
+    varied = _varied_settings(records, settings)
+    rows = [
+        {"config": r.label, "seed": r.seed, "stage": r.stage, "status": r.status}
+        | {key: _cell(look_up(flat, key)) for key in varied}
+        | ({} if r.status == "failed" else r.metrics())
+        | {"params": r.params, "epochs": len(r.history), "seconds": round(r.seconds, 3)}
+        | {"data": r.data, "mlflow_run_id": mlflow_ids.get(r.id), "cause": r.cause or None}
+        for r, flat in zip(records, settings, strict=True)
+    ]
+    return typed(pd.DataFrame(rows, columns=[*_FIRST, *varied, *_FIGURES, *_LAST], dtype=object))
+
+
+def typed(frame: pd.DataFrame) -> pd.DataFrame:
+    """Figures become numbers, and whole numbers stay whole beside empty cells."""
+    for column in frame:
+        values = frame[column].dropna()
+        if len(values) and all(type(value) is int for value in values):
+            frame[column] = frame[column].astype("Int64" if len(values) < len(frame) else int)
+        elif _is_figure(column) or (len(values) and all(type(v) in (int, float) for v in values)):
+            frame[column] = frame[column].astype(float)
+    return frame.infer_objects()
+
+
+def load_runs(path: Path) -> pd.DataFrame:
+    """From a study's folder, a folder that holds a `runs.csv`, or such a file."""
+    if (folder := StudyFolder(path)).exists():
+        return runs_frame(folder.records(), folder.mlflow_ids())
+    if path.is_dir() and not (path / "runs.csv").exists():
+        inside = [str(p) for p in sorted(path.iterdir()) if (p / "study.yaml").exists()]
+        hint = f"; did you mean {' or '.join(inside[:3])}?" if inside else ""
+        raise InputError(f"{path} is not a study's folder, and has no runs.csv{hint}")
+    return _read_csv(path / "runs.csv" if path.is_dir() else path)
+
+
+def _read_csv(path: Path) -> pd.DataFrame:
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from None
+    for delimiter in ",;\t":
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+        try:
+            lines = [(reader.line_num, cells) for cells in reader if "".join(cells).strip()]
+        except csv.Error as error:
+            raise InputError(f"{path}:{reader.line_num}: not valid CSV: {error}") from None
+        for start, (_, cells) in enumerate(lines):
+            header = [cell.strip().lower() for cell in cells]
+            if set(_FIRST) <= set(header):
+                return _frame(path, header, lines[start + 1 :])
+    raise InputError(f"{path} is not a runs.csv: it needs the columns {', '.join(_FIRST)}")
+
+
+def _frame(path: Path, header: list[str], lines: list[tuple[int, list[str]]]) -> pd.DataFrame:
+    named = [name for name in header if name]
+    if len(set(named)) < len(named):
+        raise InputError(f"{path} has two columns named {max(named, key=named.count)}")
+    rows, seen = [], {}
+    for line, cells in lines:
+        where = f"{path}:{line}"
+        if len(cells) < len(named) or any(cells[len(header) :]):
+            raise InputError(f"{where} has {len(cells)} cells under {len(header)} columns")
+        row = {k: _parse(k, v, where) for k, v in zip(header, cells, strict=False) if k}
+        run = tuple(row.get(key) for key in ("config", "seed", "stage", "data"))
+        if seen.setdefault(run, line) != line:
+            raise InputError(f"{where} repeats the run on line {seen[run]}; a seed counts once")
+        rows.append(row)
+    return typed(pd.DataFrame(rows, columns=named, dtype=object))
+
+
+def _parse(column: str, cell: str, where: str) -> Any:
+    cell = cell.strip()
+    if allowed := {"stage": _STAGES, "status": _STATUSES}.get(column):
+        if cell.lower() not in allowed:
+            raise InputError(f"{where}: {column} is {cell!r}, not one of {', '.join(allowed)}")
+        return cell.lower()
+    if not cell and column in _FIRST:
+        raise InputError(f"{where}: {column} is empty")
+    if _is_figure(column) or column == "seed":
+        value = None if cell.lower() in ("nan", "na", "n/a", "#n/a") else scalar(cell)
+        if value is not None and type(value) not in (int, float):
+            raise InputError(f"{where}: {column} is {cell!r}, not a number such as 1234.5")
+        return value
+    return scalar(as_text(cell)) if is_setting(column) else as_text(cell) or None
+
+
+def _is_figure(column: str) -> bool:
+    return column in _FIGURES or (column.endswith("_error") and not is_setting(column))
+
+
+def _cell(value: Any) -> Any:
+    return spell(value) if isinstance(value, list | dict) else value
+
+
+def _varied_settings(records: Sequence[RunRecord], settings: list[dict[str, Any]]) -> list[str]:
+    """Those that are searched, and those that differ in other ways."""
+    searched = dict.fromkeys(key for record in records for key in record.chosen)
+    values: dict[str, set[str]] = {}
+    for flat in settings:
+        for key, value in flat.items():
+            if isinstance(value, list):
+                value = [
+                    item for index, item in enumerate(value) if f"{key}.{index}" not in searched
+                ]
+            values.setdefault(key, set()).add(repr(value))
+    return list(dict.fromkeys(key for key in values if len(values[key]) > 1) | searched)

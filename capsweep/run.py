@@ -1,0 +1,13 @@
+"""`capsweep run` as a script, for `ray submit`."""
+
+import sys
+from pathlib import Path
+
+if __name__ == "__main__":
+    here = Path(__file__).resolve().parent
+    if (here / "cli.py").exists():  # in a checkout, import the package and not its insides
+        sys.path[0] = str(here.parent)
+
+    from capsweep.cli import main
+
+    main(["run", *sys.argv[1:]])

@@ -1,0 +1,1 @@
+"""Deciding which runs a study needs, and having Ray carry them out."""

@@ -1,0 +1,50 @@
+"""Sending what Ray, Optuna and MLflow say to a log file."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any, TextIO, cast
+
+_LOGGERS = ("ray", "optuna", "mlflow", "alembic", "capsweep")
+
+
+class _Log:
+    """A text stream that drops what it cannot write: a full disk must not crash a library."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def write(self, text: str) -> int:
+        with suppress(OSError, ValueError):
+            self._file.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(OSError, ValueError):
+            self._file.flush()
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._file.close()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+
+@contextmanager
+def chatter_to(path: Path, printing_too: bool) -> Iterator[None]:
+    """Libraries set up their loggers on import, so import them before this."""
+    with ExitStack() as stack:
+        log = cast(TextIO, _Log(path.open("a", buffering=1, encoding="utf-8", errors="replace")))
+        stack.callback(log.close)
+        handler = logging.StreamHandler(log)
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+        for logger in map(logging.getLogger, _LOGGERS):
+            stack.callback(setattr, logger, "handlers", logger.handlers)
+            stack.callback(setattr, logger, "propagate", logger.propagate)
+            logger.handlers, logger.propagate = [handler], False
+        if printing_too:
+            stack.enter_context(redirect_stdout(log))
+            stack.enter_context(redirect_stderr(log))
+        yield

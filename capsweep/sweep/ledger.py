@@ -1,0 +1,90 @@
+"""Every change to a run goes through here: to disk first, then to MLflow and the terminal."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from capsweep.data.splits import Splits, split_key
+from capsweep.files import write_atomically
+from capsweep.provenance import code_version
+from capsweep.records.folder import StudyFolder
+from capsweep.records.mirror import Mirror
+from capsweep.records.record import RunRecord, Stage, Status
+from capsweep.report.progress import ProgressView
+from capsweep.study.study import Variant
+from capsweep.training.job import Failure, Report
+
+
+class Ledger:
+    """`test` says whether final runs are scored on the test set."""
+
+    def __init__(
+        self,
+        folder: StudyFolder,
+        data: Mapping[str, Splits],
+        mirror: Mirror,
+        view: ProgressView,
+        test: bool,
+    ) -> None:
+        self.folder, self.data, self.mirror, self.view, self.test = folder, data, mirror, view, test
+
+    def new_record(
+        self, variant: Variant, stage: Stage, trial: int | None, seed: int, chosen: dict[str, Any]
+    ) -> RunRecord:
+        config = variant.config(chosen)
+        return RunRecord(
+            variant=variant.name,
+            stage=stage,
+            trial=trial,
+            seed=seed,
+            config=config,
+            chosen=chosen,
+            data=self.data[split_key(config.data)].fingerprint(config.data),
+        )
+
+    def expect(self, variant: str, runs: int) -> None:
+        """The variant will come to this many runs in all."""
+        self.view.expect(variant, runs)
+
+    def save(self, run: RunRecord) -> None:
+        run.updated = time.time()
+        run.started = run.started or run.updated
+        self.folder.save(run)
+        if run.status != "running" and (run.stage == "search" or run.lasting):
+            self.folder.checkpoint(run).unlink(missing_ok=True)
+        self.mirror.update(run)
+        self.view.update(run)
+
+    def saved_checkpoint(self, run: RunRecord) -> bytes | None:
+        path = self.folder.checkpoint(run)
+        return path.read_bytes() if path.exists() else None
+
+    def apply(self, run: RunRecord, report: Report) -> None:
+        """The checkpoint is written first: it holds the history too, so it may be ahead."""
+        run.environment = code_version() | report.environment
+        if report.failure:
+            self.fail(run, report.failure)
+            return
+        if report.checkpoint:
+            write_atomically(self.folder.checkpoint(run), report.checkpoint)
+        run.history, run.params, run.scores = report.history, report.params, report.scores
+        run.status = "done" if report.finished else "running"
+        self.save(run)
+
+    def fail(self, run: RunRecord, failure: Failure) -> None:
+        run.lasting = failure.lasting
+        self.end(run, "failed", failure.cause)
+        self.view.trace(f"{run.label} seed {run.seed}", failure.trace)
+
+    def end(self, run: RunRecord, status: Status, cause: str) -> None:
+        run.status, run.cause = status, cause
+        self.save(run)
+
+    def copy(self, source: RunRecord, run: RunRecord) -> None:
+        """Give `run` the outcome of another variant's run of the same config and seed."""
+        if (model := self.saved_checkpoint(source)) is not None:
+            write_atomically(self.folder.checkpoint(run), model)
+        for field in ("lasting", "params", "history", "scores", "environment"):
+            setattr(run, field, getattr(source, field))
+        run.copy_of = source.id
+        self.end(run, source.status, source.cause)

@@ -1,0 +1,59 @@
+"""Checking a study against this machine, before Ray starts."""
+
+import os
+import shutil
+
+from capsweep.errors import InputError
+from capsweep.spelling import count
+from capsweep.study.schema import Resources
+from capsweep.study.study import Study
+
+
+def cluster_address(given: str | None) -> str | None:
+    """The cluster to join: `--address`, else `$RAY_ADDRESS`; `None` starts Ray locally."""
+    address = given or os.environ.get("RAY_ADDRESS")
+    return None if address in (None, "", "local") else address
+
+
+def local_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def local_gpus() -> int:
+    """The GPUs that torch can use. It is imported only where there is a driver."""
+    if shutil.which("nvidia-smi") is None:
+        return 0
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def settle_gpus(resources: Resources, gpus: float) -> Resources:
+    """`auto` is one GPU a worker if there are that many, and the CPU if not."""
+    if resources.gpus_per_worker is not None:
+        return resources
+    return resources.model_copy(update={"gpus_per_worker": float(gpus >= resources.workers)})
+
+
+def shortage(resources: Resources, cpus: float, gpus: float, where: str) -> str:
+    """Says what one run needs, what there is, and which settings to lower."""
+    needed_gpus = resources.workers * (resources.gpus_per_worker or 0)
+    kind, needed, present = "GPU", needed_gpus, gpus
+    if needed_gpus <= gpus:
+        kind, needed, present = "CPU", resources.workers * resources.cpus_per_worker, cpus
+    return (
+        f"a run needs {needed:g} {kind}{'s' * (needed > 1)} ({count(resources.workers, 'worker')}, "
+        f"each on one node), and {where} has {present:g}. "
+        f"Lower resources.workers or resources.{kind.lower()}s_per_worker"
+    )
+
+
+def check_resources(study: Study, debug: bool) -> None:
+    """Raise if a run could never start here. Under `--debug` a run has one worker."""
+    for resources in {variant.resources for variant in study.variants}:
+        if debug:
+            resources = resources.model_copy(update={"workers": 1})
+        needed_gpus = resources.workers * (resources.gpus_per_worker or 0)
+        cpus, gpus = local_cpus(), local_gpus() if needed_gpus else 0
+        if resources.workers * resources.cpus_per_worker > cpus or needed_gpus > gpus:
+            raise InputError(shortage(resources, cpus, gpus, "this machine"))

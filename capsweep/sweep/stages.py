@@ -1,0 +1,111 @@
+"""The order of one variant's work: trials, then the finalists' seeds, then the final runs."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from capsweep.records import ranking
+from capsweep.records.record import RunRecord, Stage
+from capsweep.study.study import Variant
+from capsweep.sweep.ledger import Ledger
+from capsweep.sweep.search import Search
+from capsweep.sweep.task import Task
+
+
+class Stages:
+    """Hands out a variant's tasks. A stage starts when the one before has no task left open."""
+
+    def __init__(self, variant: Variant, records: list[RunRecord], ledger: Ledger) -> None:
+        self.variant, self.ledger = variant, ledger
+        self.finals = [record for record in records if record.stage != "search"]
+        self.search: Search | None = None
+        if variant.search:
+            self._retry_a_search_that_never_worked(records)
+            journal = ledger.folder.journal(variant.name)
+            self.search = Search(variant, records, journal, self._search_record)
+        self.open = 0
+        self._stages = deque([self._trials(), self._finalists(), self._final_runs()])
+
+    @property
+    def finished(self) -> bool:
+        return not self._stages
+
+    def next_task(self) -> Task | None:
+        """`None` if there is nothing to do until an open task ends, or nothing left at all."""
+        while self._stages:
+            if (task := next(self._stages[0], None)) is not None:
+                self.open += 1
+                return task
+            if self.open:
+                break
+            self._stages.popleft()
+        return None
+
+    def close(self, task: Task) -> None:
+        self.open -= 1
+        if self.search and task.is_trial:
+            self.search.close(task.runs)
+
+    def _trials(self) -> Iterator[Task]:
+        if self.search is None:
+            return
+        for runs in self.search.resume():
+            yield Task(self.variant, runs, is_trial=True)
+        while (proposed := self.search.propose()) is not None:
+            yield Task(self.variant, proposed, is_trial=True)
+
+    def _finalists(self) -> Iterator[Task]:
+        if self.search is None:
+            return
+        trials, settings = self.search.trials, self.search.settings
+        leaders = ranking.finalists(trials, settings)
+        for number in leaders if len(leaders) > 1 else ():
+            self.search.runs(
+                number, trials[number][settings.all_seeds[0]].chosen, settings.all_seeds
+            )
+        runs = [run for trial in trials.values() for run in trial.values()]
+        self.ledger.expect(self.variant.name, len(runs) + len(self.variant.seeds))
+        yield from self._one_each(run for run in runs if run.status == "running")
+
+    def _final_runs(self) -> Iterator[Task]:
+        winner, chosen = None, {}
+        if self.search:
+            if not (leaders := ranking.finalists(self.search.trials, self.search.settings)):
+                self.ledger.expect(self.variant.name, 0)
+                return
+            winner = leaders[0]
+            chosen = next(iter(self.search.trials[winner].values())).chosen
+        for run in self.finals:
+            self._restage(run, "final" if run.trial == winner else "superseded")
+        runs = {run.seed: run for run in self.finals if run.stage == "final"}
+        for run in runs.values():
+            unscored = run.status == "done" and self.ledger.test and not run.scores
+            if unscored or run.status == "pruned" or (run.status == "failed" and not run.lasting):
+                run.status, run.cause = "running", ""
+        for seed in self.variant.seeds:
+            if seed not in runs:
+                runs[seed] = self.ledger.new_record(self.variant, "final", winner, seed, chosen)
+        yield from self._one_each(run for run in runs.values() if run.status == "running")
+
+    def _restage(self, run: RunRecord, stage: Stage) -> None:
+        if run.stage != stage:
+            run.stage = stage
+            if run.status == "running":
+                run.status, run.cause = "pruned", "a longer search chose another winner"
+            self.ledger.save(run)
+
+    def _one_each(self, runs: Iterable[RunRecord]) -> list[Task]:
+        return [Task(self.variant, [run]) for run in runs]
+
+    def _search_record(self, trial: int, seed: int, chosen: dict[str, Any]) -> RunRecord:
+        return self.ledger.new_record(self.variant, "search", trial, seed, chosen)
+
+    @staticmethod
+    def _retry_a_search_that_never_worked(records: list[RunRecord]) -> None:
+        """Its cause, such as too little memory, may be mended, and there is no winner to upset."""
+        if any(record.status == "done" for record in records):
+            return
+        for trial in ranking.by_trial(records).values():
+            if any(run.status == "failed" and not run.lasting for run in trial.values()):
+                for run in trial.values():
+                    run.status, run.cause = "running", ""

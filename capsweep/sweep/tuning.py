@@ -1,0 +1,134 @@
+"""Carrying out a plan with Ray Tune: each task is a Tune trial."""
+
+import tempfile
+import time
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from capsweep.data.splits import Splits
+from capsweep.sweep.capacity import Capacity, bundle
+from capsweep.sweep.plan import Plan
+from capsweep.sweep.task import Task
+from capsweep.sweep.trainable import Parcel, RunTrainable, Supplies
+from capsweep.training.job import OUT_OF_MEMORY
+
+_IDLE_SECONDS = 120  # after which a waiting worker is let go, so that a cluster can shrink
+
+
+def run_with_tune(
+    plan: Plan, data: Mapping[str, Splits], module_roots: list[str], joined: bool
+) -> None:
+    """Returns when the plan is finished."""
+    capacity = Capacity(plan.resources, joined, plan.ledger.view.say)
+    # A trial with several workers only directs them, and must not take what they need.
+    needs = bundle(capacity.resources) if plan.resources.workers == 1 else {"memory": 2**20}
+    supplies = Supplies({key: ray.put(splits) for key, splits in data.items()}, module_roots)
+    trainable = tune.with_parameters(RunTrainable, supplies=supplies)
+    scheduler = _Scheduler(plan, capacity)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage:
+        tuner = tune.Tuner(
+            tune.with_resources(trainable, tune.PlacementGroupFactory([needs])),
+            tune_config=tune.TuneConfig(
+                search_alg=_Searcher(scheduler),
+                scheduler=scheduler,
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name=Path(storage).name,
+                storage_path=storage,
+                verbose=0,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        )
+        try:
+            tuner.fit()
+        finally:
+            capacity.withdraw()
+
+
+class _Scheduler(FIFOScheduler):
+    """Passes reports to the plan, and hands a finished trial's actor to the next.
+
+    Tune keeps only one spare actor, so between stages it would drop the others. A finished
+    trial is therefore left idle, and stopped at the moment when a new one can take its actor.
+    """
+
+    def __init__(self, plan: Plan, capacity: Capacity) -> None:
+        super().__init__()
+        self.plan, self.capacity = plan, capacity
+        self.tasks: dict[str, Task] = {}
+        self.idle: deque[tuple[Trial, float]] = deque()
+        self.handing_over = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its settings, but a study never resumes from them
+
+    def next_config(self, trial_id: str) -> dict[str, Any] | str | None:
+        if self.plan.finished:
+            return Searcher.FINISHED
+        if self.handing_over or not self.capacity.has_room(self.plan.active):
+            self.capacity.ask_for_more(self.plan.active, self.plan.has_work)
+            return None
+        self.capacity.withdraw()
+        if not self.plan.has_work():
+            return None
+        self.tasks[trial_id], job = self.plan.start(self.capacity.resources)
+        self.handing_over = bool(self.idle)
+        return {"job": Parcel(job)}
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        """Tune calls this on every turn of its loop, after asking for new trials."""
+        while self.idle and (
+            self.handing_over
+            or self.plan.finished
+            or time.monotonic() - self.idle[0][1] > _IDLE_SECONDS
+        ):
+            tune_controller.stop_trial(self.idle.popleft()[0])
+            self.handing_over = False
+        return None
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        trial.config["job"].discard()
+        if self.plan.report(self.tasks[trial.trial_id], result["reports"].take()):
+            return self.CONTINUE
+        del self.tasks[trial.trial_id]
+        self.idle.append((trial, time.monotonic()))
+        return self.NOOP
+
+    def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
+        self.idle = deque(entry for entry in self.idle if entry[0] is not trial)
+        self.handing_over = self.handing_over and bool(self.idle)
+        if (task := self.tasks.pop(trial.trial_id, None)) is not None:
+            self.plan.crashed(task, _cause(trial))
+
+
+class _Searcher(Searcher):
+    """Optuna's proposals reach Tune through the plan, beside the finalists and final runs."""
+
+    def __init__(self, scheduler: _Scheduler) -> None:
+        super().__init__()
+        self.scheduler = scheduler
+
+    def suggest(self, trial_id: str) -> Any:
+        return self.scheduler.next_config(trial_id)
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The scheduler has already told the plan."""
+
+
+def _cause(trial: Trial) -> str:
+    error = trial.get_error()
+    text = str(error or "")
+    if "running low on memory" in text or "OutOfMemoryError" in text:
+        return OUT_OF_MEMORY
+    return "the process was killed, crashed or ran out of memory, or its node was lost"

@@ -1,0 +1,41 @@
+"""What the driver asks of a worker, and what comes back. Needs no torch."""
+
+from dataclasses import dataclass, field
+
+from capsweep.study.schema import Config, Resources
+
+OUT_OF_MEMORY = "out of memory; lower train.batch_size, model.widths or resources.parallel_runs"
+
+
+@dataclass(frozen=True)
+class Job:
+    """One config, to be trained with each of some seeds, all advancing epoch by epoch."""
+
+    config: Config
+    checkpoints: dict[int, bytes | None] = field(repr=False)  # by seed; `None` starts afresh
+    final: bool  # the finished model is kept
+    test: bool  # and scored on the test set
+    resources: Resources
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`lasting` is for a failure that the config and seed bring about wherever they run."""
+
+    cause: str
+    lasting: bool = False
+    trace: str = ""
+
+
+@dataclass(frozen=True)
+class Report:
+    """One seed's state after an epoch, or its failure."""
+
+    seed: int
+    history: list[dict[str, float]] = field(default_factory=list)
+    finished: bool = False
+    params: int | None = None
+    scores: dict[str, float] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
+    checkpoint: bytes | None = field(default=None, repr=False)
+    failure: Failure | None = None

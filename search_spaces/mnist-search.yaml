@@ -1,0 +1,35 @@
+# The flagship: concentration, β, learning rate and widths, searched on all of MNIST.
+#
+# Source:   the model of De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020.
+# Command:  ray submit cluster/gpu.yaml capsweep/run.py, or capsweep run mnist-search
+# Cost:     up to 33 runs of 30 epochs. It is meant for GPUs; --dry-run times it on yours.
+# Expected: not run at this size. results/published/mnist-search has a cut-down run.
+name: mnist-search
+data:
+  name: mnist
+model:
+  name: uncertain
+  widths: [64, 8, 16, 16]
+  prior: dirichlet
+train:
+  epochs: 30
+  batch_size: 128
+seeds: 3
+resources:
+  workers: 1
+  gpus_per_worker: auto
+  parallel_runs: 8 # more at once would leave TPE too few finished trials to learn from
+search:
+  trials: 24
+  sampler: tpe
+  objective: val_error
+  pruner: asha
+  finalists: 3
+  space:
+    model.concentration: {low: 0.1, high: 100, log: true}
+    train.beta: {low: 1e-3, high: 10, log: true}
+    train.lr: {low: 1e-3, high: 3e-2, log: true}
+    model.widths.0: {values: [32, 64, 128]}
+    model.widths.1: {values: [8, 16]}
+    model.widths.2: {values: [8, 16, 32]}
+    model.widths.3: {values: [8, 16, 32]}
