@@ -29,6 +29,7 @@ def run(
     *,
     overrides: Sequence[str] = (),
     address: str | None = None,
+    storage: str | None = None,
     fresh: bool = False,
     test: bool = True,
     debug: bool = False,
@@ -37,23 +38,13 @@ def run(
 
     Raises `InputError` for bad input. Failed runs raise nothing: see `Results.problems`.
     """
-    from capsweep.study.loading import load_study
-    from capsweep.study.shipped import find_study
-    from capsweep.sweep.machine import check_resources, cluster_address
+    from capsweep.sweep.request import make_request
 
-    if isinstance(overrides, str) or not isinstance(overrides, Sequence):
-        raise InputError('overrides is a list of KEY=VALUE strings, such as ["seeds=5"]')
-    checked = load_study(find_study(study), overrides)
-    if debug and address:
-        raise InputError("--debug trains in this process, so it cannot go with --address")
-    address = None if debug else cluster_address(address)
-    if address is None:
-        check_resources(checked, debug)
+    request = make_request(study, overrides, out, address, storage, fresh, test, debug)
 
     from capsweep.sweep.driver import run_study
 
-    folder = Path(out).expanduser().resolve()
-    return run_study(checked, folder, address=address, fresh=fresh, test=test, debug=debug)
+    return run_study(request)
 
 
 def load_model(path: str | os.PathLike[str]) -> "nn.Module":

@@ -13,7 +13,6 @@ from typing import Annotated
 
 import typer
 
-from capsweep import api
 from capsweep.errors import InputError
 
 app = typer.Typer(
@@ -51,6 +50,9 @@ def run(
     address: Annotated[
         str | None, typer.Option(metavar="ADDR", help="Join a running Ray cluster.")
     ] = None,
+    storage: Annotated[
+        str | None, typer.Option(metavar="URI", help="Also keep results at s3://bucket/prefix.")
+    ] = None,
     dry_run: Annotated[
         bool,
         typer.Option("--dry-run", help="Count the runs and estimate their time; save nothing."),
@@ -60,23 +62,21 @@ def run(
     debug: Annotated[bool, typer.Option("--debug", help="Train here, without Ray.")] = False,
 ) -> None:
     """Run a study, or resume it, then print its table."""
+    from capsweep.sweep.request import make_request
+
     study, overrides = _study_and_overrides(arguments or [])
+    request = make_request(study, overrides, out, address, storage, fresh, not no_test, debug)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a pre-emption stops as Ctrl-C does
     try:
         if dry_run:
-            from capsweep.sweep.forecast import dry_run as forecast
+            from capsweep.sweep.forecast import forecast
 
-            print(forecast(study, overrides, out, address, fresh, debug), end="")
+            print(forecast(request), end="")
             return
-        results = api.run(
-            study,
-            out,
-            overrides=overrides,
-            address=address,
-            fresh=fresh,
-            test=not no_test,
-            debug=debug,
-        )
+
+        from capsweep.sweep.driver import run_study
+
+        results = run_study(request)
     except KeyboardInterrupt:
         print("Interrupted. The same command, without --fresh, goes on from here.", file=sys.stderr)
         raise typer.Exit(130) from None

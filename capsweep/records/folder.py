@@ -20,6 +20,7 @@ from capsweep.records.record import RunRecord, file_name
 
 _Stored = TypeVar("_Stored", bound=BaseModel)
 _MOST_CONFLICTS_SHOWN = 5
+_WAY_OUT = "Use name=OTHER or --out to keep both, or --fresh to set that folder aside."
 
 
 def aside_name(name: str, created: float) -> str:
@@ -67,15 +68,19 @@ class StudyFolder:
         except OSError as error:
             return isinstance(error, Timeout)
 
+    def check_is_free(self) -> None:
+        if self.path.is_file() or any(map(_is_content, self.path.rglob("*"))):
+            raise InputError(f"{self.path} exists, and is not a study's folder. {_WAY_OUT}")
+
     def check_fits(self, new: Manifest) -> None:
         """Raise unless the folder is free, or holds results that `new` continues."""
-        way_out = "Use name=OTHER or --out to keep both, or --fresh to set that folder aside."
-        if self.exists():
-            if conflicts := list(self.manifest().conflicts(new)):
-                listed = "".join(f"\n  {c}" for c in conflicts[:_MOST_CONFLICTS_SHOWN])
-                raise InputError(f"{self.path} holds another study's results:{listed}\n{way_out}")
-        elif self.path.is_file() or any(map(_is_content, self.path.rglob("*"))):
-            raise InputError(f"{self.path} exists, and is not a study's folder. {way_out}")
+        if not self.exists():
+            self.check_is_free()
+        elif conflicts := list(self.manifest().conflicts(new)):
+            listed = "".join(f"\n  {conflict}" for conflict in conflicts[:_MOST_CONFLICTS_SHOWN])
+            raise InputError(
+                f"{self.path} holds results that this study cannot add to:{listed}\n{_WAY_OUT}"
+            )
 
     def open(self, new: Manifest) -> Manifest:
         """Start or continue the study. Returns its manifest, with any earlier id and date."""

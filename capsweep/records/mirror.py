@@ -1,11 +1,11 @@
-"""Copies run records to MLflow from a thread, so that a slow server never stalls training."""
+"""Copies run records elsewhere from a thread, so that a slow server never stalls training."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Protocol
 
-from capsweep.records.experiment import Experiment
 from capsweep.records.record import RunRecord
 
 _log = logging.getLogger(__name__)
@@ -13,10 +13,16 @@ _PAUSE_SECONDS = 0.5  # lets the epochs of quick runs gather into one call
 _RETRY_SECONDS = 5.0
 
 
-class Mirror:
-    """The study's only MLflow writer."""
+class Destination(Protocol):
+    def write(self, records: list[RunRecord], stopped: bool) -> Iterator[tuple[str, str]]:
+        """Store what is new in the records, yielding each one's id here and there."""
 
-    def __init__(self, connect: Callable[[], Experiment]) -> None:
+
+class Mirror:
+    """A destination's only writer. After an error it connects again and offers every record."""
+
+    def __init__(self, name: str, connect: Callable[[], Destination]) -> None:
+        self.name = name
         self.ids: dict[str, str] = {}
         self._connect = connect
         self._records: dict[str, RunRecord] = {}
@@ -25,7 +31,7 @@ class Mirror:
         self._closing = threading.Event()
         self._problem: str | None = None
         self._progressed = time.monotonic()
-        self._thread = threading.Thread(target=self._work, name="mlflow", daemon=True)
+        self._thread = threading.Thread(target=self._work, name=name, daemon=True)
         self._thread.start()
 
     def update(self, record: RunRecord) -> None:
@@ -34,7 +40,7 @@ class Mirror:
             self._changed.add(record.id)
 
     def close(self, patience: float, longest: float = float("inf")) -> str | None:
-        """Wait for as long as MLflow keeps answering. Returns why it is behind, if it is."""
+        """Wait while the destination keeps answering. Returns why it is behind, if it is."""
         started = self._progressed = time.monotonic()
         self._closing.set()
         while self._thread.is_alive():
@@ -45,25 +51,25 @@ class Mirror:
         return self._problem
 
     def _work(self) -> None:
-        experiment = None
+        destination = None
         while True:
             last_round = self._closing.is_set()
             try:
-                everything = experiment is None
-                experiment = experiment or self._connect()
-                for record_id, run_id in experiment.write(
+                everything = destination is None
+                destination = destination or self._connect()
+                for record_id, run_id in destination.write(
                     self._take(everything, last_round), last_round
                 ):
                     self.ids[record_id] = run_id
                     self._progressed = time.monotonic()
                 self._problem = None
             except Exception as error:  # whatever a server, a driver or a disk can raise
-                _log.warning("MLflow is behind", exc_info=self._problem is None)
+                _log.warning("%s is behind", self.name, exc_info=self._problem is None)
                 self._problem = " ".join(str(error).split())[:300] or type(error).__name__
-                experiment = None
+                destination = None
             if last_round:
                 return
-            self._closing.wait(_PAUSE_SECONDS if experiment else _RETRY_SECONDS)
+            self._closing.wait(_PAUSE_SECONDS if destination else _RETRY_SECONDS)
 
     def _take(self, everything: bool, unfinished: bool) -> list[RunRecord]:
         with self._lock:

@@ -88,7 +88,8 @@ def _frame(path: Path, header: list[str], lines: list[tuple[int, list[str]]]) ->
     named = [name for name in header if name]
     if len(set(named)) < len(named):
         raise InputError(f"{path} has two columns named {max(named, key=named.count)}")
-    rows, seen = [], {}
+    rows = []
+    seen: dict[tuple[Any, ...], int] = {}
     for line, cells in lines:
         where = f"{path}:{line}"
         if len(cells) < len(named) or any(cells[len(header) :]):

@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from collections.abc import Sequence
 from statistics import stdev
 
 from capsweep.records import ranking
@@ -38,7 +39,7 @@ def leading_trials(folder: StudyFolder) -> str:
     return "".join(sections)
 
 
-def _cells(runs: list[RunRecord], metrics: list[str]) -> list[str]:
+def _cells(runs: list[RunRecord], metrics: Sequence[str]) -> list[str]:
     cells = [str(runs[0].trial), *(spell(value, digits=3) for value in runs[0].chosen.values())]
     cells += [str(len(runs)), f"{runs[0].params:,}"]
     for metric, mean in zip(metrics, ranking.means(runs, metrics), strict=True):

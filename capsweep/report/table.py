@@ -76,5 +76,5 @@ def _why_empty(search: pd.DataFrame | None) -> str:
 
 
 def _cause(failed: pd.DataFrame) -> str:
-    causes = failed["cause"].dropna() if "cause" in failed else ()
-    return f" ({causes.iloc[0]})" if len(causes) else ""  # type: ignore[attr-defined]
+    causes = list(failed["cause"].dropna()) if "cause" in failed else []
+    return f" ({causes[0]})" if causes else ""

@@ -82,6 +82,9 @@ class Study:
     name: str
     variants: tuple[Variant, ...]
 
+    def own_sources(self) -> list[Sources]:
+        return list({own for variant in self.variants for own in variant.own_models().values()})
+
     def to_tree(self) -> dict[str, Any]:
         return study_tree(self.name, {variant.name: variant.to_tree() for variant in self.variants})
 

@@ -3,20 +3,24 @@
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 import ray
+import yaml
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 
 from capsweep.errors import InputError
 from capsweep.study.schema import Resources
-from capsweep.sweep.machine import settle_gpus, shortage
+from capsweep.sweep.machine import settle_gpus, shortage, workers_that_fit
 
 _REFRESH_SECONDS = 2.0
 _WORKER_BYTES = 2**30  # roughly what a process holds once it has imported torch
 _AUTOSCALER_WAIT_SECONDS = 1200
-_FIXED_CLUSTER_WAIT_SECONDS = 30
+_FIXED_CLUSTER_WAIT_SECONDS = 20
+
+_Result = TypeVar("_Result")
 
 
 def bundle(resources: Resources) -> dict[str, float]:
@@ -29,9 +33,13 @@ class Capacity:
     """Tune does not count the workers that Train starts, so the count is kept here."""
 
     def __init__(self, resources: Resources, joined: bool, say: Callable[[str], None]) -> None:
-        gpus = ray.cluster_resources().get("GPU", 0)
-        # A cluster with any GPU may grow more, but this machine will not.
-        self.resources = settle_gpus(resources, math.inf if joined and gpus else gpus)
+        self._largest = _largest_cluster() if joined else None
+        gpus = max(
+            ray.cluster_resources().get("GPU", 0),
+            sum(node.get("GPU", 0) for node in self._largest or ()),
+        )
+        self.resources = settle_gpus(resources, gpus)
+        self._limit = resources.parallel_runs or math.inf
         self._joined, self._say = joined, say
         self._slots, self._counted = 0, -math.inf
         self._empty_since: float | None = None
@@ -40,9 +48,10 @@ class Capacity:
     def has_room(self, active: int) -> bool:
         """Raises `InputError` if no run fits and waiting will not help."""
         if time.monotonic() - self._counted > _REFRESH_SECONDS:
-            self._slots, self._counted = self._count(), time.monotonic()
+            self._slots = self._count(node["Resources"] for node in ray.nodes() if node["Alive"])
+            self._counted = time.monotonic()
             self._give_up_if_hopeless()
-        return active < min(self._slots, self.resources.parallel_runs or math.inf)
+        return active < min(self._slots, self._limit)
 
     def ask_for_more(self, active: int, work_waits: Callable[[], bool]) -> None:
         """While work waits for room, keep a request pending, which an autoscaler answers.
@@ -51,8 +60,7 @@ class Capacity:
         """
         if not self._joined:
             return
-        limit = self.resources.parallel_runs or math.inf
-        wanted = self._slots <= active < limit and work_waits()
+        wanted = self._slots <= active < self._limit and work_waits()
         if wanted and self._demand is None:
             self._demand = placement_group([bundle(self.resources)] * self.resources.workers)
         elif self._demand is not None and (not wanted or self._demand.wait(0.001)):
@@ -63,14 +71,27 @@ class Capacity:
             remove_placement_group(self._demand)
             self._demand = None
 
-    def _count(self) -> int:
+    def wait_for_slots(self) -> int:
+        """How many runs fit at once, as soon as one does."""
+        while not self.has_room(0):
+            self.ask_for_more(0, lambda: True)
+            time.sleep(1)
+        self.withdraw()
+        return int(min(self._slots, self._limit))
+
+    def call(self, function: Callable[..., _Result], *arguments: Any, **named: Any) -> _Result:
+        """Call a function with one worker's resources."""
+        cpus, gpus = self.resources.cpus_per_worker, self.resources.gpus_per_worker or 0
+        remote: Any = ray.remote(num_cpus=cpus, num_gpus=gpus)(function)
+        return cast(_Result, ray.get(remote.remote(*arguments, **named)))
+
+    def _count(self, nodes: Iterable[Mapping[str, float]]) -> int:
         workers = 0
-        for node in (node["Resources"] for node in ray.nodes() if node["Alive"]):
-            fit = node.get("CPU", 0) // self.resources.cpus_per_worker
-            if share := self.resources.gpus_per_worker:
-                fit = min(fit, node.get("GPU", 0) * math.floor(1 / share + 1e-6))
-            workers += min(fit, max(node.get("memory", 0) // _WORKER_BYTES, self.resources.workers))
-        return int(workers // self.resources.workers)
+        for node in nodes:
+            by_memory = max(node.get("memory", 2**60) // _WORKER_BYTES, self.resources.workers)
+            fit = workers_that_fit(self.resources, node.get("CPU", 0), node.get("GPU", 0))
+            workers += int(min(fit, by_memory))
+        return workers // self.resources.workers
 
     def _give_up_if_hopeless(self) -> None:
         if self._slots:
@@ -79,7 +100,7 @@ class Capacity:
         present = ray.cluster_resources()
         where = "the cluster" if self._joined else "this machine"
         problem = shortage(self.resources, present.get("CPU", 0), present.get("GPU", 0), where)
-        patience = _patience() if self._joined else 0
+        patience = self._patience()
         if self._empty_since is None:
             self._empty_since = time.monotonic()
             if patience:
@@ -87,13 +108,29 @@ class Capacity:
         if time.monotonic() - self._empty_since >= patience:
             raise InputError(problem)
 
+    def _patience(self) -> float:
+        if not self._joined:
+            return 0
+        if given := os.environ.get("CAPSWEEP_WAIT_SECONDS"):
+            try:
+                return float(given)
+            except ValueError:
+                raise InputError(f"CAPSWEEP_WAIT_SECONDS is {given!r}, not a number") from None
+        if self._largest is None:
+            scales = "KUBERNETES_SERVICE_HOST" in os.environ
+        else:  # a lab's machines do not say what they have until they join
+            unknown = len(self._largest) > 1 and not all(self._largest)
+            scales = unknown or self._count(self._largest) > 0
+        return _AUTOSCALER_WAIT_SECONDS if scales else _FIXED_CLUSTER_WAIT_SECONDS
 
-def _patience() -> float:
-    if given := os.environ.get("CAPSWEEP_WAIT_SECONDS"):
-        try:
-            return float(given)
-        except ValueError:
-            raise InputError(f"CAPSWEEP_WAIT_SECONDS is {given!r}, not a number") from None
-    launched = (Path.home() / "ray_bootstrap_config.yaml").exists()
-    scales = launched or "KUBERNETES_SERVICE_HOST" in os.environ
-    return _AUTOSCALER_WAIT_SECONDS if scales else _FIXED_CLUSTER_WAIT_SECONDS
+
+def _largest_cluster() -> list[dict[str, float]] | None:
+    """The resources of every node that the autoscaler may run, if `ray up` made this cluster."""
+    try:
+        config = yaml.safe_load((Path.home() / "ray_bootstrap_config.yaml").read_bytes())
+        types = config["available_node_types"]
+        names = [config["head_node_type"]]
+        names += [name for name in types for _ in range(types[name].get("max_workers", 0))]
+    except (OSError, KeyError, TypeError, yaml.YAMLError):
+        return None
+    return [types[name].get("resources", {}) for name in names]

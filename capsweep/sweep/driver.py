@@ -1,27 +1,34 @@
 """Running a checked study from start to table."""
 
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from capsweep.api import Results
 from capsweep.data.splits import Splits, load_splits, split_key
 from capsweep.environment import environment
+from capsweep.errors import InputError
 from capsweep.files import write_atomically
 from capsweep.records import store
-from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
+from capsweep.records.mirror import Mirror
+from capsweep.records.record import RunRecord
+from capsweep.report.outputs import write_outputs
 from capsweep.report.progress import ProgressView
 from capsweep.study.study import Study
 from capsweep.study.writing import to_yaml
+from capsweep.sweep.chatter import chatter_to
+from capsweep.sweep.ledger import Ledger
+from capsweep.sweep.plan import MOST_FAILED_CONFIGS, Plan
+from capsweep.sweep.request import Request
 
 if TYPE_CHECKING:
-    from capsweep.records.mirror import Mirror
+    from capsweep.records.storage import Storage
 
-_MLFLOW_PATIENCE_SECONDS = 30
-_MLFLOW_SECONDS_AFTER_CTRL_C = 3
+_PATIENCE_SECONDS = 30  # for a mirror that has stopped making progress
+_SECONDS_AFTER_CTRL_C = 3
 
 
 def load_data(study: Study) -> dict[str, Splits]:
@@ -31,85 +38,99 @@ def load_data(study: Study) -> dict[str, Splits]:
     return {key: load_splits(settings) for key, settings in wanted.items()}
 
 
-def run_study(
-    study: Study, out: Path, *, address: str | None, fresh: bool, test: bool, debug: bool
-) -> Results:
+def run_study(request: Request) -> Results:
     """Train what the folder lacks, and write the outputs, even after an interruption."""
-    folder = StudyFolder(out / study.name)
+    folder = request.folder
     with folder.locked(), environment(store.quiet_environment()):
-        data = load_data(study)
-        wanted = Manifest.of(study, data)
-        aside = folder.set_aside() if fresh else None
-        manifest = folder.open(wanted)
-        write_atomically(folder.path / "study.yaml", to_yaml(study.to_tree()))
+        data, storage = load_data(request.study), _claim_storage(request)
+        aside = folder.set_aside() if request.fresh else None
+        if storage:
+            storage.set_aside() if request.fresh else storage.restore()
+        manifest = folder.open(Manifest.of(request.study, data))
+        write_atomically(folder.path / "study.yaml", to_yaml(request.study.to_tree()))
+        if storage:
+            storage.upload_top()
+        records = folder.records()
+        with ProgressView(manifest, records, show_traces=request.debug) as view:
+            if aside:
+                view.say(f"Earlier results are now in {aside}")
+            try:
+                _train(request, manifest, records, data, storage, view)
+            except BaseException:
+                with suppress(OSError):  # a full disk is reported once, by the first error
+                    write_outputs(folder)
+                raise
+            results = write_outputs(folder)
+            if storage:
+                try:
+                    storage.upload_top()
+                except InputError as error:
+                    view.say(f"The tables were not uploaded: {error}")
+        return results
 
-        from capsweep.report.outputs import write_outputs
 
-        try:
-            with ProgressView(manifest, folder.records(), show_traces=debug) as view:
-                if aside:
-                    view.say(f"Earlier results are now in {aside}")
-                _train(study, folder, manifest, data, view, address, test, debug)
-        except BaseException:
-            with suppress(OSError):  # a full disk is reported once, by the first error
-                write_outputs(folder)
-            raise
-        return write_outputs(folder)
+def _claim_storage(request: Request) -> "Storage | None":
+    if request.storage is None:
+        return None
+    from capsweep.records.storage import Storage
+
+    storage = Storage(request.storage, request.folder)
+    storage.claim()
+    return storage
 
 
 def _train(
-    study: Study,
-    folder: StudyFolder,
+    request: Request,
     manifest: Manifest,
+    records: list[RunRecord],
     data: Mapping[str, Splits],
+    storage: "Storage | None",
     view: ProgressView,
-    address: str | None,
-    test: bool,
-    debug: bool,
 ) -> None:
-    # Everything is imported before the mirror's thread starts, and after MLflow is made quiet.
+    # These are imported after MLflow is made quiet, and before the mirrors' threads start.
     from capsweep.records.experiment import Experiment
-    from capsweep.records.mirror import Mirror
-    from capsweep.sweep.chatter import chatter_to
-    from capsweep.sweep.ledger import Ledger
-    from capsweep.sweep.plan import MOST_FAILED_CONFIGS, Plan
 
-    if debug:
+    if request.debug:
         from capsweep.sweep.inline import run_inline
     else:
         from capsweep.sweep.session import ray_session
         from capsweep.sweep.tuning import run_with_tune
 
-    records = folder.records()
-    sources = [own for variant in study.variants for own in variant.own_models().values()]
-    with chatter_to(folder.path / "ray.log", printing_too=not debug), ExitStack() as stack:
-        mirror = Mirror(partial(Experiment, folder, manifest, to_yaml(study.to_tree())))
-        stack.push(partial(_close_mirror, mirror, folder, view))
-        for record in records:
-            mirror.update(record)
-        ledger = Ledger(folder, data, mirror, view, test)
-        has_ray = False
+    study, folder = request.study, request.folder
+    with chatter_to(folder.path / "ray.log", printing_too=not request.debug), ExitStack() as stack:
+        mlflow = Mirror("MLflow", partial(Experiment, folder, manifest, to_yaml(study.to_tree())))
+        stack.callback(lambda: folder.save_mlflow_ids(folder.mlflow_ids() | mlflow.ids))
+        mirrors = [stack.enter_context(_feeding(mlflow, records, view))]
+        if storage:
+            stack.callback(storage.release)
+            mirrors.append(
+                stack.enter_context(_feeding(Mirror("Storage", lambda: storage), records, view))
+            )
+        ledger = Ledger(folder, data, mirrors, view, request.test)
+        sources = study.own_sources()
         for resources in dict.fromkeys(variant.resources for variant in study.variants):
             plan = Plan([v for v in study.variants if v.resources == resources], records, ledger)
-            if debug:
+            if request.debug:
                 run_inline(plan, data)
             elif plan.has_work():
-                if not has_ray:
-                    stack.enter_context(ray_session(address, sources))
-                    has_ray = True
-                roots = sorted({str(own.root) for own in sources})
-                run_with_tune(plan, data, roots, joined=address is not None)
+                stack.enter_context(ray_session(request.address, sources))
+                run_with_tune(plan, data, sources, joined=request.address is not None)
             if plan.gave_up:
                 view.say(f"Stopped early: {MOST_FAILED_CONFIGS} configs failed and none worked")
                 return
         folder.save_manifest(view.tally.settled(manifest))
 
 
-def _close_mirror(
-    mirror: "Mirror", folder: StudyFolder, view: ProgressView, kind: type | None, *_: object
-) -> None:
-    longest = _MLFLOW_SECONDS_AFTER_CTRL_C if kind is KeyboardInterrupt else float("inf")
-    if problem := mirror.close(_MLFLOW_PATIENCE_SECONDS, longest):
-        view.say(f"MLflow is behind ({problem}). The same command will bring it up to date.")
-    with suppress(OSError):
-        folder.save_mlflow_ids(folder.mlflow_ids() | mirror.ids)
+@contextmanager
+def _feeding(mirror: Mirror, records: list[RunRecord], view: ProgressView) -> Iterator[Mirror]:
+    for record in records:
+        mirror.update(record)
+    longest = math.inf
+    try:
+        yield mirror
+    except KeyboardInterrupt:
+        longest = _SECONDS_AFTER_CTRL_C
+        raise
+    finally:
+        if problem := mirror.close(_PATIENCE_SECONDS, longest):
+            view.say(f"{mirror.name} is behind ({problem}). The same command brings it up to date.")

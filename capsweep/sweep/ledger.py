@@ -1,7 +1,7 @@
-"""Every change to a run goes through here: to disk first, then to MLflow and the terminal."""
+"""Every change to a run goes through here: to disk first, then to mirrors and the terminal."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from capsweep.data.splits import Splits, split_key
@@ -22,11 +22,12 @@ class Ledger:
         self,
         folder: StudyFolder,
         data: Mapping[str, Splits],
-        mirror: Mirror,
+        mirrors: Sequence[Mirror],
         view: ProgressView,
         test: bool,
     ) -> None:
-        self.folder, self.data, self.mirror, self.view, self.test = folder, data, mirror, view, test
+        self.folder, self.data, self.test = folder, data, test
+        self.mirrors, self.view = mirrors, view
 
     def new_record(
         self, variant: Variant, stage: Stage, trial: int | None, seed: int, chosen: dict[str, Any]
@@ -52,7 +53,8 @@ class Ledger:
         self.folder.save(run)
         if run.status != "running" and (run.stage == "search" or run.lasting):
             self.folder.checkpoint(run).unlink(missing_ok=True)
-        self.mirror.update(run)
+        for mirror in self.mirrors:
+            mirror.update(run)
         self.view.update(run)
 
     def saved_checkpoint(self, run: RunRecord) -> bytes | None:

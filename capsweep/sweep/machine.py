@@ -1,5 +1,6 @@
 """Checking a study against this machine, before Ray starts."""
 
+import math
 import os
 import shutil
 
@@ -26,6 +27,20 @@ def local_gpus() -> int:
     import torch
 
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def workers_that_fit(resources: Resources, cpus: float, gpus: float) -> int:
+    """On one node."""
+    fit = cpus // resources.cpus_per_worker
+    if share := resources.gpus_per_worker:
+        fit = min(fit, gpus * math.floor(1 / share + 1e-6))
+    return int(fit)
+
+
+def local_slots(resources: Resources) -> int:
+    """How many runs this machine holds at once."""
+    runs = workers_that_fit(resources, local_cpus(), local_gpus()) // resources.workers
+    return min(runs, resources.parallel_runs or runs)
 
 
 def settle_gpus(resources: Resources, gpus: float) -> Resources:

@@ -14,6 +14,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from capsweep.data.splits import Splits
+from capsweep.models.sources import Sources
 from capsweep.sweep.capacity import Capacity, bundle
 from capsweep.sweep.plan import Plan
 from capsweep.sweep.task import Task
@@ -24,12 +25,13 @@ _IDLE_SECONDS = 120  # after which a waiting worker is let go, so that a cluster
 
 
 def run_with_tune(
-    plan: Plan, data: Mapping[str, Splits], module_roots: list[str], joined: bool
+    plan: Plan, data: Mapping[str, Splits], sources: list[Sources], joined: bool
 ) -> None:
     """Returns when the plan is finished."""
     capacity = Capacity(plan.resources, joined, plan.ledger.view.say)
     # A trial with several workers only directs them, and must not take what they need.
-    needs = bundle(capacity.resources) if plan.resources.workers == 1 else {"memory": 2**20}
+    needs = bundle(capacity.resources) if plan.resources.workers == 1 else {"memory": 2.0**20}
+    module_roots = sorted({str(own.root) for own in sources})
     supplies = Supplies({key: ray.put(splits) for key, splits in data.items()}, module_roots)
     trainable = tune.with_parameters(RunTrainable, supplies=supplies)
     scheduler = _Scheduler(plan, capacity)

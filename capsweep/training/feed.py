@@ -21,10 +21,11 @@ class Feed:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def in_order(self, batch_size: int, most: int | None = None) -> Iterator[tuple[Tensor, Tensor]]:
-        """The images as they are, each once; or only the first `most` whole batches."""
-        count = len(self) if most is None else min(most, len(self) // batch_size) * batch_size
-        for rows in torch.arange(count, device=self.team.device).split(batch_size):
+    def in_order(
+        self, batch_size: int, first: int | None = None
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """The images as they are, each once; or only the `first` so many."""
+        for rows in torch.arange(first or len(self), device=self.team.device).split(batch_size):
             if len(rows := self.team.share(rows)):
                 yield prepare(self.pixels[rows], self.size), self.labels[rows]
 

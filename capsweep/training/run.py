@@ -41,6 +41,12 @@ def learning_rate(settings: TrainSettings, step: int, steps: int) -> float:
     return settings.lr * warmup * decay
 
 
+def calibration_images(config: Config, last_epoch: bool) -> int:
+    """How many training images, in whole batches, the batch statistics are recomputed from."""
+    wanted = _FINAL_CALIBRATION_IMAGES if last_epoch else _CALIBRATION_IMAGES
+    return min(math.ceil(wanted / config.batch_size), config.steps_per_epoch) * config.batch_size
+
+
 def build_net(config: Config, channels: int, classes: int) -> nn.Module:
     shape = {"channels": channels, "size": config.data.size, "classes": classes}
     return build(config.model["name"], **shape, **config.model_settings)
@@ -138,8 +144,7 @@ class Run:
     def _validate(self, last: bool) -> dict[str, float]:
         batch_size = self.config.batch_size
         if callable(recalibrate := getattr(self.net, "recalibrate", None)):
-            count = _FINAL_CALIBRATION_IMAGES if last else _CALIBRATION_IMAGES
-            batches = self.training.in_order(batch_size, most=math.ceil(count / batch_size))
+            batches = self.training.in_order(batch_size, calibration_images(self.config, last))
             recalibrate(images for images, _ in batches)
         error, loss = evaluate(self.net, self.validation, batch_size)
         return {"val_error": error, "val_loss": loss}

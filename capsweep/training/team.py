@@ -47,7 +47,7 @@ class Team:
             return
         for module in net.modules():
             if isinstance(module, _BatchNorm):
-                module.forward = _SharedNorm(module)  # type: ignore[method-assign]
+                module.forward = _SharedNorm(module)  # type: ignore[method-assign, assignment]
 
 
 class _SharedNorm:

@@ -1,0 +1,1 @@
+"""`capsweep bench`: speed, as ratios within one run."""

@@ -1,0 +1,52 @@
+"""A study and the options to run it with, checked before anything heavy is imported."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from capsweep.errors import InputError
+from capsweep.records.folder import StudyFolder
+from capsweep.study.loading import load_study
+from capsweep.study.shipped import find_study
+from capsweep.study.study import Study
+from capsweep.sweep.machine import check_resources, cluster_address
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `capsweep run`. Without an `address`, Ray starts on this machine."""
+
+    study: Study
+    folder: StudyFolder
+    address: str | None
+    storage: str | None
+    fresh: bool
+    test: bool
+    debug: bool
+
+
+def make_request(
+    study: str | os.PathLike[str] | None,
+    overrides: Sequence[str],
+    out: str | os.PathLike[str],
+    address: str | None,
+    storage: str | None,
+    fresh: bool,
+    test: bool,
+    debug: bool,
+) -> Request:
+    """Raises `InputError`."""
+    if isinstance(overrides, str) or not isinstance(overrides, Sequence):
+        raise InputError('overrides is a list of KEY=VALUE strings, such as ["seeds=5"]')
+    checked = load_study(find_study(study), overrides)
+    if debug and address:
+        raise InputError("--debug trains in this process, so it cannot go with --address")
+    address = None if debug else cluster_address(address)
+    if address is None:
+        check_resources(checked, debug)
+    storage = storage or os.environ.get("CAPSWEEP_STORAGE") or None
+    if storage and not (storage.startswith("s3://") and storage[5:].strip("/")):
+        raise InputError(f"storage is {storage!r}, but should look like s3://bucket/prefix")
+    folder = StudyFolder(Path(out).expanduser().resolve() / checked.name)
+    return Request(checked, folder, address, storage, fresh, test, debug)

@@ -1,0 +1,77 @@
+"""Keeping results on S3, against a real MinIO server on loopback."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+from helpers import (
+    LINEAR,
+    assert_mlflow_matches,
+    cli,
+    is_listening,
+    numbers,
+    records,
+    start,
+    wait_for,
+)
+from pyarrow import fs
+
+import capsweep
+from capsweep import InputError
+
+STORAGE = "s3://lab/sweeps"
+
+
+def start_minio(folder, monkeypatch):
+    variables = {
+        "AWS_ENDPOINT_URL": "http://127.0.0.1:9000",
+        "AWS_ACCESS_KEY_ID": "minioadmin",
+        "AWS_SECRET_ACCESS_KEY": "minioadmin",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    (folder / "lab").mkdir(parents=True)
+    subprocess.Popen(
+        ["minio", "server", "--quiet", "--address", "127.0.0.1:9000", folder],
+        env=os.environ
+        | {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "HOME": str(folder.parent)},
+    )
+    wait_for(lambda: is_listening(9000))
+    s3 = fs.S3FileSystem(endpoint_override=variables["AWS_ENDPOINT_URL"], region="us-east-1")
+    return lambda: [f.path for f in s3.get_file_info(fs.FileSelector("lab", recursive=True))]
+
+
+@pytest.mark.isolated("minio")
+def test_results_outlive_the_head(study_file, tmp_path, monkeypatch):
+    listed, head = start_minio(tmp_path / "minio", monkeypatch), tmp_path / "head"
+    path = study_file(LINEAR.replace('linear"', 'linear", pause: 0.1') + "seeds: 4")
+
+    driver = start("run", path, "--debug", "--out", head, "--storage", STORAGE)
+    wait_for(lambda: records(head / "study"))
+    wait_for(lambda: any("seed1.safetensors" in name for name in listed()))
+    driver.kill()
+    driver.wait()
+    with pytest.raises(InputError, match="another capsweep"):
+        capsweep.run(path, tmp_path / "elsewhere", storage=STORAGE, debug=True)
+    first = records(head / "study")[0]
+    shutil.rmtree(head)
+
+    cli("run", path, "--debug", "--out", head, "--storage", STORAGE)
+    assert records(head / "study")[0] == first
+    calm = capsweep.run(path, tmp_path / "calm", debug=True)
+    assert numbers(head / "study") == numbers(calm.folder)
+    assert "lab/sweeps/study/table.md" in listed()
+
+    laptop = capsweep.run(path, tmp_path / "laptop", storage=STORAGE, debug=True)
+    assert records(laptop.folder) == records(head / "study")
+    assert capsweep.load_model(laptop.folder).classes == list("0123456789")
+    assert_mlflow_matches(tmp_path / "laptop", "study")
+
+    with pytest.raises(InputError, match="holds another study"):
+        capsweep.run(path, tmp_path / "calm", storage=STORAGE, debug=True)
+    with pytest.raises(InputError, match="no bucket missing"):
+        capsweep.run(path, tmp_path / "calm", storage="s3://missing", debug=True)
+    capsweep.run(path, head, overrides=["seeds=1"], storage=STORAGE, fresh=True, debug=True)
+    assert sum(name.endswith(".safetensors") for name in listed()) == 4 + 1

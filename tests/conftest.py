@@ -1,0 +1,92 @@
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+
+from capsweep.records import store
+
+os.environ.update(store.quiet_environment())
+for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "CAPSWEEP_STUDY", "CAPSWEEP_STORAGE"):
+    os.environ.pop(name, None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+INSIDE = "CAPSWEEP_TEST_IS_ISOLATED"
+UNSHARE = [
+    "unshare",
+    "--net",
+    "--pid",
+    "--uts",
+    "--mount",
+    "--fork",
+    "--kill-child",
+    "--mount-proc",
+]
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "isolated(*programs): runs with its own network, processes and mounts"
+    )
+
+
+def pytest_pyfunc_call(pyfuncitem):
+    """Run an `isolated` test again inside new namespaces, where `ray stop` can harm nothing."""
+    marker = pyfuncitem.get_closest_marker("isolated")
+    if marker is None or INSIDE in os.environ:
+        return None
+    if missing := [name for name in ("unshare", "ip", *marker.args) if not shutil.which(name)]:
+        pytest.skip(f"needs {', '.join(missing)}")
+    if subprocess.run([*UNSHARE, "true"], capture_output=True).returncode:
+        pytest.skip("needs the right to make namespaces")
+    script = (
+        "ip link set lo up && hostname localhost && mkdir -p /tmp/ray && "
+        'mount -t tmpfs none /tmp/ray && "$@"; exit $?'
+    )
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", pyfuncitem.nodeid]
+    inner = subprocess.run(
+        [*UNSHARE, "bash", "-c", script, "isolated", *command],
+        cwd=pyfuncitem.config.rootpath,
+        env=os.environ | {INSIDE: "1"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    if inner.returncode or "1 passed" not in inner.stdout:
+        pytest.fail(inner.stdout + inner.stderr, pytrace=False)
+    return True
+
+
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mlflow")
+    store.create_embedded(folder)
+    return folder / store.DATABASE
+
+
+@pytest.fixture
+def out(tmp_path, empty_database):
+    """A results folder, with an MLflow database ready to save the seconds of making one."""
+    (tmp_path / "results").mkdir()
+    shutil.copy(empty_database, tmp_path / "results")
+    return tmp_path / "results"
+
+
+@pytest.fixture
+def study_file(tmp_path):
+    """Writes YAML text to a new `study.yaml`."""
+    numbers = itertools.count()
+
+    def write(text):
+        path = tmp_path / f"files{next(numbers)}" / "study.yaml"
+        path.parent.mkdir()
+        path.write_text(text, encoding="utf-8")
+        return path
+
+    return write

@@ -1,0 +1,51 @@
+"""Users' own models for the tests: one that trains in milliseconds, and can go wrong."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import torch
+from torch import nn
+
+
+class Linear(nn.Module):
+    def __init__(self, inputs, hidden, classes, fault, notes, pause):
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Flatten(),
+            nn.Linear(inputs, hidden),
+            nn.BatchNorm1d(hidden),
+            nn.Linear(hidden, classes),
+        )
+        self.fault, self.notes, self.pause = fault, notes, pause
+        self.evaluated = False
+        self.note("built")
+
+    def note(self, event):
+        if self.notes:
+            with Path(self.notes).open("a") as file:
+                print(event, os.getpid(), torch.initial_seed(), file=file)
+
+    def forward(self, images):
+        if not self.training:
+            self.evaluated = True
+            return self.layers(images)
+        time.sleep(self.pause)
+        if self.fault == "raise":
+            raise ZeroDivisionError("a bug in the model")
+        if self.fault == "memory":
+            torch.empty(2**46)
+        dies_once = self.fault == "die_once" and "died" not in Path(self.notes).read_text()
+        if self.fault == "die" or (dies_once and self.evaluated and _is_last_worker()):
+            self.note("died")
+            os.kill(os.getpid(), signal.SIGKILL)
+        return self.layers(images) * (float("nan") if self.fault == "nan" else 1)
+
+
+def _is_last_worker():
+    return int(os.environ.get("RANK", 0)) == int(os.environ.get("WORLD_SIZE", 1)) - 1
+
+
+def linear(channels, size, classes, hidden=16, fault="", notes="", pause=0.0):
+    return Linear(channels * size * size, hidden, classes, fault, notes, pause)

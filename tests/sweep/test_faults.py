@@ -1,0 +1,156 @@
+"""Faults, on real processes."""
+
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from helpers import (
+    CAPSULES,
+    LINEAR,
+    assert_mlflow_matches,
+    cli,
+    environment,
+    epochs_done,
+    free_port,
+    is_listening,
+    mlflow_runs,
+    numbers,
+    records,
+    start,
+    wait_for,
+)
+
+import capsweep
+from capsweep.records import store
+
+KILLS = int(os.environ.get("CAPSWEEP_TEST_KILLS", 2))
+KILLED = f"""{CAPSULES}
+variants:
+  fixed: {{seeds: {2 * KILLS}, train.epochs: 12}}
+  searched:
+    train.epochs: 8
+    search: {{trials: {2 * KILLS}, finalists: 2, space: {{train.lr: {{low: 1e-3, high: 0.1}}}}}}
+"""
+
+
+def marked_processes(mark):
+    """The live processes that inherited this variable."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        try:
+            found += [path.parent.name] * (mark.encode() in path.read_bytes())
+        except OSError:
+            continue
+    return found
+
+
+def test_a_study_killed_at_random_moments_ends_as_one_never_killed(study_file, out):
+    path, folder, rng = study_file(KILLED), out / "study", random.Random(0)
+    finished = {}
+    for kill in range(KILLS):
+        process = start("run", path, "--out", out)
+        if kill % 5 == 4:
+            time.sleep(rng.uniform(0, 15))  # while it starts
+        else:
+            target = epochs_done(folder) + rng.randint(1, 25)
+            wait_for(lambda: epochs_done(folder) >= target or process.poll() is not None)  # noqa: B023
+            time.sleep(rng.uniform(0, 0.2))
+        process.kill()
+        assert process.wait() == -signal.SIGKILL
+        finished = {r.id: r for r in records(folder) if r.status != "running"} | finished
+    cli("run", path, "--out", out)
+
+    after = {record.id: record for record in records(folder)}
+    assert finished.items() <= after.items()
+    trials = [r for r in after.values() if r.stage == "search"]
+    assert len({r.trial for r in trials}) == len({r.config.digest() for r in trials}) == 2 * KILLS
+    assert_mlflow_matches(out, "study")
+    calm = capsweep.run(path, out, overrides=["name=calm", "variants.searched=none"], debug=True)
+    assert numbers(calm.folder).items() <= numbers(folder).items()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_running_study_is_visible_refuses_a_second_driver_and_stops_on_ctrl_c(study_file, out):
+    path, mark = study_file(LINEAR), f"mark-{os.getpid()}"
+    arguments = ("run", path, "train.epochs=100000", "model.pause=0.05", "--out", out)
+    process = start(*arguments, env=environment(CAPSWEEP_TEST_MARK=mark))
+    try:
+        wait_for(lambda: epochs_done(out / "study") > 2)
+        live = wait_for(lambda: [r for r in mlflow_runs(out, "study")[2] if r.data.metrics])
+        assert live[0].info.status == "RUNNING" and "val_error" in live[0].data.metrics
+        assert "study: running" in cli("status", out / "study").stdout
+        assert "another capsweep is running" in cli(*arguments, "--fresh", status=2).stderr
+        assert len(marked_processes(mark)) > 1
+    finally:
+        os.killpg(process.pid, signal.SIGINT)
+    said = process.communicate(timeout=60)[0]
+    assert process.returncode == 130 and "Traceback" not in said
+    wait_for(lambda: not marked_processes(mark), seconds=10)
+    assert {run.data.tags["status"] for run in mlflow_runs(out, "study")[2]} == {"interrupted"}
+    assert "study: stopped" in cli("status", out / "study").stdout
+
+
+def test_a_dead_worker_is_retried_and_an_error_is_not(study_file, out, tmp_path):
+    faults = ("die_once", "die", "raise", "memory")
+    variants = "".join(
+        f"  {fault}: {{model.fault: {fault}, model.notes: {tmp_path / fault}}}\n"
+        for fault in faults
+    )
+    path = study_file(f"{LINEAR}seeds: 1\nvariants:\n  healthy: {{}}\n{variants}")
+    done = cli("run", path, "--out", out, status=1)
+    attempts = [(tmp_path / fault).read_text().count("built") for fault in faults]
+    assert attempts == [2, 3, 1, 1]
+    healthy, recovered, *_ = numbers(out / "study").values()
+    assert recovered == healthy
+    assert "die: 1 of 1 seeds failed (its worker died 3 times" in done.stdout
+    assert "raise: 1 of 1 seeds failed (ZeroDivisionError" in done.stdout
+    assert "(out of memory; lower train.batch_size" in done.stdout
+    assert "own_models.py" in (out / "study" / "ray.log").read_text()
+
+
+@pytest.mark.isolated()
+def test_a_full_disk_loses_no_earlier_result(study_file, tmp_path):
+    disk, path = tmp_path / "disk", study_file(LINEAR + "seeds: 6")
+    disk.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "none", disk], check=True)
+    first = capsweep.run(path, disk, overrides=["seeds=1"], debug=True)
+    (earlier,) = records(first.folder)
+    room = os.statvfs(disk)
+    (disk / "filler").write_bytes(bytes(room.f_bavail * room.f_frsize - 100_000))
+
+    assert "No space left" in cli("run", path, "--out", disk, status=2).stderr
+    assert records(first.folder)[0] == earlier
+    (disk / "filler").unlink()
+    capsweep.run(path, disk, debug=True)
+    roomy = capsweep.run(path, tmp_path / "roomy", debug=True)
+    assert numbers(first.folder) == numbers(roomy.folder)
+    assert_mlflow_matches(disk, "study")
+
+
+def test_a_silent_mlflow_server_stalls_nothing_and_catches_up_later(study_file, out, tmp_path):
+    port, path = free_port(), study_file(LINEAR)
+    uri = f"http://127.0.0.1:{port}"
+    with socket.create_server(("127.0.0.1", port)):  # accepts, and never answers
+        variables = environment(MLFLOW_TRACKING_URI=uri, MLFLOW_HTTP_REQUEST_TIMEOUT="600")
+        process = start("run", path, "--debug", "--out", tmp_path / "own", env=variables)
+        wait_for(lambda: epochs_done(tmp_path / "own" / "study") == 12)
+    said = process.communicate(timeout=120)[0]
+    assert process.returncode == 0 and "MLflow is behind" in said
+    before = records(tmp_path / "own" / "study")
+
+    server = start("ui", "--out", out, "--port", port)
+    try:
+        wait_for(lambda: is_listening(port))
+        cli("run", path, "--out", tmp_path / "own", env=environment(MLFLOW_TRACKING_URI=uri))
+        assert_mlflow_matches(tmp_path / "own", "study", uri)
+    finally:
+        os.killpg(server.pid, signal.SIGTERM)
+        server.communicate()
+    assert records(tmp_path / "own" / "study") == before
+    assert not (tmp_path / "own" / store.DATABASE).exists()

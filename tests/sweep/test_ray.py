@@ -1,0 +1,129 @@
+"""Whole studies on real Ray, through the installed command."""
+
+import io
+import re
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+import torch
+from helpers import (
+    CAPSULES,
+    LINEAR,
+    ROOT,
+    assert_mlflow_matches,
+    cli,
+    environment,
+    mlflow_runs,
+    numbers,
+    records,
+)
+
+import capsweep
+from capsweep.sweep.machine import local_cpus
+
+two_cores = pytest.mark.skipif(local_cpus() < 2, reason="needs two cores")
+SEARCH = """\
+search:
+  trials: 4
+  finalists: 2
+  space:
+    model.concentration: {low: 0.5, high: 50, log: true}
+    train.beta: {low: 0.01, high: 10, log: true}
+    model.widths.2: {values: [2, 3]}
+"""
+
+
+def test_runs_table_and_mlflow_agree(study_file, tmp_path):
+    out = tmp_path / "résults 100%20?#"
+    script = [sys.executable, ROOT / "capsweep" / "run.py"]
+    done = subprocess.run(
+        [*script, study_file(CAPSULES + SEARCH), "--out", out], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("Leading trials of study")
+    assert "\x1b" not in done.stderr and "ray" not in done.stderr.replace(str(tmp_path), "").lower()
+
+    folder = out / "study"
+    runs, table = pd.read_csv(folder / "runs.csv"), pd.read_csv(folder / "table.csv")
+    final = runs[runs.stage == "final"]
+    client, parents, children = mlflow_runs(out, "study")
+    assert set(parents) == set(runs.config) and len(children) == len(runs)
+    for metric in ("val_error", "test_error"):
+        for kind, value in (("mean", final[metric].mean()), ("std", final[metric].std(ddof=1))):
+            assert table[f"{metric}_{kind}"][0] == pytest.approx(value)
+            assert parents["study"].data.metrics[f"{metric}_{kind}"] == pytest.approx(value)
+    assert f"{final.test_error.mean():.2f} ± {final.test_error.std():.2f}" in done.stdout
+    for source in (folder, folder / "runs.csv"):
+        printed = cli("table", source, "--format", "csv").stdout
+        pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(printed)), table)
+
+    for row in runs.to_dict("records"):
+        logged = client.get_run(row["mlflow_run_id"]).data
+        assert logged.tags["mlflow.parentRunId"] == parents[row["config"]].info.run_id
+        assert (logged.params["seed"], logged.tags["data"]) == (str(row["seed"]), row["data"])
+        assert float(logged.params["train.beta"]) == pytest.approx(row["train.beta"])
+        assert logged.metrics["val_error"] == pytest.approx(row["val_error"])
+        assert logged.metrics.keys() >= {"loss", "lr", "kl_layer1", "kl_layer2", "kl_layer3"}
+        assert logged.tags.keys() >= {"code.digest", "version.torch", "device", "threads"}
+        artifacts = {artifact.path for artifact in client.list_artifacts(row["mlflow_run_id"])}
+        is_final = row["stage"] == "final"
+        assert artifacts == ({"study.yaml", "model.safetensors"} if is_final else {"study.yaml"})
+        assert ("test_error" in logged.metrics) == is_final
+    assert_mlflow_matches(out, "study")
+    assert capsweep.load_model(folder)(torch.rand(2, 1, 8, 8)).shape == (2, 10)
+
+    inline = capsweep.run(folder / "best.yaml", out, debug=True)
+    assert list(inline.runs.test_error) == pytest.approx(list(final.test_error), abs=1e-9)
+    assert list(inline.runs.val_loss) == pytest.approx(list(final.val_loss), abs=1e-12)
+
+
+@pytest.mark.isolated("strace")
+def test_a_local_study_keeps_to_loopback_and_reuses_its_workers(study_file, tmp_path):
+    trace, notes = tmp_path / "trace", tmp_path / "notes"
+    path = study_file(LINEAR + "search: {trials: 4, space: {train.lr: {low: 1e-3, high: 0.1}}}")
+    bare = {k: v for k, v in environment().items() if not k.startswith(("MLFLOW_", "PYTEST", "CI"))}
+    calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
+    cli(
+        *(
+            "run",
+            path,
+            f"model.notes={notes}",
+            "resources.parallel_runs=2",
+            "--out",
+            tmp_path / "out",
+        ),
+        prefix=["strace", "-f", "--seccomp-bpf", "-s0", "-e", calls, "-o", trace],
+        env=bare,
+    )
+    addresses = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]*)"', trace.read_text())
+    assert addresses and set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+    builders = [line.split()[1] for line in notes.read_text().splitlines()]
+    assert len(builders) == len(records(tmp_path / "out" / "study")) > 6
+    assert len(set(builders)) <= 2
+
+
+@two_cores
+def test_two_workers_train_through_ray_train_and_survive_a_death(study_file, out, tmp_path):
+    notes = tmp_path / "notes"
+    path = study_file(
+        CAPSULES + "seeds: 2\nvariants:\n"
+        "  capsules: {}\n"
+        "  searched: {search: {finalists: 1, space: {train.lr: [0.01, 1e6]}}}\n"
+        f"  dies: {{model: {{name: 'own_models:linear', fault: die_once, notes: {notes}}}}}\n"
+    )
+    said = cli("run", path, "resources.workers=2", "--out", out).stderr
+    assert "dies lost its worker and will go on" in said
+    assert len({line.split()[1] for line in notes.read_text().splitlines()}) == 4
+
+    capsweep.run(path, out, overrides=["name=alone"], debug=True)
+    together, alone = numbers(out / "study"), numbers(out / "alone")
+    assert together.keys() == alone.keys()
+    for key, (status, history, _) in alone.items():
+        assert together[key][0] == status
+        for ours, theirs in zip(together[key][1], history, strict=True):
+            assert ours["loss"] == pytest.approx(theirs["loss"], rel=0.01)
+    assert {record.environment["workers"] for record in records(out / "study")} == {"2"}
+    assert_mlflow_matches(out, "study")

@@ -1,0 +1,98 @@
+import contextlib
+import json
+import os
+import pty
+import re
+import subprocess
+import sys
+
+import pytest
+from helpers import CAPSWEEP, LINEAR, cli, environment
+
+import capsweep
+from capsweep.bench import suite
+from capsweep.bench.steps import Workload
+from capsweep.cli import main
+
+HEAVY = re.compile(r"\| +(torch|ray|mlflow|optuna|pandas|sklearn)$", re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "said"),
+    [
+        (["--help"], 0, "seed-averaged table"),
+        (["list"], 0, "mnist-search"),
+        (["run", "train.epoch=3"], 2, "Did you mean train.epochs?"),
+        (["run", "quickstart", "data.size=8"], 2, "too small"),
+        (["run", "resources.cpus_per_worker=9999"], 2, "needs 9999 CPUs"),
+        (["run", "missing.yaml"], 2, "neither a file nor a shipped study"),
+        (["run", "--storage", "bucket"], 2, "s3://bucket/prefix"),
+        (["status", "."], 2, "not a study's folder"),
+    ],
+)
+def test_help_and_bad_input_load_no_heavy_library_and_write_nothing(
+    tmp_path, arguments, status, said
+):
+    done = cli(
+        *arguments, status=status, cwd=tmp_path, env=environment(PYTHONPROFILEIMPORTTIME="1")
+    )
+    assert said in (done.stderr if status else done.stdout)
+    assert "| capsweep" in done.stderr and not HEAVY.search(done.stderr)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_gpu_that_the_machine_lacks_is_refused(tmp_path):
+    hidden = environment(CUDA_VISIBLE_DEVICES="")
+    done = cli("run", "resources.gpus_per_worker=0.5", status=2, cwd=tmp_path, env=hidden)
+    assert "needs 0.5 GPU" in done.stderr
+
+
+def test_a_terminal_gets_a_live_view(study_file, out):
+    ours, theirs = pty.openpty()
+    path = study_file(LINEAR + "variants: {'[bold]x': {model.pause: 0.1}}\nseeds: 2")
+    process = subprocess.Popen(
+        [CAPSWEEP, "run", path, "--out", out],
+        stdout=subprocess.DEVNULL,
+        stderr=theirs,
+        env=environment(TERM="xterm", COLUMNS="150"),
+    )
+    os.close(theirs)
+    shown = b""
+    with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+        while chunk := terminal.read(4096):
+            shown += chunk
+    assert process.wait() == 0
+    assert b"\x1b[2K" in shown and b"to go" in shown
+    assert re.search(rb"\[bold\]x seed \d: epoch \d of 4", shown)
+
+
+def test_a_dry_run_counts_what_is_left_and_writes_nothing(study_file, out, capsys):
+    path = study_file(LINEAR + "search: {trials: 5, space: {model.hidden: {low: 2, high: 99}}}")
+
+    def dry_run(*more):
+        with pytest.raises(SystemExit, match="0"):
+            main(["run", str(path), "--dry-run", "--out", str(out), *more])
+        return capsys.readouterr().out
+
+    assert re.search(r"Runs: 14, .*\nTime: about .*\nGPU-hours: 0\n", dry_run())
+    assert not (out / "study").exists()
+    capsweep.run(path, out, debug=True)
+    assert "Runs: 0," in dry_run()
+    assert "Runs: 2," in dry_run("seeds=5")
+
+
+def test_the_benchmark_reports_the_ratio_of_what_it_timed(monkeypatch):
+    monkeypatch.setattr(suite, "Workload", lambda: Workload((4, 2, 2, 2), batch=4, size=17))
+    monkeypatch.setattr(suite, "_TRIALS", 3)
+    figures = json.loads(suite.run_benchmarks("cpu", as_json=True))
+    steps = figures["step_seconds"]
+    assert figures["speedup"] == steps["literal"]["median"] / steps["vote-free"]["median"]
+    assert figures["orchestration_seconds"] > 0
+    assert f"{figures['speedup']:.1f}×" in suite.as_text(figures)
+    with pytest.raises(capsweep.InputError, match="no device tpu"):
+        suite.run_benchmarks("tpu", as_json=False)
+
+
+def test_importing_the_script_does_not_hide_the_function():
+    program = "import capsweep, capsweep.run; print(callable(capsweep.run))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "True\n"

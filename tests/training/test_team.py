@@ -1,0 +1,13 @@
+import team_member
+import torch
+
+from capsweep.training.team import Team
+
+
+def test_two_workers_compute_what_one_does(tmp_path):
+    torch.multiprocessing.spawn(team_member.main, (tmp_path,), nprocs=2)
+    alone = [team_member.one_step(model, Team(torch.device("cpu"))) for model in team_member.MODELS]
+    for rank in (0, 1):
+        torch.testing.assert_close(
+            torch.load(tmp_path / f"{rank}.pt"), alone, rtol=1e-8, atol=1e-10
+        )
