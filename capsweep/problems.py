@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from pydantic import ValidationError
 
 from capsweep.errors import suggestion
+from capsweep.spelling import spell
+
+_GROUPED_DIGITS = r"[-+]?\d+([, '][\d.]+)+(e-?\d+)?"
 
 
 def describe(error: ValidationError, known: Iterable[str], prefix: str = "") -> tuple[str, str]:
@@ -21,6 +24,7 @@ def describe(error: ValidationError, known: Iterable[str], prefix: str = "") -> 
     rule = re.sub(r"^(Input|List|Value|String) should", "should", rule)
     rule = re.sub(r", (unable to|got a number).*", "", rule)
     sentence = f"{key} is {value!r}, but {rule}"
-    if isinstance(value, str) and re.fullmatch(r"[-+]?\d+([, '][\d.]+)+(e-?\d+)?", value):
+    wrong_type = problem["type"].endswith(("_type", "_parsing"))
+    if wrong_type and re.fullmatch(_GROUPED_DIGITS, spell(value)):
         sentence += ". Write numbers as 10000 or 0.01, and lists as [1, 2]"
     return key, sentence

@@ -1,4 +1,4 @@
-"""What each process of `training/test_team.py` does; a module of its own so that it can be spawned."""
+"""What each process of `training/test_team.py` does. Spawning needs an importable module."""
 
 import torch
 

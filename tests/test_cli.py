@@ -49,7 +49,7 @@ def test_a_gpu_that_the_machine_lacks_is_refused(tmp_path):
 
 def test_a_terminal_gets_a_live_view(study_file, out):
     ours, theirs = pty.openpty()
-    path = study_file(LINEAR + "variants: {'[bold]x': {model.pause: 0.1}}\nseeds: 2")
+    path = study_file(LINEAR + "variants: {'[bold]x': {model.pause: 0.25}}\nseeds: 3")
     process = subprocess.Popen(
         [CAPSWEEP, "run", path, "--out", out],
         stdout=subprocess.DEVNULL,
@@ -58,7 +58,7 @@ def test_a_terminal_gets_a_live_view(study_file, out):
     )
     os.close(theirs)
     shown = b""
-    with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+    with os.fdopen(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
         while chunk := terminal.read(4096):
             shown += chunk
     assert process.wait() == 0

@@ -24,7 +24,7 @@ def literal_moments(
     votes_PNJQRB = votes.view(*votes.shape[:2], -1, pose, pose, batch)
     assigned_PNJB = z_PKIJ.flatten(1, 2)[..., None] * active_PNB[:, :, None]
     support_PJB = assigned_PNJB.sum(1)
-    share = (assigned_PNJB / (support_PJB[:, None] + SUPPORT_FLOOR))[:, :, :, None, None]
+    share = (assigned_PNJB / support_PJB[:, None].clamp_min(SUPPORT_FLOOR))[:, :, :, None, None]
     mean = (share * votes_PNJQRB).sum(1)
     variance = (share * (votes_PNJQRB - mean[:, None]).square()).sum(1)
     return Moments(support_PJB, mean, variance + VARIANCE_FLOOR)

@@ -56,7 +56,7 @@ def vote_free_moments(
         ).view(positions, parents, pose, pose, batch)
 
     support_PJB = window_product(z_PJKI.flatten(2), active_HWIB, window)
-    scale = (support_PJB + SUPPORT_FLOOR).reciprocal()[:, :, None, None]
+    scale = support_PJB.clamp_min(SUPPORT_FLOOR).reciprocal()[:, :, None, None]
     mean = weighted_sum(first_HWICRB, weights_JQKIC) * scale
     square = weighted_sum(second_HWITRB, pairs_JQKIT) * scale
     variance = torch.addcmul(square, mean, mean, value=-1).relu_() + VARIANCE_FLOOR

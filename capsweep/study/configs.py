@@ -12,6 +12,7 @@ from capsweep.models import catalog
 from capsweep.models.geometry import ImageShape
 from capsweep.problems import describe
 from capsweep.study.schema import Config, TrainSettings
+from capsweep.study.space import DOMAIN_KEYS
 
 DEFAULT_MODEL = "uncertain"
 
@@ -69,6 +70,8 @@ def validate(schema: type[Section], section: str, settings: Mapping[str, Any]) -
         if not index:
             values[name] = copy.deepcopy(settings[key])
             continue
+        if index[-1] in DOMAIN_KEYS:
+            raise SettingError(key, f"unknown setting {key}: a range belongs under search.space")
         if name not in values and name in schema.model_fields:
             values[name] = copy.deepcopy(schema.model_fields[name].default)
         items = values.get(name)

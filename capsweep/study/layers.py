@@ -15,47 +15,55 @@ class Layers:
     """The entries in force for one variant."""
 
     def __init__(self) -> None:
-        self.entries: dict[str, Entry] = {}
         self.space: dict[str, dict[str, Entry]] = {}  # by setting, then by low, high, ...
+        self._entries: dict[str, Entry] = {}
+        self._hidden: dict[str, list[Entry]] = {}  # earlier items of a list that is searched
+
+    @property
+    def entries(self) -> dict[str, Entry]:
+        """By key. A searched setting keeps its entry, which the search's choice then replaces."""
+        hidden = [entry for setting in self.space for entry in self._hidden[setting]]
+        return {key: entry for key, entry in self._entries.items() if entry not in hidden}
 
     def add(self, layer: Iterable[Entry], whole_domains: bool = True) -> None:
         """Lay entries over the earlier ones. Within a layer, its space wins over its settings.
 
         A file restates a searched setting's whole domain; an argument may change one end.
         """
+        earlier = list(self._entries.values())
         domains: dict[str, dict[str, Entry]] = {}
         for entry in map(normalise, layer):
             if entry.path[:2] == _SPACE and len(entry.path) > 2:
                 setting, field = split_space_path(entry.path[2:])
                 domains.setdefault(setting, {})[field] = entry
-            elif entry.value != {}:
+            elif entry.value != {} or entry.key not in (*_SECTIONS, "search.space"):
                 self._set(entry)
         for setting, fields in domains.items():
             self._search(setting, fields, whole_domains)
+            self._hidden[setting] = [e for e in earlier if e.key.startswith(f"{setting}.")]
 
     def _set(self, entry: Entry) -> None:
         key = entry.key
-        if entry.path[:2] in (_SPACE, _SPACE[:1]):
+        if entry.path in (_SPACE, _SPACE[:1]):
             self.space.clear()
-        self.entries = {k: e for k, e in self.entries.items() if not _within(k, key)}
+        self._entries = {k: e for k, e in self._entries.items() if not _within(k, key)}
         self.space = {k: fields for k, fields in self.space.items() if not _within(k, key)}
         if key not in _SECTIONS and entry.path != _SPACE:
-            self.entries[key] = entry
+            self._entries[key] = entry
 
     def _search(self, setting: str, fields: dict[str, Entry], whole: bool) -> None:
         earlier = self.space.get(setting, {})
-        if "" in fields:  # a bare list stands for its values, and none ends the search for it
-            if fields[""].value is None:
+        if bare := fields.get(""):  # a list stands for its values, and none ends the search for it
+            if bare.value == {}:
+                raise bare.error(f"{bare.key} needs low and high, or values")
+            if bare.value is None:
                 self.space.pop(setting, None)
                 return
             fields = {field or "values": entry for field, entry in fields.items()}
         if whole or ("values" in fields) != ("values" in earlier):
             earlier = {}
-        self.space = {
-            k: e for k, e in self.space.items() if k == setting or not _within(k, setting)
-        }
+        self.space = {k: e for k, e in self.space.items() if not k.startswith(f"{setting}.")}
         self.space[setting] = earlier | fields
-        self.entries = {k: e for k, e in self.entries.items() if not _within(k, setting)}
 
 
 def normalise(entry: Entry) -> Entry:

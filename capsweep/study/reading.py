@@ -78,6 +78,8 @@ def read_override(argument: str, variants: list[str]) -> list[Entry]:
     if path[-1] in _TEXT_KEYS and path[0] != "matrix" and "space" not in path:
         return reader.entries(yaml.ScalarNode("", text), path)
     if "," in text and text[0] not in "[{\"'":
+        if re.search(r"(^|,)-?0,0\d|,00", text):  # 0,01 and 10,000 are not meant as lists
+            raise InputError(f"{reader.source}: write numbers as 10000 or 0.01, without commas")
         text = f"[{text}]"
     node = reader.parse(text)[0] if text[0] in "[{\"'" else yaml.ScalarNode("", text)
     return reader.entries(node, path)

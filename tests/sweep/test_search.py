@@ -62,8 +62,8 @@ def test_a_space_that_is_used_up_ends_the_search(run, sampler):
 
 
 def test_a_trials_seeds_stop_at_the_same_epoch(run, out):
-    text = "search: {seeds: 2, sampler: grid, finalists: 1, space: {train.lr: [1e-6, 1e-5, 1e-4, 0.03]}}"
-    runs = run(text).runs
+    text = "search: {seeds: 2, sampler: grid, space: {train.lr: [1e-6, 1e-5, 1e-4, 0.03]}}"
+    runs = run(text, "search.finalists=1").runs
     trials = runs[runs.stage == "search"].groupby("config")
     assert (trials.size() == 2).all() and (trials[["epochs", "status"]].nunique() == 1).all().all()
     assert "pruned" in set(runs.status)
