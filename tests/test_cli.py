@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import CAPSWEEP, LINEAR, cli, environment
+from helpers import CAPSWEEP, LINEAR, cli, environment, free_port
 
 import capsweep
 from capsweep.bench import suite
@@ -27,6 +27,8 @@ HEAVY = re.compile(r"\| +(torch|ray|mlflow|optuna|pandas|sklearn)$", re.MULTILIN
         (["run", "resources.cpus_per_worker=9999"], 2, "needs 9999 CPUs"),
         (["run", "missing.yaml"], 2, "neither a file nor a shipped study"),
         (["run", "--storage", "bucket"], 2, "s3://bucket/prefix"),
+        (["run", "--address", "ray://127.0.0.1:10001"], 2, "ray job submit"),
+        (["run", "--address", f"127.0.0.1:{free_port()}"], 2, "cannot join"),
         (["status", "."], 2, "not a study's folder"),
     ],
 )

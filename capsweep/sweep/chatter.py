@@ -1,6 +1,8 @@
 """Sending what Ray, Optuna and MLflow say to a log file."""
 
 import logging
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
@@ -47,4 +49,16 @@ def chatter_to(path: Path, printing_too: bool) -> Iterator[None]:
         if printing_too:
             stack.enter_context(redirect_stdout(log))
             stack.enter_context(redirect_stderr(log))
+        yield
+
+
+@contextmanager
+def native_chatter_too() -> Iterator[None]:
+    """Ray's C++ writes past `sys.stderr`. Keep this block short: its fatal errors must be seen."""
+    with ExitStack() as stack:
+        if isinstance(sys.stderr, _Log):
+            terminal = os.dup(2)
+            stack.callback(os.close, terminal)
+            stack.callback(os.dup2, terminal, 2)
+            os.dup2(sys.stderr.fileno(), 2)
         yield

@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+import socket
 
 from capsweep.errors import InputError
 from capsweep.spelling import count
@@ -13,7 +14,21 @@ from capsweep.study.study import Study
 def cluster_address(given: str | None) -> str | None:
     """The cluster to join: `--address`, else `$RAY_ADDRESS`; `None` starts Ray locally."""
     address = given or os.environ.get("RAY_ADDRESS")
-    return None if address in (None, "", "local") else address
+    if not address or address == "local":
+        return None
+    if "://" in address:
+        raise InputError(
+            f"the address {address} should be the head's HOST:PORT, or auto, and capsweep should "
+            "run on one of the cluster's nodes. From elsewhere, use ray job submit."
+        )
+    if address != "auto":  # Ray would go on trying for minutes
+        host, _, port = address.rpartition(":")
+        try:
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        except (OSError, ValueError, OverflowError) as error:
+            reason = error if isinstance(error, OSError) else "it should be HOST:PORT, or auto"
+            raise InputError(f"cannot join the Ray cluster at {address}: {reason}") from None
+    return address
 
 
 def local_cpus() -> int:

@@ -15,6 +15,7 @@ from capsweep.environment import environment
 from capsweep.errors import InputError
 from capsweep.models.sources import Sources
 from capsweep.provenance import PACKAGE
+from capsweep.sweep.chatter import native_chatter_too
 
 REAL_HOME = "CAPSWEEP_REAL_HOME"
 
@@ -55,7 +56,8 @@ def _start_locally(home: Path) -> None:
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
     }
     if os.access(Path.home(), os.W_OK):  # the token stays the one in the real home
-        ensure_token_if_auth_enabled()
+        with native_chatter_too():
+            ensure_token_if_auth_enabled()
     if (token := Path.home() / ".ray" / "auth_token").exists():
         variables["RAY_AUTH_TOKEN_PATH"] = os.environ.get("RAY_AUTH_TOKEN_PATH", str(token))
     if PACKAGE.parent.name not in ("site-packages", "dist-packages"):

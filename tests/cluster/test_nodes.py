@@ -41,9 +41,9 @@ def start_head(folder):
         "RAY_health_check_period_ms": "1000",
         "RAY_health_check_timeout_ms": "3000",
     }
-    link = (
-        f"ip link add head type veth peer name node && ip addr add {HEAD}/24 dev head && "
-        "ip link set head up"
+    link = (  # a bridge, because both ends of the link vanish with the other node
+        f"ip link add lan type bridge && ip addr add {HEAD}/24 dev lan && ip link set lan up && "
+        "ip link add head type veth peer name node && ip link set head master lan up"
     )
     subprocess.run(link, shell=True, check=True)
     options = [f"--node-ip-address={HEAD}", "--num-cpus=1", "--disable-usage-stats"]
@@ -63,7 +63,7 @@ def start_node(variables, hidden):
     return node
 
 
-def threads_of_work(folder):
+def runs_under_way(folder):
     return sum(run.status == "running" and bool(run.history) for run in records(folder))
 
 
@@ -81,7 +81,7 @@ def test_a_study_grows_onto_a_second_node_and_outlives_it(tmp_path):
     folder = work / "results" / "study"
     wait_for(lambda: records(folder) or driver.poll() is not None)
     node = start_node(variables, hidden=[work, "/tmp/ray", ROOT / "capsweep", ROOT / "tests"])
-    wait_for(lambda: threads_of_work(folder) == 2 or driver.poll() is not None)
+    wait_for(lambda: runs_under_way(folder) == 2 or driver.poll() is not None)
     node.kill()
     said = driver.communicate(timeout=300)[0]
     assert driver.returncode == 0 and "lost its worker and will go on" in said, said
