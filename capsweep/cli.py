@@ -67,6 +67,8 @@ def run(
     study, overrides = _study_and_overrides(arguments or [])
     request = make_request(study, overrides, out, address, storage, fresh, not no_test, debug)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a pre-emption stops as Ctrl-C does
+    if request.address and hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a sweep outlives the laptop's connection
     try:
         if dry_run:
             from capsweep.sweep.forecast import forecast
@@ -161,12 +163,15 @@ def bench(
     device: Annotated[
         str | None, typer.Option(metavar="D", help="cpu or cuda. Default: cuda, if there is one.")
     ] = None,
+    runs: Annotated[
+        int, typer.Option(min=2, metavar="N", help="Tiny runs to time the orchestration over.")
+    ] = 100,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Time a training step beside the literal form's, and the orchestration of a run."""
     from capsweep.bench.suite import run_benchmarks
 
-    print(run_benchmarks(device, as_json), end="")
+    print(run_benchmarks(device, runs, as_json), end="")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

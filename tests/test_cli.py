@@ -85,14 +85,13 @@ def test_a_dry_run_counts_what_is_left_and_writes_nothing(study_file, out, capsy
 
 def test_the_benchmark_reports_the_ratio_of_what_it_timed(monkeypatch):
     monkeypatch.setattr(suite, "Workload", lambda: Workload((4, 2, 2, 2), batch=4, size=17))
-    monkeypatch.setattr(suite, "_TRIALS", 3)
-    figures = json.loads(suite.run_benchmarks("cpu", as_json=True))
+    figures = json.loads(suite.run_benchmarks("cpu", 4, as_json=True))
     steps = figures["step_seconds"]
     assert figures["speedup"] == steps["literal"]["median"] / steps["vote-free"]["median"]
-    assert figures["orchestration_seconds"] > 0
+    assert min(figures["orchestration"].values()) > 0
     assert f"{figures['speedup']:.1f}×" in suite.as_text(figures)
     with pytest.raises(capsweep.InputError, match="no device tpu"):
-        suite.run_benchmarks("tpu", as_json=False)
+        suite.run_benchmarks("tpu", 4, as_json=False)
 
 
 def test_importing_the_script_does_not_hide_the_function():

@@ -2,8 +2,11 @@
 
 import io
 import tempfile
+import threading
 import time
-from contextlib import redirect_stderr
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from dataclasses import dataclass
 from pathlib import Path
 
 import capsweep
@@ -11,12 +14,23 @@ from capsweep.environment import environment
 from capsweep.records.folder import StudyFolder
 from capsweep.study.writing import to_yaml
 
+_KEEP_IT_LOCAL = {"MLFLOW_TRACKING_URI": "", "CAPSWEEP_STORAGE": ""}
 
-def seconds_a_run(trials: int) -> float:
-    """From a real search of tiny runs, one at a time, so that nothing hides behind training.
 
-    The clock starts when the first run ends, which leaves out start-up, and stops when the
-    study returns, which counts shutting down and the last writes against the runs.
+@dataclass(frozen=True)
+class Cost:
+    """Of one run: the wall-clock time outside its epochs, and the driver's CPU time."""
+
+    runs: int
+    seconds: float
+    driver_cpu_seconds: float
+
+
+def cost_of_a_run(runs: int) -> Cost:
+    """From a real TPE search of tiny runs, one at a time, so that nothing hides behind training.
+
+    The clocks run from the end of the first run, which leaves out start-up, until the study
+    returns, which counts shutting down, the tables and MLflow's last writes against the runs.
     """
     study = {
         "data": {"name": "digits", "size": 17, "train_size": 32, "val_size": 32},
@@ -25,19 +39,34 @@ def seconds_a_run(trials: int) -> float:
         "seeds": 1,
         "resources": {"parallel_runs": 1, "gpus_per_worker": 0},
         "search": {
-            "trials": trials,
+            "trials": runs - 1,
             "finalists": 1,
             "space": {"train.lr": {"low": 1e-3, "high": 1e-1, "log": True}},
         },
     }
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, _cpu_clock() as readings:
         path = Path(scratch, "bench.yaml")
         path.write_text(to_yaml(study))
-        with (
-            environment({"MLFLOW_TRACKING_URI": "", "CAPSWEEP_STORAGE": ""}),
-            redirect_stderr(io.StringIO()),
-        ):
+        with environment(_KEEP_IT_LOCAL), redirect_stderr(io.StringIO()):
             results = capsweep.run(path, scratch, address="local")
-        ended = time.time()
+        ended, cpu_ended = time.time(), time.process_time()
         first, *others = sorted(StudyFolder(results.folder).records(), key=lambda run: run.updated)
-    return (ended - first.updated - sum(run.seconds for run in others)) / len(others)
+    cpu_started = max(cpu for moment, cpu in readings if moment <= first.updated)
+    waited = ended - first.updated - sum(run.seconds for run in others)
+    return Cost(runs, waited / len(others), (cpu_ended - cpu_started) / len(others))
+
+
+@contextmanager
+def _cpu_clock() -> Iterator[list[tuple[float, float]]]:
+    """Readings of the time and of this process's CPU time."""
+    readings, stop = [(time.time(), time.process_time())], threading.Event()
+
+    def read() -> None:
+        while not stop.wait(0.05):
+            readings.append((time.time(), time.process_time()))
+
+    threading.Thread(target=read, daemon=True).start()
+    try:
+        yield readings
+    finally:
+        stop.set()

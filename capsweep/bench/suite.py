@@ -8,20 +8,20 @@ from typing import Any
 
 import torch
 
-from capsweep.bench.orchestration import seconds_a_run
+from capsweep.bench.orchestration import cost_of_a_run
 from capsweep.bench.steps import Workload, time_forms
 from capsweep.errors import InputError
 from capsweep.report.grid import Grid
 from capsweep.spelling import count, spell
 
-_ROUNDS, _TRIALS = 5, 40
+_ROUNDS = 5
 
 
-def run_benchmarks(device_name: str | None, as_json: bool) -> str:
+def run_benchmarks(device_name: str | None, runs: int, as_json: bool) -> str:
     device, workload = _device(device_name), Workload()
     print(f"Timing training steps on {device}", file=sys.stderr)
     timings = time_forms(workload, device, _ROUNDS)
-    print(f"Timing a search of {_TRIALS} tiny runs", file=sys.stderr)
+    print(f"Timing a search of {runs} tiny runs", file=sys.stderr)
     on_gpu = device.type == "cuda"
     figures = {
         "device": torch.cuda.get_device_name(device) if on_gpu else f"{platform.machine()} CPU",
@@ -30,13 +30,13 @@ def run_benchmarks(device_name: str | None, as_json: bool) -> str:
         "workload": asdict(workload),
         "step_seconds": {name: asdict(timing) for name, timing in timings.items()},
         "speedup": timings["literal"].median / timings["vote-free"].median,
-        "orchestration_seconds": seconds_a_run(_TRIALS),
+        "orchestration": asdict(cost_of_a_run(runs)),
     }
     return json.dumps(figures, indent=2) + "\n" if as_json else as_text(figures)
 
 
 def as_text(figures: dict[str, Any]) -> str:
-    work, steps = figures["workload"], figures["step_seconds"]
+    work, steps, cost = figures["workload"], figures["step_seconds"], figures["orchestration"]
     rows = [
         [
             name,
@@ -51,7 +51,8 @@ def as_text(figures: dict[str, Any]) -> str:
         f"{work['size']}×{work['size']}×{work['channels']}\n"
         f"{figures['device']}, {count(figures['threads'], 'thread')}, torch {figures['torch']}\n\n"
         + Grid(["form", "median ms", "range", "against literal"], rows).text()
-        + f"\nOne more run adds {figures['orchestration_seconds']:.2f} s of orchestration.\n"
+        + f"\nIn a search of {cost['runs']} runs, one more adds {cost['seconds']:.3f} s of "
+        f"orchestration and {cost['driver_cpu_seconds']:.3f} s of the driver's CPU.\n"
     )
 
 

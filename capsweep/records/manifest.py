@@ -44,7 +44,7 @@ class Manifest(BaseModel):
             yield f"the name was {self.name}"
         for name, earlier in self.variants.items():
             if name not in new.variants:
-                yield f"it has the variant {name}, which this study lacks"
+                yield f"it has the variant {name}; keep that name under variants to add to it"
                 continue
             where = "" if list(self.variants) == [self.name] else f" in {name}"
             yield from (change + where for change in _changes(earlier, new.variants[name]))

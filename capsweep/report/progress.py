@@ -56,7 +56,8 @@ class ProgressView:
 
     def __exit__(self, *_: object) -> None:
         if self._live:
-            self._live.stop()
+            with suppress(OSError):
+                self._live.stop()
 
     def say(self, line: str) -> None:
         self._last_said = time.monotonic()

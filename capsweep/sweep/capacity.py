@@ -41,17 +41,17 @@ class Capacity:
         self.resources = settle_gpus(resources, gpus)
         self._limit = resources.parallel_runs or math.inf
         self._joined, self._say = joined, say
-        self._slots, self._counted = 0, -math.inf
+        self.slots, self._counted = 0, -math.inf
         self._empty_since: float | None = None
         self._demand: PlacementGroup | None = None
 
     def has_room(self, active: int) -> bool:
         """Raises `InputError` if no run fits and waiting will not help."""
         if time.monotonic() - self._counted > _REFRESH_SECONDS:
-            self._slots = self._count(node["Resources"] for node in ray.nodes() if node["Alive"])
+            self.slots = self._count(node["Resources"] for node in ray.nodes() if node["Alive"])
             self._counted = time.monotonic()
             self._give_up_if_hopeless()
-        return active < min(self._slots, self._limit)
+        return active < min(self.slots, self._limit)
 
     def ask_for_more(self, active: int, work_waits: Callable[[], bool]) -> None:
         """While work waits for room, keep a request pending, which an autoscaler answers.
@@ -60,7 +60,7 @@ class Capacity:
         """
         if not self._joined:
             return
-        wanted = self._slots <= active < self._limit and work_waits()
+        wanted = self.slots <= active < self._limit and work_waits()
         if wanted and self._demand is None:
             self._demand = placement_group([bundle(self.resources)] * self.resources.workers)
         elif self._demand is not None and (not wanted or self._demand.wait(0.001)):
@@ -77,7 +77,7 @@ class Capacity:
             self.ask_for_more(0, lambda: True)
             time.sleep(1)
         self.withdraw()
-        return int(min(self._slots, self._limit))
+        return int(min(self.slots, self._limit))
 
     def call(self, function: Callable[..., _Result], *arguments: Any, **named: Any) -> _Result:
         """Call a function with one worker's resources."""
@@ -94,7 +94,7 @@ class Capacity:
         return workers // self.resources.workers
 
     def _give_up_if_hopeless(self) -> None:
-        if self._slots:
+        if self.slots:
             self._empty_since = None
             return
         present = ray.cluster_resources()

@@ -91,12 +91,12 @@ class Plan:
             self._close(task)
         return bool(task.unfinished)
 
-    def crashed(self, task: Task, cause: str) -> None:
+    def crashed(self, task: Task, cause: str, to_blame: bool) -> None:
         """The task's worker or node died. It goes on from its checkpoints, a few times."""
-        task.crashes += 1
+        task.crashes += to_blame
         self._release(task)
         if task.crashes < MOST_CRASHES:
-            self.ledger.view.say(f"{task.runs[0].label} lost its worker and will go on: {cause}")
+            self.ledger.view.say(f"{task.runs[0].label} lost its worker and will go on")
             self._ready.appendleft(task)
             return
         for run in task.unfinished:

@@ -22,6 +22,7 @@ from capsweep.sweep.trainable import Parcel, RunTrainable, Supplies
 from capsweep.training.job import OUT_OF_MEMORY
 
 _IDLE_SECONDS = 120  # after which a waiting worker is let go, so that a cluster can shrink
+_GRACE_SECONDS = 1  # lets a handover, or the next stage, get under way
 
 
 def run_with_tune(
@@ -70,7 +71,7 @@ class _Scheduler(FIFOScheduler):
         self.plan, self.capacity = plan, capacity
         self.tasks: dict[str, Task] = {}
         self.idle: deque[tuple[Trial, float]] = deque()
-        self.handing_over = False
+        self.handing_over, self.last_release = False, 0.0
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its settings, but a study never resumes from them
@@ -91,13 +92,22 @@ class _Scheduler(FIFOScheduler):
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         """Tune calls this on every turn of its loop, after asking for new trials."""
         while self.idle and (
-            self.handing_over
-            or self.plan.finished
-            or time.monotonic() - self.idle[0][1] > _IDLE_SECONDS
+            self.handing_over or self.plan.finished or self._idle_too_long(tune_controller)
         ):
             tune_controller.stop_trial(self.idle.popleft()[0])
-            self.handing_over = False
+            self.handing_over, self.last_release = False, time.monotonic()
         return None
+
+    def _idle_too_long(self, tune_controller: Any) -> bool:
+        """A lost node, or another job, can leave a trial in need of an idle one's room."""
+        now, since = time.monotonic(), self.idle[0][1]
+        if now - max(since, self.last_release) < _GRACE_SECONDS:
+            return False
+        return (
+            now - since > _IDLE_SECONDS
+            or self.plan.active + len(self.idle) > self.capacity.slots
+            or any(trial.status == Trial.PENDING for trial in tune_controller.get_live_trials())
+        )
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         trial.config["job"].discard()
@@ -111,7 +121,8 @@ class _Scheduler(FIFOScheduler):
         self.idle = deque(entry for entry in self.idle if entry[0] is not trial)
         self.handing_over = self.handing_over and bool(self.idle)
         if (task := self.tasks.pop(trial.trial_id, None)) is not None:
-            self.plan.crashed(task, _cause(trial))
+            # A pending trial was handed an actor that had already died.
+            self.plan.crashed(task, _cause(trial), to_blame=trial.status != Trial.PENDING)
 
 
 class _Searcher(Searcher):
@@ -133,4 +144,4 @@ def _cause(trial: Trial) -> str:
     text = str(error or "")
     if "running low on memory" in text or "OutOfMemoryError" in text:
         return OUT_OF_MEMORY
-    return "the process was killed, crashed or ran out of memory, or its node was lost"
+    return f"it was killed or lost its node, or ran {OUT_OF_MEMORY}"

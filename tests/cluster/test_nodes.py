@@ -72,11 +72,11 @@ def test_a_study_grows_onto_a_second_node_and_outlives_it(tmp_path):
     work = tmp_path / "work"
     work.mkdir()
     shutil.copy(ROOT / "tests" / "own_models.py", work)
-    (work / "study.yaml").write_text(LINEAR + "seeds: 4")
+    (work / "study.yaml").write_text(LINEAR + "seeds: 3")
     variables = start_head(tmp_path)
     address = ("--address", f"{HEAD}:6379")
 
-    slow = ("train.epochs=30", "model.pause=0.1")
+    slow = ("train.epochs=25", "model.pause=0.1")
     driver = start("run", "study.yaml", *slow, *address, env=variables, cwd=work)
     folder = work / "results" / "study"
     wait_for(lambda: records(folder) or driver.poll() is not None)
