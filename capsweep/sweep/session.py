@@ -1,5 +1,6 @@
 """Starting a Ray that keeps to loopback, or joining a cluster."""
 
+import gc
 import os
 import site
 import tempfile
@@ -35,12 +36,24 @@ def ray_session(address: str | None, sources: Sequence[Sources]) -> Iterator[Non
     """Ray for the length of a block. One that the caller has started is used and left alone."""
     with environment(_DRIVER), ExitStack() as stack:
         if not ray.is_initialized():
-            stack.callback(ray.shutdown)
+            stack.callback(_shut_down)
             if address:
                 _join(address, sources)
             else:
                 _start_locally(Path(stack.enter_context(tempfile.TemporaryDirectory())))
         yield
+
+
+def _shut_down() -> None:
+    """Ray ends the process if another thread's garbage collection frees a handle meanwhile."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        gc.collect()
+        ray.shutdown()
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _start_locally(home: Path) -> None:
