@@ -22,7 +22,7 @@ from capsweep.sweep.request import Request
 from capsweep.training.timing import image_seconds, run_seconds
 from capsweep.training.worker import explain
 
-_START_UP_SECONDS = 20  # Ray, MLflow, and the workers' imports
+_START_UP_SECONDS = 25  # Ray, MLflow, and the workers' imports
 _TRAINER_START_UP_SECONDS = 30  # on top of that, for runs with several workers
 _SECONDS_A_RUN = 0.2  # see `capsweep bench`
 _CONFIGS_A_SEARCH = 6
@@ -56,7 +56,9 @@ def forecast(request: Request) -> str:
                 if variant.resources == asked
             ]
         if work := sum(estimate.runs * estimate.run_seconds for estimate in group):
-            seconds += max(work / slots, *(estimate.alone_seconds for estimate in group))
+            runs = sum(estimate.runs for estimate in group)
+            shared = math.ceil(runs / slots) * work / runs
+            seconds += max(shared, *(estimate.alone_seconds for estimate in group))
             seconds += _START_UP_SECONDS + _TRAINER_START_UP_SECONDS * (resources.workers > 1)
         gpu_seconds += work * resources.workers * (resources.gpus_per_worker or 0)
         at_once.append(f"{slots} at a time on {'GPUs' if resources.gpus_per_worker else 'CPUs'}")
