@@ -4,6 +4,7 @@ What MLflow holds is read back on connecting, so writing a record again adds onl
 """
 
 import itertools
+import json
 import shutil
 import tempfile
 from collections import defaultdict
@@ -22,8 +23,9 @@ from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
 from capsweep.spelling import spell
 
-_STUDY_TAG, _KEY_TAG, _WRITTEN_TAG = "capsweep.study", "capsweep.key", "capsweep.written"
+_KEY_TAG, _WRITTEN_TAG = "capsweep.key", "capsweep.written"
 _STATUSES = {"running": "RUNNING", "done": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
+_MOST_COLUMNS = 12
 _EPOCHS_A_BATCH = 40  # MLflow takes 1,000 values a call
 
 
@@ -169,11 +171,16 @@ class Experiment:
         own_name = f"{manifest.name}.{manifest.id[:8]}"
         for name in (own_name, manifest.name):
             found = self.client.get_experiment_by_name(name)
-            if found and found.tags.get(_STUDY_TAG) == manifest.id:
+            if found and found.tags.get(store.STUDY_TAG) == manifest.id:
                 if found.lifecycle_stage == "deleted":
                     self.client.restore_experiment(found.experiment_id)
                 return found.experiment_id
-        if found and embedded and found.lifecycle_stage != "deleted" and _STUDY_TAG in found.tags:
+        if (
+            found
+            and embedded
+            and found.lifecycle_stage != "deleted"
+            and store.STUDY_TAG in found.tags
+        ):
             # Its folder was set aside or deleted, since this study now has that path.
             aside = aside_name(found.name, float(found.tags.get("capsweep.created", 0)))
             if self.client.get_experiment_by_name(aside) is None:
@@ -181,9 +188,10 @@ class Experiment:
                 found = None
         artifacts = self.folder.path.parent / store.ARTIFACTS / manifest.id
         tags = {
-            _STUDY_TAG: manifest.id,
+            store.STUDY_TAG: manifest.id,
             "capsweep.created": str(manifest.created),
             "mlflow.experimentKind": "custom_model_development",
+            f"mlflow.sharedViewState.{store.VIEW}": _view(manifest),
         }
         return self.client.create_experiment(
             own_name if found else manifest.name, artifacts.as_uri() if embedded else None, tags
@@ -196,6 +204,17 @@ class Experiment:
             yield from page
             if not (token := page.token):
                 return
+
+
+def _view(manifest: Manifest) -> str:
+    """The columns that `capsweep ui` links to; MLflow by itself shows no metric or setting."""
+    searched = (
+        entry.settings.get("search", {}).get("space", {}) for entry in manifest.variants.values()
+    )
+    settings = list(dict.fromkeys(key for space in searched for key in space))[:_MOST_COLUMNS]
+    metrics = ["val_error_mean", "test_error_mean", "test_error_std", "val_error", "test_error"]
+    columns = [*(f"metrics.`{name}`" for name in metrics), *(f"params.`{key}`" for key in settings)]
+    return json.dumps({"selectedColumns": [*columns, "tags.`status`"]})
 
 
 def _as_logged(run: Run) -> _Logged:

@@ -10,6 +10,8 @@ from filelock import FileLock
 
 ARTIFACTS = "mlartifacts"
 DATABASE = "mlflow.db"
+STUDY_TAG = "capsweep.study"  # on an experiment: the id in its study's manifest
+VIEW = "capsweep"  # the name of the saved choice of columns
 
 
 def quiet_environment() -> dict[str, str]:

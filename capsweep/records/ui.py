@@ -2,7 +2,9 @@
 
 import os
 import socket
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import NoReturn
 
@@ -23,14 +25,24 @@ def serve(out: Path, port: int) -> NoReturn:
             inside = (out.parent / store.DATABASE).is_file()
             mend = f"Use --out {out.parent}" if inside else "Run a study first, or give its --out"
             raise InputError(f"{out} has no {store.DATABASE}. {mend}")
-        store.relocate_artifacts(out)
+        try:
+            store.relocate_artifacts(out)
+        except sqlite3.Error as error:
+            raise InputError(
+                f"cannot open {out / store.DATABASE}: {error}. If it is damaged, delete it and run "
+                "each study again, which rebuilds it without training"
+            ) from None
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
         reason = os.strerror(error.errno or 0)
         raise InputError(f"cannot use port {port} ({reason}); choose another with --port") from None
 
-    print(f"MLflow is starting at http://127.0.0.1:{port} (Ctrl-C stops it)", flush=True)
+    print(f"MLflow is starting at http://127.0.0.1:{port} (Ctrl-C stops it)")
+    for experiment, name in [] if server else _studies(out):
+        query = f"workflowType=machine_learning&viewStateShareKey={store.VIEW}"
+        print(f"  {name}: http://127.0.0.1:{port}/#/experiments/{experiment}/runs?{query}")
+    sys.stdout.flush()
     options = {
         "--backend-store-uri": server or store.embedded_uri(out),
         "--artifacts-destination": (out / store.ARTIFACTS).as_uri(),
@@ -42,4 +54,15 @@ def serve(out: Path, port: int) -> NoReturn:
     arguments = [f"{option}={value}" for option, value in options.items()]
     variables = {**os.environ, **store.quiet_environment()}
     variables["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+    variables.setdefault("PYTHONWARNINGS", "ignore")
     os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *arguments], variables)
+
+
+def _studies(out: Path) -> list[tuple[int, str]]:
+    """Each study's experiment, for a link to its runs; MLflow opens on a page about tracing."""
+    query = (
+        "SELECT experiment_id, name FROM experiments JOIN experiment_tags USING (experiment_id) "
+        "WHERE key = ? AND lifecycle_stage = 'active' ORDER BY experiment_id"
+    )
+    with closing(sqlite3.connect(out / store.DATABASE, timeout=30)) as database:
+        return database.execute(query, (store.STUDY_TAG,)).fetchall()

@@ -19,7 +19,8 @@ def test_moved_results_open_in_the_ui_with_their_artifacts(study_file, out, tmp_
             (tmp_path / "model.safetensors").write_bytes(response.read())
     finally:
         os.killpg(server.pid, signal.SIGTERM)
-        server.communicate()
+        said = server.communicate()[0]
+    assert f"study: http://127.0.0.1:{port}/#/experiments/1/runs?" in said
     assert capsweep.load_model(tmp_path / "model.safetensors").classes == list("0123456789")
 
 
