@@ -1,6 +1,7 @@
 """One capsule layer with routing uncertainty. Shapes are those of `moments.py`."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -36,10 +37,18 @@ class UncertainRouting(nn.Module):
 
     def forward(self, active_HWIB: Tensor, poses_HWICRB: Tensor) -> tuple[Tensor, Tensor]:
         """The parents' activation logits (Equation 13) and poses, laid out like the parts."""
-        support, mean, variance = self.moments(
-            active_HWIB, poses_HWICRB, self.connections(), self.weights, self.window
-        )
+        parts = (active_HWIB.to(self.weights.dtype), poses_HWICRB.to(self.weights.dtype))
+        with _full_precision(self.weights.device.type):
+            support, mean, variance = self.moments(
+                *parts, self.connections(), self.weights, self.window
+            )
         entropy_PJB = 0.5 * variance.log().mean((2, 3)) + _GAUSSIAN_ENTROPY
         logits_PJB = -support / self.expected_support * entropy_PJB - 1
         grid = (self.side, self.side)
         return logits_PJB.unflatten(0, grid), mean.unflatten(0, grid)
+
+
+def _full_precision(device: str) -> AbstractContextManager[object]:
+    """The variance is a difference of nearly equal sums, which half precision cannot hold."""
+    available = torch.amp.is_autocast_available(device)
+    return torch.autocast(device, enabled=False) if available else nullcontext()

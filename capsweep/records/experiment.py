@@ -86,7 +86,8 @@ class Experiment:
         metrics = [
             _metric(key, value, record, len(record.history))
             for key, value in totals.items()
-            if key not in child.metrics
+            if key not in record.history[-1].keys() - {"seconds"}
+            and child.metrics.get(key) != value
         ]
         tags = _tags(record, record.status, stopped) | {"cause": record.cause}
         tags["mlflow.runName"] = f"{_name(record)} seed {record.seed}"

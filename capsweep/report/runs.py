@@ -78,10 +78,13 @@ def _read_csv(path: Path) -> pd.DataFrame:
         except csv.Error as error:
             raise InputError(f"{path}:{reader.line_num}: not valid CSV: {error}") from None
         for start, (_, cells) in enumerate(lines):
-            header = [cell.strip().lower() for cell in cells]
-            if set(_FIRST) <= set(header):
+            header = ["_".join(cell.lower().split()) for cell in cells]
+            if set(_FIRST) <= set(header) and any(name.endswith("_error") for name in header):
                 return _frame(path, header, lines[start + 1 :])
-    raise InputError(f"{path} is not a runs.csv: it needs the columns {', '.join(_FIRST)}")
+    raise InputError(
+        f"{path} is not a runs.csv: it needs the columns {', '.join(_FIRST)} and an error, "
+        "such as test_error"
+    )
 
 
 def _frame(path: Path, header: list[str], lines: list[tuple[int, list[str]]]) -> pd.DataFrame:

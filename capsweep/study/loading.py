@@ -19,6 +19,7 @@ from capsweep.study.study import Study
 from capsweep.study.variants import COMMON_KEYS, check_key, known_keys, make_variant
 
 _MOST_VARIANTS = 10_000
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _VARIANT_KEYS = ("data", "model", "train", "seeds", "resources", "search")
 _STUDY_KEYS = ("name", "variants", "matrix")
 _TAKEN_NAMES = ("mlflow.db", "mlartifacts", "published")  # these lie beside study folders
@@ -63,7 +64,7 @@ class _Draft:
         for entry in entries:
             _check_first_key(entry, (*_VARIANT_KEYS, *_STUDY_KEYS))
             if entry.key == "name":
-                self.name = entry
+                self.name = self.name if entry.value is None else entry
             elif entry.path[0] == "variants":
                 self._add_to_variant(entry, into)
             elif entry.path[0] == "matrix":
@@ -89,7 +90,7 @@ class _Draft:
             self.variants.clear()
             return
         name = entry.path[1]
-        if not name.strip() or not name.isprintable():
+        if not name.strip() or _CONTROL.search(name):
             raise entry.error(f"{name!r} cannot name a variant; use one line of text")
         if arguments is not None and name not in self.variants and entry.value != {}:
             raise entry.error(
@@ -208,7 +209,7 @@ def _checked_name(entry: Entry) -> str:
     is_folder_name = (
         isinstance(name, str)
         and re.fullmatch(r"[^/\\.\s]([^/\\]*[^/\\\s])?", name)
-        and name.isprintable()
+        and not _CONTROL.search(name)
         and len(name.encode()) <= 200
     )
     if not is_folder_name:

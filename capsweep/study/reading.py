@@ -105,6 +105,8 @@ class _Reader:
             problem = str(error.problem)
             if "'\\t'" in problem:
                 problem = "it has a tab; use spaces"
+            elif "\xa0" in (getattr(error.problem_mark, "buffer", None) or ""):
+                problem += "; it has a non-breaking space, as pasted text may. Use plain spaces"
             elif error.context and error.context_mark and self.numbered:
                 problem += f" ({error.context} from line {error.context_mark.line + 1})"
             raise InputError(f"{self.source}{line}: not valid YAML: {problem}") from None

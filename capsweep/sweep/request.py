@@ -1,6 +1,7 @@
 """A study and the options to run it with, checked before anything heavy is imported."""
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,7 +44,8 @@ def make_request(
     if debug and address:
         raise InputError("--debug trains in this process, so it cannot go with --address")
     address = None if debug else cluster_address(address)
-    if address is None:
+    callers_ray = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    if address is None and (debug or not callers_ray):
         check_resources(checked, debug)
     storage = storage or os.environ.get("CAPSWEEP_STORAGE") or None
     if storage and not (storage.startswith("s3://") and storage[5:].strip("/")):

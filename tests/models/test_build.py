@@ -105,6 +105,23 @@ def test_recalibrating_gathers_statistics_under_the_mean():
     assert torch.equal(net(images), logits)
 
 
+def test_a_callers_autocast_leaves_the_routing_in_full_precision():
+    net = build("uncertain", **SMALL)
+    with torch.autocast("cpu", torch.bfloat16):
+        logits = net(torch.rand(4, 1, 20, 20))
+    logits.square().sum().backward()
+    assert logits.dtype == torch.float32
+    assert all(parameter.grad.isfinite().all() for parameter in net.parameters())
+
+
+def test_nothing_is_tied_to_the_cpu():
+    net = build("uncertain", **SMALL).to("meta")
+    images = torch.rand(4, 1, 20, 20, device="meta")
+    assert net(images).device.type == "meta"
+    (net.eval()(images).sum() + net.kl()).backward()  # a Gamma draw's gradient has no meta form
+    assert {parameter.grad.device.type for parameter in net.parameters()} == {"meta"}
+
+
 def test_images_of_another_size_are_refused():
     with pytest.raises(ValueError, match=r"\[batch, 1, 20, 20\] images, not \[2, 1, 28, 28\]"):
         build("uncertain", **SMALL)(torch.rand(2, 1, 28, 28))

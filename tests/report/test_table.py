@@ -78,7 +78,7 @@ def test_names_stay_text(table_of):
     [
         "\ufeff" + RUNS.replace("\n", "\r\n"),
         RUNS.replace(",", ";"),
-        "My runs\n\n" + RUNS.replace("config", "Config") + ",,,,,,,,,\n",
+        "My runs\n\n" + RUNS.replace("test_error", "Test Error") + ",,,,,,,,,\n",
     ],
     ids=["windows", "semicolons", "title"],
 )

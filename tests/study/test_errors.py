@@ -15,6 +15,7 @@ BAD_FILES = [
     ("- a\n- b", "is not a study"),
     ("seeds: 1\n---\nseeds: 2", ":3: a file holds one study"),
     ("train:\n\tlr: 1", ":2: not valid YAML: it has a tab"),
+    ("name:\xa0a\nseeds: 1", "non-breaking space"),
     ("train: {lr: 1\nseeds: 2", "not valid YAML"),
     ("a: &a {b: *a}", "refers to itself"),
     (BOMB, "expands to more than"),

@@ -51,6 +51,11 @@ def test_counts_may_have_an_exponent_and_words_stay_words(study_file):
     assert (settings["data.train_size"], settings["model.pose_norm"]) == (1000, False)
 
 
+@pytest.mark.parametrize(("typed", "name"), [("", "study"), ("Art 👩\u200d🎨", "Art 👩\u200d🎨")])
+def test_a_name_may_be_left_empty_or_hold_any_letters(study_file, typed, name):
+    assert load_study(study_file(f"name: {typed}\nseeds: 1")).name == name
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_saved_on_windows_are_read(tmp_path, encoding):
     (tmp_path / "β.yaml").write_bytes("# β\r\ntrain:\r\n  beta: 0.5\r\n".encode(encoding))
