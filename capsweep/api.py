@@ -52,13 +52,17 @@ def load_model(path: str | os.PathLike[str]) -> "nn.Module":
 
     It is on the CPU in evaluation mode, takes NCHW images in [0, 1], and has `.classes`.
     """
+    from capsweep.models.sources import look_in
     from capsweep.records.folder import StudyFolder
     from capsweep.training.checkpoint import Checkpoint, CheckpointError
     from capsweep.training.classifier import Classifier
 
     file = Path(path).expanduser()
+    look_in([Path.cwd()])
     if file.is_dir():
-        file = StudyFolder(file).best_model()
+        folder = StudyFolder(file)
+        look_in(folder.manifest().model_folders)
+        file = folder.best_model()
     try:
         return Classifier(Checkpoint.from_bytes(file.read_bytes()))
     except OSError as error:

@@ -2,6 +2,7 @@
 
 import errno
 import io
+import os
 import re
 import shlex
 import signal
@@ -66,7 +67,8 @@ def run(
 
     study, overrides = _study_and_overrides(arguments or [])
     request = make_request(study, overrides, out, address, storage, fresh, not no_test, debug)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a pre-emption stops as Ctrl-C does
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a pre-emption stops a study as Ctrl-C does
+        signal.signal(stop, signal.default_int_handler)
     if request.address and hasattr(signal, "SIGHUP"):
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a sweep outlives the laptop's connection
     try:
@@ -80,8 +82,9 @@ def run(
 
         results = run_study(request)
     except KeyboardInterrupt:
-        print("Interrupted. The same command, without --fresh, goes on from here.", file=sys.stderr)
-        raise typer.Exit(130) from None
+        command = "The same command without --fresh" if fresh else "The same command"
+        print(f"Interrupted. {command} goes on from here.", file=sys.stderr, flush=True)
+        os._exit(130)  # all is saved; finalising Python under a busy MLflow thread can crash
 
     from capsweep.records.folder import StudyFolder
     from capsweep.report.formats import FORMATS

@@ -80,7 +80,8 @@ def _imported(path: str) -> Model:
     except Exception as error:  # importing runs the user's code
         raise InputError(
             f"cannot import the model {path}: {type(error).__name__}: {error}. "
-            "Its module must be installed, or lie in the current folder or beside the study."
+            "Its module must be installed, or lie in the current folder, beside the study file, "
+            "or in one of the study's model_folders."
         ) from None
     if not parameters.keys() >= ImageShape.model_fields.keys():
         raise InputError(f"the model {path} must take the arguments channels, size and classes")

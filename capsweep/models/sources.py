@@ -4,6 +4,7 @@ import ast
 import hashlib
 import importlib.util
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,13 +19,21 @@ class Sources:
     digest: str
 
 
+def is_installed(root: Path) -> bool:
+    return root.name in ("site-packages", "dist-packages")
+
+
+def look_in(folders: Iterable[Path | str]) -> None:
+    """Let imports find modules in these folders, after everything that is installed."""
+    sys.path += [name for name in dict.fromkeys(map(str, folders)) if name not in sys.path]
+
+
 def find_sources(module: str) -> Sources:
     """An imported module, and what it imports from the same folder, directly or not."""
     start = _file(module)
     if start is None:
         raise ValueError(f"{module} has no source file that workers could import")
     root = start.parents[module.count(".") + (start.stem == "__init__")]
-    installed = root.name in ("site-packages", "dist-packages")
     files: dict[str, Path] = {}
     waiting = [module]
     while waiting:
@@ -32,7 +41,7 @@ def find_sources(module: str) -> Sources:
         top, file = name.partition(".")[0], _file(name)
         if name in files or file is None or top == "capsweep":
             continue
-        if installed and top != module.partition(".")[0]:
+        if is_installed(root) and top != module.partition(".")[0]:
             continue
         if file.is_relative_to(root / top) or file == root / f"{top}.py":
             files[name] = file

@@ -33,10 +33,13 @@ class Manifest(BaseModel):
     created: float = Field(default_factory=time.time)
     name: str
     variants: dict[str, VariantEntry]
+    model_folders: list[str] = []
 
     @classmethod
-    def of(cls, study: Study, data: Mapping[str, Splits]) -> "Manifest":
-        return cls(name=study.name, variants={v.name: _entry(v, data) for v in study.variants})
+    def of(cls, study: Study, data: Mapping[str, Splits] | None = None) -> "Manifest":
+        """Without `data` it serves only to find conflicts quickly, all but the data's."""
+        variants = {variant.name: _entry(variant, data) for variant in study.variants}
+        return cls(name=study.name, variants=variants, model_folders=study.model_folders())
 
     def conflicts(self, new: "Manifest") -> Iterator[str]:
         """The changes that would make this folder's runs incomparable with new ones."""
@@ -44,16 +47,19 @@ class Manifest(BaseModel):
             yield f"the name was {self.name}"
         for name, earlier in self.variants.items():
             if name not in new.variants:
-                yield f"it has the variant {name}; keep that name under variants to add to it"
+                yield (
+                    f"it has the row {name}, which this study lacks. A row is named by its "
+                    "variant and matrix values, or else as the study is"
+                )
                 continue
             where = "" if list(self.variants) == [self.name] else f" in {name}"
             yield from (change + where for change in _changes(earlier, new.variants[name]))
 
 
-def _entry(variant: Variant, data: Mapping[str, Splits]) -> VariantEntry:
+def _entry(variant: Variant, data: Mapping[str, Splits] | None) -> VariantEntry:
     return VariantEntry(
         settings=variant.to_tree(),
-        data=data[split_key(variant.first_config().data)].digest,
+        data=data[split_key(variant.first_config().data)].digest if data else "",
         sources={name: sources.digest for name, sources in variant.own_models().items()},
         most_runs=variant.most_runs,
     )
@@ -68,7 +74,7 @@ def _changes(earlier: VariantEntry, now: VariantEntry) -> Iterator[str]:
     ]
     for key in changed:
         yield f"{key} was {spell(old.get(key, 'unset'))} and is now {spell(new.get(key, 'unset'))}"
-    if not changed and earlier.data != now.data:
+    if not changed and now.data not in ("", earlier.data):
         yield "the images or their labels have changed"
     for name, digest in earlier.sources.items():
         if now.sources.get(name, digest) != digest:

@@ -34,8 +34,15 @@ def finished_trials(trials: Trials, search: SearchSettings) -> list[int]:
 
 
 def finalists(trials: Trials, search: SearchSettings) -> list[int]:
-    """Best first on all of their seeds. One with a failed seed comes after those with none."""
-    leaders = finished_trials(trials, search)[: max(search.finalists, 1)]
+    """Best first on all of their seeds. One with a failed seed comes after those with none.
+
+    A finalist stays one when a longer search finds others that did better on the first seeds.
+    """
+    leaders = [
+        number
+        for place, number in enumerate(finished_trials(trials, search))
+        if place < max(search.finalists, 1) or len(trials[number]) > search.seeds
+    ]
     return _ranked(leaders, trials, search.all_seeds, search)
 
 

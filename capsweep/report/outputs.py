@@ -32,7 +32,8 @@ def write_outputs(folder: StudyFolder) -> Results:
         name = f"{manifest.name}-best"
         if list(winners) == [manifest.name]:
             winners = {name: winners[manifest.name]}
-        write_atomically(folder.path / "best.yaml", to_yaml(study_tree(name, winners)))
+        best = study_tree(name, winners, manifest.model_folders)
+        write_atomically(folder.path / "best.yaml", to_yaml(best))
     troubled = table[(table.failed > 0) | (table.n == 0)]
     problems = [f"{row.config}: {row.note}" for row in troubled.itertuples()]
     return Results(runs, table, folder.path, problems)

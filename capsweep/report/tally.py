@@ -68,7 +68,7 @@ class Tally:
         ]
         line = ", ".join([*parts, f"{len(self.running)} {unfinished}", f"{self.left} left"])
         if self.best:
-            line += f"; best so far {_error(self.best):.2f}% val_error ({self.best.label})"
+            line += f"; best run so far {_error(self.best):.2f}% val_error ({self.best.label})"
         return line
 
 

@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from capsweep.errors import InputError, suggestion
 from capsweep.fields import as_list
+from capsweep.models.sources import look_in
 from capsweep.spelling import spell
 from capsweep.study.configs import DEFAULT_MODEL, model_keys, setting_of
 from capsweep.study.layers import Layers, normalise, split_space_path
@@ -21,20 +21,18 @@ from capsweep.study.variants import COMMON_KEYS, check_key, known_keys, make_var
 _MOST_VARIANTS = 10_000
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _VARIANT_KEYS = ("data", "model", "train", "seeds", "resources", "search")
-_STUDY_KEYS = ("name", "variants", "matrix")
+_STUDY_KEYS = ("name", "variants", "matrix", "model_folders")
 _TAKEN_NAMES = ("mlflow.db", "mlartifacts", "published")  # these lie beside study folders
 
 
 def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
     """Read and check a study. Raises `InputError`, naming the file and line or the argument."""
-    for folder in (Path.cwd(), path.resolve().parent):  # where a user's model module may lie
-        if str(folder) not in sys.path:
-            sys.path.append(str(folder))
     draft = _Draft(Entry(("name",), path.stem, str(path), path.parent))
     draft.base = draft.sort(read_file(path), None)
     for argument in overrides:
         draft.override(read_override(argument, list(draft.variants)))
     name = _checked_name(draft.name)
+    look_in([Path.cwd(), path.resolve().parent, *draft.model_folders])
 
     rows = list(draft.rows(name))
     known = set().union(*(known_keys(layers) for _, layers in rows))
@@ -52,6 +50,7 @@ class _Draft:
     """Entries sorted by the part of the study that they belong to."""
 
     name: Entry
+    model_folders: list[Path] = field(default_factory=list)
     base: list[Entry] = field(default_factory=list)
     variants: dict[str, list[Entry]] = field(default_factory=dict)
     matrix: dict[str, Entry] = field(default_factory=dict)
@@ -65,6 +64,8 @@ class _Draft:
             _check_first_key(entry, (*_VARIANT_KEYS, *_STUDY_KEYS))
             if entry.key == "name":
                 self.name = self.name if entry.value is None else entry
+            elif entry.key == "model_folders":
+                self.model_folders = [entry.folder / str(f) for f in as_list(entry.value or [])]
             elif entry.path[0] == "variants":
                 self._add_to_variant(entry, into)
             elif entry.path[0] == "matrix":
@@ -171,9 +172,8 @@ class _Draft:
     def _check_overlaps(self, name: str, own: list[Entry]) -> None:
         searched = {_named_setting(entry) for entry in own if _searches(entry)}
         for entry in own:
-            if entry.key in self.matrix or entry.key in searched:
-                other = "searches it" if entry.key in searched else "the matrix varies it"
-                raise entry.error(f"variant {name} sets {entry.key}, and {other}; keep one")
+            if entry.key in searched:
+                raise entry.error(f"variant {name} sets {entry.key}, and searches it; keep one")
 
     def check_search_has_a_space(self) -> None:
         layers = (self.base, *self.variants.values(), *self.variant_arguments.values())

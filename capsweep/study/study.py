@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from capsweep.models import catalog
-from capsweep.models.sources import Sources
+from capsweep.models.sources import Sources, is_installed
 from capsweep.study.configs import make_config, setting_of
 from capsweep.study.schema import Config, Resources, SearchSettings
 from capsweep.study.space import Domain
@@ -85,12 +85,18 @@ class Study:
     def own_sources(self) -> list[Sources]:
         return list({own for variant in self.variants for own in variant.own_models().values()})
 
+    def model_folders(self) -> list[str]:
+        """Where the user's own models lie, unless they are installed."""
+        return sorted({str(own.root) for own in self.own_sources() if not is_installed(own.root)})
+
     def to_tree(self) -> dict[str, Any]:
-        return study_tree(self.name, {variant.name: variant.to_tree() for variant in self.variants})
+        variants = {variant.name: variant.to_tree() for variant in self.variants}
+        return study_tree(self.name, variants, self.model_folders())
 
 
-def study_tree(name: str, variants: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+def study_tree(
+    name: str, variants: Mapping[str, dict[str, Any]], model_folders: list[str]
+) -> dict[str, Any]:
     """A study file's content. A lone variant that has the study's name needs no section."""
-    if list(variants) == [name]:
-        return {"name": name} | variants[name]
-    return {"name": name, "variants": dict(variants)}
+    top = {"name": name, **({"model_folders": model_folders} if model_folders else {})}
+    return top | (variants[name] if list(variants) == [name] else {"variants": dict(variants)})

@@ -64,6 +64,10 @@ def check_key(entry: Entry, key: str, known: set[str], owner: str = "") -> None:
         hint = suggestion(setting_of(key), known)
         if not hint.startswith("Did you mean"):
             hint = suggestion(setting_of(key), section or known)
+        if key.startswith("search.") and setting_of(key.removeprefix("search.")) in known:
+            hint = f"Did you mean search.space.{key.removeprefix('search.')}?"
+        if ":" in key:
+            hint = "YAML needs a space after the colon."
         raise entry.error(f"unknown setting {key}{owner}. {hint}")
 
 

@@ -1,8 +1,10 @@
 """Running a checked study from start to table."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -46,14 +48,17 @@ def run_study(request: Request) -> Results:
         aside = folder.set_aside() if request.fresh else None
         if storage:
             storage.set_aside() if request.fresh else storage.restore()
+        records = folder.records() if folder.exists() else []
+        request = replace(request, study=_covering(request.study, records))
         manifest = folder.open(Manifest.of(request.study, data))
         write_atomically(folder.path / "study.yaml", to_yaml(request.study.to_tree()))
         if storage:
             storage.upload_top()
-        records = folder.records()
         with ProgressView(manifest, records, show_traces=request.debug) as view:
             if aside:
                 view.say(f"Earlier results are now in {aside}")
+            for first, second in _identical_rows(request.study):
+                view.say(f"Warning: the rows {first} and {second} have the same settings")
             try:
                 _train(request, manifest, records, data, storage, view)
             except BaseException:
@@ -67,6 +72,33 @@ def run_study(request: Request) -> Results:
                 except InputError as error:
                     view.say(f"The tables were not uploaded: {error}")
         return results
+
+
+def _covering(study: Study, records: list[RunRecord]) -> Study:
+    """The study with the seeds and trials that its folder already has, which stay in the table."""
+    seeds: dict[str, set[int]] = defaultdict(set)
+    trials: dict[str, set[int | None]] = defaultdict(set)
+    for record in records:
+        if record.stage == "search":
+            trials[record.variant].add(record.trial)
+        else:
+            seeds[record.variant].add(record.seed)
+    variants = []
+    for variant in study.variants:
+        search, started = variant.search, len(trials[variant.name])
+        if search and started > search.trials:
+            search = search.model_copy(update={"trials": started})
+        more = sorted(seeds[variant.name] - set(variant.seeds))
+        variants.append(replace(variant, seeds=(*variant.seeds, *more), search=search))
+    return replace(study, variants=tuple(variants))
+
+
+def _identical_rows(study: Study) -> Iterator[tuple[str, str]]:
+    """Often an override has replaced the very setting that told two variants apart."""
+    seen: dict[str, str] = {}
+    for variant in study.variants:
+        if (first := seen.setdefault(repr(variant.to_tree()), variant.name)) != variant.name:
+            yield first, variant.name
 
 
 def _claim_storage(request: Request) -> "Storage | None":

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from capsweep.errors import InputError
 from capsweep.records.folder import StudyFolder
+from capsweep.records.manifest import Manifest
 from capsweep.study.loading import load_study
 from capsweep.study.shipped import find_study
 from capsweep.study.study import Study
@@ -38,6 +39,8 @@ def make_request(
     debug: bool,
 ) -> Request:
     """Raises `InputError`."""
+    if not isinstance(study, str | os.PathLike | None):
+        raise InputError(f"study is a path or a shipped study's name, not a {type(study).__name__}")
     if isinstance(overrides, str) or not isinstance(overrides, Sequence):
         raise InputError('overrides is a list of KEY=VALUE strings, such as ["seeds=5"]')
     checked = load_study(find_study(study), overrides)
@@ -51,4 +54,6 @@ def make_request(
     if storage and not (storage.startswith("s3://") and storage[5:].strip("/")):
         raise InputError(f"storage is {storage!r}, but should look like s3://bucket/prefix")
     folder = StudyFolder(Path(out).expanduser().resolve() / checked.name)
+    if not fresh and folder.exists():
+        folder.check_fits(Manifest.of(checked))
     return Request(checked, folder, address, storage, fresh, test, debug)

@@ -2,19 +2,22 @@
 
 import gc
 import os
+import signal
 import site
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import ray
 from ray._private import ray_constants
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
 from capsweep.environment import environment
 from capsweep.errors import InputError
-from capsweep.models.sources import Sources
+from capsweep.models.sources import Sources, is_installed
 from capsweep.provenance import PACKAGE
 from capsweep.sweep.chatter import native_chatter_too
 
@@ -36,24 +39,59 @@ def ray_session(address: str | None, sources: Sequence[Sources]) -> Iterator[Non
     """Ray for the length of a block. One that the caller has started is used and left alone."""
     with environment(_DRIVER), ExitStack() as stack:
         if not ray.is_initialized():
-            stack.callback(_shut_down)
             if address:
+                stack.callback(_shut_down, [])
                 _join(address, sources)
             else:
-                _start_locally(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+                home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+                others, ours = psutil.Process().children(), list[psutil.Process]()
+                stack.callback(_shut_down, ours)
+                with _ctrl_c_waits():
+                    _start_locally(home)
+                    ours += [child for child in psutil.Process().children() if child not in others]
         yield
 
 
-def _shut_down() -> None:
-    """Ray ends the process if another thread's garbage collection frees a handle meanwhile."""
-    collecting = gc.isenabled()
-    gc.disable()
+@contextmanager
+def _ctrl_c_waits() -> Iterator[None]:
+    """Cutting Ray's start or end short can crash this process and strand Ray's own."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    caught: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: caught.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
     try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+        if caught:
+            signal.raise_signal(caught[0])
+
+
+def _shut_down(started: list[psutil.Process]) -> None:
+    """End the session, and whatever the processes `started` for it leave behind.
+
+    Ray ends this process if another thread's garbage collection frees a handle meanwhile.
+    """
+    with _ctrl_c_waits(), ExitStack() as stack:
+        for process in started:
+            with suppress(psutil.Error):
+                for descendant in process.children(recursive=True):
+                    stack.callback(_kill, descendant)
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
         gc.collect()
         ray.shutdown()
-    finally:
-        if collecting:
-            gc.enable()
+
+
+def _kill(process: psutil.Process) -> None:
+    with suppress(psutil.Error):
+        process.kill()
 
 
 def _start_locally(home: Path) -> None:
@@ -73,7 +111,7 @@ def _start_locally(home: Path) -> None:
             ensure_token_if_auth_enabled()
     if (token := Path.home() / ".ray" / "auth_token").exists():
         variables["RAY_AUTH_TOKEN_PATH"] = os.environ.get("RAY_AUTH_TOKEN_PATH", str(token))
-    if PACKAGE.parent.name not in ("site-packages", "dist-packages"):
+    if not is_installed(PACKAGE.parent):
         paths = [str(PACKAGE.parent), os.environ.get("PYTHONPATH")]
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     listens_widely = ray_constants.ENABLE_RAY_CLUSTER  # this process has read the variable

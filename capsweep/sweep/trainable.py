@@ -1,7 +1,6 @@
 """The Tune trainable: an actor that is given one job after another."""
 
 import os
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -10,6 +9,7 @@ import ray
 from ray import tune
 
 from capsweep.data.splits import Splits, split_key
+from capsweep.models.sources import look_in
 from capsweep.sweep.session import REAL_HOME
 from capsweep.training.job import Job
 
@@ -47,7 +47,7 @@ class Supplies:
         """Make this process ready for the job, and return its data."""
         if home := os.environ.get(REAL_HOME):
             os.environ["HOME"] = home
-        sys.path += [root for root in self.module_roots if root not in sys.path]
+        look_in(self.module_roots)
         return ray.get(self.data[split_key(job.config.data)])
 
 

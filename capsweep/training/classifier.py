@@ -27,4 +27,4 @@ class Classifier(nn.Module):
                 f"this model takes [batch, {self.channels}, height, width] images, "
                 f"not {list(images.shape)}"
             )
-        return self.net(prepare(images, self.size))
+        return self.net(prepare(images, self.size).to(next(self.parameters()).dtype))

@@ -101,6 +101,10 @@ class Run:
         The loss is Equation 7 of De Sousa Ribeiro et al. 2020, negated, per training image.
         """
         logits = self.net(images)
+        wanted = (len(labels), len(self.config.data.source.classes))
+        if not isinstance(logits, Tensor) or logits.shape != wanted:
+            got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            raise ValueError(f"the model should return {list(wanted)} logits, not {got}")
         cross_entropy = F.cross_entropy(logits, labels, reduction="sum") / self.config.batch_size
         loss = cross_entropy
         if callable(kl := getattr(self.net, "kl", None)):

@@ -1,14 +1,14 @@
 """Faults, on real processes."""
 
+import contextlib
 import os
 import random
 import signal
 import socket
 import subprocess
-import sys
 import time
-from pathlib import Path
 
+import psutil
 import pytest
 from helpers import (
     CAPSULES,
@@ -39,15 +39,11 @@ variants:
 """
 
 
-def marked_processes(mark):
-    """The live processes that inherited this variable."""
-    found = []
-    for path in Path("/proc").glob("[0-9]*/environ"):
-        try:
-            found += [path.parent.name] * (mark.encode() in path.read_bytes())
-        except OSError:
-            continue
-    return found
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def test_a_study_killed_at_random_moments_ends_as_one_never_killed(study_file, out):
@@ -75,25 +71,39 @@ def test_a_study_killed_at_random_moments_ends_as_one_never_killed(study_file, o
     assert numbers(calm.folder).items() <= numbers(folder).items()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_running_study_is_visible_refuses_a_second_driver_and_stops_on_ctrl_c(study_file, out):
-    path, mark = study_file(LINEAR), f"mark-{os.getpid()}"
+    path = study_file(LINEAR)
     arguments = ("run", path, "train.epochs=100000", "model.pause=0.05", "--out", out)
-    process = start(*arguments, env=environment(CAPSWEEP_TEST_MARK=mark))
+    process = start(*arguments)
     try:
         wait_for(lambda: epochs_done(out / "study") > 2)
         live = wait_for(lambda: [r for r in mlflow_runs(out, "study")[2] if r.data.metrics])
         assert live[0].info.status == "RUNNING" and "val_error" in live[0].data.metrics
         assert "study: running" in cli("status", out / "study").stdout
         assert "another capsweep is running" in cli(*arguments, "--fresh", status=2).stderr
-        assert len(marked_processes(mark)) > 1
+        children = psutil.Process(process.pid).children(recursive=True)
+        assert len(children) > 3
     finally:
         os.killpg(process.pid, signal.SIGINT)
     said = process.communicate(timeout=60)[0]
     assert process.returncode == 130 and "Traceback" not in said
-    wait_for(lambda: not marked_processes(mark), seconds=10)
+    wait_for(lambda: not any(map(is_alive, children)), seconds=10)
     assert {run.data.tags["status"] for run in mlflow_runs(out, "study")[2]} == {"interrupted"}
     assert "study: stopped" in cli("status", out / "study").stdout
+
+
+def test_ctrl_c_while_ray_starts_leaves_nothing_behind(study_file, out):
+    process = start("run", study_file(LINEAR), "--out", out)
+    driver = psutil.Process(process.pid)
+    wait_for(lambda: len(driver.children(recursive=True)) > 3)
+    os.killpg(process.pid, signal.SIGINT)
+    seen = set()
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            seen.update(driver.children(recursive=True))
+        time.sleep(0.05)
+    assert process.returncode == 130, process.communicate()[0]
+    wait_for(lambda: not any(map(is_alive, seen)), seconds=10)
 
 
 def test_a_dead_worker_is_retried_and_an_error_is_not(study_file, out, tmp_path):

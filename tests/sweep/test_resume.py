@@ -2,15 +2,26 @@
 
 import json
 import shutil
+import subprocess
 import sys
 
 import pytest
-from helpers import LINEAR, ROOT, assert_mlflow_matches, cli, mlflow_runs, numbers, records
+from helpers import (
+    LINEAR,
+    ROOT,
+    assert_mlflow_matches,
+    cli,
+    environment,
+    mlflow_runs,
+    numbers,
+    records,
+)
 
 import capsweep
 from capsweep import InputError
 from capsweep.data import digits
 from capsweep.records.folder import StudyFolder
+from capsweep.study.loading import load_study
 from capsweep.training.worker import Worker
 
 SEARCH = "search: {trials: 4, seeds: 2, finalists: 2, space: {train.lr: {low: 1e-4, high: 0.1}}}\n"
@@ -60,6 +71,7 @@ def test_more_seeds_or_another_variant_runs_only_what_is_new(run, out):
 
     filled_in = capsweep.run(second.folder / "study.yaml", out, overrides=["seeds=1"], debug=True)
     assert filled_in.table.equals(second.table)
+    assert load_study(second.folder / "study.yaml").variants[0].seeds == (0, 1, 2, 3)
 
 
 def test_more_trials_may_choose_a_new_winner_whose_runs_are_not_mixed_with_the_old(run, out):
@@ -118,7 +130,7 @@ def test_unseen_test_sets_are_scored_later_without_training(run, out):
     [
         ("train.lr=0.5", "train.lr was 0.01 and is now 0.5"),
         ("data.split_seed=1", "data.split_seed was 0 and is now 1"),
-        ("variants.other={}", "it has the variant study"),
+        ("variants.other={}", "it has the row study"),
     ],
 )
 def test_another_study_never_overwrites_results(run, override, said):
@@ -149,8 +161,13 @@ def test_a_change_to_anything_that_a_users_model_imports_is_refused(study_file, 
         capsweep.run(path, out, debug=True)
     finally:
         del sys.modules["beside"], sys.modules["sizes"]
+    for written in ("study.yaml", "best.yaml"):  # both say where the model lies
+        assert "beside:build" in (out / "study" / written).read_text()
+        assert str(path.parent) in (out / "study" / written).read_text()
+    program = f"import capsweep; capsweep.load_model({str(out / 'study')!r})"
+    subprocess.run([sys.executable, "-c", program], env=environment(), check=True)
     (path.parent / "sizes.py").write_text("HIDDEN = 40\n")
-    refused = cli("run", path, "--out", out, status=2)
+    refused = cli("run", out / "study" / "study.yaml", "--out", out, status=2)
     assert "the source of the model beside:build has changed" in refused.stderr
 
 

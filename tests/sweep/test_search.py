@@ -87,6 +87,8 @@ def test_a_lucky_first_seed_does_not_win(run):
             record.history[-1]["val_error"] = error
     assert ranking.finished_trials(trials, SearchSettings()) == [0, 1]
     assert ranking.finalists(trials, SearchSettings()) == [1, 0]
+    # Nor does it push out an earlier finalist that is better over all of its seeds.
+    assert ranking.finalists(trials, SearchSettings(finalists=1)) == [1, 0]
 
 
 def test_each_cell_of_variants_and_matrix_gets_its_own_search(run):
@@ -102,10 +104,11 @@ def test_each_cell_of_variants_and_matrix_gets_its_own_search(run):
     assert results.runs.data.nunique() == 2
 
 
-def test_variants_that_meet_at_one_config_share_its_runs(run, tmp_path):
+def test_variants_that_meet_at_one_config_share_its_runs(run, tmp_path, capsys):
     notes = tmp_path / "notes"
     results = run("variants: {a: {}, b: {model.hidden: 16}}\nseeds: 2", f"model.notes={notes}")
     assert notes.read_text().count("built") == 2
+    assert "the rows a and b have the same settings" in capsys.readouterr().err
     assert results.table.test_error_mean.nunique() == 1 and list(results.table.n) == [2, 2]
     assert len(list((results.folder / "state" / "checkpoints").iterdir())) == 4
 

@@ -83,6 +83,13 @@ def test_divergence_is_an_error(data):
         train(make_config(TINY | {"train.lr": 1e6}), 0, data)
 
 
+def test_a_model_with_too_many_logits_is_refused(data):
+    run = Run(make_config(TINY), 0, data, CPU)
+    run.net.register_forward_hook(lambda net, images, logits: logits.repeat(1, 2))
+    with pytest.raises(ValueError, match=r"should return \[32, 10\] logits, not \[32, 20\]"):
+        run.train_epoch()
+
+
 def test_the_learning_rate_warms_up_and_decays():
     rates = [
         learning_rate(TrainSettings(lr=1, warmup_steps=10), step, 1000) for step in range(1000)
