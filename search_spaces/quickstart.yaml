@@ -2,7 +2,7 @@
 #
 # Source:   the model of De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020, made small.
 # Command:  make run, or capsweep run quickstart
-# Cost:     about two minutes on two CPU cores.
+# Cost:     under three minutes on two CPU cores.
 # Expected: a test error of about 1%. See results/published/quickstart.
 name: quickstart
 data:

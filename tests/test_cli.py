@@ -14,7 +14,7 @@ from capsweep.bench import suite
 from capsweep.bench.steps import Workload
 from capsweep.cli import main
 
-HEAVY = re.compile(r"\| +(torch|ray|mlflow|optuna|pandas|sklearn)$", re.MULTILINE)
+HEAVY = re.compile(r"\| +(torch|ray|mlflow|optuna|pandas|sklearn|numpy)$", re.MULTILINE)
 
 
 @pytest.mark.parametrize(

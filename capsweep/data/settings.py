@@ -33,6 +33,11 @@ class DataSettings(Settings):
         return self.train_size or self.source.training_images - int(self.val_size)
 
     @property
+    def split_key(self) -> str:
+        """Equal for settings that `load_splits` cannot tell apart."""
+        return f"{self.name}/{self.val_size:.0f}/{self.split_seed}/{self.root}"
+
+    @property
     def folder(self) -> Path:
         """Where named data sets live."""
         root = self.root or os.environ.get("CAPSWEEP_DATA")

@@ -25,11 +25,6 @@ class Splits:
         return hashlib.sha256(f"{self.digest}/{settings.images}".encode()).hexdigest()[:12]
 
 
-def split_key(settings: DataSettings) -> str:
-    """Equal for settings that `load_splits` cannot tell apart."""
-    return f"{settings.name}/{settings.val_size:.0f}/{settings.split_seed}/{settings.root}"
-
-
 def load_splits(settings: DataSettings) -> Splits:
     """Load a set, downloading it if need be, and hold out its validation images."""
     training, test = pkgutil.resolve_name(settings.source.loader)(settings.folder)

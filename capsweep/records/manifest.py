@@ -3,14 +3,16 @@
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field
 
-from capsweep.data.splits import Splits, split_key
 from capsweep.spelling import spell
 from capsweep.study.schema import flatten
 from capsweep.study.study import Study, Variant
+
+if TYPE_CHECKING:
+    from capsweep.data.splits import Splits
 
 FORMAT = 1
 _FREE_TO_CHANGE = ("seeds", "resources.", "data.root", "search.trials", "search.max_hours")
@@ -36,7 +38,7 @@ class Manifest(BaseModel):
     model_folders: list[str] = []
 
     @classmethod
-    def of(cls, study: Study, data: Mapping[str, Splits] | None = None) -> "Manifest":
+    def of(cls, study: Study, data: Mapping[str, "Splits"] | None = None) -> "Manifest":
         """Without `data` it serves only to find conflicts quickly, all but the data's."""
         variants = {variant.name: _entry(variant, data) for variant in study.variants}
         return cls(name=study.name, variants=variants, model_folders=study.model_folders())
@@ -56,10 +58,10 @@ class Manifest(BaseModel):
             yield from (change + where for change in _changes(earlier, new.variants[name]))
 
 
-def _entry(variant: Variant, data: Mapping[str, Splits] | None) -> VariantEntry:
+def _entry(variant: Variant, data: Mapping[str, "Splits"] | None) -> VariantEntry:
     return VariantEntry(
         settings=variant.to_tree(),
-        data=data[split_key(variant.first_config().data)].digest if data else "",
+        data=data[variant.first_config().data.split_key].digest if data else "",
         sources={name: sources.digest for name, sources in variant.own_models().items()},
         most_runs=variant.most_runs,
     )

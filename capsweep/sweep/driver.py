@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from capsweep.api import Results
-from capsweep.data.splits import Splits, load_splits, split_key
+from capsweep.data.splits import Splits, load_splits
 from capsweep.environment import environment
 from capsweep.errors import InputError
 from capsweep.files import write_atomically
@@ -36,7 +36,7 @@ _SECONDS_AFTER_CTRL_C = 3
 def load_data(study: Study) -> dict[str, Splits]:
     """Every split that the study needs, by `split_key`."""
     configs = (variant.first_config() for variant in study.variants)
-    wanted = {split_key(config.data): config.data for config in configs}
+    wanted = {config.data.split_key: config.data for config in configs}
     return {key: load_splits(settings) for key, settings in wanted.items()}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import torch
 
-from capsweep.data.splits import Splits, split_key
+from capsweep.data.splits import Splits
 from capsweep.sweep.machine import local_gpus, settle_gpus
 from capsweep.sweep.plan import Plan
 from capsweep.training.worker import Worker
@@ -17,7 +17,7 @@ def run_inline(plan: Plan, data: Mapping[str, Splits]) -> None:
     try:
         while plan.has_work():
             task, job = plan.start(resources)
-            worker = Worker(job, data[split_key(job.config.data)])
+            worker = Worker(job, data[job.config.data.split_key])
             while plan.report(task, worker.step()):
                 pass
     finally:

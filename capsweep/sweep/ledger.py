@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from capsweep.data.splits import Splits, split_key
+from capsweep.data.splits import Splits
 from capsweep.files import write_atomically
 from capsweep.provenance import code_version
 from capsweep.records.folder import StudyFolder
@@ -40,7 +40,7 @@ class Ledger:
             seed=seed,
             config=config,
             chosen=chosen,
-            data=self.data[split_key(config.data)].fingerprint(config.data),
+            data=self.data[config.data.split_key].fingerprint(config.data),
         )
 
     def expect(self, variant: str, runs: int) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import ray
 from ray import tune
 
-from capsweep.data.splits import Splits, split_key
+from capsweep.data.splits import Splits
 from capsweep.models.sources import look_in
 from capsweep.sweep.session import REAL_HOME
 from capsweep.training.job import Job
@@ -48,7 +48,7 @@ class Supplies:
         if home := os.environ.get(REAL_HOME):
             os.environ["HOME"] = home
         look_in(self.module_roots)
-        return ray.get(self.data[split_key(job.config.data)])
+        return ray.get(self.data[job.config.data.split_key])
 
 
 class RunTrainable(tune.Trainable):
