@@ -17,6 +17,7 @@ import torch
 
 from capsweep.study.schema import Resources
 from capsweep.sweep.capacity import bundle
+from capsweep.sweep.rendezvous import Rendezvous
 from capsweep.sweep.trainable import Supplies
 from capsweep.training.job import Job, Report
 from capsweep.training.team import Team
@@ -39,9 +40,10 @@ class Crew:
         trainer = ray.train.torch.TorchTrainer(
             _serve,
             train_loop_config={"mailbox": self._mailbox, "supplies": supplies},
+            torch_config=Rendezvous(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=self._size,
-                use_gpu=bool(resources.gpus_per_worker),  # NCCL if so, else Gloo
+                use_gpu=bool(resources.gpus_per_worker),
                 resources_per_worker=bundle(resources),
             ),
             run_config=ray.train.RunConfig(

@@ -21,12 +21,12 @@ from helpers import (
 
 import capsweep
 
-HEAD, OTHER = "10.77.0.1", "10.77.0.2"  # on a link that exists only in this test's namespaces
+HEAD = "10.77.0.1"  # on a network that exists only in this test's namespaces
 NODE = f"""
 until ip link show node >/dev/null 2>&1; do sleep 0.1; done
-ip link set lo up; ip addr add {OTHER}/24 dev node; ip link set node up
+ip link set lo up; ip addr add $NODE_IP/24 dev node; ip link set node up
 for hidden in "$@"; do mount -t tmpfs none "$hidden"; done
-exec "$0" start --address={HEAD}:6379 --node-ip-address={OTHER} --num-cpus=1 --block
+exec "$0" start --address={HEAD}:6379 --node-ip-address=$NODE_IP --num-cpus=1 --block
 """
 
 
@@ -41,25 +41,27 @@ def start_head(folder):
         "RAY_health_check_period_ms": "1000",
         "RAY_health_check_timeout_ms": "3000",
     }
-    link = (  # a bridge, because both ends of the link vanish with the other node
-        f"ip link add lan type bridge && ip addr add {HEAD}/24 dev lan && ip link set lan up && "
-        "ip link add head type veth peer name node && ip link set head master lan up"
-    )
-    subprocess.run(link, shell=True, check=True)
+    # A bridge, because both ends of a node's link vanish with it.
+    lan = f"ip link add lan type bridge && ip addr add {HEAD}/24 dev lan && ip link set lan up"
+    subprocess.run(lan, shell=True, check=True)
     options = [f"--node-ip-address={HEAD}", "--num-cpus=1", "--disable-usage-stats"]
     subprocess.run([BIN / "ray", "start", "--head", *options], env=variables, check=True)
     return variables
 
 
-def start_node(variables, hidden):
+def start_node(address, variables, work):
+    hidden = [work, "/tmp/ray", ROOT / "capsweep", ROOT / "tests"]
     namespaces = ["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
     node = subprocess.Popen(
-        ["unshare", *namespaces, "bash", "-c", NODE, BIN / "ray", *hidden], env=variables, cwd="/"
+        ["unshare", *namespaces, "bash", "-c", NODE, BIN / "ray", *hidden],
+        env=variables | {"NODE_IP": address},
+        cwd="/",
     )
     wait_for(
         lambda: Path(f"/proc/{node.pid}/ns/net").readlink() != Path("/proc/self/ns/net").readlink()
     )
-    subprocess.run(["ip", "link", "set", "node", "netns", str(node.pid)], check=True)
+    link = f"ip link add to{node.pid} master lan up type veth peer name node netns {node.pid}"
+    subprocess.run(link.split(), check=True)
     return node
 
 
@@ -80,7 +82,7 @@ def test_a_study_grows_onto_a_second_node_and_outlives_it(tmp_path):
     driver = start("run", "study.yaml", *slow, *address, env=variables, cwd=work)
     folder = work / "results" / "study"
     wait_for(lambda: records(folder) or driver.poll() is not None)
-    node = start_node(variables, hidden=[work, "/tmp/ray", ROOT / "capsweep", ROOT / "tests"])
+    node = start_node("10.77.0.2", variables, work)
     wait_for(lambda: runs_under_way(folder) == 2 or driver.poll() is not None)
     node.kill()
     said = driver.communicate(timeout=300)[0]
@@ -88,6 +90,12 @@ def test_a_study_grows_onto_a_second_node_and_outlives_it(tmp_path):
     assert_mlflow_matches(work / "results", "study")
     alone = capsweep.run(work / "study.yaml", tmp_path, overrides=slow[:1], debug=True)
     assert numbers(folder) == numbers(alone.folder)
+
+    node = start_node("10.77.0.3", variables, work)
+    pair = ("name=pair", "resources.workers=2", "seeds=1")
+    cli("run", "study.yaml", *pair, *address, env=variables, cwd=work)
+    node.kill()
+    assert [run.environment["workers"] for run in records(work / "results" / "pair")] == ["2"]
 
     hopeless = ("run", "study.yaml", "name=big", "resources.gpus_per_worker=1", *address)
     impatient = variables | {"CAPSWEEP_WAIT_SECONDS": "1"}

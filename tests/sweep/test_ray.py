@@ -79,29 +79,32 @@ def test_runs_table_and_mlflow_agree(study_file, tmp_path):
     assert list(inline.runs.val_loss) == pytest.approx(list(final.val_loss), abs=1e-12)
 
 
+@two_cores
 @pytest.mark.isolated("strace")
 def test_a_local_study_keeps_to_loopback_and_reuses_its_workers(study_file, tmp_path):
-    trace, notes = tmp_path / "trace", tmp_path / "notes"
-    path = study_file(LINEAR + "search: {trials: 4, space: {train.lr: {low: 1e-3, high: 0.1}}}")
-    bare = {k: v for k, v in environment().items() if not k.startswith(("MLFLOW_", "PYTEST", "CI"))}
-    calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
-    cli(
-        *(
-            "run",
-            path,
-            f"model.notes={notes}",
-            "resources.parallel_runs=2",
-            "--out",
-            tmp_path / "out",
-        ),
-        prefix=["strace", "-f", "--seccomp-bpf", "-s0", "-e", calls, "-o", trace],
-        env=bare,
+    """On a host that, like most, has a name and an address on a network."""
+    (tmp_path / "hosts").write_text("127.0.0.1 localhost\n10.77.0.1 laptop\n")
+    network = (
+        "ip link add lan type bridge && ip addr add 10.77.0.1/24 dev lan && ip link set lan up"
     )
+    subprocess.run(f"{network} && hostname laptop", shell=True, check=True)
+    subprocess.run(["mount", "--bind", tmp_path / "hosts", "/etc/hosts"], check=True)
+
+    trace, notes = tmp_path / "trace", tmp_path / "notes"
+    path = study_file(
+        f"{LINEAR}resources.parallel_runs: 2\nvariants:\n"
+        "  pair: {resources.workers: 2, seeds: 1}\n"
+        f"  searched: {{model.notes: {notes}, search.space.train.lr: [0.001, 0.01, 0.03, 0.1]}}"
+    )
+    bare = {k: v for k, v in environment().items() if not k.startswith(("MLFLOW_", "PYTEST", "CI"))}
+    calls = "trace=connect,sendto,sendmsg,sendmmsg,bind"
+    strace = ["strace", "-f", "--seccomp-bpf", "-s0", "-e", calls, "-o", trace]
+    cli("run", path, "--out", tmp_path / "out", prefix=strace, env=bare)
     addresses = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]*)"', trace.read_text())
     assert addresses and set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
     builders = [line.split()[1] for line in notes.read_text().splitlines()]
-    assert len(builders) == len(records(tmp_path / "out" / "study")) > 6
+    assert len(builders) == len(records(tmp_path / "out" / "study")) - 1 > 6
     assert len(set(builders)) <= 2
 
 

@@ -1,0 +1,73 @@
+"""How the workers of one run find each other.
+
+By default torch listens on every interface, and Gloo uses whatever the host's name resolves to.
+That leaves loopback on a laptop, and on Debian and Ubuntu gives 127.0.1.1, which other nodes
+cannot reach.
+"""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import psutil
+import ray
+from ray.train.torch import config as ray_torch
+
+
+class Rendezvous(ray_torch.TorchConfig):
+    """Ray Train's set-up of torch: NCCL on GPUs and Gloo on CPUs."""
+
+    @property
+    def backend_cls(self) -> type:
+        return _Backend
+
+
+class _Backend(ray_torch._TorchBackend):
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        if len(set(worker_group.execute(_node))) > 1:
+            worker_group.execute(_use_rays_interface)
+            super().on_start(worker_group, backend_config)
+            return
+        on_gpus = worker_group.get_resources_per_worker().get("GPU", 0) > 0
+        file = worker_group.execute_single(0, _new_file)
+        worker_group.execute(_use_loopback)
+        worker_group.execute(ray_torch._set_torch_distributed_env_vars)
+        joining = [
+            worker_group.execute_single_async(
+                rank,
+                ray_torch._setup_torch_process_group,
+                backend="nccl" if on_gpus else "gloo",
+                world_rank=rank,
+                world_size=len(worker_group),
+                init_method=f"file://{file}",
+                timeout_s=backend_config.timeout_s,
+            )
+            for rank in range(len(worker_group))
+        ]
+        ray.get(joining)
+
+
+def _node() -> str:
+    return ray.get_runtime_context().get_node_id()
+
+
+def _new_file() -> Path:
+    """torch deletes it when the group ends."""
+    with tempfile.NamedTemporaryFile(prefix="capsweep-", delete=False) as file:
+        return Path(file.name)
+
+
+def _use_rays_interface() -> None:
+    if interface := _interface_of(ray.util.get_node_ip_address()):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+
+
+def _use_loopback() -> None:
+    if interface := _interface_of("127.0.0.1"):
+        os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
+
+
+def _interface_of(address: str) -> str | None:
+    interfaces = psutil.net_if_addrs().items()
+    return next((name for name, found in interfaces if address in (f.address for f in found)), None)
