@@ -7,7 +7,7 @@ run: install
 	$(BIN)/capsweep run quickstart
 
 test: install-dev
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: install-dev
 	$(BIN)/ruff check .

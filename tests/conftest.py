@@ -10,6 +10,8 @@ from hypothesis import settings
 from capsweep.records import store
 
 os.environ.update(store.quiet_environment())
+# Two tests run at once: neither may spin on both cores, or starve the other's Ray workers.
+os.environ.update(OMP_NUM_THREADS="1", RAY_worker_niceness="0")
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "CAPSWEEP_STUDY", "CAPSWEEP_STORAGE"):
     os.environ.pop(name, None)
 

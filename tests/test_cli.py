@@ -53,7 +53,7 @@ def test_a_terminal_gets_a_live_view(study_file, out):
     ours, theirs = pty.openpty()
     path = study_file(LINEAR + "variants: {'[bold]x': {model.pause: 0.25}}\nseeds: 3")
     process = subprocess.Popen(
-        [CAPSWEEP, "run", path, "--out", out],
+        [CAPSWEEP, "run", path, "resources.parallel_runs=1", "--out", out],
         stdout=subprocess.DEVNULL,
         stderr=theirs,
         env=environment(TERM="xterm", COLUMNS="150"),
@@ -64,7 +64,8 @@ def test_a_terminal_gets_a_live_view(study_file, out):
         while chunk := terminal.read(4096):
             shown += chunk
     assert process.wait() == 0
-    assert b"\x1b[2K" in shown and b"to go" in shown
+    assert b"\x1b[2K" in shown
+    assert re.search(rb"\d done, \d running, \d left; .*about .* to go", shown)
     assert re.search(rb"\[bold\]x seed \d: epoch \d of 4", shown)
 
 

@@ -10,6 +10,7 @@ from typing import Self
 
 from rich.console import Console, Group
 from rich.live import Live
+from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
@@ -103,4 +104,5 @@ class ProgressView:
             if len(running) > _MOST_RUNS_SHOWN:
                 lines.append(f"  and {len(running) - _MOST_RUNS_SHOWN} more")
             bar = ProgressBar(max(tally.epochs + tally.epochs_left(), 1), tally.epochs)
-            return Group(bar, Text(self._summary(), style="bold"), *map(Text, lines))
+            line = Padding(bar, 0)  # a bar alone does not end its line
+            return Group(line, Text(self._summary(), style="bold"), *map(Text, lines))
