@@ -9,6 +9,7 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray.tune.error import TuneError
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
@@ -55,8 +56,17 @@ def run_with_tune(
         )
         try:
             tuner.fit()
+        except TuneError as error:
+            raise _unwrapped(error) from None
         finally:
             capacity.withdraw()
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """Tune wraps what the plan raises, such as a full disk's error, which callers must see."""
+    while isinstance(error, TuneError) and error.__context__ is not None:
+        error = error.__context__
+    return error
 
 
 class _Scheduler(FIFOScheduler):

@@ -126,15 +126,16 @@ def test_a_dead_worker_is_retried_and_an_error_is_not(study_file, out, tmp_path)
 
 @pytest.mark.isolated()
 def test_a_full_disk_loses_no_earlier_result(study_file, tmp_path):
-    disk, path = tmp_path / "disk", study_file(LINEAR + "seeds: 6")
+    """A record fits and a checkpoint does not, so the error arises inside Tune's callback."""
+    disk, path = tmp_path / "disk", study_file(LINEAR + "seeds: 2\nmodel.hidden: 1000")
     disk.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "none", disk], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "none", disk], check=True)
     first = capsweep.run(path, disk, overrides=["seeds=1"], debug=True)
     (earlier,) = records(first.folder)
     room = os.statvfs(disk)
-    (disk / "filler").write_bytes(bytes(room.f_bavail * room.f_frsize - 100_000))
+    (disk / "filler").write_bytes(bytes(room.f_bavail * room.f_frsize - 600_000))
 
-    assert "No space left" in cli("run", path, "--out", disk, status=2).stderr
+    assert ".safetensors: No space left" in cli("run", path, "--out", disk, status=2).stderr
     assert records(first.folder)[0] == earlier
     (disk / "filler").unlink()
     capsweep.run(path, disk, debug=True)
