@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from capsweep.errors import InputError
-
 if TYPE_CHECKING:
     import pandas as pd
-    from torch import nn
+
+    from capsweep.training.classifier import Classifier
 
 
 @dataclass(frozen=True)
@@ -47,14 +46,13 @@ def run(
     return run_study(request)
 
 
-def load_model(path: str | os.PathLike[str]) -> "nn.Module":
+def load_model(path: str | os.PathLike[str]) -> "Classifier":
     """A checkpoint, or the final model of a study folder that is best on validation.
 
     It is on the CPU in evaluation mode, takes NCHW images in [0, 1], and has `.classes`.
     """
     from capsweep.models.sources import look_in
     from capsweep.records.folder import StudyFolder
-    from capsweep.training.checkpoint import Checkpoint, CheckpointError
     from capsweep.training.classifier import Classifier
 
     file = Path(path).expanduser()
@@ -63,9 +61,6 @@ def load_model(path: str | os.PathLike[str]) -> "nn.Module":
         folder = StudyFolder(file)
         look_in(folder.manifest().model_folders)
         file = folder.best_model()
-    try:
-        return Classifier(Checkpoint.from_bytes(file.read_bytes()))
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror}") from None
-    except CheckpointError as error:
-        raise InputError(f"cannot load {file}: {error}") from None
+    elif len(file.parents) > 2 and (folder := StudyFolder(file.parents[2])).exists():
+        look_in(folder.manifest().model_folders)
+    return Classifier.from_file(file)

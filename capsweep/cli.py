@@ -1,7 +1,9 @@
 """The command line: parses arguments, calls the library, prints."""
 
+import csv
 import errno
 import io
+import json
 import os
 import re
 import shlex
@@ -12,6 +14,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
+import platformdirs
 import typer
 
 from capsweep.errors import InputError
@@ -150,6 +153,99 @@ def table(
     print(FORMATS[format_](load_table(paths)), end="")
 
 
+@app.command("eval")
+def eval_(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study's folder.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...",
+            help="Test sets, such as data.tests=affnist or data.tests.new.path=my/images.",
+            show_default=False,
+        ),
+    ] = None,
+) -> None:
+    """Score the saved final models on further test sets, and add the columns."""
+    from capsweep.sweep.rescoring import rescore
+
+    results = rescore(folder, overrides or [])
+
+    from capsweep.report.formats import FORMATS
+
+    print(FORMATS["text"](results.table), end="")
+
+
+@app.command()
+def predict(
+    model: Annotated[
+        Path,
+        typer.Argument(metavar="MODEL", help="A checkpoint, or a study's folder for its best."),
+    ],
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(metavar="INPUT...", help="Pictures, folders, .zip, .npy or .npz."),
+    ],
+    samples: Annotated[
+        int | None,
+        typer.Option(min=0, max=10_000, metavar="T", help="Average T draws from the posterior."),
+    ] = None,
+) -> None:
+    """Print each input's class, confidence and entropy as CSV."""
+    if missing := [str(path) for path in (model, *inputs) if not path.exists()]:
+        raise InputError(f"{', '.join(missing)} does not exist")
+
+    from capsweep.api import load_model
+    from capsweep.report.spreadsheet import guarded
+    from capsweep.training import predicting
+    from capsweep.training.inference import can_sample
+
+    classifier, problems = load_model(model), list[str]()
+    if samples and not can_sample(classifier.net):
+        print("Warning: this model has no posterior, so --samples changes nothing", file=sys.stderr)
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(predicting.Prediction._fields)
+    images = predicting.read_inputs(classifier, inputs, problems)
+    for name, label, *figures in predicting.predict(classifier, images, samples):
+        writer.writerow([guarded(name), guarded(label), *(f"{value:.6g}" for value in figures)])
+    if problems:
+        raise InputError("these inputs have no prediction:\n  " + "\n  ".join(problems))
+
+
+@app.command()
+def data(
+    given: Annotated[
+        str,
+        typer.Argument(metavar="NAME_OR_PATH", help="A named set, your images, or a study file."),
+    ],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Settings under data.", show_default=False),
+    ] = None,
+    sheet: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Where to save the contact sheet, a PNG.")
+    ] = None,
+) -> None:
+    """Fetch or check a data set, and summarise it."""
+    from capsweep.study.data_request import data_request
+
+    request = data_request(given, overrides or [])
+
+    from capsweep.data.overview import overview
+    from capsweep.files import write_atomically
+    from capsweep.records.record import file_name
+
+    text, picture, warnings = overview(*request)
+    for warning in warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    print(text, end="")
+    if sheet is None:  # not here, where it could land among the very images
+        name = file_name(Path(given).absolute().stem)
+        sheet = platformdirs.user_cache_path("capsweep") / "sheets" / f"{name}.png"
+    sheet.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(sheet, picture)
+    print(f"Contact sheet: {sheet}")
+
+
 @app.command()
 def ui(
     out: Out = Path("results"),
@@ -169,12 +265,22 @@ def bench(
     runs: Annotated[
         int, typer.Option(min=2, metavar="N", help="Tiny runs to time the orchestration over.")
     ] = 100,
+    only: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PARTS",
+            help="Some of step, compiled, routing, inference, scaling, packing and orchestration, "
+            "with commas between.",
+        ),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Time a training step beside the literal form's, and the orchestration of a run."""
+    """Measure step time and memory beside the baselines, and the orchestration of a run."""
     from capsweep.bench.suite import run_benchmarks
+    from capsweep.bench.text import as_text
 
-    print(run_benchmarks(device, runs, as_json), end="")
+    figures = run_benchmarks(device, runs, only.split(",") if only else ())
+    print(json.dumps(figures, indent=2) + "\n" if as_json else as_text(figures), end="")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -11,6 +11,14 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+class SettingProblem(ValueError):
+    """For a check of several settings together, to say which of them should change."""
+
+    def __init__(self, name: str, rule: str) -> None:
+        super().__init__(rule)
+        self.name = name
+
+
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("must be a number")

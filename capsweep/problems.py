@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pydantic import ValidationError
 
 from capsweep.errors import suggestion
+from capsweep.fields import SettingProblem
 from capsweep.spelling import spell
 
 _GROUPED_DIGITS = r"[-+]?\d+([, '][\d.]+)+(e-?\d+)?"
@@ -14,8 +15,14 @@ _GROUPED_DIGITS = r"[-+]?\d+([, '][\d.]+)+(e-?\d+)?"
 def describe(error: ValidationError, known: Iterable[str], prefix: str = "") -> tuple[str, str]:
     """The dotted key of the first problem, and a sentence that names it and its value."""
     problem = error.errors()[0]
-    key = prefix + ".".join(map(str, problem["loc"]))
+    path = [str(part) for part in problem["loc"] if not re.fullmatch(r"<\w+>", str(part))]
     value = problem["input"]
+    if isinstance(cause := problem.get("ctx", {}).get("error"), SettingProblem):
+        key = prefix + ".".join([*path, cause.name])
+        if not isinstance(value, dict) or value.get(cause.name) is None:
+            return key, f"{key}: {cause}"
+        return key, f"{key} is {value[cause.name]!r}, but {cause}"
+    key = prefix + ".".join(path)
     if problem["type"] == "extra_forbidden":
         return key, f"unknown setting {key}. {suggestion(key, (prefix + name for name in known))}"
     if problem["type"] == "missing":

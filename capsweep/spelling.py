@@ -1,5 +1,6 @@
 """Values and durations as short text."""
 
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -26,3 +27,9 @@ def duration(seconds: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(items: Sequence[Any], most: int = 5) -> str:
+    """The first few, and how many more there are."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(spell(item, digits=10) for item in items[:most]) + more

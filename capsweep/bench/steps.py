@@ -1,19 +1,23 @@
-"""Timing whole training steps: forward, KL, backward and Adam."""
+"""Timing whole training steps: augmentation, forward, KL, backward and Adam."""
 
-import copy
 import statistics
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
-from torch import nn
-from torch.nn import functional as F
 
-from capsweep.models import build
-from capsweep.models.literal import use_literal_form
-from capsweep.training.timing import timed
+from capsweep.bench.memory import peak_bytes
+from capsweep.models.votes import Form
+from capsweep.study.configs import make_config
+from capsweep.study.schema import Config, Resources
+from capsweep.training.run import Run
+from capsweep.training.timing import Extent, stand_in, stepper, timed
 
-_CLASSES, _TRAINING_IMAGES = 10, 50_000
+OURS, LITERAL, COMPILED = "vote-free", "literal", "literal, compiled"
+_CLASSES = 10
+_GPU_STEPS = 10  # between waits for the device, as in an epoch
 
 
 @dataclass(frozen=True)
@@ -25,41 +29,90 @@ class Workload:
     size: int = 32
     channels: int = 3
 
+    def config(self, model: str = "uncertain") -> Config:
+        shape = {"data.size": self.size, "data.shift": 2, "train.batch_size": self.batch}
+        return make_config(shape | {"model.name": model, "model.widths": list(self.widths)})
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(self.channels, _CLASSES, self.batch, self.batch)
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One way of taking a step."""
+
+    model: str = "uncertain"
+    form: Form = "auto"
+    compiled: bool = False
+    graphed: bool = False
+    workload: Workload | None = None  # in place of the common one
+
+    def run(self, workload: Workload, device: torch.device) -> Run:
+        work, resources = self.workload or workload, Resources(cuda_graph=self.graphed)
+        run = stand_in(work.config(self.model), work.extent, resources, device)
+        net: Any = run.net
+        net.use_form(self.form)
+        if self.compiled:
+            run.learner.net = torch.compile(net, dynamic=False)  # type: ignore[assignment]
+        return run
+
 
 @dataclass(frozen=True)
 class Timing:
-    """Seconds a step."""
+    """Seconds a step, and the most memory that a step adds, where that can be measured."""
 
     median: float
     fastest: float
     slowest: float
+    peak_bytes: int | None = None
 
 
-def time_forms(workload: Workload, device: torch.device, rounds: int) -> dict[str, Timing]:
-    """The forms take turns, after a warm-up, so that a busy moment hits them alike."""
-    shape = {"channels": workload.channels, "size": workload.size, "classes": _CLASSES}
-    net = build("uncertain", **shape, widths=list(workload.widths)).to(device)
-    forms = {"vote-free": net, "literal": use_literal_form(copy.deepcopy(net))}
-    steps = {name: _step_of(form, workload, device) for name, form in forms.items()}
+def forms(device: torch.device, compiled: bool) -> dict[str, Contender]:
+    """`vote-free` is what a study gets by default."""
+    on_gpu = device.type == "cuda"
+    found = {OURS: Contender()}
+    if on_gpu:
+        found[f"{OURS}, cuda_graph"] = Contender(graphed=True)
+        found[f"{OURS}, cuda_graph, triton"] = Contender(form="triton", graphed=True)
+    else:
+        found[f"{OURS}, no kernel"] = Contender(form="factored")
+    found[LITERAL] = Contender(form="literal")
+    if compiled:
+        found[COMPILED] = Contender(form="literal", compiled=True, graphed=on_gpu)
+    return found
+
+
+def time_steps(
+    contenders: Mapping[str, Contender], workload: Workload, device: torch.device, rounds: int
+) -> dict[str, Timing]:
+    """They take turns, after a warm-up, so that a busy moment hits them alike.
+
+    One that cannot run here, for want of a compiler or of memory, is named and left out.
+    """
+    count = _GPU_STEPS if device.type == "cuda" else 1
+    steps: dict[str, Callable[[], object]] = {}
+    peaks = {}
+    for name, contender in contenders.items():
+        try:
+            step = stepper(contender.run(workload, device), count)
+            step()
+            # A graph's memory is set aside when it is captured, so its eager twin is measured.
+            eager = (
+                replace(contender, graphed=False).run(workload, device)
+                if contender.graphed
+                else None
+            )
+            peaks[name], steps[name] = peak_bytes(stepper(eager) if eager else step, device), step
+        except Exception as error:  # compilers and drivers fail in ways of their own
+            if name in (OURS, LITERAL):
+                raise
+            print(f"Left out {name}: {' '.join(str(error).split())[:200]}", file=sys.stderr)
     seconds: dict[str, list[float]] = {name: [] for name in steps}
-    for _ in range(1 + rounds):
+    for _ in range(rounds):
         for name, step in steps.items():
-            seconds[name].append(timed(step, device))
+            seconds[name].append(timed(step, device) / count)
     return {
-        name: Timing(statistics.median(times), min(times), max(times))
-        for name, (_, *times) in seconds.items()
+        name: Timing(statistics.median(times), min(times), max(times), peaks[name])
+        for name, times in seconds.items()
     }
-
-
-def _step_of(net: nn.Module, workload: Workload, device: torch.device) -> Callable[[], None]:
-    images = torch.rand(workload.batch, workload.channels, workload.size, workload.size).to(device)
-    labels = torch.randint(_CLASSES, (workload.batch,)).to(device)
-    optimiser = torch.optim.Adam(net.parameters(), fused=True)
-
-    def step() -> None:
-        optimiser.zero_grad()
-        kl = net.kl()  # type: ignore[operator]
-        (F.cross_entropy(net(images), labels) + kl / _TRAINING_IMAGES).backward()
-        optimiser.step()
-
-    return step

@@ -1,59 +1,123 @@
-"""Running the benchmarks and laying out their figures."""
+"""Running the parts of the benchmark."""
 
-import json
+import math
 import platform
 import sys
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
 
-from capsweep.bench.orchestration import cost_of_a_run
-from capsweep.bench.steps import Workload, time_forms
-from capsweep.errors import InputError
-from capsweep.report.grid import Grid
-from capsweep.spelling import count, spell
+from capsweep.bench import arithmetic
+from capsweep.bench.steps import LITERAL, OURS, Contender, Workload, forms, time_steps
+from capsweep.errors import InputError, suggestion
+from capsweep.models.catalog import MODELS
+from capsweep.models.settings import CapsuleSettings
+from capsweep.study.schema import Resources
+from capsweep.sweep.machine import local_cpus
+from capsweep.training.inference import predictor
+from capsweep.training.packing import throughputs
+from capsweep.training.timing import timed
 
+PARTS = ("step", "compiled", "routing", "inference", "scaling", "packing", "orchestration")
 _ROUNDS = 5
+_GPU_WIDTHS, _SMALL_WIDTHS = (128, 16, 16, 16), (32, 8, 8, 8)
 
 
-def run_benchmarks(device_name: str | None, runs: int, as_json: bool) -> str:
-    device, workload = _device(device_name), Workload()
-    print(f"Timing training steps on {device}", file=sys.stderr)
-    timings = time_forms(workload, device, _ROUNDS)
-    print(f"Timing a search of {runs} tiny runs", file=sys.stderr)
-    on_gpu = device.type == "cuda"
+def run_benchmarks(
+    device_name: str | None, runs: int, only: Sequence[str] = (), workload: Workload | None = None
+) -> dict[str, Any]:
+    """The figures of the parts in `only`; by default, of all."""
+    device = _device(device_name)
+    if unknown := [part for part in only if part not in PARTS]:
+        raise InputError(f"the benchmark has no part {unknown[0]}. {suggestion(unknown[0], PARTS)}")
+    on_gpu, wanted = device.type == "cuda", set(only or PARTS)
+    work = workload or (Workload(_GPU_WIDTHS) if on_gpu else Workload())
     figures = {
         "device": torch.cuda.get_device_name(device) if on_gpu else f"{platform.machine()} CPU",
         "threads": torch.get_num_threads(),
         "torch": torch.__version__,
-        "workload": asdict(workload),
-        "step_seconds": {name: asdict(timing) for name, timing in timings.items()},
-        "speedup": timings["literal"].median / timings["vote-free"].median,
-        "orchestration": asdict(cost_of_a_run(runs)),
+        "workload": asdict(work),
     }
-    return json.dumps(figures, indent=2) + "\n" if as_json else as_text(figures)
+    parts: dict[str, Callable[[], dict[str, Any]]] = {
+        "step": lambda: _step(work, device, "compiled" in wanted),
+        "routing": lambda: _routing(work, device),
+        "inference": lambda: _inference(work, device),
+        "scaling": lambda: _scaling(work, device),
+        "packing": lambda: _packing(
+            work if workload else replace(work, widths=_SMALL_WIDTHS), device
+        ),
+        "orchestration": lambda: _orchestration(runs),
+    }
+    for name, part in parts.items():
+        if name in wanted or (name == "step" and "compiled" in wanted):
+            print(
+                f"Timing: {name}"
+                + ", which compiles for minutes" * (name == "step" and "compiled" in wanted),
+                file=sys.stderr,
+            )
+            figures |= part()
+    return figures
 
 
-def as_text(figures: dict[str, Any]) -> str:
-    work, steps, cost = figures["workload"], figures["step_seconds"], figures["orchestration"]
-    rows = [
-        [
-            name,
-            f"{1000 * timing['median']:,.1f}",
-            f"{1000 * timing['fastest']:,.1f} to {1000 * timing['slowest']:,.1f}",
-            f"{steps['literal']['median'] / timing['median']:.1f}×",
-        ]
-        for name, timing in steps.items()
+def _step(work: Workload, device: torch.device, compiled: bool) -> dict[str, Any]:
+    timings = time_steps(forms(device, compiled), work, device, _ROUNDS)
+    flops, rate = arithmetic.step_flops(work), arithmetic.flops_a_second(device)
+    return {
+        "step_seconds": {name: asdict(timing) for name, timing in timings.items()},
+        "speedup": timings[LITERAL].median / timings[OURS].median,
+        "arithmetic": {"flops": flops, "flops_a_second": rate, "seconds": flops / rate},
+    }
+
+
+def _routing(work: Workload, device: torch.device) -> dict[str, Any]:
+    names = [name for name, model in MODELS.items() if issubclass(model.settings, CapsuleSettings)]
+    timings = time_steps({name: Contender(name) for name in names}, work, device, _ROUNDS)
+    return {"routing_seconds": {name: asdict(timing) for name, timing in timings.items()}}
+
+
+@torch.no_grad()
+def _inference(work: Workload, device: torch.device) -> dict[str, Any]:
+    net = Contender().run(work, device).net.eval()
+    images = torch.rand(work.batch, work.channels, work.size, work.size, device=device)
+    ways = {"as trained": net, "folded": predictor(net, samples=0)}
+    rounds = [
+        {name: timed(lambda: way(images), device) for name, way in ways.items()}  # noqa: B023
+        for _ in range(3 * _ROUNDS)
     ]
-    return (
-        f"A training step of widths {spell(work['widths'])} at batch {work['batch']} on "
-        f"{work['size']}×{work['size']}×{work['channels']}\n"
-        f"{figures['device']}, {count(figures['threads'], 'thread')}, torch {figures['torch']}\n\n"
-        + Grid(["form", "median ms", "range", "against literal"], rows).text()
-        + f"\nIn a search of {cost['runs']} runs, one more adds {cost['seconds']:.3f} s of "
-        f"orchestration and {cost['driver_cpu_seconds']:.3f} s of the driver's CPU.\n"
-    )
+    medians = {name: sorted(one[name] for one in rounds)[len(rounds) // 2] for name in ways}
+    return {"inference_seconds": medians}
+
+
+def _scaling(work: Workload, device: torch.device) -> dict[str, Any]:
+    sizes = {
+        "as above": work,
+        "10× the batch": replace(work, batch=10 * work.batch),
+        "10× the area": replace(work, size=round(work.size * math.sqrt(10))),
+    }
+    contenders = {name: Contender(workload=size) for name, size in sizes.items()}
+    timings = time_steps(contenders, work, device, _ROUNDS)
+    return {
+        "scaling": {
+            n: asdict(t) | {"votes": arithmetic.votes(sizes[n])} for n, t in timings.items()
+        }
+    }
+
+
+def _packing(work: Workload, device: torch.device) -> dict[str, Any]:
+    cores, on_gpu = local_cpus(), device.type == "cuda"
+    counts = [runs for runs in (1, 2, 4, 8, 16) if runs <= cores]
+    crowds = [(runs, 1 if on_gpu else min(cores, counts[-1]) // runs) for runs in counts]
+    rates = throughputs(work.config(), work.extent, Resources(), str(device), crowds)
+    rows = [{"runs": n, "threads": t, "steps_a_second": rate} for (n, t), rate in rates.items()]
+    return {"packing": {"widths": work.widths, "crowds": rows}}
+
+
+def _orchestration(runs: int) -> dict[str, Any]:
+    from capsweep.bench.orchestration import cost_of_a_run
+
+    return {"orchestration": asdict(cost_of_a_run(runs))}
 
 
 def _device(name: str | None) -> torch.device:

@@ -1,1 +1,1 @@
-"""Named data sets: their files, splits and augmentation."""
+"""Data sets: their files, splits and augmentation."""

@@ -1,34 +1,113 @@
-"""Labelled images in memory, and a stratified order to split them by."""
+"""Labelled images, in memory or made when asked for."""
 
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+Rows = NDArray[np.int64]
+Pixels = NDArray[np.uint8]
+
+
+class Maker(Protocol):
+    """Reads or draws the images with given numbers. `key` differs if any of them does."""
+
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def image_shape(self) -> tuple[int, ...]: ...
+
+    def __call__(self, numbers: Rows) -> Pixels: ...
+
+
+@dataclass(frozen=True)
+class LazyPixels:
+    """Indexing picks rows at no cost; `np.asarray` makes them."""
+
+    maker: Maker
+    numbers: Rows
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.numbers), *self.maker.image_shape)
+
+    def __getitem__(self, rows: slice | Rows) -> "LazyPixels":
+        return LazyPixels(self.maker, self.numbers[rows])
+
+    def __array__(self, *_: Any, **__: Any) -> Pixels:
+        return self.maker(self.numbers)
+
 
 @dataclass(frozen=True)
 class Images:
-    """`pixels` is [N, channels, height, width]."""
+    """`pixels` is [N, channels, height, width]. Attributes that start with _ are not shown.
 
-    pixels: NDArray[np.uint8]
-    labels: NDArray[np.int64]
+    `framed` images already show their subject on the canvas that the model sees.
+    """
+
+    pixels: Pixels | LazyPixels
+    labels: Rows
+    attributes: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    framed: bool = False
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: slice | NDArray[np.intp]) -> "Images":
-        return Images(self.pixels[rows], self.labels[rows])
+    def __getitem__(self, rows: slice | Rows) -> "Images":
+        attributes = {name: values[rows] for name, values in self.attributes.items()}
+        return Images(self.pixels[rows], self.labels[rows], attributes, self.framed)
+
+    def batch(self, rows: Rows) -> tuple[Pixels, Rows]:
+        return np.asarray(self.pixels[rows]), self.labels[rows]
+
+    def shown_attributes(self) -> dict[str, NDArray[Any]]:
+        return {name: values for name, values in self.attributes.items() if name[0] != "_"}
+
+    def loaded(self) -> "Images":
+        return replace(self, pixels=np.asarray(self.pixels))
+
+    def content(self) -> list[Any]:
+        """Buffers that differ if an image or a label does."""
+        labels = self.labels.astype("<i8")
+        if isinstance(self.pixels, LazyPixels):
+            return [self.pixels.maker.key.encode(), self.pixels.numbers.astype("<i8"), labels]
+        return [np.ascontiguousarray(self.pixels), labels]
 
 
-def stratified_order(labels: NDArray[np.int64], seed: int) -> NDArray[np.intp]:
-    """A random order in which every stretch has the classes in their overall proportions.
+@dataclass(frozen=True)
+class Source:
+    """A set as it comes, with whichever splits it has."""
 
-    So a smaller subset lies inside a larger one. `RandomState` is the generator whose stream
-    numpy promises never to change.
-    """
-    shuffled = np.random.RandomState(seed).permutation(len(labels))
-    place = np.empty(len(labels))
-    for label in np.unique(labels):
-        members = np.flatnonzero(labels[shuffled] == label)
-        place[members] = np.arange(len(members)) / len(members)
-    return shuffled[np.argsort(place, kind="stable")]
+    classes: Sequence[str]
+    train: Images
+    test: Images | None = None
+    val: Images | None = None
+    warnings: Sequence[str] = ()
+    unofficial: bool = False  # the files have a named set's format, but not its content
+
+
+def digest(*parts: Images) -> str:
+    total = hashlib.sha256()
+    for images in parts:
+        for buffer in images.content():
+            total.update(buffer)
+    return total.hexdigest()
+
+
+def joined(first: Images, second: Images) -> Images:
+    """Lazy pixels of one maker stay lazy."""
+    a, b = first.pixels, second.pixels
+    pixels: Pixels | LazyPixels
+    if isinstance(a, LazyPixels) and isinstance(b, LazyPixels) and a.maker.key == b.maker.key:
+        pixels = LazyPixels(a.maker, np.concatenate([a.numbers, b.numbers]))
+    else:
+        pixels = np.concatenate([np.asarray(a), np.asarray(b)])
+    attributes = {
+        name: np.concatenate([values, second.attributes[name]])
+        for name, values in first.attributes.items()
+    }
+    return Images(pixels, np.concatenate([first.labels, second.labels]), attributes, first.framed)

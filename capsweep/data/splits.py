@@ -1,37 +1,185 @@
 """Training, validation and test images, and their fingerprint."""
 
 import hashlib
-import pkgutil
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from capsweep.data.images import Images, stratified_order
+import numpy as np
+
+from capsweep.data import choosing
+from capsweep.data.catalog import DATA_SETS, UNOFFICIAL
+from capsweep.data.further import further_test_set, outliers
+from capsweep.data.images import Images, Source, digest, joined
+from capsweep.data.leaks import split_warnings
 from capsweep.data.settings import DataSettings
+from capsweep.data.sources import load_source
+from capsweep.data.warps import rotated
+from capsweep.errors import InputError
+
+_SINGLE_PARTS = ("train", "val", "ood_val", "ood_test", "unrotated_val")
+_TEST_FRACTION = 0.2  # of a set that comes without a test split
+
+SourceCache = dict[tuple[str | None, str | None, Path, int], Source]
 
 
 @dataclass(frozen=True)
 class Splits:
     """`train` is in stratified order: a run trains on its first `data.train_size` images."""
 
+    classes: Sequence[str]
     train: Images
     val: Images
-    test: Images | None
-    digest: str
+    tests: Mapping[str, Images] = field(default_factory=dict)  # "test", and any further sets
+    ood_val: Images | None = None
+    ood_test: Images | None = None
+    unrotated_val: Images | None = None  # if `val` is rotated
+    digest: str = ""
+    test_digests: Mapping[str, str] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    unofficial: bool = False
+
+    @property
+    def channels(self) -> int:
+        return self.train.pixels.shape[1]
 
     def without_test(self) -> "Splits":
-        return replace(self, test=None)
+        return replace(self, tests={}, ood_test=None)
+
+    def check_trainable(self, train_size: int | None, workers: int) -> None:
+        if (train_size or 0) > len(self.train):
+            raise InputError(
+                f"data.train_size is {train_size}, but only {len(self.train)} images are left "
+                "to train on"
+            )
+        if len(classes := np.unique(self.train.labels[:train_size])) < 2:
+            raise InputError(
+                f"every training image has the class {self.classes[classes[0]]}. Give each class a "
+                "folder of its own, or add a metadata.csv"
+            )
+        if len(self.train) < workers:
+            raise InputError(f"{len(self.train)} images cannot be shared by {workers} workers")
+
+    def training(self, settings: DataSettings, seed: int, final: bool) -> Images:
+        """What one run trains on."""
+        images = self.train
+        if settings.redraw and settings.train_size:
+            order = choosing.stratified_order(images.labels, [settings.split_seed, seed])
+            images = images[order[: settings.train_size]]
+        images = images[: settings.train_size]
+        if not (settings.refit and final):
+            return images
+        return joined(images, self.unrotated_val or self.val)
 
     def fingerprint(self, settings: DataSettings) -> str:
-        """Equal for two runs only if they have the same images and labels in each split."""
-        return hashlib.sha256(f"{self.digest}/{settings.images}".encode()).hexdigest()[:12]
+        """Equal for two runs only if they draw on the same images and labels in each split."""
+        text = f"{self.digest}/{settings.train_size or len(self.train)}"
+        text += "/redraw" * (settings.redraw and bool(settings.train_size))
+        text += "/refit" * settings.refit
+        text += f"/{settings.pairs}/{settings.test_pairs}" * settings.paired
+        return UNOFFICIAL * self.unofficial + hashlib.sha256(text.encode()).hexdigest()[:12]
+
+    def parts(self) -> list[Images]:
+        singles = (getattr(self, name) for name in _SINGLE_PARTS)
+        return [*filter(None, singles), *self.tests.values()]
+
+    def mapped(self, change: Callable[[Images], Images]) -> "Splits":
+        changed = {name: change(part) for name in _SINGLE_PARTS if (part := getattr(self, name))}
+        tests = {name: change(images) for name, images in self.tests.items()}
+        return replace(self, tests=tests, **changed)  # type: ignore[arg-type]
 
 
-def load_splits(settings: DataSettings) -> Splits:
-    """Load a set, downloading it if need be, and hold out its validation images."""
-    training, test = pkgutil.resolve_name(settings.source.loader)(settings.folder)
-    ordered = training[stratified_order(training.labels, settings.split_seed)]
-    val, train = ordered[: int(settings.val_size)], ordered[int(settings.val_size) :]
-    digest = hashlib.sha256()
-    for images in (train, val, test):
-        digest.update(images.pixels.tobytes())
-        digest.update(images.labels.astype("<i8").tobytes())
-    return Splits(train, val, test, digest.hexdigest())
+def load_splits(settings: DataSettings, sources: SourceCache | None = None) -> Splits:
+    """Load a set, downloading it if need be, and divide it. Raises `InputError`."""
+    loaded = {} if sources is None else sources
+
+    def load(name: str | None, path: str | None) -> Source:
+        key = (name, path, settings.folder, 0 if name in DATA_SETS else settings.stored_side)
+        if key not in loaded:
+            loaded[key] = load_source(*key)
+        return loaded[key]
+
+    source = load(settings.name, settings.path)
+    train, val, whole_test = _divide(source, settings)
+    tests = dict(_familiar_and_novel(whole_test, source, settings))
+    warnings = [*source.warnings, *split_warnings(train, val, whole_test, source.classes, settings)]
+    tests = {name: rotated(images, settings.rotation) for name, images in tests.items()}
+    unofficial = source.unofficial
+    for name, wanted in settings.tests.items():
+        other = load(wanted.name, wanted.path) if wanted.name or wanted.path else None
+        own = replace(source, test=whole_test)
+        tests[name] = further_test_set(name, wanted, other or own, source.classes, train)
+        warnings += other.warnings if other else ()
+        unofficial = unofficial or bool(other and other.unofficial)
+    splits = Splits(source.classes, train, rotated(val, settings.rotation), tests)
+    if settings.ood:
+        other = load(settings.ood.name, settings.ood.path)
+        ood_val, ood_test = outliers(settings.ood, other, len(val), train)
+        splits = replace(splits, ood_val=ood_val, ood_test=ood_test)
+        warnings += other.warnings
+    return replace(
+        splits,
+        unrotated_val=val if settings.rotation else None,
+        digest=digest(train, splits.val, tests["test"]),
+        test_digests={name: digest(images)[:12] for name, images in tests.items()},
+        warnings=list(dict.fromkeys(warnings)),
+        unofficial=unofficial,
+    )
+
+
+def _divide(source: Source, settings: DataSettings) -> tuple[Images, Images, Images]:
+    """The test images do not depend on `split_seed`, or on `train_where`."""
+    train, val, test = source.train, source.val, source.test
+    if not len(train):
+        raise InputError(f"{settings.path or settings.name} has no training images")
+    if test is None:
+        train, test = _hold_out(train, "test_size", source, settings, seed=0)
+    if settings.train_where:
+        arguments = (settings.train_where, source.classes, "data.train_where")
+        choosing.check_values([train, test], *arguments)
+        train = train[np.flatnonzero(choosing.matching(train, *arguments))]
+        val = val and val[np.flatnonzero(choosing.matching(val, *arguments))]
+        if not len(train):
+            raise InputError("no training image has all the values of data.train_where")
+    if not val:
+        train, val = _hold_out(train, "val_size", source, settings, settings.split_seed)
+    else:
+        train = train[choosing.stratified_order(train.labels, settings.split_seed)]
+    return train, val, test
+
+
+def _hold_out(
+    images: Images, setting: str, source: Source, settings: DataSettings, seed: int
+) -> tuple[Images, Images]:
+    size = getattr(settings, setting) or _TEST_FRACTION
+    count, groups = choosing.as_count(size, len(images)), None
+    if count >= len(images):
+        raise InputError(
+            f"data.{setting} is {size}, but there are only {len(images)} images for it"
+        )
+    if size < 1:
+        count = max(count, len(np.unique(images.labels)))
+    if settings.group_by:
+        groups = choosing.group_numbers(images, settings.group_by, source.classes)
+    kept, held = choosing.hold_out(images.labels, count, seed, groups)
+    if not len(held):
+        unit = "groups of data.group_by" if settings.group_by else "images"
+        raise InputError(
+            f"nothing can be held out for data.{setting}: a class needs three {unit}, "
+            "one each for training, validation and testing"
+        )
+    return images[kept], images[held]
+
+
+def _familiar_and_novel(
+    test: Images, source: Source, settings: DataSettings
+) -> Iterator[tuple[str, Images]]:
+    parts = {"test": test}
+    if settings.train_where:
+        known = choosing.matching(test, settings.train_where, source.classes, "data.train_where")
+        if not known.any():
+            raise InputError("no test image has all the values of data.train_where")
+        parts = {"test": test[np.flatnonzero(known)], "novel": test[np.flatnonzero(~known)]}
+    for name, images in parts.items():
+        if len(images):
+            yield name, choosing.subset(images, settings.test_size if source.test else None)

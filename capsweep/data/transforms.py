@@ -1,23 +1,81 @@
 """Preparing and augmenting whole batches, on the device that holds them."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.transforms.v2.functional import resize, to_dtype
+
+from capsweep.data.settings import DataSettings
+
+_SMALLEST_DEVIATION = 1 / 255  # so that a blank image stays finite
 
 
-def prepare(pixels_BCHW: Tensor, size: int) -> Tensor:
-    """Bytes or floats, to floats in [0, 1] at `size` × `size`, resized bilinearly."""
-    if not pixels_BCHW.is_floating_point():
-        pixels_BCHW = to_dtype(pixels_BCHW, torch.float32, scale=True)
-    return resize(pixels_BCHW, [size, size], antialias=True)
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resize, standardise, then crop or place on black. Takes bytes, or floats in [0, 1]."""
+
+    channels: int
+    size: int
+    resize: int
+    shift: int = 0
+    rotation: float = 0
+    standardise: bool = False
+
+    @classmethod
+    def of(cls, data: DataSettings, channels: int) -> "Preprocessing":
+        resize = data.resize or data.size
+        return cls(channels, data.size, resize, data.shift, data.rotation, data.standardise)
+
+    def plain(self, pixels_BCHW: Tensor, framed: bool = False) -> Tensor:
+        """Centred. A `framed` image is already the whole canvas."""
+        images = self._scaled(pixels_BCHW, self.size if framed else self.resize)
+        return _canvas(images, self.size)
+
+    def draw(self, count: int, generator: torch.Generator) -> Tensor:
+        """[count, 3]: each image's move down and to the right, and its angle in degrees."""
+        moves = torch.randint(-self.shift, self.shift + 1, (count, 2), generator=generator)
+        angles = self.rotation * (2 * torch.rand(count, 1, generator=generator) - 1)
+        return torch.cat([moves, angles], dim=1)
+
+    def augmented(self, pixels_BCHW: Tensor, draws_B3: Tensor) -> Tensor:
+        images = self._scaled(pixels_BCHW, self.resize)
+        if self.rotation:
+            images = _rotate(images, draws_B3[:, 2])
+        images = _canvas(images, self.size + 2 * self.shift)
+        if not self.shift:
+            return images
+        crops = images.unfold(2, self.size, 1).unfold(3, self.size, 1)
+        top, left = (self.shift - draws_B3[:, :2].long()).unbind(1)
+        return crops[torch.arange(len(images), device=images.device), :, top, left]
+
+    def with_channels(self, images: Tensor) -> Tensor:
+        """Colour becomes grey, or grey is repeated, as the model needs."""
+        if images.shape[1] == 3 and self.channels == 1:
+            red, green, blue = images.split(1, dim=1)
+            return 0.299 * red + 0.587 * green + 0.114 * blue
+        return images.expand(-1, self.channels, -1, -1)
+
+    def _scaled(self, images: Tensor, side: int) -> Tensor:
+        if not images.is_floating_point():
+            images = images * (1 / 255)
+        images = self.with_channels(images)
+        if images.shape[2:] != (side, side):
+            images = F.interpolate(images, (side, side), mode="bilinear", antialias=True)
+        if self.standardise:
+            deviation, mean = torch.std_mean(images, (1, 2, 3), correction=0, keepdim=True)
+            images = (images - mean) / deviation.clamp_min(_SMALLEST_DEVIATION)
+        return images
 
 
-def translate(images_BCHW: Tensor, offsets_B2: Tensor, limit: int) -> Tensor:
-    """Move each image by whole pixels (down, right), at most `limit`; what comes in is black."""
-    if limit == 0:
-        return images_BCHW
-    batch, _, height, width = images_BCHW.shape
-    crops = F.pad(images_BCHW, [limit] * 4).unfold(2, height, 1).unfold(3, width, 1)
-    top, left = (limit - offsets_B2).unbind(1)
-    return crops[torch.arange(batch, device=images_BCHW.device), :, top, left]
+def _canvas(images: Tensor, side: int) -> Tensor:
+    """Crop or pad about the centre."""
+    margin = side - images.shape[-1]
+    return F.pad(images, [margin // 2, margin - margin // 2] * 2) if margin else images
+
+
+def _rotate(images: Tensor, degrees_B: Tensor) -> Tensor:
+    cos, sin = degrees_B.deg2rad().cos(), degrees_B.deg2rad().sin()
+    matrices = torch.stack([cos, -sin, 0 * cos, sin, cos, 0 * cos], dim=1).view(-1, 2, 3)
+    grid = F.affine_grid(matrices.to(images.dtype), list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, align_corners=False)

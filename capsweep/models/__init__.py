@@ -1,5 +1,6 @@
 """Models by name. torch is imported when one is built, so that studies are checked quickly."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from capsweep.models import catalog
@@ -7,7 +8,9 @@ from capsweep.models import catalog
 if TYPE_CHECKING:
     from torch import nn
 
-__all__ = ["build"]
+    from capsweep.models.routing.own import Capsules, Routing
+
+__all__ = ["Capsules", "Routing", "build"]
 
 
 def build(name: str, *, channels: int, size: int, classes: int, **settings: Any) -> "nn.Module":
@@ -18,3 +21,9 @@ def build(name: str, *, channels: int, size: int, classes: int, **settings: Any)
     """
     model = catalog.find(name)
     return model.build(*model.check(channels, size, classes, settings))
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("Capsules", "Routing"):
+        return getattr(importlib.import_module("capsweep.models.routing.own"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,115 +1,62 @@
-"""The table of shipped models, and users' models by import path."""
-
-import functools
-import inspect
-import pkgutil
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-from pydantic import ValidationError, create_model
+"""The table of shipped models."""
 
 from capsweep.errors import InputError, suggestion
-from capsweep.models.geometry import ImageShape
-from capsweep.models.settings import ModelSettings, UncertainSettings
-from capsweep.models.sources import Sources, find_sources
-from capsweep.problems import describe
-
-if TYPE_CHECKING:
-    from torch import nn
-
-
-@dataclass(frozen=True)
-class Model:
-    """How to check a model's settings and build it."""
-
-    summary: str
-    settings: type[ModelSettings]
-    build: Callable[[ImageShape, Any], "nn.Module"]
-    sources: Sources | None = None  # of a user's own model
-
-    def check(
-        self, channels: int, size: int, classes: int, settings: Mapping[str, Any]
-    ) -> tuple[ImageShape, ModelSettings]:
-        """The arguments of `build`, or an `InputError` that names the bad value."""
-        try:
-            shape = ImageShape(channels=channels, size=size, classes=classes)
-            checked = self.settings.model_validate(settings)
-            checked.check_fit(shape)
-        except ValidationError as error:
-            raise InputError(describe(error, self.settings.model_fields)[1]) from None
-        except ValueError as error:
-            raise InputError(str(error)) from None
-        return shape, checked
-
-
-def _deferred(path: str) -> Callable[[ImageShape, Any], "nn.Module"]:
-    return lambda shape, settings: pkgutil.resolve_name(path)(shape, settings)
-
+from capsweep.models import settings
+from capsweep.models.entry import Model, deferred, on_backbone
+from capsweep.models.imported import imported_model
 
 MODELS = {
     "uncertain": Model(
-        "CapsNet with routing uncertainty (De Sousa Ribeiro et al. 2020)",
-        UncertainSettings,
-        _deferred("capsweep.models.uncertain:UncertainCapsNet"),
+        "CapsNet with routing uncertainty (De Sousa Ribeiro et al., NeurIPS 2020)",
+        settings.UncertainSettings,
+        on_backbone("routing.uncertain:UncertainRouting"),
+    ),
+    "em": Model(
+        "EM routing (Hinton et al. 2018)",
+        settings.EmSettings,
+        on_backbone("routing.em:EmRouting"),
+    ),
+    "vb": Model(
+        "Variational Bayes routing (De Sousa Ribeiro et al., AAAI 2020)",
+        settings.VbSettings,
+        on_backbone("routing.vb:VbRouting"),
+    ),
+    "dynamic": Model(
+        "Dynamic routing (Sabour et al. 2017)",
+        settings.DynamicSettings,
+        on_backbone("routing.dynamic:DynamicRouting"),
+    ),
+    "self_routing": Model(
+        "Self-routing (Hahn et al. 2019)",
+        settings.SelfRoutingSettings,
+        on_backbone("routing.self_routing:SelfRouting"),
+    ),
+    "inverted_attention": Model(
+        "Inverted dot-product attention routing (Tsai et al. 2020)",
+        settings.InvertedAttentionSettings,
+        on_backbone("routing.inverted_attention:InvertedAttentionRouting"),
+    ),
+    "cnn": Model(
+        "A plain CNN, with 2.4M parameters at 32×32",
+        settings.CnnSettings,
+        deferred("baselines:Cnn"),
+        {"lr": 1e-3},
+    ),
+    "resnet20": Model(
+        "ResNet-20 (He et al. 2016)",
+        settings.ResNetSettings,
+        deferred("baselines:ResNet"),
     ),
 }
 
 
 def find(name: object) -> Model:
-    """A shipped model, or the one that a `module:function` path names."""
+    """A shipped model, or the one that a `module:name` path names."""
     if isinstance(name, str) and ":" in name:
-        return _imported(name)
+        return imported_model(name)
     if not isinstance(name, str) or name not in MODELS:
         raise InputError(
             f"unknown model {name!r}. {suggestion(str(name), MODELS)} "
             "Name your own as my_package.models:build."
         )
     return MODELS[name]
-
-
-@functools.cache
-def _imported(path: str) -> Model:
-    """The function's keyword arguments, other than the image's shape, become its settings."""
-    if path.startswith("__main__:"):
-        raise InputError(f"workers cannot import {path}; move the model to a module of its own")
-    try:
-        function = pkgutil.resolve_name(path)
-        parameters = inspect.signature(function, eval_str=True).parameters
-        sources = find_sources(path.partition(":")[0])
-    except Exception as error:  # importing runs the user's code
-        raise InputError(
-            f"cannot import the model {path}: {type(error).__name__}: {error}. "
-            "Its module must be installed, or lie in the current folder, beside the study file, "
-            "or in one of the study's model_folders."
-        ) from None
-    if not parameters.keys() >= ImageShape.model_fields.keys():
-        raise InputError(f"the model {path} must take the arguments channels, size and classes")
-    fields: dict[str, Any] = {
-        key: (
-            _type_of(parameter),
-            ... if parameter.default is parameter.empty else parameter.default,
-        )
-        for key, parameter in parameters.items()
-        if key not in ImageShape.model_fields
-        and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-    }
-    try:
-        settings = create_model("OwnSettings", __base__=ModelSettings, **fields)
-        settings.model_json_schema()
-    except Exception as error:
-        raise InputError(
-            f"the settings of the model {path} must be numbers, text, booleans or lists: {error}"
-        ) from None
-    return Model(
-        path,
-        settings,
-        lambda shape, checked: function(**dict(shape), **dict(checked)),
-        sources,
-    )
-
-
-def _type_of(parameter: inspect.Parameter) -> Any:
-    if parameter.annotation is not parameter.empty:
-        return parameter.annotation
-    return type(parameter.default) if isinstance(parameter.default, int | float | str) else Any

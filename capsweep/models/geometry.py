@@ -1,10 +1,8 @@
-"""Sizes of the capsule backbone's feature maps. No layer pads."""
+"""Sizes of images, windows and capsule layers."""
 
 from dataclasses import dataclass
 
 from capsweep.fields import Count, Settings
-
-POSE = 4  # a pose is a POSE × POSE matrix
 
 
 class ImageShape(Settings):
@@ -27,13 +25,20 @@ class Window:
         return (size - self.kernel) // self.stride + 1
 
 
-STEM = Window(kernel=5, stride=2)
-CAPSULE_WINDOWS = (Window(kernel=3, stride=2), Window(kernel=3, stride=1))
+@dataclass(frozen=True)
+class LayerShape:
+    """One routing layer: `parts` types on a `size` × `size` grid, voting for `parents` types."""
 
+    size: int
+    window: Window
+    parts: int
+    parents: int
+    padding: int = 0
+    pose: int = 4  # a pose is a `pose` × `pose` matrix
+    index: int = 0  # from the lowest routing layer
+    is_last: bool = False  # the class layer, which shares its matrices over positions
 
-def smallest_image() -> int:
-    """The image size that leaves one position for the class layer."""
-    size = 1
-    for window in reversed((STEM, *CAPSULE_WINDOWS)):
-        size = (size - 1) * window.stride + window.kernel
-    return size
+    @property
+    def side(self) -> int:
+        """Of the parents' grid."""
+        return self.window.positions(self.size + 2 * self.padding)

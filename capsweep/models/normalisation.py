@@ -2,21 +2,79 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from capsweep.models.native.compiler import library_for
+from capsweep.models.native.norm import RowNorm
+from capsweep.models.sampling import Stochastic
 
-class GridNorm(nn.BatchNorm1d):
-    """Normalises [H, W, features..., B] over positions and the batch."""
+_WORTH_A_KERNEL = 30_000  # values
+
+
+class GridNorm(nn.BatchNorm1d, Stochastic):
+    """Normalises [H, W, features..., B] over positions and the batch.
+
+    Draws from the posterior and its mean give different statistics, so there are two sets.
+    Training updates both, and `recalibrate` replaces the set for the mean.
+    """
+
+    running_mean: Tensor
+    running_var: Tensor
+    sampled_mean: Tensor
+    sampled_var: Tensor
+    calibrating = False
+
+    def __init__(self, features: int, affine: bool = True) -> None:
+        super().__init__(features, affine=affine)
+        self.register_buffer("sampled_mean", torch.zeros(features))
+        self.register_buffer("sampled_var", torch.ones(features))
 
     def rows(self, grid: Tensor) -> Tensor:
         """[positions, features, B], the layout that torch normalises."""
-        return grid.reshape(-1, self.num_features, grid.shape[-1])
+        return grid.reshape(grid.shape[0] * grid.shape[1], self.num_features, grid.shape[-1])
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(self.rows(input)).view_as(input)
+        rows = self.rows(input).to(self.running_mean.dtype)
+        measures = self.training and rows.numel() > self.num_features  # one value has no variance
+        if measures and rows.numel() > _WORTH_A_KERNEL and library_for(rows, "rows.c") is not None:
+            outputs, mean, variance = RowNorm.apply(rows, self.weight, self.bias, self.eps)
+            self.track(mean, variance / (1 - self.num_features / rows.numel()))
+            return outputs.view_as(input)
+        mean, variance = self.statistics()
+        if measures:
+            mean, variance = torch.zeros_like(mean), torch.zeros_like(variance)
+        rows = F.batch_norm(rows, mean, variance, self.weight, self.bias, measures, 1.0, self.eps)
+        if measures:
+            self.track(mean, variance)
+        return rows.view_as(input)
+
+    def statistics(self) -> tuple[Tensor, Tensor]:
+        if self.sampling:
+            return self.sampled_mean, self.sampled_var
+        return self.running_mean, self.running_var
+
+    def track(self, mean: Tensor, variance: Tensor) -> None:
+        kept = [self.running_mean, self.running_var]
+        kept += [] if self.calibrating else [self.sampled_mean, self.sampled_var]
+        for running, measured in zip(kept, itertools.cycle([mean, variance])):
+            running.lerp_(measured.to(running.dtype), self.momentum or 0.1)
+
+    def as_affine(self) -> tuple[Tensor, Tensor]:
+        """The scale and shift that evaluation applies."""
+        scale = (self.running_var + self.eps).rsqrt() * (self.weight if self.affine else 1)
+        return scale, (self.bias if self.affine else 0) - self.running_mean * scale
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """A checkpoint with one set of statistics uses it for both."""
+        for kind in ("mean", "var"):
+            if (running := state.get(f"{prefix}running_{kind}")) is not None:
+                state.setdefault(f"{prefix}sampled_{kind}", running)
+        super()._load_from_state_dict(state, prefix, *rest)
 
 
 @torch.no_grad()
@@ -31,10 +89,13 @@ def recalibrate(net: nn.Module, batches: Iterable[Tensor | Sequence[Tensor]]) ->
         raise ValueError("recalibrate needs at least one batch of images")
     modes = {module: module.training for module in net.modules()}
     momenta = {norm: norm.momentum for norm in modes if isinstance(norm, _BatchNorm)}
+    grids = [norm for norm in momenta if isinstance(norm, GridNorm)]
     device = next(net.parameters()).device
     seen = 0
     net.eval()
     try:
+        for grid in grids:
+            grid.calibrating = True
         for batch in itertools.chain([first], remaining):
             images = batch if isinstance(batch, Tensor) else batch[0]
             if len(images) == 1 < len(first if isinstance(first, Tensor) else first[0]):
@@ -48,3 +109,5 @@ def recalibrate(net: nn.Module, batches: Iterable[Tensor | Sequence[Tensor]]) ->
             module.training = mode
         for norm, momentum in momenta.items():
             norm.momentum = momentum
+        for grid in grids:
+            grid.calibrating = False

@@ -20,13 +20,14 @@ from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from capsweep.records import store
 from capsweep.records.folder import StudyFolder, aside_name
 from capsweep.records.manifest import Manifest
+from capsweep.records.pyfunc import save_pyfunc
 from capsweep.records.record import RunRecord
 from capsweep.spelling import spell
 
 _KEY_TAG, _WRITTEN_TAG = "capsweep.key", "capsweep.written"
 _STATUSES = {"running": "RUNNING", "done": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
 _MOST_COLUMNS = 12
-_EPOCHS_A_BATCH = 40  # MLflow takes 1,000 values a call
+_EPOCHS_A_BATCH = 16  # MLflow takes 1,000 values a call
 
 
 @dataclass
@@ -154,8 +155,9 @@ class Experiment:
         with tempfile.TemporaryDirectory() as scratch:
             copy = Path(scratch, "model.safetensors")
             shutil.copyfile(self.folder.checkpoint(record), copy)
-            self.client.log_artifact(child.run_id, str(copy))
-        return copy.name
+            save_pyfunc(copy, record.config.model["name"], Path(scratch, "model"))
+            self.client.log_artifacts(child.run_id, str(Path(scratch, "model")), "model")
+        return "model"
 
     def _set_status(self, logged: _Logged, status: str, stopped: bool, record: RunRecord) -> None:
         wanted = "KILLED" if stopped and status == "running" else _STATUSES[status]

@@ -5,7 +5,7 @@ import json
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -129,6 +129,16 @@ class StudyFolder:
     def checkpoint(self, record: RunRecord) -> Path:
         return self.state / "checkpoints" / f"{record.id}.safetensors"
 
+    def predictions(self, record: RunRecord) -> dict[str, Path]:
+        """A final run's results image by image, for each set that it has been scored on."""
+        files = (self.state / "predictions" / record.id).glob("*.parquet")
+        return {file.stem: file for file in sorted(files)}
+
+    def save_predictions(self, record: RunRecord, files: Mapping[str, bytes]) -> None:
+        for name, content in files.items():
+            (folder := self.state / "predictions" / record.id).mkdir(parents=True, exist_ok=True)
+            write_atomically(folder / f"{name}.parquet", content)
+
     def journal(self, variant: str) -> Path:
         return self.state / "optuna" / f"{file_name(variant)}.journal"
 
@@ -151,12 +161,15 @@ class StudyFolder:
         if not finals:
             raise InputError(f"{self.path} has no finished final run, so it has no model yet")
         best = min(
-            finals.values(),
-            key=lambda runs: statistics.fmean(r.metrics()["val_error"] for r in runs),
+            finals.values(), key=lambda runs: statistics.fmean(_standing(r)[0] for r in runs)
         )
-        return self.checkpoint(
-            min(best, key=lambda r: (r.metrics()["val_error"], r.metrics()["val_loss"]))
-        )
+        return self.checkpoint(min(best, key=_standing))
+
+
+def _standing(run: RunRecord) -> tuple[float, float]:
+    """Refitted runs have no validation figures, so they tie and the first is taken."""
+    figures = run.metrics()
+    return figures.get("val_error", 100), figures.get("val_loss", 0)
 
 
 def _is_content(path: Path) -> bool:

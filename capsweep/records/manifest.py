@@ -7,15 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field
 
+from capsweep.errors import InputError
 from capsweep.spelling import spell
-from capsweep.study.schema import flatten
+from capsweep.study.configs import make_config
+from capsweep.study.schema import SearchSettings, flatten
 from capsweep.study.study import Study, Variant
 
 if TYPE_CHECKING:
     from capsweep.data.splits import Splits
 
 FORMAT = 1
-_FREE_TO_CHANGE = ("seeds", "resources.", "data.root", "search.trials", "search.max_hours")
+_FREE_TO_CHANGE = (
+    *("seeds", "resources.", "search.trials", "search.max_hours"),
+    *("data.root", "data.path", "data.tests"),  # the images themselves are compared
+)
 
 
 class VariantEntry(BaseModel):
@@ -69,6 +74,7 @@ def _entry(variant: Variant, data: Mapping[str, "Splits"] | None) -> VariantEntr
 
 def _changes(earlier: VariantEntry, now: VariantEntry) -> Iterator[str]:
     old, new = flatten(earlier.settings), flatten(now.settings)
+    old = {key: value for key, value in _defaults(old).items() if key in new} | old
     changed = [
         key
         for key in old | new
@@ -81,3 +87,13 @@ def _changes(earlier: VariantEntry, now: VariantEntry) -> Iterator[str]:
     for name, digest in earlier.sources.items():
         if now.sources.get(name, digest) != digest:
             yield f"the source of the model {name} has changed"
+
+
+def _defaults(stored: dict[str, Any]) -> dict[str, Any]:
+    """What a setting was in a study that was stored before the setting existed."""
+    search = flatten({"search": SearchSettings().model_dump(mode="json")})
+    try:
+        config = make_config({key: value for key, value in stored.items() if value != {}})
+    except InputError:
+        return search
+    return flatten(config.model_dump(mode="json")) | (search if "search.trials" in stored else {})

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 from capsweep.records.record import RunRecord
-from capsweep.study.schema import SearchSettings
+from capsweep.study.schema import MAXIMISED, SearchSettings
 
 Trials = Mapping[int, Mapping[int, RunRecord]]  # by trial number, then by seed
 
@@ -20,6 +20,15 @@ def by_trial(records: Iterable[RunRecord]) -> dict[int, dict[int, RunRecord]]:
 def means(runs: Sequence[RunRecord], metrics: Iterable[str]) -> list[float]:
     """Rounded, so that equal counts of errors tie whatever the order of adding."""
     return [round(fmean(run.metrics()[metric] for run in runs), 10) for metric in metrics]
+
+
+def as_cost(metric: str, value: float) -> float:
+    """Lower is better."""
+    return -value if metric in MAXIMISED else value
+
+
+def costs(runs: Sequence[RunRecord], metrics: Sequence[str]) -> list[float]:
+    return list(map(as_cost, metrics, means(runs, metrics)))
 
 
 def done_runs(runs: Mapping[int, RunRecord], seeds: Iterable[int]) -> list[RunRecord]:
@@ -49,6 +58,6 @@ def finalists(trials: Trials, search: SearchSettings) -> list[int]:
 def _ranked(numbers: list[int], trials: Trials, seeds: range, search: SearchSettings) -> list[int]:
     def key(number: int) -> tuple[float, ...]:
         runs = done_runs(trials[number], seeds)
-        return (-len(runs), *means(runs, [*search.objective, "val_loss"]), number)
+        return (-len(runs), *costs(runs, [*search.objective, "val_loss"]), number)
 
     return sorted(numbers, key=key)

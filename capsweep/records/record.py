@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -10,6 +11,7 @@ from capsweep.study.schema import Config
 
 Stage = Literal["search", "final", "superseded"]
 Status = Literal["running", "done", "pruned", "failed"]
+_KEPT = ("elbo", "kl", "reached_target")
 
 
 def file_name(variant: str) -> str:
@@ -38,6 +40,7 @@ class RunRecord(BaseModel):
     params: int | None = None
     history: list[dict[str, float]] = []
     scores: dict[str, float] = {}
+    tested: dict[str, str] = {}  # the fingerprint of each set that `scores` covers
     environment: dict[str, str] = {}
     started: float = 0
     updated: float = 0
@@ -64,13 +67,14 @@ class RunRecord(BaseModel):
         return sum(line["seconds"] for line in self.history)
 
     def metrics(self) -> dict[str, float]:
-        """The latest of every figure. Any objective is among them once an epoch has ended."""
+        """The latest of every figure. A refitted run has none from validation."""
         if not self.history:
             return {}
-        return {
-            "params": self.params or 0,
-            "seconds": self.seconds,
-            "val_error": self.history[-1]["val_error"],
-            "val_loss": self.history[-1]["val_loss"],
-            **self.scores,
-        }
+        last = self.history[-1]
+        kept = {key: value for key, value in last.items() if key.startswith("val_") or key in _KEPT}
+        return {"params": self.params or 0, "seconds": self.seconds, **kept, **self.scores}
+
+    def untested(self, digests: Mapping[str, str]) -> list[str]:
+        """The test sets that this run has not been scored on as they now are."""
+        known = {"test": digests["test"]} if "test_error" in self.scores else {}  # `data` covers it
+        return [name for name, now in digests.items() if (self.tested | known).get(name) != now]

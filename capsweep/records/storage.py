@@ -83,6 +83,8 @@ class Storage:
             name, content = f"state/runs/{record.id}.json", record.model_dump_json().encode()
             if self._sizes.get(name) != len(content) or record.status == "running":
                 checkpoint = self._name(self.folder.checkpoint(record))
+                for path in self.folder.predictions(record).values():
+                    self._write(self._name(path), path.read_bytes())
                 try:
                     self._write(checkpoint, self.folder.checkpoint(record).read_bytes())
                 except FileNotFoundError:
@@ -115,6 +117,9 @@ class Storage:
             return
         if (checkpoint := self._name(self.folder.checkpoint(record))) in self._sizes:
             self._keep(checkpoint, self._read(checkpoint))
+        for file in (f"state/predictions/{record.id}/{s}.parquet" for s in (*record.tested, "ood")):
+            if file in self._sizes:
+                self._keep(file, self._read(file))
         self._keep(f"state/runs/{record.id}.json", content)
 
     def _renew_lease(self) -> None:

@@ -33,7 +33,8 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
 def _grid(table: pd.DataFrame) -> Grid:
     names = [column for column in ("study", "config") if column in table]
     settings = [c for c in table if is_setting(c) and table[c].notna().any()]
-    means = [c for c in table if c.endswith("_error_mean") and table[c].notna().any()]
+    shown = ("_error_mean", "_auroc_mean", "seconds_mean")
+    means = [c for c in table if c.endswith(shown) and table[c].notna().any()]
     errors = [column.removesuffix("_mean") for column in means]
 
     def cells(row: dict[Any, Any]) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from capsweep.errors import InputError
+from capsweep.models.catalog import MODELS
 from capsweep.records.folder import StudyFolder
 from capsweep.records.record import RunRecord
 from capsweep.report.spreadsheet import as_text
@@ -18,6 +19,7 @@ from capsweep.study.schema import look_up
 
 _FIRST = ["config", "seed", "stage", "status"]
 _FIGURES = ["params", "epochs", "seconds", "val_error", "val_loss", "test_error"]
+_FIGURE_ENDINGS = ("_error", "_loss", "_ece", "_auroc")
 _LAST = ["data", "mlflow_run_id", "cause"]
 _STAGES = ("search", "final", "superseded")
 _STATUSES = ("done", "pruned", "failed")
@@ -39,7 +41,9 @@ def runs_frame(records: Sequence[RunRecord], mlflow_ids: Mapping[str, str]) -> p
         | {"data": r.data, "mlflow_run_id": mlflow_ids.get(r.id), "cause": r.cause or None}
         for r, flat in zip(records, settings, strict=True)
     ]
-    return typed(pd.DataFrame(rows, columns=[*_FIRST, *varied, *_FIGURES, *_LAST], dtype=object))
+    found = dict.fromkeys(key for row in rows for key in row if is_figure(key))
+    figures = dict.fromkeys([*_FIGURES, *sorted(found, key=lambda key: not key.endswith("_error"))])
+    return typed(pd.DataFrame(rows, columns=[*_FIRST, *varied, *figures, *_LAST], dtype=object))
 
 
 def typed(frame: pd.DataFrame) -> pd.DataFrame:
@@ -48,7 +52,7 @@ def typed(frame: pd.DataFrame) -> pd.DataFrame:
         values = frame[column].dropna()
         if len(values) and all(type(value) is int for value in values):
             frame[column] = frame[column].astype("Int64" if len(values) < len(frame) else int)
-        elif _is_figure(column) or (len(values) and all(type(v) in (int, float) for v in values)):
+        elif is_figure(column) or (len(values) and all(type(v) in (int, float) for v in values)):
             frame[column] = frame[column].astype(float)
     return frame.infer_objects()
 
@@ -113,7 +117,7 @@ def _parse(column: str, cell: str, where: str) -> Any:
         return cell.lower()
     if not cell and column in _FIRST:
         raise InputError(f"{where}: {column} is empty")
-    if _is_figure(column) or column == "seed":
+    if is_figure(column) or column == "seed":
         value = None if cell.lower() in ("nan", "na", "n/a", "#n/a") else scalar(cell)
         if value is not None and type(value) not in (int, float):
             raise InputError(f"{where}: {column} is {cell!r}, not a number such as 1234.5")
@@ -121,8 +125,9 @@ def _parse(column: str, cell: str, where: str) -> Any:
     return scalar(as_text(cell)) if is_setting(column) else as_text(cell) or None
 
 
-def _is_figure(column: str) -> bool:
-    return column in _FIGURES or (column.endswith("_error") and not is_setting(column))
+def is_figure(column: str) -> bool:
+    named = column in (*_FIGURES, "elbo", "kl", "reached_target")
+    return named or (column.endswith(_FIGURE_ENDINGS) and not is_setting(column))
 
 
 def _cell(value: Any) -> Any:
@@ -130,7 +135,7 @@ def _cell(value: Any) -> Any:
 
 
 def _varied_settings(records: Sequence[RunRecord], settings: list[dict[str, Any]]) -> list[str]:
-    """Those that are searched, and those that differ in other ways."""
+    """Those that are searched, those that differ in other ways, and any recipe."""
     searched = dict.fromkeys(key for record in records for key in record.chosen)
     values: dict[str, set[str]] = {}
     for flat in settings:
@@ -140,4 +145,18 @@ def _varied_settings(records: Sequence[RunRecord], settings: list[dict[str, Any]
                     item for index, item in enumerate(value) if f"{key}.{index}" not in searched
                 ]
             values.setdefault(key, set()).add(repr(value))
-    return list(dict.fromkeys(key for key in values if len(values[key]) > 1) | searched)
+    per_model = _by_model(settings)
+    varied = (key for key in values if len(values[key]) > 1 and key not in per_model)
+    recipe = ["train.recipe"] if values.get("train.recipe", {"None"}) != {"None"} else []
+    return list(dict.fromkeys([*recipe, *varied]) | searched)
+
+
+def _by_model(settings: list[dict[str, Any]]) -> set[str]:
+    """Settings that differ only because shipped models have defaults of their own."""
+    differing, plain = set(), set()
+    for name in {flat["model.name"] for flat in settings} & MODELS.keys():
+        own = {f"model.{k}": f.default for k, f in MODELS[name].settings.model_fields.items()}
+        for flat in (flat for flat in settings if flat["model.name"] == name):
+            differing |= {key for key in own if flat.get(key, own[key]) != own[key]}
+        plain |= own.keys()
+    return plain - differing

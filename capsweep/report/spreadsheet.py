@@ -10,8 +10,8 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 def to_csv(frame: pd.DataFrame) -> str:
     text = [column for column in frame if not pd.api.types.is_numeric_dtype(frame[column])]
-    guarded = frame.assign(**{column: frame[column].map(_guard) for column in text})
-    return guarded.to_csv(index=False, lineterminator="\n")
+    safe = frame.assign(**{column: frame[column].map(guarded) for column in text})
+    return safe.to_csv(index=False, lineterminator="\n")
 
 
 def as_text(cell: str) -> str:
@@ -19,5 +19,5 @@ def as_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def _guard(value: Any) -> Any:
+def guarded(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value

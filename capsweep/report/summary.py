@@ -55,6 +55,10 @@ def status(folder: StudyFolder) -> str:
     state = "running" if running else "stopped" if tally.running or tally.left else "finished"
     lines = [f"{manifest.name}: {state}", tally.summary("running" if running else "cut off")]
     lines += [f"  {describe(run)}" for run in records if run.status in ("running", "failed")]
+    if held := sum(run.updated - run.started for run in records if not run.copy_of):
+        lines_of = (line for run in records if not run.copy_of for line in run.history)
+        share = sum(line["train_seconds"] for line in lines_of) / held
+        lines.append(f"Training took {share:.0%} of the time from each run's start to its end.")
     if records:
         lines.append(f"Last change {duration(time.time() - max(r.updated for r in records))} ago.")
     if state == "stopped":

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from capsweep.data.catalog import UNOFFICIAL
 from capsweep.report.runs import is_setting, typed
 
 
@@ -15,7 +16,9 @@ def make_table(runs: pd.DataFrame, variants: Mapping[str, int] | None = None) ->
     """
     settings = [column for column in runs if is_setting(column)]
     metrics = [c for c in runs if c.endswith("_error") and not is_setting(c)]
-    metrics += ["seconds"] if "seconds" in runs else []
+    metrics += [
+        c for c in ("seconds", "test_loss", "test_ece", "test_auroc", "elbo", "kl") if c in runs
+    ]
     finals, search = runs[runs.stage == "final"], runs[runs.stage == "search"]
     owners = [label.rpartition("/")[0] or label for label in search.config]
     searches = dict(list(search.groupby(pd.Series(owners, search.index, dtype=object))))
@@ -64,6 +67,10 @@ def _notes(
     for metric in metrics:
         if 0 < (scored := done[metric].count()) < len(done):
             yield f"{metric} is over {scored} of {len(done)} seeds"
+    if "reached_target" in done and (short := int((done.reached_target == 0).sum())):
+        yield f"{short} of {len(done)} seeds never reached train.target_error"
+    if "data" in finals and finals["data"].astype(str).str.startswith(UNOFFICIAL).any():
+        yield "not on the set's official files"
     if search is not None and (lost := int((search.status == "failed").sum())):
         yield f"{lost} of {len(search)} search runs failed"
 

@@ -35,7 +35,8 @@ class Tally:
             self.running[run.id] = run
         else:
             self.running.pop(run.id, None)
-        if run.status == "done" and (self.best is None or _error(run) < _error(self.best)):
+        validated = run.status == "done" and "val_error" in run.history[-1]
+        if validated and (self.best is None or _error(run) < _error(self.best)):
             self.best = run.model_copy()
         return run.status not in ("running", status)
 
@@ -83,7 +84,7 @@ def describe(run: RunRecord) -> str:
         line += f"epoch {len(run.history)} of {run.config.train.epochs}"
     else:
         line += run.status
-    if run.history and run.status != "failed":
+    if "val_error" in run.metrics() and run.status != "failed":
         line += f", val_error {_error(run):.2f}%"
     if "test_error" in run.scores:
         line += f", test_error {run.scores['test_error']:.2f}%"

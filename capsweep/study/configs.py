@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from capsweep.data.settings import DataSettings
+from capsweep.data.settings import DataSettings, tests_by_name
 from capsweep.errors import InputError
 from capsweep.models import catalog
 from capsweep.models.geometry import ImageShape
@@ -15,6 +15,17 @@ from capsweep.study.schema import Config, TrainSettings
 from capsweep.study.space import DOMAIN_KEYS
 
 DEFAULT_MODEL = "uncertain"
+_MAPPINGS = ("data.tests", "data.train_where", "data.ood")
+# Defaults that `train.recipe` lays over the model's own.
+_RECIPES: dict[str, dict[str, Any]] = {
+    "paper": {
+        "train.lr": 1e-3,
+        "train.schedule": "constant",
+        "train.warmup_steps": 0,
+        "model.concentration": 1.0,
+    },
+    "ours": {"model.concentration": 10.0},
+}
 
 
 class SettingError(InputError):
@@ -44,13 +55,19 @@ def make_config(settings: Mapping[str, Any]) -> Config:
     name = settings.get("model.name", DEFAULT_MODEL)
     own = set(model_keys(name)) - {"model.name"}
     model = catalog.find(name)
+    defaults = {f"train.{key}": value for key, value in model.train.items()}
+    settings = {**defaults, **_RECIPES.get(str(settings.get("train.recipe")), {}), **settings}
     data = validate(DataSettings, "data", settings)
     train = validate(TrainSettings, "train", settings)
+    if data.refit and train.target_error is not None:
+        raise SettingError(
+            "data.refit",
+            "data.refit trains on the validation images, which train.target_error needs",
+        )
     given = {key: value for key, value in settings.items() if setting_of(key) in own}
     checked = validate(model.settings, "model", given)
-    shape = ImageShape(
-        channels=data.source.channels, size=data.size, classes=len(data.source.classes)
-    )
+    channels, classes = (data.named.channels, len(data.named.classes)) if data.named else (3, 2)
+    shape = ImageShape(channels=channels, size=data.size, classes=classes)
     try:
         checked.check_fit(shape)
     except ValueError as error:
@@ -70,13 +87,18 @@ def validate(schema: type[Section], section: str, settings: Mapping[str, Any]) -
         if not index:
             values[name] = copy.deepcopy(settings[key])
             continue
+        if f"{section}.{name}" in _MAPPINGS:
+            _put(values, [name, *index], copy.deepcopy(settings[key]))
+            continue
         if index[-1] in DOMAIN_KEYS:
             raise SettingError(key, f"unknown setting {key}: a range belongs under search.space")
         if name not in values and name in schema.model_fields:
             values[name] = copy.deepcopy(schema.model_fields[name].default)
         items = values.get(name)
         if not isinstance(items, list):
-            raise SettingError(key, f"unknown setting {key}: {section}.{name} is not a list")
+            raise SettingError(
+                key, f"unknown setting {key}: {section}.{name} is not a list; give it one first"
+            )
         if len(index) > 1 or index[0] not in map(str, range(len(items))):
             raise SettingError(
                 key, f"unknown setting {key}: {section}.{name} has items 0 to {len(items) - 1}"
@@ -86,3 +108,16 @@ def validate(schema: type[Section], section: str, settings: Mapping[str, Any]) -
         return schema.model_validate(values)
     except ValidationError as error:
         raise SettingError(*describe(error, schema.model_fields, f"{section}.")) from None
+
+
+def _put(tree: dict[str, Any], path: list[str], value: Any) -> None:
+    """Set a value deep in a mapping, parts of which may have been given as a set's name."""
+    for step in path[:-1]:
+        inner = tree.get(step)
+        if step == "tests":
+            inner = tests_by_name(inner)
+        if not isinstance(inner, dict):
+            inner = {"name": inner} if inner else {}
+        tree[step] = dict(inner)
+        tree = tree[step]
+    tree[path[-1]] = value

@@ -9,6 +9,7 @@ from capsweep.study.space import DOMAIN_KEYS
 CONFIG_SECTIONS = ("data", "model", "train")
 _SECTIONS = (*CONFIG_SECTIONS, "resources", "search")
 _SPACE = ("search", "space")
+_ORIGINS = {"name": "path", "path": "name"}
 
 
 class Layers:
@@ -32,7 +33,11 @@ class Layers:
         """
         earlier = list(self._entries.values())
         domains: dict[str, dict[str, Entry]] = {}
-        for entry in map(normalise, layer):
+        entries = list(map(normalise, layer))
+        for entry in entries:  # a set's name and its path replace one another
+            if entry.path[0] == "data" and entry.path[-1] in _ORIGINS and entry.value is not None:
+                self._entries.pop(".".join((*entry.path[:-1], _ORIGINS[entry.path[-1]])), None)
+        for entry in entries:
             if entry.path[:2] == _SPACE and len(entry.path) > 2:
                 setting, field = split_space_path(entry.path[2:])
                 domains.setdefault(setting, {})[field] = entry
@@ -73,7 +78,7 @@ def normalise(entry: Entry) -> Entry:
         return replace(entry, path=(section, "name"))
     if entry.key in (*_SECTIONS, "search.space") and entry.value not in (None, {}):
         raise entry.error(f"{entry.key} is {entry.value!r}, but should hold keys and values")
-    if entry.key == "data.root" and isinstance(entry.value, str):
+    if section == "data" and entry.path[-1] in ("root", "path") and isinstance(entry.value, str):
         anchored = entry.value.startswith("~")
         return entry if anchored else replace(entry, value=str(entry.folder / entry.value))
     return entry

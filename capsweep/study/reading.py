@@ -15,7 +15,7 @@ _MOST_NODES = 200_000  # bounds what aliases can expand to
 _INTEGER = re.compile(r"[-+]?\d+(_\d+)*", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _WORDS = {"": None, "~": None, "null": None, "none": None, "true": True, "false": False}
-_TEXT_KEYS = ("name", "root")  # so that `name: 1.10` and `name: none` stay as typed
+_TEXT_KEYS = ("name", "root", "path")  # so that `name: 1.10` and `name: none` stay as typed
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,10 @@ from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, field
 from capsweep.data.settings import DataSettings
 from capsweep.fields import Count, NonNegative, Positive, Settings, Whole, as_list
 
-Objective = Literal["val_error", "val_loss", "params", "seconds"]
+Objective = Literal[
+    "val_error", "val_loss", "val_ece", "val_auroc", "val_exact_error", "elbo", "params", "seconds"
+]
+MAXIMISED = ("val_auroc", "elbo")
 MOST_SEEDS = 10_000
 FIRST_SEARCH_SEED = 1_000_000
 
@@ -18,12 +21,18 @@ FIRST_SEARCH_SEED = 1_000_000
 class TrainSettings(Settings):
     """Adam on the mean cross-entropy plus beta · KL / (training images)."""
 
+    recipe: Literal["paper", "ours"] | None = None
     epochs: Count = 30
     batch_size: Annotated[Count, Field(ge=2)] = 128
     lr: Positive = 1e-2
     beta: NonNegative = 1.0
+    beta_schedule: Literal["constant", "linear", "cyclical"] = "constant"
+    beta_ramp: Annotated[Positive, Field(le=1)] = 0.5
     warmup_steps: Whole = 100
     schedule: Literal["cosine", "constant"] = "cosine"
+    target_error: Annotated[NonNegative, Field(lt=100)] | None = None
+    check_every: Count | None = None
+    eval_samples: Annotated[Whole, Field(le=10_000)] = 0
 
 
 class Resources(Settings):
@@ -33,6 +42,10 @@ class Resources(Settings):
     cpus_per_worker: Count = 1
     gpus_per_worker: Annotated[NonNegative, Field(le=1)] | None = None
     parallel_runs: Count | None = None
+    cuda_graph: bool = False
+    triton: bool = False
+    tf32: bool = False
+    pack_gpus: bool = False
 
     @field_validator("gpus_per_worker", "parallel_runs", mode="before")
     @classmethod
@@ -57,6 +70,7 @@ class SearchSettings(Settings):
     finalist_seeds: Annotated[Whole, Field(le=MOST_SEEDS)] = 2
     sampler_seed: Whole = 0
     max_hours: Positive | None = None
+    max_params: Count | None = None
 
     @field_validator("objective", mode="wrap")
     @classmethod
@@ -89,24 +103,25 @@ class Config(Settings):
     def model_settings(self) -> dict[str, Any]:
         return {key: value for key, value in self.model.items() if key != "name"}
 
-    @property
-    def batch_size(self) -> int:
-        """`train.batch_size`, or all the training images if they are fewer."""
-        return min(self.train.batch_size, self.data.images)
-
-    @property
-    def steps_per_epoch(self) -> int:
-        """Whole batches only; the images left over differ from epoch to epoch."""
-        return self.data.images // self.batch_size
-
     def flat(self) -> dict[str, Any]:
-        """The settings by dotted name, without `data.root`, which changes no result."""
-        flat = flatten(self.model_dump(mode="json"))
-        del flat["data.root"]
-        return flat
+        """The settings by dotted name, without those that leave the trained model as it is."""
+        tree = self.model_dump(mode="json", exclude={"data": {"root", "tests"}})
+        return {key: value for key, value in flatten(tree).items() if value != {}}
+
+    def step_shape(self) -> str:
+        """Equal for configs whose steps differ in the values of their tensors alone."""
+        data = self.data.model_dump(include={"size", "resize", "shift", "rotation", "standardise"})
+        model = {
+            key: value for key, value in self.model.items() if not _is_a_value(key, self.model)
+        }
+        return repr((data, model, self.train.batch_size))
 
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(self.flat(), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _is_a_value(key: str, model: Mapping[str, Any]) -> bool:
+    return model["name"] == "uncertain" and key.endswith(("concentration", "prior_deviation"))
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

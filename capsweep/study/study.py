@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from capsweep.models import catalog
+from capsweep.models.imported import import_own
 from capsweep.models.sources import Sources, is_installed
 from capsweep.study.configs import make_config, setting_of
 from capsweep.study.schema import Config, Resources, SearchSettings
 from capsweep.study.space import Domain
+
+_SET_DEFAULTS = ("model.name", "train.recipe", "data.size", "data.resize")
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class Variant:
     def to_tree(self) -> dict[str, Any]:
         """As a study file would give it, with every default filled in."""
         tree = self.first_config().model_dump(mode="json")
+        self._drop_what_follows_the_search(tree)
         if "model.name" in self.space:  # the defaults differ from model to model
             tree["model"] = {}
         for key, value in self.settings.items():
@@ -74,6 +78,18 @@ class Variant:
             tree["search"] = self.search.model_dump(mode="json") | {"space": space}
         return tree
 
+    def _drop_what_follows_the_search(self, tree: dict[str, Any]) -> None:
+        """A default may depend on a searched setting, as the learning rate does on the model."""
+        first = {key: domain.extremes()[0] for key, domain in self.space.items()}
+        named = {setting_of(key) for key in self.space}
+        for key in self.space.keys() & _SET_DEFAULTS:
+            for value in self.space[key].extremes():
+                other = self.config(first | {key: value}).model_dump(mode="json")
+                for section, values in tree.items():
+                    for name in [n for n in values if values[n] != other[section].get(n)]:
+                        if f"{section}.{name}" not in named:
+                            del values[name]
+
 
 @dataclass(frozen=True)
 class Study:
@@ -83,7 +99,12 @@ class Study:
     variants: tuple[Variant, ...]
 
     def own_sources(self) -> list[Sources]:
-        return list({own for variant in self.variants for own in variant.own_models().values()})
+        """Of the user's own models and torch data sets."""
+        models = {own for variant in self.variants for own in variant.own_models().values()}
+        data = [variant.first_config().data for variant in self.variants]
+        origins = (one for some in data for one in (some, some.ood, *some.tests.values()) if one)
+        imported = {one.name for one in origins if one.name and not one.named}
+        return list(models | {import_own(path, "data set")[1] for path in imported})
 
     def model_folders(self) -> list[str]:
         """Where the user's own models lie, unless they are installed."""

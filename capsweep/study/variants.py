@@ -2,13 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from capsweep.data.settings import DataSettings
+from capsweep.data.settings import SPLIT_SETTINGS, DataSettings
 from capsweep.errors import InputError, suggestion
 from capsweep.fields import Whole, as_list
 from capsweep.study.configs import (
@@ -21,14 +21,27 @@ from capsweep.study.configs import (
 )
 from capsweep.study.layers import CONFIG_SECTIONS, Layers
 from capsweep.study.reading import Entry
-from capsweep.study.schema import MOST_SEEDS, Resources, SearchSettings, TrainSettings, look_up
+from capsweep.study.schema import (
+    MOST_SEEDS,
+    Config,
+    Resources,
+    SearchSettings,
+    TrainSettings,
+    look_up,
+)
 from capsweep.study.space import Domain, parse_domain
 from capsweep.study.study import Variant
 
 _DEFAULT_SEEDS = 3
 _MOST_CORNERS = 512
-_SET_THE_VALIDATION_IMAGES = ("data.name", "data.root", "data.val_size", "data.split_seed")
+_SET_THE_VALIDATION_IMAGES = [f"data.{name}" for name in (*SPLIT_SETTINGS, "refit")]
 _SEEDS = TypeAdapter(list[Whole])
+
+_OBJECTIVES_NEED: dict[str, tuple[Callable[[Config], bool], str]] = {
+    "val_auroc": (lambda config: config.data.ood is not None, "images under data.ood"),
+    "val_exact_error": (lambda config: config.data.paired, "two labels an image"),
+    "val_ece": (lambda config: not config.data.paired, "one label an image"),
+}
 
 COMMON_KEYS = (
     "seeds",
@@ -109,7 +122,11 @@ def _assemble(name: str, values: dict[str, Any], searched: dict[str, dict[str, E
     if space and (shared := set(seeds) & set(search.all_seeds)):
         raise SettingError("seeds", f"seed {min(shared)} is kept for the search; choose another")
     resources = validate(Resources, "resources", values)
-    return Variant(name, settings, space, search if space else None, seeds, resources)
+    variant = Variant(name, settings, space, search if space else None, seeds, resources)
+    if space.keys() & {"data.size", "data.resize"} and variant.first_config().data.own_origins():
+        largest = max(variant.config(chosen).data.stored_side for chosen in _corners(space))
+        settings["data.stored_size"] = largest  # so that every trial has the same images
+    return variant
 
 
 def _parse_space(settings: dict[str, Any], given: dict[str, dict[str, Any]]) -> dict[str, Domain]:
@@ -117,7 +134,7 @@ def _parse_space(settings: dict[str, Any], given: dict[str, dict[str, Any]]) -> 
     for key, fields in given.items():
         if not key.startswith(CONFIG_SECTIONS):
             raise SettingError(key, f"{key} cannot be searched; only data, model and train can")
-        if key in _SET_THE_VALIDATION_IMAGES:
+        if setting_of(key) in _SET_THE_VALIDATION_IMAGES:
             raise SettingError(
                 key,
                 f"{key} cannot be searched, because trials are compared on the same validation "
@@ -169,10 +186,14 @@ def _corners(space: Mapping[str, Domain]) -> Iterator[dict[str, Any]]:
 
 def _check_together(variant: Variant, chosen: dict[str, Any]) -> None:
     config, resources = variant.config(chosen), variant.resources
-    if config.batch_size < resources.workers:
+    for objective, needs in _OBJECTIVES_NEED.items():
+        if variant.search and objective in variant.search.objective and not needs[0](config):
+            raise SettingError("search.objective", f"the objective {objective} needs {needs[1]}")
+    batch_size = min(config.train.batch_size, config.data.most_images or math.inf)
+    if batch_size < resources.workers:
         raise SettingError(
             "train.batch_size",
-            f"a batch of {config.batch_size} cannot be shared by {resources.workers} workers; "
+            f"a batch of {batch_size} cannot be shared by {resources.workers} workers; "
             "raise train.batch_size or lower resources.workers",
         )
     gpus = resources.gpus_per_worker or 0
@@ -181,6 +202,12 @@ def _check_together(variant: Variant, chosen: dict[str, Any]) -> None:
             "resources.gpus_per_worker",
             "the workers of one run cannot share a GPU; set resources.gpus_per_worker to 1, "
             "or resources.workers to 1",
+        )
+    if resources.pack_gpus and (resources.workers > 1 or 0 < gpus < 1):
+        raise SettingError(
+            "resources.pack_gpus",
+            "resources.pack_gpus chooses a run's share of a GPU, so it needs one worker and "
+            "resources.gpus_per_worker left at auto",
         )
     if 0 < gpus < 0.01:
         raise SettingError("resources.gpus_per_worker", "a share of a GPU is at least 0.01")

@@ -11,8 +11,10 @@ import ray
 import yaml
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 
+from capsweep.data.splits import Splits
 from capsweep.errors import InputError
-from capsweep.study.schema import Resources
+from capsweep.spelling import count
+from capsweep.study.schema import Config, Resources
 from capsweep.sweep.machine import settle_gpus, shortage, workers_that_fit
 
 _REFRESH_SECONDS = 2.0
@@ -78,6 +80,21 @@ class Capacity:
             time.sleep(1)
         self.withdraw()
         return int(min(self.slots, self._limit))
+
+    def pack(self, config: Config, data: Splits) -> None:
+        """Give each run the share of a GPU at which a card gets through the most steps."""
+        from capsweep.training.packing import runs_to_pack
+        from capsweep.training.timing import Extent
+
+        self.wait_for_slots()
+        nodes = [n["Resources"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("GPU")]
+        most = min(node["CPU"] / node["GPU"] for node in nodes) // self.resources.cpus_per_worker
+        runs = self.call(
+            runs_to_pack, config, Extent.of(data), self.resources, min(most, self._limit)
+        )
+        self._say(f"Each GPU takes {count(runs, 'run')} at once")
+        self.resources = self.resources.model_copy(update={"gpus_per_worker": 1 / runs})
+        self._counted = -math.inf
 
     def call(self, function: Callable[..., _Result], *arguments: Any, **named: Any) -> _Result:
         """Call a function with one worker's resources."""

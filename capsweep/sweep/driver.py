@@ -1,15 +1,16 @@
 """Running a checked study from start to table."""
 
 import math
+import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from capsweep.api import Results
-from capsweep.data.splits import Splits, load_splits
+from capsweep.data.splits import SourceCache, Splits, load_splits
 from capsweep.environment import environment
 from capsweep.errors import InputError
 from capsweep.files import write_atomically
@@ -33,18 +34,30 @@ _PATIENCE_SECONDS = 30  # for a mirror that has stopped making progress
 _SECONDS_AFTER_CTRL_C = 3
 
 
-def load_data(study: Study) -> dict[str, Splits]:
+def load_data(study: Study, say: Callable[[str], None]) -> dict[str, Splits]:
     """Every split that the study needs, by `split_key`."""
-    configs = (variant.first_config() for variant in study.variants)
-    wanted = {config.data.split_key: config.data for config in configs}
-    return {key: load_splits(settings) for key, settings in wanted.items()}
+    data: dict[str, Splits] = {}
+    sources: SourceCache = {}
+    for variant in study.variants:
+        settings = variant.first_config().data
+        if settings.split_key not in data:
+            data[settings.split_key] = load_splits(settings, sources)
+        sizes = variant.space.get("data.train_size")
+        for size in sizes.extremes() if sizes else [settings.train_size]:
+            data[settings.split_key].check_trainable(size, variant.resources.workers)
+    for warning in dict.fromkeys(line for splits in data.values() for line in splits.warnings):
+        say(f"Warning: {warning}")
+    return data
 
 
 def run_study(request: Request) -> Results:
     """Train what the folder lacks, and write the outputs, even after an interruption."""
     folder = request.folder
     with folder.locked(), environment(store.quiet_environment()):
-        data, storage = load_data(request.study), _claim_storage(request)
+        data, storage = (
+            load_data(request.study, partial(print, file=sys.stderr)),
+            _claim_storage(request),
+        )
         aside = folder.set_aside() if request.fresh else None
         if storage:
             storage.set_aside() if request.fresh else storage.restore()

@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
+from capsweep.data.choosing import as_count
+from capsweep.data.settings import DataSettings
+from capsweep.data.splits import load_splits
 from capsweep.errors import InputError
 from capsweep.records.manifest import Manifest
 from capsweep.report.grid import Grid
@@ -19,16 +22,15 @@ from capsweep.study.study import Variant
 from capsweep.sweep.driver import load_data
 from capsweep.sweep.machine import local_gpus, local_slots, settle_gpus
 from capsweep.sweep.request import Request
-from capsweep.training.timing import image_seconds, run_seconds
+from capsweep.training.timing import Extent, image_seconds, run_seconds
 from capsweep.training.worker import explain
 
-_START_UP_SECONDS = 25  # Ray, MLflow, and the workers' imports
+_START_UP_SECONDS = 20  # Ray, MLflow, and the workers' imports
 _TRAINER_START_UP_SECONDS = 30  # on top of that, for runs with several workers
 _SECONDS_A_RUN = 0.2  # see `capsweep bench`
 _CONFIGS_A_SEARCH = 6
-_CHANGE_NO_STEP = ("data.train_size", "data.val_size", "data.split_seed", "model.concentration")
 
-_Timer = Callable[[Config], tuple[float, float]]
+_Timer = Callable[[Config, Extent], tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,11 @@ class _Estimate:
 
 
 def forecast(request: Request) -> str:
-    """Writes and downloads nothing. Runs that the folder already has are left out."""
+    """Writes no results. Runs that the folder already has are left out."""
     study, folder = request.study, request.folder
     ended: Counter[tuple[str, str]] = Counter()
     if not request.fresh and folder.exists():
-        folder.check_fits(Manifest.of(study, load_data(study)))
+        folder.check_fits(Manifest.of(study, load_data(study, _say)))
         ended.update((r.variant, r.stage) for r in folder.records() if r.status != "running")
     estimates, seconds, gpu_seconds, at_once = [], 0.0, 0.0, []
     for asked in dict.fromkeys(variant.resources for variant in study.variants):
@@ -93,7 +95,7 @@ def _machines(request: Request, asked: Resources) -> Iterator[tuple[Resources, i
     from capsweep.sweep.session import ray_session
 
     with ray_session(request.address, request.study.own_sources()):
-        capacity = Capacity(asked, joined=True, say=partial(print, file=sys.stderr))
+        capacity = Capacity(asked, joined=True, say=_say)
         slots = capacity.wait_for_slots()
         yield (
             capacity.resources,
@@ -104,19 +106,30 @@ def _machines(request: Request, asked: Resources) -> Iterator[tuple[Resources, i
 
 def _run_seconds(variant: Variant, timer: _Timer, cache: dict[str, tuple[float, float]]) -> float:
     """The mean over a few configs drawn from the space. Configs of one shape are timed once."""
-    rng, seconds = random.Random(0), []
+    rng, seconds, extent = random.Random(0), [], _extent(variant.first_config().data)
     for _ in range(_CONFIGS_A_SEARCH if variant.space else 1):
         config = variant.config({key: domain.draw(rng) for key, domain in variant.space.items()})
-        flat = config.flat()
-        kept = [k for k in flat if not k.startswith("train.") and k not in _CHANGE_NO_STEP]
-        shape = repr([config.batch_size, *(flat[key] for key in kept)])
+        batch = min(config.train.batch_size, config.data.train_size or extent.train)
+        shape = repr((config.step_shape(), config.train.eval_samples, batch, extent))
         if shape not in cache:
             try:
-                cache[shape] = timer(config)
+                cache[shape] = timer(config, extent)
             except Exception as error:  # a user's model may raise anything
                 raise InputError(f"{variant.name} cannot train: {explain(error).cause}") from None
-        seconds.append(run_seconds(config, *cache[shape]) + _SECONDS_A_RUN)
+        seconds.append(run_seconds(config, extent, *cache[shape]) + _SECONDS_A_RUN)
     return fmean(seconds)
+
+
+def _extent(settings: DataSettings) -> Extent:
+    """A named set is not loaded, so that nothing is downloaded, unless it is split by attribute."""
+    if (named := settings.named) is None or settings.train_where:
+        return Extent.of(load_splits(settings))
+    val = as_count(settings.val_size, named.training_images)
+    return Extent(named.channels, len(named.classes), named.training_images - val, val)
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)
 
 
 def _estimate(

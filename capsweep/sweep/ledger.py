@@ -11,6 +11,7 @@ from capsweep.records.folder import StudyFolder
 from capsweep.records.mirror import Mirror
 from capsweep.records.record import RunRecord, Stage, Status
 from capsweep.report.progress import ProgressView
+from capsweep.study.schema import Config
 from capsweep.study.study import Variant
 from capsweep.training.job import Failure, Report
 
@@ -43,6 +44,16 @@ class Ledger:
             data=self.data[config.data.split_key].fingerprint(config.data),
         )
 
+    def lacks_scores(self, run: RunRecord) -> bool:
+        """Whether a final run has test sets still to be scored on."""
+        return self.test and bool(run.untested(self.data[run.config.data.split_key].test_digests))
+
+    def params_of(self, config: Config) -> int:
+        from capsweep.training.run import count_params
+
+        data = self.data[config.data.split_key]
+        return count_params(config, data.channels, len(data.classes))
+
     def expect(self, variant: str, runs: int) -> None:
         """The variant will come to this many runs in all."""
         self.view.expect(variant, runs)
@@ -69,7 +80,11 @@ class Ledger:
             return
         if report.checkpoint:
             write_atomically(self.folder.checkpoint(run), report.checkpoint)
-        run.history, run.params, run.scores = report.history, report.params, report.scores
+        self.folder.save_predictions(run, report.tests.predictions)
+        earlier = run.history == report.history  # scores that `eval` added are of this model
+        run.scores = (run.scores if earlier else {}) | report.tests.scores
+        run.tested = (run.tested if earlier else {}) | report.tests.digests
+        run.history, run.params = report.history, report.params
         run.status = "done" if report.finished else "running"
         self.save(run)
 
@@ -86,7 +101,9 @@ class Ledger:
         """Give `run` the outcome of another variant's run of the same config and seed."""
         if (model := self.saved_checkpoint(source)) is not None:
             write_atomically(self.folder.checkpoint(run), model)
-        for field in ("lasting", "params", "history", "scores", "environment"):
+        saved = self.folder.predictions(source).items()
+        self.folder.save_predictions(run, {name: path.read_bytes() for name, path in saved})
+        for field in ("lasting", "params", "history", "scores", "tested", "environment"):
             setattr(run, field, getattr(source, field))
         run.copy_of = source.id
         self.end(run, source.status, source.cause)

@@ -3,8 +3,9 @@
 from collections import defaultdict, deque
 from collections.abc import Sequence
 
+from capsweep.data.splits import Splits
 from capsweep.records.record import RunRecord
-from capsweep.study.schema import Resources
+from capsweep.study.schema import Config, Resources
 from capsweep.study.study import Variant
 from capsweep.sweep.ledger import Ledger
 from capsweep.sweep.stages import Stages
@@ -50,6 +51,14 @@ class Plan:
     @property
     def active(self) -> int:
         return len(self._active)
+
+    def largest_config(self) -> tuple[Config, Splits]:
+        """With its data. Of the configs at the two ends of each space, by parameters and batch."""
+        variants = [stages.variant for stages in self._stages.values()]
+        configs = [variant.first_config() for variant in variants]
+        configs += [v.config({k: d.extremes()[-1] for k, d in v.space.items()}) for v in variants]
+        config = max(configs, key=lambda c: self.ledger.params_of(c) * c.train.batch_size)
+        return config, self.ledger.data[config.data.split_key]
 
     def has_work(self) -> bool:
         """Whether `start` has a task to give now."""
@@ -117,7 +126,7 @@ class Plan:
         """If not, the task has been closed, or set to wait for the one that trains its config."""
         for run in task.unfinished:
             twin = self._outcomes.get(_key(run))
-            if twin and twin is not run and self._is_an_outcome(twin):
+            if twin and twin is not run and self._is_an_outcome(twin) and _same_tests(twin, run):
                 self.ledger.copy(twin, run)
         if any(run.status in ("failed", "pruned") for run in task.runs):
             self._prune_if_need_be(task)
@@ -152,9 +161,14 @@ class Plan:
     def _is_an_outcome(self, run: RunRecord) -> bool:
         """Whether training the same config and seed now would give just what `run` holds."""
         if run.status == "done":
-            return bool(run.scores) == (run.stage != "search" and self.ledger.test)
+            tested = run.stage != "search" and self.ledger.test
+            return not self.ledger.lacks_scores(run) if tested else not run.scores
         return run.status == "failed" and run.lasting
 
 
 def _key(run: RunRecord) -> _Key:
     return run.config.digest(), run.seed, run.stage == "search"
+
+
+def _same_tests(twin: RunRecord, run: RunRecord) -> bool:
+    return run.stage == "search" or twin.config.data.tests == run.config.data.tests

@@ -1,9 +1,10 @@
-"""Optuna's proposals for one variant, with no config proposed twice."""
+"""Optuna's proposals for one variant, with none twice and none over `search.max_params`."""
 
 import itertools
 import json
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, Jou
 from optuna.trial import TrialState
 
 from capsweep.errors import InputError
-from capsweep.study.schema import SearchSettings
+from capsweep.study.schema import MAXIMISED, Config, SearchSettings
 from capsweep.study.space import Choices, Domain
 from capsweep.study.study import Variant
 
@@ -29,9 +30,17 @@ _RANDOM_ATTEMPTS = 100
 class Proposals:
     """An Optuna study. It starts empty and is told the earlier trials from their records."""
 
-    def __init__(self, variant: Variant, journal: Path, earlier_trials: int) -> None:
+    def __init__(
+        self,
+        variant: Variant,
+        journal: Path,
+        earlier_trials: int,
+        params_of: Callable[[Config], int],
+    ) -> None:
         assert variant.search is not None
         self.variant, search = variant, variant.search
+        self.params_of, self.most_params = params_of, search.max_params
+        self._check_that_something_fits()
         self.distributions = {
             key: _distribution(domain, search.sampler) for key, domain in variant.space.items()
         }
@@ -46,14 +55,14 @@ class Proposals:
             study_name=variant.name,
             storage=JournalStorage(backend),
             sampler=_sampler(search, self.distributions, earlier_trials),
-            directions=["minimize"] * len(search.objective),
+            directions=["maximize" if o in MAXIMISED else "minimize" for o in search.objective],
         )
 
     def propose(self, number: int) -> dict[str, Any] | None:
         """Open a trial at a new config; `None` once the space is used up."""
         if len(self.tried) >= self.variant.space_size:
             return None
-        for _ in range(_SAMPLER_ATTEMPTS):
+        for _ in range(_SAMPLER_ATTEMPTS * (1 if self.most_params is None else 4)):
             trial = self.study.ask(self.distributions)
             chosen = {key: self._decode(key, trial.params[key]) for key in self.distributions}
             if self._is_new(chosen):
@@ -93,9 +102,28 @@ class Proposals:
 
     def _is_new(self, chosen: Mapping[str, Any]) -> bool:
         try:
-            return self.variant.config(chosen).digest() not in self.tried
+            config = self.variant.config(chosen)
         except InputError:  # a combination in a space too vast to check beforehand
             return False
+        if config.digest() in self.tried:
+            return False
+        return self.most_params is None or self.params_of(config) <= self.most_params
+
+    def _check_that_something_fits(self) -> None:
+        if self.most_params is None:
+            return
+        space, rng, sizes = self.variant.space, random.Random(0), []
+        lowest = {key: domain.extremes()[0] for key, domain in space.items()}
+        draws = ({k: space[k].draw(rng) for k in space} for _ in range(_RANDOM_ATTEMPTS))
+        for chosen in itertools.chain([lowest], draws):
+            with suppress(InputError):
+                sizes.append(self.params_of(self.variant.config(chosen)))
+                if sizes[-1] <= self.most_params:
+                    return
+        raise InputError(
+            f"search.max_params is {self.most_params:,}, but the smallest model found in the "
+            f"space of {self.variant.name} has {min(sizes, default=0):,}"
+        )
 
     def _every_point(self) -> Iterator[dict[str, Any]]:
         """Only needed, and only listed, when draws keep landing on configs already tried."""

@@ -9,11 +9,12 @@ from typing import Any
 
 from capsweep.records import ranking
 from capsweep.records.record import RunRecord
+from capsweep.study.schema import Config
 from capsweep.study.study import Variant
 from capsweep.sweep.proposals import Proposals
 from capsweep.sweep.pruning import Pruner
 
-_PER_EPOCH = ("val_error", "val_loss")
+_KNOWN_AT_THE_END = ("params", "seconds")
 
 
 class Search:
@@ -25,12 +26,15 @@ class Search:
         records: list[RunRecord],
         journal: Path,
         new_record: Callable[[int, int, dict[str, Any]], RunRecord],
+        params_of: Callable[[Config], int],
     ) -> None:
         assert variant.search is not None
         self.variant, self.settings, self.new_record = variant, variant.search, new_record
         self.trials = ranking.by_trial(records)
-        self.proposals = Proposals(variant, journal, len(self.trials))
-        self.watched = next((name for name in self.settings.objective if name in _PER_EPOCH), None)
+        self.proposals = Proposals(variant, journal, len(self.trials), params_of)
+        self.watched = next(
+            (o for o in self.settings.objective if o not in _KNOWN_AT_THE_END), None
+        )
         epochs = variant.space.get("train.epochs")
         self.pruner = Pruner(
             min(epochs.extremes()) if epochs else variant.first_config().train.epochs
@@ -110,9 +114,10 @@ class Search:
             return False
         if not 0 < epoch < runs[0].config.train.epochs:
             return False
-        return self.pruner.is_hopeless(
-            runs[0].trial or 0, epoch, _mean_at(runs, epoch, self.watched)
-        )
+        if any(run.history[epoch - 1].get("reached_target") for run in runs):
+            return False
+        cost = ranking.as_cost(self.watched, _mean_at(runs, epoch, self.watched))
+        return self.pruner.is_hopeless(runs[0].trial or 0, epoch, cost)
 
 
 def _common_epochs(runs: list[RunRecord]) -> int:

@@ -17,12 +17,14 @@ class Stages:
 
     def __init__(self, variant: Variant, records: list[RunRecord], ledger: Ledger) -> None:
         self.variant, self.ledger = variant, ledger
+        for record in records:  # its data may have moved, or gained test sets
+            record.config = variant.config(record.chosen)
         self.finals = [record for record in records if record.stage != "search"]
         self.search: Search | None = None
         if variant.search:
             self._retry_a_search_that_never_worked(records)
             journal = ledger.folder.journal(variant.name)
-            self.search = Search(variant, records, journal, self._search_record)
+            self.search = Search(variant, records, journal, self._search_record, ledger.params_of)
         self.open = 0
         self._stages = deque([self._trials(), self._finalists(), self._final_runs()])
 
@@ -79,7 +81,7 @@ class Stages:
             self._restage(run, "final" if run.trial == winner else "superseded")
         runs = {run.seed: run for run in self.finals if run.stage == "final"}
         for run in runs.values():
-            unscored = run.status == "done" and self.ledger.test and not run.scores
+            unscored = run.status == "done" and self.ledger.lacks_scores(run)
             if unscored or run.status == "pruned" or (run.status == "failed" and not run.lasting):
                 run.status, run.cause = "running", ""
         for seed in self.variant.seeds:

@@ -10,6 +10,7 @@ from ray import tune
 
 from capsweep.data.splits import Splits
 from capsweep.models.sources import look_in
+from capsweep.sweep.bulk import on_this_node
 from capsweep.sweep.session import REAL_HOME
 from capsweep.training.job import Job
 
@@ -42,13 +43,14 @@ class Supplies:
 
     data: Mapping[str, "ray.ObjectRef[Splits]"]
     module_roots: list[str]
+    courier: Any  # serves data sets that are too large for that
 
     def unpack(self, job: Job) -> Splits:
         """Make this process ready for the job, and return its data."""
         if home := os.environ.get(REAL_HOME):
             os.environ["HOME"] = home
         look_in(self.module_roots)
-        return ray.get(self.data[job.config.data.split_key])
+        return on_this_node(ray.get(self.data[job.config.data.split_key]), self.courier)
 
 
 class RunTrainable(tune.Trainable):

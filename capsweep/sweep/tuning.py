@@ -16,6 +16,7 @@ from ray.tune.search import Searcher
 
 from capsweep.data.splits import Splits
 from capsweep.models.sources import Sources
+from capsweep.sweep.bulk import for_shipping, start_courier
 from capsweep.sweep.capacity import Capacity, bundle
 from capsweep.sweep.plan import Plan
 from capsweep.sweep.task import Task
@@ -31,10 +32,14 @@ def run_with_tune(
 ) -> None:
     """Returns when the plan is finished."""
     capacity = Capacity(plan.resources, joined, plan.ledger.view.say)
+    if capacity.resources.pack_gpus and capacity.resources.gpus_per_worker:
+        capacity.pack(*plan.largest_config())
     # A trial with several workers only directs them, and must not take what they need.
     needs = bundle(capacity.resources) if plan.resources.workers == 1 else {"memory": 2.0**20}
     module_roots = sorted({str(own.root) for own in sources})
-    supplies = Supplies({key: ray.put(splits) for key, splits in data.items()}, module_roots)
+    shipped = {key: for_shipping(splits) for key, splits in data.items()}
+    stored = {key: ray.put(splits) for key, splits in shipped.items()}
+    supplies = Supplies(stored, module_roots, start_courier(shipped))
     trainable = tune.with_parameters(RunTrainable, supplies=supplies)
     scheduler = _Scheduler(plan, capacity)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage:

@@ -31,6 +31,7 @@ class Checkpoint:
     history: list[dict[str, float]]
     weights: dict[str, Tensor]
     optimiser: dict[str, Tensor]
+    stored_side: int | None = None  # of the images, before they were resized for the model
 
     def to_bytes(self) -> bytes:
         tensors = {f"model/{name}": tensor for name, tensor in self.weights.items()}
@@ -42,6 +43,7 @@ class Checkpoint:
             "classes": self.classes,
             "channels": self.channels,
             "history": self.history,
+            "stored_side": self.stored_side,
             "sha256": _digest(tensors),
         }
         return safetensors.torch.save(tensors, {"capsweep": json.dumps(header)})
@@ -71,6 +73,7 @@ class Checkpoint:
             header["history"],
             under("model/"),
             under("optimiser/"),
+            header.get("stored_side"),
         )
 
 

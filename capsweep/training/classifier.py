@@ -1,30 +1,57 @@
 """A trained model with its preprocessing and class names."""
 
+from pathlib import Path
+
 import torch
 from torch import Tensor, nn
 
-from capsweep.data.transforms import prepare
-from capsweep.training.checkpoint import Checkpoint
+from capsweep.data.transforms import Preprocessing
+from capsweep.errors import InputError
+from capsweep.training.checkpoint import Checkpoint, CheckpointError
 from capsweep.training.run import build_net
 
 
 class Classifier(nn.Module):
-    """Takes NCHW images in [0, 1], resizes them as in training, and returns logits."""
+    """Takes NCHW images in [0, 1], prepares them as in evaluation, and returns logits."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__()
-        self.classes = checkpoint.classes
-        self.channels = checkpoint.channels
-        self.size = checkpoint.config.data.size
+        self.classes, self.channels = checkpoint.classes, checkpoint.channels
+        self.config, self.size = checkpoint.config, checkpoint.config.data.size
+        self.preprocessing = Preprocessing.of(checkpoint.config.data, self.channels)
+        self.stored_side = checkpoint.stored_side or self.preprocessing.resize
         with torch.random.fork_rng([]):
             self.net = build_net(checkpoint.config, self.channels, len(self.classes))
-        self.net.load_state_dict(checkpoint.weights)
+        try:
+            self.net.load_state_dict(checkpoint.weights)
+        except RuntimeError:
+            name = checkpoint.config.model["name"]
+            raise CheckpointError(f"its weights do not fit the model {name} as it is now") from None
         self.eval()
 
-    def forward(self, images: Tensor) -> Tensor:
+    @classmethod
+    def from_file(cls, file: Path) -> "Classifier":
+        try:
+            return cls(Checkpoint.from_bytes(file.read_bytes()))
+        except OSError as error:
+            raise InputError(f"cannot read {file}: {error.strerror}") from None
+        except CheckpointError as error:
+            raise InputError(f"cannot load {file}: {error}") from None
+
+    @property
+    def canvas_side(self) -> int | None:
+        """Images of this size are taken to be cropped or placed already, as affNIST's are."""
+        framing = self.size not in (self.preprocessing.resize, self.stored_side)
+        return self.size if framing else None
+
+    def prepare(self, images: Tensor) -> Tensor:
         if images.ndim != 4 or images.shape[1] != self.channels:
             raise ValueError(
                 f"this model takes [batch, {self.channels}, height, width] images, "
                 f"not {list(images.shape)}"
             )
-        return self.net(prepare(images, self.size).to(next(self.parameters()).dtype))
+        framed = images.shape[2:] == (self.canvas_side,) * 2
+        return self.preprocessing.plain(images, framed).to(next(self.parameters()).dtype)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.net(self.prepare(images))

@@ -1,20 +1,65 @@
-"""Error and loss on a split."""
+"""Error, likelihood, calibration and entropy on a split."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 import torch
-from torch import nn
-from torch.nn import functional as F
+from numpy.typing import NDArray
+from torch import Tensor
 
 from capsweep.training.feed import Feed
+from capsweep.training.inference import entropy
+from capsweep.training.objectives import negative_log_likelihood
+
+MOST_KEPT = 100_000  # images of a split whose own results are kept, so that memory is bounded
+_BINS = 15
 
 
-@torch.no_grad()
-def evaluate(net: nn.Module, feed: Feed, batch_size: int) -> tuple[float, float]:
-    """The error in percent, and the mean cross-entropy. Counts are summed, not batch means."""
-    net.eval()
-    totals = torch.zeros(2, dtype=torch.float64, device=feed.team.device)
-    for images, labels in feed.in_order(batch_size):
-        logits = net(images)
-        totals[0] += (logits.argmax(1) != labels).sum()
-        totals[1] += F.cross_entropy(logits, labels, reduction="sum")
-    wrong, loss = feed.team.sum(totals).tolist()
-    return 100 * wrong / len(feed), loss / len(feed)
+@dataclass(frozen=True)
+class Evaluation:
+    """`kept` has a row for each image: its labels, as many predictions, confidence and entropy."""
+
+    figures: dict[str, float]
+    kept: NDArray[np.float64]
+
+    @property
+    def entropies(self) -> NDArray[np.float64]:
+        return self.kept[:, -1]
+
+
+def evaluate(predict: Callable[[Tensor], Tensor], feed: Feed, batch_size: int) -> Evaluation:
+    """Errors are percentages. Counts are summed, not batch means.
+
+    With two labels an image, `error` counts digits and `exact_error` images.
+    """
+    wide: dict[str, Any] = {"dtype": torch.float64, "device": feed.team.device}
+    answers = feed.images.batch(np.zeros(1, np.int64))[1].size
+    totals, gaps = torch.zeros(3, **wide), torch.zeros(_BINS, **wide)
+    kept = torch.zeros(min(len(feed), MOST_KEPT), 2 * answers + 2, **wide)
+    for images, labels, rows in feed.in_order(batch_size):
+        log_probabilities, labels = predict(images).double(), labels.view(-1, answers)
+        best, chosen = log_probabilities.topk(answers)
+        right = (chosen[:, :, None] == labels[:, None]).any(1)
+        whole, confidence = right.all(1), best.exp().sum(1)
+        loss = negative_log_likelihood(log_probabilities, labels).sum()
+        totals += torch.stack([(~right).sum() / answers, (~whole).sum(), loss])
+        bins = (confidence.nan_to_num() * _BINS).long().clamp(max=_BINS - 1)
+        gaps.index_add_(0, bins, confidence - whole.double())
+        own = [labels, chosen, confidence[:, None], entropy(log_probabilities)[:, None]]
+        kept[rows] = torch.cat(own, dim=1)[: len(kept[rows])]
+    wrong, inexact, total_loss = feed.team.sum(totals).tolist()
+    figures = {"error": 100 * wrong / len(feed), "loss": total_loss / len(feed)}
+    if answers > 1:
+        figures["exact_error"] = 100 * inexact / len(feed)
+    else:
+        figures["ece"] = 100 * float(feed.team.sum(gaps).abs().sum()) / len(feed)
+    return Evaluation(figures, feed.team.sum(kept).cpu().numpy())
+
+
+def auroc(familiar: NDArray[np.float64], strange: NDArray[np.float64]) -> float:
+    """The chance that a strange image has more entropy than a familiar one; a tie counts half."""
+    ordered = np.sort(familiar)
+    below = np.searchsorted(ordered, strange, "left") + np.searchsorted(ordered, strange, "right")
+    return float(below.mean() / (2 * len(ordered)))

@@ -1,41 +1,69 @@
-"""One split's images on the device, served in batches."""
+"""One split's images, served in batches on the device."""
 
+import math
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from capsweep.data.images import Images
-from capsweep.data.transforms import prepare, translate
+from capsweep.data.pairs import Pairs
+from capsweep.data.transforms import Preprocessing
 from capsweep.training.team import Team
+
+_LARGEST_RESIDENT = 2**31  # bytes
 
 
 class Feed:
-    """Every worker holds all the images and yields its own share of each batch."""
+    """Every worker has all the images and yields its own share of each batch.
 
-    def __init__(self, images: Images, size: int, team: Team) -> None:
-        self.pixels = torch.tensor(images.pixels, device=team.device)
-        self.labels = torch.tensor(images.labels, device=team.device)
-        self.size, self.team = size, team
+    `resident` images stay on a GPU if they are small enough; others are read a batch at a time.
+    """
+
+    def __init__(
+        self,
+        images: Images | Pairs,
+        preprocessing: Preprocessing,
+        team: Team,
+        resident: bool = False,
+    ) -> None:
+        self.images, self.preprocessing, self.team = images, preprocessing, team
+        self.epoch_size = len(images.digits if isinstance(images, Pairs) else images)
+        self._held: list[Tensor] = []
+        fits = isinstance(images, Images) and math.prod(images.pixels.shape) <= _LARGEST_RESIDENT
+        if resident and fits and team.device.type != "cpu":
+            self._held = self._fetch(torch.arange(len(images)))
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.images)
 
     def in_order(
         self, batch_size: int, first: int | None = None
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        """The images as they are, each once; or only the `first` so many."""
-        for rows in torch.arange(first or len(self), device=self.team.device).split(batch_size):
-            if len(rows := self.team.share(rows)):
-                yield prepare(self.pixels[rows], self.size), self.labels[rows]
+    ) -> Iterator[tuple[Tensor, Tensor, slice]]:
+        """The images as they are, each once, or only the `first` so many; and their rows."""
+        count = min(first or len(self), len(self))
+        for start in range(0, count, batch_size):
+            rows = self.team.share(torch.arange(start, min(start + batch_size, count)))
+            if len(rows):
+                pixels, labels = self._fetch(rows)
+                images = self.preprocessing.plain(pixels, self.images.framed)
+                yield images, labels, slice(int(rows[0]), int(rows[-1]) + 1)
 
-    def augmented(self, batch_size: int, shift: int, seed: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """One shuffled epoch of whole batches, the same for any number of workers."""
-        generator = torch.Generator().manual_seed(seed)
-        order = torch.randperm(len(self), generator=generator).to(self.team.device)
-        offsets = torch.randint(-shift, shift + 1, (len(self), 2), generator=generator)
-        offsets = offsets.to(self.team.device)
-        for start in range(0, len(self) - batch_size + 1, batch_size):
-            rows = self.team.share(order[start : start + batch_size])
-            images = translate(prepare(self.pixels[rows], self.size), offsets[rows], shift)
-            yield images, self.labels[rows]
+    def shuffled(self, batch_size: int, seed: int, epoch: int = 0) -> Iterator[list[Tensor]]:
+        """An epoch of whole batches, the same for any number of workers: bytes, labels and draws.
+
+        An epoch of pairs has each digit once, with its next partner.
+        """
+        generator, size = torch.Generator().manual_seed(seed), self.epoch_size
+        order = torch.randperm(size, generator=generator)
+        draws = self.preprocessing.draw(size, generator)[order].to(self.team.device)
+        order = (order + epoch * size % len(self)).to(self.team.device if self._held else "cpu")
+        for start in range(0, size - batch_size + 1, batch_size):
+            batch = slice(start, start + batch_size)
+            yield [*self._fetch(self.team.share(order[batch])), self.team.share(draws[batch])]
+
+    def _fetch(self, rows: Tensor) -> list[Tensor]:
+        if self._held:
+            return [tensor[rows] for tensor in self._held]
+        parts = self.images.batch(rows.numpy())
+        return [torch.from_numpy(part).to(self.team.device, non_blocking=True) for part in parts]

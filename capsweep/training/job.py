@@ -28,6 +28,15 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class TestResults:
+    """`predictions` has a Parquet file for each set, and `digests` says which images those were."""
+
+    scores: dict[str, float] = field(default_factory=dict)
+    predictions: dict[str, bytes] = field(default_factory=dict, repr=False)
+    digests: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Report:
     """One seed's state after an epoch, or its failure."""
 
@@ -35,7 +44,7 @@ class Report:
     history: list[dict[str, float]] = field(default_factory=list)
     finished: bool = False
     params: int | None = None
-    scores: dict[str, float] = field(default_factory=dict)
+    tests: TestResults = field(default_factory=TestResults)
     environment: dict[str, str] = field(default_factory=dict)
     checkpoint: bytes | None = field(default=None, repr=False)
     failure: Failure | None = None

@@ -1,25 +1,32 @@
 """Training one config with one seed."""
 
+import itertools
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
+from capsweep.data.pairs import Pairs
 from capsweep.data.splits import Splits
+from capsweep.data.transforms import Preprocessing
 from capsweep.models import build
-from capsweep.study.schema import Config, TrainSettings
+from capsweep.study.schema import Config, Resources
+from capsweep.training import schedules
 from capsweep.training.checkpoint import Checkpoint
-from capsweep.training.evaluation import evaluate
 from capsweep.training.feed import Feed
+from capsweep.training.graphs import graph_for
+from capsweep.training.inference import seed_torch
+from capsweep.training.job import TestResults
+from capsweep.training.learner import Learner
+from capsweep.training.scoring import Scorer
 from capsweep.training.team import Team
 
-_CALIBRATION_IMAGES = 512  # before an epoch's validation
-_FINAL_CALIBRATION_IMAGES = 4096  # before the last, whose model is kept
+CALIBRATION_IMAGES = 512  # before a validation
+FINAL_CALIBRATION_IMAGES = 4096  # before the last epoch's, whose model is kept
 
 
 class DivergedError(ArithmeticError):
@@ -34,131 +41,165 @@ def train(config: Config, seed: int, data: Splits, device: str = "cpu") -> "Run"
     return run
 
 
-def learning_rate(settings: TrainSettings, step: int, steps: int) -> float:
-    """Linear warm-up, over at most a fifth of the run, times the schedule."""
-    warmup = min(1, (step + 1) / max(1, min(settings.warmup_steps, steps // 5)))
-    decay = (1 + math.cos(math.pi * step / steps)) / 2 if settings.schedule == "cosine" else 1
-    return settings.lr * warmup * decay
-
-
-def calibration_images(config: Config, last_epoch: bool) -> int:
-    """How many training images, in whole batches, the batch statistics are recomputed from."""
-    wanted = _FINAL_CALIBRATION_IMAGES if last_epoch else _CALIBRATION_IMAGES
-    return min(math.ceil(wanted / config.batch_size), config.steps_per_epoch) * config.batch_size
-
-
 def build_net(config: Config, channels: int, classes: int) -> nn.Module:
     shape = {"channels": channels, "size": config.data.size, "classes": classes}
     return build(config.model["name"], **shape, **config.model_settings)
 
 
-class Run:
-    """A run that advances an epoch at a time, so that it can be pruned, saved and resumed."""
+def count_params(config: Config, channels: int, classes: int) -> int:
+    with torch.random.fork_rng([]):
+        return sum(weights.numel() for weights in build_net(config, channels, classes).parameters())
 
-    def __init__(self, config: Config, seed: int, data: Splits, team: Team) -> None:
+
+class Run:
+    """A run that advances an epoch at a time, so that it can be pruned, saved and resumed.
+
+    Only a `final` run is refitted. `resources` may turn on a GPU's fast paths.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        seed: int,
+        data: Splits,
+        team: Team,
+        final: bool = True,
+        resources: Resources | None = None,
+    ) -> None:
         self.config, self.seed, self.data, self.team = config, seed, data, team
+        self.resources = resources or Resources()
         self.history: list[dict[str, float]] = []
-        self.training = Feed(data.train[: config.data.images], config.data.size, team)
-        self.validation = Feed(data.val, config.data.size, team)
-        source = config.data.source
+        self.validates = not (final and config.data.refit)
+        images = data.training(config.data, seed, final)
+        preprocessing = Preprocessing.of(config.data, data.channels)
+        pairs = Pairs(images, config.data.pairs, seed=0) if config.data.paired else None
+        self.training = Feed(pairs or images, preprocessing, team, resident=True)
+        self.batch_size = min(config.train.batch_size, len(images))
+        self.steps_per_epoch = len(images) // self.batch_size  # the rest differ by epoch
         with self._seeded(epoch=0):
-            self.net = build_net(config, source.channels, len(source.classes)).to(team.device)
+            self.net = build_net(config, data.channels, len(data.classes)).to(team.device)
+        if self.resources.triton and team.device.type == "cuda" and hasattr(self.net, "use_form"):
+            self.net.use_form("triton")  # type: ignore[operator]
         team.share_batch_statistics(self.net)
-        self.optimiser = torch.optim.Adam(self.net.parameters(), fused=True)
+        self.learner = Learner(self.net, preprocessing, len(data.classes), self.batch_size, team)
 
     @property
     def finished(self) -> bool:
-        return len(self.history) >= self.config.train.epochs
+        reached = bool(self.history and self.history[-1].get("reached_target"))
+        return reached or len(self.history) >= self.config.train.epochs
 
     @property
     def params(self) -> int:
         return sum(parameter.numel() for parameter in self.net.parameters())
 
     def train_epoch(self) -> None:
-        """Train, validate and add a line to `history`. Raises `DivergedError`."""
-        started, config = time.perf_counter(), self.config
-        epoch, steps = len(self.history) + 1, config.steps_per_epoch
+        """Train, validate and add a line to `history`. Raises `DivergedError`.
+
+        The epoch ends early if a check finds that `train.target_error` is reached.
+        """
+        started, settings = time.perf_counter(), self.config.train
+        epoch, steps = len(self.history) + 1, self.steps_per_epoch
+        paces, taken, training_seconds = self.paces(epoch), 0, 0.0
         totals = torch.zeros(2, dtype=torch.float64, device=self.team.device)
-        self.net.train()
+        line = {"val_error": self.history[-1].get("val_error", 100) if self.history else 100}
         with self._seeded(epoch) as data_seed:
-            batches = self.training.augmented(config.batch_size, config.data.shift, data_seed)
-            for step, (images, labels) in enumerate(batches, (epoch - 1) * steps):
-                lr = learning_rate(config.train, step, config.train.epochs * steps)
-                totals += self.step(images, labels, lr)
-            loss, cross_entropy = (self.team.sum(totals) / steps).tolist()
-            trained = time.perf_counter()
-            line = {"epoch": epoch, "loss": loss, "cross_entropy": cross_entropy, "lr": lr}
-            line |= self._kls() | self._validate(last=epoch == config.train.epochs)
+            batches = self.training.shuffled(self.batch_size, data_seed, epoch - 1)
+            inputs = ([*batch, pace] for batch, pace in zip(batches, paces, strict=True))
+            while taken < steps and not line.get("reached_target"):
+                step, resumed = (epoch - 1) * steps + taken, time.perf_counter()
+                gap = schedules.steps_to_next_check(settings, step, line["val_error"])
+                stretch = int(min(gap, steps - taken))
+                totals += self.take_steps(itertools.islice(inputs, stretch)).to(totals)
+                taken, training_seconds = (
+                    taken + stretch,
+                    training_seconds + time.perf_counter() - resumed,
+                )
+                line = self._validate(last=epoch == settings.epochs and taken == steps)
+        loss, cross_entropy = (self.team.sum(totals) / taken).tolist()
+        lr, beta = paces[taken - 1, :2].tolist()
+        line = (
+            {"epoch": epoch, "loss": loss, "lr": lr, "beta": beta}
+            | self._bound(cross_entropy)
+            | line
+        )
         for name, value in line.items():
             if not math.isfinite(value):
                 raise DivergedError(f"diverged in epoch {epoch}: {name} is {value}; lower train.lr")
-        line |= {"train_seconds": trained - started, "seconds": time.perf_counter() - started}
-        self.history.append(line)
+        line |= {"steps": (epoch - 1) * steps + taken, "train_seconds": training_seconds}
+        self.history.append(line | {"seconds": time.perf_counter() - started})
 
-    def step(self, images: Tensor, labels: Tensor, lr: float) -> Tensor:
-        """One update from this worker's share of a batch. Returns its share of the two losses.
+    def paces(self, epoch: int) -> Tensor:
+        """A row for each of the epoch's steps, as `Learner.step` takes it."""
+        settings, total = self.config.train, self.config.train.epochs * self.steps_per_epoch
+        steps = range((epoch - 1) * self.steps_per_epoch, epoch * self.steps_per_epoch)
+        rates = (schedules.learning_rate, schedules.beta)
+        rows = [
+            [*(rate(settings, step, total) for rate in rates), step / total, 1 / len(self.training)]
+            for step in steps
+        ]
+        return torch.tensor(rows, dtype=torch.float32, device=self.team.device)
 
-        The loss is Equation 7 of De Sousa Ribeiro et al. 2020, negated, per training image.
-        """
-        logits = self.net(images)
-        wanted = (len(labels), len(self.config.data.source.classes))
-        if not isinstance(logits, Tensor) or logits.shape != wanted:
-            got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-            raise ValueError(f"the model should return {list(wanted)} logits, not {got}")
-        cross_entropy = F.cross_entropy(logits, labels, reduction="sum") / self.config.batch_size
-        loss = cross_entropy
-        if callable(kl := getattr(self.net, "kl", None)):
-            loss = loss + kl() * (self.config.train.beta / len(self.training) / self.team.size)
-        self.optimiser.zero_grad()
-        loss.backward()
-        self.team.sum_gradients(self.net)
-        self.optimiser.param_groups[0]["lr"] = lr
-        self.optimiser.step()
-        return torch.stack([loss, cross_entropy]).detach()
+    def take_steps(self, inputs: Iterator[list[Tensor]]) -> Tensor:
+        """Returns the sums of the losses, on the CPU, which waits for the device to finish."""
+        first = next(inputs)
+        self.net.train()
+        with self._stepper(first) as step:
+            totals = sum(
+                step(*one).to(torch.float64, copy=True) for one in itertools.chain([first], inputs)
+            )
+        return torch.as_tensor(totals).cpu()
 
-    def test(self) -> dict[str, float]:
-        """Score on the test set, if this run was given one."""
-        if self.data.test is None:
-            return {}
-        feed = Feed(self.data.test, self.config.data.size, self.team)
+    def test(self) -> TestResults:
+        """Score on the test sets, if this run was given any."""
         with self._seeded(epoch=0):
-            error, loss = evaluate(self.net, feed, self.config.batch_size)
-        return {"test_error": error, "test_loss": loss}
+            return Scorer(self.net, self.config, self.data, self.team).tests()
 
     def checkpoint(self) -> Checkpoint:
-        state = {} if self.finished else self.optimiser.state_dict()["state"]
         return Checkpoint(
             self.config,
-            list(self.config.data.source.classes),
-            self.config.data.source.channels,
+            list(self.data.classes),
+            self.data.channels,
             self.history,
             self.net.state_dict(),
-            {f"{index}/{name}": value for index in state for name, value in state[index].items()},
+            {} if self.finished else self.learner.optimiser.state,
+            self.training.images.batch(np.zeros(1, np.int64))[0].shape[-1],
         )
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        state: dict[int, dict[str, Tensor]] = {}
-        for key, value in checkpoint.optimiser.items():
-            index, name = key.split("/")
-            state.setdefault(int(index), {})[name] = value
         self.net.load_state_dict(checkpoint.weights)
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
+        self.learner.optimiser.load(checkpoint.optimiser)
         self.history = list(checkpoint.history)
 
+    def _stepper(self, example: list[Tensor]) -> AbstractContextManager[Callable[..., Tensor]]:
+        if not self.resources.cuda_graph:
+            return nullcontext(self.learner.step)
+        shape = repr((self.config.step_shape(), self.learner.classes, self.resources))
+        return graph_for(shape, self.learner, example).standing_in_for(self.learner)
+
     def _validate(self, last: bool) -> dict[str, float]:
-        batch_size = self.config.batch_size
         if callable(recalibrate := getattr(self.net, "recalibrate", None)):
-            batches = self.training.in_order(batch_size, calibration_images(self.config, last))
-            recalibrate(images for images, _ in batches)
-        error, loss = evaluate(self.net, self.validation, batch_size)
-        return {"val_error": error, "val_loss": loss}
+            wanted = FINAL_CALIBRATION_IMAGES if last else CALIBRATION_IMAGES
+            whole = min(math.ceil(wanted / self.batch_size), self.steps_per_epoch) * self.batch_size
+            recalibrate(images for images, *_ in self.training.in_order(self.batch_size, whole))
+        if not self.validates:
+            return {}
+        figures = Scorer(self.net, self.config, self.data, self.team).validation()
+        if (target := self.config.train.target_error) is not None:
+            figures["reached_target"] = float(figures["val_error"] <= target)
+        return figures
 
     @torch.no_grad()
-    def _kls(self) -> dict[str, float]:
-        if callable(layer_kls := getattr(self.net, "layer_kls", None)):
-            kls = layer_kls().tolist()
-            return {"kl": sum(kls)} | {f"kl_layer{n}": kl for n, kl in enumerate(kls, 1)}
-        return {"kl": float(kl())} if callable(kl := getattr(self.net, "kl", None)) else {}
+    def _bound(self, cross_entropy: float) -> dict[str, float]:
+        """The ELBO and its likelihood term, for each training image, and the KL in all."""
+        figures = {"cross_entropy": cross_entropy, "log_likelihood": -cross_entropy}
+        if callable(kls := getattr(self.net, "kls", None)):
+            figures |= {f"kl_{name}": float(kl) for name, kl in kls().items()}
+            if len(figures) == 2:
+                return figures
+        if callable(kl := getattr(self.net, "kl", None)):
+            figures["kl"] = float(kl())
+            figures["elbo"] = -cross_entropy - figures["kl"] / len(self.training)
+        return figures
 
     @contextmanager
     def _seeded(self, epoch: int) -> Iterator[int]:
@@ -167,10 +208,6 @@ class Run:
         Yields a second seed for the data, and leaves the caller's random state as it was.
         """
         model_seed, data_seed = np.random.SeedSequence([self.seed, epoch]).generate_state(2)
-        on_gpu = self.team.device.type == "cuda"
-        with torch.random.fork_rng([self.team.device] if on_gpu else []):
-            torch.default_generator.manual_seed(int(model_seed))
-            if on_gpu:
-                with torch.cuda.device(self.team.device):
-                    torch.cuda.manual_seed(int(model_seed))
+        with torch.random.fork_rng([self.team.device] if self.team.device.type == "cuda" else []):
+            seed_torch(int(model_seed), self.team.device)
             yield int(data_seed)

@@ -81,6 +81,9 @@ class _SharedNorm:
 
     def _track(self, mean: Tensor, variance: Tensor) -> None:
         norm = self.norm
+        if isinstance(norm, GridNorm):
+            norm.track(mean, variance)
+            return
         if norm.running_mean is None or norm.running_var is None:
             return
         assert norm.num_batches_tracked is not None

@@ -6,9 +6,10 @@ import traceback
 import torch
 
 from capsweep.data.splits import Splits
+from capsweep.models.native.compiler import library_for
 from capsweep.provenance import library_versions
 from capsweep.training.checkpoint import Checkpoint, CheckpointError
-from capsweep.training.job import OUT_OF_MEMORY, Failure, Job, Report
+from capsweep.training.job import OUT_OF_MEMORY, Failure, Job, Report, TestResults
 from capsweep.training.run import DivergedError, Run
 from capsweep.training.team import LostWorkerError, Team
 
@@ -28,6 +29,8 @@ class Worker:
     def step(self) -> list[Report]:
         """Train an epoch of the seeds that are furthest behind. A failure ends the job."""
         torch.set_num_threads(self.job.resources.cpus_per_worker)
+        if self.team.device.type == "cuda":
+            torch.backends.cuda.matmul.allow_tf32 = self.job.resources.tf32
         reports, seed = [], self.unfinished[0]
         try:
             for seed in self.unfinished:
@@ -43,7 +46,7 @@ class Worker:
         return reports
 
     def _start(self, seed: int) -> Run:
-        run = Run(self.job.config, seed, self.data, self.team)
+        run = Run(self.job.config, seed, self.data, self.team, self.job.final, self.job.resources)
         if (saved := self.job.checkpoints[seed]) is not None:
             try:
                 run.restore(Checkpoint.from_bytes(saved))
@@ -62,7 +65,7 @@ class Worker:
             list(run.history),
             run.finished,
             run.params,
-            run.test() if run.finished else {},
+            run.test() if run.finished else TestResults(),
             self._environment(),
             run.checkpoint().to_bytes() if saves else None,
         )
@@ -74,6 +77,7 @@ class Worker:
             "device": torch.cuda.get_device_name(device) if on_gpu else device.type,
             "workers": str(self.team.size),
             "threads": str(torch.get_num_threads()),
+            "cpu_kernel": "on" if not on_gpu and library_for(torch.ones(1), "votes.c") else "off",
         }
 
 

@@ -1,0 +1,70 @@
+"""The benchmark's figures, laid out to be read."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from capsweep.report.grid import Grid
+from capsweep.spelling import count, spell
+
+
+def as_text(figures: dict[str, Any]) -> str:
+    work = figures["workload"]
+    title = (
+        f"Widths {spell(work['widths'])} at batch {work['batch']} on "
+        f"{work['size']}×{work['size']}×{work['channels']}\n"
+        f"{figures['device']}, {count(figures['threads'], 'thread')}, torch {figures['torch']}\n"
+    )
+    return "\n".join([title, *_sections(figures)])
+
+
+def _sections(figures: dict[str, Any]) -> Iterator[str]:
+    if steps := figures.get("step_seconds"):
+        rows = [[*_cells(n, t), _ratio(steps["literal"], t, "median")] for n, t in steps.items()]
+        yield Grid(["a training step", *_HEADER, "against literal"], rows).text()
+        limit = figures["arithmetic"]
+        yield (
+            f"The arithmetic alone: {limit['flops'] / 1e9:.1f} GFLOP at a matrix product's "
+            f"{limit['flops_a_second'] / 1e9:,.0f} GFLOP/s is {1000 * limit['seconds']:,.2f} ms.\n"
+        )
+    if methods := figures.get("routing_seconds"):
+        rows = [
+            [*_cells(n, t), _ratio(t, methods["uncertain"], "median")] for n, t in methods.items()
+        ]
+        yield Grid(["routing", *_HEADER, "of uncertain"], rows).text()
+    if ways := figures.get("inference_seconds"):
+        rows = [[name, f"{1000 * seconds:,.1f}"] for name, seconds in ways.items()]
+        yield Grid(["inference", "median ms"], rows).text()
+    if sizes := figures.get("scaling"):
+        base, kinds = sizes["as above"], ("votes", "median", "peak_bytes")
+        rows = [
+            [name, *(_ratio(size, base, kind) for kind in kinds)] for name, size in sizes.items()
+        ]
+        yield Grid(["scaling", "votes", "time", "memory"], rows[1:]).text()
+    if packing := figures.get("packing"):
+        crowds, rate = packing["crowds"], "steps_a_second"
+        rows = [
+            [str(c["runs"]), str(c["threads"]), f"{c[rate]:,.1f}", _ratio(c, crowds[0], rate)]
+            for c in crowds
+        ]
+        header = [f"runs at once, of {spell(packing['widths'])}", "threads each", "steps/s", "gain"]
+        yield Grid(header, rows).text()
+    if cost := figures.get("orchestration"):
+        yield (
+            f"In a search of {cost['runs']} runs, one more adds {cost['seconds']:.3f} s of "
+            f"orchestration and {cost['driver_cpu_seconds']:.3f} s of the driver's CPU.\n"
+        )
+
+
+_HEADER = ("median ms", "range", "peak MB")
+
+
+def _cells(name: str, timing: dict[str, Any]) -> list[str]:
+    median, fastest, slowest = (
+        f"{1000 * timing[k]:,.1f}" for k in ("median", "fastest", "slowest")
+    )
+    peak = "-" if timing["peak_bytes"] is None else f"{timing['peak_bytes'] / 1e6:,.0f}"
+    return [name, median, f"{fastest} to {slowest}", peak]
+
+
+def _ratio(above: dict[str, Any], below: dict[str, Any], key: str) -> str:
+    return f"{above[key] / below[key]:.1f}×" if above[key] and below[key] else "-"

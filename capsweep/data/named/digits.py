@@ -1,0 +1,21 @@
+"""The UCI handwritten digits that scikit-learn embeds."""
+
+import importlib.util
+from pathlib import Path
+
+import numpy as np
+
+from capsweep.data.catalog import DATA_SETS
+from capsweep.data.choosing import stratified_order
+from capsweep.data.images import Images, Source
+
+
+def load(root: Path) -> Source:
+    """The set has no official split, so a fixed, stratified fifth is the test set."""
+    spec = importlib.util.find_spec("sklearn")  # importing it would take seconds
+    assert spec is not None and spec.origin is not None
+    table = np.loadtxt(Path(spec.origin).parent / "datasets/data/digits.csv.gz", delimiter=",")
+    pixels = np.round(table[:, :-1].reshape(-1, 1, 8, 8) * 255 / 16).astype(np.uint8)
+    images = Images(pixels, table[:, -1].astype(np.int64))
+    images, named = images[stratified_order(images.labels, seed=0)], DATA_SETS["digits"]
+    return Source(named.classes, images[: named.training_images], images[named.training_images :])

@@ -1,0 +1,76 @@
+"""`capsweep data`: what a set holds, as text and as a contact sheet."""
+
+import io
+from collections.abc import Mapping
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from capsweep.data.images import Images, Source
+from capsweep.data.pairs import Pairs
+from capsweep.data.settings import DataSettings
+from capsweep.data.sources import load_source
+from capsweep.data.splits import load_splits
+from capsweep.errors import InputError
+from capsweep.report.grid import Grid
+from capsweep.spelling import count, listed
+
+_MOST_CLASSES, _COLUMNS, _TILE, _CAPTION = 40, 12, 64, 130
+
+
+def overview(settings: DataSettings | str, root: DataSettings) -> tuple[str, bytes, list[str]]:
+    """The text, a PNG, and any warnings. A set that is only named is shown as it comes."""
+    if isinstance(settings, str):
+        source = load_source(settings, None, root.folder, root.stored_side)
+        return _shown(source, {"test": source.test or source.train}, list(source.warnings), False)
+    try:
+        splits = load_splits(settings)
+    except InputError as error:
+        source = load_source(settings.name, settings.path, settings.folder, settings.stored_side)
+        if "can be held out" not in str(error):
+            raise
+        return _shown(source, {"images": source.train}, [*source.warnings, str(error)], False)
+    parts = {"train": splits.training(settings, 0, final=False), "val": splits.val, **splits.tests}
+    return _shown(
+        Source(splits.classes, splits.train), parts, list(splits.warnings), settings.paired
+    )
+
+
+def _shown(
+    source: Source, parts: Mapping[str, Images], warnings: list[str], paired: bool
+) -> tuple[str, bytes, list[str]]:
+    classes, first = source.classes, next(iter(parts.values()))
+    sizes = np.stack(
+        [np.bincount(p.labels, minlength=len(classes)) for p in parts.values()], axis=1
+    )
+    rows = [[name, *(f"{n:,}" for n in row)] for name, row in zip(classes, sizes, strict=True)]
+    rows.append(["all", *(f"{n:,}" for n in sizes.sum(0))])
+    channels, height, width = first.pixels.shape[1:]
+    lines = [
+        Grid(["class", *parts], rows).text(),
+        f"Images are held as {height}×{width} with {count(channels, 'channel')}."
+        + " These are the digits; each makes data.pairs pairs of 36×36." * paired,
+    ]
+    for name in first.shown_attributes().keys() - {"file"}:
+        columns = [p.attributes[name] for p in parts.values() if name in p.attributes]
+        values = np.unique(np.concatenate(columns)).tolist()
+        lines.append(f"{name} has {count(len(values), 'value')}: {listed(values, 20)}")
+    text = "\n".join([*lines[:2], *sorted(lines[2:])]) + "\n"
+    return text, _contact_sheet(source, first, paired), warnings
+
+
+def _contact_sheet(source: Source, images: Images, paired: bool) -> bytes:
+    """A row for each class."""
+    labels, pitch = np.unique(images.labels)[:_MOST_CLASSES], _TILE + 2
+    sheet = Image.new("RGB", (_CAPTION + _COLUMNS * pitch, len(labels) * pitch), "white")
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
+    for row, label in enumerate(labels):
+        pen.text((6, row * pitch + _TILE // 2), source.classes[label][:16], "black", font, "lm")
+        rows = np.flatnonzero(images.labels == label)[:_COLUMNS]
+        for column, pixels in enumerate((Pairs(images, 1, 0) if paired else images).batch(rows)[0]):
+            tile = Image.fromarray(pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels[0])
+            tile = tile.resize((_TILE, _TILE), Image.Resampling.NEAREST)
+            sheet.paste(tile, (_CAPTION + column * pitch, row * pitch))
+    file = io.BytesIO()
+    sheet.save(file, "PNG")
+    return file.getvalue()

@@ -1,0 +1,1 @@
+"""A user's own images: folders, tables, archives, arrays and torch data sets."""

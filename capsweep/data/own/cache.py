@@ -1,0 +1,148 @@
+"""Decoded images on disk: one file of pixels, read through a memory map, and one of the rest."""
+
+import hashlib
+import math
+import os
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import platformdirs
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from capsweep.data.images import Images, LazyPixels, Pixels, Rows, Source
+from capsweep.errors import InputError
+
+_VERSION = 1  # of the decoding and of these files
+_BLOCK_BYTES = 2**24
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a reader found. `blocks` yields the pixels in order, and may raise at its end."""
+
+    classes: Sequence[str]
+    labels: Rows
+    splits: Sequence[str]
+    image_shape: tuple[int, ...]
+    blocks: Iterable[Pixels]
+    attributes: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    may_be_grey: bool = False  # three equal channels are kept as one
+
+
+@dataclass
+class PixelFile:
+    """Its name is a hash of its content, so a copy on another node can be trusted."""
+
+    path: Path
+    image_shape: tuple[int, ...]
+
+    @property
+    def key(self) -> str:
+        return self.path.stem
+
+    @cached_property
+    def mapped(self) -> Pixels:
+        return np.memmap(self.path, np.uint8, "r").reshape(-1, *self.image_shape)
+
+    def __call__(self, numbers: Rows) -> Pixels:
+        return np.asarray(self.mapped[numbers])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"path": self.path, "image_shape": self.image_shape}
+
+
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("capsweep") / "images"
+
+
+def cached(origin: str, stamp: str | None, read: Callable[[], Contents]) -> Source:
+    """Each `origin` has one entry, which is made again when its `stamp` changes or is `None`."""
+    folder = cache_folder() / hashlib.sha256(os.fsencode(origin)).hexdigest()[:20]
+    wanted = f"{_VERSION}/{stamp}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock"):
+            if stamp is not None:
+                with suppress(OSError, ValueError, KeyError, BadZipFile, EOFError):
+                    return _open(folder, wanted)
+            _write(folder, wanted, read())
+            return _open(folder, wanted)
+    except OSError as error:
+        raise InputError(
+            f"cannot keep decoded images in {folder.parent}: {error.strerror}. "
+            "Set XDG_CACHE_HOME to another folder"
+        ) from None
+
+
+def _open(folder: Path, stamp: str) -> Source:
+    with np.load(folder / "index.npz") as stored:
+        if stored["stamp"] != stamp:
+            raise KeyError(stamp)
+        index = dict(stored)
+    file = PixelFile(folder / f"{index['key']}.pixels", tuple(index["image_shape"].tolist()))
+    if len(file.mapped) != len(index["labels"]):
+        raise ValueError("the pixels are cut off")
+    attributes = {str(name): index[f"attribute{n}"] for n, name in enumerate(index["attributes"])}
+    images = Images(LazyPixels(file, np.arange(len(file.mapped))), index["labels"], attributes)
+    train, val, test = (
+        images[np.flatnonzero(index["splits"] == s)] for s in ("train", "val", "test")
+    )
+    classes, warnings = index["classes"].tolist(), index["warnings"].tolist()
+    return Source(classes, train, test or None, val or None, warnings)
+
+
+def _write(folder: Path, stamp: str, contents: Contents) -> None:
+    shape, partial = contents.image_shape, folder / "pixels.partial"
+    if (needed := len(contents.labels) * math.prod(shape)) > shutil.disk_usage(folder).free:
+        raise InputError(
+            f"the decoded images need {needed / 2**30:.1f} GB, more than {folder.parent} has free. "
+            "Lower data.size, or set XDG_CACHE_HOME to a larger disk"
+        )
+    hashes, grey = bytearray(), contents.may_be_grey and shape[0] == 3
+    try:
+        with partial.open("w+b") as file:
+            for block in map(np.ascontiguousarray, contents.blocks):
+                file.write(block.data)
+                hashes += b"".join(
+                    hashlib.blake2b(one.data, digest_size=8).digest() for one in block
+                )
+                grey = grey and bool((block == block[:, :1]).all())
+            if grey:
+                _keep_first_channel(file, len(contents.labels), math.prod(shape[1:]))
+                shape = (1, *shape[1:])
+            file.flush()
+            os.fsync(file.fileno())
+        key = hashlib.sha256(hashes + repr(shape).encode()).hexdigest()[:32]
+        partial.replace(folder / f"{key}.pixels")
+    finally:
+        partial.unlink(missing_ok=True)
+    attributes = {**contents.attributes, "_hash": np.frombuffer(hashes, "<u8")}
+    index: dict[str, Any] = {
+        f"attribute{n}": values for n, values in enumerate(attributes.values())
+    }
+    index |= {"stamp": stamp, "key": key, "image_shape": shape, "attributes": list(attributes)}
+    index |= {name: getattr(contents, name) for name in ("classes", "labels", "splits", "warnings")}
+    np.savez(folder / "partial.npz", allow_pickle=False, **index)
+    (folder / "partial.npz").replace(folder / "index.npz")
+    for earlier in folder.glob("*.pixels"):
+        if earlier.stem != key:
+            earlier.unlink()
+
+
+def _keep_first_channel(file: Any, images: int, area: int) -> None:
+    step = max(1, _BLOCK_BYTES // (3 * area))
+    for start in range(0, images, step):
+        file.seek(start * 3 * area)
+        block = np.frombuffer(file.read(step * 3 * area), np.uint8).reshape(-1, 3, area)
+        file.seek(start * area)
+        file.write(block[:, 0].tobytes())
+    file.truncate(images * area)

@@ -1,0 +1,73 @@
+"""Images under a random affine map or rotation, which is fixed for each image."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from capsweep.data.chance import uniform
+from capsweep.data.images import Images, LazyPixels, Pixels, Rows, digest
+
+AFFINE_SIDE = 40
+_DEGREES, _SHEAR, _SCALE = 20, 0.2, 0.2
+
+
+@dataclass(frozen=True)
+class _Warp:
+    """With `degrees`, a rotation about the centre. Without, an affine map on to 40×40."""
+
+    originals: Images
+    degrees: float | None
+
+    @cached_property
+    def key(self) -> str:
+        return f"warp/{self.degrees}/{digest(self.originals)}"
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        channels, *sides = self.originals.pixels.shape[1:]
+        return (channels, *([AFFINE_SIDE] * 2 if self.degrees is None else sides))
+
+    def __call__(self, numbers: Rows) -> Pixels:
+        from scipy import ndimage
+
+        warped = np.zeros((len(numbers), *self.image_shape), np.uint8)
+        centre = (np.array(self.originals.pixels.shape[2:]) - 1) / 2
+        pixels, draws = np.asarray(self.originals.pixels[numbers]), uniform(numbers, 7, 6).T
+        for image, target, draw in zip(pixels, warped, draws, strict=True):
+            matrix, place = self._map(image, centre, draw)
+            inverse = np.linalg.inv(matrix)
+            for plane, into in zip(image, target, strict=True):
+                ndimage.affine_transform(
+                    plane, inverse, centre - inverse @ place, into.shape, into, 1, "grid-constant"
+                )
+        return warped
+
+    def _map(
+        self, image: Pixels, centre: NDArray[np.float64], draw: NDArray[np.float64]
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The linear part, and where the centre lands."""
+        turn, shear, *scales = 2 * draw[:4] - 1
+        angle = np.radians(turn * (_DEGREES if self.degrees is None else self.degrees))
+        matrix = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        if self.degrees is not None:
+            return matrix, centre
+        matrix = matrix @ [[1, 0], [_SHEAR * shear, 1]] @ np.diag(1 + _SCALE * np.array(scales))
+        ink = (np.argwhere(image.any(0)) - centre) @ matrix.T if image.any() else np.zeros((1, 2))
+        lowest, highest = -ink.min(0), AFFINE_SIDE - 1 - ink.max(0)
+        return matrix, lowest + draw[4:] * (highest - lowest)
+
+
+def rotated(images: Images, degrees: float) -> Images:
+    """Each by an angle drawn evenly from within ± `degrees`."""
+    return _warped(images, degrees) if degrees else images
+
+
+def affine(images: Images) -> Images:
+    """Rotation ±20°, shear ±0.2, scale 0.8 to 1.2, and any shift that keeps the ink in view."""
+    return replace(_warped(images, None), framed=True)
+
+
+def _warped(images: Images, degrees: float | None) -> Images:
+    return replace(images, pixels=LazyPixels(_Warp(images, degrees), np.arange(len(images))))

@@ -1,0 +1,79 @@
+"""Convolutional networks to compare capsules with."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from capsweep.models.geometry import ImageShape
+from capsweep.models.normalisation import recalibrate
+from capsweep.models.settings import CnnSettings, ResNetSettings
+
+
+class _Baseline(nn.Sequential):
+    """Its maps keep their channels innermost, which convolutions prefer on CPUs and GPUs alike."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.clone(memory_format=torch.channels_last))
+
+    def kl(self) -> Tensor:
+        return next(self.parameters()).new_zeros(())
+
+    def recalibrate(self, batches: Iterable[Tensor | Sequence[Tensor]]) -> None:
+        """As the capsule networks get, so that short runs are compared fairly."""
+        recalibrate(self, batches)
+
+
+class Cnn(_Baseline):
+    """Stages of two 3×3 convolutions and a max-pool, then one hidden layer with dropout."""
+
+    def __init__(self, shape: ImageShape, settings: CnnSettings) -> None:
+        layers: list[nn.Module] = []
+        channels, size = shape.channels, shape.size
+        for filters in settings.filters:
+            layers += [*_convolution(channels, filters), nn.ReLU(inplace=True)]
+            layers += [*_convolution(filters, filters), nn.MaxPool2d(2), nn.ReLU(inplace=True)]
+            channels, size = filters, size // 2
+        super().__init__(
+            *layers,
+            nn.Flatten(),
+            nn.Linear(channels * size * size, settings.hidden),
+            nn.ReLU(inplace=True),
+            nn.Dropout(settings.dropout),
+            nn.Linear(settings.hidden, shape.classes),
+        )
+
+
+class ResNet(_Baseline):
+    """He et al. 2016, section 4.2: three stages, with shortcuts that have no parameters."""
+
+    def __init__(self, shape: ImageShape, settings: ResNetSettings) -> None:
+        channels = settings.base_filters
+        layers = [*_convolution(shape.channels, channels), nn.ReLU(inplace=True)]
+        for stage in range(3):
+            for _ in range(settings.blocks):
+                layers.append(_Block(channels, filters := settings.base_filters << stage))
+                channels = filters
+        pooled = (nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        super().__init__(*layers, *pooled, nn.Linear(channels, shape.classes))
+
+
+class _Block(nn.Module):
+    def __init__(self, channels: int, filters: int) -> None:
+        super().__init__()
+        self.added, self.stride = filters - channels, 1 if filters == channels else 2
+        first = _convolution(channels, filters, self.stride)
+        self.body = nn.Sequential(*first, nn.ReLU(inplace=True), *_convolution(filters, filters))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        shortcut = maps
+        if self.added:
+            shortcut = F.pad(maps[:, :, ::2, ::2], [0, 0, 0, 0, 0, self.added])
+        return (self.body(maps) + shortcut).relu_()
+
+
+def _convolution(channels: int, filters: int, stride: int = 1) -> list[nn.Module]:
+    convolution = nn.Conv2d(channels, filters, 3, stride, padding=1, bias=False)
+    nn.init.kaiming_normal_(convolution.weight)
+    return [convolution, nn.BatchNorm2d(filters)]

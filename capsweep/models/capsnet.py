@@ -1,0 +1,141 @@
+"""The backbone that every routing method shares: Hinton et al. 2018, Figure 1."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from capsweep.models.folding import fold
+from capsweep.models.geometry import ImageShape, LayerShape
+from capsweep.models.losses import margin_loss, spread_loss
+from capsweep.models.normalisation import GridNorm, recalibrate
+from capsweep.models.primary import PrimaryCapsules
+from capsweep.models.priors.base import Connections
+from capsweep.models.priors.gaussian import WeightNoise
+from capsweep.models.routing.base import CapsuleLayer
+from capsweep.models.sampling import sampling
+from capsweep.models.settings import CapsuleSettings
+from capsweep.models.votes import Form
+
+_CLASS_GAIN = 3.0  # normalised class logits start this far apart, so that softmax can be sure
+
+
+class CapsNet(nn.Module):
+    """Primary capsules, convolutional capsule layers and class capsules.
+
+    Training mode draws from any posterior; evaluation mode uses its mean.
+    """
+
+    def __init__(
+        self,
+        shape: ImageShape,
+        settings: CapsuleSettings,
+        layer: Callable[[LayerShape, Any], CapsuleLayer],
+    ) -> None:
+        super().__init__()
+        self.image_shape = (shape.channels, shape.size, shape.size)
+        self.settings = settings
+        self.uses_activations = getattr(layer, "uses_activations", True)
+        self.primary = PrimaryCapsules(shape.channels, settings, self.uses_activations)
+        shapes = settings.layer_shapes(shape)
+        self.layers = nn.ModuleList(layer(one, settings) for one in shapes)
+
+        normalised = settings.activation_norm and self.uses_activations
+        self.logit_norms = nn.ModuleList(
+            [GridNorm(one.parts) if normalised else nn.Identity() for one in shapes]
+        )
+        self.logit_norms.append(
+            GridNorm(shape.classes) if settings.activation_norm else nn.Identity()
+        )
+        self.pose_norms = nn.ModuleList(
+            GridNorm(one.parts * one.pose**2, affine=one.index == 0)
+            if settings.pose_norm
+            else nn.Identity()
+            for one in shapes
+        )
+        if isinstance(class_norm := self.logit_norms[-1], GridNorm):
+            nn.init.constant_(class_norm.weight, _CLASS_GAIN)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """[batch, classes] logits, whose softmax is the class probabilities."""
+        return self._route(*self._parts(images))
+
+    @property
+    def has_posterior(self) -> bool:
+        drawn = (m for m in self.modules() if isinstance(m, Connections | WeightNoise))
+        return any(next(module.parameters(), None) is not None for module in drawn)
+
+    def sample_logits(self, images: Tensor, samples: int) -> Tensor:
+        """[samples, batch, classes], each under one draw from the posterior, for evaluation."""
+        with sampling(self):
+            if self.settings.weight_prior is not None:
+                return torch.stack([self(images) for _ in range(samples)])
+            parts = self._parts(images)
+            return torch.stack([self._route(*parts) for _ in range(samples)])
+
+    def loss(self, logits: Tensor, present: Tensor, progress: Tensor | float) -> Tensor | None:
+        """Each image's loss, or `None` for the cross-entropy."""
+        if self.settings.loss == "cross_entropy":
+            return None
+        activations = logits.sigmoid() if self.settings.probabilities == "softmax" else logits.exp()
+        if self.settings.loss == "spread":
+            return spread_loss(activations, present, progress)
+        return margin_loss(activations, present)
+
+    def penalty(self) -> Tensor | float:
+        """What a user's routing method added to the loss in the last forward pass."""
+        return sum(term for layer in self.layers for term in getattr(layer, "terms", ()))
+
+    def kls(self) -> dict[str, Tensor]:
+        """In nats: of each layer's connections, and of the weights if they have a posterior."""
+        connections = (module for module in self.modules() if isinstance(module, Connections))
+        kls = {f"layer{number}": one.kl() for number, one in enumerate(connections, 1)}
+        weights = [(self.primary.noise[name], w) for name, w in self.primary.weights().items()]
+        weights += [(layer.noise, layer.weights) for layer in self.layers]
+        of_weights = [noise.kl(mean) for noise, mean in weights if isinstance(noise, WeightNoise)]
+        return kls | ({"weights": torch.stack(of_weights).sum()} if of_weights else {})
+
+    def kl(self) -> Tensor:
+        """The first term of De Sousa Ribeiro et al. 2020, Equation 7, in nats."""
+        return sum(self.kls().values(), self.primary.conv.weight.new_zeros(()))
+
+    def recalibrate(self, batches: Iterable[Tensor | Sequence[Tensor]]) -> None:
+        """Recompute batch statistics under the mean connections; call it before evaluating."""
+        recalibrate(self, batches)
+
+    def folded(self) -> "CapsNet":
+        """A faster copy that gives evaluation mode's outputs, and cannot train or sample."""
+        return fold(self)
+
+    def use_form(self, form: Form) -> "CapsNet":
+        """Choose how the votes are computed. Returns the model."""
+        for module in self.modules():
+            if isinstance(module, CapsuleLayer):
+                module.form = form
+            elif hasattr(module, "fused"):
+                module.fused = form == "triton"  # type: ignore[assignment]
+        return self
+
+    def _parts(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        if images.shape[1:] != self.image_shape:
+            raise ValueError(
+                f"this model takes [batch, {', '.join(map(str, self.image_shape))}] images, "
+                f"not {list(images.shape)}: its layers are made for one size"
+            )
+        if self.settings.input_norm:
+            images = F.layer_norm(images, self.image_shape)
+        return self._normalised(0, *self.primary(images))
+
+    def _route(self, active: Tensor, poses: Tensor) -> Tensor:
+        for index, layer in enumerate(self.layers[:-1], 1):
+            active, poses = self._normalised(index, *layer(active, poses))
+        logits = self.logit_norms[-1](self.layers[-1](active, poses)[0])[0, 0].T.contiguous()
+        return logits if self.settings.probabilities == "softmax" else F.logsigmoid(logits)
+
+    def _normalised(self, index: int, logits: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
+        poses = self.pose_norms[index](poses)
+        if not self.uses_activations:
+            return torch.ones_like(logits), poses
+        return self.logit_norms[index](logits).sigmoid(), poses

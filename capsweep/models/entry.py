@@ -1,0 +1,60 @@
+"""A line of the catalogue: how to check a model's settings and build it."""
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from capsweep.errors import InputError
+from capsweep.models.geometry import ImageShape
+from capsweep.models.settings import ModelSettings
+from capsweep.models.sources import Sources
+from capsweep.problems import describe
+
+if TYPE_CHECKING:
+    from torch import nn
+
+Builder = Callable[[ImageShape, Any], "nn.Module"]
+
+
+@dataclass(frozen=True)
+class Model:
+    """`train` holds the model's own defaults for settings under `train`."""
+
+    summary: str
+    settings: type[ModelSettings]
+    build: Builder
+    train: Mapping[str, Any] = field(default_factory=dict)
+    sources: Sources | None = None  # of a user's own model
+
+    def check(
+        self, channels: int, size: int, classes: int, settings: Mapping[str, Any]
+    ) -> tuple[ImageShape, ModelSettings]:
+        """The arguments of `build`, or an `InputError` that names the bad value."""
+        try:
+            shape = ImageShape(channels=channels, size=size, classes=classes)
+            checked = self.settings.model_validate(settings)
+            checked.check_fit(shape)
+        except ValidationError as error:
+            raise InputError(describe(error, self.settings.model_fields)[1]) from None
+        except ValueError as error:
+            raise InputError(str(error)) from None
+        return shape, checked
+
+
+def deferred(path: str) -> Builder:
+    """A class under `capsweep.models`, which is imported when a model is built."""
+    return lambda shape, settings: _resolve(path)(shape, settings)
+
+
+def on_backbone(layer: str | Callable[..., Any]) -> Builder:
+    """The capsule backbone with this routing layer, given as for `deferred` or in itself."""
+    return lambda shape, settings: _resolve("capsnet:CapsNet")(
+        shape, settings, _resolve(layer) if isinstance(layer, str) else layer
+    )
+
+
+def _resolve(path: str) -> Any:
+    return pkgutil.resolve_name(f"capsweep.models.{path}")

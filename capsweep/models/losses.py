@@ -1,0 +1,18 @@
+"""The rivals' losses, for each image. `activations` and `present` are [batch, classes]."""
+
+from torch import Tensor
+
+_FIRST_MARGIN, _LAST_MARGIN = 0.2, 0.9
+
+
+def spread_loss(activations: Tensor, present: Tensor, progress: Tensor | float) -> Tensor:
+    """Hinton et al. 2018, Equation 3. The margin grows linearly as `progress` goes from 0 to 1."""
+    margin = _FIRST_MARGIN + (_LAST_MARGIN - _FIRST_MARGIN) * progress
+    shortfall = (margin - activations[:, :, None] + activations[:, None]).relu().square()
+    return (shortfall * present[:, :, None] * (1 - present[:, None])).sum((1, 2))
+
+
+def margin_loss(activations: Tensor, present: Tensor) -> Tensor:
+    """Sabour et al. 2017, Equation 4."""
+    missed, spurious = (0.9 - activations).relu().square(), (activations - 0.1).relu().square()
+    return (present * missed + 0.5 * (1 - present) * spurious).sum(1)

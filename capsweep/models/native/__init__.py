@@ -1,0 +1,1 @@
+"""C kernels for CPUs, and their compiler."""

@@ -1,0 +1,63 @@
+"""Batch normalisation of [positions, features, batch] through `rows.c`.
+
+torch's own goes feature by feature, which in this layout jumps about in memory.
+"""
+
+import ctypes
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from capsweep.models.native.compiler import library_for
+
+
+class RowNorm(torch.autograd.Function):
+    """Returns the normalised rows, and the mean and biased variance that it measured."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, rows: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        rows = rows.contiguous()
+        guess = rows[len(rows) // 2].mean(1)  # near the mean, so that the squares do not cancel
+        offset, square = _means(rows, guess, rows, guess)
+        mean, variance = guess + offset, (square - offset.square()).clamp_min(0)
+        precision = (variance + eps).rsqrt()
+        scale, zero = precision if weight is None else precision * weight, torch.zeros_like(mean)
+        ctx.save_for_backward(rows, mean, precision, scale)
+        ctx.mark_non_differentiable(mean, variance)
+        return _lines(rows, rows, zero, scale, mean, zero if bias is None else bias), mean, variance
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_rows: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        rows, mean, precision, scale = ctx.saved_tensors
+        d_rows, count = d_rows.contiguous(), rows.numel() // len(mean)
+        level, trend = _means(d_rows, torch.zeros_like(mean), rows, mean)
+        slope = -scale * trend * precision.square()
+        return (
+            _lines(d_rows, rows, scale, slope, mean, -scale * level),
+            count * trend * precision if ctx.needs_input_grad[1] else None,
+            count * level if ctx.needs_input_grad[2] else None,
+            None,
+        )
+
+
+def _means(a: Tensor, a0: Tensor, b: Tensor, b0: Tensor) -> tuple[Tensor, ...]:
+    sums = a.new_empty(*a.shape[:2], 2)
+    _call("row_sums", a, a0, b, b0, sums)
+    return (sums.sum(0) / (len(a) * a.shape[2])).unbind(1)
+
+
+def _lines(a: Tensor, b: Tensor, *terms: Tensor) -> Tensor:
+    out = torch.empty_like(a)
+    _call("row_lines", a, b, torch.stack(terms), out)
+    return out
+
+
+def _call(function: str, rows: Tensor, *others: Tensor) -> None:
+    sizes = (rows.shape[0] * rows.shape[1], *rows.shape[1:], torch.get_num_threads())
+    pointers = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (rows, *others))
+    getattr(library_for(rows, "rows.c"), function)(*map(ctypes.c_int64, sizes), *pointers)

@@ -1,0 +1,58 @@
+"""The convolution and primary capsules.
+
+Shapes: H, W grid; P its positions; F features; I capsule types; C, R a pose; B batch.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from capsweep.models.normalisation import GridNorm
+from capsweep.models.priors.gaussian import weight_noise
+from capsweep.models.settings import CapsuleSettings
+
+
+class PrimaryCapsules(nn.Module):
+    """A convolution, then a linear map from its features to activation logits and poses."""
+
+    def __init__(self, channels: int, settings: CapsuleSettings, activations: bool) -> None:
+        super().__init__()
+        (features, types), self.pose = settings.widths[:2], settings.pose_size
+        window, padding = settings.windows()[0]
+        self.conv = nn.Conv2d(channels, features, window.kernel, window.stride, padding, bias=False)
+        self.norm: nn.Module = GridNorm(features)
+        self.to_logits = nn.Linear(features, types, bias=False) if activations else None
+        self.to_poses = nn.Linear(features, types * self.pose**2, bias=False)
+        self.noise = nn.ModuleDict(
+            (name, weight_noise(weight, weight[0].numel() ** -0.5, settings.weight_prior))
+            for name, weight in self.weights().items()
+        )
+
+    def weights(self) -> dict[str, Tensor]:
+        layers = {"conv": self.conv, "to_logits": self.to_logits, "to_poses": self.to_poses}
+        return {name: layer.weight for name, layer in layers.items() if layer is not None}
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits [H, W, I, B] and poses [H, W, I, C, R, B]."""
+        (kernel, _), (stride, _), padding = (
+            self.conv.kernel_size,
+            self.conv.stride,
+            self.conv.padding,
+        )
+        pixels_HWCB = F.pad(images, [int(padding[0])] * 4).permute(2, 3, 1, 0).contiguous()
+        patches = pixels_HWCB.unfold(0, kernel, stride).unfold(1, kernel, stride).movedim(3, -1)
+        features_HWFB = self.norm(self._map("conv", patches.flatten(2, 4))).relu_()
+        poses = self._map("to_poses", features_HWFB).unflatten(2, (-1, self.pose, self.pose))
+        if self.to_logits is None:
+            return poses.new_zeros(poses[:, :, :, 0, 0].shape), poses
+        return self._map("to_logits", features_HWFB), poses
+
+    def _map(self, name: str, grid_HWFB: Tensor) -> Tensor:
+        """A product at each position leaves the batch innermost, so nothing is transposed."""
+        layer, columns_PFB = getattr(self, name), grid_HWFB.flatten(0, 1)
+        weight = self.noise[name](layer.weight).flatten(1).expand(len(columns_PFB), -1, -1)
+        if layer.bias is None:
+            result = torch.bmm(weight, columns_PFB)
+        else:
+            result = torch.baddbmm(layer.bias[:, None], weight, columns_PFB)
+        return result.unflatten(0, grid_HWFB.shape[:2])

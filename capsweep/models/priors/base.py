@@ -1,0 +1,62 @@
+"""What every posterior over connections shares. Shapes are those of `wiring.py`."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from capsweep.models.geometry import LayerShape
+from capsweep.models.sampling import Stochastic
+from capsweep.models.wiring import Groups, expected_support, window_entries
+
+
+class Connections(Stochastic, ABC):
+    """One variable for each link from a part to a parent. Padding has none.
+
+    `over` says what sums to one: a part's `objects`, or a parent's `parts`.
+    """
+
+    prior: Tensor  # the concentration; a tensor, so that one CUDA graph serves any value of it
+    entries_E: Tensor
+
+    def __init__(self, layer: LayerShape, over: str, prior: float, initial: float) -> None:
+        super().__init__()
+        read, real = window_entries(layer)
+        entries_E, offsets = real.nonzero()[:, 0], layer.window.kernel**2
+        self.register_buffer("entries_E", entries_E, persistent=False)
+        self.register_buffer("prior", torch.tensor(prior, dtype=torch.float64), persistent=False)
+        self.z_shape = (layer.side**2, offsets, layer.parts, layer.parents)
+        self.shape = (len(entries_E), *self.z_shape[2:])
+        self.is_padded = len(entries_E) < len(real)
+        by_object = over == "objects"
+        self.groups = Groups(read[real], 2) if by_object else Groups(entries_E // offsets, 1)
+        self.expected_support = expected_support(layer) if by_object else 1.0
+        self.start(initial)
+
+    def forward(self) -> Tensor:
+        """z [P, K, I, J]: a draw with pathwise gradients, or the posterior's centre."""
+        z_EIJ = self.draw() if self.draws else self.centre()
+        if self.is_padded:
+            every = z_EIJ.new_zeros(self.z_shape).flatten(0, 1)
+            z_EIJ = every.index_copy(0, self.entries_E, z_EIJ)
+        return z_EIJ.view(self.z_shape)
+
+    def filled(self, value: float) -> nn.Parameter:
+        """A parameter with one number for each connection."""
+        return nn.Parameter(torch.full(self.shape if self.is_padded else self.z_shape, value))
+
+    @abstractmethod
+    def start(self, initial: float) -> None:
+        """Make the parameters, equal to those of a prior with the concentration `initial`."""
+
+    @abstractmethod
+    def draw(self) -> Tensor:
+        """[E, I, J]."""
+
+    @abstractmethod
+    def centre(self) -> Tensor:
+        """[E, I, J], for evaluation."""
+
+    @abstractmethod
+    def kl(self) -> Tensor:
+        """KL(posterior ‖ prior) in nats."""

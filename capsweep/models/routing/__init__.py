@@ -1,0 +1,1 @@
+"""Capsule layers, one module for each routing method."""

@@ -1,0 +1,96 @@
+"""A user's own routing method: the class to subclass, and the layer that runs it.
+
+Shapes: B batch; P parent positions; N parts in a window; J parent types; D numbers in a pose.
+"""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from capsweep.models.geometry import LayerShape
+from capsweep.models.routing.base import IterativeLayer
+from capsweep.models.settings import CapsuleSettings
+from capsweep.models.votes.base import Votes
+from capsweep.models.votes.formed import FormedVotes, gather_windows
+
+_MARGIN = 1e-6  # keeps the logit of an activation finite
+
+
+class Capsules(NamedTuple):
+    """`activations` is [B, P, N or J], from 0 to 1, and `poses` is [B, P, N or J, D]."""
+
+    activations: Tensor
+    poses: Tensor
+
+
+class Routing(nn.Module):
+    """Subclass this and write `route`. Class attributes with a type become settings.
+
+    A model makes one instance for each layer. To give it parameters, extend `__init__`.
+    """
+
+    def __init__(self, parts: int, parents: int, pose: int) -> None:
+        """`parts` is N, `parents` is J and `pose` is D. The settings are already in place."""
+        super().__init__()
+
+    def route(self, parts: Capsules, votes: Tensor) -> Capsules:
+        """The parents, from the parts in their windows and the votes [B, P, N, J, D]."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method route(parts, votes)")
+
+    def softmax_over_parents(self, logits: Tensor) -> Tensor:
+        """For [B, P, N, J]: over all of a part's parents, at whatever position."""
+        return self.__dict__["_layer"].compete_batch_first(logits)
+
+    def add_loss(self, term: Tensor) -> None:
+        """Add a scalar, meant as a mean over the batch, to this step's loss."""
+        self.__dict__["_layer"].add_term(term)
+
+
+class OwnRouting(IterativeLayer):
+    """Forms the votes, and translates to and from the batch-first layout."""
+
+    def __init__(self, shape: LayerShape, settings: CapsuleSettings, kind: type[Routing]) -> None:
+        super().__init__(shape, settings)
+        self.terms: list[Tensor] = []
+        method = kind.__new__(kind)
+        own = type(settings).model_fields.keys() - CapsuleSettings.model_fields.keys()
+        method.__dict__.update({name: getattr(settings, name) for name in own}, _layer=self)
+        sizes = (shape.window.kernel**2 * shape.parts, shape.parents, shape.pose**2)
+        kind.__init__(method, *sizes)
+        self.method = method
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"terms": []}  # a step's graph cannot be copied
+
+    def route(self, active_HWIB: Tensor, votes: Votes) -> tuple[Tensor, Tensor]:
+        formed = FormedVotes(votes.poses_HWICRB, votes.weights_KIJCQ, votes.window).formed_PKIJQRB
+        parts = Capsules(
+            gather_windows(active_HWIB, votes.window).flatten(1, 2).movedim(-1, 0),
+            _batch_first(gather_windows(votes.poses_HWICRB, votes.window)),
+        )
+        self.terms = []
+        parents = self.method.route(parts, _batch_first(formed))
+        wanted = [formed.shape[-1], len(formed), self.shape.parents]
+        got = [list(getattr(part, "shape", ())) for part in parents or ()]
+        if got != [wanted, [*wanted, self.shape.pose**2]]:
+            raise ValueError(
+                f"{type(self.method).__name__}.route should return Capsules with {wanted} "
+                f"activations and {[*wanted, self.shape.pose**2]} poses, not shapes {got}"
+            )
+        activations, poses = parents
+        poses_PJQRB = poses.unflatten(-1, (self.shape.pose, -1)).mT.movedim(0, -1)
+        return activations.logit(_MARGIN).movedim(0, -1).contiguous(), poses_PJQRB.contiguous()
+
+    def compete_batch_first(self, logits_BPNJ: Tensor) -> Tensor:
+        logits_PKIJB = logits_BPNJ.movedim(0, -1).unflatten(1, (-1, self.shape.parts))
+        return self.compete(logits_PKIJB.contiguous()).flatten(1, 2).movedim(-1, 0)
+
+    def add_term(self, term: Tensor) -> None:
+        if not isinstance(term, Tensor) or term.ndim:
+            raise ValueError("add_loss takes a scalar tensor; take the mean first")
+        self.terms.append(term)
+
+
+def _batch_first(matrices: Tensor) -> Tensor:
+    """[P, K, I, ..., C, R, B] to [B, P, N, ..., D], with each matrix row by row."""
+    return matrices.flatten(1, 2).movedim(-1, 0).mT.flatten(-2)

@@ -1,0 +1,29 @@
+"""Self-routing: Hahn et al. 2019, section 4."""
+
+import torch
+from torch import Tensor, nn
+
+from capsweep.models.geometry import LayerShape
+from capsweep.models.routing.base import CapsuleLayer
+from capsweep.models.settings import SelfRoutingSettings
+from capsweep.models.votes.base import SUPPORT_FLOOR, Votes
+from capsweep.models.votes.formed import gather_windows
+
+_MARGIN = 1e-6  # keeps the logit of an activation finite
+
+
+class SelfRouting(CapsuleLayer):
+    """Each part chooses among the parent types of a window from its own pose, in one pass."""
+
+    def __init__(self, shape: LayerShape, settings: SelfRoutingSettings) -> None:
+        super().__init__(shape, settings)
+        links = self.weights.shape[:3]
+        self.router = nn.Parameter(0.1 * torch.randn(*links, shape.pose**2))
+        self.bias = nn.Parameter(torch.zeros(*links, 1))
+
+    def route(self, active_HWIB: Tensor, votes: Votes) -> tuple[Tensor, Tensor]:
+        poses_PKIDB = gather_windows(votes.poses_HWICRB.flatten(3, 4), votes.window)
+        z_PKIJB = (self.router @ poses_PKIDB + self.bias).softmax(3)
+        support_PJB, mean = votes.mean(active_HWIB, z_PKIJB)
+        active_PJB = support_PJB / support_PJB.sum(1, keepdim=True).clamp_min(SUPPORT_FLOOR)
+        return active_PJB.logit(_MARGIN), mean

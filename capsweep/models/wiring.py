@@ -1,0 +1,81 @@
+"""Which parts vote for which parents, and normalising over either.
+
+Shapes: P parent positions; K window offsets; E links, each a position and an offset; I part types;
+J parent types.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from capsweep.models.geometry import LayerShape
+
+
+def window_entries(layer: LayerShape) -> tuple[Tensor, Tensor]:
+    """[P·K] each: the position of the padded grid that an entry reads, and whether it has parts."""
+    padded, window = layer.size + 2 * layer.padding, layer.window
+    grid = torch.arange(padded * padded, device="cpu").view(padded, padded)
+    for axis in (0, 1):
+        grid = grid.unfold(axis, window.kernel, window.stride)
+    read = grid.flatten()
+    places = torch.stack([read // padded, read % padded]) - layer.padding
+    return read, ((places >= 0) & (places < layer.size)).all(0)
+
+
+def expected_support(layer: LayerShape) -> float:
+    """E(S) of De Sousa Ribeiro et al. 2020, Equation 13: the parts that vote, for each parent."""
+    read, real = window_entries(layer)
+    return len(read[real].unique()) * layer.parts / (layer.side**2 * layer.parents)
+
+
+class Groups(nn.Module):
+    """Sets of connections [E, I, J, ...]: those that share a key over E, and all of one `axis`.
+
+    Keyed by the part's position with the axis J, a group holds all of one part's parents: every
+    type at every position whose window holds the part.
+    """
+
+    group_E: Tensor
+
+    def __init__(self, keys_E: Tensor, axis: int) -> None:
+        super().__init__()
+        keys, group_E = keys_E.unique(return_inverse=True)
+        self.register_buffer("group_E", group_E, persistent=False)
+        self.count, self.axis = len(keys), axis
+
+    def total(self, values: Tensor) -> Tensor:
+        """Each group's sum, with `axis` kept at length one."""
+        within = values.sum(self.axis, keepdim=True)
+        return within.new_zeros(self.count, *within.shape[1:]).index_add(0, self.group_E, within)
+
+    def spread(self, of_groups: Tensor) -> Tensor:
+        """The reverse of `total`'s indexing; it broadcasts against the connections."""
+        return of_groups.index_select(0, self.group_E)
+
+    def softmax(self, logits: Tensor) -> Tensor:
+        return _Softmax.apply(logits, self)
+
+
+class _Softmax(torch.autograd.Function):
+    """Written out, because autograd would keep three more tensors of the connections' size."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, groups: Groups) -> Tensor:
+        within = logits.amax(groups.axis, keepdim=True)
+        index = groups.group_E.view(-1, *[1] * (within.ndim - 1)).expand_as(within)
+        largest = within.new_zeros(groups.count, *within.shape[1:])
+        largest = largest.scatter_reduce(0, index, within, "amax", include_self=False)
+        z = (logits - groups.spread(largest)).exp_()
+        z = z.mul_(groups.spread(groups.total(z).reciprocal()))
+        ctx.save_for_backward(z)
+        ctx.groups = groups
+        return z
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_z: Tensor) -> tuple[Tensor, None]:
+        (z,), groups = ctx.saved_tensors, ctx.groups
+        product = z * d_z
+        return product.addcmul_(z, groups.spread(-groups.total(product))), None

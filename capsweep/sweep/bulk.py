@@ -1,0 +1,73 @@
+"""Getting a user's decoded images to the workers, with no shared disk assumed."""
+
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import ray
+from filelock import FileLock
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from capsweep.data.images import Images, LazyPixels
+from capsweep.data.own.cache import PixelFile, cache_folder
+from capsweep.data.splits import Splits
+
+LARGEST_IN_MEMORY = 2**29  # bytes of one file; a larger one is mapped on each node
+_BLOCK_BYTES = 2**25
+
+
+def for_shipping(data: Splits) -> Splits:
+    """Small sets go through Ray's object store, which gives each node one copy."""
+
+    def small_loaded(images: Images) -> Images:
+        sizes = [math.prod(file.mapped.shape) for file in _files(images)]
+        return images.loaded() if sizes and max(sizes) <= LARGEST_IN_MEMORY else images
+
+    return data.mapped(small_loaded)
+
+
+def start_courier(data: Mapping[str, Splits]) -> Any:
+    """An actor on this node that serves the large files, or `None` if there are none."""
+    paths = {f.key: f.path for s in data.values() for part in s.parts() for f in _files(part)}
+    if not paths:
+        return None
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    return ray.remote(num_cpus=0, scheduling_strategy=here)(_Courier).remote(paths)
+
+
+def on_this_node(data: Splits, courier: Any) -> Splits:
+    """Fetches the files that this node lacks, once, into its own cache."""
+    for file in (file for part in data.parts() for file in _files(part)):
+        if not file.path.is_file():
+            file.path = _fetched(file.key, courier)
+    return data
+
+
+def _files(images: Images) -> Iterator[PixelFile]:
+    if isinstance(images.pixels, LazyPixels):
+        maker = images.pixels.maker
+        yield from [maker] if isinstance(maker, PixelFile) else _files(maker.originals)  # type: ignore[attr-defined]
+
+
+def _fetched(key: str, courier: Any) -> Path:
+    path = cache_folder() / "fetched" / f"{key}.pixels"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            with path.with_suffix(".partial").open("wb") as file:
+                while block := ray.get(courier.read.remote(key, file.tell())):
+                    file.write(block)
+            path.with_suffix(".partial").replace(path)
+    return path
+
+
+class _Courier:
+    """Keeps the files open, so that they outlast a change to the cache."""
+
+    def __init__(self, paths: Mapping[str, Path]) -> None:
+        self.files = {key: path.open("rb") for key, path in paths.items()}
+
+    def read(self, key: str, start: int) -> bytes:
+        self.files[key].seek(start)
+        return self.files[key].read(_BLOCK_BYTES)

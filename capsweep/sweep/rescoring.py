@@ -1,0 +1,105 @@
+"""`capsweep eval`: scoring a study's saved final models on further test sets."""
+
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from capsweep.api import Results
+from capsweep.data.catalog import proper_name
+from capsweep.environment import environment
+from capsweep.errors import InputError
+from capsweep.files import write_atomically
+from capsweep.models.sources import look_in
+from capsweep.records import store
+from capsweep.records.folder import StudyFolder
+from capsweep.records.manifest import Manifest
+from capsweep.records.record import RunRecord, file_name
+from capsweep.study.loading import load_study
+from capsweep.study.reading import read_override
+from capsweep.study.study import Study
+from capsweep.study.writing import to_yaml
+
+_PATIENCE_SECONDS = 30
+
+
+def rescore(path: Path, overrides: Sequence[str]) -> Results:
+    """Trains nothing. A set that a model has been scored on already is left as it is."""
+    folder = StudyFolder(path.expanduser().resolve())
+    earlier = folder.manifest()
+    look_in(earlier.model_folders)
+    with folder.locked(), environment(store.quiet_environment()):
+        study = load_study(folder.path / "study.yaml", [_as_test_set(one) for one in overrides])
+        if conflict := next(earlier.conflicts(Manifest.of(study)), None):
+            raise InputError(
+                f"eval trains nothing, so it can only add test sets, but {conflict}. "
+                "Give data.tests=NAME, or data.tests.KEY.path=FOLDER"
+            )
+        records = folder.records()
+        if not (finals := [r for r in records if r.stage == "final" and r.status == "done"]):
+            raise InputError(f"{folder.path} has no finished final run to score")
+        _score(study, folder, finals)
+        write_atomically(folder.path / "study.yaml", to_yaml(study.to_tree()))
+        _tell_mlflow(study, folder, records)
+
+        from capsweep.report.outputs import write_outputs
+
+        return write_outputs(folder)
+
+
+def _as_test_set(override: str) -> str:
+    """`data.name=` and `data.path=` could only mean a further test set here."""
+    entry, *others = read_override(override, [])
+    if others or entry.key not in ("data", "data.name", "data.path"):
+        return override
+    given = str(entry.value)
+    key = proper_name(given) or file_name(Path(given).stem.rpartition(":")[2]).rpartition("-")[0]
+    key = f"my-{key}" if key in ("test", "val", "train", "novel", "ood") else key
+    return f"data.tests.{key}.{'path' if entry.key == 'data.path' else 'name'}={given}"
+
+
+def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
+    import torch
+
+    from capsweep.sweep.driver import load_data
+    from capsweep.training.classifier import Classifier
+    from capsweep.training.scoring import Scorer
+    from capsweep.training.team import Team
+
+    data, variants = load_data(study, _say), {variant.name: variant for variant in study.variants}
+    if conflict := next(folder.manifest().conflicts(Manifest.of(study, data)), None):
+        raise InputError(f"cannot score the models of {folder.path}: {conflict}")
+    for run in finals:
+        config, asked = variants[run.variant].config(run.chosen), variants[run.variant].resources
+        splits = data[config.data.split_key]
+        if not (names := run.untested(splits.test_digests)):
+            continue
+        on_gpu = asked.gpus_per_worker != 0 and torch.cuda.is_available()
+        team = Team(torch.device("cuda" if on_gpu else "cpu"))
+        net = Classifier.from_file(folder.checkpoint(run)).net.to(team.device)
+        results = Scorer(net, config, splits, team).tests(names)
+        folder.save_predictions(run, results.predictions)
+        run.scores, run.tested = run.scores | results.scores, run.tested | results.digests
+        folder.save(run)
+        errors = (f"{name}_error {results.scores[f'{name}_error']:.2f}%" for name in names)
+        _say(f"{run.label} seed {run.seed}: {', '.join(errors)}")
+
+
+def _tell_mlflow(study: Study, folder: StudyFolder, records: list[RunRecord]) -> None:
+    from capsweep.records.experiment import Experiment
+    from capsweep.records.mirror import Mirror
+    from capsweep.sweep.chatter import chatter_to
+
+    connect: Any = partial(Experiment, folder, folder.manifest(), to_yaml(study.to_tree()))
+    with chatter_to(folder.path / "ray.log", printing_too=False):
+        mirror = Mirror("MLflow", connect)
+        for record in records:
+            mirror.update(record)
+        problem = mirror.close(_PATIENCE_SECONDS)
+    if problem:
+        _say(f"MLflow is behind ({problem}). The same command brings it up to date.")
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)

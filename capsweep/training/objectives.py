@@ -1,0 +1,42 @@
+"""What a step minimises, for each image."""
+
+import inspect
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def negative_log_likelihood(logits: Tensor, labels: Tensor) -> Tensor:
+    """`labels` is [batch], or [batch, 2], in which case the two cross-entropies are averaged."""
+    return -F.log_softmax(logits, 1).gather(1, labels.view(len(labels), -1)).mean(1)
+
+
+def supervised(
+    net: nn.Module, images: Tensor, labels: Tensor, classes: int, pace: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The mean loss and the mean cross-entropy. `pace` is that of `Learner.step`.
+
+    The loss is Equation 7 of De Sousa Ribeiro et al. 2020, negated, per training image; a model
+    may put its own in the cross-entropy's place, and add a penalty.
+    """
+    _, beta, progress, per_image = pace
+    logits = net(images)
+    if not isinstance(logits, Tensor) or logits.shape != (len(labels), classes):
+        got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+        raise ValueError(f"the model should return {[len(labels), classes]} logits, not {got}")
+    loss = cross_entropy = negative_log_likelihood(logits, labels).mean()
+    if _is_method(net, "loss"):
+        present = torch.zeros_like(logits).scatter_(1, labels.view(len(labels), -1), 1.0)
+        own = net.loss(logits, present, progress)  # type: ignore[operator]
+        loss = loss if own is None else own.mean()
+    if _is_method(net, "penalty"):
+        loss = loss + net.penalty()  # type: ignore[operator]
+    if callable(kl := getattr(net, "kl", None)):
+        loss = loss + kl() * (beta * per_image)
+    return loss, cross_entropy
+
+
+def _is_method(net: nn.Module, name: str) -> bool:
+    """Not an attribute of that name, such as a `loss` that holds an `nn.CrossEntropyLoss`."""
+    return inspect.ismethod(getattr(net, name, None))

@@ -1,0 +1,85 @@
+"""Scoring a model on validation, and a finished one on the test sets."""
+
+import io
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+from torch import nn
+
+from capsweep.data.images import Images
+from capsweep.data.pairs import Pairs
+from capsweep.data.splits import Splits
+from capsweep.data.transforms import Preprocessing
+from capsweep.study.schema import Config
+from capsweep.training.evaluation import MOST_KEPT, Evaluation, auroc, evaluate
+from capsweep.training.feed import Feed
+from capsweep.training.inference import predictor
+from capsweep.training.job import TestResults
+from capsweep.training.team import Team
+
+_MOST_VALIDATION_PAIRS = 2  # for each digit
+_BATCH_FACTOR = 2  # without gradients, that still needs less memory than a training step
+
+
+class Scorer:
+    """For the model's weights as they are when it is made."""
+
+    def __init__(self, net: nn.Module, config: Config, data: Splits, team: Team) -> None:
+        self.config, self.data, self.team = config, data, team
+        self.predict = predictor(net, config.train.eval_samples)
+        self.preprocessing = Preprocessing.of(config.data, data.channels)
+
+    def validation(self) -> dict[str, float]:
+        pairs = min(self.config.data.pairs, _MOST_VALIDATION_PAIRS)
+        result = self._evaluate(self._labelled(self.data.val, pairs, seed=1))
+        figures = {f"val_{name}": value for name, value in result.figures.items()}
+        if self.data.ood_val:
+            figures["val_auroc"] = auroc(
+                result.entropies, self._outliers(self.data.ood_val).entropies
+            )
+        return figures
+
+    def tests(self, names: Iterable[str] | None = None) -> TestResults:
+        """On these of the test sets; by default on all, and on any out-of-distribution images."""
+        results = TestResults()
+        for name in self.data.tests if names is None else names:
+            images = self._labelled(self.data.tests[name], self.config.data.test_pairs, seed=2)
+            result = self._evaluate(images)
+            shown = (key for key in result.figures if name == "test" or key.endswith("error"))
+            results.scores.update({f"{name}_{key}": result.figures[key] for key in shown})
+            results.predictions[name] = self._parquet(result, images, labelled=True)
+            results.digests[name] = self.data.test_digests[name]
+            if name == "test" and self.data.ood_test:
+                strange = self._outliers(self.data.ood_test)
+                results.scores["test_auroc"] = auroc(result.entropies, strange.entropies)
+                results.predictions["ood"] = self._parquet(strange, self.data.ood_test, False)
+        return results
+
+    def _labelled(self, images: Images, pairs: int, seed: int) -> Images | Pairs:
+        return Pairs(images, pairs, seed) if self.config.data.paired else images
+
+    def _outliers(self, images: Images) -> Evaluation:
+        images = images[:MOST_KEPT]
+        return self._evaluate(replace(images, labels=np.zeros_like(images.labels)))
+
+    def _evaluate(self, images: Images | Pairs) -> Evaluation:
+        feed = Feed(images, self.preprocessing, self.team)
+        return evaluate(self.predict, feed, _BATCH_FACTOR * self.config.train.batch_size)
+
+    def _parquet(self, result: Evaluation, images: Images | Pairs, labelled: bool) -> bytes:
+        import pyarrow.parquet
+
+        classes, answers = np.array(self.data.classes), (result.kept.shape[1] - 2) // 2
+        endings = ["", "_2"][:answers]
+        names = [f"{kind}{ending}" for kind in ("label", "predicted") for ending in endings]
+        columns = {name: classes[result.kept[:, n].astype(int)] for n, name in enumerate(names)}
+        columns = {name: c for name, c in columns.items() if labelled or name != "label"}
+        columns |= {"confidence": result.kept[:, -2].astype("f4")}
+        columns |= {"entropy": result.entropies.astype("f4")}
+        if isinstance(images, Images):
+            for name, values in images[:MOST_KEPT].shown_attributes().items():
+                columns[f"image_{name}" if name in columns else name] = values
+        file = io.BytesIO()
+        pyarrow.parquet.write_table(pyarrow.table(columns), file)
+        return file.getvalue()
