@@ -20,6 +20,7 @@ MODELS = {
         "Variational Bayes routing (De Sousa Ribeiro et al., AAAI 2020)",
         settings.VbSettings,
         on_backbone("routing.vb:VbRouting"),
+        {"lr": 5e-3},
     ),
     "dynamic": Model(
         "Dynamic routing (Sabour et al. 2017)",

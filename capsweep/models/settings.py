@@ -141,6 +141,7 @@ class UncertainSettings(CapsuleSettings):
 class EmSettings(CapsuleSettings):
     iterations: Iterations = 3
     inverse_temperature: Positive = 0.1
+    extra_variance: NonNegative = 0.5
     loss: Loss = "spread"
 
 

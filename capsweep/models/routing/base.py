@@ -17,7 +17,6 @@ from capsweep.models.votes.base import Votes
 from capsweep.models.wiring import Groups, window_entries
 
 GAUSSIAN_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)  # at unit variance
-_WEIGHT_SPREAD = 0.1
 _SQUARE_FLOOR = 1e-12
 
 
@@ -25,6 +24,7 @@ class CapsuleLayer(nn.Module, ABC):
     """Holds the transformation matrices, and leaves `route` to the method."""
 
     uses_activations: ClassVar[bool] = True  # if not, its parts are all fully active
+    weight_spread: ClassVar[float] = 0.1  # at the start
     form: Form = "auto"
     gain = 1.0  # of the matrices, for a method that needs larger votes to start learning
 
@@ -34,8 +34,8 @@ class CapsuleLayer(nn.Module, ABC):
         self.settings: Any = settings
         offsets = 1 if shape.is_last else shape.window.kernel**2
         matrices = (offsets, shape.parts, shape.parents, shape.pose, shape.pose)
-        self.weights = nn.Parameter(_WEIGHT_SPREAD * torch.randn(matrices))
-        self.noise = weight_noise(self.weights, _WEIGHT_SPREAD, settings.weight_prior)
+        self.weights = nn.Parameter(self.weight_spread * torch.randn(matrices))
+        self.noise = weight_noise(self.weights, self.weight_spread, settings.weight_prior)
 
     def forward(self, active_HWIB: Tensor, poses_HWICRB: Tensor) -> tuple[Tensor, Tensor]:
         """The parents' activation logits and poses, laid out like the parts."""

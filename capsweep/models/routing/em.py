@@ -12,8 +12,9 @@ from capsweep.models.wiring import expected_support
 
 
 class EmRouting(IterativeLayer):
-    """Variances have a floor, for a parent with one child. The assigned data is divided by its
-    mean, so that every layer's costs are of one size. Parents at all positions compete."""
+    """Gritzman's three mends: variances have a floor, for a parent with one child; the assigned
+    data is divided by its mean; and parents at all positions compete for a part.
+    """
 
     def __init__(self, shape: LayerShape, settings: EmSettings) -> None:
         super().__init__(shape, settings)
@@ -24,8 +25,9 @@ class EmRouting(IterativeLayer):
     def route(self, active_HWIB: Tensor, votes: Votes) -> tuple[Tensor, Tensor]:
         rounds, dimensions, z = self.settings.iterations, self.shape.pose**2, self.uniform_PKIJ
         for step in range(1, rounds + 1):
-            support, mean, variance, log_variance = votes.moments(active_HWIB, z)
-            log_volume_PJB = 0.5 * dimensions * log_variance
+            support, mean, variance, _ = votes.moments(active_HWIB, z)
+            variance = variance + self.settings.extra_variance
+            log_volume_PJB = 0.5 * variance.log().sum((2, 3))
             cost = (dimensions * self.beta_u + log_volume_PJB) * support / self.mean_data
             logits_PJB = self.settings.inverse_temperature * step / rounds * (self.beta_a - cost)
             if step < rounds:

@@ -14,6 +14,8 @@ from capsweep.models.votes.base import Votes
 class VbRouting(IterativeLayer):
     """A mixture of diagonal Gaussians under the priors α₀ = κ₀ = 1, m₀ = 0, Ψ₀ = I, ν₀ = D + 1."""
 
+    weight_spread = 0.03  # wider votes make the first assignments so sharp that nothing is learned
+
     def __init__(self, shape: LayerShape, settings: VbSettings) -> None:
         super().__init__(shape, settings)
         self.beta_a = nn.Parameter(torch.zeros(shape.parents, 1))

@@ -1,0 +1,25 @@
+# ETH-80 at novel azimuths, with the test objects held out too.
+#
+# Source:   the images of Leibe and Schiele, CVPR 2003, under the protocol of the paper's Table 1.
+# Command:  capsweep run eth80-azimuth data.path=eth80.zip
+#           It needs a folder or zip with a metadata.csv of file_name, label, instance and azimuth.
+# Cost:     about four minutes on two CPU cores.
+# Expected: see results/published/eth80-azimuth.
+name: eth80-azimuth
+data:
+  path: eth80.zip
+  size: 28
+  group_by: [label, instance] # of each class's ten objects: seven, one and two
+  val_size: 0.125
+  train_where:
+    azimuth: [315, 333, 338, 0, 22, 27, 45]
+model:
+  widths: [32, 8, 8, 8]
+train:
+  recipe: ours
+  epochs: 20
+  batch_size: 32
+seeds: 3
+variants:
+  capsules: {}
+  cnn: {model: cnn}

@@ -1,0 +1,27 @@
+# Every model with its defaults, on a subset of MNIST.
+#
+# Source:   the routing methods that docs/rivals.md lists.
+# Command:  capsweep run mnist-models
+# Cost:     about twelve minutes on two CPU cores.
+# Expected: see results/published/mnist-models.
+name: mnist-models
+data:
+  name: mnist
+  size: 24
+  train_size: 3000
+  val_size: 500
+model:
+  widths: [32, 8, 8, 8]
+train:
+  epochs: 3
+  batch_size: 32
+seeds: 3
+variants:
+  uncertain: {model.name: uncertain}
+  em: {model.name: em}
+  vb: {model.name: vb}
+  dynamic: {model.name: dynamic}
+  self_routing: {model.name: self_routing}
+  inverted_attention: {model.name: inverted_attention}
+  cnn: {model.name: cnn}
+  resnet20: {model.name: resnet20}
