@@ -1,8 +1,10 @@
+import atexit
 import itertools
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -12,8 +14,18 @@ from capsweep.records import store
 os.environ.update(store.quiet_environment())
 # Two tests run at once: neither may spin on both cores, or starve the other's Ray workers.
 os.environ.update(OMP_NUM_THREADS="1", RAY_worker_niceness="0")
-for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "CAPSWEEP_STUDY", "CAPSWEEP_STORAGE"):
+for name in (
+    "MLFLOW_TRACKING_URI",
+    "RAY_ADDRESS",
+    "CAPSWEEP_STUDY",
+    "CAPSWEEP_STORAGE",
+    "CAPSWEEP_DATA",
+):
     os.environ.pop(name, None)
+
+if "CAPSWEEP_TEST_CACHE" not in os.environ:  # one cache for the whole session, and not the user's
+    os.environ["CAPSWEEP_TEST_CACHE"] = os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, os.environ["XDG_CACHE_HOME"], ignore_errors=True)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

@@ -5,8 +5,10 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
 from mlflow import MlflowClient
 
+from capsweep.cli import main
 from capsweep.records import store
 from capsweep.records.folder import StudyFolder
 
@@ -47,6 +49,16 @@ def cli(*arguments, status=0, cwd=None, env=None, prefix=()):
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr or "--debug" in arguments, done.stderr
     return done
+
+
+def command(capsys, *arguments, status=0, stream="out"):
+    """The command in this process, which saves the seconds of importing."""
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as ended:
+        main(list(map(str, arguments)))
+    said = capsys.readouterr()
+    assert ended.value.code == status, said.err
+    return getattr(said, stream)
 
 
 def start(*arguments, env=None, cwd=None):

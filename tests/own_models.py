@@ -8,6 +8,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from capsweep.models import Capsules, Routing
+
 
 class Linear(nn.Module):
     def __init__(self, inputs, hidden, classes, fault, notes, pause):
@@ -49,3 +51,29 @@ def _is_last_worker():
 
 def linear(channels, size, classes, hidden=16, fault="", notes="", pause=0.0):
     return Linear(channels * size * size, hidden, classes, fault, notes, pause)
+
+
+class Attention(Routing):
+    temperature: float = 1.0
+    spread: float = 0.01
+
+    def route(self, parts, votes):
+        agreement = (votes * votes.mean(2, keepdim=True)).sum(-1)
+        shares = self.softmax_over_parents(agreement / self.temperature)
+        weights = shares * parts.activations[..., None]
+        self.add_loss(self.spread * shares.square().mean())
+        poses = (weights[..., None] * votes).sum(2)
+        return Capsules(poses.square().sum(-1).log1p().sigmoid(), poses)
+
+
+class Misshapen(Routing):
+    def route(self, parts, votes):
+        return parts
+
+
+def pictures(train):
+    """A torch data set of bright and dark squares."""
+    generator = torch.Generator().manual_seed(int(train))
+    labels = torch.arange(40 if train else 10) % 2
+    noise = torch.rand(len(labels), 3, 9, 9, generator=generator)
+    return torch.utils.data.TensorDataset((noise + labels.view(-1, 1, 1, 1)) / 2, labels)

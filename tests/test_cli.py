@@ -12,6 +12,7 @@ from helpers import CAPSWEEP, LINEAR, cli, environment, free_port
 import capsweep
 from capsweep.bench import suite
 from capsweep.bench.steps import Workload
+from capsweep.bench.text import as_text
 from capsweep.cli import main
 
 HEAVY = re.compile(r"\| +(torch|ray|mlflow|optuna|pandas|sklearn|numpy)$", re.MULTILINE)
@@ -29,6 +30,9 @@ HEAVY = re.compile(r"\| +(torch|ray|mlflow|optuna|pandas|sklearn|numpy)$", re.MU
         (["run", "--storage", "bucket"], 2, "s3://bucket/prefix"),
         (["run", "--address", "ray://127.0.0.1:10001"], 2, "ray job submit"),
         (["run", "--address", f"127.0.0.1:{free_port()}"], 2, "cannot join"),
+        (["data", "mnsit"], 2, "Did you mean mnist?"),
+        (["predict", "model", "picture.png"], 2, "does not exist"),
+        (["eval", "."], 2, "not a study's folder"),
         (["status", "."], 2, "not a study's folder"),
     ],
 )
@@ -84,15 +88,19 @@ def test_a_dry_run_counts_what_is_left_and_writes_nothing(study_file, out, capsy
     assert "Runs: 2," in dry_run("seeds=5")
 
 
-def test_the_benchmark_reports_the_ratio_of_what_it_timed(monkeypatch):
-    monkeypatch.setattr(suite, "Workload", lambda: Workload((4, 2, 2, 2), batch=4, size=17))
-    figures = json.loads(suite.run_benchmarks("cpu", 4, as_json=True))
+def test_the_benchmark_reports_the_ratios_of_what_it_timed(monkeypatch):
+    monkeypatch.setattr(suite, "local_cpus", lambda: 1)
+    parts = [part for part in suite.PARTS if part != "compiled"]
+    figures = suite.run_benchmarks("cpu", 3, parts, Workload((4, 2, 2, 2), batch=4, size=17))
+    figures = json.loads(json.dumps(figures))
     steps = figures["step_seconds"]
     assert figures["speedup"] == steps["literal"]["median"] / steps["vote-free"]["median"]
+    assert len(figures["routing_seconds"]) == 6 and len(figures["packing"]["crowds"]) == 1
+    assert figures["scaling"]["10× the batch"]["votes"] == 10 * 4 * (9 * 9 * 4 + 9 * 4 + 2 * 10)
     assert min(figures["orchestration"].values()) > 0
-    assert f"{figures['speedup']:.1f}×" in suite.as_text(figures)
+    assert f"{figures['speedup']:.1f}×" in as_text(figures)
     with pytest.raises(capsweep.InputError, match="no device tpu"):
-        suite.run_benchmarks("tpu", 4, as_json=False)
+        suite.run_benchmarks("tpu", 4)
 
 
 def test_importing_the_script_does_not_hide_the_function():

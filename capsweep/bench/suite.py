@@ -81,7 +81,7 @@ def _routing(work: Workload, device: torch.device) -> dict[str, Any]:
 def _inference(work: Workload, device: torch.device) -> dict[str, Any]:
     net = Contender().run(work, device).net.eval()
     images = torch.rand(work.batch, work.channels, work.size, work.size, device=device)
-    ways = {"as trained": net, "folded": predictor(net, samples=0)}
+    ways: dict[str, Any] = {"as trained": net, "folded": predictor(net, samples=0)}
     rounds = [
         {name: timed(lambda: way(images), device) for name, way in ways.items()}  # noqa: B023
         for _ in range(3 * _ROUNDS)

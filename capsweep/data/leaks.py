@@ -17,7 +17,7 @@ def split_warnings(
     parts = {"training": train, "validation": val, "test": test}
     for name, images in parts.items():
         sizes = np.bincount(images.labels, minlength=len(classes))
-        if missing := [classes[label] for label in np.flatnonzero(sizes == 0)]:
+        if missing := [classes[label] for label in np.flatnonzero(sizes == 0).tolist()]:
             yield f"the {name} images have none of the class {listed(missing)}"
     for (first, a), (second, b) in itertools.combinations(parts.items(), 2):
         if "_hash" in a.attributes:

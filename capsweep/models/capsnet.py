@@ -92,7 +92,9 @@ class CapsNet(nn.Module):
         """In nats: of each layer's connections, and of the weights if they have a posterior."""
         connections = (module for module in self.modules() if isinstance(module, Connections))
         kls = {f"layer{number}": one.kl() for number, one in enumerate(connections, 1)}
-        weights = [(self.primary.noise[name], w) for name, w in self.primary.weights().items()]
+        weights: list[Any] = [
+            (self.primary.noise[name], w) for name, w in self.primary.weights().items()
+        ]
         weights += [(layer.noise, layer.weights) for layer in self.layers]
         of_weights = [noise.kl(mean) for noise, mean in weights if isinstance(noise, WeightNoise)]
         return kls | ({"weights": torch.stack(of_weights).sum()} if of_weights else {})

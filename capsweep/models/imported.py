@@ -38,7 +38,7 @@ def imported_model(path: str) -> Model:
     own = sys.modules.get(_ROUTING_MODULE)  # a routing method has had to import it
     try:
         if own and isinstance(found, type) and issubclass(found, own.Routing):
-            if found.route is own.Routing.route:
+            if inspect.getattr_static(found, "route") is own.Routing.route:
                 raise InputError(f"the routing method {path} needs a method route(parts, votes)")
             settings = _settings(CapsuleSettings, _class_fields(found, own.Routing))
             layer = functools.partial(own.OwnRouting, kind=found)

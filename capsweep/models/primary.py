@@ -24,8 +24,10 @@ class PrimaryCapsules(nn.Module):
         self.to_logits = nn.Linear(features, types, bias=False) if activations else None
         self.to_poses = nn.Linear(features, types * self.pose**2, bias=False)
         self.noise = nn.ModuleDict(
-            (name, weight_noise(weight, weight[0].numel() ** -0.5, settings.weight_prior))
-            for name, weight in self.weights().items()
+            {
+                name: weight_noise(weight, weight[0].numel() ** -0.5, settings.weight_prior)
+                for name, weight in self.weights().items()
+            }
         )
 
     def weights(self) -> dict[str, Tensor]:

@@ -153,7 +153,7 @@ def _varied_settings(records: Sequence[RunRecord], settings: list[dict[str, Any]
 
 def _by_model(settings: list[dict[str, Any]]) -> set[str]:
     """Settings that differ only because shipped models have defaults of their own."""
-    differing, plain = set(), set()
+    differing, plain = set[str](), set[str]()
     for name in {flat["model.name"] for flat in settings} & MODELS.keys():
         own = {f"model.{k}": f.default for k, f in MODELS[name].settings.model_fields.items()}
         for flat in (flat for flat in settings if flat["model.name"] == name):

@@ -1,6 +1,7 @@
 """Getting a user's decoded images to the workers, with no shared disk assumed."""
 
 import math
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,17 +13,21 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from capsweep.data.images import Images, LazyPixels
 from capsweep.data.own.cache import PixelFile, cache_folder
 from capsweep.data.splits import Splits
+from capsweep.errors import InputError
 
-LARGEST_IN_MEMORY = 2**29  # bytes of one file; a larger one is mapped on each node
 _BLOCK_BYTES = 2**25
 
 
 def for_shipping(data: Splits) -> Splits:
-    """Small sets go through Ray's object store, which gives each node one copy."""
+    """Small sets go through Ray's object store, which gives each node one copy. Others are mapped."""
+
+    given = os.environ.get("CAPSWEEP_MAP_ABOVE_MB", "512")
+    if not given.isdecimal():
+        raise InputError(f"CAPSWEEP_MAP_ABOVE_MB is {given!r}, not a whole number")
 
     def small_loaded(images: Images) -> Images:
         sizes = [math.prod(file.mapped.shape) for file in _files(images)]
-        return images.loaded() if sizes and max(sizes) <= LARGEST_IN_MEMORY else images
+        return images.loaded() if sizes and max(sizes) <= int(given) * 2**20 else images
 
     return data.mapped(small_loaded)
 
@@ -33,7 +38,8 @@ def start_courier(data: Mapping[str, Splits]) -> Any:
     if not paths:
         return None
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    return ray.remote(num_cpus=0, scheduling_strategy=here)(_Courier).remote(paths)
+    courier: Any = ray.remote(_Courier)
+    return courier.options(num_cpus=0, scheduling_strategy=here).remote(paths)
 
 
 def on_this_node(data: Splits, courier: Any) -> Splits:

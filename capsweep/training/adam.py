@@ -37,7 +37,7 @@ class Adam:
         steps, means, squares = ([self.state[f"{n}/{kind}"] for n in moving] for kind in _KINDS)
         gradients = [p.grad for p in self.parameters if p.grad is not None]
         adam(
-            *(list(moving.values()), gradients, means, squares, [], steps),  # type: ignore[arg-type]
+            *(list(moving.values()), gradients, means, squares, [], steps),
             fused=True,
             amsgrad=False,
             beta1=0.9,

@@ -38,7 +38,7 @@ class StepGraph:
 def graph_for(shape: str, learner: Learner, example: Sequence[Tensor]) -> StepGraph:
     """`shape` is equal for learners that differ in the values of their tensors alone."""
     key = repr((shape, learner.batch, [tensor.shape for tensor in example], learner.team))
-    _graphs[key] = _graphs.pop(key, None) or StepGraph(learner, example)
+    _graphs[key] = _graphs.pop(key) if key in _graphs else StepGraph(learner, example)
     if len(_graphs) > _MOST_KEPT:
         del _graphs[next(iter(_graphs))]
     return _graphs[key]

@@ -27,7 +27,7 @@ def throughputs(
 ) -> dict[tuple[int, int], float]:
     """Steps a second in all, for each (runs, threads a run). Too large a crowd is left out."""
     order = {"config": config.model_dump(mode="json"), "extent": asdict(extent), "device": device}
-    order |= {"resources": resources.model_dump(mode="json"), "path": sys.path}  # type: ignore[dict-item]
+    order |= {"resources": resources.model_dump(mode="json"), "path": sys.path}
     command = [sys.executable, "-m", __name__, json.dumps(order)]
     found: dict[tuple[int, int], float] = {}
     with ExitStack() as stack:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import (
     BIN,
@@ -18,8 +19,10 @@ from helpers import (
     start,
     wait_for,
 )
+from official_files import noise
 
 import capsweep
+from capsweep.data.own.cache import cache_folder
 
 HEAD = "10.77.0.1"  # on a network that exists only in this test's namespaces
 NODE = f"""
@@ -93,7 +96,11 @@ def test_a_study_grows_onto_a_second_node_and_outlives_it(tmp_path):
 
     node = start_node("10.77.0.3", variables, work)
     pair = ("name=pair", "resources.workers=2", "seeds=1")
-    cli("run", "study.yaml", *pair, *address, env=variables, cwd=work)
+    np.savez(work / "own.npz", images=noise(400, 8, 8), labels=np.arange(400) % 2)
+    mapped = variables | {"CAPSWEEP_MAP_ABOVE_MB": "0", "XDG_CACHE_HOME": str(work / "cache")}
+    cli("run", "study.yaml", *pair, "data.path=own.npz", *address, env=mapped, cwd=work)
+    fetched = next(cache_folder().glob("fetched/*.pixels"))
+    assert fetched.read_bytes() == noise(400, 8, 8).tobytes()
     node.kill()
     assert [run.environment["workers"] for run in records(work / "results" / "pair")] == ["2"]
 

@@ -34,6 +34,11 @@ def test_sizes_match_table_1_of_the_paper(widths, millions):
         ({"concentration": float("nan")}, "concentration is nan"),
         ({"concentraton": 1}, "Did you mean concentration"),
         ({"prior": "cauchy"}, "cauchy"),
+        ({"concentration": [1, 2]}, "one for each of the 3 layers"),
+        ({"concentration": [1, 0, 2]}, "concentration.1 is 0"),
+        ({"padding": [0, 3]}, "below the kernel, 3"),
+        ({"kernels": [5, 3, 3, 3]}, "these widths need 3 items"),
+        ({"depth": 3}, "at least 25 pixels"),
         ({"classes": 0}, "classes is 0"),
     ],
 )
@@ -120,6 +125,20 @@ def test_nothing_is_tied_to_the_cpu():
     assert net(images).device.type == "meta"
     (net.eval()(images).sum() + net.kl()).backward()  # a Gamma draw's gradient has no meta form
     assert {parameter.grad.device.type for parameter in net.parameters()} == {"meta"}
+
+
+def test_the_baselines_have_the_papers_sizes():
+    nets = (build(name, channels=2, size=32, classes=5) for name in ("cnn", "resnet20"))
+    millions = [sum(p.numel() for p in net.parameters()) / 1e6 for net in nets]
+    assert millions == pytest.approx([2.4, 0.27], abs=0.011)
+
+
+def test_a_routing_method_declares_settings_and_is_told_of_wrong_shapes():
+    assert build("own_models:Attention", **SMALL, temperature=3).layers[1].method.temperature == 3
+    with pytest.raises(ValueError, match="Did you mean temperature"):
+        build("own_models:Attention", **SMALL, temperatur=3)
+    with pytest.raises(ValueError, match=r"Misshapen.route should return .* \[2, 9, 2\] activ"):
+        build("own_models:Misshapen", **SMALL)(torch.rand(2, 1, 20, 20))
 
 
 def test_images_of_another_size_are_refused():

@@ -112,7 +112,7 @@ def test_a_matrix_crosses_every_variant_that_has_the_setting(study_file):
     )
     found = variants(path)
     assert len(found) == 6
-    assert found["lin data.train_size=200"].first_config().data.images == 200
+    assert found["lin data.train_size=200"].first_config().data.most_images == 200
     settings = found["caps data.train_size=100 model.concentration=10"].first_config().flat()
     assert (settings["data.train_size"], settings["model.concentration"]) == (100, 10)
     assert list(variants(path, "data.train_size=50", "model.concentration=3")) == ["caps", "lin"]

@@ -69,7 +69,7 @@ def test_runs_table_and_mlflow_agree(study_file, tmp_path):
         assert logged.tags.keys() >= {"code.digest", "version.torch", "device", "threads"}
         artifacts = {artifact.path for artifact in client.list_artifacts(row["mlflow_run_id"])}
         is_final = row["stage"] == "final"
-        assert artifacts == ({"study.yaml", "model.safetensors"} if is_final else {"study.yaml"})
+        assert artifacts == ({"study.yaml", "model"} if is_final else {"study.yaml"})
         assert ("test_error" in logged.metrics) == is_final
     assert_mlflow_matches(out, "study")
     assert capsweep.load_model(folder)(torch.rand(2, 1, 8, 8)).shape == (2, 10)

@@ -5,10 +5,15 @@ import torch
 
 from capsweep.data.splits import load_splits
 from capsweep.study.configs import make_config
-from capsweep.study.schema import TrainSettings
+from capsweep.study.schema import Resources, TrainSettings
+from capsweep.training import graphs
+from capsweep.training.adam import Adam
 from capsweep.training.checkpoint import Checkpoint, CheckpointError
 from capsweep.training.classifier import Classifier
-from capsweep.training.run import DivergedError, Run, learning_rate, train
+from capsweep.training.packing import best_crowd
+from capsweep.training.run import DivergedError, Run, train
+from capsweep.training.schedules import beta, learning_rate
+from capsweep.training.scoring import Scorer
 from capsweep.training.team import Team
 
 TINY = {
@@ -57,25 +62,96 @@ def test_a_run_resumed_from_its_checkpoint_ends_with_the_same_numbers(data):
 def test_it_learns_and_the_saved_model_scores_what_the_run_did(data, device):
     settings = {"data.train_size": 600, "model.widths": [16, 4, 4, 4], "model.concentration": 10}
     run = train(make_config(TINY | settings | {"train.lr": 0.03}), 0, data, device)
-    model = Classifier(Checkpoint.from_bytes(run.checkpoint().to_bytes()))
-    wrong = model(torch.tensor(data.test.pixels) / 255).argmax(1).numpy() != data.test.labels
-    assert run.test()["test_error"] == pytest.approx(100 * wrong.mean(), abs=0.3)
-    assert run.test()["test_error"] < 25
+    model, test = Classifier(Checkpoint.from_bytes(run.checkpoint().to_bytes())), data.tests["test"]
+    wrong = model(torch.tensor(test.pixels) / 255).argmax(1).numpy() != test.labels
+    assert run.test().scores["test_error"] == pytest.approx(100 * wrong.mean(), abs=0.3)
+    assert run.test().scores["test_error"] < 25
     assert (model.classes, model.training) == (list("0123456789"), False)
 
 
 def test_the_loss_is_cross_entropy_plus_beta_times_the_kl_per_image(data):
-    config = make_config(TINY | {"train.beta": 0.25, "model.initial_concentration": 5})
-    run = Run(config, 0, data, CPU)
-    loss, cross_entropy = run.step(*next(run.training.in_order(32)), lr=0.0)
-    assert (loss - cross_entropy).item() == pytest.approx(0.25 * run.net.kl().item() / 70, rel=1e-4)
+    settings = {"train.beta": 0.25, "model.initial_concentration": 5, "train.lr": 1e-9}
+    line = train(make_config(TINY | settings), 0, data).history[-1]
+    assert line["loss"] - line["cross_entropy"] == pytest.approx(0.25 * line["kl"] / 70, rel=1e-4)
+    assert line["elbo"] == pytest.approx(line["log_likelihood"] - line["kl"] / 70)
+    assert line["kl"] == pytest.approx(sum(line[f"kl_layer{n}"] for n in (1, 2, 3)))
+
+
+def test_a_routing_methods_own_term_is_in_the_loss(data):
+    own = TINY | {"model.name": "own_models:Attention", "train.lr": 1e-9}
+    lines = [train(make_config(own | {"model.spread": s}), 0, data).history[0] for s in (0, 2)]
+    assert (
+        lines[0]["loss"] == lines[0]["cross_entropy"] and lines[1]["loss"] > lines[0]["loss"] + 0.01
+    )
 
 
 def test_the_test_set_has_no_part_in_training(data):
-    other = dataclasses.replace(data, test=data.val)
+    other = dataclasses.replace(data, tests={"test": data.val})
     runs = [train(make_config(TINY), 0, given) for given in (other, data.without_test())]
     assert figures(runs[0]) == figures(runs[1])
-    assert runs[1].test() == {}
+    assert runs[1].test().scores == {}
+
+
+def test_a_run_stops_near_its_target_and_checks_do_not_change_its_course(data):
+    linear = {
+        "model.name": "own_models:linear",
+        "data.size": 8,
+        "train.lr": 1e-3,
+        "train.epochs": 9,
+    }
+    linear |= {"train.batch_size": 16, "data.shift": 0}
+    matched, never, plain = (
+        train(make_config(linear | {"train.target_error": t}), 0, data) for t in (20, 0, None)
+    )
+    last = matched.history[-1]
+    assert 18 < last["val_error"] <= 20 and last["reached_target"] and last["steps"] % 75
+    assert (
+        Scorer(matched.net, matched.config, data, CPU).validation()["val_error"]
+        == last["val_error"]
+    )
+    assert not never.history[-1]["reached_target"] and never.test() == plain.test()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_runs_of_one_shape_share_a_graph_and_end_as_they_would_without(data, device):
+    graphs._graphs.clear()
+    for settings in ({}, {"model.concentration": 30, "train.beta": 0.1, "train.lr": 0.003}):
+        config, team = make_config(TINY | settings), Team(torch.device(device))
+        runs = [
+            Run(config, 1, data, team, resources=Resources(cuda_graph=on)) for on in (True, False)
+        ]
+        for run in (*runs, *runs):
+            run.train_epoch()
+        for ours, theirs in zip(*map(figures, runs), strict=True):
+            assert ours == pytest.approx(
+                theirs, rel=0 if device == "cpu" else 0.2, abs=0 if device == "cpu" else 0.1
+            )
+    assert len(graphs._graphs) == 1
+
+
+def test_adam_equals_torchs():
+    ours, theirs = (torch.ones(5, requires_grad=True) for _ in range(2))
+    mine, torchs = Adam([ours]), torch.optim.Adam([theirs], lr=0.125)
+    for _ in range(5):
+        ours.grad = theirs.grad = torch.randn(5)
+        mine.step(torch.tensor(0.125))
+        torchs.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_beta_follows_its_schedule():
+    def betas(schedule):
+        settings = TrainSettings(beta=2, beta_schedule=schedule)
+        return [beta(settings, step, 16) for step in range(16)]
+
+    assert betas("constant") == [2] * 16
+    assert betas("linear") == [n / 4 for n in range(1, 9)] + [2] * 8
+    assert betas("cyclical") == [1, 2, 2, 2] * 4
+
+
+def test_the_fewest_runs_that_come_near_the_best_throughput_share_a_gpu():
+    assert best_crowd({1: 100, 2: 190, 4: 300, 8: 310}) == 4
+    assert best_crowd({1: 100, 2: 104}) == best_crowd({}) == 1
 
 
 def test_divergence_is_an_error(data):

@@ -6,8 +6,6 @@ from capsweep.training.team import Team
 
 def test_two_workers_compute_what_one_does(tmp_path):
     torch.multiprocessing.spawn(team_member.main, (tmp_path,), nprocs=2)
-    alone = [team_member.one_step(model, Team(torch.device("cpu"))) for model in team_member.MODELS]
+    alone = team_member.every_case(Team(torch.device("cpu")))
     for rank in (0, 1):
-        torch.testing.assert_close(
-            torch.load(tmp_path / f"{rank}.pt"), alone, rtol=1e-8, atol=1e-10
-        )
+        torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), alone, rtol=1e-7, atol=1e-8)

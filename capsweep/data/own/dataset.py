@@ -27,9 +27,9 @@ def load_dataset(path: str, side: int) -> Source:
 
 
 def _splits(path: str) -> dict[str, Any]:
-    found = import_own(path, "data set")[0]
+    found: Any = import_own(path, "data set")[0]
     try:
-        if inspect.isclass(found) or inspect.isroutine(found):
+        if callable(found):
             if "train" in inspect.signature(found).parameters:
                 found = {"train": found(train=True), "test": found(train=False)}
             else:

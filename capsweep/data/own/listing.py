@@ -84,7 +84,8 @@ def _from_folders(tree: Tree, pictures: list[str], top: str) -> list[Item]:
 
 
 def _from_tables(tree: Tree, tables: list[str], top: str, warnings: list[str]) -> list[Item]:
-    finder, found, seen, missing = _Finder(tree), [], {}, []
+    finder, found, missing = _Finder(tree), [], []
+    seen: dict[str, tuple[str, int]] = {}
     for table_name in tables:
         where, folder = tree.where(table_name), posixpath.dirname(table_name)
         try:

@@ -20,6 +20,9 @@ class SelfRouting(CapsuleLayer):
         links = self.weights.shape[:3]
         self.router = nn.Parameter(0.1 * torch.randn(*links, shape.pose**2))
         self.bias = nn.Parameter(torch.zeros(*links, 1))
+        if shape.is_last:  # nothing reads the classes' poses, so they have no parameters
+            unused = self._parameters.pop("weights")
+            self.register_buffer("weights", torch.zeros_like(unused), persistent=False)  # type: ignore[arg-type]
 
     def route(self, active_HWIB: Tensor, votes: Votes) -> tuple[Tensor, Tensor]:
         poses_PKIDB = gather_windows(votes.poses_HWICRB.flatten(3, 4), votes.window)

@@ -1,0 +1,84 @@
+"""One suite that every model and prior passes. `training/test_team.py` has two workers."""
+
+import copy
+import os
+
+import pytest
+import torch
+from cases import CASES, config_of
+
+from capsweep.data.splits import load_splits
+from capsweep.models import build
+from capsweep.models.catalog import MODELS
+from capsweep.training.checkpoint import Checkpoint
+from capsweep.training.classifier import Classifier
+from capsweep.training.inference import predictor
+from capsweep.training.run import train
+
+every_case = pytest.mark.parametrize("case", CASES)
+
+
+def net_of(case):
+    torch.manual_seed(0)
+    return build(channels=2, size=18, classes=4, **CASES[case])
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return load_splits(config_of("cnn").data)
+
+
+def test_the_cases_cover_the_catalogue():
+    assert {case["name"] for case in CASES.values()} >= MODELS.keys()
+
+
+@every_case
+def test_any_batch_size_and_awkward_images_give_finite_gradients(case):
+    net = net_of(case)
+    noise = torch.rand(9, 2, 18, 18)
+    for images in (noise, noise[:1], noise[:2], 0 * noise, 0 * noise + 0.5, 1e6 * noise):
+        net.zero_grad()
+        logits = net(images)
+        (net.kl() - logits.log_softmax(1)[:, 0].mean()).backward()
+        assert logits.shape == (len(images), 4) and logits.isfinite().all()
+        assert all(parameter.grad.isfinite().all() for parameter in net.parameters())
+
+
+@every_case
+@pytest.mark.parametrize("samples", [0, 3])
+def test_evaluation_does_not_depend_on_the_batch(case, samples):
+    net, images = net_of(case), torch.rand(11, 2, 18, 18)
+    net(images)
+    predict = predictor(net, samples)
+    parts = torch.cat([predict(images[:1]), predict(images[1:])])
+    torch.testing.assert_close(parts, predict(images), rtol=1e-4, atol=1e-4)
+
+
+@every_case
+def test_folding_changes_nothing(case):
+    net, images = net_of(case).double(), torch.rand(7, 2, 18, 18, dtype=torch.float64)
+    for parameter in net.parameters():
+        parameter.data += 0.05 * torch.randn_like(parameter)
+    net(images)
+    before = copy.deepcopy(net.state_dict())
+    torch.testing.assert_close(predictor(net, 0)(images), net.eval()(images).log_softmax(1))
+    torch.testing.assert_close(net.state_dict(), before, rtol=0, atol=0)
+
+
+@every_case
+def test_it_learns_a_small_set_and_is_the_same_when_loaded(case, digits):
+    settings = {"data.train_size": 960, "train.epochs": 3, "train.beta": 0.01}
+    run = train(config_of(case, **settings), 0, digits)
+    assert run.history[-1]["val_error"] < 55  # chance is 90
+    loaded = Classifier(Checkpoint.from_bytes(run.checkpoint().to_bytes()))
+    images = torch.rand(5, 1, 17, 17)
+    torch.testing.assert_close(loaded(images), run.net.eval()(images), rtol=0, atol=0)
+
+
+@pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="set CAPSWEEP_TEST_LONG")
+@every_case
+def test_three_thousand_steps_give_no_nan(case, digits):
+    settings = {"data.train_size": 1200, "train.batch_size": 4, "train.epochs": 10}
+    run = train(config_of(case, **settings), 0, digits)
+    assert run.history[-1]["steps"] == 3000
+    assert all(parameter.isfinite().all() for parameter in run.net.parameters())

@@ -1,0 +1,194 @@
+"""Shipped studies, own images, `eval` and `predict`, end to end in this process."""
+
+import io
+import shutil
+
+import mlflow.pyfunc
+import numpy as np
+import official_files as files
+import pandas as pd
+import pytest
+import torch
+from helpers import CAPSULES, LINEAR, command, mlflow_runs, numbers, records
+from pictures import png, two_classes, write
+
+import capsweep
+from capsweep.records.folder import StudyFolder
+from capsweep.study.loading import load_study
+from capsweep.study.shipped import find_study, shipped_studies
+
+SMALL = ["seeds=1", "train.epochs=1", "train.batch_size=8", "model.widths=4,2,2,2"]
+SMALL += ["resources.gpus_per_worker=0"]
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("data")
+    files.write_smallnorb(root / "smallnorb", [0, 1, 2, 8], [0, 2, 4, 18, 30, 32, 34], [0], side=12)
+    files.write_mnist(root / "mnist")
+    files.write_mnist(root / "fashion-mnist")
+    files.write_affnist(root / "affnist")
+    files.write_svhn(root / "svhn")
+    return root
+
+
+@pytest.mark.parametrize(
+    ("study", "more", "columns"),
+    [
+        ("smallnorb-azimuth", [], ["novel_error"]),
+        ("smallnorb-elevation", ["train.recipe=ours"], ["novel_error"]),
+        ("smallnorb", [], []),
+        (
+            "affnist",
+            ["data.val_size=20", "data.tests=affnist,generated-affine"],
+            ["affnist_error", "generated-affine_error"],
+        ),
+        ("svhn", [], []),
+        ("multimnist", ["data.val_size=20", "data.test_pairs=2"], ["test_exact_error"]),
+        ("figure2-viewpoints", [], ["lowest_error", "highest_error"]),
+        ("figure3-entropy", ["data.val_size=20"], ["affnist_error", "test_auroc"]),
+    ],
+)
+def test_a_protocol_runs_with_a_small_override(root, out, study, more, columns):
+    rows = dict.fromkeys(
+        variant.name.partition(" data.")[0] for variant in load_study(find_study(study)).variants
+    )
+    dropped = [f"variants.{name}=none" for name in list(rows)[1:-1]]
+    small = [
+        *SMALL,
+        f"data.root={root}",
+        "data.train_size=16",
+        "data.test_size=10",
+        *dropped,
+        *more,
+    ]
+    results = capsweep.run(study, out, overrides=small, debug=True)
+    assert not results.problems and results.runs[["test_error", *columns]].notna().all().all()
+    assert set(results.table["train.recipe"]) == {
+        "ours" if "train.recipe=ours" in more else "paper"
+    }
+    assert results.table.note.str.contains("not on the set's official files").all()
+    for run, note in zip(records(results.folder), results.table.note, strict=True):
+        assert ("never reached" in note) == (run.config.train.target_error is not None)
+        assert ("val_error" in run.metrics()) != run.config.data.refit
+
+
+@pytest.mark.parametrize("name", shipped_studies())
+def test_every_shipped_study_loads_and_opens_with_its_facts(name):
+    assert load_study(find_study(name)).name == name
+    assert all(
+        f"# {fact}:" in find_study(name).read_text()
+        for fact in ("Source", "Command", "Cost", "Expected")
+    )
+
+
+def test_a_recipe_gives_defaults_which_the_study_can_still_set():
+    def settings(*overrides):
+        config = load_study(find_study("svhn"), overrides).variants[0].first_config()
+        return (
+            config.train.lr,
+            config.train.schedule,
+            config.train.batch_size,
+            config.model["concentration"],
+        )
+
+    assert settings() == (1e-3, "constant", 128, 1)
+    assert settings("train.recipe=ours") == (1e-2, "cosine", 128, 10)
+    assert settings("train.lr=0.5")[0] == 0.5
+
+
+def test_own_pictures_go_from_a_study_to_predictions(tmp_path, out, capsys):
+    folder = write(tmp_path / "my pictures", two_classes(count=20))
+    (tmp_path / "study.yaml").write_text("data: {path: my pictures, size: 18}\ntrain: {lr: 0.03}")
+    said = command(capsys, "data", folder, "--sheet", tmp_path / "sheet.png")
+    assert "all            27    5     8" in said and (tmp_path / "sheet.png").stat().st_size
+    results = capsweep.run(
+        tmp_path / "study.yaml", out, overrides=[*SMALL, "train.epochs=12"], debug=True
+    )
+    (run,) = records(results.folder)
+    kept = pd.read_parquet(StudyFolder(results.folder).predictions(run)["test"])
+    assert list(kept.label) == list(kept.predicted) and len(kept) == 8
+
+    def predicted(*arguments, status=0):
+        return pd.read_csv(io.StringIO(command(capsys, "predict", *arguments, status=status)))
+
+    alone = shutil.copy(StudyFolder(results.folder).checkpoint(run), tmp_path / "model")
+    moved = folder.rename(tmp_path / "moved")
+    rows = predicted(alone, *(moved / name for name in kept.file))
+    assert list(rows) == ["input", "label", "confidence", "entropy"]
+    assert list(rows.label) == list(kept.label.replace("=dark", "'=dark"))
+    assert list(rows.entropy) == pytest.approx(list(kept.entropy), rel=1e-3)
+    assert list(predicted(alone, moved / kept.file[0], "--samples", "5").entropy) != [
+        rows.entropy[0]
+    ]
+
+    array = np.random.default_rng(0).integers(160, 240, (2, 30, 30, 3), np.uint8)
+    np.save(tmp_path / "stack.npy", array)
+    write(moved, {"broken.jpg": "x"})
+    rows = predicted(results.folder, moved, tmp_path / "stack.npy", status=2)
+    assert len(rows) == 42 and list(rows.label[-2:]) == ["très clair"] * 2
+
+    client, _, (child,) = mlflow_runs(out, "study")
+    logged = client.download_artifacts(child.info.run_id, "model")
+    served = mlflow.pyfunc.load_model(logged).predict(array)
+    direct = capsweep.load_model(alone)(torch.tensor(array).permute(0, 3, 1, 2) / 255).softmax(1)
+    assert list(served.confidence) == pytest.approx(direct.amax(1).tolist(), rel=1e-4)
+    assert not [
+        path for path in (out / "mlartifacts").rglob("*") if path.suffix in (".pkl", ".pt", ".pth")
+    ]
+
+    again = [*SMALL, "train.epochs=12", "seeds=2", f"data.path={moved}"]
+    (moved / "broken.jpg").unlink()
+    assert list(
+        capsweep.run(tmp_path / "study.yaml", out, overrides=again, debug=True).table.n
+    ) == [2]
+    write(moved, {"=dark/new.png": png(99)})
+    with pytest.raises(capsweep.InputError, match="images or their labels have changed"):
+        capsweep.run(tmp_path / "study.yaml", out, overrides=again, debug=True)
+
+
+def test_eval_adds_a_column_without_training(study_file, out, tmp_path, capsys):
+    path = study_file(CAPSULES + "seeds: 2")
+    folder = capsweep.run(path, out, debug=True).folder
+    before, saved = numbers(folder), [p.read_bytes() for p in sorted(folder.rglob("*.safetensors"))]
+    write(tmp_path / "My Scans", {f"{n}/x.png": png(n) for n in (3, 7)})
+    said = command(
+        capsys, "eval", folder, "data.tests.turned.rotation=90", f"data.path={tmp_path}/My Scans"
+    )
+    assert "turned_error" in said and "my-scans_error" in said
+    assert [p.read_bytes() for p in sorted(folder.rglob("*.safetensors"))] == saved
+    after = numbers(folder)
+    assert all(
+        after[key][1] == history and scores.items() < after[key][2].items()
+        for key, (_, history, scores) in before.items()
+    )
+    assert "turned_error_mean" in mlflow_runs(out, "study")[1]["study"].data.metrics
+
+    from_the_start = capsweep.run(
+        path, out, overrides=["name=b", "data.tests.turned.rotation=90"], debug=True
+    )
+    assert list(from_the_start.runs.turned_error) == list(
+        capsweep.run(path, out, debug=True).runs.turned_error
+    )
+    later = capsweep.run(path, out, overrides=["data.tests.sevens.where.label=7"], debug=True)
+    assert later.runs[["sevens_error", "turned_error"]].notna().all().all()
+    assert "eval trains nothing" in command(
+        capsys, "eval", folder, "train.lr=1", status=2, stream="err"
+    )
+
+
+def test_a_search_keeps_under_its_cap_and_can_maximise(study_file, out):
+    space = "space: {model.hidden: {low: 1, high: 40}}"
+    path = study_file(
+        f"{LINEAR}seeds: 1\ndata.ood: {{name: digits, rotation: 180}}\n"
+        f"search: {{trials: 4, finalists: 1, max_params: 800, objective: val_auroc, {space}}}"
+    )
+    runs = capsweep.run(path, out, debug=True).runs
+    search = runs[runs.stage == "search"]
+    assert len(search) == 4 and runs.params.max() <= 800 and search.test_auroc.isna().all()
+    assert (
+        runs["model.hidden"].iloc[-1]
+        == search["model.hidden"][search[search.status == "done"].val_auroc.idxmax()]
+    )
+    with pytest.raises(capsweep.InputError, match="smallest model found"):
+        capsweep.run(path, out, overrides=["name=b", "search.max_params=10"], debug=True)

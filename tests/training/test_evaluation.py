@@ -1,0 +1,98 @@
+import io
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from cases import config_of
+from sklearn.metrics import log_loss, roc_auc_score
+
+from capsweep.data.images import Images
+from capsweep.data.pairs import Pairs
+from capsweep.data.splits import load_splits
+from capsweep.data.transforms import Preprocessing
+from capsweep.training import evaluation
+from capsweep.training.evaluation import auroc, evaluate
+from capsweep.training.feed import Feed
+from capsweep.training.inference import predictor
+from capsweep.training.run import train
+from capsweep.training.team import Team
+
+CPU = Team(torch.device("cpu"))
+
+
+def test_the_figures_equal_scikit_learns_and_the_binned_calibration_error():
+    rng = np.random.default_rng(0)
+    images = Images(
+        rng.integers(256, size=(500, 1, 2, 2), dtype=np.uint8), rng.integers(4, size=500)
+    )
+
+    def predict(batch):
+        return (6 * batch.flatten(1).double()).log_softmax(1)
+
+    result = evaluate(predict, Feed(images, Preprocessing(1, 2, 2), CPU), 64)
+    p = predict(torch.tensor(images.pixels) / 255).exp().numpy()
+    right, bins = p.argmax(1) == images.labels, (15 * p.max(1)).astype(int)
+    ece = sum(
+        abs(p.max(1)[bins == b].mean() - right[bins == b].mean()) * (bins == b).mean()
+        for b in set(bins)
+    )
+    expected = {
+        "error": 100 * (~right).mean(),
+        "loss": log_loss(images.labels, p),
+        "ece": 100 * ece,
+    }
+    assert result.figures == pytest.approx(expected, rel=1e-5)
+    assert result.entropies == pytest.approx(-(p * np.log(p)).sum(1), rel=1e-5)
+
+    familiar, strange = (
+        rng.integers(5, size=40).astype(float),
+        rng.integers(2, 7, size=30).astype(float),
+    )
+    assert auroc(familiar, strange) == pytest.approx(
+        roc_auc_score([0] * 40 + [1] * 30, [*familiar, *strange])
+    )
+
+
+def test_pairs_have_both_errors_and_their_number_adds_no_memory(monkeypatch):
+    monkeypatch.setattr(evaluation, "MOST_KEPT", 50)
+    digits, peaks = Images(np.zeros((30, 1, 2, 2), np.uint8), np.arange(30) % 3), []
+
+    def always_the_first_two(batch):
+        return torch.tensor([2.0, 1, 0]).log_softmax(0).expand(len(batch), -1)
+
+    for count in (20, 200):
+        pairs = Pairs(digits, count, seed=0)
+        tracemalloc.start()
+        result = evaluate(always_the_first_two, Feed(pairs, Preprocessing(1, 10, 10), CPU), 100)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    missed = 100 * (pairs.batch(np.arange(len(pairs)))[1] == 2).any(1).mean()
+    assert (result.figures["exact_error"], result.figures["error"]) == pytest.approx(
+        (missed, missed / 2)
+    )
+    assert len(result.kept) == 50 and peaks[1] < 1.5 * peaks[0]
+
+
+def test_samples_share_the_primary_capsules_and_use_their_own_statistics():
+    config = config_of("beta", **{"train.epochs": 2, "train.eval_samples": 4, "data.ood": "digits"})
+    run = train(config, 0, load_splits(config.data))
+    net, images, calls = run.net.eval(), next(run.training.in_order(256))[0], []
+    net.primary.register_forward_hook(lambda *_: calls.append(1))
+    torch.manual_seed(0)
+    draws = net.sample_logits(images, 40)
+    assert len(calls) == 1 and not torch.equal(draws[0], draws[1])
+    torch.testing.assert_close(predictor(net, 40)(images), draws.softmax(2).mean(0).log())
+    norm = net.logit_norms[-1]
+    assert not torch.allclose(norm.sampled_var, norm.running_var, rtol=0.02)
+    net.recalibrate([1 - images])
+    torch.manual_seed(0)
+    assert torch.equal(net.sample_logits(images, 40), draws)
+
+    results = run.test()
+    test, ood = (pd.read_parquet(io.BytesIO(results.predictions[name])) for name in ("test", "ood"))
+    assert 100 * (test.label != test.predicted).mean() == pytest.approx(
+        results.scores["test_error"]
+    )
+    assert list(test.entropy) == list(ood.entropy) and results.scores["test_auroc"] == 0.5

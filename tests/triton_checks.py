@@ -1,0 +1,64 @@
+"""Run by `models/test_votes.py`: on a GPU if there is one, else in Triton's interpreter."""
+
+import sys
+
+import scipy.special
+import scipy.stats
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from capsweep.models.geometry import Window
+from capsweep.models.priors import fused as gamma
+from capsweep.models.votes import cast_votes, fused
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def moments_equal_the_literal_form(size, window, pose, batch, shared):
+    offsets = window.kernel**2
+    shapes = [
+        (size, size, 2, pose, pose, batch),
+        (1 if shared else offsets, 2, 2, pose, pose),
+        (size, size, 2, batch),
+        (window.positions(size) ** 2, offsets, 2, 2),
+    ]
+    inputs = [torch.rand(s, dtype=torch.float64, device=DEVICE, requires_grad=True) for s in shapes]
+    results = []
+    for form in ("triton", "literal"):
+        outputs = cast_votes(form, *inputs[:2], window).moments(*inputs[2:])
+        loss = sum(output.sin().sum() for output in outputs)
+        results.append([*outputs, *torch.autograd.grad(loss, inputs)])
+    torch.testing.assert_close(*results, rtol=1e-6, atol=1e-6)
+
+
+def draws_have_the_gammas_distribution_and_gradient():
+    for alpha in (0.01, 1.0, 30.0, 1e6):
+        log_alpha = torch.full((1024,), alpha, dtype=torch.float64, device=DEVICE).log()
+        draws = gamma.log_gamma(log_alpha.requires_grad_())
+        (slopes,) = torch.autograd.grad(draws.sum(), log_alpha)
+        assert scipy.stats.kstest(draws.tolist(), scipy.stats.loggamma(alpha).cdf).pvalue > 1e-3
+        exact = alpha * scipy.special.polygamma(1, alpha)  # of E log x = digamma(alpha)
+        assert abs(slopes.mean() - exact) < 4 * slopes.std() / 32 + 1e-4 * exact
+
+
+def both_compile_for_an_h100():
+    constants = {"POSE": 4, "WIDE": 4, "IMAGES": fused.IMAGES, "BLOCK": gamma.BLOCK}
+    constants |= {"SUPPORT_FLOOR": 1e-8, "VARIANCE_FLOOR": 1e-4}
+    types = dict.fromkeys([*fused.SIZES, "count"], "i32") | {"seeds": "*i64"}
+    types |= dict.fromkeys(constants, "constexpr")
+    for kernel in (fused.sum_votes, fused.score_votes, gamma.draw_gamma):
+        signature = {name: types.get(name, "*fp32") for name in kernel.arg_names}
+        own = {name: value for name, value in constants.items() if name in signature}
+        source = triton.compiler.ASTSource(kernel, signature, own)
+        assert triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    if sys.argv[1] == "compile":
+        both_compile_for_an_h100()
+    else:
+        moments_equal_the_literal_form(4, Window(2, 1), pose=3, batch=3, shared=False)
+        moments_equal_the_literal_form(3, Window(2, 2), pose=4, batch=35, shared=True)
+        draws_have_the_gammas_distribution_and_gradient()
