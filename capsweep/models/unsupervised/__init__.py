@@ -1,0 +1,1 @@
+"""Models that learn from images alone; docs/generative.md describes them."""

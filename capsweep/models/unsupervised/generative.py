@@ -1,0 +1,128 @@
+"""The model of "Are capsules a good idea? A generative perspective", trained on its ELBO.
+
+Shapes: B images, M parts, K parents. Lists of levels run from the parts upwards.
+"""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from capsweep.models.geometry import ImageShape
+from capsweep.models.unsupervised.base import PartBased, Terms, pixel_likelihood
+from capsweep.models.unsupervised.canvas import Canvas
+from capsweep.models.unsupervised.encoder import PartEncoder
+from capsweep.models.unsupervised.hierarchy import Belief, Level, Objects
+from capsweep.models.unsupervised.mosaics import mosaic, palette
+from capsweep.models.unsupervised.parameters import Shade, smudges
+from capsweep.models.unsupervised.settings import GenerativeSettings
+from capsweep.models.unsupervised.voting import Voting
+
+_PRESENCE_GAIN = 4.0
+_WIDEST_POSTERIOR = 0.2  # of a part's pose; wider ones often draw flat poses
+
+
+class GenerativeCapsules(PartBased):
+    """Objects place parts, and parts draw templates.
+
+    Training mode relaxes the parts' presences where they draw. Evaluation mode does not, so its
+    terms are an unbiased estimate of the ELBO.
+    """
+
+    def __init__(self, shape: ImageShape, settings: GenerativeSettings) -> None:
+        super().__init__()
+        settings.check_fit(shape)
+        self.settings = settings
+        counts = [settings.parts, *settings.middle, settings.objects]
+        self.encoder = PartEncoder(shape, settings, extras=7)
+        self.votings = nn.ModuleList(Voting() for _ in counts[1:])
+        self.objects = Objects(settings.objects)
+        self.levels = nn.ModuleList(Level(above, below) for below, above in pairwise(counts))
+        self.canvas = Canvas(shape.size, settings.template, settings.window)
+        self.alphas = Shade(smudges(settings.parts, settings.template))
+        self.colours = Shade(torch.full((settings.parts, shape.channels), 3.0))
+        self.background = Shade(torch.full((shape.channels,), -5.0))
+
+    def infer(self, images: Tensor) -> list[Belief]:
+        """The posterior, which is independent over capsules given the image."""
+        beliefs = [self._infer_parts(images)]
+        for level, voting in zip(self.levels, self.votings, strict=True):
+            beliefs.append(voting(level, beliefs[-1], self.objects.log_spread()))
+        return beliefs
+
+    def _infer_parts(self, images: Tensor) -> Belief:
+        means_BM23, extras_BM7 = self.encoder(images)
+        log_spreads_BM6 = F.logsigmoid(extras_BM7[..., 1:] - 1) + math.log(_WIDEST_POSTERIOR)
+        logits_BM = extras_BM7[..., 0] * _PRESENCE_GAIN
+        return Belief(logits_BM, means_BM23, log_spreads_BM6.unflatten(2, (2, 3)))
+
+    def draw(self, presences_BM: Tensor, poses_BM23: Tensor) -> Tensor:
+        """The mean image, given the parts."""
+        alphas = self.canvas.warp(self.alphas(), poses_BM23)
+        return self.canvas.composite(alphas, presences_BM, self.colours(), self.background())
+
+    def sample(self, count: int) -> Tensor:
+        """Mean images of `count` draws from the prior."""
+        capsules = self.objects.sample(count)
+        for level in reversed(self.levels):
+            assert isinstance(level, Level)
+            capsules = level.sample(*capsules)
+        return self.draw(*capsules)
+
+    def terms(self, images: Tensor) -> Terms:
+        beliefs = self.infer(images)
+        poses = [belief.draw_poses() for belief in beliefs]
+        noisy_BM = beliefs[0].noisy_logits()
+        if self.training:
+            presences_BM = (noisy_BM / self.settings.temperature).sigmoid()
+        else:
+            presences_BM = (noisy_BM > 0).to(noisy_BM)
+        means = self.draw(presences_BM, poses[0])
+
+        kl_B = self.objects.kl(beliefs[-1])
+        for depth, level in enumerate(self.levels):
+            assert isinstance(level, Level)
+            children, parents = beliefs[depth : depth + 2]
+            presences_BK = (parents.noisy_logits() > 0).to(means)
+            level_B, effects_BK = level.kl(children, poses[depth], presences_BK, poses[depth + 1])
+            # Zero in value; its gradient is that of the expectation over each parent's presence.
+            chances_BK = parents.logits_BM.sigmoid()
+            kl_B = kl_B + level_B + ((chances_BK - chances_BK.detach()) * effects_BK).sum(1)
+        likelihood_B = pixel_likelihood(images, means, self.settings.noise)
+        imbalance = torch.stack([_imbalance(parents) for parents in beliefs[1:]]).sum()
+        return Terms(likelihood_B, kl_B, (self.settings.balance * imbalance).expand_as(kl_B))
+
+    def latents(self, images: Tensor) -> dict[str, Tensor]:
+        top = self.infer(images)[-1]
+        presences_BK = top.logits_BM.sigmoid()
+        return {
+            "all": torch.cat([presences_BK, top.means_BM23.flatten(1)], 1),
+            "presences": presences_BK,
+        }
+
+    def parts(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        belief = self._infer_parts(images)
+        return belief.logits_BM.sigmoid(), self.canvas.image_poses(belief.means_BM23)
+
+    def templates(self) -> Tensor:
+        return self.alphas() * self.colours()[..., None, None]
+
+    @torch.no_grad()
+    def pictures(self, images: Tensor) -> dict[str, Tensor]:
+        logits_BM, poses_BM23, _ = self._infer_parts(images)
+        presences_BM, hues_M3 = logits_BM.sigmoid(), palette(self.settings.parts).to(images)
+        alphas = self.canvas.warp(self.alphas(), poses_BM23)
+        coloured = self.canvas.composite(alphas, presences_BM, hues_M3, hues_M3.new_zeros(3))
+        return {
+            "reconstructions": mosaic(images, self.draw(presences_BM, poses_BM23), coloured),
+            "samples": mosaic(self.sample(len(images))),
+            "templates": mosaic(self.templates(), self.alphas() * hues_M3[..., None, None]),
+        }
+
+
+def _imbalance(parents: Belief) -> Tensor:
+    """The KL from uniform of a batch's use of the parents. The ELBO alone abandons most of them."""
+    use_K = parents.logits_BM.softmax(1).mean(0)
+    return (use_K * (use_K * len(use_K) + 1e-6).log()).sum()

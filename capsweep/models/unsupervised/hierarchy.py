@@ -1,0 +1,146 @@
+"""The prior over capsules, from "Are capsules a good idea? A generative perspective".
+
+The essay's equations have no numbers; they are in its section "A generative picture".
+
+Shapes: B images, K parents (with the spare one last, where it counts), M children. A pose is a
+2×3 matrix, and a spread has one standard deviation for each of its 3 columns.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from capsweep.models.unsupervised.parameters import Paced, Tied
+
+PACE = 3.0
+SPARE = math.exp(-4)  # stands for the spare parent's presence when a child chooses
+_FAINTEST = -60.0  # log-density ratios are cut here, within the range of float32
+
+
+class Belief(NamedTuple):
+    """The posterior of one level: Bernoulli presences, and normal poses for those present."""
+
+    logits_BM: Tensor
+    means_BM23: Tensor
+    log_spreads_BM23: Tensor
+
+    def noisy_logits(self) -> Tensor:
+        """Logits plus logistic noise: positive with the probability of presence."""
+        return self.logits_BM + torch.rand_like(self.logits_BM).logit(1e-7)
+
+    def draw_poses(self) -> Tensor:
+        return self.means_BM23 + self.log_spreads_BM23.exp() * torch.randn_like(self.means_BM23)
+
+    def kl(self, present_BM: Tensor, absent_BM: Tensor) -> Tensor:
+        """[B], given the prior's log-probability of presence with the pose, and of absence.
+
+        The pose's log-density comes without its powers of 2π, which the entropy's cancel.
+        """
+        entropy_BM = self.log_spreads_BM23.sum((2, 3)) + 3
+        on_BM = F.logsigmoid(self.logits_BM) - entropy_BM - present_BM
+        off_BM = F.logsigmoid(-self.logits_BM) - absent_BM
+        return torch.lerp(off_BM, on_BM, self.logits_BM.sigmoid()).sum(1)
+
+
+class Objects(nn.Module):
+    """The top level: t ~ Bernoulli(1 / objects), and A ~ Normal(I, a learned spread)."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.count = count
+        self.rate = 1 / max(count, 2)  # a lone object could otherwise never be absent
+        self.log_spread = Paced(torch.tensor([-1.5, -1.5, 0.0]), PACE)
+
+    def kl(self, belief: Belief) -> Tensor:
+        """[B], in closed form."""
+        log_spread_3, means = self.log_spread(), belief.means_BM23
+        squares = (means - identity(means)).square() + (2 * belief.log_spreads_BM23).exp()
+        density_BK = -(0.5 * squares * (-2 * log_spread_3).exp() + log_spread_3).sum((2, 3))
+        absent_BK = torch.full_like(density_BK, math.log1p(-self.rate))
+        return belief.kl(density_BK + math.log(self.rate), absent_BK)
+
+    def sample(self, count: int) -> tuple[Tensor, Tensor]:
+        """Presences [count, K] and poses [count, K, 2, 3]."""
+        spread_3 = self.log_spread().exp()
+        noise_BK23 = spread_3.new_empty(count, self.count, 2, 3).normal_()
+        presences_BK = spread_3.new_empty(count, self.count).bernoulli_(self.rate)
+        return presences_BK, identity(spread_3) + spread_3 * noise_BK23
+
+
+class Level(nn.Module):
+    """Children given parents: P(s = i) ∝ rho t, t ~ Bernoulli(rho) and A ~ Normal(A M, lambda).
+
+    A spare parent, always there and at the identity, takes the orphans.
+    """
+
+    def __init__(self, parents: int, children: int) -> None:
+        super().__init__()
+        count = parents + 1
+        self.relative = Tied(torch.eye(2, 3).repeat(children, 1, 1), count, 0.1, PACE)
+        self.log_spread = Tied(torch.tensor([-1.0, -1, 0]).repeat(children, 1), count, 0, PACE)
+        self.affinity = Tied(torch.zeros(children), count, 0.3, PACE)  # the logit of rho
+
+    def relative_poses(self) -> Tensor:
+        """[K, M, 3, 3], in homogeneous coordinates."""
+        relative_KM23 = self.relative()
+        last_KM13 = relative_KM23.new_tensor([0, 0, 1]).expand_as(relative_KM23[:, :, :1])
+        return torch.cat([relative_KM23, last_KM13], 2)
+
+    def kl(
+        self, children: Belief, poses_BM23: Tensor, presences_BK: Tensor, parents_BK23: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The children's KL [B] at drawn poses, given parents whose presences are 0 or 1.
+
+        Each child's presence and choice of parent are summed out. The second result, [B, K] and
+        without gradient, is the KL with that parent present less the KL with it absent.
+        """
+        log_spread_KM3, affinity_K1M = self.log_spread(), self.affinity()[:, None]
+        errors_KB23M = self._votes(parents_BK23) - poses_BM23.permute(0, 2, 3, 1).contiguous()
+        scaled = errors_KB23M * (-log_spread_KM3).exp().mT.contiguous()[:, None, None]
+        density_KBM = -0.5 * (scaled * scaled).sum((2, 3)) - 2 * log_spread_KM3.sum(2)[:, None]
+        rho_K1M, not_rho_K1M = affinity_K1M.sigmoid(), (-affinity_K1M).sigmoid()
+        there_KB1 = F.pad(presences_BK, (0, 1), value=SPARE).T[..., None]
+        choice_KBM = there_KB1 * rho_K1M
+        total_BM = choice_KBM.sum(0).log()
+        joint_KBM = there_KB1.log() + 2 * F.logsigmoid(affinity_K1M) + density_KBM
+        absent_BM = (choice_KBM * not_rho_K1M).sum(0).log()
+        kl_B = children.kl(joint_KBM.logsumexp(0) - total_BM, absent_BM - total_BM)
+
+        with torch.no_grad():
+            fit_KBM = (density_KBM - density_KBM.amax(0)).clamp(min=_FAINTEST).exp()
+            chance_BM = children.logits_BM.sigmoid()
+            others_KK = 1 - torch.eye(len(rho_K1M)).to(fit_KBM)[:-1]
+
+            def growth(shares: Tensor) -> Tensor:
+                rest_KBM = torch.tensordot(others_KK, there_KB1 * shares, 1) + 1e-36
+                return (rest_KBM + shares[:-1]).log() - rest_KBM.log()
+
+            present_KBM = growth(rho_K1M.square() * fit_KBM)
+            gain_KBM = torch.lerp(growth(rho_K1M * not_rho_K1M), present_KBM, chance_BM)
+            return kl_B, (growth(rho_K1M) - gain_KBM).sum(2).T
+
+    def sample(self, presences_BK: Tensor, parents_BK23: Tensor) -> tuple[Tensor, Tensor]:
+        """The children's presences [B, M] and poses [B, M, 2, 3]."""
+        rho_KM = self.affinity().sigmoid()
+        choice_BMK = F.pad(presences_BK, (0, 1), value=SPARE)[:, None] * rho_KM.T
+        chosen_BM = choice_BMK.flatten(0, 1).multinomial(1).view(len(presences_BK), -1)
+        image_B, child_M = (torch.arange(n, device=rho_KM.device) for n in chosen_BM.shape)
+        means_BM23 = self._votes(parents_BK23)[chosen_BM, image_B[:, None], :, :, child_M]
+        spreads_BM13 = self.log_spread()[chosen_BM, child_M].exp()[:, :, None]
+        poses_BM23 = means_BM23 + spreads_BM13 * torch.randn_like(means_BM23)
+        return rho_KM[chosen_BM, child_M].bernoulli(), poses_BM23
+
+    def _votes(self, parents_BK23: Tensor) -> Tensor:
+        """[K, B, 2, 3, M]: every parent's pose times every relative pose."""
+        spare_B123 = identity(parents_BK23).expand_as(parents_BK23[:, :1])
+        rows = torch.cat([parents_BK23, spare_B123], 1).transpose(0, 1).flatten(1, 2)
+        votes = rows @ self.relative_poses().permute(0, 2, 3, 1).flatten(2)
+        return votes.view(len(rows), len(parents_BK23), 2, 3, -1)
+
+
+def identity(like: Tensor) -> Tensor:
+    """The pose that changes nothing."""
+    return torch.eye(2, 3, dtype=like.dtype, device=like.device)
