@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from safetensors.torch import load, save
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
@@ -126,6 +127,13 @@ def test_settings_refuse_small_images_and_are_documented(settings):
     for key, value in settings:
         default = f"`{value}`" if isinstance(value, list) else f"{value:g}"
         assert f"| `{key}` | {default} |" in page
+
+
+def test_the_documented_published_scae_runs():
+    page = (ROOT / "docs/generative.md").read_text(encoding="utf-8")
+    settings = ScaeSettings(**yaml.safe_load(page.split("```yaml")[1].split("```")[0]))
+    net = Scae(ImageShape(channels=1, size=40, classes=10), settings)
+    assert loss(net, torch.eye(40).expand(2, 1, -1, -1)).isfinite()
 
 
 def test_settings_need_neither_torch_nor_numpy():

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_SINGULAR = 1e-4  # keeps the inverse of a flattened pose finite
+_FLATTEST = 0.2  # a smaller determinant counts as this, which bounds an inverse's gradient
 _OPAQUE = 0.999  # the greatest alpha, so that the light let through has a logarithm
 _HAZE = 1e-3  # an optical depth on every pixel, so that bare ones do not divide by zero
 
@@ -60,7 +60,7 @@ class Canvas(nn.Module):
         dx = (left - (self.size - 1) / 2) / self.unit - x
         dy = (top - (self.size - 1) / 2) / self.unit - y
         determinant = a * d - b * c
-        reciprocal = determinant / (determinant.square() + _SINGULAR)
+        reciprocal = 1 / determinant.abs().clamp(min=_FLATTEST).copysign(determinant.detach())
         inverse_MB6 = torch.stack([d, -b, d * dx - b * dy, -c, a, a * dy - c * dx], -1)
         grid = (inverse_MB6 * reciprocal[..., None]) @ self.basis
         values_MCBW = F.grid_sample(

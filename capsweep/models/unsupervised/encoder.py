@@ -44,7 +44,7 @@ class PartEncoder(nn.Module):
             last = nn.Linear(settings.hidden, parts * outputs, bias=False)
             nn.init.zeros_(last.weight)
             self.context = nn.Sequential(
-                nn.BatchNorm1d(seen, affine=False),
+                nn.BatchNorm1d(seen, eps=1e-3, affine=False),
                 nn.Linear(seen, settings.hidden),
                 nn.ReLU(),
                 last,

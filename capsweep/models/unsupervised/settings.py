@@ -40,6 +40,7 @@ class GenerativeSettings(CapsuleSettings):
 class ScaeSettings(CapsuleSettings):
     """The stacked capsule autoencoder."""
 
+    noise: Positive = 0.2
     features: Count = 8
     set_layers: Count = 1
     set_width: Count = 16
@@ -48,10 +49,10 @@ class ScaeSettings(CapsuleSettings):
     presence_noise: NonNegative = 4.0
     active_objects: Positive = 4.3
     prior_within: NonNegative = 2.0
-    prior_between: NonNegative = 0.35
-    posterior_within: NonNegative = 0.7
-    posterior_between: NonNegative = 0.2
-    deformation: NonNegative = 10.0
+    prior_between: NonNegative = 3.0
+    posterior_within: NonNegative = 3.0
+    posterior_between: NonNegative = 30.0
+    deformation: NonNegative = 1000.0
 
 
 class VaeSettings(ModelSettings):
