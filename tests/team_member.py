@@ -4,6 +4,7 @@ import torch
 from cases import CASES, config_of
 
 from capsweep.data.splits import load_splits
+from capsweep.study.configs import make_config
 from capsweep.training.adam import Adam
 from capsweep.training.run import Run
 from capsweep.training.scoring import Scorer
@@ -30,8 +31,16 @@ def every_case(team):
     return {case: one_step(case, team) for case in CASES}
 
 
+def unlabelled(team):
+    config = make_config(COMMON | {"data.size": 17, "model.name": "generative", "model.parts": 4})
+    run = Run(config, 0, load_splits(config.data), team)
+    run.train_epoch()
+    return run.net.state_dict(), run.test().scores
+
+
 def main(rank, folder):
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{folder}/meet", world_size=2, rank=rank)
     torch.save(every_case(Team(torch.device("cpu"), rank, 2)), folder / f"{rank}.pt")
+    torch.save(unlabelled(Team(torch.device("cpu"), rank, 2)), folder / f"unlabelled{rank}.pt")
     torch.distributed.destroy_process_group()

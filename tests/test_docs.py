@@ -33,7 +33,9 @@ def test_the_example_studies_and_overrides_load(study_file):
 
 
 def test_the_python_examples_run(tmp_path, monkeypatch, study_file, out):
-    for name, code in zip(["my_routing", "my_models"], blocks("docs/extending.md", "python"), strict=True):
+    for name, code in zip(
+        ["my_routing", "my_models"], blocks("docs/extending.md", "python"), strict=True
+    ):
         (tmp_path / f"{name}.py").write_text(code)
         assert code.count("\n") < 40
     monkeypatch.syspath_prepend(tmp_path)
@@ -42,13 +44,15 @@ def test_the_python_examples_run(tmp_path, monkeypatch, study_file, out):
     own = build("my_models:build", channels=2, size=32, classes=5, hidden=3)
     assert own(names["images"]).shape == names["logits"].shape == (16, 5)
 
-    path = study_file(CAPSULES + "seeds: 1\nsearch: {finalists: 1, space: {model.sharpness: [1, 2]}}")
+    path = study_file(
+        CAPSULES + "seeds: 1\nsearch: {finalists: 1, space: {model.sharpness: [1, 2]}}"
+    )
     runs = capsweep.run(path, out, overrides=["model.name=my_routing:Agreement"], debug=True).runs
     assert set(runs.status) == {"done"} and runs.val_loss[0] != runs.val_loss[1]
 
 
 def test_every_setting_is_documented():
-    pages = {"data": ["data"], "model": ["model", "rivals"], "search": ["search"]}
+    pages = {"data": ["data"], "model": ["model", "rivals", "generative"], "search": ["search"]}
     for key in (*COMMON_KEYS, *(key for name in MODELS for key in model_keys(name))):
         section, _, name = key.partition(".")
         page = "".join(text(f"docs/{one}.md") for one in pages.get(section, ["studies"]))

@@ -2,8 +2,9 @@
 
 from capsweep.errors import InputError, suggestion
 from capsweep.models import settings
-from capsweep.models.entry import Model, deferred, on_backbone
+from capsweep.models.entry import Model, deferred, on_backbone, probed
 from capsweep.models.imported import imported_model
+from capsweep.models.unsupervised import settings as unsupervised
 
 MODELS = {
     "uncertain": Model(
@@ -47,6 +48,27 @@ MODELS = {
         "ResNet-20 (He et al. 2016)",
         settings.ResNetSettings,
         deferred("baselines:ResNet"),
+    ),
+    "generative": Model(
+        "Generative capsules, without labels (Smith et al. 2020)",
+        unsupervised.GenerativeSettings,
+        probed("generative:GenerativeCapsules"),
+        {"lr": 5e-3},
+        supervised=False,
+    ),
+    "scae": Model(
+        "Stacked capsule autoencoder, without labels (Kosiorek et al. 2019)",
+        unsupervised.ScaeSettings,
+        probed("scae:Scae"),
+        {"lr": 1.5e-3},
+        supervised=False,
+    ),
+    "vae": Model(
+        "A convolutional VAE, without labels",
+        unsupervised.VaeSettings,
+        probed("vae:Vae"),
+        {"lr": 3e-3},
+        supervised=False,
     ),
 }
 

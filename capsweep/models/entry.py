@@ -27,6 +27,7 @@ class Model:
     settings: type[ModelSettings]
     build: Builder
     train: Mapping[str, Any] = field(default_factory=dict)
+    supervised: bool = True
     sources: Sources | None = None  # of a user's own model
 
     def check(
@@ -53,6 +54,13 @@ def on_backbone(layer: str | Callable[..., Any]) -> Builder:
     """The capsule backbone with this routing layer, given as for `deferred` or in itself."""
     return lambda shape, settings: _resolve("capsnet:CapsNet")(
         shape, settings, _resolve(layer) if isinstance(layer, str) else layer
+    )
+
+
+def probed(path: str) -> Builder:
+    """A model under `capsweep.models.unsupervised`, with linear probes on its latents."""
+    return lambda shape, settings: _resolve("unsupervised.probed:Probed")(
+        shape, _resolve(f"unsupervised.{path}")(shape, settings)
     )
 
 

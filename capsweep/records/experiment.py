@@ -94,6 +94,7 @@ class Experiment:
         tags["mlflow.runName"] = f"{_name(record)} seed {record.seed}"
         if record.status == "done" and record.stage != "search" and "model" not in child.tags:
             tags["model"] = self._log_model(child, record)
+        tags["pictured"] = self._log_pictures(child, record)
         self._log(child, metrics, tags)
         self._set_status(child, record.status, stopped, record)
         return child.run_id
@@ -147,6 +148,15 @@ class Experiment:
             )
             logged.metrics |= {metric.key: metric.value for metric in metrics}
             logged.tags |= tags
+
+    def _log_pictures(self, child: _Logged, record: RunRecord) -> str:
+        """Returns the last epoch whose pictures MLflow has, if there is one."""
+        logged = latest = int(child.tags.get("pictured") or 0)
+        for file in sorted(self.folder.pictures(record).glob("*-epoch*.png")):
+            if logged < (epoch := int(file.stem.rpartition("epoch")[2])) <= len(record.history):
+                self.client.log_artifact(child.run_id, str(file), "pictures")
+                latest = max(latest, epoch)
+        return str(latest or "")
 
     def _log_model(self, child: _Logged, record: RunRecord) -> str:
         """Returns the artifact's name, or nothing if the user has deleted the checkpoint."""

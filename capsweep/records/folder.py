@@ -139,6 +139,10 @@ class StudyFolder:
             (folder := self.state / "predictions" / record.id).mkdir(parents=True, exist_ok=True)
             write_atomically(folder / f"{name}.parquet", content)
 
+    def pictures(self, record: RunRecord) -> Path:
+        """The folder of what an unsupervised model drew as it trained."""
+        return self.state / "pictures" / record.id
+
     def journal(self, variant: str) -> Path:
         return self.state / "optuna" / f"{file_name(variant)}.journal"
 

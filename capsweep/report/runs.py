@@ -19,7 +19,8 @@ from capsweep.study.schema import look_up
 
 _FIRST = ["config", "seed", "stage", "status"]
 _FIGURES = ["params", "epochs", "seconds", "val_error", "val_loss", "test_error"]
-_FIGURE_ENDINGS = ("_error", "_loss", "_ece", "_auroc")
+PART_MEASURES = ("_parts_kept", "_pose_followed", "template_symmetry")
+_FIGURE_ENDINGS = ("_error", "_loss", "_ece", "_auroc", "_elbo", *PART_MEASURES)
 _LAST = ["data", "mlflow_run_id", "cause"]
 _STAGES = ("search", "final", "superseded")
 _STATUSES = ("done", "pruned", "failed")

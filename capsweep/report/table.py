@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from capsweep.data.catalog import UNOFFICIAL
-from capsweep.report.runs import is_setting, typed
+from capsweep.report.runs import PART_MEASURES, is_setting, typed
 
 
 def make_table(runs: pd.DataFrame, variants: Mapping[str, int] | None = None) -> pd.DataFrame:
@@ -19,6 +19,7 @@ def make_table(runs: pd.DataFrame, variants: Mapping[str, int] | None = None) ->
     metrics += [
         c for c in ("seconds", "test_loss", "test_ece", "test_auroc", "elbo", "kl") if c in runs
     ]
+    metrics += [c for c in runs if c.endswith(("_elbo", *PART_MEASURES))]
     finals, search = runs[runs.stage == "final"], runs[runs.stage == "search"]
     owners = [label.rpartition("/")[0] or label for label in search.config]
     searches = dict(list(search.groupby(pd.Series(owners, search.index, dtype=object))))

@@ -11,9 +11,17 @@ from capsweep.data.settings import DataSettings
 from capsweep.fields import Count, NonNegative, Positive, Settings, Whole, as_list
 
 Objective = Literal[
-    "val_error", "val_loss", "val_ece", "val_auroc", "val_exact_error", "elbo", "params", "seconds"
+    "val_error",
+    "val_loss",
+    "val_ece",
+    "val_auroc",
+    "val_exact_error",
+    "elbo",
+    "val_elbo",
+    "params",
+    "seconds",
 ]
-MAXIMISED = ("val_auroc", "elbo")
+MAXIMISED = ("val_auroc", "elbo", "val_elbo")
 MOST_SEEDS = 10_000
 FIRST_SEARCH_SEED = 1_000_000
 

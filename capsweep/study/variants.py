@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from capsweep.data.settings import SPLIT_SETTINGS, DataSettings
 from capsweep.errors import InputError, suggestion
 from capsweep.fields import Whole, as_list
+from capsweep.models import catalog
 from capsweep.study.configs import (
     DEFAULT_MODEL,
     SettingError,
@@ -40,6 +41,10 @@ _SEEDS = TypeAdapter(list[Whole])
 _OBJECTIVES_NEED: dict[str, tuple[Callable[[Config], bool], str]] = {
     "val_auroc": (lambda config: config.data.ood is not None, "images under data.ood"),
     "val_exact_error": (lambda config: config.data.paired, "two labels an image"),
+    "val_elbo": (
+        lambda config: not catalog.find(config.model["name"]).supervised,
+        "an unsupervised model",
+    ),
     "val_ece": (lambda config: not config.data.paired, "one label an image"),
 }
 

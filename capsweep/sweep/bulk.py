@@ -19,7 +19,7 @@ _BLOCK_BYTES = 2**25
 
 
 def for_shipping(data: Splits) -> Splits:
-    """Small sets go through Ray's object store, which gives each node one copy. Others are mapped."""
+    """Small sets go through Ray's object store, and large ones are mapped on each node."""
 
     given = os.environ.get("CAPSWEEP_MAP_ABOVE_MB", "512")
     if not given.isdecimal():

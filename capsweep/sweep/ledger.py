@@ -80,6 +80,9 @@ class Ledger:
             return
         if report.checkpoint:
             write_atomically(self.folder.checkpoint(run), report.checkpoint)
+        for name, content in report.pictures.items():
+            self.folder.pictures(run).mkdir(parents=True, exist_ok=True)
+            write_atomically(self.folder.pictures(run) / name, content)
         self.folder.save_predictions(run, report.tests.predictions)
         earlier = run.history == report.history  # scores that `eval` added are of this model
         run.scores = (run.scores if earlier else {}) | report.tests.scores

@@ -47,4 +47,5 @@ class Report:
     tests: TestResults = field(default_factory=TestResults)
     environment: dict[str, str] = field(default_factory=dict)
     checkpoint: bytes | None = field(default=None, repr=False)
+    pictures: dict[str, bytes] = field(default_factory=dict, repr=False)
     failure: Failure | None = None

@@ -4,8 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from capsweep.data.transforms import Preprocessing
+from capsweep.models.unsupervised.probed import Probed
 from capsweep.training.adam import Adam
 from capsweep.training.objectives import supervised
+from capsweep.training.probing import unsupervised
 from capsweep.training.team import Team
 
 
@@ -20,13 +22,17 @@ class Learner:
         self.optimiser = Adam(net.parameters())
 
     def step(self, pixels: Tensor, labels: Tensor, draws: Tensor, pace: Tensor) -> Tensor:
-        """An update from this worker's share of a batch. Returns its share of the loss and of the
-        negative log-likelihood.
+        """An update from this worker's share of a batch. Returns its share of the loss, of the
+        negative log-likelihood and, without labels, of the images' KL.
 
         `pace` holds the learning rate, β, the run's progress from 0 to 1, and 1/m.
         """
         images = self.preprocessing.augmented(pixels, draws)
-        losses = supervised(self.net, images, labels, self.classes, pace)
+        losses: tuple[Tensor, ...]
+        if isinstance(self.net, Probed):
+            losses = unsupervised(self.net, images, pace)
+        else:
+            losses = supervised(self.net, images, labels, self.classes, pace)
         shares = torch.stack(losses) * (len(labels) / self.batch)
         self.optimiser.zero_grad()
         shares[0].backward()

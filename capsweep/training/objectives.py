@@ -14,7 +14,7 @@ def negative_log_likelihood(logits: Tensor, labels: Tensor) -> Tensor:
 
 def supervised(
     net: nn.Module, images: Tensor, labels: Tensor, classes: int, pace: Tensor
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, ...]:
     """The mean loss and the mean cross-entropy. `pace` is that of `Learner.step`.
 
     The loss is Equation 7 of De Sousa Ribeiro et al. 2020, negated, per training image; a model
@@ -35,6 +35,22 @@ def supervised(
     if callable(kl := getattr(net, "kl", None)):
         loss = loss + kl() * (beta * per_image)
     return loss, cross_entropy
+
+
+@torch.no_grad()
+def bound(net: nn.Module, terms: list[float], images: int) -> dict[str, float]:
+    """The ELBO and its likelihood term for each training image, from an epoch's mean losses.
+
+    A KL of global latents is given whole, and one of each image's latents for an image.
+    """
+    misfit, *local = terms
+    if local:
+        return {"log_likelihood": -misfit, "kl": local[0], "elbo": -misfit - local[0]}
+    figures = {"cross_entropy": misfit, "log_likelihood": -misfit}
+    if _is_method(net, "kls"):
+        figures |= {f"kl_{name}": float(kl) for name, kl in net.kls().items()}  # type: ignore[operator]
+    whole = float(kl()) if callable(kl := getattr(net, "kl", None)) else 0.0
+    return figures | {"kl": whole, "elbo": -misfit - whole / images}
 
 
 def _is_method(net: nn.Module, name: str) -> bool:

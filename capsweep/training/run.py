@@ -14,14 +14,16 @@ from capsweep.data.pairs import Pairs
 from capsweep.data.splits import Splits
 from capsweep.data.transforms import Preprocessing
 from capsweep.models import build
+from capsweep.models.unsupervised.probed import Probed
 from capsweep.study.schema import Config, Resources
-from capsweep.training import schedules
+from capsweep.training import probing, schedules
 from capsweep.training.checkpoint import Checkpoint
 from capsweep.training.feed import Feed
 from capsweep.training.graphs import graph_for
 from capsweep.training.inference import seed_torch
 from capsweep.training.job import TestResults
 from capsweep.training.learner import Learner
+from capsweep.training.objectives import bound
 from capsweep.training.scoring import Scorer
 from capsweep.training.team import Team
 
@@ -100,7 +102,7 @@ class Run:
         started, settings = time.perf_counter(), self.config.train
         epoch, steps = len(self.history) + 1, self.steps_per_epoch
         paces, taken, training_seconds = self.paces(epoch), 0, 0.0
-        totals = torch.zeros(2, dtype=torch.float64, device=self.team.device)
+        totals = torch.zeros((), dtype=torch.float64)
         line = {"val_error": self.history[-1].get("val_error", 100) if self.history else 100}
         with self._seeded(epoch) as data_seed:
             batches = self.training.shuffled(self.batch_size, data_seed, epoch - 1)
@@ -109,17 +111,17 @@ class Run:
                 step, resumed = (epoch - 1) * steps + taken, time.perf_counter()
                 gap = schedules.steps_to_next_check(settings, step, line["val_error"])
                 stretch = int(min(gap, steps - taken))
-                totals += self.take_steps(itertools.islice(inputs, stretch)).to(totals)
+                totals = totals + self.take_steps(itertools.islice(inputs, stretch))
                 taken, training_seconds = (
                     taken + stretch,
                     training_seconds + time.perf_counter() - resumed,
                 )
                 line = self._validate(last=epoch == settings.epochs and taken == steps)
-        loss, cross_entropy = (self.team.sum(totals) / taken).tolist()
+        loss, *terms = (self.team.sum(totals.to(self.team.device)) / taken).tolist()
         lr, beta = paces[taken - 1, :2].tolist()
         line = (
             {"epoch": epoch, "loss": loss, "lr": lr, "beta": beta}
-            | self._bound(cross_entropy)
+            | bound(self.net, terms, len(self.training))
             | line
         )
         for name, value in line.items():
@@ -154,6 +156,17 @@ class Run:
         with self._seeded(epoch=0):
             return Scorer(self.net, self.config, self.data, self.team).tests()
 
+    def pictures(self) -> dict[str, bytes]:
+        """Of an unsupervised model, by file name: after epochs 1, 2, 4 and so on, and the last."""
+        epoch = len(self.history)
+        if not isinstance(self.net, Probed) or (epoch.bit_count() > 1 and not self.finished):
+            return {}
+        with self._seeded(epoch=0):
+            drawn = probing.pictures(
+                self.net, Feed(self.data.val, self.learner.preprocessing, self.team)
+            )
+            return {f"{name}-epoch{epoch:04}.png": content for name, content in drawn}
+
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(
             self.config,
@@ -181,24 +194,14 @@ class Run:
             wanted = FINAL_CALIBRATION_IMAGES if last else CALIBRATION_IMAGES
             whole = min(math.ceil(wanted / self.batch_size), self.steps_per_epoch) * self.batch_size
             recalibrate(images for images, *_ in self.training.in_order(self.batch_size, whole))
+        if isinstance(self.net, Probed):
+            most = probing.FINAL_PROBE_IMAGES if last else probing.PROBE_IMAGES
+            probing.fit_probes(self.net, self.training, self.batch_size, most)
         if not self.validates:
             return {}
         figures = Scorer(self.net, self.config, self.data, self.team).validation()
         if (target := self.config.train.target_error) is not None:
             figures["reached_target"] = float(figures["val_error"] <= target)
-        return figures
-
-    @torch.no_grad()
-    def _bound(self, cross_entropy: float) -> dict[str, float]:
-        """The ELBO and its likelihood term, for each training image, and the KL in all."""
-        figures = {"cross_entropy": cross_entropy, "log_likelihood": -cross_entropy}
-        if callable(kls := getattr(self.net, "kls", None)):
-            figures |= {f"kl_{name}": float(kl) for name, kl in kls().items()}
-            if len(figures) == 2:
-                return figures
-        if callable(kl := getattr(self.net, "kl", None)):
-            figures["kl"] = float(kl())
-            figures["elbo"] = -cross_entropy - figures["kl"] / len(self.training)
         return figures
 
     @contextmanager

@@ -3,15 +3,19 @@
 import io
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import torch
 from torch import nn
 
 from capsweep.data.images import Images
 from capsweep.data.pairs import Pairs
 from capsweep.data.splits import Splits
 from capsweep.data.transforms import Preprocessing
+from capsweep.models.unsupervised.probed import MAIN_PROBE, Probed
 from capsweep.study.schema import Config
+from capsweep.training import probing
 from capsweep.training.evaluation import MOST_KEPT, Evaluation, auroc, evaluate
 from capsweep.training.feed import Feed
 from capsweep.training.inference import predictor
@@ -27,13 +31,20 @@ class Scorer:
 
     def __init__(self, net: nn.Module, config: Config, data: Splits, team: Team) -> None:
         self.config, self.data, self.team = config, data, team
+        self.probed = net if isinstance(net, Probed) else None
         self.predict = predictor(net, config.train.eval_samples)
+        self._batch = _BATCH_FACTOR * config.train.batch_size
         self.preprocessing = Preprocessing.of(config.data, data.channels)
 
     def validation(self) -> dict[str, float]:
         pairs = min(self.config.data.pairs, _MOST_VALIDATION_PAIRS)
         result = self._evaluate(self._labelled(self.data.val, pairs, seed=1))
         figures = {f"val_{name}": value for name, value in result.figures.items()}
+        if self.probed:
+            figures |= self._other_probes(self.probed, "val", self.data.val)
+            figures["val_elbo"] = probing.mean_elbo(
+                self.probed, self._feed(self.data.val), self._batch
+            )
         if self.data.ood_val:
             figures["val_auroc"] = auroc(
                 result.entropies, self._outliers(self.data.ood_val).entropies
@@ -50,6 +61,10 @@ class Scorer:
             results.scores.update({f"{name}_{key}": result.figures[key] for key in shown})
             results.predictions[name] = self._parquet(result, images, labelled=True)
             results.digests[name] = self.data.test_digests[name]
+            if self.probed:
+                results.scores.update(self._other_probes(self.probed, name, self.data.tests[name]))
+            if self.probed and name == "test":
+                results.scores.update(probing.part_measures(self.probed, self._feed(images)))
             if name == "test" and self.data.ood_test:
                 strange = self._outliers(self.data.ood_test)
                 results.scores["test_auroc"] = auroc(result.entropies, strange.entropies)
@@ -64,8 +79,18 @@ class Scorer:
         return self._evaluate(replace(images, labels=np.zeros_like(images.labels)))
 
     def _evaluate(self, images: Images | Pairs) -> Evaluation:
-        feed = Feed(images, self.preprocessing, self.team)
-        return evaluate(self.predict, feed, _BATCH_FACTOR * self.config.train.batch_size)
+        return evaluate(self.predict, self._feed(images), self._batch)
+
+    def _feed(self, images: Images | Pairs) -> Feed:
+        return Feed(images, self.preprocessing, self.team)
+
+    @torch.no_grad()
+    def _other_probes(self, net: Probed, split: str, images: Images) -> dict[str, float]:
+        errors = {}
+        for probe in (name for name in net.probes if name != MAIN_PROBE):
+            result = evaluate(partial(net, probe=probe), self._feed(images), self._batch)
+            errors[f"{split}_{probe}_error"] = result.figures["error"]
+        return errors
 
     def _parquet(self, result: Evaluation, images: Images | Pairs, labelled: bool) -> bytes:
         import pyarrow.parquet

@@ -68,6 +68,7 @@ class Worker:
             run.test() if run.finished else TestResults(),
             self._environment(),
             run.checkpoint().to_bytes() if saves else None,
+            run.pictures(),
         )
 
     def _environment(self) -> dict[str, str]:

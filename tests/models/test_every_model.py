@@ -29,7 +29,8 @@ def digits():
 
 
 def test_the_cases_cover_the_catalogue():
-    assert {case["name"] for case in CASES.values()} >= MODELS.keys()
+    supervised = {name for name, model in MODELS.items() if model.supervised}
+    assert {case["name"] for case in CASES.values()} >= supervised
 
 
 @every_case

@@ -9,3 +9,4 @@ def test_two_workers_compute_what_one_does(tmp_path):
     alone = team_member.every_case(Team(torch.device("cpu")))
     for rank in (0, 1):
         torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), alone, rtol=1e-7, atol=1e-8)
+    torch.testing.assert_close(*(torch.load(tmp_path / f"unlabelled{rank}.pt") for rank in (0, 1)))

@@ -1,0 +1,67 @@
+"""Unsupervised models in runs and studies."""
+
+import dataclasses
+
+import pytest
+import torch
+from helpers import mlflow_runs
+from sklearn.linear_model import LogisticRegression
+
+import capsweep
+from capsweep.data.splits import load_splits
+from capsweep.models.unsupervised.probed import Probe
+from capsweep.study.configs import make_config
+from capsweep.training.run import train
+
+SMALL = {"data.size": 17, "data.train_size": 200, "train.epochs": 2, "train.batch_size": 32}
+
+
+@pytest.mark.parametrize("seen", [[0, 1, 2, 3], [1, 3]])
+def test_a_probe_equals_scikit_learns_regression(seen):
+    torch.manual_seed(0)
+    labels = torch.tensor(seen).repeat(50)
+    latents = 10 + 3 * torch.randn(len(labels), 5) + labels[:, None]
+    probe = Probe(5, classes=4)
+    probe.fit(latents, labels)
+    standard = ((latents - latents.mean(0)) / latents.std(0, correction=0)).numpy()
+    expected = LogisticRegression().fit(standard, labels).predict_proba(standard)
+    assert probe(latents).softmax(1)[:, seen].numpy() == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize("name", ["generative", "scae", "vae"])
+def test_labels_reach_the_probes_alone(name):
+    config = make_config(SMALL | {"model.name": name})
+    data = load_splits(config.data)
+    blind = dataclasses.replace(data.train, labels=data.train.labels[::-1] % 2)
+    true, false = (train(config, 0, one) for one in (data, dataclasses.replace(data, train=blind)))
+    torch.testing.assert_close(
+        true.net.model.state_dict(), false.net.model.state_dict(), rtol=0, atol=0
+    )
+    assert true.history[-1]["val_elbo"] == false.history[-1]["val_elbo"]
+    assert true.history[-1]["val_error"] < 75 < false.history[-1]["val_error"]
+
+
+def test_a_search_on_the_elbo_logs_pictures_and_gives_a_classifier(study_file, out):
+    path = study_file(
+        "data: {size: 17, train_size: 96, val_size: 40, test_size: 50, tests.turned.rotation: 90}\n"
+        "model: {name: generative, objects: 4}\ntrain: {epochs: 3, batch_size: 32}\nseeds: 1\n"
+        "resources.gpus_per_worker: 0\n"
+        "search: {objective: val_elbo, finalists: 1, pruner: none, space: {model.parts: [3, 5]}}"
+    )
+    results = capsweep.run(path, out, debug=True)
+    *trials, final = results.runs.to_dict("records")
+    assert final["model.parts"] == max(trials, key=lambda run: run["val_elbo"])["model.parts"]
+    columns = [
+        "test_presences_error",
+        "turned_presences_error",
+        "shift_parts_kept",
+        "template_symmetry",
+    ]
+    assert results.table[[f"{column}_mean" for column in columns]].notna().all().all()
+    client, *_ = mlflow_runs(out, "study")
+    assert {file.path for file in client.list_artifacts(final["mlflow_run_id"], "pictures")} == {
+        f"pictures/{kind}-epoch000{epoch}.png"
+        for kind in ("samples", "templates", "reconstructions")
+        for epoch in (1, 2, 3)
+    }
+    assert capsweep.load_model(results.folder)(torch.rand(2, 1, 8, 8)).shape == (2, 10)
