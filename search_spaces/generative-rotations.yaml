@@ -1,0 +1,24 @@
+# The essay's second experiment: trained and tested with growing rotation, beside two classifiers.
+#
+# Source:   Smith, "Are capsules a good idea? A generative perspective" (arXiv 2004.03553).
+# Command:  capsweep run generative-rotations
+# Cost:     75 runs of 10 epochs of MNIST. It is meant for GPUs.
+# Essay:    a graph alone, in which the capsules' accuracy falls with rotation much as a VAE's does.
+# Expected: not run at this size. results/published/generative-rotations has a cut-down run.
+name: generative-rotations
+data:
+  name: mnist
+model:
+  name: generative
+train:
+  epochs: 10
+  batch_size: 64
+seeds: 3
+variants:
+  generative: {}
+  scae: {model: scae}
+  vae: {model: vae}
+  uncertain: {model: {name: uncertain, widths: [32, 8, 8, 8], concentration: 10}}
+  cnn: {model: {name: cnn, filters: [16, 32, 64], hidden: 128}}
+matrix:
+  data.rotation: [0, 45, 90, 135, 180]
