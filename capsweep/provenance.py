@@ -25,7 +25,7 @@ def library_versions() -> dict[str, str]:
 def code_version() -> dict[str, str]:
     """A digest of the package's source and, in a checkout, the commit."""
     digest = hashlib.sha256()
-    for file in sorted(PACKAGE.rglob("*.py")):
+    for file in sorted([*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.c")]):
         digest.update(file.read_bytes())
     version = {"code.digest": digest.hexdigest()[:12]}
     if (PACKAGE.parent / ".git").exists():

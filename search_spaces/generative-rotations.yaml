@@ -3,7 +3,7 @@
 # Source:   Smith, "Are capsules a good idea? A generative perspective" (arXiv 2004.03553).
 # Command:  capsweep run generative-rotations
 # Cost:     75 runs of 10 epochs of MNIST. It is meant for GPUs.
-# Essay:    a graph alone, in which the capsules' accuracy falls with rotation much as a VAE's does.
+# Essay:    graphs alone, in which neither its model nor the SCAE copes well with rotation.
 # Expected: not run at this size. results/published/generative-rotations has a cut-down run.
 name: generative-rotations
 data:
