@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from capsweep.models.native.compiler import library_for
+from capsweep.models.native.memory import output
 
 
 class RowNorm(torch.autograd.Function):
@@ -52,7 +53,7 @@ def _means(a: Tensor, a0: Tensor, b: Tensor, b0: Tensor) -> tuple[Tensor, ...]:
 
 
 def _lines(a: Tensor, b: Tensor, *terms: Tensor) -> Tensor:
-    out = torch.empty_like(a)
+    out = output(a, a.shape)
     _call("row_lines", a, b, torch.stack(terms), out)
     return out
 

@@ -9,6 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from capsweep.models.geometry import Window
 from capsweep.models.native.compiler import library_for
+from capsweep.models.native.memory import output
 from capsweep.models.votes.base import SUPPORT_FLOOR, VARIANCE_FLOOR, Moments, Votes
 
 _SIZES = ("size", "kernel", "stride", "side", "parts", "parents", "batch", "threads")
@@ -65,13 +66,13 @@ class _Call:
     def sums(self, active: Tensor | None, z: Tensor, raw: bool) -> dict[str, Tensor]:
         shapes: dict[str, tuple[int, ...]] = {"support": self.PJB, "mean": self.PJQRB}
         shapes |= {"variance": self.PJQRB, "log_variance": self.PJB} if self.second else {}
-        outputs = {name: self.poses.new_empty(shape) for name, shape in shapes.items()}
+        outputs = {name: output(self.poses, shape) for name, shape in shapes.items()}
         wanted = {name: t for name, t in outputs.items() if not (raw and name == "log_variance")}
         self.run("sum_votes", z.ndim == 5, raw, active=active, z=z, **wanted)
         return wanted
 
     def gradients(self, z: Tensor, raw: bool, **tensors: Tensor | None) -> tuple[Tensor, Tensor]:
-        d_poses, d_weights = torch.empty_like(self.poses), torch.zeros_like(self.weights)
+        d_poses, d_weights = output(self.poses, self.poses.shape), torch.zeros_like(self.weights)
         self.run(
             "score_votes", z.ndim == 5, raw, z=z, d_poses=d_poses, d_weights=d_weights, **tensors
         )
@@ -112,7 +113,7 @@ class _Moments(torch.autograd.Function):
         poses, weights, active, z, *outputs = ctx.saved_tensors
         d_active, d_z = poses.new_empty(active.shape), None
         if ctx.needs_input_grad[4]:
-            d_z = poses.new_empty(z.shape) if z.ndim == 5 else poses.new_zeros(z.shape)
+            d_z = output(poses, z.shape) if z.ndim == 5 else poses.new_zeros(z.shape)
         tensors = dict(zip(ctx.names, outputs, strict=True))
         tensors |= {f"d_{name}": d for name, d in zip(ctx.names, d_outputs, strict=True)}
         d_poses, d_weights = _Call(poses, weights, ctx.window, ctx.second).gradients(
@@ -135,7 +136,7 @@ class _Scores(torch.autograd.Function):
         quadratic: Tensor | None,
     ) -> Tensor:
         call = _Call(poses, weights, window, second=quadratic is not None)
-        scores = poses.new_empty(call.PKIJB)
+        scores = output(poses, call.PKIJB)
         form = {"d_mean": linear, "mean": centre, "d_variance": quadratic}
         call.run("score_votes", True, True, d_z=scores, **form)
         ctx.save_for_backward(poses, weights, linear, centre, quadratic)
