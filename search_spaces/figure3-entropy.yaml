@@ -5,7 +5,8 @@
 #           Without affNIST's file, add data.tests=generated-affine
 # Cost:     3 runs of 100 epochs of MNIST. It is meant for GPUs.
 # Paper:    histograms alone, in which unfamiliar images have the higher entropies.
-# Expected: not run at this size. mnist-uncertainty is its small relative.
+# Expected: not run at this size. In mnist-uncertainty, its small relative, entropy tells the sets
+#           apart well only with train.decoys, which the paper does not use.
 name: figure3-entropy
 data:
   name: mnist
@@ -15,8 +16,6 @@ data:
   ood: fashion-mnist
 model:
   widths: [64, 8, 16, 10]
-  input_norm: true # these two are what lets entropy tell the sets apart here
-  pose_norm: false
 train:
   recipe: paper # or ours
   epochs: 100

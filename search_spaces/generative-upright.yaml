@@ -27,4 +27,5 @@ seeds: 3
 variants:
   generative: {model: generative}
   vae: {model: vae, train.epochs: 1}
+  vae unshifted: {model: vae, train.epochs: 1, data.shift: 0}
   scae: {model: scae, train.epochs: 1}

@@ -134,8 +134,6 @@ class CapsNet(nn.Module):
         for index, layer in enumerate(self.layers[:-1], 1):
             active, poses = self._normalised(index, *layer(active, poses))
         logits = self.logit_norms[-1](self.layers[-1](active, poses)[0])[0, 0].T.contiguous()
-        if length := self.settings.logit_length:  # Wei et al. 2022, with centred logits
-            logits = length * F.normalize(logits - logits.mean(1, keepdim=True), eps=1e-6)
         return logits if self.settings.probabilities == "softmax" else F.logsigmoid(logits)
 
     def _normalised(self, index: int, logits: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:

@@ -43,7 +43,6 @@ class CapsuleSettings(ModelSettings):
     pose_norm: bool = True
     activation_norm: bool = True
     probabilities: Probabilities = "softmax"
-    logit_length: Positive | None = None
     loss: Loss = "cross_entropy"
 
     @field_validator("widths")

@@ -66,6 +66,8 @@ def make_config(settings: Mapping[str, Any]) -> Config:
         )
     if data.paired and not model.supervised:
         raise SettingError("data.name", f"the probe of {name} needs one label an image")
+    if train.decoys and not model.supervised:
+        raise SettingError("train.decoys", f"train.decoys needs labels, which {name} never sees")
     given = {key: value for key, value in settings.items() if setting_of(key) in own}
     checked = validate(model.settings, "model", given)
     channels, classes = (data.named.channels, len(data.named.classes)) if data.named else (3, 2)

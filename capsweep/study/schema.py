@@ -40,6 +40,7 @@ class TrainSettings(Settings):
     schedule: Literal["cosine", "constant"] = "cosine"
     target_error: Annotated[NonNegative, Field(lt=100)] | None = None
     check_every: Count | None = None
+    decoys: Annotated[NonNegative, Field(le=1)] = 0.0
     eval_samples: Annotated[Whole, Field(le=10_000)] = 0
 
 
@@ -122,7 +123,7 @@ class Config(Settings):
         model = {
             key: value for key, value in self.model.items() if not _is_a_value(key, self.model)
         }
-        return repr((data, model, self.train.batch_size))
+        return repr((data, model, self.train.batch_size, self.train.decoys))
 
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(self.flat(), sort_keys=True).encode()).hexdigest()[:16]

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from capsweep.data.transforms import Preprocessing
 from capsweep.models.unsupervised.probed import Probed
 from capsweep.training.adam import Adam
+from capsweep.training.decoys import with_decoys
 from capsweep.training.objectives import supervised
 from capsweep.training.probing import unsupervised
 from capsweep.training.team import Team
@@ -15,10 +16,16 @@ class Learner:
     """A step takes tensors alone and never waits for the device, so a CUDA graph can hold it."""
 
     def __init__(
-        self, net: nn.Module, preprocessing: Preprocessing, classes: int, batch: int, team: Team
+        self,
+        net: nn.Module,
+        preprocessing: Preprocessing,
+        classes: int,
+        batch: int,
+        team: Team,
+        decoys: float,
     ) -> None:
         self.net, self.preprocessing, self.team = net, preprocessing, team
-        self.classes, self.batch = classes, batch
+        self.classes, self.batch, self.decoys = classes, batch, decoys
         self.optimiser = Adam(net.parameters())
 
     def step(self, pixels: Tensor, labels: Tensor, draws: Tensor, pace: Tensor) -> Tensor:
@@ -32,7 +39,9 @@ class Learner:
         if isinstance(self.net, Probed):
             losses = unsupervised(self.net, images, pace)
         else:
-            losses = supervised(self.net, images, labels, self.classes, pace)
+            losses = supervised(
+                self.net, with_decoys(images, self.decoys), labels, self.classes, pace
+            )
         shares = torch.stack(losses) * (len(labels) / self.batch)
         self.optimiser.zero_grad()
         shares[0].backward()

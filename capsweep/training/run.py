@@ -18,6 +18,7 @@ from capsweep.models.unsupervised.probed import Probed
 from capsweep.study.schema import Config, Resources
 from capsweep.training import probing, schedules
 from capsweep.training.checkpoint import Checkpoint
+from capsweep.training.decoys import with_decoys
 from capsweep.training.feed import Feed
 from capsweep.training.graphs import graph_for
 from capsweep.training.inference import seed_torch
@@ -83,7 +84,9 @@ class Run:
         if self.resources.triton and team.device.type == "cuda" and hasattr(self.net, "use_form"):
             self.net.use_form("triton")  # type: ignore[operator]
         team.share_batch_statistics(self.net)
-        self.learner = Learner(self.net, preprocessing, len(data.classes), self.batch_size, team)
+        self.learner = Learner(
+            self.net, preprocessing, len(data.classes), self.batch_size, team, config.train.decoys
+        )
 
     @property
     def finished(self) -> bool:
@@ -193,7 +196,9 @@ class Run:
         if callable(recalibrate := getattr(self.net, "recalibrate", None)):
             wanted = FINAL_CALIBRATION_IMAGES if last else CALIBRATION_IMAGES
             whole = min(math.ceil(wanted / self.batch_size), self.steps_per_epoch) * self.batch_size
-            recalibrate(images for images, *_ in self.training.in_order(self.batch_size, whole))
+            batches = self.training.in_order(self.batch_size, whole)
+            with self._seeded(epoch=0):  # so that a check draws nothing from the training's stream
+                recalibrate(with_decoys(images, self.learner.decoys) for images, *_ in batches)
         if isinstance(self.net, Probed):
             most = probing.FINAL_PROBE_IMAGES if last else probing.PROBE_IMAGES
             probing.fit_probes(self.net, self.training, self.batch_size, most)

@@ -13,9 +13,10 @@ from capsweep.data.pairs import Pairs
 from capsweep.data.splits import load_splits
 from capsweep.data.transforms import Preprocessing
 from capsweep.training import evaluation
+from capsweep.training.decoys import with_decoys
 from capsweep.training.evaluation import auroc, evaluate
 from capsweep.training.feed import Feed
-from capsweep.training.inference import predictor
+from capsweep.training.inference import entropy, predictor
 from capsweep.training.run import train
 from capsweep.training.team import Team
 
@@ -73,6 +74,23 @@ def test_pairs_have_both_errors_and_their_number_adds_no_memory(monkeypatch):
         (missed, missed / 2)
     )
     assert len(result.kept) == 50 and peaks[1] < 1.5 * peaks[0]
+
+
+def test_decoys_make_a_model_unsure_of_other_things_and_leave_the_images_as_they_are():
+    images = torch.rand(8, 2, 9, 9) - 3
+    batch = with_decoys(images, 0.25)
+    assert (
+        len(batch) == 10 and torch.equal(batch[:8], images) and -3 <= batch.min() < batch.max() < -2
+    )
+
+    entropies = []
+    for share in (0, 0.5):
+        config = config_of("cnn", **{"train.epochs": 3, "train.lr": 0.01, "train.decoys": share})
+        run = train(config, 0, load_splits(config.data))
+        bright = torch.linspace(0.3, 1, 8).view(-1, 1, 1, 1).expand(-1, 1, 17, 17)
+        entropies.append(entropy(predictor(run.net, 0)(bright)).mean())
+        assert run.history[-1]["val_error"] < 15
+    assert entropies[0] + 0.2 < entropies[1] > 2.1  # of at most log 10
 
 
 def test_samples_share_the_primary_capsules_and_use_their_own_statistics():
