@@ -30,6 +30,7 @@ HEAVY = re.compile(r"\| +(torch|ray|mlflow|optuna|pandas|sklearn|numpy)$", re.MU
         (["run", "--storage", "bucket"], 2, "s3://bucket/prefix"),
         (["run", "--address", "ray://127.0.0.1:10001"], 2, "ray job submit"),
         (["run", "--address", f"127.0.0.1:{free_port()}"], 2, "cannot join"),
+        (["run", "data={path: , name: }"], 2, "data.path: it is empty"),
         (["data", "mnsit"], 2, "Did you mean mnist?"),
         (["predict", "model", "picture.png"], 2, "does not exist"),
         (["eval", "."], 2, "not a study's folder"),

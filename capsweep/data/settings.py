@@ -171,6 +171,8 @@ class DataSettings(_Origin):
     def _take_defaults_from_the_set(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
+        if "path" in given and not given["path"] and not given.get("name"):
+            raise SettingProblem("path", "it is empty; give your images' folder, or data.name")
         name = given.get("name") or (None if given.get("path") else "digits")
         source = DATA_SETS.get(proper_name(str(name)) or "", _OWN_DEFAULTS)
         size, resize, shift = given.get("size") or source.size, given.get("resize"), source.shift

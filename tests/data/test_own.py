@@ -12,6 +12,7 @@ from PIL import Image
 from capsweep import InputError
 from capsweep.data.images import digest
 from capsweep.data.own import loading, tree
+from capsweep.data.own.columns import attribute
 from capsweep.data.own.decoding import decode
 from capsweep.data.own.loading import load_path
 from capsweep.data.settings import DataSettings
@@ -138,6 +139,24 @@ def test_a_table_gives_the_same_however_it_was_saved(tmp_path, way):
     )
 
 
+@pytest.mark.parametrize(
+    ("cells", "values", "doubted"),
+    [
+        (["\uff11\uff12", "−3", "1e2"], [12, -3, 100], None),
+        (["1,500", "2,5"], [1.5, 2.5], None),
+        (["1.500", "2"], [1.5, 2], None),
+        (["1,500", "2"], ["1,500", "2"], "1,500"),
+        (["1.200", "2,5"], ["1.200", "2,5"], "1.200"),
+        (["(45)", "2"], ["(45)", "2"], "(45)"),
+        (["left", "na"], ["left", "na"], None),
+    ],
+)
+def test_a_column_is_numbers_only_if_that_is_beyond_doubt(cells, values, doubted):
+    warnings = []
+    assert attribute("view", cells, warnings.append).tolist() == values
+    assert [repr(doubted) in warning for warning in warnings] == [True] * bool(doubted)
+
+
 def huge_png():
     header = b"IHDR" + struct.pack(">2I5B", 10_000, 10_000, 8, 0, 0, 0, 0)
     return png(0)[:12] + header + struct.pack(">I", zlib.crc32(header)) + png(0)[33:]
@@ -158,6 +177,7 @@ def huge_png():
         ({"metadata.csv": TABLE + "b/4.png,tea,1"}, r"1 missing file: b/4.png \(line 5\)"),
         ({"metadata.csv": TABLE + "../x.png,tea,1"}, "1 missing file"),
         ({"metadata.csv": TABLE + "b/3.png,tea,1"}, "5 lists b/3.png again, after line 4"),
+        ({"metadata.csv": TABLE.replace("tea", "tea\0")}, "control character"),
         ({"metadata.csv": TABLE.replace("tea", "")}, ":4: the label is empty"),
         ({"metadata.csv": TABLE.replace("tea", "Crème")}, "classes Crème and crème"),
         ({"metadata.csv": TABLE.replace("1.5", "1,5")}, ":2 has 4 cells under 3 columns"),

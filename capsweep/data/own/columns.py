@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from capsweep.data.images import Rows
 from capsweep.errors import InputError
 
 MOST_CLASSES = 10_000
-_NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}", re.ASCII)  # 1,500 may mean either
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)  # thousands, or a decimal
+_LONG_CODE = re.compile(r"\d{16,}")  # a float could not tell these apart
+_NO_VALUE = ("", "na", "n/a", "#n/a", "nan")
 
 
 def number_classes(labels: Sequence[str], where: str) -> tuple[list[str], Rows]:
@@ -23,6 +26,8 @@ def number_classes(labels: Sequence[str], where: str) -> tuple[list[str], Rows]:
         raise InputError(f"{where} has {len(classes):,} classes; the limit is {MOST_CLASSES:,}")
     spelled: dict[str, str] = {}
     for name in classes:
+        if any(unicodedata.category(letter) == "Cc" for letter in name):
+            raise InputError(f"{where} has the class {name!r}, with a control character in it")
         key = re.sub(r"^(\d+)[.,]0+$", r"\1", name.casefold())
         key = name if len(name) == 1 else key  # a and A are two classes of handwriting
         if spelled.setdefault(key, name) != name:
@@ -34,16 +39,23 @@ def number_classes(labels: Sequence[str], where: str) -> tuple[list[str], Rows]:
     return classes, np.array([places[label] for label in labels], np.int64)
 
 
-def attribute(cells: Sequence[str]) -> NDArray[Any]:
+def attribute(name: str, cells: Sequence[str], warn: Callable[[str], None]) -> NDArray[Any]:
     """Numbers if every filled cell is one, with a point or a decimal comma; else text."""
-    filled = {cell for cell in cells if cell}
-    numeric = all(
-        _NUMBER.fullmatch(c) and not _GROUPED.fullmatch(c) and len(c) < 25 for c in filled
-    )
-    if not filled or not numeric or any(len(c) > 15 and c.isdecimal() for c in filled):
+    spelled = {cell: unicodedata.normalize("NFKC", cell).replace("−", "-") for cell in set(cells)}
+    filled = {cell: text for cell, text in spelled.items() if text.lower() not in _NO_VALUE}
+    numbers = {cell: text for cell, text in filled.items() if _NUMBER.fullmatch(text)}
+    marks = "".join(numbers.values())
+    if "," in marks:  # then 1,500 is a decimal only if no other cell has a point, and vice versa
+        clear = "." not in marks and not all(
+            _GROUPED.fullmatch(t) for t in numbers.values() if "," in t
+        )
+        numbers = {c: t for c, t in numbers.items() if clear or not _GROUPED.fullmatch(t)}
+    if numbers and (others := filled.keys() - numbers.keys()):
+        warn(f"the column {name} is read as text, because {min(others)!r} is not a plain number")
+    if not numbers or len(numbers) < len(filled) or any(map(_LONG_CODE.fullmatch, numbers)):
         return np.array(cells, str)
-    numbers = {cell: float(cell.replace(",", ".").replace("−", "-")) for cell in filled}
-    values = np.array([numbers.get(cell, math.nan) for cell in cells])
+    parsed = {cell: float(text.replace(",", ".")) for cell, text in numbers.items()}
+    values = np.array([parsed.get(cell, math.nan) for cell in cells])
     whole = np.isfinite(values).all() and (values % 1 == 0).all() and abs(values).max() < 2**53
     return values.astype(np.int64) if whole else values
 

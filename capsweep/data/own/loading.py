@@ -58,7 +58,9 @@ def _contents(tree: Tree, side: int, stack: ExitStack) -> Contents:
     names = [item.name for item in items]
     attributes = {"file": np.array(names)}
     for key in dict.fromkeys(key for item in items for key in item.attributes):
-        attributes[key] = attribute([item.attributes.get(key, "") for item in items])
+        attributes[key] = attribute(
+            key, [item.attributes.get(key, "") for item in items], warnings.append
+        )
     splits, blocks = [item.split for item in items], _decoded(tree, names, side)
     return Contents(classes, labels, splits, (3, side, side), blocks, attributes, warnings, True)
 
