@@ -18,6 +18,7 @@ train:
 seeds: 3
 variants:
   uncertain: {model.name: uncertain}
+  uncertain at concentration 10: {model.concentration: 10}
   em: {model.name: em}
   vb: {model.name: vb}
   dynamic: {model.name: dynamic}
