@@ -30,10 +30,10 @@ def test_the_figures_equal_scikit_learns_and_the_binned_calibration_error():
     )
 
     def predict(batch):
-        return (6 * batch.flatten(1).double()).log_softmax(1)
+        return 6 * batch.flatten(1).double() + 800
 
     result = evaluate(predict, Feed(images, Preprocessing(1, 2, 2), CPU), 64)
-    p = predict(torch.tensor(images.pixels) / 255).exp().numpy()
+    p = predict(torch.tensor(images.pixels) / 255).softmax(1).numpy()
     right, bins = p.argmax(1) == images.labels, (15 * p.max(1)).astype(int)
     ece = sum(
         abs(p.max(1)[bins == b].mean() - right[bins == b].mean()) * (bins == b).mean()
