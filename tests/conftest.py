@@ -66,7 +66,7 @@ def pytest_pyfunc_call(pyfuncitem):
     inner = subprocess.run(
         [*UNSHARE, "bash", "-c", script, "isolated", *command],
         cwd=pyfuncitem.config.rootpath,
-        env=os.environ | {INSIDE: "1"},
+        env=os.environ | {INSIDE: "1", "PYTEST_ADDOPTS": ""},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

@@ -39,7 +39,10 @@ def evaluate(predict: Callable[[Tensor], Tensor], feed: Feed, batch_size: int) -
     totals, gaps = torch.zeros(3, **wide), torch.zeros(_BINS, **wide)
     kept = torch.zeros(min(len(feed), MOST_KEPT), 2 * answers + 2, **wide)
     for images, labels, rows in feed.in_order(batch_size):
-        log_probabilities, labels = predict(images).double().log_softmax(1), labels.view(-1, answers)
+        log_probabilities, labels = (
+            predict(images).double().log_softmax(1),
+            labels.view(-1, answers),
+        )
         best, chosen = log_probabilities.topk(answers)
         right = (chosen[:, :, None] == labels[:, None]).any(1)
         whole, confidence = right.all(1), best.exp().sum(1)

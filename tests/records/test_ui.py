@@ -14,7 +14,7 @@ def test_moved_results_open_in_the_ui_with_their_artifacts(study_file, out, tmp_
     server = start("ui", "--out", moved, "--port", port)
     try:
         wait_for(lambda: is_listening(port))
-        query = f"run_uuid={results.runs.mlflow_run_id[0]}&path=model.safetensors"
+        query = f"run_uuid={results.runs.mlflow_run_id[0]}&path=model/data/model.safetensors"
         with urllib.request.urlopen(f"http://127.0.0.1:{port}/get-artifact?{query}") as response:
             (tmp_path / "model.safetensors").write_bytes(response.read())
     finally:

@@ -19,7 +19,7 @@ from helpers import (
 
 import capsweep
 from capsweep import InputError
-from capsweep.data import digits
+from capsweep.data.named import digits
 from capsweep.records.folder import StudyFolder
 from capsweep.study.loading import load_study
 from capsweep.training.worker import Worker
@@ -143,9 +143,9 @@ def test_another_study_never_overwrites_results(run, override, said):
 
 def test_changed_images_are_refused(run, monkeypatch):
     run("seeds: 1")
-    training, test = digits.load(None)
-    training.pixels[0] += 1
-    monkeypatch.setattr(digits, "load", lambda root: (training, test))
+    source = digits.load(None)
+    source.train.pixels[0] += 1
+    monkeypatch.setattr(digits, "load", lambda root: source)
     with pytest.raises(InputError, match="images or their labels have changed"):
         run("seeds: 1")
 
