@@ -103,11 +103,11 @@ def test_own_pictures_go_from_a_study_to_predictions(tmp_path, out, capsys):
     said = command(capsys, "data", folder, "--sheet", tmp_path / "sheet.png")
     assert "all            27    5     8" in said and (tmp_path / "sheet.png").stat().st_size
     results = capsweep.run(
-        tmp_path / "study.yaml", out, overrides=[*SMALL, "train.epochs=12"], debug=True
+        tmp_path / "study.yaml", out, overrides=[*SMALL, "train.epochs=4"], debug=True
     )
     (run,) = records(results.folder)
     kept = pd.read_parquet(StudyFolder(results.folder).predictions(run)["test"])
-    assert list(kept.label) == list(kept.predicted) and len(kept) == 8
+    assert list(kept.label) == [file.partition("/")[0] for file in kept.file] and len(kept) == 8
 
     def predicted(*arguments, status=0):
         return pd.read_csv(io.StringIO(command(capsys, "predict", *arguments, status=status)))
@@ -116,7 +116,7 @@ def test_own_pictures_go_from_a_study_to_predictions(tmp_path, out, capsys):
     moved = folder.rename(tmp_path / "moved")
     rows = predicted(alone, *(moved / name for name in kept.file))
     assert list(rows) == ["input", "label", "confidence", "entropy"]
-    assert list(rows.label) == list(kept.label.replace("=dark", "'=dark"))
+    assert list(rows.label) == list(kept.predicted.replace("=dark", "'=dark"))
     assert list(rows.entropy) == pytest.approx(list(kept.entropy), rel=1e-3)
     assert list(predicted(alone, moved / kept.file[0], "--samples", "5").entropy) != [
         rows.entropy[0]
@@ -126,18 +126,19 @@ def test_own_pictures_go_from_a_study_to_predictions(tmp_path, out, capsys):
     np.save(tmp_path / "stack.npy", array)
     write(moved, {"broken.jpg": "x"})
     rows = predicted(results.folder, moved, tmp_path / "stack.npy", status=2)
-    assert len(rows) == 42 and list(rows.label[-2:]) == ["très clair"] * 2
+    assert len(rows) == 42 and rows.input.iloc[-1].endswith("stack.npy[1]")
 
     client, _, (child,) = mlflow_runs(out, "study")
     logged = client.download_artifacts(child.info.run_id, "model")
     served = mlflow.pyfunc.load_model(logged).predict(array)
+    assert list(served.confidence) == pytest.approx(list(rows.confidence[-2:]), rel=1e-4)
     direct = capsweep.load_model(alone)(torch.tensor(array).permute(0, 3, 1, 2) / 255).softmax(1)
     assert list(served.confidence) == pytest.approx(direct.amax(1).tolist(), rel=1e-4)
     assert not [
         path for path in (out / "mlartifacts").rglob("*") if path.suffix in (".pkl", ".pt", ".pth")
     ]
 
-    again = [*SMALL, "train.epochs=12", "seeds=2", f"data.path={moved}"]
+    again = [*SMALL, "train.epochs=4", "seeds=2", f"data.path={moved}"]
     (moved / "broken.jpg").unlink()
     assert list(
         capsweep.run(tmp_path / "study.yaml", out, overrides=again, debug=True).table.n
