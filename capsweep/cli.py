@@ -191,8 +191,8 @@ def predict(
     ] = None,
 ) -> None:
     """Print each input's class, confidence and entropy as CSV."""
-    if missing := [str(path) for path in (model, *inputs) if not path.exists()]:
-        raise InputError(f"{', '.join(missing)} does not exist")
+    if not model.exists():
+        raise InputError(f"{model} does not exist")
 
     from capsweep.api import load_model
     from capsweep.report.spreadsheet import guarded

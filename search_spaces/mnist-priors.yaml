@@ -18,7 +18,6 @@ train:
 seeds: 3
 variants:
   dirichlet: {}
-  dirichlet at 10: {model.concentration: 10}
   logistic-normal: {model.prior: logistic_normal}
   beta: {model.prior: beta}
   uniform control: {model.prior: uniform}

@@ -71,6 +71,11 @@ class Misshapen(Routing):
         return parts
 
 
+class Unbounded(Routing):
+    def route(self, parts, votes):
+        return Capsules(2 + votes.mean((2, 4)).abs(), votes.mean(2))
+
+
 def pictures(train):
     """A torch data set of bright and dark squares."""
     generator = torch.Generator().manual_seed(int(train))

@@ -26,7 +26,7 @@ def further_test_set(
     if unknown := [label for label in present if label not in places]:
         raise InputError(
             f"{setting} has classes that the model is not trained on: {listed(unknown)}. "
-            "For images of other things, use data.ood"
+            f"Its classes are {listed(classes, 20)}. For images of other things, use data.ood"
         )
     renumbered = np.array([places.get(label, -1) for label in source.classes])
     return replace(images, labels=renumbered[images.labels])

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -30,6 +31,10 @@ def overview(settings: DataSettings | str, root: DataSettings) -> tuple[str, byt
         if "can be held out" not in str(error):
             raise
         return _shown(source, {"images": source.train}, [*source.warnings, str(error)], False)
+    try:
+        splits.check_trainable(settings.train_size, workers=1)
+    except InputError as error:
+        splits = replace(splits, warnings=[*splits.warnings, str(error)])
     parts = {"train": splits.training(settings, 0, final=False), "val": splits.val, **splits.tests}
     return _shown(
         Source(splits.classes, splits.train), parts, list(splits.warnings), settings.paired

@@ -52,9 +52,9 @@ class Splits:
                 f"data.train_size is {train_size}, but only {len(self.train)} images are left "
                 "to train on"
             )
-        if len(classes := np.unique(self.train.labels[:train_size])) < 2:
+        if len(np.unique(self.train.labels[:train_size])) < 2:
             raise InputError(
-                f"every training image has the class {self.classes[classes[0]]}. Give each class a "
+                "the training images are all of one class. Give each class a "
                 "folder of its own, or add a metadata.csv"
             )
         if len(self.train) < workers:

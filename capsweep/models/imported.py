@@ -22,6 +22,8 @@ def import_own(path: str, what: str) -> tuple[Any, Sources]:
     """The object at `module:name`, and the files that it is made of."""
     if path.startswith("__main__:"):
         raise InputError(f"workers cannot import {path}; move the {what} to a module of its own")
+    if ".py:" in path:
+        raise InputError(f"name the {what} by its module, as {path.replace('.py:', ':')}")
     try:
         return pkgutil.resolve_name(path), find_sources(path.partition(":")[0])
     except Exception as error:  # importing runs the user's code

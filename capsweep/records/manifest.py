@@ -81,7 +81,8 @@ def _changes(earlier: VariantEntry, now: VariantEntry) -> Iterator[str]:
         if not key.startswith(_FREE_TO_CHANGE) and old.get(key, "unset") != new.get(key, "unset")
     ]
     for key in changed:
-        yield f"{key} was {spell(old.get(key, 'unset'))} and is now {spell(new.get(key, 'unset'))}"
+        was, is_now = (spell(settings.get(key, "")) or "unset" for settings in (old, new))
+        yield f"{key} was {was} and is now {is_now}"
     if not changed and now.data not in ("", earlier.data):
         yield "the images or their labels have changed"
     for name, digest in earlier.sources.items():

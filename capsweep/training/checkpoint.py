@@ -32,6 +32,7 @@ class Checkpoint:
     weights: dict[str, Tensor]
     optimiser: dict[str, Tensor]
     stored_side: int | None = None  # of the images, before they were resized for the model
+    source: str | None = None  # the digest of a user's own model's code
 
     def to_bytes(self) -> bytes:
         tensors = {f"model/{name}": tensor for name, tensor in self.weights.items()}
@@ -44,6 +45,7 @@ class Checkpoint:
             "channels": self.channels,
             "history": self.history,
             "stored_side": self.stored_side,
+            "source": self.source,
             "sha256": _digest(tensors),
         }
         return safetensors.torch.save(tensors, {"capsweep": json.dumps(header)})
@@ -74,6 +76,7 @@ class Checkpoint:
             under("model/"),
             under("optimiser/"),
             header.get("stored_side"),
+            header.get("source"),
         )
 
 

@@ -1,5 +1,6 @@
 """A trained model with its preprocessing and class names."""
 
+import warnings
 from pathlib import Path
 
 import torch
@@ -8,7 +9,8 @@ from torch import Tensor, nn
 from capsweep.data.transforms import Preprocessing
 from capsweep.errors import InputError
 from capsweep.training.checkpoint import Checkpoint, CheckpointError
-from capsweep.training.run import build_net
+from capsweep.training.inference import can_sample
+from capsweep.training.run import build_net, source_digest
 
 
 class Classifier(nn.Module):
@@ -27,6 +29,13 @@ class Classifier(nn.Module):
         except RuntimeError:
             name = checkpoint.config.model["name"]
             raise CheckpointError(f"its weights do not fit the model {name} as it is now") from None
+        if checkpoint.source not in (None, source_digest(checkpoint.config)):
+            warnings.warn(
+                f"the source of {checkpoint.config.model['name']} has changed since this model was "
+                "trained, so its predictions may be wrong. MLflow's copy of the model has the "
+                "source as it was.",
+                stacklevel=1,
+            )
         self.eval()
 
     @classmethod
@@ -55,3 +64,9 @@ class Classifier(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.net(self.prepare(images))
+
+    def sample_logits(self, images: Tensor, samples: int) -> Tensor:
+        """[samples, batch, classes]; all alike if the model has no posterior."""
+        if not can_sample(self.net):
+            return self(images).expand(samples, -1, -1)
+        return self.net.sample_logits(self.prepare(images), samples)  # type: ignore[operator]

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from capsweep.data.pairs import Pairs
 from capsweep.data.splits import Splits
 from capsweep.data.transforms import Preprocessing
-from capsweep.models import build
+from capsweep.models import build, catalog
 from capsweep.models.unsupervised.probed import Probed
 from capsweep.study.schema import Config, Resources
 from capsweep.training import probing, schedules
@@ -47,6 +47,12 @@ def train(config: Config, seed: int, data: Splits, device: str = "cpu") -> "Run"
 def build_net(config: Config, channels: int, classes: int) -> nn.Module:
     shape = {"channels": channels, "size": config.data.size, "classes": classes}
     return build(config.model["name"], **shape, **config.model_settings)
+
+
+def source_digest(config: Config) -> str | None:
+    """Of the model's code as it is now, if that is a user's own."""
+    sources = catalog.find(config.model["name"]).sources
+    return sources.digest if sources else None
 
 
 def count_params(config: Config, channels: int, classes: int) -> int:
@@ -179,6 +185,7 @@ class Run:
             self.net.state_dict(),
             {} if self.finished else self.learner.optimiser.state,
             self.training.images.batch(np.zeros(1, np.int64))[0].shape[-1],
+            source_digest(self.config),
         )
 
     def restore(self, checkpoint: Checkpoint) -> None:

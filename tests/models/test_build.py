@@ -141,6 +141,11 @@ def test_a_routing_method_declares_settings_and_is_told_of_wrong_shapes():
         build("own_models:Misshapen", **SMALL)(torch.rand(2, 1, 20, 20))
 
 
+def test_activations_outside_zero_to_one_are_refused():
+    with pytest.raises(ValueError, match="activations from 0 to 1"):
+        build("own_models:Unbounded", **SMALL)(torch.rand(2, 1, 20, 20))
+
+
 def test_images_of_another_size_are_refused():
     with pytest.raises(ValueError, match=r"\[batch, 1, 20, 20\] images, not \[2, 1, 28, 28\]"):
         build("uncertain", **SMALL)(torch.rand(2, 1, 28, 28))

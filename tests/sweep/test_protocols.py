@@ -125,7 +125,7 @@ def test_own_pictures_go_from_a_study_to_predictions(tmp_path, out, capsys):
     array = np.random.default_rng(0).integers(160, 240, (2, 30, 30, 3), np.uint8)
     np.save(tmp_path / "stack.npy", array)
     write(moved, {"broken.jpg": "x"})
-    rows = predicted(results.folder, moved, tmp_path / "stack.npy", status=2)
+    rows = predicted(results.folder, moved / "nope.jpg", moved, tmp_path / "stack.npy", status=2)
     assert len(rows) == 42 and rows.input.iloc[-1].endswith("stack.npy[1]")
 
     client, _, (child,) = mlflow_runs(out, "study")

@@ -1,4 +1,5 @@
 import dataclasses
+import warnings
 
 import pytest
 import torch
@@ -180,3 +181,13 @@ def test_a_damaged_checkpoint_is_noticed(data):
     for damaged in (b"", content[: len(content) // 2], content[:-1] + bytes([content[-1] ^ 1])):
         with pytest.raises(CheckpointError):
             Checkpoint.from_bytes(damaged)
+
+
+def test_a_model_whose_source_has_changed_warns_when_it_is_loaded(data):
+    run = Run(make_config(TINY | {"model.name": "own_models:Attention"}), 0, data, CPU)
+    saved = Checkpoint.from_bytes(run.checkpoint().to_bytes())
+    assert saved.source
+    with warnings.catch_warnings(action="error"):
+        assert Classifier(saved).sample_logits(torch.rand(2, 1, 8, 8), 3).shape == (3, 2, 10)
+    with pytest.warns(UserWarning, match="source of own_models:Attention has changed"):
+        Classifier(dataclasses.replace(saved, source="other"))

@@ -118,7 +118,10 @@ def _item(name: str, row: dict[str, str], where: str, path: list[str], by_split:
     if split.lower() not in SPLIT_NAMES:
         raise InputError(f"{where}: the split is {split!r}, not train, val or test")
     if "label" not in row:
-        raise InputError(f"{where}: no column is called {' or '.join(LABEL_COLUMNS)}")
+        raise InputError(
+            f"{where.rpartition(':')[0]}: no column is called {' or '.join(LABEL_COLUMNS)}. "
+            f"It has {', '.join(row)}"
+        )
     attributes = {key: value for key, value in row.items() if key not in ("file", "label", "split")}
     return Item(name, " ".join(row["label"].split()), SPLIT_NAMES[split.lower()], attributes)
 

@@ -30,6 +30,7 @@
 #define LANES ((long)(BYTES / sizeof(REAL)))
 #define D (POSE * POSE)
 #define CHUNK 16 /* parts whose poses stay in the first-level cache while every parent sums them */
+#define AHEAD 32 /* rows to prefetch: in a large batch they lie too far apart for the processor to guess */
 #define INLINE static inline __attribute__((always_inline))
 #define EACH(i, n) for (long i = 0; i < (n); i++)
 #define AXIS(i) _Pragma("GCC unroll 8") EACH(i, POSE)
@@ -63,6 +64,7 @@ INLINE vec load(const REAL *rows, long row, Block b) {
     vec v = {0};
     if (!rows) return v;
     const REAL *from = rows + row * b.batch + b.first;
+    __builtin_prefetch(from + AHEAD * b.batch, 0);
     if (b.lanes == LANES) memcpy(&v, from, BYTES);
     else {
         REAL some[LANES] = {0};
@@ -74,6 +76,7 @@ INLINE vec load(const REAL *rows, long row, Block b) {
 
 INLINE void store(REAL *rows, long row, Block b, vec v) {
     REAL *to = rows + row * b.batch + b.first;
+    __builtin_prefetch(to + AHEAD * b.batch, 1);
     if (b.lanes == LANES) memcpy(to, &v, BYTES);
     else EACH(l, b.lanes) to[l] = v[l];
 }

@@ -14,6 +14,7 @@ from capsweep.models.votes.base import Votes
 from capsweep.models.votes.formed import FormedVotes, gather_windows
 
 _MARGIN = 1e-6  # keeps the logit of an activation finite
+_SLACK = 1e-3  # for rounding
 
 
 class Capsules(NamedTuple):
@@ -52,6 +53,7 @@ class OwnRouting(IterativeLayer):
     def __init__(self, shape: LayerShape, settings: CapsuleSettings, kind: type[Routing]) -> None:
         super().__init__(shape, settings)
         self.terms: list[Tensor] = []
+        self.checked = False
         method = kind.__new__(kind)
         own = type(settings).model_fields.keys() - CapsuleSettings.model_fields.keys()
         method.__dict__.update({name: getattr(settings, name) for name in own}, _layer=self)
@@ -78,6 +80,13 @@ class OwnRouting(IterativeLayer):
                 f"activations and {[*wanted, self.shape.pose**2]} poses, not shapes {got}"
             )
         activations, poses = parents
+        if not self.checked:  # once, since it waits for the device
+            if ((activations < -_SLACK) | (activations > 1 + _SLACK)).any():
+                raise ValueError(
+                    f"{type(self.method).__name__}.route should return activations from 0 to 1; "
+                    "if they are logits, take their sigmoid"
+                )
+            self.checked = True
         poses_PJQRB = poses.unflatten(-1, (self.shape.pose, -1)).mT.movedim(0, -1)
         return activations.logit(_MARGIN).movedim(0, -1).contiguous(), poses_PJQRB.contiguous()
 

@@ -1,0 +1,121 @@
+name: eth80-azimuth-best
+variants:
+  capsules:
+    data:
+      name: null
+      path: eth80.zip
+      root: null
+      size: 28
+      resize: null
+      stored_size: null
+      shift: 2
+      rotation: 0.0
+      standardise: false
+      split_seed: 0
+      val_size: 0.125
+      test_size: null
+      train_size: null
+      redraw: false
+      refit: false
+      group_by: [label, instance]
+      train_where:
+        azimuth: [315, 333, 338, 0, 22, 27, 45]
+      pairs: 1000
+      test_pairs: 1
+      tests: {}
+      ood: null
+    model:
+      name: uncertain
+      depth: null
+      widths: [32, 8, 8, 8]
+      kernels: [5, 3, 3]
+      strides: [2, 2, 1]
+      padding: [0, 0, 0]
+      pose_size: 4
+      input_norm: false
+      pose_norm: true
+      activation_norm: true
+      probabilities: softmax
+      loss: cross_entropy
+      prior: dirichlet
+      concentration: 10.0
+      initial_concentration: null
+      normalise_over: objects
+      activation: entropy
+      weight_posterior: point
+      weight_prior_deviation: 1.0
+    train:
+      recipe: ours
+      epochs: 20
+      batch_size: 32
+      lr: 0.01
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.5
+      warmup_steps: 100
+      schedule: cosine
+      target_error: null
+      check_every: null
+      eval_samples: 0
+    seeds: [0, 1, 2]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: auto
+      parallel_runs: auto
+      cuda_graph: false
+      triton: false
+      tf32: false
+      pack_gpus: false
+  cnn:
+    data:
+      name: null
+      path: eth80.zip
+      root: null
+      size: 28
+      resize: null
+      stored_size: null
+      shift: 2
+      rotation: 0.0
+      standardise: false
+      split_seed: 0
+      val_size: 0.125
+      test_size: null
+      train_size: null
+      redraw: false
+      refit: false
+      group_by: [label, instance]
+      train_where:
+        azimuth: [315, 333, 338, 0, 22, 27, 45]
+      pairs: 1000
+      test_pairs: 1
+      tests: {}
+      ood: null
+    model:
+      name: cnn
+      filters: [32, 64, 128]
+      hidden: 1024
+      dropout: 0.5
+    train:
+      recipe: ours
+      epochs: 20
+      batch_size: 32
+      lr: 0.001
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.5
+      warmup_steps: 100
+      schedule: cosine
+      target_error: null
+      check_every: null
+      eval_samples: 0
+    seeds: [0, 1, 2]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: auto
+      parallel_runs: auto
+      cuda_graph: false
+      triton: false
+      tf32: false
+      pack_gpus: false
