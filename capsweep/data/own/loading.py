@@ -3,6 +3,7 @@
 import hashlib
 import io
 import itertools
+import marshal
 import os
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -40,7 +41,7 @@ def load_path(path: Path, side: int) -> Source:
     with ExitStack() as stack:
         if path.is_dir():
             tree = stack.enter_context(open_tree(path))
-            stamp = hashlib.sha256(repr(sorted(tree.stamps.items())).encode()).hexdigest()
+            stamp = hashlib.sha256(marshal.dumps(tree.stamps, 2)).hexdigest()  # 2 is repeatable
             return cached(f"{path.resolve()}/{side}", stamp, lambda: _contents(tree, side, stack))
         found = path.stat()
         return cached(

@@ -5,7 +5,7 @@ import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from capsweep.errors import InputError
@@ -57,13 +57,13 @@ class Tree:
     def _walk(self, folder: str, prefix: str, above: tuple[str, ...]) -> None:
         if (real := os.path.realpath(folder)) in above:  # a link back up
             return
-        with os.scandir(folder) as entries:
+        with _scanning(folder) as entries:
             for entry in entries:
                 if is_hidden(entry.name):
                     continue
                 name = prefix + entry.name
                 if entry.is_dir():
-                    self._walk(entry.path, f"{name}/", (*above, real))
+                    self._walk(f"{folder}/{entry.name}", f"{name}/", (*above, real))
                 elif entry.is_file():
                     found = entry.stat()
                     self._add(name, name, (found.st_size, found.st_mtime_ns, found.st_ctime_ns))
@@ -99,6 +99,17 @@ class Tree:
         self.stamps[name] = stamp
         if stored != name:
             self._stored[name] = stored
+
+
+@contextmanager
+def _scanning(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """Through a descriptor where possible, so that no file's whole path is looked up again."""
+    with ExitStack() as stack:
+        if os.scandir not in os.supports_fd:
+            yield stack.enter_context(os.scandir(folder))
+            return
+        stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+        yield stack.enter_context(os.scandir(descriptor))
 
 
 @contextmanager

@@ -1,42 +1,78 @@
 name: mnist-search
 data:
   name: mnist
+  path: null
   root: null
   size: 28
+  resize: null
+  stored_size: null
   shift: 2
+  rotation: 0.0
+  standardise: false
   split_seed: 0
   val_size: 5000
-  train_size: 10000
+  test_size: null
+  train_size: null
+  redraw: false
+  refit: false
+  group_by: []
+  train_where: {}
+  pairs: 1000
+  test_pairs: 1
+  tests: {}
+  ood: null
 model:
   name: uncertain
-  widths: [16, 8, 8, 8]
-  prior: dirichlet
-  initial_concentration: null
+  depth: null
+  widths: [32, 8, 8, 8]
+  kernels: [5, 3, 3]
+  strides: [2, 2, 1]
+  padding: [0, 0, 0]
+  pose_size: 4
   input_norm: false
   pose_norm: true
   activation_norm: true
   probabilities: softmax
+  loss: cross_entropy
+  prior: dirichlet
+  initial_concentration: null
+  normalise_over: objects
+  activation: entropy
+  weight_posterior: point
+  weight_prior_deviation: 1.0
 train:
-  epochs: 6
-  batch_size: 64
+  recipe: null
+  epochs: 2
+  batch_size: 128
+  beta_schedule: constant
+  beta_ramp: 0.5
   warmup_steps: 100
   schedule: cosine
+  target_error: null
+  check_every: null
+  decoys: 0.0
+  eval_samples: 0
 seeds: [0, 1, 2]
 resources:
   workers: 1
   cpus_per_worker: 1
   gpus_per_worker: auto
   parallel_runs: 8
+  cuda_graph: false
+  triton: false
+  tf32: false
+  pack_gpus: false
 search:
-  trials: 6
+  trials: 2
   sampler: tpe
   objective: [val_error]
   pruner: asha
   seeds: 1
-  finalists: 2
-  finalist_seeds: 1
+  finalists: 1
+  finalist_seeds: 2
   sampler_seed: 0
   max_hours: null
+  max_params: null
   space:
     model.concentration:
       low: 0.1
@@ -50,7 +86,3 @@ search:
       low: 0.001
       high: 0.03
       log: true
-    model.widths.0:
-      values: [16, 32]
-    model.widths.3:
-      values: [8, 16]
