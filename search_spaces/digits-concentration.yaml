@@ -2,7 +2,7 @@
 #
 # Source:   the comparison of priors in De Sousa Ribeiro et al., NeurIPS 2020, Figure 4.
 # Command:  capsweep run digits-concentration
-# Cost:     about two minutes on two CPU cores.
+# Cost:     about a minute on two CPU cores.
 # Expected: see results/published/digits-concentration.
 name: digits-concentration
 data:
