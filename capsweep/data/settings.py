@@ -23,10 +23,11 @@ from capsweep.fields import Count, NonNegative, Positive, SettingProblem, Settin
 # These decide which images a run gets, so trials that differ in one cannot be compared.
 SPLIT_SETTINGS = (
     *("name", "path", "root", "stored_size", "rotation", "split_seed", "val_size", "test_size"),
-    *("group_by", "train_where", "test_pairs", "tests", "ood"),
+    *("group_by", "train_where", "test_pairs", "tests", "ood", "affine_val"),
 )
 _OWN_DEFAULTS = NamedSet("", "", 0, (), 0, size=32, val_size=0.15, shift=2)
 _TAKEN_NAMES = ("test", "val", "novel", "ood", "train")
+_FIT_THE_AFFINE_CANVAS = ("mnist", "fashion-mnist")
 
 
 def _count_or_fraction(size: float) -> int | float:
@@ -120,6 +121,7 @@ class DataSettings(_Origin):
     standardise: bool = False
     split_seed: Whole = 0
     val_size: Share
+    affine_val: bool = False
     test_size: Share | None = None
     train_size: Count | None = None
     redraw: bool = False
@@ -192,6 +194,11 @@ class DataSettings(_Origin):
             raise SettingProblem("shift", f"should be at most half of data.size ({self.size})")
         if self.ood and not (self.ood.name or self.ood.path):
             raise SettingProblem("ood", "needs a name or a path")
+        if self.affine_val and self.name not in _FIT_THE_AFFINE_CANVAS:
+            rule = f"needs the 28×28 images of {' or '.join(_FIT_THE_AFFINE_CANVAS)}"
+            raise SettingProblem("affine_val", rule)
+        if self.affine_val and "val_affine" in self.tests:
+            raise SettingProblem("tests", "val_affine is the name of data.affine_val's images")
         if (source := self.named) is None:
             return self
         if not source.training_images:

@@ -16,6 +16,7 @@ Objective = Literal[
     "val_ece",
     "val_auroc",
     "val_exact_error",
+    "val_affine_error",
     "elbo",
     "val_elbo",
     "params",

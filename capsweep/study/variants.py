@@ -40,6 +40,7 @@ _SEEDS = TypeAdapter(list[Whole])
 
 _OBJECTIVES_NEED: dict[str, tuple[Callable[[Config], bool], str]] = {
     "val_auroc": (lambda config: config.data.ood is not None, "images under data.ood"),
+    "val_affine_error": (lambda config: config.data.affine_val, "data.affine_val: true"),
     "val_exact_error": (lambda config: config.data.paired, "two labels an image"),
     "val_elbo": (
         lambda config: not catalog.find(config.model["name"]).supervised,

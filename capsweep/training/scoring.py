@@ -13,6 +13,7 @@ from capsweep.data.images import Images
 from capsweep.data.pairs import Pairs
 from capsweep.data.splits import Splits
 from capsweep.data.transforms import Preprocessing
+from capsweep.data.warps import affine
 from capsweep.models.unsupervised.probed import MAIN_PROBE, Probed
 from capsweep.study.schema import Config
 from capsweep.training import probing
@@ -45,6 +46,9 @@ class Scorer:
             figures["val_elbo"] = probing.mean_elbo(
                 self.probed, self._feed(self.data.val), self._batch
             )
+        if self.config.data.affine_val:
+            warped = affine(self.data.unrotated_val or self.data.val)
+            figures["val_affine_error"] = self._evaluate(warped).figures["error"]
         if self.data.ood_val:
             figures["val_auroc"] = auroc(
                 result.entropies, self._outliers(self.data.ood_val).entropies
