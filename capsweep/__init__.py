@@ -3,10 +3,10 @@
 import sys
 from types import ModuleType
 
-from capsweep.api import Results, load_model, run
+from capsweep.api import Results, load_model, load_table, run
 from capsweep.errors import InputError
 
-__all__ = ["InputError", "Results", "load_model", "run"]
+__all__ = ["InputError", "Results", "load_model", "load_table", "run"]
 
 
 class _Package(ModuleType):

@@ -46,6 +46,15 @@ def run(
     return run_study(request)
 
 
+def load_table(*paths: str | os.PathLike[str]) -> "pd.DataFrame":
+    """A row for each variant of the studies that `capsweep table` would read, as in `table.csv`."""
+    from capsweep.report import outputs
+
+    if not paths:
+        raise TypeError("load_table needs a study's folder or a runs.csv")
+    return outputs.load_table([Path(path).expanduser() for path in paths])
+
+
 def load_model(path: str | os.PathLike[str]) -> "Classifier":
     """A checkpoint, or the final model of a study folder that is best on validation.
 

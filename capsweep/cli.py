@@ -29,6 +29,22 @@ app = typer.Typer(
 )
 
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder of all results.")]
+Layout = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="Use this file's table section in place of the saved one."),
+]
+_CHOICES = """\b
+Choices, which a study saves under table:
+  rows=model.name,model.widths   what labels a row
+  columns=data.train_size        pivot a setting, or study, into columns
+  metrics=test_error,params      the figures to show
+  accuracy=true                  accuracies in place of errors
+  where.model.name=cnn,em        filter; also where.params.max=200000
+  sort=test_error                sort; -test_error for the highest first
+  baseline=cnn                   add differences, intervals and p-values
+  spread=interval                ± is half the t interval, not the deviation
+  digits=1  bold=none  labels.test_error=MNIST  caption=TEXT
+  table=none                     leave the saved choices aside"""
 
 
 class Format(StrEnum):
@@ -90,19 +106,32 @@ def run(
         os._exit(130)  # all is saved; finalising Python under a busy MLflow thread can crash
 
     from capsweep.records.folder import StudyFolder
-    from capsweep.report.formats import FORMATS
     from capsweep.report.summary import leading_trials
 
-    print(leading_trials(StudyFolder(results.folder)) + FORMATS["text"](results.table), end="")
+    print(leading_trials(StudyFolder(results.folder)), end="")
+    _print_saved_table(results.folder)
     browse = shlex.join(
         ["capsweep", "ui", *([] if out == Path("results") else ["--out", str(out)])]
     )
-    sys.stdout.flush()
+    shown = out / results.folder.name
     print(
-        f"\nResults are in {out / results.folder.name}. To browse them: {browse}", file=sys.stderr
+        f"\nResults are in {shown}. To browse them: {browse}\n"
+        f"For figures: {shlex.join(['capsweep', 'report', str(shown)])}",
+        file=sys.stderr,
     )
     if results.problems:
         raise typer.Exit(1)
+
+
+def _print_saved_table(folder: Path) -> None:
+    from capsweep.report.edges import edge_warnings
+    from capsweep.report.outputs import saved_table
+    from capsweep.report.sources import load_source
+
+    source = load_source(folder)
+    print(saved_table(source, "text"), end="", flush=True)
+    for warning in edge_warnings(source):
+        print(f"Warning: {warning}", file=sys.stderr)
 
 
 def _study_and_overrides(arguments: list[str]) -> tuple[str | None, list[str]]:
@@ -139,18 +168,66 @@ def status(
     print(summary.status(StudyFolder(folder)), end="")
 
 
-@app.command()
+@app.command(epilog=_CHOICES)
 def table(
-    paths: Annotated[
-        list[Path], typer.Argument(metavar="DIR...", help="Study folders, or runs.csv files.")
+    arguments: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="DIR... [KEY=VALUE]...",
+            help="Study folders, runs.csv files or mlflow:NAME, then any of the choices below.",
+        ),
     ],
     format_: Annotated[Format, typer.Option("--format")] = Format.text,
+    layout: Layout = None,
+    tracking_uri: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URI",
+            help="For mlflow:NAME: a server, or a folder of results. Default: "
+            "$MLFLOW_TRACKING_URI, else results.",
+        ),
+    ] = None,
 ) -> None:
     """Print the seed-averaged table."""
-    from capsweep.report.formats import FORMATS
-    from capsweep.report.outputs import load_table
+    from capsweep.study.choices import choice_arguments
 
-    print(FORMATS[format_](load_table(paths)), end="")
+    overrides = [a for a in arguments if re.match(r"(?!mlflow:)[^/]*=", a) and not _exists(a)]
+    given = choice_arguments(overrides)
+    if not (paths := [Path(one) for one in arguments if one not in overrides]):
+        raise InputError("name a study's folder, such as results/quickstart, or a runs.csv")
+
+    from capsweep.report.request import table_text
+    from capsweep.report.sources import load_source
+
+    sources = [load_source(path, tracking_uri) for path in paths]
+    print(table_text(sources, format_, given, layout), end="")
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(path)  # noqa: PTH110, since Path.exists raises for a long caption
+
+
+@app.command(epilog=_CHOICES)
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study's folder.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...",
+            help="Choices for its table. Rows that where leaves out are not drawn either.",
+            show_default=False,
+        ),
+    ] = None,
+    layout: Layout = None,
+) -> None:
+    """Write report.html, and each of its figures as PDF and PNG."""
+    from capsweep.study.choices import choice_arguments
+
+    given = choice_arguments(overrides or [])
+
+    from capsweep.report.page import write_report
+
+    print(write_report(folder, given, layout, lambda line: print(line, file=sys.stderr)))
 
 
 @app.command("eval")
@@ -172,7 +249,7 @@ def eval_(
 
     from capsweep.report.formats import FORMATS
 
-    print(FORMATS["text"](results.table), end="")
+    print(FORMATS["text"](results.table), end="")  # plain, so that the new columns are in it
 
 
 @app.command()

@@ -7,6 +7,7 @@ import itertools
 import json
 import shutil
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,13 +16,14 @@ from typing import Any
 
 import numpy as np
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag, ViewType
+from mlflow.entities import Metric, Param, Run, RunTag
 
 from capsweep.records import store
 from capsweep.records.folder import StudyFolder, aside_name
 from capsweep.records.manifest import Manifest
 from capsweep.records.pyfunc import save_pyfunc
 from capsweep.records.record import RunRecord
+from capsweep.records.remote import all_runs
 from capsweep.spelling import spell
 
 _KEY_TAG, _WRITTEN_TAG = "capsweep.key", "capsweep.written"
@@ -52,7 +54,8 @@ class Experiment:
             store.relocate_artifacts(out)
         self.client = MlflowClient(server or store.embedded_uri(out))
         self.id = self._find_or_create(manifest, embedded=server is None)
-        self.logged = {run.data.tags.get(_KEY_TAG): _as_logged(run) for run in self._runs()}
+        runs = all_runs(self.client, self.id, deleted=True)
+        self.logged = {run.data.tags.get(_KEY_TAG): _as_logged(run) for run in runs}
         self.groups: dict[str, dict[int, RunRecord]] = defaultdict(dict)
 
     def write(self, records: list[RunRecord], stopped: bool) -> Iterator[tuple[str, str]]:
@@ -85,7 +88,7 @@ class Experiment:
             self._log(child, metrics, {})
         totals = {} if record.status == "running" else record.metrics()
         metrics = [
-            _metric(key, value, record, len(record.history))
+            _metric(key, value, record, len(record.history), again=key in child.metrics)
             for key, value in totals.items()
             if key not in record.history[-1].keys() - {"seconds"}
             and child.metrics.get(key) != value
@@ -109,7 +112,7 @@ class Experiment:
         figures = [record.metrics() for record in seeds if record.status == counted]
         averages = {} if status == "running" else _averages(figures)
         metrics = [
-            _metric(key, value, last, len(figures))
+            _metric(key, value, last, len(figures), again=key in parent.metrics)
             for key, value in averages.items()
             if parent.metrics.get(key) != value
         ]
@@ -210,14 +213,6 @@ class Experiment:
             own_name if found else manifest.name, artifacts.as_uri() if embedded else None, tags
         )
 
-    def _runs(self) -> Iterator[Run]:
-        token = None
-        while True:
-            page = self.client.search_runs([self.id], run_view_type=ViewType.ALL, page_token=token)
-            yield from page
-            if not (token := page.token):
-                return
-
 
 def _view(manifest: Manifest) -> str:
     """The columns that `capsweep ui` links to; MLflow by itself shows no metric or setting."""
@@ -249,8 +244,11 @@ def _tags(record: RunRecord, status: str, stopped: bool) -> dict[str, str]:
     }
 
 
-def _metric(key: str, value: float, record: RunRecord, step: float) -> Metric:
-    return Metric(key, float(value), int(1000 * record.updated), int(step))
+def _metric(key: str, value: float, record: RunRecord, step: float, again: bool = False) -> Metric:
+    """A figure that is logged `again` is dated now: of two at one time, MLflow shows the higher."""
+    return Metric(
+        key, float(value), int(1000 * (time.time() if again else record.updated)), int(step)
+    )
 
 
 def _averages(figures: list[dict[str, float]]) -> dict[str, float]:

@@ -5,18 +5,20 @@ import json
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
+from pydantic_core import from_json, to_json
 
 from capsweep.errors import InputError
 from capsweep.files import write_atomically
 from capsweep.records.manifest import FORMAT, Manifest
 from capsweep.records.record import RunRecord, file_name
+from capsweep.study.schema import Config
 
 _Stored = TypeVar("_Stored", bound=BaseModel)
 _MOST_CONFLICTS_SHOWN = 5
@@ -108,7 +110,9 @@ class StudyFolder:
     def manifest(self) -> Manifest:
         if not self.exists():
             raise InputError(f"{self.path} is not a study's folder: it has no state/manifest.json")
-        return _read(self._manifest, Manifest, "Restore it from a copy, or use --fresh.")
+        return _read(
+            self._manifest, Manifest.model_validate, "Restore it from a copy, or use --fresh."
+        )
 
     def save_manifest(self, manifest: Manifest) -> None:
         write_atomically(self._manifest, manifest.model_dump_json(indent=1))
@@ -117,7 +121,15 @@ class StudyFolder:
         """By variant, in the study's order; then search before final; then by trial and seed."""
         order = {name: place for place, name in enumerate(self.manifest().variants)}
         mend = "Delete it to have that run trained again."
-        records = [_read(path, RunRecord, mend) for path in (self.state / "runs").glob("*.json")]
+        configs: dict[bytes, Config] = {}
+
+        def parse(content: dict[str, Any]) -> RunRecord:
+            """Checking a config costs more than the rest, and seeds share theirs."""
+            if (key := to_json(content["config"])) not in configs:
+                configs[key] = Config.model_validate(content["config"])
+            return RunRecord.model_validate(content | {"config": configs[key]})
+
+        records = [_read(path, parse, mend) for path in (self.state / "runs").glob("*.json")]
         return sorted(
             records,
             key=lambda r: (order.get(r.variant, 0), r.stage != "search", r.trial or 0, r.seed),
@@ -180,13 +192,13 @@ def _is_content(path: Path) -> bool:
     return path.is_file() and not path.name.startswith(".")
 
 
-def _read(path: Path, schema: type[_Stored], mend: str) -> _Stored:
+def _read(path: Path, parse: Callable[[Any], _Stored], mend: str) -> _Stored:
     try:
-        content = json.loads(path.read_bytes())
+        content = from_json(path.read_bytes())
         if content.get("format", FORMAT) <= FORMAT:
-            return schema.model_validate(content)
+            return parse(content)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, AttributeError, TypeError):
+    except (ValueError, AttributeError, TypeError, KeyError):
         raise InputError(f"{path} is damaged. {mend}") from None
     raise InputError(f"{path} has format {content['format']}; upgrade capsweep to open it")

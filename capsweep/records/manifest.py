@@ -41,12 +41,22 @@ class Manifest(BaseModel):
     name: str
     variants: dict[str, VariantEntry]
     model_folders: list[str] = []
+    table: dict[str, Any] = {}
 
     @classmethod
     def of(cls, study: Study, data: Mapping[str, "Splits"] | None = None) -> "Manifest":
         """Without `data` it serves only to find conflicts quickly, all but the data's."""
         variants = {variant.name: _entry(variant, data) for variant in study.variants}
-        return cls(name=study.name, variants=variants, model_folders=study.model_folders())
+        folders, table = study.model_folders(), study.table.to_tree()
+        return cls(name=study.name, variants=variants, model_folders=folders, table=table)
+
+    def rescored(self, new: "Manifest") -> "Manifest":
+        """With the test sets and the table section of `new`."""
+        variants = {
+            name: entry.model_copy(update={"settings": new.variants[name].settings})
+            for name, entry in self.variants.items()
+        }
+        return self.model_copy(update={"variants": variants, "table": new.table})
 
     def conflicts(self, new: "Manifest") -> Iterator[str]:
         """The changes that would make this folder's runs incomparable with new ones."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from capsweep.records.record import RunRecord
+from capsweep.records.store import cause
 
 _log = logging.getLogger(__name__)
 _PAUSE_SECONDS = 0.5  # lets the epochs of quick runs gather into one call
@@ -24,6 +25,7 @@ class Mirror:
     def __init__(self, name: str, connect: Callable[[], Destination]) -> None:
         self.name = name
         self.ids: dict[str, str] = {}
+        self.caught_up = False  # set on closing
         self._connect = connect
         self._records: dict[str, RunRecord] = {}
         self._changed: set[str] = set()
@@ -48,6 +50,7 @@ class Mirror:
             if now - self._progressed > patience or now - started > longest:
                 return self._problem or "it did not answer in time"
             self._thread.join(0.1)
+        self.caught_up = self._problem is None
         return self._problem
 
     def _work(self) -> None:
@@ -65,7 +68,7 @@ class Mirror:
                 self._problem = None
             except Exception as error:  # whatever a server, a driver or a disk can raise
                 _log.warning("%s is behind", self.name, exc_info=self._problem is None)
-                self._problem = " ".join(str(error).split())[:300] or type(error).__name__
+                self._problem = cause(error)
                 destination = None
             if last_round:
                 return

@@ -1,6 +1,7 @@
 """Where MLflow keeps things: the embedded SQLite store, or the user's own server."""
 
 import os
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -9,6 +10,8 @@ from urllib.parse import quote
 from filelock import FileLock
 
 ARTIFACTS = "mlartifacts"
+ATTACHED = "study"  # the folder of artifacts that holds a study's table and report
+ATTACHED_TAG = "capsweep.attached"  # on an experiment: the run that has that folder
 DATABASE = "mlflow.db"
 STUDY_TAG = "capsweep.study"  # on an experiment: the id in its study's manifest
 VIEW = "capsweep"  # the name of the saved choice of columns
@@ -27,6 +30,12 @@ def quiet_environment() -> dict[str, str]:
         "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     }
     return {name: os.environ.get(name, value) for name, value in defaults.items()}
+
+
+def cause(error: Exception) -> str:
+    """In one short line, and without the password of any address in it."""
+    text = re.sub(r"(?<=://)[^/@\s]*@", "", " ".join(str(error).split()))
+    return text[:300] or type(error).__name__
 
 
 def own_server() -> str | None:

@@ -2,112 +2,97 @@
 
 import json
 import re
-from collections.abc import Callable
-from typing import Any
+from typing import Protocol
 
 import pandas as pd
 from rich.cells import cell_len
 
-from capsweep.report.grid import Grid, mean_and_deviation
-from capsweep.report.runs import is_setting
+from capsweep.report.frames import rows_of
+from capsweep.report.grid import Grid
+from capsweep.report.latex import to_latex
+from capsweep.report.layout import lay_out
+from capsweep.report.sheet import Column, Sheet, make_sheet
 from capsweep.report.spreadsheet import to_csv
-from capsweep.spelling import spell
+from capsweep.report.unrounded import numbers
+from capsweep.study.choices import TableChoices
 
-_CAPTION = "Errors are percentages: mean ± sample deviation over n seeds."
-_LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    "±": r"$\pm$",
-    "α": r"$\alpha$",
-    "β": r"$\beta$",
-}
+_PLAIN = TableChoices()
 
 
-def _grid(table: pd.DataFrame) -> Grid:
-    names = [column for column in ("study", "config") if column in table]
-    settings = [c for c in table if is_setting(c) and table[c].notna().any()]
-    shown = ("_error_mean", "_auroc_mean", "seconds_mean")
-    means = [c for c in table if c.endswith(shown) and table[c].notna().any()]
-    errors = [column.removesuffix("_mean") for column in means]
-
-    def cells(row: dict[Any, Any]) -> list[str]:
-        return [
-            *(row[name] for name in names),
-            *("-" if pd.isna(row[key]) else spell(row[key], digits=3) for key in settings),
-            str(row["n"]),
-            "-" if pd.isna(row["params"]) else f"{row['params']:,.0f}",
-            *(mean_and_deviation(row[f"{e}_mean"], row[f"{e}_std"]) for e in errors),
-        ]
-
-    rows = [cells(row) for row in table.to_dict("records")]
-    return Grid([*names, *settings, "n", "params", *errors], rows, len(names))
+class Format(Protocol):
+    def __call__(self, table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+        """Raises `InputError` if the choices do not fit the table."""
 
 
-def _notes(table: pd.DataFrame) -> list[str]:
-    noted = table[table.note.notna()]
-    notes = [f"{config}: {note}." for config, note in zip(noted.config, noted.note, strict=True)]
-    return [_CAPTION, *notes]
+def _names(sheet: Sheet) -> int:
+    return next((n for n, c in enumerate(sheet.columns) if not c.is_text), len(sheet.columns))
 
 
-def _text(table: pd.DataFrame) -> str:
-    return _grid(table).text() + "\n" + "".join(f"{note}\n" for note in _notes(table))
+def _one_line(text: str) -> str:
+    """Nor can a name move the terminal's cursor."""
+    return text if text.isprintable() else re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text)
+
+
+def _text(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+    sheet = make_sheet(lay_out(table, choices), mark="*")
+
+    def texts(column: Column) -> list[str]:
+        blank = "  " * any(cell.bold for cell in column.cells)
+        return [_one_line(cell.text) + (" *" if cell.bold else blank) for cell in column.cells]
+
+    rows = [list(row) for row in zip(*map(texts, sheet.columns), strict=True)]
+    titles = [_one_line(column.title) for column in sheet.columns]
+    groups = [_one_line(column.group) for column in sheet.columns]
+    above = [group if group not in groups[:n] else "" for n, group in enumerate(groups)]
+    grid = Grid(titles, rows, _names(sheet), above if any(above) else None)
+    return grid.text() + "\n" + "".join(f"{_one_line(n)}\n" for n in (sheet.caption, *sheet.notes))
 
 
 def _escape_markdown(text: str) -> str:
     text = re.sub(r"([\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", text)
-    return " ".join(text.split())
+    return " ".join(_one_line(text).split())
 
 
-def _markdown(table: pd.DataFrame) -> str:
-    grid = _grid(table).escaped(_escape_markdown)
+def _paragraph(text: str) -> str:
+    """One that starts with a name must not become a list or a rule."""
+    return re.sub(r"^(\d*)([-+=]|(?<=\d)[.)](?= ))", r"\1\\\2", _escape_markdown(text))
+
+
+def _markdown(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+    sheet = make_sheet(lay_out(table, choices))
+    titles = [f"{c.group}: {c.title}" if c.group else c.title for c in sheet.columns]
+    cells = [
+        [f"**{c.text}**" if c.bold else _escape_markdown(c.text) for c in line]
+        for line in sheet.lines
+    ]
+    grid = Grid(list(map(_escape_markdown, titles)), cells, _names(sheet))
     header, *rows = grid.padded()
     dashes = ["-" * max(cell_len(cell) - 1, 2) for cell in header]
     rule = [f":{d}" if column < grid.names else f"{d}:" for column, d in enumerate(dashes)]
     lines = [f"| {' | '.join(line)} |\n" for line in (header, rule, *rows)]
-    return "".join(lines) + "".join(f"\n{_escape_markdown(note)}\n" for note in _notes(table))
+    return "".join(lines) + "".join(f"\n{_paragraph(n)}\n" for n in (sheet.caption, *sheet.notes))
 
 
-def _escape_latex(text: str) -> str:
-    return " ".join("".join(_LATEX.get(char, char) for char in text).split())
+def _latex(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+    return to_latex(make_sheet(lay_out(table, choices), for_print=True))
 
 
-def _latex(table: pd.DataFrame) -> str:
-    grid = _grid(table).escaped(_escape_latex)
-    header, *rows = (" & ".join(line) + r" \\" for line in grid.padded())
-    alignment = "l" * grid.names + "r" * (len(grid.header) - grid.names)
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{_escape_latex(' '.join(_notes(table)))}}}",
-        rf"\begin{{tabular}}{{{alignment}}}",
-        r"\toprule",
-        header,
-        r"\midrule",
-        *rows,
-        r"\bottomrule",
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
+def _unrounded(table: pd.DataFrame, choices: TableChoices) -> pd.DataFrame:
+    return table if choices == _PLAIN else numbers(lay_out(table, choices, every_metric=True))
 
 
-def _json(table: pd.DataFrame) -> str:
-    rows = table.astype(object).where(table.notna(), None).to_dict("records")
-    return json.dumps(rows, indent=2, ensure_ascii=False) + "\n"
+def _csv(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+    return to_csv(_unrounded(table, choices))
 
 
-FORMATS: dict[str, Callable[[pd.DataFrame], str]] = {
+def _json(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+    return json.dumps(rows_of(_unrounded(table, choices)), indent=2, ensure_ascii=False) + "\n"
+
+
+FORMATS: dict[str, Format] = {
     "text": _text,
     "md": _markdown,
-    "csv": to_csv,
+    "csv": _csv,
     "latex": _latex,
     "json": _json,
 }

@@ -1,7 +1,6 @@
 """Cells lined up in columns."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from rich.cells import cell_len
@@ -14,13 +13,10 @@ class Grid:
     header: list[str]
     rows: list[list[str]]
     names: int = 1
-
-    def escaped(self, escape: Callable[[str], str]) -> "Grid":
-        rows = [[escape(cell) for cell in row] for row in self.rows]
-        return Grid([escape(cell) for cell in self.header], rows, self.names)
+    above: list[str] | None = None  # a line over the header
 
     def padded(self) -> list[list[str]]:
-        lines = [self.header, *self.rows]
+        lines = [*filter(None, [self.above]), self.header, *self.rows]
         widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
 
         def pad(cell: str, column: int) -> str:
@@ -30,8 +26,8 @@ class Grid:
         return [[pad(cell, column) for column, cell in enumerate(line)] for line in lines]
 
     def text(self) -> str:
-        header, *rows = self.padded()
-        lines = [header, ["-" * cell_len(cell) for cell in header], *rows]
+        lines = self.padded()
+        lines.insert(2 if self.above else 1, ["-" * cell_len(cell) for cell in lines[0]])
         return "".join("  ".join(line).rstrip() + "\n" for line in lines)
 
 

@@ -11,7 +11,7 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 def to_csv(frame: pd.DataFrame) -> str:
     text = [column for column in frame if not pd.api.types.is_numeric_dtype(frame[column])]
     safe = frame.assign(**{column: frame[column].map(guarded) for column in text})
-    return safe.to_csv(index=False, lineterminator="\n")
+    return safe.to_csv(index=False, header=list(map(guarded, frame)), lineterminator="\n")
 
 
 def as_text(cell: str) -> str:

@@ -1,88 +1,133 @@
 """The seed-averaged table: a row for each variant, from its final runs."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
 from capsweep.data.catalog import UNOFFICIAL
-from capsweep.report.runs import PART_MEASURES, is_setting, typed
+from capsweep.errors import InputError
+from capsweep.report.frames import Row, rows_of, typed
+from capsweep.report.stats import Sample
+from capsweep.study.figures import PART_MEASURES, is_setting
+
+_USUAL = ("seconds", "test_loss", "test_ece", "test_auroc", "elbo", "kl")
+_NOT_METRICS = ("config", "seed", "stage", "status", "params", "data", "mlflow_run_id", "cause")
 
 
-def make_table(runs: pd.DataFrame, variants: Mapping[str, int] | None = None) -> pd.DataFrame:
+def make_table(
+    runs: pd.DataFrame, variants: Mapping[str, int] | None = None, wanted: Iterable[str] = ()
+) -> pd.DataFrame:
     """`variants` gives the number of seeds that each should have, where the study is at hand.
 
-    Runs on different data are never averaged together. A variant without final runs keeps its row.
+    `wanted` may name further columns to average. Runs that differ in their data or in a setting are
+    never averaged together. A variant without final runs keeps its row.
     """
-    settings = [column for column in runs if is_setting(column)]
-    metrics = [c for c in runs if c.endswith("_error") and not is_setting(c)]
-    metrics += [
-        c for c in ("seconds", "test_loss", "test_ece", "test_auroc", "elbo", "kl") if c in runs
-    ]
-    metrics += [c for c in runs if c.endswith(("_elbo", *PART_MEASURES))]
-    finals, search = runs[runs.stage == "final"], runs[runs.stage == "search"]
-    owners = [label.rpartition("/")[0] or label for label in search.config]
-    searches = dict(list(search.groupby(pd.Series(owners, search.index, dtype=object))))
-    groups = dict(list(finals.groupby("config")))
+    settings, metrics = [column for column in runs if is_setting(column)], _metrics(runs, wanted)
+    finals: dict[str, dict[tuple[Any, ...], list[Row]]] = defaultdict(lambda: defaultdict(list))
+    searches: dict[str, list[Row]] = defaultdict(list)
+    for run in rows_of(runs):
+        if run["stage"] == "final":
+            finals[run["config"]][(run.get("data"), *(run[key] for key in settings))].append(run)
+        elif run["stage"] == "search":
+            searches[variant_of(run["config"])].append(run)
     rows = []
-    for name in dict.fromkeys([*(variants or ()), *owners, *finals.config]):
-        if name not in groups:
-            rows.append(
-                {"config": name, "n": 0, "failed": 0, "note": _why_empty(searches.get(name))}
-            )
+    for name in dict.fromkeys([*(variants or ()), *searches, *finals]):
+        seeds, search = (variants or {}).get(name, 0), searches.get(name, [])
+        if name not in finals:
+            rows.append(_row(name, [], [], metrics, seeds) | {"note": _why_empty(search)})
             continue
-        by_data = [groups[name]]
-        if "data" in finals:
-            by_data = [group for _, group in groups[name].groupby("data", sort=False, dropna=False)]
-        for group in by_data:
-            notes = list(_notes(group, metrics, (variants or {}).get(name, 0), searches.get(name)))
-            if len(by_data) > 1:
-                notes.append(f"on data {group['data'].iloc[0]}")
-            rows.append(_row(group, settings, metrics) | {"note": "; ".join(notes) or None})
+        several = len({data for data, *_ in finals[name]}) > 1
+        for (data, *_), group in finals[name].items():
+            row = _row(name, group, settings, metrics, seeds)
+            notes = [*_notes(row, group, metrics, search), *[f"on data {data}"] * several]
+            rows.append(row | {"note": "; ".join(notes) or None})
     figures = [f"{metric}_{kind}" for metric in metrics for kind in ("mean", "std")]
-    columns = ["config", *settings, "n", "params", *figures, "failed", "note"]
-    table = typed(pd.DataFrame(rows, columns=columns, dtype=object))
-    return table.astype(dict.fromkeys(figures, float))
+    further = [f"{metric}_{kind}" for metric in metrics for kind in ("n", "low", "high")]
+    columns = ["config", *settings, "n", "params", *figures, "failed", "note", "missing", "data"]
+    measured = [*figures, *(column for column in further if not column.endswith("_n"))]
+    return typed(rows, [*columns, *further], floats=measured)
 
 
-def _row(finals: pd.DataFrame, settings: list[str], metrics: list[str]) -> dict[str, Any]:
-    done = finals[finals.status == "done"]
-    first = (done if len(done) else finals).head(1).to_dict("records")[0]
-    row = {key: first.get(key) for key in ("config", *settings, "params")}
-    row |= {"n": len(done), "failed": int((finals.status == "failed").sum())}
+def variant_of(trial: str) -> str:
+    """From a search run's `config`."""
+    return trial.rpartition("/")[0] or trial
+
+
+def metrics_of(columns: Iterable[str]) -> list[str]:
+    """The metrics that a table has."""
+    return [c.removesuffix("_mean") for c in columns if c.endswith("_mean") and not is_setting(c)]
+
+
+def sample_of(row: Row, metric: str) -> Sample:
+    mean, std = (row.get(f"{metric}_{kind}") for kind in ("mean", "std"))
+    nan = float("nan")
+    return Sample(
+        row.get(f"{metric}_n") or 0, nan if mean is None else mean, nan if std is None else std
+    )
+
+
+def described(metric: str, sample: Sample, confidence: float = 0.95) -> Row:
+    """A metric's columns."""
+    margin = sample.margin(confidence)
+    return {
+        f"{metric}_mean": sample.mean if sample.n else None,
+        f"{metric}_std": sample.std if sample.n > 1 else None,
+        f"{metric}_n": sample.n,
+        f"{metric}_low": sample.mean - margin if sample.n > 1 else None,
+        f"{metric}_high": sample.mean + margin if sample.n > 1 else None,
+    }
+
+
+def _metrics(runs: pd.DataFrame, wanted: Iterable[str]) -> list[str]:
+    figures = [column for column in runs if not is_setting(column) and column not in _NOT_METRICS]
+    metrics = [column for column in figures if column.endswith("_error")]
+    metrics += [column for column in _USUAL if column in runs]
+    metrics += [column for column in figures if column.endswith(("_elbo", *PART_MEASURES))]
+    return list(dict.fromkeys([*metrics, *(column for column in wanted if column in figures)]))
+
+
+def _row(name: str, finals: list[Row], settings: list[str], metrics: list[str], seeds: int) -> Row:
+    done = [run for run in finals if run["status"] == "done"]
+    failed = sum(run["status"] == "failed" for run in finals)
+    first = (done or finals or [{}])[0]
+    row = {key: first.get(key) for key in (*settings, "params", "data")}
+    row |= {"config": name, "n": len(done), "failed": failed}
+    row["missing"] = max(seeds, len(finals)) - len(done) - failed
     for metric in metrics:
-        values = done[metric].astype(float)
-        row |= {f"{metric}_mean": values.mean(), f"{metric}_std": values.std(ddof=1)}
+        try:
+            values = [float(run[metric]) for run in done if run[metric] is not None]
+        except ValueError:
+            raise InputError(f"{metric} cannot be averaged: {name} has text there") from None
+        row |= described(metric, Sample.of(values))
     return row
 
 
-def _notes(
-    finals: pd.DataFrame, metrics: list[str], seeds: int, search: pd.DataFrame | None
-) -> Iterator[str]:
-    done, failed = finals[finals.status == "done"], finals[finals.status == "failed"]
-    seeds = max(seeds, len(finals))
-    if len(failed):
-        yield f"{len(failed)} of {seeds} seeds failed{_cause(failed)}"
-    if missing := seeds - len(done) - len(failed):
-        yield f"{missing} of {seeds} seeds unfinished"
+def _notes(row: Row, finals: list[Row], metrics: list[str], search: list[Row]) -> Iterator[str]:
+    done, seeds = row["n"], row["n"] + row["failed"] + row["missing"]
+    if row["failed"]:
+        yield f"{row['failed']} of {seeds} seeds failed{_cause(finals)}"
+    if row["missing"]:
+        yield f"{row['missing']} of {seeds} seeds unfinished"
     for metric in metrics:
-        if 0 < (scored := done[metric].count()) < len(done):
-            yield f"{metric} is over {scored} of {len(done)} seeds"
-    if "reached_target" in done and (short := int((done.reached_target == 0).sum())):
-        yield f"{short} of {len(done)} seeds never reached train.target_error"
-    if "data" in finals and finals["data"].astype(str).str.startswith(UNOFFICIAL).any():
+        if 0 < (scored := row[f"{metric}_n"]) < done:
+            yield f"{metric} is over {scored} of {done} seeds"
+    if short := sum(run["status"] == "done" and run.get("reached_target") == 0 for run in finals):
+        yield f"{short} of {done} seeds never reached train.target_error"
+    if str(row["data"]).startswith(UNOFFICIAL):
         yield "not on the set's official files"
-    if search is not None and (lost := int((search.status == "failed").sum())):
+    if lost := sum(run["status"] == "failed" for run in search):
         yield f"{lost} of {len(search)} search runs failed"
 
 
-def _why_empty(search: pd.DataFrame | None) -> str:
-    if search is None or search.status.isin(["done", "running"]).any():
+def _why_empty(search: list[Row]) -> str:
+    if not search or any(run["status"] in ("done", "running") for run in search):
         return "no final run yet"
-    failed = search[search.status == "failed"]
-    return f"the search found nothing: {len(failed)} of {len(search)} runs failed{_cause(failed)}"
+    failed = sum(run["status"] == "failed" for run in search)
+    return f"the search found nothing: {failed} of {len(search)} runs failed{_cause(search)}"
 
 
-def _cause(failed: pd.DataFrame) -> str:
-    causes = list(failed["cause"].dropna()) if "cause" in failed else []
+def _cause(runs: list[Row]) -> str:
+    causes = [run["cause"] for run in runs if run["status"] == "failed" and run.get("cause")]
     return f" ({causes[0]})" if causes else ""

@@ -12,16 +12,18 @@ from capsweep.errors import InputError, suggestion
 from capsweep.fields import as_list
 from capsweep.models.sources import look_in
 from capsweep.spelling import spell
+from capsweep.study.choices import check_settings, read_choices
 from capsweep.study.configs import DEFAULT_MODEL, model_keys, setting_of
 from capsweep.study.layers import Layers, normalise, split_space_path
 from capsweep.study.reading import Entry, read_file, read_override
+from capsweep.study.row_names import is_called
 from capsweep.study.study import Study
 from capsweep.study.variants import COMMON_KEYS, check_key, known_keys, make_variant
 
 _MOST_VARIANTS = 10_000
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _VARIANT_KEYS = ("data", "model", "train", "seeds", "resources", "search")
-_STUDY_KEYS = ("name", "variants", "matrix", "model_folders")
+_STUDY_KEYS = ("name", "variants", "matrix", "model_folders", "table")
 _TAKEN_NAMES = ("mlflow.db", "mlartifacts", "published")  # these lie beside study folders
 
 
@@ -42,7 +44,13 @@ def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
     repeated = {row for row, count in Counter(row for row, _ in rows).items() if count > 1}
     if repeated:
         raise InputError(f"{path}: two rows are named {min(repeated)!r}; rename a variant")
-    return Study(name, tuple(make_variant(row, layers, str(path)) for row, layers in rows))
+    table = read_choices(draft.table)
+    check_settings(draft.table, known)
+    if table.baseline and not any(is_called(row, table.baseline) for row, _ in rows):
+        blamed = [entry for entry in draft.table if entry.key == "table.baseline"][-1]
+        hint = suggestion(table.baseline, (row for row, _ in rows))
+        raise blamed.error(f"table.baseline is {table.baseline!r}, which names no row. {hint}")
+    return Study(name, tuple(make_variant(row, layers, str(path)) for row, layers in rows), table)
 
 
 @dataclass
@@ -51,6 +59,7 @@ class _Draft:
 
     name: Entry
     model_folders: list[Path] = field(default_factory=list)
+    table: list[Entry] = field(default_factory=list)
     base: list[Entry] = field(default_factory=list)
     variants: dict[str, list[Entry]] = field(default_factory=dict)
     matrix: dict[str, Entry] = field(default_factory=dict)
@@ -58,7 +67,7 @@ class _Draft:
     variant_arguments: dict[str, list[Entry]] = field(default_factory=dict)
 
     def sort(self, entries: list[Entry], into: dict[str, list[Entry]] | None) -> list[Entry]:
-        """File away the name, variants and matrix; return the entries for every variant."""
+        """File away what is the whole study's; return the entries for every variant."""
         common = []
         for entry in entries:
             _check_first_key(entry, (*_VARIANT_KEYS, *_STUDY_KEYS))
@@ -66,6 +75,8 @@ class _Draft:
                 self.name = self.name if entry.value is None else entry
             elif entry.key == "model_folders":
                 self.model_folders = [entry.folder / str(f) for f in as_list(entry.value or [])]
+            elif entry.path[0] == "table":
+                self.table.append(entry)
             elif entry.path[0] == "variants":
                 self._add_to_variant(entry, into)
             elif entry.path[0] == "matrix":

@@ -16,6 +16,8 @@ _INTEGER = re.compile(r"[-+]?\d+(_\d+)*", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _WORDS = {"": None, "~": None, "null": None, "none": None, "true": True, "false": False}
 _TEXT_KEYS = ("name", "root", "path")  # so that `name: 1.10` and `name: none` stay as typed
+_TABLE_TEXT = ("baseline", "caption", "labels")
+_PUBLISHED = ("table", "published")
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,9 @@ def read_file(path: Path) -> list[Entry]:
     return reader.entries(documents[0], ())
 
 
-def read_override(argument: str, variants: list[str]) -> list[Entry]:
+def read_override(argument: str, variants: list[str], shown: str = "") -> list[Entry]:
     """The entries of one KEY=VALUE. Commas make a list, and brackets start YAML."""
-    reader = _Reader(f"argument {argument}", Path.cwd(), numbered=False)
+    reader = _Reader(f"argument {shown or argument}", Path.cwd(), numbered=False)
     named = [name for name in variants if re.match(rf"variants\.{re.escape(name)}[.=]", argument)]
     start = ("variants", max(named, key=len)) if named else ()
     key, equals, text = argument[len(".".join(start)) :].partition("=")
@@ -75,7 +77,10 @@ def read_override(argument: str, variants: list[str]) -> list[Entry]:
     text = text.strip()
     if not text:
         raise InputError(f"{reader.source}: the value is missing; write none to unset a key")
-    if path[-1] in _TEXT_KEYS and path[0] != "matrix" and "space" not in path:
+    if path[0] == "table":
+        if _is_text(path) and text[0] not in "\"'":
+            return reader.entries(yaml.ScalarNode("", "" if text == "none" else text), path)
+    elif _is_text(path) and path[0] != "matrix" and "space" not in path:
         return reader.entries(yaml.ScalarNode("", text), path)
     if "," in text and text[0] not in "[{\"'":
         if re.search(r"(^|,)-?0,0\d|,00", text):  # 0,01 and 10,000 are not meant as lists
@@ -83,6 +88,12 @@ def read_override(argument: str, variants: list[str]) -> list[Entry]:
         text = f"[{text}]"
     node = reader.parse(text)[0] if text[0] in "[{\"'" else yaml.ScalarNode("", text)
     return reader.entries(node, path)
+
+
+def _is_text(path: tuple[str, ...]) -> bool:
+    if path[0] == "table":
+        return len(path) > 1 and path[1] in _TABLE_TEXT
+    return path[-1] in _TEXT_KEYS
 
 
 class _Reader:
@@ -134,9 +145,9 @@ class _Reader:
                 parts = (name,) if path == ("variants",) else name.split(".")
                 yield from self._walk(child, (*path, *parts), child_key)
         elif path:
-            is_text = isinstance(node, yaml.ScalarNode) and path[-1] in _TEXT_KEYS
+            is_text = isinstance(node, yaml.ScalarNode) and _is_text(path)
             is_text = is_text and node.value not in ("", "~", "null")
-            value = node.value if is_text else self._value(node)
+            value = node.value if is_text else self._value(node, path == _PUBLISHED)
             yield Entry(path, value, self.where(key), self.folder)
 
     def _items(self, node: yaml.Node) -> dict[str, tuple[yaml.Node, yaml.Node]]:
@@ -160,13 +171,18 @@ class _Reader:
                 own[key.value] = (key, value)
         return merged | own
 
-    def _value(self, node: yaml.Node) -> Any:
+    def _value(self, node: yaml.Node, keep_zeros: bool = False) -> Any:
+        """With `keep_zeros`, 1.50 stays text: a published figure is quoted with its own digits."""
         self._count()
         if isinstance(node, yaml.ScalarNode):
-            return node.value if node.style else scalar(node.value)
+            as_typed = node.style or (keep_zeros and re.fullmatch(r"-?\d*\.\d*0", node.value))
+            return node.value if as_typed else scalar(node.value)
         if isinstance(node, yaml.SequenceNode):
-            return [self._value(item) for item in node.value]
-        return {name: self._value(value) for name, (_, value) in self._items(node).items()}
+            return [self._value(item, keep_zeros) for item in node.value]
+        return {
+            name: self._value(value, keep_zeros and "." not in name)
+            for name, (_, value) in self._items(node).items()
+        }
 
     def _count(self) -> None:
         self.visited += 1

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from capsweep.models import catalog
 from capsweep.models.imported import import_own
 from capsweep.models.sources import Sources, is_installed
+from capsweep.study.choices import TableChoices
 from capsweep.study.configs import make_config, setting_of
 from capsweep.study.schema import Config, Resources, SearchSettings
 from capsweep.study.space import Domain
@@ -97,6 +98,7 @@ class Study:
 
     name: str
     variants: tuple[Variant, ...]
+    table: TableChoices = field(default_factory=TableChoices)
 
     def own_sources(self) -> list[Sources]:
         """Of the user's own models and torch data sets."""
@@ -112,7 +114,8 @@ class Study:
 
     def to_tree(self) -> dict[str, Any]:
         variants = {variant.name: variant.to_tree() for variant in self.variants}
-        return study_tree(self.name, variants, self.model_folders())
+        table = {"table": tree} if (tree := self.table.to_tree()) else {}
+        return study_tree(self.name, variants, self.model_folders()) | table
 
 
 def study_tree(

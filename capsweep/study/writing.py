@@ -19,7 +19,8 @@ def _text(dumper: _Dumper, text: str) -> yaml.Node:
 
 
 def _list(dumper: _Dumper, items: list[Any]) -> yaml.Node:
-    return dumper.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=True)
+    plain = not any(isinstance(item, dict) for item in items)
+    return dumper.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=plain)
 
 
 _Dumper.add_representer(str, _text)

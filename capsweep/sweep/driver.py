@@ -73,12 +73,12 @@ def run_study(request: Request) -> Results:
             for first, second in _identical_rows(request.study):
                 view.say(f"Warning: the rows {first} and {second} have the same settings")
             try:
-                _train(request, manifest, records, data, storage, view)
+                logged = _train(request, manifest, records, data, storage, view)
             except BaseException:
                 with suppress(OSError):  # a full disk is reported once, by the first error
                     write_outputs(folder)
                 raise
-            results = write_outputs(folder)
+            results = write_outputs(folder, view.say, attached=logged)
             if storage:
                 try:
                     storage.upload_top()
@@ -131,7 +131,8 @@ def _train(
     data: Mapping[str, Splits],
     storage: "Storage | None",
     view: ProgressView,
-) -> None:
+) -> bool:
+    """Returns whether MLflow has every run."""
     # These are imported after MLflow is made quiet, and before the mirrors' threads start.
     from capsweep.records.experiment import Experiment
 
@@ -162,8 +163,10 @@ def _train(
                 run_with_tune(plan, data, sources, joined=request.address is not None)
             if plan.gave_up:
                 view.say(f"Stopped early: {MOST_FAILED_CONFIGS} configs failed and none worked")
-                return
-        folder.save_manifest(view.tally.settled(manifest))
+                break
+        else:
+            folder.save_manifest(view.tally.settled(manifest))
+    return mlflow.caught_up
 
 
 @contextmanager

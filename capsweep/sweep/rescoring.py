@@ -41,11 +41,12 @@ def rescore(path: Path, overrides: Sequence[str]) -> Results:
             raise InputError(f"{folder.path} has no finished final run to score")
         _score(study, folder, finals)
         write_atomically(folder.path / "study.yaml", to_yaml(study.to_tree()))
-        _tell_mlflow(study, folder, records)
+        folder.save_manifest(earlier.rescored(Manifest.of(study)))
+        logged = _tell_mlflow(study, folder, records)
 
         from capsweep.report.outputs import write_outputs
 
-        return write_outputs(folder)
+        return write_outputs(folder, _say, attached=logged)
 
 
 def _as_test_set(override: str) -> str:
@@ -86,7 +87,7 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
         _say(f"{run.label} seed {run.seed}: {', '.join(errors)}")
 
 
-def _tell_mlflow(study: Study, folder: StudyFolder, records: list[RunRecord]) -> None:
+def _tell_mlflow(study: Study, folder: StudyFolder, records: list[RunRecord]) -> bool:
     from capsweep.records.experiment import Experiment
     from capsweep.records.mirror import Mirror
     from capsweep.sweep.chatter import chatter_to
@@ -99,6 +100,7 @@ def _tell_mlflow(study: Study, folder: StudyFolder, records: list[RunRecord]) ->
         problem = mirror.close(_PATIENCE_SECONDS)
     if problem:
         _say(f"MLflow is behind ({problem}). The same command brings it up to date.")
+    return problem is None
 
 
 def _say(line: str) -> None:

@@ -11,6 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from capsweep.data.catalog import DATA_SETS, proper_name
 from capsweep.data.images import Images, Source
 from capsweep.errors import InputError
 
+_MAY_DOWNLOAD = ContextVar("may_download", default=True)
 _TIMEOUT_SECONDS = 30
 _DAMAGE = (
     EOFError,
@@ -97,6 +99,8 @@ class OfficialFiles:
             ) from None
 
     def _download(self, root: Path, file: str) -> Path:
+        if not _MAY_DOWNLOAD.get():
+            raise InputError(f"{self.name} is not in {root}; capsweep data {self.name} fetches it")
         path = root / self.name / file
         partial = path.with_name(f"{file}.partial")
         try:
@@ -122,6 +126,16 @@ class OfficialFiles:
             with zipfile.ZipFile(path) as archive:
                 if archive.testzip():
                     raise ValueError("it is damaged")
+
+
+@contextmanager
+def no_downloads() -> Iterator[None]:
+    """In this block, a set that is not at hand is an error."""
+    earlier = _MAY_DOWNLOAD.set(False)
+    try:
+        yield
+    finally:
+        _MAY_DOWNLOAD.reset(earlier)
 
 
 def unpacked(path: Path) -> bytes:

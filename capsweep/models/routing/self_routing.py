@@ -24,9 +24,12 @@ class SelfRouting(CapsuleLayer):
             unused = self._parameters.pop("weights")
             self.register_buffer("weights", torch.zeros_like(unused), persistent=False)  # type: ignore[arg-type]
 
+    def compete(self, logits_PKIJB: Tensor) -> Tensor:
+        return logits_PKIJB.softmax(3)
+
     def route(self, active_HWIB: Tensor, votes: Votes) -> tuple[Tensor, Tensor]:
         poses_PKIDB = gather_windows(votes.poses_HWICRB.flatten(3, 4), votes.window)
-        z_PKIJB = (self.router @ poses_PKIDB + self.bias).softmax(3)
+        z_PKIJB = self.compete(self.router @ poses_PKIDB + self.bias)
         support_PJB, mean = votes.mean(active_HWIB, z_PKIJB)
         active_PJB = support_PJB / support_PJB.sum(1, keepdim=True).clamp_min(SUPPORT_FLOOR)
         return active_PJB.logit(_MARGIN), mean

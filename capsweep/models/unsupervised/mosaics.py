@@ -1,18 +1,17 @@
 """Laying images out as one picture. Shapes: N images, C channels, H and W their sides."""
 
-import colorsys
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 _COLUMNS = 16
 _BORDER = 0.3
+_HUES = ("E69F00", "56B4E9", "009E73", "F0E442", "0072B2", "D55E00", "CC79A7", "FFFFFF")
 
 
 def palette(count: int) -> Tensor:
-    """[count, 3] bright colours, evenly spaced in hue."""
-    return torch.tensor([colorsys.hsv_to_rgb(index / count, 0.85, 1) for index in range(count)])
+    """[count, 3]: Okabe and Ito's colours, with white for their black. Past eight they repeat."""
+    return torch.tensor([[*bytes.fromhex(_HUES[n % len(_HUES)])] for n in range(count)]) / 255
 
 
 def mosaic(*groups_NCHW: Tensor) -> Tensor:

@@ -1,0 +1,136 @@
+"""Rows against a setting that tells them apart: the prior, β, or rotation."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from capsweep.report.figures import style
+from capsweep.report.figures.curves import with_a_bound
+from capsweep.report.figures.material import Material, Variant, batches, pages
+from capsweep.report.figures.style import COLOURS, Plot
+from capsweep.report.figures.trials import Search
+from capsweep.report.frames import rows_of
+from capsweep.report.runs import varied_settings
+from capsweep.report.table import variant_of
+from capsweep.spelling import spell
+from capsweep.study.row_names import without_axes
+
+_PRIOR = {"model.concentration": "Concentration of the prior", "train.beta": "β"}
+_BOUND = {"elbo": "ELBO (nats an image)", "kl": "KL from the prior (nats)"}
+_BAND = "Points are means over seeds, and bands their range."
+Series = dict[str, list[Variant]]
+
+
+def bound_against_prior(material: Material) -> Iterator[Plot]:
+    title = "The ELBO and the KL against the prior and β"
+    found = {key: series for key in _PRIOR if (series := _along(with_a_bound(material), key))}
+    if found:
+        figure, every = style.panels(2 * len(found), most=2)
+        names = list(dict.fromkeys(name for series in found.values() for name in series))
+        cells = ((key, metric) for key in found for metric in _BOUND)
+        for axes, (key, metric) in zip(every, cells, strict=True):
+            for name in (name for name in names[: len(COLOURS)] if name in found[key]):
+                style.band(axes, _seeds(found[key][name], key, metric), names.index(name), name)
+            axes.set(xlabel=_PRIOR[key], ylabel=_BOUND[metric])
+            style.logarithmic(axes, "x")
+            style.logarithmic(axes, "y")
+        style.legend(figure)
+        caption = (
+            "After the paper's Figure 4, at the last epoch. A line joins rows that differ in that "
+            f"setting alone. {_BAND} The ELBO counts the whole KL, whatever β is."
+        )
+        yield Plot("bound", title, caption, figure)
+    yield from _bound_in_searches(material, title)
+
+
+def _bound_in_searches(material: Material, title: str) -> Iterator[Plot]:
+    runs, several = material.source.runs, len(material.source.variants) > 1
+    for row in material.rows:
+        search = Search.of(material.source, row.name)
+        keys = [key for key in _PRIOR if search and key in search.space]
+        own = runs[(runs.stage == "search") & (runs.config.map(variant_of) == row.name)]
+        done = [run for run in rows_of(own) if run["status"] == "done" and run.get("kl")]
+        keys = [key for key in keys if done and all(type(run[key]) in (int, float) for run in done)]
+        if not keys:
+            continue
+        figure, every = style.panels(2 * len(keys), most=2, height=2.2)
+        for axes, (key, metric) in zip(every, ((k, m) for k in keys for m in _BOUND), strict=True):
+            axes.scatter([run[key] for run in done], [run[metric] for run in done], 20, COLOURS[0])
+            axes.set(xlabel=_PRIOR[key], ylabel=_BOUND[metric])
+            style.logarithmic(axes, "x")
+            style.logarithmic(axes, "y")
+        caption = (
+            "After the paper's Figure 4, but from the search's finished runs, in which the other "
+            "searched settings vary too. The ELBO counts the whole KL, whatever β is."
+        )
+        name = f"bound-search{f'-{row.slug}' * several}"
+        yield Plot(name, title + f": {row.label}" * several, caption, figure)
+
+
+def rotation(material: Material) -> Iterator[Plot]:
+    title, x = "Accuracy against rotation", "Largest rotation (degrees)"
+    turned = [variant for variant in material.variants if len(_turned_sets(variant)) > 1]
+    for ending, variants in batches(turned):
+        figure, (axes,) = style.panels(1)
+        for variant in variants:
+            seeds = {
+                angle: [100 - run.scores[key] for run in variant.runs if key in run.scores]
+                for angle, key in _turned_sets(variant).items()
+            }
+            style.band(axes, seeds, variant.index, variant.label)
+        axes.set(xlabel=f"{x} of the test images", ylabel="Test accuracy (%)")
+        style.legend(figure)
+        caption = f"Each test image is turned by a random angle up to the one shown. {_BAND}"
+        yield Plot(f"rotation-tested{ending}", f"{title} at test time", caption, figure)
+    scored = [variant for variant in material.variants if "test_error" in variant.runs[0].scores]
+    for ending, some in pages(list(_along(scored, "data.rotation").items()), len(COLOURS)):
+        figure, (axes,) = style.panels(1)
+        for index, (name, variants) in enumerate(some):
+            errors = _seeds(variants, "data.rotation", "test_error")
+            style.band(axes, {a: [100 - e for e in es] for a, es in errors.items()}, index, name)
+        axes.set(xlabel=f"{x} in training and testing", ylabel="Test accuracy (%)")
+        style.legend(figure)
+        caption = f"Each point is a model that was trained with such rotations. {_BAND}"
+        yield Plot(f"rotation-trained{ending}", f"{title} in training", caption, figure)
+
+
+def _turned_sets(variant: Variant) -> dict[float, str]:
+    """The errors on the study's own test images, by how far those are turned."""
+    data = variant.runs[0].config.data
+    own = {
+        n: t
+        for n, t in data.tests.items()
+        if not (t.path or t.where) and t.name in (None, data.name)
+    }
+    keys = {test.rotation: f"{name}_error" for name, test in own.items()}
+    keys[data.rotation] = "test_error"
+    return {angle: key for angle, key in keys.items() if key in variant.runs[0].scores}
+
+
+def _along(variants: Sequence[Variant], key: str) -> Series:
+    """Rows that differ in `key` alone, or in it and what their searches chose, by a name."""
+    groups: dict[str, list[Variant]] = defaultdict(list)
+    for variant in variants:
+        if type(variant.settings.get(key)) in (int, float) and key not in variant.runs[0].chosen:
+            groups[repr(_others(variant, key))].append(variant)
+    lines = [g for g in groups.values() if len({one.settings[key] for one in g}) > 1]
+    apart = varied_settings([_others(group[0], key) for group in lines])
+    series = {}
+    for group in lines:
+        names = {without_axes(one.label, [key]) for one in group}
+        told = " ".join(f"{k}={spell(group[0].settings.get(k), 3)}" for k in apart)
+        series[(names.pop() if len(names) == 1 else "") or told or "these rows"] = group
+    return series
+
+
+def _others(variant: Variant, key: str) -> dict[str, Any]:
+    free = {key, *(".".join(name.split(".")[:2]) for name in variant.runs[0].chosen)}
+    return {name: value for name, value in variant.settings.items() if name not in free}
+
+
+def _seeds(variants: Sequence[Variant], key: str, metric: str) -> dict[float, list[float]]:
+    seeds = defaultdict(list)
+    for variant in variants:
+        figures = (run.metrics() for run in variant.runs)
+        seeds[variant.settings[key]] += [one[metric] for one in figures if metric in one]
+    return seeds

@@ -1,0 +1,57 @@
+"""Error and step time, row by row."""
+
+import itertools
+from collections.abc import Iterator
+from statistics import fmean, median
+
+from capsweep.records.record import RunRecord
+from capsweep.report.figures import style
+from capsweep.report.figures.material import Material, Variant
+from capsweep.report.figures.style import COLOURS, Plot
+from capsweep.report.headings import heading
+
+_METHOD = ("model.name", "model.activation")
+
+
+def error_and_time(material: Material) -> Iterator[Plot]:
+    if len(variants := material.variants) < 2:
+        return
+    found = [[run.metrics() | _step(run) for run in variant.runs] for variant in variants]
+    have = {key for runs in found for figures in runs for key in figures}
+    errors = [key for key in ("test_error", "novel_error") if key in have] or ["val_error"]
+    keys = [key for key in (*errors, "step") if key in have]
+    if not keys:
+        return
+    told = [key for key in _METHOD if len({v.settings.get(key) for v in variants} - {None}) > 1]
+    figure, every = style.panels(len(keys), height=0.6 + 0.33 * len(variants), sharey=True)
+    for axes, key in zip(every, keys, strict=True):
+        for place, runs in enumerate(found):
+            if values := [figures[key] for figures in runs if key in figures]:
+                axes.barh(place, fmean(values), 0.6, color=COLOURS[5], label="_nolegend_")
+                axes.scatter(values, [place] * len(values), 9, "black", zorder=3)
+        axes.set(xlabel="Time of a training step (ms)" if key == "step" else heading(key))
+    every[0].set_yticks(range(len(variants)), [_label(variant, told) for variant in variants])
+    every[0].invert_yaxis()
+    figure.supylabel("Row")
+    caption = (
+        "After the paper's Figure 4. Bars are means and dots are seeds. Step times are medians over "
+        "epochs, at each row's own batch size and with whatever else the machine was running; "
+        "capsweep bench --only routing times the methods side by side."
+    )
+    yield Plot("methods", "Error and step time by method and activation", caption, figure)
+
+
+def _step(run: RunRecord) -> dict[str, float]:
+    """Older records have no step counts."""
+    lines = [{"steps": 0.0}, *(line for line in run.history if "steps" in line)]
+    times = [
+        1000 * line["train_seconds"] / (line["steps"] - before["steps"])
+        for before, line in itertools.pairwise(lines)
+    ]
+    return {"step": median(times)} if times else {}
+
+
+def _label(variant: Variant, keys: list[str]) -> str:
+    values = (variant.settings.get(key) for key in keys)
+    unsaid = [value for value in values if value and value not in variant.label]
+    return style.short(variant.label + f" ({', '.join(unsaid)})" * bool(unsaid))

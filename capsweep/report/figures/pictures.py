@@ -1,0 +1,62 @@
+"""What an unsupervised model draws: templates, reconstructions with coloured parts, and samples."""
+
+import io
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from capsweep.records.record import RunRecord
+from capsweep.report.figures.material import Material
+from capsweep.report.figures.style import Plot
+
+_AXES = {
+    "templates": ("Part", ["As learned", "In its colour"]),
+    "reconstructions": ("Validation image", ["Input", "Reconstruction", "Parts"]),
+    "samples": ("Draw from the prior", ["Sample"]),
+}
+_MOST_ROWS = 8
+
+
+def generative(material: Material) -> Iterator[Plot]:
+    drawing = [v for v in material.variants if material.folder.pictures(v.runs[0]).is_dir()]
+    for variant in drawing[:_MOST_ROWS]:
+        files = _redrawn(material, variant.runs[0]) or _stored(material, variant.runs[0])
+        pictures = {
+            name: np.asarray(Image.open(io.BytesIO(files[name]))) for name in _AXES if name in files
+        }
+        if not pictures:
+            continue
+        heights = [5.7 * one.shape[0] / one.shape[1] for one in pictures.values()]
+        figure = Figure((7, min(9, sum(heights) + 0.4 * len(heights))), layout="constrained")
+        every = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+        for axes, (name, picture) in zip(every, pictures.items(), strict=True):
+            across, rows = _AXES[name]
+            rows = rows if "templates" in pictures else rows[:2]
+            axes.imshow(picture, interpolation="nearest")
+            axes.set_yticks((np.arange(len(rows)) + 0.5) * len(picture) / len(rows), rows)
+            axes.set(xticks=[], xlabel=across, frame_on=False)
+            axes.tick_params(length=0)
+            axes.grid(False)
+        figure.supylabel("What is shown")
+        caption = "From the first seed."
+        if "templates" in pictures:
+            caption += (
+                " A part has the same colour in both panels; past eight parts, colours repeat."
+            )
+        title = f"{'Templates and parts' if 'templates' in pictures else 'Reconstructions'}: {variant.label}"
+        yield Plot(f"generative-{variant.slug}", title, caption, figure)
+
+
+def _redrawn(material: Material, run: RunRecord) -> dict[str, bytes]:
+    """In today's colours, which a stored picture may not have."""
+    from capsweep.training.inspection import pictures_of
+
+    model, images = material.model(run), material.images(run)
+    return pictures_of(model, images) if model and images else {}
+
+
+def _stored(material: Material, run: RunRecord) -> dict[str, bytes]:
+    files = sorted(material.folder.pictures(run).glob("*-epoch*.png"))
+    return {file.stem.rpartition("-")[0]: file.read_bytes() for file in files}

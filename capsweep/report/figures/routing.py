@@ -1,0 +1,164 @@
+"""Figures from the saved capsule models: their routing, posteriors and heat maps."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.tri import Triangulation, UniformTriRefiner
+from numpy.typing import NDArray
+
+from capsweep.errors import InputError
+from capsweep.models import catalog
+from capsweep.models.settings import CapsuleSettings
+from capsweep.report.figures import style
+from capsweep.report.figures.material import Material, Variant, batches, pages
+from capsweep.report.figures.style import Plot
+
+_MOST_SEEDS, _MOST_MAPS, _MOST_CLASSES = 5, 4, 10
+_CORNERS = np.array([[0, 0], [1, 0], [0.5, 3**0.5 / 2]])
+_PIXEL = "Position in the input"
+
+
+def distance_from_uniform(material: Material) -> Iterator[Plot]:
+    for ending, variants in batches(_capsules(material)):
+        from capsweep.training.inspection import distances_from_uniform
+
+        figure, (axes,) = style.panels(1)
+        for variant in variants:
+            layers: dict[float, list[float]] = {}
+            for run in variant.runs[:_MOST_SEEDS]:
+                if model := material.model(run):
+                    images = None if _is_global(variant) else material.images(run)
+                    for layer, distance in distances_from_uniform(model, images).items():
+                        layers.setdefault(layer, []).append(100 * distance)
+            if layers:
+                style.band(axes, layers, variant.index, variant.label)
+        if not axes.lines:
+            continue
+        axes.set(xlabel="Routing layer", ylabel="Distance from uniform (%)")
+        axes.set_ylim(bottom=0)
+        style.whole_numbers(axes)
+        style.legend(figure)
+        caption = (
+            "The share of a part's routing weight that would have to move to make it uniform, "
+            "averaged over parts: the total variation. Near 0, the routing decides nothing. It is "
+            "the posterior's centre for uncertain, and for other methods their last assignment on "
+            f"validation images. Bands are the range over up to {_MOST_SEEDS} seeds."
+        )
+        yield Plot(
+            f"routing{ending}", "How far each layer's routing is from uniform", caption, figure
+        )
+
+
+def simplex(material: Material) -> Iterator[Plot]:
+    found = []
+    for variant in filter(_is_global, material.variants):
+        from capsweep.training.inspection import class_concentrations
+
+        model = material.model(variant.runs[0])
+        if model and len(model.classes) > 2 and (both := class_concentrations(model)):
+            found.append((variant, model.classes[:3], *both))
+    for ending, some in pages(found, 4):
+        figure, every = style.panels(3 * len(some), height=2.1)
+        for row, (variant, classes, prior, posterior) in enumerate(some):
+            parts = np.random.default_rng(0).permutation(len(posterior))[[0, -1]]
+            shown = {"Prior": np.full(3, prior)} | {f"Part {n}": posterior[n, :3] for n in parts}
+            for axes, (name, alphas) in zip(every[3 * row :], shown.items(), strict=False):
+                shade = _density(axes, alphas, classes)
+                axes.set_title(f"{name}: {', '.join(f'{alpha:.3g}' for alpha in alphas)}")
+            every[3 * row].set_ylabel(style.short(variant.label, 24))
+        figure.colorbar(
+            shade, ax=every, label="Density, as a share of the panel's highest", aspect=30
+        )
+        figure.supxlabel("A part's connection, shared among three classes")
+        figure.supylabel("Row")
+        caption = (
+            "After the paper's Figure 2. The Dirichlet posteriors of two random parts in the class "
+            "layer, of the first seed, over the first three classes; the titles give their "
+            "concentrations. At a corner, the part belongs wholly to that class."
+        )
+        yield Plot(f"simplex{ending}", "Posteriors on a simplex", caption, figure)
+
+
+def _density(axes: Axes, alphas: NDArray[Any], classes: list[str]) -> Any:
+    mesh = UniformTriRefiner(Triangulation(*_CORNERS.T)).refine_triangulation(subdiv=6)
+    third = mesh.y / _CORNERS[2, 1]
+    shares = np.stack([1 - mesh.x - third / 2, mesh.x - third / 2, third], 1).clip(0.01, None)
+    logs = np.log(shares / shares.sum(1, keepdims=True)) @ (alphas - 1)
+    shade = axes.tripcolor(
+        mesh,
+        np.exp(logs - logs.max()),
+        cmap="viridis",
+        vmin=0,
+        vmax=1,
+        shading="gouraud",
+        rasterized=True,
+    )
+    for (x, y), name, side in zip(_CORNERS, classes, ("left", "right", "center"), strict=True):
+        place = {"va": "bottom" if y else "top", "ha": side}
+        axes.text(x, y + (0.02 if y else -0.03), style.short(name, 12, 1), **place)
+    axes.set(aspect=1, xticks=[], yticks=[], ylim=(-0.14, 1.0), frame_on=False)
+    return shade
+
+
+def heat_maps(material: Material) -> Iterator[Plot]:
+    variants = [
+        v for v in material.variants if _is_global(v) and v.settings["model.prior"] != "uniform"
+    ]
+    for variant in variants[:_MOST_MAPS]:
+        from capsweep.training.inspection import class_maps
+
+        if not (model := material.model(variant.runs[0])):
+            continue
+        maps = class_maps(model, material.images(variant.runs[0]), _MOST_CLASSES)
+        rows = {"z": (100 * maps.connections, "PuOr_r", "z, from uniform (%)")}
+        if maps.inputs is not None and maps.weighted is not None:
+            rows = {"Input": (maps.inputs, "gray", ""), **rows}
+            rows["a · z"] = (maps.weighted, "viridis", "a · z")
+        columns = len(maps.classes)
+        figure, every = style.panels(len(rows) * columns, columns, min(1.5, 0.3 + 6 / columns))
+        for row, (name, (values, colours, scale)) in enumerate(rows.items()):
+            own, reach = every[row * columns :][:columns], max(np.abs(values).max(), 1e-9)
+            limits = (-reach, reach) if name == "z" else (values.min(), values.max())
+            for column, axes in enumerate(own):
+                shade = axes.imshow(values[column], colours, clim=limits)
+                if scale and maps.inputs is not None and np.ptp(picture := maps.inputs[column]):
+                    axes.contour(
+                        picture,
+                        [(picture.min() + picture.max()) / 2],
+                        colors="black",
+                        linewidths=0.5,
+                    )
+                title = style.short(maps.classes[column], 10, 1) * (row == 0)
+                axes.set(xticks=[], yticks=[], title=title, ylabel=name * (column == 0))
+            if scale:
+                figure.colorbar(shade, ax=own, label=style.short(scale, 12), aspect=8, pad=0.01)
+        figure.supxlabel(f"{_PIXEL}, across; a column for each class")
+        figure.supylabel(f"{_PIXEL}, down")
+        caption = (
+            "After the paper's Figure 5, for the first seed. z is global: one set of connections "
+            "serves every image, so a class's z map is the same whatever input lies under it. It "
+            "shows where that class usually draws on parts, and does not explain any one "
+            "prediction. Only a · z, which weights z by the parts' activations, depends on the "
+            f"image. The maps have {maps.side} × {maps.side} values, set at the centres of fields "
+            f"{maps.field} pixels wide and smoothed. Inputs are validation images."
+        )
+        several = len(material.source.variants) > 1
+        title = "The class layer's connections" + f": {variant.label}" * several
+        yield Plot("heat-maps" + f"-{variant.slug}" * several, title, caption, figure)
+
+
+def _is_global(variant: Variant) -> bool:
+    return variant.settings["model.name"] == "uncertain"
+
+
+def _capsules(material: Material) -> list[Variant]:
+    found = []
+    for variant in material.variants:
+        try:
+            if issubclass(catalog.find(variant.settings["model.name"]).settings, CapsuleSettings):
+                found.append(variant)
+        except InputError as error:
+            material.warn(f"the routing of {variant.name} is left out: {error}")
+    return found

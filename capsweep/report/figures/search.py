@@ -1,0 +1,188 @@
+"""Figures of a search. All of them are from validation."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from capsweep.report import digits
+from capsweep.report.figures import style
+from capsweep.report.figures.material import Material
+from capsweep.report.figures.style import COLOURS, GREY, Plot
+from capsweep.report.figures.trials import FEWEST_FOR_IMPORTANCES, Search, Trial
+from capsweep.report.headings import heading
+from capsweep.report.selection import natural
+from capsweep.spelling import count, spell
+from capsweep.study.schema import MAXIMISED
+
+_PRUNED = "A pruned trial is shown as it stood when it was stopped."
+_WINNER = {"marker": "*", "s": 150, "color": COLOURS[1], "zorder": 3, "label": "winner"}
+
+
+def best_so_far(material: Material) -> Iterator[Plot]:
+    for ending, name, search in _searches(material):
+        figure, (axes,) = style.panels(1)
+        _scatter(axes, search.trials, lambda trial: trial.number, lambda trial: trial.value)
+        if finished := [trial for trial in search.trials if trial.finished]:
+            better = max if search.objective in MAXIMISED else min
+            best = list(itertools.accumulate((trial.value for trial in finished), better))
+            numbers = [*(trial.number for trial in finished), search.trials[-1].number]
+            axes.step(numbers, [*best, best[-1]], where="post", color="black", label="best so far")
+        axes.set(xlabel="Trial", ylabel=heading(search.objective))
+        style.whole_numbers(axes)
+        style.logarithmic(axes, "y")
+        style.legend(figure)
+        caption = (
+            f"{_PRUNED} The winner is chosen on further seeds, so it need not be the best here."
+        )
+        yield Plot(f"search-best{ending}", f"Best so far{name}", caption, figure)
+
+
+def settings(material: Material) -> Iterator[Plot]:
+    for ending, name, search in _searches(material):
+        figure, every = style.panels(len(search.space), height=2.2, sharey=True)
+        for axes, key in zip(every, search.space, strict=True):
+            trials = [trial for trial in search.trials if trial.settings[key] is not None]
+            _scatter(axes, trials, _placing(axes, "x", search, key), lambda trial: trial.value)
+            axes.set(xlabel=key)
+            _span(axes, "x", search, key)
+        low = min(trial.value for trial in search.trials)
+        if low > 0 and max(trial.value for trial in search.trials) > 10 * low:
+            style.logarithmic(every[0], "y", always=True)
+        figure.supylabel(heading(search.objective))
+        style.legend(figure)
+        caption = f"Each axis spans the range that was searched. {_PRUNED}"
+        yield Plot(
+            f"search-settings{ending}", f"Each setting against the objective{name}", caption, figure
+        )
+
+
+def importances(material: Material) -> Iterator[Plot]:
+    for ending, name, search in _searches(material):
+        if len(search.space) < 2 or len(search.trials) < FEWEST_FOR_IMPORTANCES:
+            continue
+        shares = dict(reversed(search.importances().items()))
+        figure, (axes,) = style.panels(1, height=0.5 + 0.28 * len(shares))
+        axes.barh(list(shares), list(shares.values()), color=COLOURS[0], label="_nolegend_")
+        axes.set(xlabel="Share of the importance", ylabel="Setting")
+        caption = (
+            f"Optuna's PED-ANOVA over {count(len(search.trials), 'trial')}: how much the best 30% "
+            "differ from all of them in each setting. Pruned trials rank last. With tens of trials "
+            "this is a rough guide."
+        )
+        yield Plot(f"search-importances{ending}", f"Importances{name}", caption, figure)
+
+
+def concentration_and_beta(material: Material) -> Iterator[Plot]:
+    keys = ("model.concentration", "train.beta")
+    for ending, name, search in _searches(material):
+        trials = [t for t in search.trials if all(t.settings.get(key) is not None for key in keys)]
+        if not trials:
+            continue
+        figure, (axes,) = style.panels(1, height=3.2)
+        x, y = (_placing(axes, which, search, key) for which, key in zip("xy", keys, strict=True))
+        _scatter(axes, [trial for trial in trials if not trial.finished], x, y)
+        if done := [trial for trial in trials if trial.finished]:
+            colours = "viridis" if search.objective in MAXIMISED else "viridis_r"
+            dots = axes.scatter(
+                [*map(x, done)],
+                [*map(y, done)],
+                60,
+                [trial.value for trial in done],
+                cmap=colours,
+                edgecolors="black",
+                linewidths=0.5,
+                label="finished",
+            )
+            figure.colorbar(dots, label=heading(search.objective))
+        for trial in (trial for trial in done if trial.won):
+            axes.scatter(x(trial), y(trial), 260, "none", edgecolors=COLOURS[1], label="winner")
+        axes.set(xlabel="Concentration of the prior", ylabel="β")
+        for which, key in zip("xy", keys, strict=True):
+            _span(axes, which, search, key)
+        style.legend(figure)
+        caption = "Brighter is better." + " Other settings vary too." * (len(search.space) > 2)
+        yield Plot(
+            f"search-concentration-beta{ending}", f"Concentration against β{name}", caption, figure
+        )
+
+
+def front(material: Material) -> Iterator[Plot]:
+    for ending, name, search in _searches(material):
+        trials = [trial for trial in search.trials if trial.params]
+        if len({trial.params for trial in trials}) < 2:
+            continue
+        figure, (axes,) = style.panels(1)
+        _scatter(axes, trials, lambda trial: trial.params, lambda trial: trial.error)
+        if best := unbeaten([(t.params or 0, t.error) for t in trials if t.finished]):
+            axes.step(*zip(*best, strict=True), where="post", color="black", label="front")
+        axes.set(xlabel="Parameters", ylabel=heading("val_error"))
+        for which in "xy":
+            style.logarithmic(axes, which)
+        axes.xaxis.set_major_formatter(
+            lambda value, _: f"{value / 1000:g}k" if value < 1e5 else digits.size(value)
+        )
+        style.legend(figure)
+        caption = f"The front joins the finished trials that no smaller one beats. {_PRUNED}"
+        yield Plot(f"search-front{ending}", f"Error against size{name}", caption, figure)
+
+
+def unbeaten(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    """The Pareto front, where less is better on both axes."""
+    kept: list[tuple[float, float]] = []
+    for point in sorted(points):
+        if not kept or point[1] < kept[-1][1]:
+            kept.append(point)
+    return kept
+
+
+def _searches(material: Material) -> Iterator[tuple[str, str, Search]]:
+    """With endings for a figure's file name and title."""
+    several = len(material.source.variants) > 1
+    for row in material.rows:
+        if search := Search.of(material.source, row.name):
+            yield f"-{row.slug}" * several, f": {row.label}" * several, search
+
+
+def _scatter(
+    axes: Axes, trials: Sequence[Trial], x: Callable[[Trial], Any], y: Callable[[Trial], Any]
+) -> None:
+    kinds: list[tuple[list[Trial], dict[str, Any]]] = [
+        ([t for t in trials if not t.finished], {"marker": "x", "color": GREY, "label": "pruned"}),
+        ([t for t in trials if t.finished], {"color": COLOURS[0], "label": "finished"}),
+        ([t for t in trials if t.won], _WINNER),
+    ]
+    for some, look in kinds:
+        if some:
+            axes.scatter([*map(x, some)], [*map(y, some)], **{"s": 20} | look)
+
+
+def _placing(axes: Axes, which: str, search: Search, key: str) -> Callable[[Trial], Any]:
+    """Listed values are evenly spaced."""
+    if not (listed := search.space[key].get("values")):
+        return lambda trial: trial.settings[key]
+    listed = sorted(listed, key=natural)
+    names = [spell(value, 4) for value in listed]
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    slanted = {"rotation": 30, "ha": "right"} if which == "x" and len("  ".join(names)) > 26 else {}
+    axis.set_ticks(range(len(names)), [style.short(name, 20, 1) for name in names], **slanted)
+
+    def place(trial: Trial) -> int:
+        value = trial.settings[key]
+        return next(n for n, one in enumerate(listed) if one == value or spell(one) == spell(value))
+
+    return place
+
+
+def _span(axes: Axes, which: str, search: Search, key: str) -> None:
+    domain = search.space[key]
+    ends = (
+        (-0.4, len(domain["values"]) - 0.6)
+        if "values" in domain
+        else (domain["low"], domain["high"])
+    )
+    axes.update_datalim([(end, end) for end in ends], updatex=which == "x", updatey=which == "y")
+    if search.is_logarithmic(key):
+        style.logarithmic(axes, which, always=True)
+    axes.autoscale_view()

@@ -1,0 +1,113 @@
+"""A variant's search, trial by trial, and how much each setting mattered in it."""
+
+import warnings
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from capsweep.records.ranking import as_cost
+from capsweep.report.frames import Row, rows_of
+from capsweep.report.sources import Source
+from capsweep.report.table import variant_of
+from capsweep.spelling import spell
+from capsweep.study.schema import FIRST_SEARCH_SEED
+
+FEWEST_FOR_IMPORTANCES = 6
+_GOOD_SHARE = 0.3
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`value` is the objective, as a mean over the seeds that every trial has."""
+
+    number: int
+    settings: dict[str, Any]
+    value: float
+    error: float
+    params: int | None
+    epochs: int
+    finished: bool
+    won: bool
+
+
+@dataclass(frozen=True)
+class Search:
+    objective: str
+    space: dict[str, dict[str, Any]]
+    trials: list[Trial]  # those that ended with a figure, in order
+
+    @classmethod
+    def of(cls, source: Source, variant: str) -> "Search | None":
+        if not (space := source.space(variant)):
+            return None
+        keys, runs = source.variants[variant], source.runs
+        objective = keys["search.objective"][0]
+        winners = rows_of(runs[(runs.stage == "final") & (runs.config == variant)].head(1))
+        own = runs[
+            (runs.stage == "search") & (runs.seed < FIRST_SEARCH_SEED + keys["search.seeds"])
+        ]
+        groups: dict[str, list[Row]] = {}
+        for run in rows_of(own[own.config.map(variant_of) == variant]):
+            groups.setdefault(run["config"], []).append(run)
+        trials = [
+            _trial(group, objective, list(space), winners)
+            for group in groups.values()
+            if all(
+                r["status"] in ("done", "pruned") and r.get(objective) is not None for r in group
+            )
+        ]
+        trials.sort(key=lambda trial: trial.number)
+        return cls(objective, space, trials) if trials else None
+
+    def is_logarithmic(self, key: str) -> bool:
+        return bool(self.space[key].get("log"))
+
+    def importances(self) -> dict[str, float]:
+        """PED-ANOVA (Watanabe et al. 2023) goes by rank alone, so pruned trials can take part."""
+        import optuna
+        from optuna.distributions import CategoricalDistribution, FloatDistribution
+
+        kinds: dict[str, Any] = {
+            key: CategoricalDistribution([spell(v) for v in domain["values"]])
+            if "values" in domain
+            else FloatDistribution(domain["low"], domain["high"], log=self.is_logarithmic(key))
+            for key, domain in self.space.items()
+        }
+        ranked = sorted(
+            self.trials,
+            key=lambda t: (
+                not t.finished,
+                -t.epochs * (not t.finished),
+                as_cost(self.objective, t.value),
+            ),
+        )
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        study = optuna.create_study(sampler=optuna.samplers.RandomSampler())
+        optuna.logging.set_verbosity(verbosity)
+        for rank, trial in enumerate(ranked):
+            params = {k: self._as_listed(k, v) for k, v in trial.settings.items() if v is not None}
+            own = {key: kinds[key] for key in params}
+            study.add_trial(optuna.create_trial(params=params, distributions=own, value=rank))
+        with warnings.catch_warnings(action="ignore"):
+            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=_GOOD_SHARE)
+            return optuna.importance.get_param_importances(study, evaluator=evaluator)
+
+    def _as_listed(self, key: str, value: Any) -> Any:
+        """A column of runs may have made a float of a listed whole number."""
+        listed = self.space[key].get("values")
+        return spell(next((one for one in listed if one == value), value)) if listed else value
+
+
+def _trial(runs: list[Row], objective: str, keys: list[str], winners: list[Row]) -> Trial:
+    settings = {key: runs[0].get(key) for key in keys}
+    return Trial(
+        int(runs[0]["config"].rpartition("/")[2]),
+        settings,
+        fmean(run[objective] for run in runs),
+        fmean(run["val_error"] for run in runs),
+        runs[0].get("params"),
+        runs[0].get("epochs") or 0,
+        all(run["status"] == "done" for run in runs),
+        any(settings == {key: winner.get(key) for key in keys} for winner in winners),
+    )

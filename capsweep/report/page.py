@@ -1,0 +1,140 @@
+"""`capsweep report`: one HTML file that needs no other, and its figures as files."""
+
+import base64
+from collections.abc import Callable, Sequence
+from importlib import resources
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from capsweep.errors import InputError
+from capsweep.files import write_atomically
+from capsweep.models.sources import look_in
+from capsweep.records.attachments import TABLE_FILES, attach
+from capsweep.records.folder import StudyFolder
+from capsweep.records.record import RunRecord
+from capsweep.report.contents import CONTENTS
+from capsweep.report.cost import cost, provenance
+from capsweep.report.edges import edge_warnings
+from capsweep.report.figures.material import Material, Variant
+from capsweep.report.figures.style import styled
+from capsweep.report.layout import Layout, lay_out
+from capsweep.report.request import chosen_table
+from capsweep.report.sheet import make_sheet
+from capsweep.report.sources import Source, load_source
+from capsweep.study.reading import Entry
+
+_MOST_ROWS = 28
+_FIGURES = "figures"
+_INDEX = ".made"  # the files that the last report wrote, so that no others are ever deleted
+
+
+def write_report(
+    path: Path, given: Sequence[Entry], layout_file: str | None, say: Callable[[str], None]
+) -> Path:
+    """Reads the records only, so it is safe while the study runs. Returns the page's path."""
+    folder, records = StudyFolder(path.parent if path.is_file() else path), list[RunRecord]()
+    if folder.exists():
+        manifest, records = folder.manifest(), folder.records()
+        source = Source.of(folder, manifest, records)
+        look_in([Path.cwd(), *manifest.model_folders])
+    else:
+        if not path.exists():
+            raise InputError(f"{path} does not exist; a report is made from a study's folder")
+        source = load_source(path)
+    layout = lay_out(*chosen_table([source], "md", given, layout_file))
+    material = _material(source, folder, records, layout)
+    sections, needs, files = _draw(material, say)
+    sheet = make_sheet(layout, for_print=True)
+    page = _template().render(
+        name=source.name,
+        sheet=sheet,
+        groups=[(name, len([*own])) for name, own in groupby(c.group for c in sheet.columns)],
+        warnings=[text[0].upper() + text[1:] for text in material.warnings],
+        cost=cost(source, records),
+        provenance=provenance(records),
+        sections=sections,
+        needs=needs,
+    )
+    written = _save(folder.path / _FIGURES, files)
+    write_atomically(report := folder.path / "report.html", page.encode(errors="replace"))
+    for warning in material.warnings:
+        say(f"Warning: {warning}")
+    tables = [folder.path / name for name in TABLE_FILES if (folder.path / name).is_file()]
+    if records and (problem := attach(folder, records, [report, *tables, *written])):
+        say(f"MLflow did not get the report ({problem}).")
+    return report
+
+
+def _material(
+    source: Source, folder: StudyFolder, records: list[RunRecord], layout: Layout
+) -> Material:
+    names = list(dict.fromkeys(row["config"] for row in layout.ours))
+    done = [run for run in records if run.stage == "final" and run.status == "done"]
+    rows = [
+        Variant(
+            name, layout.choices.labels.get(name, name), n, [r for r in done if r.variant == name]
+        )
+        for n, name in enumerate(names[:_MOST_ROWS])
+    ]
+    material = Material(source, folder, rows)
+    if len(names) > _MOST_ROWS:
+        material.warn(
+            f"only the first {_MOST_ROWS} of {len(names):,} rows are drawn; choose with where or sort"
+        )
+    if not folder.exists():
+        material.warn("this folder has no state/, so only what runs.csv holds is drawn")
+    elif folder.is_running() or any(row["missing"] for row in layout.ours):
+        material.warn("the study has not finished")
+    for warning in edge_warnings(source):
+        material.warn(warning)
+    return material
+
+
+def _draw(
+    material: Material, say: Callable[[str], None]
+) -> tuple[dict[str, list[dict[str, Any]]], list[str], dict[str, bytes]]:
+    """The figures by section; what those that are absent need; and their files by name."""
+    sections: dict[str, list[dict[str, Any]]] = {}
+    needs, files = [], {}
+    with styled():
+        for section, drawers in CONTENTS.items():
+            for draw, needed in drawers.items():
+                before = len(files)
+                for plot in draw(material):
+                    say(f"Drawing {plot.name}")
+                    own = plot.files()
+                    files |= {f"{plot.name}.{kind}": content for kind, content in own.items()}
+                    shown = {
+                        kind: base64.b64encode(content).decode() for kind, content in own.items()
+                    }
+                    shown |= {"name": plot.name, "title": plot.title, "caption": plot.caption}
+                    inches = plot.figure.get_figwidth()
+                    sections.setdefault(section, []).append({**shown, "width": round(120 * inches)})
+                needs += [needed] * (len(files) == before)
+    return sections, needs, files
+
+
+def _save(folder: Path, files: dict[str, bytes]) -> list[Path]:
+    index = folder / _INDEX
+    earlier = set(index.read_text("utf-8").split()) if index.is_file() else set()
+    if not files and not earlier:
+        return []
+    folder.mkdir(exist_ok=True)
+    for name, content in files.items():
+        write_atomically(folder / name, content)
+    for file in folder.iterdir():
+        if file.name in earlier and file.name not in files:
+            file.unlink()
+    write_atomically(index, "\n".join(files))
+    return [folder / name for name in files]
+
+
+def _template() -> jinja2.Template:
+    text = resources.files("capsweep.report").joinpath("page.html.jinja").read_text("utf-8")
+    settings: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True}
+    return jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, **settings
+    ).from_string(text)

@@ -1,0 +1,180 @@
+"""A table's cells as people read them, ready for any format to escape and print."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from capsweep.report import captions, digits
+from capsweep.report.frames import Row
+from capsweep.report.headings import heading
+from capsweep.report.layout import Layout, Line, Pivot
+from capsweep.spelling import spell
+from capsweep.study.figures import is_setting
+
+EMPTY = "-"
+
+
+class Cell(NamedTuple):
+    text: str
+    bold: bool = False
+
+
+class Column(NamedTuple):
+    """`group` is the pivot's heading above it, if any. Text is set left, and figures right."""
+
+    title: str
+    cells: list[Cell]
+    group: str = ""
+    is_text: bool = False
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Published lines follow the first `ours` lines."""
+
+    columns: list[Column]
+    ours: int
+    caption: str
+    notes: list[str]
+
+    @property
+    def lines(self) -> list[tuple[Cell, ...]]:
+        return list(zip(*(column.cells for column in self.columns), strict=True))
+
+
+def make_sheet(layout: Layout, for_print: bool = False, mark: str = "Bold") -> Sheet:
+    """`for_print` gives headings in words, in place of the names that one types."""
+    choices = layout.choices
+
+    def title(name: str) -> str:
+        return choices.labels.get(name) or (heading(name) if for_print else name)
+
+    counts = {_seeds(row) for row in layout.ours}
+    hides_n = choices.metrics and "n" not in choices.metrics and len(counts) == 1
+    common_n = int(only) if hides_n and (only := counts.pop()).isdecimal() and only != "0" else None
+    columns = list(_labels(layout, title))
+    sizes = [] if choices.metrics and "params" not in choices.metrics else ["params"]
+    once, each = [], []
+    for name in [*["n"] * (common_n is None), *sizes]:
+        along = (
+            {_COUNTS[name](row) for row in line.rows.values()} - {EMPTY} for line in layout.lines
+        )
+        (once if all(len(values) < 2 for values in along) else each).append(name)
+    columns += [_counts(layout, name, title(name), None) for name in once]
+    places = {metric: _places(layout, metric) for metric in layout.metrics}
+    for pivot in layout.pivots:
+        own = [_counts(layout, name, title(name), pivot) for name in each]
+        for metric in layout.metrics:
+            own += _figures(layout, pivot, metric, title(metric), places[metric])
+        group = ", ".join(
+            _pivot_title(key, value, title, choices.labels, for_print)
+            for key, value in zip(choices.columns, pivot, strict=True)
+        )
+        columns += [column._replace(group=group) for column in own]
+    ours = sum(not line.source for line in layout.lines)
+    return Sheet(columns, ours, captions.caption(layout, common_n, mark), [*captions.notes(layout)])
+
+
+def _seeds(row: Row) -> str:
+    if row.get("n") is None:
+        return EMPTY
+    lost = (row.get("failed") or 0) + (row.get("missing") or 0)
+    return f"{row['n']} of {row['n'] + lost}" if lost else str(row["n"])
+
+
+def _size(row: Row) -> str:
+    return EMPTY if row.get("params") is None else digits.size(row["params"])
+
+
+_COUNTS = {"n": _seeds, "params": _size}
+
+
+def _counts(layout: Layout, name: str, title: str, pivot: Pivot | None) -> Column:
+    def text(line: Line) -> str:
+        texts = (_COUNTS[name](row) for key, row in line.rows.items() if pivot in (None, key))
+        return next((text for text in texts if text != EMPTY), EMPTY)
+
+    return Column(title, [Cell(text(line)) for line in layout.lines])
+
+
+def _labels(layout: Layout, title: Callable[[str], str]) -> Iterator[Column]:
+    marks, labels = captions.source_marks(layout), layout.choices.labels
+    named = "config" if "config" in layout.labels else next(iter(layout.labels), None)
+    for key in layout.labels:
+        cells = []
+        for line in layout.lines:
+            value = line.labels.get("config" if line.source and key == named else key)
+            text = EMPTY if value in (None, "") else _spelled(value, labels, rounded=True)
+            cells.append(
+                Cell(f"{text} {marks[line.source]}" if line.source and key == named else text)
+            )
+        is_text = not is_setting(key) or key == layout.labels[0]
+        yield Column(title(key), _told_apart(cells, key, layout), is_text=is_text)
+
+
+def _told_apart(cells: list[Cell], key: str, layout: Layout) -> list[Cell]:
+    """Settings that differ must not be rounded to the same text."""
+    values = [line.labels.get(key) for line in layout.lines]
+    shown = {(cell.text, v) for cell, v in zip(cells, values, strict=True) if type(v) is float}
+    if len({text for text, _ in shown}) == len(shown):
+        return cells
+    pairs = zip(cells, values, strict=True)
+    return [Cell(spell(value, 6)) if type(value) is float else cell for cell, value in pairs]
+
+
+def _spelled(value: Any, labels: dict[str, str], rounded: bool = False) -> str:
+    text = spell(value, 3 if rounded else 10)
+    return labels.get(text, text)
+
+
+def _pivot_title(
+    key: str, value: Any, title: Callable[[str], str], labels: dict[str, str], for_print: bool
+) -> str:
+    text = _spelled(value, labels)
+    if not is_setting(key) or spell(value, 10) in labels:
+        return text
+    return f"{title(key)}{' = ' if for_print else '='}{text}"
+
+
+def _spread(row: Row, metric: str, layout: Layout) -> float | None:
+    if layout.choices.spread == "std" or row[f"{metric}_std"] is None:
+        return row[f"{metric}_std"]
+    return row[f"{metric}_high"] - row[f"{metric}_mean"]
+
+
+def _places(layout: Layout, metric: str) -> int:
+    if layout.choices.digits is not None:
+        return layout.choices.digits
+    rows = [row for row in layout.ours if row[f"{metric}_n"]]
+    spreads = [spread for row in rows if (spread := _spread(row, metric, layout))]
+    return digits.decimals(metric, [row[f"{metric}_mean"] for row in rows], spreads)
+
+
+def _figures(
+    layout: Layout, pivot: Pivot, metric: str, title: str, places: int
+) -> Iterator[Column]:
+    def figure(row: Row) -> Cell:
+        if row.get("source"):
+            return Cell(row.get(f"{metric}_quoted", EMPTY))
+        if not (n := row.get(f"{metric}_n")):
+            return Cell(EMPTY)
+        text = digits.fixed(row[f"{metric}_mean"], places)
+        if (spread := _spread(row, metric, layout)) is not None:
+            text += f" ± {digits.fixed(spread, places)}"
+        return Cell(text + f" (n={n})" * (n != row["n"]), bool(row.get(f"{metric}_best")))
+
+    def gap(row: Row) -> Cell:
+        value, low, high = (row.get(f"{metric}_{k}") for k in ("diff", "diff_low", "diff_high"))
+        if value is None:
+            return Cell("baseline" if row.get("is_baseline") else EMPTY)
+        text = digits.fixed(value, places, signed=True)
+        if low is None or high is None:
+            return Cell(text)
+        return Cell(f"{text} [{digits.fixed(low, places)}, {digits.fixed(high, places)}]")
+
+    rows = [line.rows.get(pivot, {}) for line in layout.lines]
+    yield Column(title, list(map(figure, rows)))
+    if metric in layout.compared:
+        yield Column("Δ", list(map(gap, rows)))
+        ps = (row.get(f"{metric}_p_holm") for row in rows)
+        yield Column("p", [Cell(EMPTY if p is None else digits.probability(p)) for p in ps])

@@ -1,0 +1,37 @@
+"""What the names of a table's columns mean."""
+
+PART_MEASURES = ("_parts_kept", "_pose_followed", "template_symmetry")
+_ENDINGS = ("_error", "_loss", "_ece", "_auroc", "_elbo", *PART_MEASURES)
+_NAMED = ("params", "epochs", "seconds", "elbo", "kl", "reached_target")
+_LOWER_IS_BETTER = ("_error", "_loss", "_ece", "seconds")
+_HIGHER_IS_BETTER = ("_accuracy", "_auroc", "elbo", "_parts_kept", "_pose_followed")
+
+
+def is_setting(column: str) -> bool:
+    return column.startswith(("data.", "model.", "train."))
+
+
+def is_figure(column: str) -> bool:
+    """Whether a run measures it."""
+    return column in _NAMED or (column.endswith(_ENDINGS) and not is_setting(column))
+
+
+def is_percentage(metric: str) -> bool:
+    return metric.endswith(("_error", "_accuracy", "_ece"))
+
+
+def direction(metric: str) -> int:
+    """1 if higher is better, -1 if lower is, and 0 if neither."""
+    return int(metric.endswith(_HIGHER_IS_BETTER)) - int(metric.endswith(_LOWER_IS_BETTER))
+
+
+def as_accuracy(metric: str) -> str:
+    return _with_ending(metric, "_error", "_accuracy")
+
+
+def as_error(metric: str) -> str:
+    return _with_ending(metric, "_accuracy", "_error")
+
+
+def _with_ending(name: str, old: str, new: str) -> str:
+    return name.removesuffix(old) + new if name.endswith(old) and not is_setting(name) else name

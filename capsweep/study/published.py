@@ -1,0 +1,80 @@
+"""Other people's figures, as a study file lists them under `table.published`."""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from capsweep.fields import as_list
+from capsweep.spelling import spell
+from capsweep.study.figures import as_error, is_figure, is_percentage, is_setting
+from capsweep.study.schema import flatten
+
+_NUMBER = r"\d+\.?\d*(?:e[-+]?\d{1,2})?|\.\d+"
+_FIGURE = re.compile(rf"(-?(?:{_NUMBER}))\s*%?(?:\s*(?:±|\+/?-)\s*({_NUMBER})\s*%?)?", re.ASCII)
+_SIZE = re.compile(rf"({_NUMBER})\s*([km]?)", re.ASCII)
+_UNITS = {"": 1, "k": 1000, "m": 1_000_000}
+_EXAMPLE = "{source: Hinton et al. 2018, config: EM routing, test_error: 1.8}"
+
+
+@dataclass(frozen=True)
+class Published:
+    """One row. Figures keep the digits that they were given with; accuracies become errors."""
+
+    source: str
+    config: str
+    settings: dict[str, Any]
+    figures: dict[str, tuple[Decimal, Decimal | None]]
+    n: int | None = None
+    params: int | None = None
+
+
+def published_rows(items: list[Any]) -> list[Published]:
+    """An item is a row, or has `rows` that share its other keys. Raises `ValueError`."""
+    rows = []
+    for item in items:
+        if not isinstance(item, dict):
+            raise ValueError(f"has {item!r}, which should be a row such as {_EXAMPLE}")
+        shared = {key: value for key, value in item.items() if key != "rows"}
+        for own in as_list(item.get("rows") or {}):
+            if not isinstance(own, dict):
+                raise ValueError(f"has {own!r} under rows, which should hold keys and values")
+            rows.append(_row(flatten(shared) | flatten(own)))
+    return rows
+
+
+def _row(given: dict[str, Any]) -> Published:
+    given = {key: value for key, value in given.items() if value is not None}
+    if missing := [key for key in ("source", "config") if not spell(given.get(key, "")).strip()]:
+        raise ValueError(f"has a row without {missing[0]}; a row is {_EXAMPLE}")
+    source, config, n = spell(given.pop("source")), spell(given.pop("config")), given.pop("n", None)
+    if n is not None and (type(n) is not int or n < 1):
+        raise ValueError(f"gives {config} the n {n!r}, which should be a number of seeds")
+    params = _size(given.pop("params"), config) if "params" in given else None
+    settings = {k: given.pop(k) for k in list(given) if is_setting(k) or k == "study"}
+    figures = {as_error(key): _figure(key, value, config) for key, value in given.items()}
+    if len(figures) < len(given):
+        raise ValueError(f"gives {config} both an error and an accuracy on one set; keep one")
+    if not figures:
+        raise ValueError(f"gives {config} no figure, such as test_error")
+    return Published(source, config, settings, figures, n, params)
+
+
+def _size(value: Any, config: str) -> int:
+    if not (match := _SIZE.fullmatch(spell(value).strip().lower())):
+        raise ValueError(f"gives {config} the params {value!r}; write 140000, 140k or 0.14M")
+    return int(Decimal(match[1]) * _UNITS[match[2]])
+
+
+def _figure(key: str, value: Any, config: str) -> tuple[Decimal, Decimal | None]:
+    if not is_figure(as_error(key)):
+        raise ValueError(
+            f"gives {config} the unknown key {key}. A row has source, config, n, params, settings "
+            "and figures such as test_error or test_accuracy. Quote text that has a comma"
+        )
+    if not (match := _FIGURE.fullmatch(spell(value).strip().replace("−", "-"))):
+        raise ValueError(f"gives {config} the {key} {value!r}; write 1.4, 1.4 ± 0.1 or 1.4 +- 0.1")
+    mean = Decimal(match[1])
+    if is_percentage(key) and not 0 <= mean <= 100:
+        raise ValueError(f"gives {config} the {key} {mean}, which should be a percentage")
+    return mean if key == as_error(key) else 100 - mean, Decimal(match[2]) if match[2] else None
