@@ -2,6 +2,7 @@
 
 import csv
 import errno
+import gc
 import io
 import json
 import os
@@ -9,7 +10,8 @@ import re
 import shlex
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -196,11 +198,22 @@ def table(
     if not (paths := [Path(one) for one in arguments if one not in overrides]):
         raise InputError("name a study's folder, such as results/quickstart, or a runs.csv")
 
-    from capsweep.report.request import table_text
-    from capsweep.report.sources import load_source
+    with _without_collecting():
+        from capsweep.report.request import table_text
+        from capsweep.report.sources import load_source
 
-    sources = [load_source(path, tracking_uri) for path in paths]
-    print(table_text(sources, format_, given, layout), end="")
+        sources = [load_source(path, tracking_uri) for path in paths]
+        print(table_text(sources, format_, given, layout), end="")
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """A table's many small objects all stay in use, so looking for cycles only costs time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _exists(path: str) -> bool:
@@ -340,14 +353,19 @@ def bench(
         str | None, typer.Option(metavar="D", help="cpu or cuda. Default: cuda, if there is one.")
     ] = None,
     runs: Annotated[
-        int, typer.Option(min=2, metavar="N", help="Tiny runs to time the orchestration over.")
+        int,
+        typer.Option(
+            min=2,
+            metavar="N",
+            help="Tiny runs to time the orchestration over; the table has 100 times as many.",
+        ),
     ] = 100,
     only: Annotated[
         str | None,
         typer.Option(
             metavar="PARTS",
-            help="Some of step, compiled, routing, inference, scaling, packing and orchestration, "
-            "with commas between.",
+            help="Some of step, compiled, routing, inference, scaling, packing, orchestration and "
+            "table, with commas between.",
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,

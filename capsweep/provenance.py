@@ -22,12 +22,18 @@ def library_versions() -> dict[str, str]:
 
 
 @functools.cache
-def code_version() -> dict[str, str]:
-    """A digest of the package's source and, in a checkout, the commit."""
+def source_digest() -> str:
+    """Of the package's own code."""
     digest = hashlib.sha256()
     for file in sorted([*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.c")]):
         digest.update(file.read_bytes())
-    version = {"code.digest": digest.hexdigest()[:12]}
+    return digest.hexdigest()[:12]
+
+
+@functools.cache
+def code_version() -> dict[str, str]:
+    """That digest and, in a checkout, the commit."""
+    version = {"code.digest": source_digest()}
     if (PACKAGE.parent / ".git").exists():
         command = ["git", "-C", str(PACKAGE), "describe", "--always", "--dirty", "--abbrev=12"]
         with suppress(OSError, subprocess.SubprocessError):

@@ -4,8 +4,7 @@
 # Command:  capsweep run affnist [train.recipe=ours]
 #           Without affNIST's file: capsweep run affnist data.tests=generated-affine
 # Cost:     15 runs of up to 100 epochs of MNIST. It is meant for GPUs.
-# Paper:    matched at 0.8%, affNIST errors of 5.02, 4.17, 3.88 and 3.46% for the four widths.
-#           Trained to the end, the widest has 0.28% on MNIST and 2.31% on affNIST.
+# Paper:    its figures are under table.published.
 # Expected: not run on the official affNIST.
 name: affnist
 data:
@@ -23,3 +22,15 @@ variants:
   matched 64-16-16-16: {model.widths: [64, 16, 16, 16], train.target_error: 0.8}
   matched 128-16-32-32: {model.widths: [128, 16, 32, 32], train.target_error: 0.8}
   to the end 128-16-32-32: {model.widths: [128, 16, 32, 32], data.refit: true}
+table:
+  rows: [config, train.recipe]
+  metrics: [tests, params]
+  published:
+    - source: De Sousa Ribeiro et al. 2020, Table 3
+      rows:
+        - {config: matched 32-8-8-8, test_error: 0.8 ± 0.01, affnist_error: 5.02 ± 0.28}
+        - {config: matched 64-8-16-16, test_error: 0.79 ± 0.01, affnist_error: 4.17 ± 0.3}
+        - {config: matched 64-16-16-16, test_error: 0.78 ± 0.02, affnist_error: 3.88 ± 0.34}
+        - {config: matched 128-16-32-32, test_error: 0.8 ± 0.02, affnist_error: 3.46 ± 0.19}
+        - {config: to the end 128-16-32-32, test_error: 0.28 ± 0.01, affnist_error: 2.31 ± 0.03}
+  formats: [text, md, latex] # CSV and JSON keep a row for each variant, and only ours

@@ -2,7 +2,7 @@
 #
 # Source:   De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020, section 4.
 # Command:  capsweep run figure2-viewpoints
-#           Each run's predictions file has every test image's entropy, azimuth and elevation.
+#           Then capsweep report results/figure2-viewpoints
 # Cost:     3 runs of 300 epochs of 24,300 images. It is meant for GPUs.
 # Paper:    entropy rises at the harder azimuths, at both the lowest and the highest elevation.
 # Expected: not run on the official files.

@@ -3,6 +3,7 @@
 # Source:   De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020, section 4.
 # Command:  capsweep run figure3-entropy
 #           Without affNIST's file, add data.tests=generated-affine
+#           Then capsweep report results/figure3-entropy
 # Cost:     3 runs of 100 epochs of MNIST. It is meant for GPUs.
 # Paper:    histograms alone, in which unfamiliar images have the higher entropies.
 # Expected: not run at this size. In mnist-uncertainty, its small relative, entropy tells the sets

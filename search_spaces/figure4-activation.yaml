@@ -2,7 +2,8 @@
 #
 # Source:   De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020, section 4.
 # Command:  capsweep run figure4-activation
-#           For that figure's step times: capsweep bench --only routing
+#           Then capsweep report results/figure4-activation
+#           For every method's step time: capsweep bench --only routing
 # Cost:     12 runs of up to 300 epochs of 6,480 images. It is meant for GPUs.
 # Paper:    the norm is faster, at a cost in accuracy.
 # Expected: not run on the official files.

@@ -2,7 +2,7 @@
 #
 # Source:   De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020, section 4.
 # Command:  capsweep run figure4-priors
-#           table.csv has elbo and kl, and MLflow has them for each epoch.
+#           Then capsweep report results/figure4-priors
 # Cost:     24 runs of 200 epochs of 10,000 images. It is meant for GPUs.
 # Paper:    priors with a central peak give tighter bounds. The values below are our choice.
 # Expected: not run on the official files.

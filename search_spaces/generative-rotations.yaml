@@ -22,3 +22,8 @@ variants:
   cnn: {model: {name: cnn, filters: [16, 32, 64], hidden: 128}}
 matrix:
   data.rotation: [0, 45, 90, 135, 180]
+table:
+  rows: config
+  columns: data.rotation
+  metrics: [tests, params]
+  formats: [text, md, latex] # CSV and JSON keep a row for each variant, and only ours

@@ -29,3 +29,7 @@ variants:
   vae: {model: vae, train.epochs: 1}
   vae unshifted: {model: vae, train.epochs: 1, data.shift: 0}
   scae: {model: scae, train.epochs: 1}
+table:
+  rows: config
+  metrics: [test_error, test_presences_error, rotated90_error, rotated180_error, generated-affine_error]
+  formats: [text, md, latex] # CSV and JSON keep every column

@@ -3,8 +3,7 @@
 # Source:   De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020, section 4.3.
 # Command:  capsweep run svhn [train.recipe=ours]
 # Cost:     24 runs of 200 epochs. It is meant for GPUs.
-# Paper:    test errors of 7.7, 7.0 and 7.5% for the three widths at 10,000 images, and 6.5, 5.9
-#           and 5.9% at 20,000; 9.4 and 7.7% for its CNN.
+# Paper:    its figures are under table.published.
 # Expected: not run on the official files.
 name: svhn
 data:
@@ -21,3 +20,20 @@ variants:
   cnn: {model: cnn}
 matrix:
   data.train_size: [10000, 20000]
+table:
+  rows: [config, train.recipe]
+  metrics: [tests, params]
+  columns: data.train_size
+  published:
+    - source: De Sousa Ribeiro et al. 2020, Table 4
+      n: 3
+      rows:
+        - {config: capsules 32-8-8-8, params: 0.06M, data.train_size: 10000, test_error: 7.7 ± 0.05}
+        - {config: capsules 32-8-8-8, params: 0.06M, data.train_size: 20000, test_error: 6.5 ± 0.04}
+        - {config: capsules 64-8-16-16, params: 0.15M, data.train_size: 10000, test_error: 7.0 ± 0.15}
+        - {config: capsules 64-8-16-16, params: 0.15M, data.train_size: 20000, test_error: 5.9 ± 0.11}
+        - {config: capsules 64-16-16-16, params: 0.22M, data.train_size: 10000, test_error: 7.5 ± 0.21}
+        - {config: capsules 64-16-16-16, params: 0.22M, data.train_size: 20000, test_error: 5.9 ± 0.26}
+        - {config: cnn, params: 2.4M, data.train_size: 10000, test_error: 9.4 ± 0.25}
+        - {config: cnn, params: 2.4M, data.train_size: 20000, test_error: 7.7 ± 0.21}
+  formats: [text, md, latex] # CSV and JSON keep a row for each variant, and only ours

@@ -10,7 +10,7 @@ import pytest
 from helpers import CAPSWEEP, LINEAR, cli, environment, free_port
 
 import capsweep
-from capsweep.bench import suite
+from capsweep.bench import suite, tables
 from capsweep.bench.steps import Workload
 from capsweep.bench.text import as_text
 from capsweep.cli import main
@@ -34,6 +34,8 @@ HEAVY = re.compile(r"\| +(torch|ray|mlflow|optuna|pandas|sklearn|numpy)$", re.MU
         (["data", "mnsit"], 2, "Did you mean mnist?"),
         (["predict", "model", "picture.png"], 2, "does not exist"),
         (["eval", "."], 2, "not a study's folder"),
+        (["table", "results", "basline=cnn"], 2, "Did you mean baseline?"),
+        (["report", "results", "digits=many"], 2, "table.digits is 'many'"),
         (["status", "."], 2, "not a study's folder"),
     ],
 )
@@ -91,6 +93,7 @@ def test_a_dry_run_counts_what_is_left_and_writes_nothing(study_file, out, capsy
 
 def test_the_benchmark_reports_the_ratios_of_what_it_timed(monkeypatch):
     monkeypatch.setattr(suite, "local_cpus", lambda: 1)
+    monkeypatch.setattr(tables, "_ROUNDS", 1)
     parts = [part for part in suite.PARTS if part != "compiled"]
     figures = suite.run_benchmarks("cpu", 3, parts, Workload((4, 2, 2, 2), batch=4, size=17))
     figures = json.loads(json.dumps(figures))
@@ -98,6 +101,7 @@ def test_the_benchmark_reports_the_ratios_of_what_it_timed(monkeypatch):
     assert figures["speedup"] == steps["literal"]["median"] / steps["vote-free"]["median"]
     assert len(figures["routing_seconds"]) == 6 and len(figures["packing"]["crowds"]) == 1
     assert figures["scaling"]["10× the batch"]["votes"] == 10 * 4 * (9 * 9 * 4 + 9 * 4 + 2 * 10)
+    assert [table["runs"] for table in figures["table"]] == [300, 3000, 300, 300]
     assert min(figures["orchestration"].values()) > 0
     assert f"{figures['speedup']:.1f}×" in as_text(figures)
     with pytest.raises(capsweep.InputError, match="no device tpu"):

@@ -20,7 +20,7 @@ from capsweep.training.inference import predictor
 from capsweep.training.packing import throughputs
 from capsweep.training.timing import timed
 
-PARTS = ("step", "compiled", "routing", "inference", "scaling", "packing", "orchestration")
+PARTS = ("step", "compiled", "routing", "inference", "scaling", "packing", "orchestration", "table")
 _ROUNDS = 5
 _GPU_WIDTHS, _SMALL_WIDTHS = (128, 16, 16, 16), (32, 8, 8, 8)
 
@@ -49,6 +49,7 @@ def run_benchmarks(
             work if workload else replace(work, widths=_SMALL_WIDTHS), device
         ),
         "orchestration": lambda: _orchestration(runs),
+        "table": lambda: _table(runs),
     }
     for name, part in parts.items():
         if name in wanted or (name == "step" and "compiled" in wanted):
@@ -118,6 +119,12 @@ def _orchestration(runs: int) -> dict[str, Any]:
     from capsweep.bench.orchestration import cost_of_a_run
 
     return {"orchestration": asdict(cost_of_a_run(runs))}
+
+
+def _table(runs: int) -> dict[str, Any]:
+    from capsweep.bench.tables import table_seconds
+
+    return {"table": table_seconds(100 * runs)}
 
 
 def _device(name: str | None) -> torch.device:

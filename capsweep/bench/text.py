@@ -53,6 +53,12 @@ def _sections(figures: dict[str, Any]) -> Iterator[str]:
             f"In a search of {cost['runs']} runs, one more adds {cost['seconds']:.3f} s of "
             f"orchestration and {cost['driver_cpu_seconds']:.3f} s of the driver's CPU.\n"
         )
+    if tables := figures.get("table"):
+        rows = [
+            [t["from"], f"{t['runs']:,}", f"{t['seconds']:.2f}", _ratio(t, tables[0], "seconds")]
+            for t in tables
+        ]
+        yield Grid(["a table from", "runs", "seconds", "of the first"], rows).text()
 
 
 _HEADER = ("median ms", "range", "peak MB")

@@ -89,7 +89,7 @@ def _is_a_seed(run: "Run") -> bool:
 def _row(run: "Run") -> dict[str, Any]:
     tags, metrics = run.data.tags, run.data.metrics
     status = "running" if tags["status"] == "interrupted" else tags["status"]
-    row = {key: value for key, value in metrics.items() if is_figure(key) and status != "failed"}
+    row: dict[str, Any] = {k: v for k, v in metrics.items() if is_figure(k) and status != "failed"}
     row |= {"params": int(metrics["params"]) if "params" in metrics else None}
     row |= {"epochs": int(metrics.get("epoch", 0)), "seed": int(run.data.params["seed"])}
     row |= {"seconds": round(metrics.get("seconds", 0.0), 3), "status": status}

@@ -64,7 +64,9 @@ def source_marks(layout: Layout) -> dict[str, str]:
 
 
 def _name(row: Row, labels: dict[str, str]) -> str:
-    return "/".join(labels.get(row[key], row[key]) for key in ("study", "config") if key in row)
+    return "/".join(
+        str(labels.get(row[key], row[key])) for key in ("study", "config") if key in row
+    )
 
 
 def _any(rows: list[Row], metrics: list[str], kind: str) -> bool:

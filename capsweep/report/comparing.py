@@ -72,7 +72,7 @@ def baselines(rows: Sequence[Row], name: str) -> list[Row | None]:
 def compare(rows: Sequence[Row], bases: Sequence[Row | None], metric: str, level: float) -> None:
     """Sets `<metric>_diff` and the rest. The column's tests are Holm's family."""
     pairs = [(row, base) for row, base in zip(rows, bases, strict=True) if base and base is not row]
-    gaps = [stats.welch(*(sample_of(side, metric) for side in pair), level) for pair in pairs]
+    gaps = [stats.welch(sample_of(a, metric), sample_of(b, metric), level) for a, b in pairs]
     for (row, _), gap, adjusted in zip(pairs, gaps, stats.holm([g.p for g in gaps]), strict=True):
         for kind, value in zip(COMPARISON, (*gap, adjusted), strict=True):
             row[f"{metric}_{kind}"] = None if math.isnan(value) else value

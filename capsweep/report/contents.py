@@ -23,7 +23,7 @@ CONTENTS: dict[str, dict[Drawer, str]] = {
         search.concentration_and_beta: "Concentration against β needs a search over both",
         search.front: "The front of error against size needs trials of different sizes",
     },
-    "Routing": {
+    "Routing and the posterior": {
         routing.distance_from_uniform: "The distance from uniform needs a routing model",
         routing.simplex: "The simplex needs uncertain with the Dirichlet prior, and three classes",
         routing.heat_maps: "Heat maps need uncertain with a posterior over its connections",

@@ -43,7 +43,7 @@ def escape(text: str) -> str:
 def _character(char: str) -> str:
     if char in _CHARACTERS or (char.isascii() and char.isprintable()):
         return _CHARACTERS.get(char, char)
-    letter, *marks = unicodedata.normalize("NFD", char)
+    letter, *marks = list(unicodedata.normalize("NFD", char))
     if letter.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
     return f"{{[}}U+{ord(char):04X}{{]}}"

@@ -10,7 +10,7 @@ from capsweep.errors import InputError, suggestion
 from capsweep.report import comparing, selection
 from capsweep.report.frames import Row, rows_of
 from capsweep.spelling import spell
-from capsweep.study.choices import TableChoices
+from capsweep.study.choices import TESTS, TableChoices
 from capsweep.study.figures import as_error, direction, is_figure, is_setting
 from capsweep.study.row_names import without_axes
 
@@ -75,7 +75,7 @@ def _check(choices: TableChoices, columns: list[str]) -> None:
         if (
             f"{as_error(name)}_mean" not in columns
             and not is_figure(as_error(name))
-            and name != "n"
+            and name not in ("n", TESTS)
         ):
             raise InputError(f"metrics takes figures such as test_error; try rows={name}")
     if both := set(choices.rows) & set(choices.columns):

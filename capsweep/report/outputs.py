@@ -14,6 +14,7 @@ from capsweep.records.attachments import TABLE_FILES, attach
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
+from capsweep.report.cache import runs_of
 from capsweep.report.request import table_text
 from capsweep.report.sources import Source, load_source, merged_table
 from capsweep.report.spreadsheet import to_csv
@@ -27,7 +28,7 @@ def write_outputs(
 ) -> Results:
     """If `attached`, MLflow gets the tables too."""
     manifest, records = folder.manifest(), folder.records()
-    source = Source.of(folder, manifest, records)
+    source = Source.of(folder, manifest, runs_of(folder, records))
     table, runs = source.table(), source.runs
     runs = runs[runs.status != "running"].reset_index(drop=True)
     write_atomically(folder.path / "runs.csv", to_csv(runs))

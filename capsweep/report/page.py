@@ -22,6 +22,7 @@ from capsweep.report.figures.material import Material, Variant
 from capsweep.report.figures.style import styled
 from capsweep.report.layout import Layout, lay_out
 from capsweep.report.request import chosen_table
+from capsweep.report.runs import runs_frame
 from capsweep.report.sheet import make_sheet
 from capsweep.report.sources import Source, load_source
 from capsweep.study.reading import Entry
@@ -38,7 +39,7 @@ def write_report(
     folder, records = StudyFolder(path.parent if path.is_file() else path), list[RunRecord]()
     if folder.exists():
         manifest, records = folder.manifest(), folder.records()
-        source = Source.of(folder, manifest, records)
+        source = Source.of(folder, manifest, runs_frame(records, folder.mlflow_ids()))
         look_in([Path.cwd(), *manifest.model_folders])
     else:
         if not path.exists():
@@ -52,7 +53,7 @@ def write_report(
         name=source.name,
         sheet=sheet,
         groups=[(name, len([*own])) for name, own in groupby(c.group for c in sheet.columns)],
-        warnings=[text[0].upper() + text[1:] for text in material.warnings],
+        warnings=[text[0].upper() + text[1:].rstrip(".") for text in material.warnings],
         cost=cost(source, records),
         provenance=provenance(records),
         sections=sections,
@@ -82,7 +83,7 @@ def _material(
     material = Material(source, folder, rows)
     if len(names) > _MOST_ROWS:
         material.warn(
-            f"only the first {_MOST_ROWS} of {len(names):,} rows are drawn; choose with where or sort"
+            f"only the first {_MOST_ROWS} of {len(names):,} rows are drawn; choose them with where"
         )
     if not folder.exists():
         material.warn("this folder has no state/, so only what runs.csv holds is drawn")
@@ -98,7 +99,7 @@ def _draw(
 ) -> tuple[dict[str, list[dict[str, Any]]], list[str], dict[str, bytes]]:
     """The figures by section; what those that are absent need; and their files by name."""
     sections: dict[str, list[dict[str, Any]]] = {}
-    needs, files = [], {}
+    needs, files = list[str](), dict[str, bytes]()
     with styled():
         for section, drawers in CONTENTS.items():
             for draw, needed in drawers.items():

@@ -76,7 +76,7 @@ def _unsearched(key: str, value: Any, searched: Mapping[str, None]) -> Any:
 def _by_model(settings: Sequence[Settings], keys: set[str]) -> set[str]:
     """Those that differ only because shipped models have defaults of their own."""
     changed, plain = set[str](), set[str]()
-    for name in {flat.get("model.name") for flat in settings} & MODELS.keys():
+    for name in {str(flat.get("model.name")) for flat in settings} & MODELS.keys():
         fields = MODELS[name].settings.model_fields.items()
         own = {f"model.{k}": field.default for k, field in fields if f"model.{k}" in keys}
         for flat in (flat for flat in settings if flat.get("model.name") == name):

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from capsweep.study.reading import scalar
 _STAGES = ("search", "final", "superseded")
 _STATUSES = ("done", "pruned", "failed")
 _LARGEST = 2**62
+_PLAIN_FLOAT = re.compile(r"-?[0-9]{1,18}\.[0-9]+")
 
 
 def read_runs(path: Path) -> pd.DataFrame:
@@ -69,6 +71,8 @@ def _frame(path: Path, header: list[str], lines: list[tuple[int, list[str]]]) ->
 
 def _parse(column: str, cell: str) -> Any:
     cell = cell.strip()
+    if _PLAIN_FLOAT.fullmatch(cell) and is_figure(column):  # most cells
+        return float(cell)
     if allowed := {"stage": _STAGES, "status": _STATUSES}.get(column):
         if cell.lower() not in allowed:
             raise ValueError(f"{column} is {cell!r}, not one of {', '.join(allowed)}")

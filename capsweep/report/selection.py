@@ -1,5 +1,6 @@
 """Which rows and metrics a table shows, and in what order."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from decimal import Decimal
@@ -12,12 +13,12 @@ from capsweep.report.runs import cell
 from capsweep.report.stats import Sample
 from capsweep.report.table import described, metrics_of, sample_of
 from capsweep.spelling import spell
-from capsweep.study.choices import TableChoices, filtered_key
+from capsweep.study.choices import TESTS, TableChoices, filtered_key
 from capsweep.study.figures import as_accuracy, as_error, is_figure
 from capsweep.study.published import Published, published_rows
 from capsweep.study.row_names import is_called
 
-_SHOWN_BY_DEFAULT = ("_error", "_auroc", "seconds")
+_ALSO_SHOWN = ("_auroc", "seconds")
 
 
 def quoted_rows(choices: TableChoices) -> list[Row]:
@@ -39,14 +40,15 @@ def _quoted(given: Published) -> Row:
 
 def choose_metrics(rows: Sequence[Row], choices: TableChoices, every: bool) -> list[str]:
     """Without a choice: `every` metric that has a figure, or the usual ones among them."""
-    chosen = [name for name in choices.metrics if name not in ("n", "params")]
-    if not choices.metrics:
-        filled = dict.fromkeys(key for row in rows for key in row if row[key] is not None)
-        ordered = dict.fromkeys(key for row in rows for key in row)
-        chosen = metrics_of(key for key in ordered if key in filled)
-        quoted = {key.removesuffix("_quoted") for key in filled if key.endswith("_quoted")}
-        chosen = [m for m in chosen if every or m.endswith(_SHOWN_BY_DEFAULT) or m in quoted]
-        chosen.sort(key=lambda metric: not metric.endswith("_error"))
+    keys = dict.fromkeys(itertools.chain.from_iterable(rows))
+    filled = [m for m in metrics_of(keys) if any(r.get(f"{m}_mean") is not None for r in rows)]
+    errors = [metric for metric in filled if metric.endswith("_error")]
+    usual = [m for m in filled if every or m.endswith(_ALSO_SHOWN) or f"{m}_quoted" in keys]
+    tests = [metric for metric in errors if not metric.startswith("val_")]
+    untested = not any(row.get(f"{m}_n") and not row.get("source") for m in tests for row in rows)
+    meanings = {TESTS: errors if untested else tests, "n": [], "params": []}
+    chosen = [one for name in choices.metrics for one in meanings.get(name, [name])]
+    chosen = chosen if choices.metrics else [*errors, *usual]
     return list(dict.fromkeys(map(as_accuracy, chosen) if choices.accuracy else chosen))
 
 

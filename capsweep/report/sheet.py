@@ -54,7 +54,7 @@ def make_sheet(layout: Layout, for_print: bool = False, mark: str = "Bold") -> S
     common_n = int(only) if hides_n and (only := counts.pop()).isdecimal() and only != "0" else None
     columns = list(_labels(layout, title))
     sizes = [] if choices.metrics and "params" not in choices.metrics else ["params"]
-    once, each = [], []
+    once, each = list[str](), list[str]()
     for name in [*["n"] * (common_n is None), *sizes]:
         along = (
             {_COUNTS[name](row) for row in line.rows.values()} - {EMPTY} for line in layout.lines

@@ -1,5 +1,6 @@
 """Where runs come from: a study's folder, a `runs.csv`, or MLflow."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,9 +12,9 @@ import pandas as pd
 from capsweep.errors import InputError
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
-from capsweep.records.record import RunRecord
+from capsweep.report.cache import runs_of
 from capsweep.report.frames import Row, rows_of, typed
-from capsweep.report.runs import cell, frame_of, runs_frame
+from capsweep.report.runs import cell, frame_of
 from capsweep.report.runs_csv import read_runs
 from capsweep.report.table import make_table
 from capsweep.study.choices import TableChoices, read_choices
@@ -37,9 +38,9 @@ class Source:
     choices: TableChoices = field(default_factory=TableChoices)
 
     @classmethod
-    def of(cls, folder: StudyFolder, manifest: Manifest, records: list[RunRecord]) -> "Source":
+    def of(cls, folder: StudyFolder, manifest: Manifest, runs: pd.DataFrame) -> "Source":
         variants = {name: flatten(entry.settings) for name, entry in manifest.variants.items()}
-        runs, choices = runs_frame(records, folder.mlflow_ids()), TableChoices(**manifest.table)
+        choices = TableChoices(**manifest.table)
         return cls(folder.path.resolve().name, str(folder.path), runs, variants, choices)
 
     def table(self, wanted: Iterable[str] = ()) -> pd.DataFrame:
@@ -68,7 +69,7 @@ def load_source(path: Path, tracking_uri: str | None = None) -> Source:
     if given.startswith(("http:/", "https:/")):
         raise InputError(f"for a study on a server, give {MLFLOW}NAME --tracking-uri ADDRESS")
     if (folder := StudyFolder(path)).exists():
-        return Source.of(folder, folder.manifest(), folder.records())
+        return Source.of(folder, folder.manifest(), runs_of(folder))
     if not path.is_dir():
         if path.suffix in (".yaml", ".yml"):
             raise InputError(f"{path} is a study file; give its results, and --layout {path}")
@@ -93,6 +94,8 @@ def merged_table(sources: Sequence[Source], wanted: Sequence[str] = ()) -> pd.Da
     """Several studies' rows are told apart by a `study` column. `wanted` may add columns."""
     tables = [source.table(wanted) for source in sources]
     columns = list(dict.fromkeys(column for table in tables for column in table))
+    if len(tables) == 1 and not any(is_setting(key) or key == "study" for key in wanted):
+        return tables[0]
     known = {key for source in sources for keys in source.variants.values() for key in keys}
     more = [k for k in wanted if is_setting(k) and k not in columns and _is_known(k, known)]
     settings = [*filter(is_setting, columns), *more]
@@ -130,7 +133,14 @@ def _from_mlflow(name: str, uri: str | None) -> Source:
 
 
 def _study_beside(folder: Path) -> list[Entry]:
-    return read_file(folder / "study.yaml") if (folder / "study.yaml").is_file() else []
+    """The runs alone make a table, so a bad study file beside them does not stop it."""
+    try:
+        study = read_file(folder / "study.yaml") if (folder / "study.yaml").is_file() else []
+        read_choices(study)
+    except InputError as error:
+        print(f"Warning: the study file is not used: {error}", file=sys.stderr)
+        return []
+    return study
 
 
 def _variants(study: list[Entry]) -> dict[str, dict[str, Any]]:
@@ -145,7 +155,7 @@ def _variants(study: list[Entry]) -> dict[str, dict[str, Any]]:
 
 def _space(keys: dict[str, Any]) -> dict[str, dict[str, Any]]:
     space: dict[str, dict[str, Any]] = defaultdict(dict)
-    for key in keys if "search.trials" in keys else ():
+    for key in keys if isinstance(keys.get("search.objective"), list) else ():
         if key.startswith(_SPACE):
             setting, part = split_space_path(key.removeprefix(_SPACE).split("."))
             space[setting][part] = keys[key]

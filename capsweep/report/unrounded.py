@@ -4,7 +4,7 @@ import pandas as pd
 
 from capsweep.report.comparing import COMPARISON
 from capsweep.report.frames import typed
-from capsweep.report.layout import Layout
+from capsweep.report.layout import Layout, Pivot
 from capsweep.spelling import spell
 
 _OF_A_METRIC = ("mean", "std", "n", "low", "high", "best")
@@ -17,7 +17,7 @@ def numbers(layout: Layout) -> pd.DataFrame:
         kinds = (*_OF_A_METRIC, *COMPARISON * (metric in layout.compared))
         own += [f"{metric}_{kind}" for kind in kinds]
     own += [*["baseline"] * bool(layout.compared), "failed", "missing", "note", "data"]
-    names = {}
+    names: dict[tuple[Pivot, str], str] = {}
     for pivot in layout.pivots:
         pairs = zip(layout.choices.columns, pivot, strict=True)
         ending = " ".join(f"{key}={spell(value)}" for key, value in pairs)

@@ -15,6 +15,7 @@ from capsweep.study.reading import Entry, read_override
 
 Format = Literal["text", "md", "csv", "latex", "json"]
 ROW_KEYS = ("study", "config", "data", "n", "params", "failed", "missing")
+TESTS = "tests"  # under `metrics`: the error on every test set
 BOUNDS = ("min", "max")
 _MAPPINGS = ("where", "labels")
 _BOLD = {True: "same_data", False: "none", None: "none"}
@@ -54,7 +55,8 @@ class TableChoices(Settings):
 
     def named(self) -> list[str]:
         """The settings and metrics that these choices refer to."""
-        keys = [*self.rows, *self.columns, *self.metrics, *map(filtered_key, self.where)]
+        metrics = (name for name in self.metrics if name != TESTS)
+        keys = [*self.rows, *self.columns, *metrics, *map(filtered_key, self.where)]
         return list(dict.fromkeys([*keys, *(key.removeprefix("-") for key in self.sort)]))
 
 

@@ -1,5 +1,7 @@
 """What the names of a table's columns mean."""
 
+from functools import lru_cache
+
 PART_MEASURES = ("_parts_kept", "_pose_followed", "template_symmetry")
 _ENDINGS = ("_error", "_loss", "_ece", "_auroc", "_elbo", *PART_MEASURES)
 _NAMED = ("params", "epochs", "seconds", "elbo", "kl", "reached_target")
@@ -11,6 +13,7 @@ def is_setting(column: str) -> bool:
     return column.startswith(("data.", "model.", "train."))
 
 
+@lru_cache(maxsize=1024)
 def is_figure(column: str) -> bool:
     """Whether a run measures it."""
     return column in _NAMED or (column.endswith(_ENDINGS) and not is_setting(column))

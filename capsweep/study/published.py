@@ -14,6 +14,7 @@ _NUMBER = r"\d+\.?\d*(?:e[-+]?\d{1,2})?|\.\d+"
 _FIGURE = re.compile(rf"(-?(?:{_NUMBER}))\s*%?(?:\s*(?:±|\+/?-)\s*({_NUMBER})\s*%?)?", re.ASCII)
 _SIZE = re.compile(rf"({_NUMBER})\s*([km]?)", re.ASCII)
 _UNITS = {"": 1, "k": 1000, "m": 1_000_000}
+_KEYS = ("source", "config", "study", "n", "params")
 _EXAMPLE = "{source: Hinton et al. 2018, config: EM routing, test_error: 1.8}"
 
 
@@ -44,6 +45,13 @@ def published_rows(items: list[Any]) -> list[Published]:
 
 
 def _row(given: dict[str, Any]) -> Published:
+    for key in given:
+        if key not in _KEYS and not is_setting(key) and not is_figure(as_error(key)):
+            raise ValueError(
+                f"has the unknown key {key}. A row has source, config, n, params, settings and "
+                "figures such as test_error or test_accuracy. Quote text that has a comma, and "
+                "write decimals with a point"
+            )
     given = {key: value for key, value in given.items() if value is not None}
     if missing := [key for key in ("source", "config") if not spell(given.get(key, "")).strip()]:
         raise ValueError(f"has a row without {missing[0]}; a row is {_EXAMPLE}")
@@ -67,11 +75,6 @@ def _size(value: Any, config: str) -> int:
 
 
 def _figure(key: str, value: Any, config: str) -> tuple[Decimal, Decimal | None]:
-    if not is_figure(as_error(key)):
-        raise ValueError(
-            f"gives {config} the unknown key {key}. A row has source, config, n, params, settings "
-            "and figures such as test_error or test_accuracy. Quote text that has a comma"
-        )
     if not (match := _FIGURE.fullmatch(spell(value).strip().replace("−", "-"))):
         raise ValueError(f"gives {config} the {key} {value!r}; write 1.4, 1.4 ± 0.1 or 1.4 +- 0.1")
     mean = Decimal(match[1])

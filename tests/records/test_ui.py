@@ -3,12 +3,12 @@ import signal
 import socket
 import urllib.request
 
-from helpers import LINEAR, cli, free_port, is_listening, start, wait_for
+from helpers import LINEAR, cli, command, free_port, is_listening, start, wait_for
 
 import capsweep
 
 
-def test_moved_results_open_in_the_ui_with_their_artifacts(study_file, out, tmp_path):
+def test_moved_results_open_in_the_ui_with_their_artifacts(study_file, out, tmp_path, capsys):
     results = capsweep.run(study_file(LINEAR + "seeds: 1"), out, debug=True)
     moved, port = out.rename(tmp_path / "brought home"), free_port()
     server = start("ui", "--out", moved, "--port", port)
@@ -17,9 +17,13 @@ def test_moved_results_open_in_the_ui_with_their_artifacts(study_file, out, tmp_
         query = f"run_uuid={results.runs.mlflow_run_id[0]}&path=model/data/model.safetensors"
         with urllib.request.urlopen(f"http://127.0.0.1:{port}/get-artifact?{query}") as response:
             (tmp_path / "model.safetensors").write_bytes(response.read())
+        served = command(
+            capsys, "table", "mlflow:study", "--tracking-uri", f"http://127.0.0.1:{port}"
+        )
     finally:
         os.killpg(server.pid, signal.SIGTERM)
         said = server.communicate()[0]
+    assert served == command(capsys, "table", moved / "study")
     assert f"study: http://127.0.0.1:{port}/#/experiments/1/runs?" in said
     assert capsweep.load_model(tmp_path / "model.safetensors").classes == list("0123456789")
 

@@ -13,6 +13,9 @@ from helpers import CAPSULES, LINEAR, command, mlflow_runs, numbers, records
 from pictures import png, two_classes, write
 
 import capsweep
+from capsweep.data.splits import load_splits
+from capsweep.data.transforms import Preprocessing
+from capsweep.data.warps import affine
 from capsweep.records.folder import StudyFolder
 from capsweep.study.loading import load_study
 from capsweep.study.shipped import find_study, shipped_studies
@@ -49,7 +52,7 @@ def root(tmp_path_factory):
         ("figure3-entropy", ["data.val_size=20"], ["affnist_error", "test_auroc"]),
     ],
 )
-def test_a_protocol_runs_with_a_small_override(root, out, study, more, columns):
+def test_a_protocol_runs_with_a_small_override(root, out, study, more, columns, capsys):
     rows = dict.fromkeys(
         variant.name.partition(" data.")[0] for variant in load_study(find_study(study)).variants
     )
@@ -67,10 +70,34 @@ def test_a_protocol_runs_with_a_small_override(root, out, study, more, columns):
     assert set(results.table["train.recipe"]) == {
         "ours" if "train.recipe=ours" in more else "paper"
     }
+    printed = (results.folder / "table.md").read_text()
+    assert ("Quoted from De Sousa Ribeiro" in printed) != study.startswith("figure")
+    plain = command(capsys, "table", results.folder, "--format", "csv")
+    assert plain == (results.folder / "table.csv").read_text()
     assert results.table.note.str.contains("not on the set's official files").all()
     for run, note in zip(records(results.folder), results.table.note, strict=True):
         assert ("never reached" in note) == (run.config.train.target_error is not None)
         assert ("val_error" in run.metrics()) != run.config.data.refit
+
+
+def test_a_search_can_aim_at_affine_copies_of_the_validation_images(root, out, study_file):
+    path = study_file(
+        f"data: {{name: mnist, root: {root}, size: 20, resize: 14, train_size: 32, val_size: 30}}\n"
+        "search: {objective: val_affine_error, finalists: 1, space: {train.lr: [0.01, 0.1]}}"
+    )
+    with pytest.raises(capsweep.InputError, match=r"needs data\.affine_val: true"):
+        load_study(path)
+    with pytest.raises(capsweep.InputError, match="28×28 images of mnist"):
+        load_study(path, ["data.affine_val=true", "data.name=digits"])
+    results = capsweep.run(path, out, overrides=[*SMALL, "data.affine_val=true"], debug=True)
+    (final,) = (run for run in records(results.folder) if run.stage == "final")
+    warped = affine(load_splits(final.config.data).val)
+    guesses = capsweep.load_model(results.folder).net
+    images = Preprocessing.of(final.config.data, 1).plain(
+        torch.as_tensor(warped.loaded().pixels), True
+    )
+    wrong = guesses(images).argmax(1).numpy() != warped.labels
+    assert results.table.val_affine_error_mean[0] == pytest.approx(100 * wrong.mean())
 
 
 @pytest.mark.parametrize("name", shipped_studies())

@@ -205,6 +205,7 @@ def test_a_folder_of_format_1_opens_whole_and_goes_on(out):
     folder = shutil.copytree(ROOT / "tests" / "stored" / "format-1", out / "format-1")
     before = {record.id: record for record in records(folder)}
     assert capsweep.load_model(folder).classes == list("0123456789")
+    assert list(capsweep.load_table(folder).missing) == [1]
     results = capsweep.run(folder / "study.yaml", out, debug=True)
     assert list(results.table.n) == [2]
     for record in records(folder):

@@ -30,7 +30,8 @@ def bound_curves(material: Material) -> Iterator[Plot]:
 
 def with_a_bound(material: Material) -> list[Variant]:
     """The rows whose models have a posterior."""
-    return [one for one in material.variants if one.runs[0].history[-1].get("kl")]
+    last = [(variant, variant.runs[0].history[-1]) for variant in material.variants]
+    return [variant for variant, line in last if line.get("kl") and "elbo" in line]
 
 
 def _by_epoch(variants: Sequence[Variant], labels: Mapping[str, str]) -> Figure:

@@ -49,7 +49,7 @@ def _bound_in_searches(material: Material, title: str) -> Iterator[Plot]:
         search = Search.of(material.source, row.name)
         keys = [key for key in _PRIOR if search and key in search.space]
         own = runs[(runs.stage == "search") & (runs.config.map(variant_of) == row.name)]
-        done = [run for run in rows_of(own) if run["status"] == "done" and run.get("kl")]
+        done = [r for r in rows_of(own) if r["status"] == "done" and all(map(r.get, _BOUND))]
         keys = [key for key in keys if done and all(type(run[key]) in (int, float) for run in done)]
         if not keys:
             continue
@@ -129,7 +129,7 @@ def _others(variant: Variant, key: str) -> dict[str, Any]:
 
 
 def _seeds(variants: Sequence[Variant], key: str, metric: str) -> dict[float, list[float]]:
-    seeds = defaultdict(list)
+    seeds: dict[float, list[float]] = defaultdict(list)
     for variant in variants:
         figures = (run.metrics() for run in variant.runs)
         seeds[variant.settings[key]] += [one[metric] for one in figures if metric in one]

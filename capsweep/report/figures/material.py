@@ -67,10 +67,13 @@ class Material:
     def model(self, run: RunRecord) -> "Classifier | None":
         from capsweep.training.classifier import Classifier
 
+        if not self.folder.checkpoint(run).exists():
+            self.warn("some checkpoints are missing, so the figures that need them leave them out")
+            return None
         try:
             return Classifier.from_file(self.folder.checkpoint(run))
         except InputError as error:
-            self.warn(f"the model of {run.label} seed {run.seed} is left out: {error}")
+            self.warn(f"a model of {run.label} is left out: {error}")
             return None
 
     def images(self, run: RunRecord) -> "Images | None":

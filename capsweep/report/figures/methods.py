@@ -10,6 +10,7 @@ from capsweep.report.figures.material import Material, Variant
 from capsweep.report.figures.style import COLOURS, Plot
 from capsweep.report.headings import heading
 
+_ERRORS = ["test_error", "novel_error"]
 _METHOD = ("model.name", "model.activation")
 
 
@@ -18,7 +19,7 @@ def error_and_time(material: Material) -> Iterator[Plot]:
         return
     found = [[run.metrics() | _step(run) for run in variant.runs] for variant in variants]
     have = {key for runs in found for figures in runs for key in figures}
-    errors = [key for key in ("test_error", "novel_error") if key in have] or ["val_error"]
+    errors = [key for key in _ERRORS if key in have] or ["val_error"]
     keys = [key for key in (*errors, "step") if key in have]
     if not keys:
         return
@@ -34,8 +35,8 @@ def error_and_time(material: Material) -> Iterator[Plot]:
     every[0].invert_yaxis()
     figure.supylabel("Row")
     caption = (
-        "After the paper's Figure 4. Bars are means and dots are seeds. Step times are medians over "
-        "epochs, at each row's own batch size and with whatever else the machine was running; "
+        "After the paper's Figure 4. Bars are means and dots are seeds. Step times are medians "
+        "over epochs, at each row's own batch size and with whatever else the machine ran; "
         "capsweep bench --only routing times the methods side by side."
     )
     yield Plot("methods", "Error and step time by method and activation", caption, figure)

@@ -45,8 +45,8 @@ def generative(material: Material) -> Iterator[Plot]:
             caption += (
                 " A part has the same colour in both panels; past eight parts, colours repeat."
             )
-        title = f"{'Templates and parts' if 'templates' in pictures else 'Reconstructions'}: {variant.label}"
-        yield Plot(f"generative-{variant.slug}", title, caption, figure)
+        title = "Templates and parts" if "templates" in pictures else "Reconstructions"
+        yield Plot(f"generative-{variant.slug}", f"{title}: {variant.label}", caption, figure)
 
 
 def _redrawn(material: Material, run: RunRecord) -> dict[str, bytes]:

@@ -68,9 +68,7 @@ def simplex(material: Material) -> Iterator[Plot]:
                 shade = _density(axes, alphas, classes)
                 axes.set_title(f"{name}: {', '.join(f'{alpha:.3g}' for alpha in alphas)}")
             every[3 * row].set_ylabel(style.short(variant.label, 24))
-        figure.colorbar(
-            shade, ax=every, label="Density, as a share of the panel's highest", aspect=30
-        )
+        figure.colorbar(shade, ax=every, label="Density, over its peak", aspect=30)
         figure.supxlabel("A part's connection, shared among three classes")
         figure.supylabel("Row")
         caption = (
@@ -96,7 +94,7 @@ def _density(axes: Axes, alphas: NDArray[Any], classes: list[str]) -> Any:
         rasterized=True,
     )
     for (x, y), name, side in zip(_CORNERS, classes, ("left", "right", "center"), strict=True):
-        place = {"va": "bottom" if y else "top", "ha": side}
+        place: dict[str, Any] = {"va": "bottom" if y else "top", "ha": side}
         axes.text(x, y + (0.02 if y else -0.03), style.short(name, 12, 1), **place)
     axes.set(aspect=1, xticks=[], yticks=[], ylim=(-0.14, 1.0), frame_on=False)
     return shade

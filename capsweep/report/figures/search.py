@@ -17,6 +17,8 @@ from capsweep.spelling import count, spell
 from capsweep.study.schema import MAXIMISED
 
 _PRUNED = "A pruned trial is shown as it stood when it was stopped."
+_PRUNED_TRIAL = {"marker": "x", "s": 20, "color": GREY, "label": "pruned"}
+_FINISHED = {"s": 20, "color": COLOURS[0], "label": "finished"}
 _WINNER = {"marker": "*", "s": 150, "color": COLOURS[1], "zorder": 3, "label": "winner"}
 
 
@@ -149,13 +151,13 @@ def _scatter(
     axes: Axes, trials: Sequence[Trial], x: Callable[[Trial], Any], y: Callable[[Trial], Any]
 ) -> None:
     kinds: list[tuple[list[Trial], dict[str, Any]]] = [
-        ([t for t in trials if not t.finished], {"marker": "x", "color": GREY, "label": "pruned"}),
-        ([t for t in trials if t.finished], {"color": COLOURS[0], "label": "finished"}),
+        ([t for t in trials if not t.finished], _PRUNED_TRIAL),
+        ([t for t in trials if t.finished], _FINISHED),
         ([t for t in trials if t.won], _WINNER),
     ]
     for some, look in kinds:
         if some:
-            axes.scatter([*map(x, some)], [*map(y, some)], **{"s": 20} | look)
+            axes.scatter([*map(x, some)], [*map(y, some)], **look)
 
 
 def _placing(axes: Axes, which: str, search: Search, key: str) -> Callable[[Trial], Any]:
@@ -165,7 +167,8 @@ def _placing(axes: Axes, which: str, search: Search, key: str) -> Callable[[Tria
     listed = sorted(listed, key=natural)
     names = [spell(value, 4) for value in listed]
     axis = axes.xaxis if which == "x" else axes.yaxis
-    slanted = {"rotation": 30, "ha": "right"} if which == "x" and len("  ".join(names)) > 26 else {}
+    crowded = which == "x" and len("  ".join(names)) > 26
+    slanted: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
     axis.set_ticks(range(len(names)), [style.short(name, 20, 1) for name in names], **slanted)
 
     def place(trial: Trial) -> int:

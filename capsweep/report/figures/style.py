@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import matplotlib.style
@@ -104,9 +105,9 @@ def short(text: str, width: int = 34, lines: int = 2) -> str:
 def band(axes: Axes, seeds: Mapping[float, Sequence[float]], index: int, label: str) -> None:
     """At each x, the seeds' mean as a line and their range as a band."""
     xs = sorted(seeds)
-    means, lows, highs = ([kind(seeds[x]) for x in xs] for kind in (np.mean, min, max))
+    means, lows, highs = np.array([(fmean(seeds[x]), min(seeds[x]), max(seeds[x])) for x in xs]).T
     style = look(index)
-    axes.plot(xs, means, label=short(label), markevery=max(1, len(xs) // 10), **style)
+    axes.plot(xs, means, label=short(label), markevery=1 + len(xs) // 40, **style)
     if len(xs) > 1:
         axes.fill_between(xs, lows, highs, color=style["color"], alpha=0.15, linewidth=0)
     else:
@@ -118,7 +119,7 @@ def legend(figure: Figure) -> None:
     lines = (a for axes in figure.axes for a in (*axes.lines, *axes.collections, *axes.patches))
     named = {str(a.get_label()): a for a in lines if not str(a.get_label()).startswith("_child")}
     named.pop("_nolegend_", None)
-    if len(named) > 1:
+    if named:
         longest = max(len(line) for label in named for line in label.split("\n"))
         columns = min(len(named), max(1, int(figure.get_figwidth() / (0.65 + 0.07 * longest))))
         height = 1 + any("\n" in label for label in named)

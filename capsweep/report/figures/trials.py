@@ -44,7 +44,7 @@ class Search:
         objective = keys["search.objective"][0]
         winners = rows_of(runs[(runs.stage == "final") & (runs.config == variant)].head(1))
         own = runs[
-            (runs.stage == "search") & (runs.seed < FIRST_SEARCH_SEED + keys["search.seeds"])
+            (runs.stage == "search") & (runs.seed < FIRST_SEARCH_SEED + keys.get("search.seeds", 1))
         ]
         groups: dict[str, list[Row]] = {}
         for run in rows_of(own[own.config.map(variant_of) == variant]):

@@ -10,6 +10,7 @@ from capsweep.records.record import RunRecord
 from capsweep.report.figures import style
 from capsweep.report.figures.material import Material, Variant, batches, pages
 from capsweep.report.figures.style import COLOURS, GREY, Plot
+from capsweep.report.selection import natural
 
 _VIEWPOINTS = ("azimuth", "elevation", "polar", "viewpoint", "angle", "yaw", "pitch")
 _MOST_ANGLES = 72
@@ -79,7 +80,9 @@ def entropies(material: Material) -> Iterator[Plot]:
     pooled = [(variant, _pooled(material, variant.runs)) for variant in material.variants]
     pooled = [(variant, sets) for variant, sets in pooled if len(sets) > 1]
     every_set = list(dict.fromkeys(name for _, sets in pooled for name in sets))
-    names = sorted(every_set, key=lambda name: (name != "test", name != "ood"))[: len(COLOURS)]
+    names = sorted(every_set, key=lambda name: (name != "test", name != "ood", natural(name)))[
+        : len(COLOURS)
+    ]
     for ending, some in pages(pooled, 6):
         figure, every = style.panels(len(some), most=2 if len(some) == 4 else 3, sharey=True)
         for axes, (variant, sets) in zip(every, some, strict=True):
@@ -95,8 +98,9 @@ def entropies(material: Material) -> Iterator[Plot]:
         figure.supylabel("Share of the set's images (%)")
         style.legend(figure)
         caption = (
-            "After the paper's Figure 3, with the seeds pooled. A model that knows what it does not "
-            f"know puts unfamiliar images to the right. {_draws([variant for variant, _ in some])}"
+            "After the paper's Figure 3, with the seeds pooled. A model that knows its limits "
+            "puts unfamiliar images to the right. "
+            f"{_draws([variant for variant, _ in some])}"
         )
         yield Plot(f"entropy{ending}", "Entropy in and out of distribution", caption, figure)
 
@@ -121,8 +125,8 @@ def reliability(material: Material) -> Iterator[Plot]:
         style.logarithmic(counts, "y")
         style.legend(figure)
         caption = (
-            f"Test images in {_BINS} bins of confidence, with the seeds pooled. Below the diagonal a "
-            f"model is too sure. The left panel leaves out bins of under {_FEWEST_IN_A_BIN} images."
+            f"Test images in {_BINS} bins of confidence, with the seeds pooled. Below the diagonal "
+            f"a model is too sure. The left panel omits bins of under {_FEWEST_IN_A_BIN} images."
         )
         yield Plot(f"reliability{ending}", "Reliability", caption, figure)
 

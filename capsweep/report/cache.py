@@ -1,0 +1,46 @@
+"""A large study's runs in one file, since reading thousands of records takes seconds."""
+
+import hashlib
+import os
+from contextlib import suppress
+
+import pandas as pd
+from pydantic_core import from_json, to_json
+
+from capsweep.files import write_atomically
+from capsweep.provenance import source_digest
+from capsweep.records.folder import StudyFolder
+from capsweep.records.record import RunRecord
+from capsweep.report.frames import rows_of, typed
+from capsweep.report.runs import runs_frame
+
+_FEWEST_RUNS = 500
+_NAME = "runs.cache"
+
+
+def runs_of(folder: StudyFolder, records: list[RunRecord] | None = None) -> pd.DataFrame:
+    """The cache holds only while no record and no code has changed. It may be deleted freely.
+
+    Only the holder of the folder's lock may give `records`, which must be those on disk.
+    """
+    files = [file for file in _listing(folder) if file.name.endswith(".json")]
+    if len(files) < _FEWEST_RUNS:
+        return runs_frame(folder.records() if records is None else records, folder.mlflow_ids())
+    ids = folder.mlflow_ids()
+    states = sorted((file.name, (s := file.stat()).st_size, s.st_mtime_ns) for file in files)
+    stamp = hashlib.sha256(to_json([source_digest(), states, ids])).hexdigest().encode()
+    with suppress(OSError, ValueError):
+        if (content := (folder.state / _NAME).read_bytes()).startswith(stamp):
+            columns, rows = from_json(content[len(stamp) :])
+            return typed(rows, columns)
+    runs = runs_frame(folder.records() if records is None else records, ids)
+    with suppress(OSError):  # the folder may be read-only
+        write_atomically(folder.state / _NAME, stamp + to_json([list(runs), rows_of(runs)]))
+    return runs
+
+
+def _listing(folder: StudyFolder) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder.state / "runs"))
+    except OSError:
+        return []

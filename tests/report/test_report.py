@@ -1,0 +1,234 @@
+"""`capsweep report`, on one small study that has the data for every figure."""
+
+import shutil
+
+import matplotlib.colors
+import numpy as np
+import official_files
+import pandas as pd
+import pytest
+import torch
+from helpers import CAPSULES, ROOT, command, mlflow_runs
+from selenium import webdriver
+
+import capsweep
+from capsweep.data.named import official
+from capsweep.data.splits import load_splits
+from capsweep.records import store
+from capsweep.report import page
+from capsweep.report.figures import routing, search, style, uncertainty
+from capsweep.report.figures.trials import Search, Trial
+from capsweep.training import inspection
+
+AWKWARD = "_<img src=x onerror=alert(1)> $\\frac$ & 模型"
+STUDY = f"""\
+data:
+  name: smallnorb
+  size: 17
+  train_size: 20
+  test_size: 60
+  train_where: {{azimuth: [0, 20]}}
+  tests: {{turned: {{rotation: 45, test_size: 20}}}}
+model: {{widths: [4, 2, 2, 2]}}
+train: {{epochs: 1, batch_size: 10}}
+resources: {{gpus_per_worker: 0}}
+seeds: 1
+variants:
+  '{AWKWARD}': {{seeds: 2}}
+  peaked: {{model.concentration: 10}}
+  turning: {{data.rotation: 90}}
+  em: {{model.name: em}}
+  parts: {{model: {{name: generative, widths: [4, 4, 4], parts: 4}}}}
+  searched:
+    model.prior: beta
+    search:
+      trials: 6
+      finalists: 1
+      pruner: none
+      space:
+        model.concentration: {{low: 1, high: 10, log: true}}
+        train.beta: {{low: 0.1, high: 1}}
+        model.widths.0: [2, 4, 8]
+table:
+  published: [{{source: <b>Others</b>, config: theirs, test_error: 1.4}}]
+"""
+FIGURES = [
+    "curves",
+    "methods",
+    "search-best",
+    "search-settings",
+    "search-importances",
+    "search-concentration-beta",
+    "search-front",
+    "routing",
+    "simplex",
+    "heat-maps",
+    "bound-curves",
+    "bound",
+    "bound-search",
+    "reliability",
+    "entropy",
+    "viewpoints",
+    "rotation-tested",
+    "rotation-trained",
+    "generative",
+]
+BROWSER = [shutil.which("chromium"), shutil.which("chromedriver")]
+
+
+def assert_legible(figure):
+    safe = {matplotlib.colors.to_rgb(colour) for colour in (*style.COLOURS, style.GREY)}
+    for axes in figure.axes:
+        if axes.get_label() == "<colorbar>":
+            assert axes.get_ylabel()
+            continue
+        assert axes.get_xlabel() or figure.get_supxlabel()
+        assert axes.get_ylabel() or figure.get_supylabel()
+        assert axes.has_data()
+        assert {matplotlib.colors.to_rgb(line.get_color()) for line in axes.lines} <= safe
+        looks = [(line.get_marker(), line.get_linestyle()) for line in axes.lines]
+        assert len(set(looks)) == len(looks)
+        shaded = [one for one in (*axes.images, *axes.collections) if one.colorbar]
+        assert {one.get_cmap().name.removesuffix("_r") for one in shaded} <= {"viridis", "PuOr"}
+
+
+def test_a_report_has_every_figure_and_opens_alone_in_a_browser(
+    study_file, out, tmp_path, capsys, monkeypatch
+):
+    root = tmp_path / "data"
+    official_files.write_smallnorb(root / "smallnorb", [0, 8], [0, 2, 4, 18], [0], side=12)
+    folder = capsweep.run(
+        study_file(STUDY), out, overrides=[f"data.root={root}"], debug=True
+    ).folder
+    drawn, files = {}, style.Plot.files
+
+    def checked(plot):
+        assert_legible(plot.figure)
+        drawn[plot.name] = plot
+        return files(plot)
+
+    monkeypatch.setattr(style.Plot, "files", checked)
+    monkeypatch.setattr(routing, "_MOST_MAPS", 1)
+    monkeypatch.setitem(style._SETTINGS, "savefig.dpi", 50)
+    assert command(capsys, "report", folder) == f"{folder / 'report.html'}\n"
+    assert all(any(name.startswith(figure) for name in drawn) for figure in FIGURES), list(drawn)
+    for name in drawn:
+        assert (folder / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+        assert (folder / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+    table = capsweep.load_table(folder)
+    bars = drawn["methods"].figure.axes[0].patches
+    assert [bar.get_width() for bar in bars] == pytest.approx(list(table.test_error_mean))
+    turned = drawn["rotation-tested"].figure.axes[0].lines[0].get_xydata()
+    expected = [[0, 100 - table.test_error_mean[0]], [45, 100 - table.turned_error_mean[0]]]
+    assert turned == pytest.approx(np.array(expected))
+
+    client, _, _ = mlflow_runs(out, "study")
+    holder = client.get_experiment_by_name("study").tags[store.ATTACHED_TAG]
+    attached = {file.path for file in client.list_artifacts(holder, "study")}
+    assert {"study/report.html", "study/table.tex", "study/figures"} <= attached
+
+    if not all(BROWSER):
+        pytest.skip("the rest needs chromium and chromedriver")
+    alone = shutil.copy(folder / "report.html", tmp_path / "alone.html")
+    with chromium() as browser:
+        browser.get(alone.as_uri())
+        ask = browser.execute_script
+        assert ask("return [...document.images].filter(i => i.naturalWidth > 0).length") == len(
+            drawn
+        )
+        assert ask("return document.images.length + document.scripts.length") == len(drawn)
+        assert ask("return performance.getEntriesByType('resource').length") == 0
+        assert ask("return document.documentElement.scrollWidth <= innerWidth")
+        names = ask("return [...results.tBodies[0].rows].map(row => row.cells[0].innerText)")
+        assert (names[0], names[-1]) == (AWKWARD, "theirs [a]")
+        text = ask("return document.body.innerText")
+        assert "Quoted from <b>Others</b>" in text and "z is global" in text
+        assert "no data for" not in text and "Worker time" in text
+        assert not browser.get_log("browser")
+
+
+def chromium():
+    options = webdriver.ChromeOptions()
+    options.binary_location = BROWSER[0]
+    for flag in (
+        "headless",
+        "no-sandbox",
+        "disable-dev-shm-usage",
+        "disable-background-networking",
+    ):
+        options.add_argument(f"--{flag}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
+    return webdriver.Chrome(options, webdriver.ChromeService(BROWSER[1]))
+
+
+def test_a_report_does_without_what_is_gone_and_keeps_the_users_files(
+    study_file, out, tmp_path, capsys, monkeypatch
+):
+    official_files.write_mnist(tmp_path / "data" / "mnist")
+    more = ["data.name=mnist", f"data.root={tmp_path / 'data'}", "seeds=1", "train.epochs=1"]
+    folder = capsweep.run(study_file(CAPSULES), out, overrides=more, debug=True).folder
+    shutil.rmtree(tmp_path / "data")
+    monkeypatch.setattr(official, "_fetch", None)
+    monkeypatch.setattr(page, "CONTENTS", {"Routing": {routing.heat_maps: "Maps need a model"}})
+    assert "mnist is not in" in command(capsys, "report", folder, stream="err")
+    assert (folder / "figures" / "heat-maps.pdf").exists()
+
+    (folder / "figures" / "mine.png").touch()
+    shutil.rmtree(folder / "state" / "checkpoints")
+    (out / store.DATABASE).unlink()
+    said = command(capsys, "report", folder, stream="err")
+    assert "checkpoints are missing" in said and "MLflow did not get the report" in said
+    assert [file.name for file in (folder / "figures").glob("[!.]*")] == ["mine.png"]
+    assert "Maps need a model" in (folder / "report.html").read_text()
+    assert "does not exist" in command(capsys, "report", out / "other", status=2, stream="err")
+
+
+def test_a_folder_of_format_1_has_a_report(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(style.Plot, "files", lambda _: {"png": b"", "pdf": b""})
+    folder = shutil.copytree(ROOT / "tests" / "stored" / "format-1", tmp_path / "format-1")
+    assert "has not finished" in command(capsys, "report", folder, stream="err")
+    assert {"curves.png", "search-best.png"} <= {file.name for file in folder.glob("figures/*")}
+    shutil.rmtree(folder / "state")
+    assert "no state/" in command(capsys, "report", folder, stream="err")
+    assert "curves.png" not in (names := {file.name for file in folder.glob("figures/*")})
+    assert "search-best.png" in names
+
+
+def test_what_is_read_from_a_model(study_file, out):
+    path = study_file(CAPSULES + "seeds: 1")
+    results = capsweep.run(path, out, overrides=["data.size=21", "train.epochs=1"], debug=True)
+    model = capsweep.load_model(results.folder)
+    with torch.no_grad():
+        for layer in model.net.layers:
+            layer.connections.log_concentration.zero_()
+        model.net.layers[-1].connections.log_concentration[0, 1, :, 3] = 30  # top right, class 3
+    distances = inspection.distances_from_uniform(model, None)
+    assert distances == pytest.approx({1: 0, 2: 0, 3: 0.9 / 4}, abs=1e-6)
+    maps = inspection.class_maps(model, load_splits(model.config.data).val, most=5)
+    assert (maps.side, maps.field, maps.weighted.shape) == (2, 17, (5, 21, 21))
+    three = maps.connections[3]  # the fields' centres are pixels 8 and 12
+    assert [three[8, 12], three[12, 8], three[8, 10], three[0, 20]] == pytest.approx(
+        [9, 0, 4.5, 9], abs=1e-4
+    )
+    assert maps.weighted[0, 8, 12] == pytest.approx(0, abs=1e-6) and maps.weighted[3, 8, 12] > 0
+
+
+def test_the_setting_that_decides_the_objective_matters_most():
+    draws = np.random.default_rng(0).uniform(0, 1, (40, 2))
+    trials = [
+        Trial(n, {"a": a, "b": b, "c": n % 2}, a, a, 1, 1, True, False)
+        for n, (a, b) in enumerate(draws)
+    ]
+    space = {"a": {"low": 0, "high": 1}, "b": {"low": 0, "high": 1}, "c": {"values": [0, 1]}}
+    shares = Search("val_error", space, trials).importances()
+    assert shares["a"] > 0.6 and sum(shares.values()) == pytest.approx(1)
+
+
+def test_the_front_and_the_calibration_bins():
+    assert search.unbeaten([(3, 1), (1, 5), (2, 6), (1, 4), (4, 1)]) == [(1, 4), (3, 1)]
+    frame = pd.DataFrame(
+        {"label": "a", "predicted": [*"abaa"], "confidence": [0.52, 0.58, 0.95, 1]}
+    )
+    assert uncertainty.calibration(frame).to_numpy() == pytest.approx(
+        np.array([[55, 50, 2], [97.5, 100, 2]])
+    )

@@ -1,0 +1,122 @@
+"""A study's saved choices, and the same table from its folder, its files and MLflow."""
+
+import json
+import shutil
+
+import pytest
+from helpers import LINEAR, command, mlflow_runs, records
+
+import capsweep
+from capsweep.records import store
+from capsweep.records.folder import StudyFolder
+from capsweep.report import cache
+from capsweep.report.edges import edge
+from capsweep.study.loading import load_study
+
+STUDY = (
+    LINEAR
+    + """\
+seeds: 2
+variants:
+  plain: {}
+  "1.10": {search: {trials: 2, finalists: 1, space: {model.hidden: {low: 2, high: 40}}}}
+matrix: {train.lr: [0.01, 0.03]}
+table:
+  columns: train.lr
+  rows: [config, data.size]
+  metrics: [tests, val_loss]
+  baseline: 1.10
+  caption: none of it, chosen on the test set
+  published: [{source: "S, 2020", config: theirs, train.lr: 0.01, test_error: 1.50}]
+"""
+)
+
+
+def test_the_saved_choices_make_the_same_table_from_every_source(study_file, out, capsys, tmp_path):
+    path = study_file(STUDY)
+    results = capsweep.run(path, out, overrides=["train.epochs=1"], debug=True)
+    folder, bare = results.folder, tmp_path / "elsewhere" / "study"
+    shutil.copytree(folder, bare, ignore=shutil.ignore_patterns("state"))
+    latex = (folder / "table.tex").read_text()
+    assert "Learning rate = 0.03" in latex and "theirs {[}a{]}" in latex and " 1.50 " in latex
+    assert r"\caption{none of it, chosen" in latex and "difference from 1.10," in latex
+    assert load_study(folder / "study.yaml").table == load_study(path).table
+    assert len(results.table) == 4 and capsweep.load_table(folder).equals(results.table)
+    plain = json.loads(command(capsys, "table", folder, "table=none", "--format", "json"))
+    for source in ([folder], [bare], ["mlflow:study", "--tracking-uri", out]):
+        assert command(capsys, "table", *source, "--format", "latex") == latex
+        again = json.loads(command(capsys, "table", *source, "table=none", "--format", "json"))
+        assert again == [pytest.approx(row) for row in plain]
+    assert "Did you mean study?" in command(
+        capsys, "table", "mlflow:stdy", "--tracking-uri", out, status=2, stream="err"
+    )
+
+    client, parents, _ = mlflow_runs(out, "study")
+    experiment = client.get_experiment_by_name("study")
+    holder = experiment.tags[store.ATTACHED_TAG]
+    assert holder == parents["plain train.lr=0.01"].info.run_id
+    client.download_artifacts(holder, "study", str(tmp_path))
+    assert (tmp_path / "study" / "table.tex").read_text() == latex
+    assert (folder / "table.md").read_text() in experiment.tags["mlflow.note.content"]
+
+    client.set_experiment_tag(experiment.experiment_id, "mlflow.note.content", "mine")
+    before = records(folder)
+    unfit = ["train.epochs=1", "table.rows=data.size"]
+    capsweep.run(path, out, overrides=unfit, debug=True)
+    assert "table section is not used" in capsys.readouterr().err
+    assert "plain train.lr=0.01" in (folder / "table.md").read_text() and records(folder) == before
+    assert client.get_experiment_by_name("study").tags["mlflow.note.content"] == "mine"
+
+
+@pytest.mark.parametrize(
+    ("override", "said"),
+    [
+        ("table.baseline=plane", "names no row"),
+        ("table.columns=train.lrr", "Did you mean train.lr?"),
+        ("table.metrics=test_eror", "Did you mean test_error?"),
+        ("table.colums=train.lr", "Did you mean columns?"),
+        ("table=latex", "should hold keys and values"),
+    ],
+)
+def test_a_bad_section_is_refused_before_any_training(study_file, override, said):
+    with pytest.raises(capsweep.InputError, match=said):
+        load_study(study_file(STUDY), [override])
+
+
+def test_changed_records_are_never_served_from_the_cache(study_file, out, monkeypatch, capsys):
+    monkeypatch.setattr(cache, "_FEWEST_RUNS", 1)
+    path = study_file(LINEAR + "seeds: 3")
+    more = ["data.tests.turned.rotation=30", "train.epochs=1"]
+    results = capsweep.run(path, out, overrides=more, debug=True)
+    folder = StudyFolder(results.folder)
+    with monkeypatch.context() as patch:
+        patch.setattr(StudyFolder, "records", None)
+        assert capsweep.load_table(folder.path).equals(results.table)
+
+    first, _, last = folder.records()
+    first.tested["turned"] = "as if its images had changed, and eval had then been cut off"
+    folder.save(first)
+    (folder.state / "runs" / f"{last.id}.json").unlink()
+    (row,) = capsweep.load_table(folder.path).itertuples()
+    assert (row.n, row.missing, row.test_error_n, row.turned_error_n) == (2, 1, 2, 1)
+    assert all(text in command(capsys, "table", folder.path) for text in ("2 of 3", "(n=1)"))
+    (folder.state / "runs.cache").write_bytes((folder.state / "runs.cache").read_bytes()[:99])
+    assert list(capsweep.load_table(folder.path).n) == [2]
+
+
+@pytest.mark.parametrize(
+    ("value", "domain", "side"),
+    [
+        (0.15, {"low": 0.1, "high": 100, "log": True}, "lower"),
+        (3, {"low": 0.1, "high": 100, "log": True}, None),
+        (3, {"low": 0.1, "high": 100}, "lower"),
+        (95, {"low": 0.1, "high": 100}, "upper"),
+        (0.0, {"low": 0, "high": 1}, None),
+        (32, {"values": [16, 32, 8]}, "upper"),
+        (16, {"values": [16, 32, 8]}, None),
+        (16, {"values": [8, 16]}, None),
+        ("norm", {"values": ["entropy", "norm", "other"]}, None),
+    ],
+)
+def test_the_edge_of_a_range(value, domain, side):
+    assert edge(value, domain) == side
