@@ -1,12 +1,18 @@
 """The examples in the docs, and that the docs name every setting."""
 
 import re
+import shlex
+import shutil
+from pathlib import Path
 
-from helpers import CAPSULES, ROOT
+from helpers import CAPSULES, ROOT, command
+from pictures import two_classes, write
 
 import capsweep
 from capsweep.models import build
 from capsweep.models.catalog import MODELS
+from capsweep.report.figures import style
+from capsweep.study.choices import TableChoices
 from capsweep.study.configs import model_keys
 from capsweep.study.loading import load_study
 from capsweep.study.variants import COMMON_KEYS
@@ -21,8 +27,7 @@ def blocks(page, language):
 
 
 def test_the_example_studies_and_overrides_load(study_file):
-    assert load_study(study_file(*blocks("README.md", "yaml"))).variants[0].search
-    for page in ("data", "own-data", "uncertainty"):
+    for page in ("data", "uncertainty"):
         assert load_study(study_file(*blocks(f"docs/{page}.md", "yaml"))).variants
     path = study_file(*blocks("docs/studies.md", "yaml"))
     assert [variant.trials for variant in load_study(path).variants] == [8] * 4
@@ -30,6 +35,61 @@ def test_the_example_studies_and_overrides_load(study_file):
     assert len(overrides) > 5
     for override in overrides:
         assert load_study(path, [override]).to_tree() != load_study(path).to_tree()
+
+
+def commands(page):
+    """The page's capsweep commands, as lists of arguments."""
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("capsweep ")]
+
+
+def follow(page, capsys, smaller):
+    """Saves the page's study files here and runs its commands. Returns what each printed."""
+    for block in blocks(page, "yaml"):
+        if named := re.match(r"# (\S+\.yaml)\n", block):
+            Path(named[1]).write_text(block.replace("trials: 8", "trials: 1"), encoding="utf-8")
+    quick = ["--debug", "resources.gpus_per_worker=0", "train.epochs=1", *smaller]
+    return [command(capsys, *one, *quick * (one[0] == "run")) for one in commands(page)]
+
+
+def test_the_readme_can_be_followed(tmp_path, out, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(style.Plot, "files", lambda _: {"png": b"", "pdf": b""})
+    shutil.make_archive("pets", "zip", write(tmp_path / "pictures", two_classes()))
+    shutil.copy(next((tmp_path / "pictures").glob("*/*")), "new.jpg")
+    printed = follow(
+        "README.md", capsys, ["data.size=17", "model.widths.0=4", "train.batch_size=400"]
+    )
+    assert len(printed) == 8 and printed[-1].startswith("input,label")
+    assert (out / "my-study" / "figures" / "search-best.pdf").exists()
+    assert re.search(r"\nCapsules .*\nCNN .*baseline", (out / "pets" / "table.tex").read_text())
+
+
+def test_the_page_on_tables_can_be_followed(tmp_path, out, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (out / "published").symlink_to(ROOT / "results" / "published")
+    smaller = [
+        "data.size=17",
+        "model.widths=4,2,2,2",
+        "model.hidden=4",
+        "model.filters=2,",
+        "seeds=2",
+    ]
+    printed = follow("docs/tables.md", capsys, smaller)
+    assert printed[:1] == blocks("docs/tables.md", "text")
+    assert "data.train_size=300" in printed[1] and "Capsules (ours)" in printed[2]
+    Path("quoted.yaml").write_text(blocks("docs/tables.md", "yaml")[1], encoding="utf-8")
+    assert "1.9 ± 0.15" in command(capsys, "table", "results/few", "--layout", "quoted.yaml")
+
+
+def test_every_link_leads_somewhere():
+    pages = [ROOT / "README.md", ROOT / "results/published/README.md", *ROOT.glob("docs/*.md")]
+    for page in pages:
+        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text(page)):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page} links to {path}"
+            titles = re.findall(r"^#+ (.*)", text(target), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
 
 
 def test_the_python_examples_run(tmp_path, monkeypatch, study_file, out):
@@ -57,3 +117,4 @@ def test_every_setting_is_documented():
         section, _, name = key.partition(".")
         page = "".join(text(f"docs/{one}.md") for one in pages.get(section, ["studies"]))
         assert f"| `{name if section in pages else key}` |" in page
+    assert all(f"| `{key}` |" in text("docs/tables.md") for key in TableChoices.model_fields)

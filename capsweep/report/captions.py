@@ -8,12 +8,8 @@ from capsweep.spelling import count, listed
 from capsweep.study.figures import is_percentage
 
 
-def caption(layout: Layout, common_n: int | None, mark: str) -> str:
+def sentences(layout: Layout, common_n: int | None, mark: str) -> Iterator[str]:
     """`common_n` is given where no column shows n. `mark` is what the format has for bold."""
-    return " ".join(_sentences(layout, common_n, mark))
-
-
-def _sentences(layout: Layout, common_n: int | None, mark: str) -> Iterator[str]:
     choices, rows, metrics = layout.choices, layout.ours, layout.metrics
     level = f"{100 * choices.confidence:g}%"
     if choices.caption:
@@ -27,8 +23,8 @@ def _sentences(layout: Layout, common_n: int | None, mark: str) -> Iterator[str]
     if _any(rows, metrics, "best"):
         among = " among rows on the same data" * (choices.bold == "same_data" and _apart(layout))
         yield (
-            f"{mark} marks each column's best{among}, and whatever Welch's t-test with Holm's "
-            f"correction cannot tell from it at the {100 * (1 - choices.confidence):.3g}% level."
+            f"{mark} marks each column's best{among}, and whatever cannot be told from it "
+            f"(Welch's test with Holm's correction, at {100 * (1 - choices.confidence):.3g}%)."
         )
     if _any(rows, metrics, "untested"):
         yield "Two single seeds cannot be tested, so there only the best is marked."
@@ -36,7 +32,7 @@ def _sentences(layout: Layout, common_n: int | None, mark: str) -> Iterator[str]
         baseline = choices.labels.get(str(choices.baseline), choices.baseline)
         yield (
             f"Δ is the difference from {baseline}, with its {level} Welch interval; p has Holm's "
-            "correction over its column, and the interval does not."
+            "correction."
         )
 
 

@@ -45,7 +45,7 @@ def _text(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
     groups = [_one_line(column.group) for column in sheet.columns]
     above = [group if group not in groups[:n] else "" for n, group in enumerate(groups)]
     grid = Grid(titles, rows, _names(sheet), above if any(above) else None)
-    return grid.text() + "\n" + "".join(f"{_one_line(n)}\n" for n in (sheet.caption, *sheet.notes))
+    return grid.text() + "\n" + "".join(f"{_one_line(n)}\n" for n in sheet.sentences + sheet.notes)
 
 
 def _escape_markdown(text: str) -> str:

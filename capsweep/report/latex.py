@@ -30,11 +30,13 @@ _CHARACTERS = (
     | {"\u2018": "{`}", "\u2019": "{'}", "“": "{``}", "”": "{''}", "…": r"\dots{}"}
 )
 _LIGATURE = re.compile(r"(?<=-)(?=-)|(?<=')(?=')|(?<=[!?])(?=[`\u2018“])")
+_ONLY_IN_T1 = "ąĄęĘįĮųŲðÐþÞđĐŋŊ«»„"
+_FALLBACK = r"\capsweepchar"
 _ROOMY = 60  # characters that fit a line of any usual page
 
 
 def escape(text: str) -> str:
-    """A character that pdflatex's own fonts lack is printed as its code point."""
+    """Where pdflatex's fonts lack a character, it prints the code point."""
     text = unicodedata.normalize("NFC", " ".join(text.split()))
     return "{}".join("".join(map(_character, piece)) for piece in _LIGATURE.split(text))
 
@@ -46,7 +48,9 @@ def _character(char: str) -> str:
     letter, *marks = list(unicodedata.normalize("NFD", char))
     if letter.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
-    return f"{{[}}U+{ord(char):04X}{{]}}"
+    if char in _ONLY_IN_T1:
+        return rf"{{\fontencoding{{T1}}\selectfont {char}}}"
+    return rf"{_FALLBACK}{{{char * char.isprintable()}}}{{{ord(char):04X}}}"
 
 
 def to_latex(sheet: Sheet) -> str:
@@ -80,6 +84,9 @@ def to_latex(sheet: Sheet) -> str:
         *([r"\par\smallskip", *notes] if notes else []),
         r"\end{table}",
     ]
+    if any(_FALLBACK in line for line in whole):
+        macro = r"[2]{\ifdefined\Umathchar#1\else[U+#2]\fi}"
+        whole.insert(1, rf"\providecommand{{{_FALLBACK}}}{macro}")
     return "\n".join(whole) + "\n"
 
 

@@ -10,6 +10,7 @@ from capsweep.report.headings import heading
 from capsweep.report.layout import Layout, Line, Pivot
 from capsweep.spelling import spell
 from capsweep.study.figures import is_setting
+from capsweep.study.row_names import without_axes
 
 EMPTY = "-"
 
@@ -34,8 +35,12 @@ class Sheet:
 
     columns: list[Column]
     ours: int
-    caption: str
+    sentences: list[str]
     notes: list[str]
+
+    @property
+    def caption(self) -> str:
+        return " ".join(self.sentences)
 
     @property
     def lines(self) -> list[tuple[Cell, ...]]:
@@ -52,7 +57,7 @@ def make_sheet(layout: Layout, for_print: bool = False, mark: str = "Bold") -> S
     counts = {_seeds(row) for row in layout.ours}
     hides_n = choices.metrics and "n" not in choices.metrics and len(counts) == 1
     common_n = int(only) if hides_n and (only := counts.pop()).isdecimal() and only != "0" else None
-    columns = list(_labels(layout, title))
+    columns = list(_labels(layout, title, for_print))
     sizes = [] if choices.metrics and "params" not in choices.metrics else ["params"]
     once, each = list[str](), list[str]()
     for name in [*["n"] * (common_n is None), *sizes]:
@@ -72,7 +77,8 @@ def make_sheet(layout: Layout, for_print: bool = False, mark: str = "Bold") -> S
         )
         columns += [column._replace(group=group) for column in own]
     ours = sum(not line.source for line in layout.lines)
-    return Sheet(columns, ours, captions.caption(layout, common_n, mark), [*captions.notes(layout)])
+    sentences = list(captions.sentences(layout, common_n, mark))
+    return Sheet(columns, ours, sentences, list(captions.notes(layout)))
 
 
 def _seeds(row: Row) -> str:
@@ -97,18 +103,21 @@ def _counts(layout: Layout, name: str, title: str, pivot: Pivot | None) -> Colum
     return Column(title, [Cell(text(line)) for line in layout.lines])
 
 
-def _labels(layout: Layout, title: Callable[[str], str]) -> Iterator[Column]:
+def _labels(layout: Layout, title: Callable[[str], str], for_print: bool) -> Iterator[Column]:
+    """A published line's name and mark go in the `config` column, or else in the first."""
     marks, labels = captions.source_marks(layout), layout.choices.labels
-    named = "config" if "config" in layout.labels else next(iter(layout.labels), None)
-    for key in layout.labels:
+    names = [line.labels["config"] for line in layout.lines]
+    if for_print:  # a matrix's values need not be both in the name and beside it
+        names = [name if name in labels else without_axes(name, layout.labels) for name in names]
+    keys = [key for key in layout.labels if key != "config" or any(names)]
+    for key in keys:
         cells = []
-        for line in layout.lines:
-            value = line.labels.get("config" if line.source and key == named else key)
+        for line, name in zip(layout.lines, names, strict=True):
+            marked = line.source and key == ("config" if "config" in keys else keys[0])
+            value = name if marked or key == "config" else line.labels.get(key)
             text = EMPTY if value in (None, "") else _spelled(value, labels, rounded=True)
-            cells.append(
-                Cell(f"{text} {marks[line.source]}" if line.source and key == named else text)
-            )
-        is_text = not is_setting(key) or key == layout.labels[0]
+            cells.append(Cell(f"{text} {marks[line.source]}" if line.source and marked else text))
+        is_text = not is_setting(key) or key == keys[0]
         yield Column(title(key), _told_apart(cells, key, layout), is_text=is_text)
 
 

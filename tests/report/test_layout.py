@@ -228,9 +228,9 @@ def test_sizes_and_signs():
 
 
 @given(st.text())
-def test_any_text_is_escaped_to_ascii_with_balanced_braces(text):
+def test_any_text_is_escaped_with_balanced_braces(text):
     escaped = re.sub(r"\\[&%$#_{}^~]", "", latex.escape(text))
-    assert escaped.isascii() and escaped.isprintable() and not set(escaped) & set("&%#_~")
+    assert escaped.isprintable() and not set(escaped) & set("&%#_~")
     assert escaped.count("{") == escaped.count("}") and escaped.count("$") % 2 == 0
 
 
@@ -243,16 +243,21 @@ def test_the_latex_compiles_with_awkward_names(tmp_path, capsys, packages):
     tables = [
         command(capsys, "table", runs, "--format", "latex", *choices)
         for choices in (
-            ["baseline=cnn", "metrics=test_error", "rows=config", r"caption=100% {, \end{table}"],
+            [
+                "baseline=cnn",
+                "metrics=test_error",
+                "rows=config",
+                r"caption=100% {, 模ą \end{table}",
+            ],
             ["--layout", layout, "labels.params=#", "labels.100=a_b"],
             [],
         )
     ]
     start = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
-    (tmp_path / "page.tex").write_text("\n".join([start, *tables, r"\end{document}"]), "ascii")
+    (tmp_path / "page.tex").write_text("\n".join([start, *tables, r"\end{document}"]), "utf-8")
     line = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "page"]
-    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=100)
+    done = subprocess.run(line, cwd=tmp_path, capture_output=True, errors="replace", timeout=100)
     assert done.returncode == 0, done.stdout
     log = (tmp_path / "page.log").read_text("latin-1")
-    assert "Missing character" not in log
+    assert "Missing character" not in log and "data.train" not in tables[2].split(r"\bottomrule")[0]
     assert ("Overfull" in log) == (packages == "booktabs")  # graphicx shrinks the wide ones
