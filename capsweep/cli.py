@@ -198,6 +198,8 @@ def table(
     if not (paths := [Path(one) for one in arguments if one not in overrides]):
         raise InputError("name a study's folder, such as results/quickstart, or a runs.csv")
 
+    if format_ != Format.text and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # bound for a file
     with _without_collecting():
         from capsweep.report.request import table_text
         from capsweep.report.sources import load_source
