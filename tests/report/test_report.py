@@ -1,5 +1,6 @@
 """`capsweep report`, on one small study that has the data for every figure."""
 
+import os
 import shutil
 
 import matplotlib.colors
@@ -150,13 +151,10 @@ def test_a_report_has_every_figure_and_opens_alone_in_a_browser(
 def chromium():
     options = webdriver.ChromeOptions()
     options.binary_location = BROWSER[0]
-    for flag in (
-        "headless",
-        "no-sandbox",
-        "disable-dev-shm-usage",
-        "disable-background-networking",
-    ):
+    for flag in ("headless", "disable-dev-shm-usage", "disable-background-networking"):
         options.add_argument(f"--{flag}")
+    if os.geteuid() == 0:  # Chromium refuses to start as root with its sandbox
+        options.add_argument("--no-sandbox")
     options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
     return webdriver.Chrome(options, webdriver.ChromeService(BROWSER[1]))
 
