@@ -6,7 +6,6 @@ import gc
 import io
 import json
 import os
-import re
 import shlex
 import signal
 import sys
@@ -19,6 +18,12 @@ from typing import Annotated
 import platformdirs
 import typer
 
+from capsweep.arguments import (
+    check_flags,
+    check_model_is_first,
+    sources_and_choices,
+    study_and_overrides,
+)
 from capsweep.errors import InputError
 
 app = typer.Typer(
@@ -45,8 +50,12 @@ Choices, which a study saves under table:
   sort=test_error                sort; -test_error for the highest first
   baseline=cnn                   add differences, intervals and p-values
   spread=interval                ± is half the t interval, not the deviation
-  digits=1  bold=none  labels.test_error=MNIST  caption=TEXT
-  table=none                     leave the saved choices aside"""
+  "labels.cnn=Plain CNN"         other text for a row, a heading or a value
+  "caption=Error on pets"        the caption's opening
+  label=tab:main                 for LaTeX's \\ref
+  digits=1  bold=none            decimals, and no bold
+  table=none                     leave the saved choices aside
+Rows quoted from papers go in the study file, under table.published."""
 
 
 class Format(StrEnum):
@@ -86,7 +95,7 @@ def run(
     """Run a study, or resume it, then print its table."""
     from capsweep.sweep.request import make_request
 
-    study, overrides = _study_and_overrides(arguments or [])
+    study, overrides = study_and_overrides(arguments or [])
     request = make_request(study, overrides, out, address, storage, fresh, not no_test, debug)
     for stop in (signal.SIGINT, signal.SIGTERM):  # a pre-emption stops a study as Ctrl-C does
         signal.signal(stop, signal.default_int_handler)
@@ -136,10 +145,8 @@ def _print_saved_table(folder: Path) -> None:
         print(f"Warning: {warning}", file=sys.stderr)
 
 
-def _study_and_overrides(arguments: list[str]) -> tuple[str | None, list[str]]:
-    if not arguments or (re.match(r"[^/]*=", arguments[0]) and not Path(arguments[0]).is_file()):
-        return None, arguments
-    return arguments[0], arguments[1:]
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)
 
 
 @app.command("list")
@@ -175,7 +182,7 @@ def table(
     arguments: Annotated[
         list[str],
         typer.Argument(
-            metavar="DIR... [KEY=VALUE]...",
+            metavar="DIR|KEY=VALUE",
             help="Study folders, runs.csv files or mlflow:NAME, then any of the choices below.",
         ),
     ],
@@ -193,11 +200,8 @@ def table(
     """Print the seed-averaged table."""
     from capsweep.study.choices import choice_arguments
 
-    overrides = [a for a in arguments if re.match(r"(?!mlflow:)[^/]*=", a) and not _exists(a)]
-    given = choice_arguments(overrides)
-    if not (paths := [Path(one) for one in arguments if one not in overrides]):
-        raise InputError("name a study's folder, such as results/quickstart, or a runs.csv")
-
+    paths, choices = sources_and_choices(arguments)
+    given = choice_arguments(choices)
     if format_ != Format.text and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # bound for a file
     with _without_collecting():
@@ -205,7 +209,7 @@ def table(
         from capsweep.report.sources import load_source
 
         sources = [load_source(path, tracking_uri) for path in paths]
-        print(table_text(sources, format_, given, layout), end="")
+        print(table_text(sources, format_, given, layout, _say), end="")
 
 
 @contextmanager
@@ -216,10 +220,6 @@ def _without_collecting() -> Iterator[None]:
         yield
     finally:
         gc.enable()
-
-
-def _exists(path: str) -> bool:
-    return os.path.exists(path)  # noqa: PTH110, since Path.exists raises for a long caption
 
 
 @app.command(epilog=_CHOICES)
@@ -242,7 +242,7 @@ def report(
 
     from capsweep.report.page import write_report
 
-    print(write_report(folder, given, layout, lambda line: print(line, file=sys.stderr)))
+    print(write_report(folder, given, layout, _say))
 
 
 @app.command("eval")
@@ -283,15 +283,18 @@ def predict(
     ] = None,
 ) -> None:
     """Print each input's class, confidence and entropy as CSV."""
-    if not model.exists():
-        raise InputError(f"{model} does not exist")
+    check_model_is_first(model, inputs)
 
     from capsweep.api import load_model
+    from capsweep.records.folder import StudyFolder
     from capsweep.report.spreadsheet import guarded
     from capsweep.training import predicting
     from capsweep.training.inference import can_sample
 
     classifier, problems = load_model(model), list[str]()
+    if model.is_dir() and len(StudyFolder(model).manifest().variants) > 1:
+        run = StudyFolder(model).best_run()
+        _say(f"Using {run.variant}, seed {run.seed}, which is best on validation.")
     if samples and not can_sample(classifier.net):
         print("Warning: this model has no posterior, so --samples changes nothing", file=sys.stderr)
     writer = csv.writer(sys.stdout, lineterminator="\n")
@@ -386,6 +389,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
+        check_flags(sys.argv[1:] if arguments is None else arguments)
         app(arguments, prog_name="capsweep")
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)

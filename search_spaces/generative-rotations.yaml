@@ -1,4 +1,4 @@
-# The essay's second experiment: trained and tested with growing rotation, beside two classifiers.
+# Generative capsules trained and tested with growing rotation, beside two classifiers.
 #
 # Source:   Smith, "Are capsules a good idea? A generative perspective" (arXiv 2004.03553).
 # Command:  capsweep run generative-rotations

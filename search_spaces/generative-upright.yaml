@@ -1,4 +1,4 @@
-# The essay's table: trained on upright MNIST without labels, tested turned and transformed.
+# Generative capsules trained on upright MNIST without labels, tested turned and transformed.
 #
 # Source:   Smith, "Are capsules a good idea? A generative perspective" (arXiv 2004.03553).
 # Command:  capsweep run generative-upright

@@ -5,7 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from helpers import CAPSULES, ROOT, command
+from helpers import ROOT, command
 from pictures import two_classes, write
 
 import capsweep
@@ -78,6 +78,7 @@ def test_the_page_on_tables_can_be_followed(tmp_path, out, monkeypatch, capsys):
     printed = follow("docs/tables.md", capsys, smaller)
     assert printed[:1] == blocks("docs/tables.md", "text")
     assert "data.train_size=300" in printed[1] and "Capsules (ours)" in printed[2]
+    assert r"\label{tab:few}" in printed[2] and r"\ref{tab:few}" in text("docs/tables.md")
     Path("quoted.yaml").write_text(blocks("docs/tables.md", "yaml")[1], encoding="utf-8")
     assert "1.9 ± 0.15" in command(capsys, "table", "results/few", "--layout", "quoted.yaml")
 
@@ -104,10 +105,10 @@ def test_the_python_examples_run(tmp_path, monkeypatch, study_file, out):
     own = build("my_models:build", channels=2, size=32, classes=5, hidden=3)
     assert own(names["images"]).shape == names["logits"].shape == (16, 5)
 
-    path = study_file(
-        CAPSULES + "seeds: 1\nsearch: {finalists: 1, space: {model.sharpness: [1, 2]}}"
-    )
-    runs = capsweep.run(path, out, overrides=["model.name=my_routing:Agreement"], debug=True).runs
+    path = study_file(*blocks("docs/extending.md", "yaml"))
+    smaller = ["seeds=1", "data.size=17", "data.train_size=100", "model.widths=4,2,2,2"]
+    smaller += ["train.epochs=1", "resources.gpus_per_worker=0"]
+    runs = capsweep.run(path, out, overrides=smaller, debug=True).runs
     assert set(runs.status) == {"done"} and runs.val_loss[0] != runs.val_loss[1]
 
 

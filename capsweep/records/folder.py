@@ -169,6 +169,9 @@ class StudyFolder:
         write_atomically(self._mlflow_ids, json.dumps(ids))
 
     def best_model(self) -> Path:
+        return self.checkpoint(self.best_run())
+
+    def best_run(self) -> RunRecord:
         """Of the variant with the lowest mean validation error, the seed with the lowest."""
         finals = defaultdict(list)
         for record in self.records():
@@ -179,7 +182,7 @@ class StudyFolder:
         best = min(
             finals.values(), key=lambda runs: statistics.fmean(_standing(r)[0] for r in runs)
         )
-        return self.checkpoint(min(best, key=_standing))
+        return min(best, key=_standing)
 
 
 def _standing(run: RunRecord) -> tuple[float, float]:

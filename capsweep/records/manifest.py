@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, Field
 
 from capsweep.errors import InputError
-from capsweep.spelling import spell
+from capsweep.spelling import listed, spell
 from capsweep.study.configs import make_config
 from capsweep.study.schema import SearchSettings, flatten
 from capsweep.study.study import Study, Variant
@@ -62,12 +62,14 @@ class Manifest(BaseModel):
         """The changes that would make this folder's runs incomparable with new ones."""
         if new.name != self.name:
             yield f"the name was {self.name}"
+        if lost := [name for name in self.variants if name not in new.variants]:
+            yield (
+                f"it has the row{'s' * (len(lost) > 1)} {listed(lost)}, which this study would "
+                f"drop; its rows are {listed(list(new.variants))}. Adding a matrix axis, or the "
+                "first variant, renames rows"
+            )
         for name, earlier in self.variants.items():
             if name not in new.variants:
-                yield (
-                    f"it has the row {name}, which this study lacks. A row is named by its "
-                    "variant and matrix values, or else as the study is"
-                )
                 continue
             where = "" if list(self.variants) == [self.name] else f" in {name}"
             yield from (change + where for change in _changes(earlier, new.variants[name]))

@@ -6,6 +6,7 @@ from capsweep.report.frames import Row
 from capsweep.report.layout import Layout
 from capsweep.spelling import count, listed
 from capsweep.study.figures import is_percentage
+from capsweep.study.row_names import relabelled
 
 
 def sentences(layout: Layout, common_n: int | None, mark: str) -> Iterator[str]:
@@ -49,8 +50,22 @@ def notes(layout: Layout) -> Iterator[str]:
         yield f"No run of ours has {listed(empty)}."
     if layout.left_out:
         yield f"The filter leaves out {count(layout.left_out, 'row')}."
+    if layout.unplaced:
+        keys = listed(layout.choices.columns)
+        yield f"Published rows that give no {keys} are left out: {listed(layout.unplaced)}."
     for source, mark in source_marks(layout).items():
-        yield f"{mark} Quoted from {source.rstrip('.')}; not measured here."
+        yield f"{_credit(source, mark)}; not measured here."
+
+
+def citations(layout: Layout) -> dict[str, str]:
+    """BibTeX keys, by the opening of the note that they belong in."""
+    marks = source_marks(layout)
+    rows = (row for line in layout.lines if line.source for row in line.rows.values())
+    return {_credit(r["source"], marks[r["source"]]): r["cite"] for r in rows if r["cite"]}
+
+
+def _credit(source: str, mark: str) -> str:
+    return f"{mark} Quoted from {source.rstrip('.')}"
 
 
 def source_marks(layout: Layout) -> dict[str, str]:
@@ -60,9 +75,7 @@ def source_marks(layout: Layout) -> dict[str, str]:
 
 
 def _name(row: Row, labels: dict[str, str]) -> str:
-    return "/".join(
-        str(labels.get(row[key], row[key])) for key in ("study", "config") if key in row
-    )
+    return "/".join(relabelled(str(row[key]), labels) for key in ("study", "config") if key in row)
 
 
 def _any(rows: list[Row], metrics: list[str], kind: str) -> bool:

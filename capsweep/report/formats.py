@@ -74,7 +74,7 @@ def _markdown(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
 
 
 def _latex(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
-    return to_latex(make_sheet(lay_out(table, choices), for_print=True))
+    return to_latex(make_sheet(lay_out(table, choices), for_print=True), choices)
 
 
 def _unrounded(table: pd.DataFrame, choices: TableChoices) -> pd.DataFrame:

@@ -6,6 +6,7 @@ import unicodedata
 from functools import lru_cache
 
 from capsweep.report.sheet import EMPTY, Cell, Column, Sheet
+from capsweep.study.choices import TableChoices
 
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
 _GREEK += " upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
@@ -53,7 +54,7 @@ def _character(char: str) -> str:
     return rf"{_FALLBACK}{{{char * char.isprintable()}}}{{{ord(char):04X}}}"
 
 
-def to_latex(sheet: Sheet) -> str:
+def to_latex(sheet: Sheet, choices: TableChoices) -> str:
     columns = sheet.columns
     texts = [[escape(c.title), *(_cell(cell, c) for cell in c.cells)] for c in columns]
     widths = [min(max(map(len, column)), _ROOMY) for column in texts]
@@ -73,21 +74,37 @@ def to_latex(sheet: Sheet) -> str:
         r"\end{tabular}",
     ]
     width = sum(max(len(c.title), *(len(cell.text) for cell in c.cells), 0) + 2 for c in columns)
-    notes = [rf"{{\footnotesize\raggedright {escape(note)}\par}}" for note in sheet.notes]
-    whole = [
-        r"% Needs \usepackage{booktabs}.",
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{escape(sheet.caption)}}}",
-        r"\smallskip",
+    notes = [rf"{{\footnotesize\raggedright {_note(note, sheet)}\par}}" for note in sheet.notes]
+    body = [
         *(_fitted(tabular) if width > _ROOMY else tabular),
         *([r"\par\smallskip", *notes] if notes else []),
-        r"\end{table}",
     ]
+    whole = [r"% Needs \usepackage{booktabs}.", *_framed(body, escape(sheet.caption), choices)]
     if any(_FALLBACK in line for line in whole):
         macro = r"[2]{\ifdefined\Umathchar#1\else[U+#2]\fi}"
         whole.insert(1, rf"\providecommand{{{_FALLBACK}}}{macro}")
     return "\n".join(whole) + "\n"
+
+
+def _framed(body: list[str], caption: str, choices: TableChoices) -> list[str]:
+    if choices.environment == "tabular":
+        return [f"% For your caption: {caption}", *body]
+    return [
+        rf"\begin{{{choices.environment}}}",
+        r"\centering",
+        rf"\caption{{{caption}}}",
+        *([rf"\label{{{choices.label}}}"] if choices.label else []),
+        r"\smallskip",
+        *body,
+        rf"\end{{{choices.environment}}}",
+    ]
+
+
+def _note(note: str, sheet: Sheet) -> str:
+    opening, _, rest = note.rpartition("; ")
+    if opening not in sheet.citations:
+        return escape(note)
+    return rf"{escape(opening)}~\cite{{{sheet.citations[opening]}}}; {escape(rest)}"
 
 
 def _cell(cell: Cell, column: Column) -> str:

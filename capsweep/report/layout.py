@@ -36,6 +36,7 @@ class Layout:
     compared: list[str]  # the metrics that are set against the baseline
     lines: list[Line]
     left_out: int  # by `where`
+    unplaced: list[str]  # published rows that lack a setting of `columns`
 
     @property
     def ours(self) -> list[Row]:
@@ -50,6 +51,8 @@ def lay_out(table: pd.DataFrame, choices: TableChoices, every_metric: bool = Fal
     ours = [row for row in rows if not row.get("source")]
     if len(table) and not ours:
         raise InputError(_nothing_passes(everything[: len(table)], choices))
+    unplaced = [row for row in rows[len(ours) :] if _lacks_a_column(row, ours, choices)]
+    rows = [*ours, *(row for row in rows[len(ours) :] if row not in unplaced)]
     metrics = selection.choose_metrics(rows, choices, every_metric)
     for row in rows:
         selection.restate(row, metrics, choices.confidence)
@@ -60,7 +63,8 @@ def lay_out(table: pd.DataFrame, choices: TableChoices, every_metric: bool = Fal
     labels = _labels(lines, choices, list(table.columns))
     compared = _compare(ours, metrics, choices)
     lines = _sorted(lines, pivots, choices.sort)
-    return Layout(choices, labels, pivots, metrics, compared, lines, len(table) - len(ours))
+    names = list(dict.fromkeys(row["config"] for row in unplaced))
+    return Layout(choices, labels, pivots, metrics, compared, lines, len(table) - len(ours), names)
 
 
 def _check(choices: TableChoices, columns: list[str]) -> None:
@@ -92,6 +96,11 @@ def _nothing_passes(rows: list[Row], choices: TableChoices) -> str:
 
 def _pivot(row: Row, choices: TableChoices) -> Pivot:
     return tuple(row.get(key) for key in choices.columns)
+
+
+def _lacks_a_column(quoted: Row, ours: list[Row], choices: TableChoices) -> bool:
+    pivot = _pivot(quoted, choices)
+    return None in pivot and all(_pivot(row, choices) != pivot for row in ours)
 
 
 def _keys(choices: TableChoices, columns: list[str]) -> list[str]:

@@ -52,7 +52,7 @@ def write_outputs(
 def saved_table(source: Source, kind: str, say: Callable[[str], None] = lambda _: None) -> str:
     """As the study's `table` section asks. One that does not fit must not cost a run its table."""
     try:
-        return table_text([source], kind)
+        return table_text([source], kind, say=say)
     except InputError as error:
         say(f"Warning: the study's table section is not used: {error}")
         return table_text([replace(source, choices=TableChoices())], kind)

@@ -26,6 +26,7 @@ from capsweep.report.runs import runs_frame
 from capsweep.report.sheet import make_sheet
 from capsweep.report.sources import Source, load_source
 from capsweep.study.reading import Entry
+from capsweep.study.row_names import relabelled
 
 _MOST_ROWS = 28
 _FIGURES = "figures"
@@ -74,13 +75,12 @@ def _material(
 ) -> Material:
     names = list(dict.fromkeys(row["config"] for row in layout.ours))
     done = [run for run in records if run.stage == "final" and run.status == "done"]
+    labels = layout.choices.labels
     rows = [
-        Variant(
-            name, layout.choices.labels.get(name, name), n, [r for r in done if r.variant == name]
-        )
+        Variant(name, relabelled(name, labels), n, [run for run in done if run.variant == name])
         for n, name in enumerate(names[:_MOST_ROWS])
     ]
-    material = Material(source, folder, rows)
+    material = Material(source, folder, rows, any(m.endswith("_accuracy") for m in layout.metrics))
     if len(names) > _MOST_ROWS:
         material.warn(
             f"only the first {_MOST_ROWS} of {len(names):,} rows are drawn; choose them with where"

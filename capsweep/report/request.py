@@ -1,23 +1,40 @@
 """A table as a command asks for it: the saved choices, a layout file, then the arguments."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from capsweep.errors import InputError
+from capsweep.errors import InputError, suggestion
+from capsweep.report.comparing import is_baseline
 from capsweep.report.formats import FORMATS
+from capsweep.report.frames import rows_of
 from capsweep.report.selection import check_names, quoted_rows
 from capsweep.report.sources import Source, merged_table, names_of
-from capsweep.study.choices import TableChoices, read_choices
+from capsweep.spelling import spell
+from capsweep.study.choices import ROW_KEYS, TableChoices, read_choices
+from capsweep.study.figures import as_error, is_figure, is_setting
 from capsweep.study.reading import Entry, read_file
+from capsweep.study.row_names import split_name, without_axes
 from capsweep.study.shipped import find_study
 
 
 def table_text(
-    sources: Sequence[Source], kind: str, given: Sequence[Entry] = (), layout: str | None = None
+    sources: Sequence[Source],
+    kind: str,
+    given: Sequence[Entry] = (),
+    layout: str | None = None,
+    say: Callable[[str], None] = lambda _: None,
 ) -> str:
-    return FORMATS[kind](*chosen_table(sources, kind, given, layout))
+    table, choices = chosen_table(sources, kind, given, layout)
+    if kind == "latex" and not choices.label:
+        name = re.sub(r"[^\w.+-]+", "-", "+".join(s.name for s in sources), flags=re.ASCII)
+        choices = choices.model_copy(update={"label": f"tab:{name}"})
+    text = FORMATS[kind](table, choices)
+    for warning in _unused_labels(table, choices):
+        say(f"Warning: {warning}")
+    return text
 
 
 def chosen_table(
@@ -25,13 +42,43 @@ def chosen_table(
 ) -> tuple[pd.DataFrame, TableChoices]:
     """`kind` is the format that the table is for."""
     saved = _from_file(layout) if layout else _saved(sources)
+    if kind not in read_choices(given).formats:
+        raise InputError(
+            f"formats lists those that a saved section applies to, and this table is {kind}. "
+            "To choose the format, write --format, as in --format latex"
+        )
     if kind not in read_choices(given, saved).formats:
         saved = TableChoices()
     choices = read_choices(given, saved).model_copy(update={"formats": TableChoices().formats})
     table = merged_table(sources, choices.named())
     columns = [*table.columns, *(key for row in quoted_rows(choices) for key in row)]
     check_names(read_choices(given).named(), columns, lenient=False)
-    return table, choices
+    return table, _with_named_baseline(table, choices)
+
+
+def _with_named_baseline(table: pd.DataFrame, choices: TableChoices) -> TableChoices:
+    """It may be given by the label that the table shows."""
+    names = [name for name, label in choices.labels.items() if label == choices.baseline]
+    if len(names) != 1 or any(is_baseline(row, str(choices.baseline)) for row in rows_of(table)):
+        return choices
+    return choices.model_copy(update={"baseline": names[0]})
+
+
+def _unused_labels(table: pd.DataFrame, choices: TableChoices) -> Iterator[str]:
+    """A metric may be one that the runs have yet to be scored on."""
+    if not (keys := [key for key in choices.labels if not is_figure(as_error(key))]):
+        return
+    known = set(ROW_KEYS)
+    for row in (*rows_of(table), *quoted_rows(choices)):
+        named = {key: row[key] for key in row if is_setting(key) or key in ("study", "data")}
+        known |= {*named, *(spell(v, digits) for v in named.values() for digits in (3, 10))}
+        name = row["config"]
+        known |= {name, split_name(name)[0], without_axes(name, choices.columns)}
+    variants = [split_name(name)[0] or name for name in table.config[:50]]
+    for key in keys:
+        if key not in known:
+            hint = suggestion(key, known if is_setting(key) else variants)
+            yield f"labels.{key} matches no row, heading or value. {hint}".strip()
 
 
 def _saved(sources: Sequence[Source]) -> TableChoices:

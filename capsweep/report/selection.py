@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
-from capsweep.errors import InputError, suggestion
+from capsweep.errors import InputError
 from capsweep.fields import as_list
 from capsweep.report.frames import Row
 from capsweep.report.runs import cell
 from capsweep.report.stats import Sample
 from capsweep.report.table import described, metrics_of, sample_of
 from capsweep.spelling import spell
-from capsweep.study.choices import TESTS, TableChoices, filtered_key
+from capsweep.study.choices import TESTS, TableChoices, figure_hint, filtered_key
 from capsweep.study.figures import as_accuracy, as_error, is_figure
 from capsweep.study.published import Published, published_rows
 from capsweep.study.row_names import is_called
@@ -29,6 +29,7 @@ def quoted_rows(choices: TableChoices) -> list[Row]:
 def _quoted(given: Published) -> Row:
     row: Row = {key: cell(value) for key, value in given.settings.items()}
     row |= {"config": given.config, "source": given.source, "n": given.n, "params": given.params}
+    row |= {"short_params": given.short_params, "cite": given.cite}
     for metric, (mean, spread) in given.figures.items():
         forms: dict[str, Decimal] = {as_accuracy(metric): 100 - mean, metric: mean}
         for name, value in forms.items():
@@ -49,7 +50,9 @@ def choose_metrics(rows: Sequence[Row], choices: TableChoices, every: bool) -> l
     meanings = {TESTS: errors if untested else tests, "n": [], "params": []}
     chosen = [one for name in choices.metrics for one in meanings.get(name, [name])]
     chosen = chosen if choices.metrics else [*errors, *usual]
-    return list(dict.fromkeys(map(as_accuracy, chosen) if choices.accuracy else chosen))
+    if choices.accuracy is not None:
+        chosen = list(map(as_accuracy if choices.accuracy else as_error, chosen))
+    return list(dict.fromkeys(chosen))
 
 
 def restate(row: Row, metrics: Sequence[str], confidence: float) -> None:
@@ -79,7 +82,7 @@ def check_names(names: Sequence[str], columns: Sequence[str], lenient: bool) -> 
     known = {*plain, *metrics, *map(as_accuracy, metrics)}
     for name in names:
         if name not in known and not (lenient and is_figure(as_error(name))):
-            raise InputError(f"these runs have no {name}. {suggestion(name, known)}")
+            raise InputError(f"these runs have no {name}. {figure_hint(name, known)}")
 
 
 def passes(row: Row, where: dict[str, Any]) -> bool:

@@ -10,7 +10,7 @@ from capsweep.report.headings import heading
 from capsweep.report.layout import Layout, Line, Pivot
 from capsweep.spelling import spell
 from capsweep.study.figures import is_setting
-from capsweep.study.row_names import without_axes
+from capsweep.study.row_names import relabelled, without_axes
 
 EMPTY = "-"
 
@@ -37,6 +37,7 @@ class Sheet:
     ours: int
     sentences: list[str]
     notes: list[str]
+    citations: dict[str, str]
 
     @property
     def caption(self) -> str:
@@ -78,7 +79,7 @@ def make_sheet(layout: Layout, for_print: bool = False, mark: str = "Bold") -> S
         columns += [column._replace(group=group) for column in own]
     ours = sum(not line.source for line in layout.lines)
     sentences = list(captions.sentences(layout, common_n, mark))
-    return Sheet(columns, ours, sentences, list(captions.notes(layout)))
+    return Sheet(columns, ours, sentences, list(captions.notes(layout)), captions.citations(layout))
 
 
 def _seeds(row: Row) -> str:
@@ -89,7 +90,9 @@ def _seeds(row: Row) -> str:
 
 
 def _size(row: Row) -> str:
-    return EMPTY if row.get("params") is None else digits.size(row["params"])
+    if row.get("params") is None:
+        return EMPTY
+    return row.get("short_params") or digits.size(row["params"])
 
 
 _COUNTS = {"n": _seeds, "params": _size}
@@ -116,6 +119,7 @@ def _labels(layout: Layout, title: Callable[[str], str], for_print: bool) -> Ite
             marked = line.source and key == ("config" if "config" in keys else keys[0])
             value = name if marked or key == "config" else line.labels.get(key)
             text = EMPTY if value in (None, "") else _spelled(value, labels, rounded=True)
+            text = relabelled(name, labels) if key == "config" and name else text
             cells.append(Cell(f"{text} {marks[line.source]}" if line.source and marked else text))
         is_text = not is_setting(key) or key == keys[0]
         yield Column(title(key), _told_apart(cells, key, layout), is_text=is_text)

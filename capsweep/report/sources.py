@@ -70,6 +70,8 @@ def load_source(path: Path, tracking_uri: str | None = None) -> Source:
         raise InputError(f"for a study on a server, give {MLFLOW}NAME --tracking-uri ADDRESS")
     if (folder := StudyFolder(path)).exists():
         return Source.of(folder, folder.manifest(), runs_of(folder))
+    if not path.exists() and ("results" / path).is_dir():
+        raise InputError(f"{path} does not exist; did you mean {'results' / path}?")
     if not path.is_dir():
         if path.suffix in (".yaml", ".yml"):
             raise InputError(f"{path} is a study file; give its results, and --layout {path}")

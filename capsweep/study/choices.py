@@ -1,6 +1,6 @@
 """The `table` section of a study: what its table shows. docs/tables.md explains each key."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field, ValidationError
@@ -10,7 +10,7 @@ from capsweep.fields import Positive, Settings, Whole, as_list
 from capsweep.problems import describe
 from capsweep.spelling import spell
 from capsweep.study.figures import as_error, is_figure, is_setting
-from capsweep.study.published import published_rows
+from capsweep.study.published import KEY_RULE, is_latex_key, published_rows
 from capsweep.study.reading import Entry, read_override
 
 Format = Literal["text", "md", "csv", "latex", "json"]
@@ -34,7 +34,7 @@ class TableChoices(Settings):
     rows: Names = []
     columns: Names = []
     metrics: Names = []
-    accuracy: bool = False
+    accuracy: bool | None = None
     where: dict[str, Any] = {}
     sort: Names = []
     baseline: str | None = None
@@ -47,6 +47,8 @@ class TableChoices(Settings):
     digits: Annotated[Whole, Field(le=10)] | None = None
     labels: dict[str, str] = {}
     caption: Annotated[str, Field(max_length=2000)] | None = None  # TeX cannot measure a longer one
+    label: str | None = None
+    environment: Literal["table", "table*", "tabular"] = "table"
     published: Annotated[list[Any], BeforeValidator(lambda given: as_list(given or []))] = []
     formats: Annotated[list[Format], BeforeValidator(_names)] = list(get_args(Format))
 
@@ -93,8 +95,13 @@ def check_settings(entries: Iterable[Entry], known: set[str]) -> None:
                 continue
             if not is_setting(name) or ".".join(name.split(".")[:2]) not in known:
                 usual = ("test_error", "val_error", "test_accuracy", "seconds", *ROW_KEYS)
-                hint = suggestion(name, known if "." in name else usual)
+                hint = suggestion(name, known) if "." in name else figure_hint(name, usual)
                 raise entry.error(f"{entry.key} names {name}, which no run has. {hint}")
+
+
+def figure_hint(name: str, known: Collection[str]) -> str:
+    """A bare `accuracy` means the test set's."""
+    return suggestion(f"test_{name}" if f"test_{name}" in known else name, known)
 
 
 def _with(tree: dict[str, Any], entry: Entry) -> dict[str, Any]:
@@ -103,6 +110,8 @@ def _with(tree: dict[str, Any], entry: Entry) -> dict[str, Any]:
             raise entry.error(f"table is {entry.value!r}, but should hold keys and values")
         return {}
     key, inner = entry.path[1], ".".join(entry.path[2:])
+    if key == "format":
+        raise entry.error("the format is an option of capsweep table, as in --format latex")
     if key not in TableChoices.model_fields:
         raise entry.error(
             f"unknown setting table.{key}. {suggestion(key, TableChoices.model_fields)}"
@@ -113,6 +122,7 @@ def _with(tree: dict[str, Any], entry: Entry) -> dict[str, Any]:
         return tree | {key: own | ({inner: entry.value} if kept else {})}
     if inner:
         mend = "a list of rows, each after a dash" if key == "published" else "a value"
+        mend += f"; did you mean labels.{inner}?" * (key == "label")
         raise entry.error(f"unknown setting {entry.key}: table.{key} takes {mend}")
     if entry.value in (None, {}) and key != "bold":
         return {name: value for name, value in tree.items() if name != key}
@@ -127,6 +137,8 @@ def _check(tree: dict[str, Any], entry: Entry) -> None:
         choices = TableChoices.model_validate(tree)
     except ValidationError as error:
         raise entry.error(describe(error, TableChoices.model_fields, "table.")[1]) from None
+    if choices.label and not is_latex_key(choices.label):
+        raise entry.error(f"table.label is {choices.label!r}; {KEY_RULE}, as in tab:main")
     try:
         published_rows(choices.published)
     except ValueError as error:

@@ -14,8 +14,9 @@ _NUMBER = r"\d+\.?\d*(?:e[-+]?\d{1,2})?|\.\d+"
 _FIGURE = re.compile(rf"(-?(?:{_NUMBER}))\s*%?(?:\s*(?:±|\+/?-)\s*({_NUMBER})\s*%?)?", re.ASCII)
 _SIZE = re.compile(rf"({_NUMBER})\s*([km]?)", re.ASCII)
 _UNITS = {"": 1, "k": 1000, "m": 1_000_000}
-_KEYS = ("source", "config", "study", "n", "params")
+_KEYS = ("source", "cite", "config", "study", "n", "params")
 _EXAMPLE = "{source: Hinton et al. 2018, config: EM routing, test_error: 1.8}"
+KEY_RULE = "a LaTeX key has only unaccented letters, digits and : . _ + / -"
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,13 @@ class Published:
     figures: dict[str, tuple[Decimal, Decimal | None]]
     n: int | None = None
     params: int | None = None
+    short_params: str | None = None  # as given, if that is in millions
+    cite: str | None = None
+
+
+def is_latex_key(text: str) -> bool:
+    """Such text cannot be escaped, so it must need no escaping."""
+    return bool(re.fullmatch(r"[\w:.+/-]{1,200}", text, re.ASCII))
 
 
 def published_rows(items: list[Any]) -> list[Published]:
@@ -48,8 +56,8 @@ def _row(given: dict[str, Any]) -> Published:
     for key in given:
         if key not in _KEYS and not is_setting(key) and not is_figure(as_error(key)):
             raise ValueError(
-                f"has the unknown key {key}. A row has source, config, n, params, settings and "
-                "figures such as test_error or test_accuracy. Quote text that has a comma, and "
+                f"has the unknown key {key}. A row has source, cite, config, n, params, settings "
+                "and figures such as test_error or test_accuracy. Quote text that has a comma, and "
                 "write decimals with a point"
             )
     given = {key: value for key, value in given.items() if value is not None}
@@ -58,20 +66,23 @@ def _row(given: dict[str, Any]) -> Published:
     source, config, n = spell(given.pop("source")), spell(given.pop("config")), given.pop("n", None)
     if n is not None and (type(n) is not int or n < 1):
         raise ValueError(f"gives {config} the n {n!r}, which should be a number of seeds")
-    params = _size(given.pop("params"), config) if "params" in given else None
+    params, short = _size(given.pop("params"), config) if "params" in given else (None, None)
+    cite = spell(given.pop("cite")) if "cite" in given else None
+    if cite is not None and not is_latex_key(cite):
+        raise ValueError(f"gives {config} the cite {cite!r}; {KEY_RULE}")
     settings = {k: given.pop(k) for k in list(given) if is_setting(k) or k == "study"}
     figures = {as_error(key): _figure(key, value, config) for key, value in given.items()}
     if len(figures) < len(given):
         raise ValueError(f"gives {config} both an error and an accuracy on one set; keep one")
     if not figures:
         raise ValueError(f"gives {config} no figure, such as test_error")
-    return Published(source, config, settings, figures, n, params)
+    return Published(source, config, settings, figures, n, params, short, cite)
 
 
-def _size(value: Any, config: str) -> int:
+def _size(value: Any, config: str) -> tuple[int, str | None]:
     if not (match := _SIZE.fullmatch(spell(value).strip().lower())):
         raise ValueError(f"gives {config} the params {value!r}; write 140000, 140k or 0.14M")
-    return int(Decimal(match[1]) * _UNITS[match[2]])
+    return int(Decimal(match[1]) * _UNITS[match[2]]), f"{match[1]}M" if match[2] == "m" else None
 
 
 def _figure(key: str, value: Any, config: str) -> tuple[Decimal, Decimal | None]:
@@ -80,4 +91,9 @@ def _figure(key: str, value: Any, config: str) -> tuple[Decimal, Decimal | None]
     mean = Decimal(match[1])
     if is_percentage(key) and not 0 <= mean <= 100:
         raise ValueError(f"gives {config} the {key} {mean}, which should be a percentage")
+    if key != as_error(key) and 0 < mean <= 1 and "%" not in spell(value):
+        raise ValueError(
+            f"gives {config} the {key} {mean}, but figures are percentages; write "
+            f"{(100 * mean).normalize():f}, or {mean}% if that is meant"
+        )
     return mean if key == as_error(key) else 100 - mean, Decimal(match[2]) if match[2] else None

@@ -16,7 +16,7 @@ _INTEGER = re.compile(r"[-+]?\d+(_\d+)*", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _WORDS = {"": None, "~": None, "null": None, "none": None, "true": True, "false": False}
 _TEXT_KEYS = ("name", "root", "path")  # so that `name: 1.10` and `name: none` stay as typed
-_TABLE_TEXT = ("baseline", "caption", "labels")
+_TABLE_TEXT = ("baseline", "caption", "label", "labels")
 _PUBLISHED = ("table", "published")
 
 
@@ -118,6 +118,8 @@ class _Reader:
                 problem = "it has a tab; use spaces"
             elif "\xa0" in (getattr(error.problem_mark, "buffer", None) or ""):
                 problem += "; it has a non-breaking space, as pasted text may. Use plain spaces"
+            elif problem.startswith("mapping values"):
+                problem += "; put quotes around text that has a colon, or mend the indentation"
             elif error.context and error.context_mark and self.numbered:
                 problem += f" ({error.context} from line {error.context_mark.line + 1})"
             raise InputError(f"{self.source}{line}: not valid YAML: {problem}") from None

@@ -1,7 +1,7 @@
 """A row's name is its variant's, followed by KEY=VALUE for each axis of the matrix."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 _AXIS = re.compile(r"(?:^| )((?:data|model|train|resources|search)\.[\w.-]+|seeds)=")
 
@@ -15,6 +15,12 @@ def without_axes(name: str, dropped: Container[str]) -> str:
     variant, axes = split_name(name)
     kept = (f"{key}={value}" for key, value in axes.items() if key not in dropped)
     return " ".join(filter(None, [variant, *kept]))
+
+
+def relabelled(name: str, labels: Mapping[str, str]) -> str:
+    """A variant's label also serves each of its rows in a matrix."""
+    variant = split_name(name)[0]
+    return labels.get(name, labels.get(variant, variant) + name[len(variant) :])
 
 
 def is_called(name: str, given: str) -> bool:

@@ -6,6 +6,8 @@ from pathlib import Path
 from capsweep.errors import InputError, suggestion
 from capsweep.provenance import PACKAGE
 
+_IMAGE_FILES = (".zip", ".npz", ".npy", ".csv")
+
 
 def shipped_studies() -> dict[str, Path]:
     """By name. A wheel holds them inside the package, a checkout beside it."""
@@ -22,14 +24,20 @@ def find_study(study: str | os.PathLike[str] | None) -> Path:
     if name in shipped and not path.is_file():
         return shipped[name]
     if path.is_dir():
-        inside = f"; did you mean {path / 'study.yaml'}?" if (path / "study.yaml").exists() else ""
-        raise InputError(f"{path} is a folder, not a study file{inside}")
+        inside = f"did you mean {path / 'study.yaml'}?" if (path / "study.yaml").exists() else ""
+        raise InputError(f"{path} is a folder, not a study file; {inside or _for_images(path)}")
+    if path.suffix.lower() in _IMAGE_FILES:
+        raise InputError(f"{path} is not a study file; {_for_images(path)}")
     if not path.exists():
         nearby = [str(file) for file in path.parent.glob("*.y*ml")]
         raise InputError(
             f"{name} is neither a file nor a shipped study. {suggestion(name, [*shipped, *nearby])}"
         )
     return path
+
+
+def _for_images(path: Path) -> str:
+    return f"if it holds images, write a YAML file that says data: {{path: {path}}}, and run that"
 
 
 def summary(path: Path) -> str:

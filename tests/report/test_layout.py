@@ -31,6 +31,7 @@ table:
   metrics: [test_error, params]
   published:
     - source: Someone et al. 2020
+      cite: someone_2020
       config: caps
       params: 0.14M
       rows:
@@ -172,6 +173,32 @@ def test_published_rows_keep_their_digits_and_source_and_stay_out_of_the_statist
     assert "Quoted" not in table("--layout", layout, "published=none")
 
 
+def test_a_published_row_that_fits_no_column_is_left_out_with_a_note(table):
+    quoted = "published=[{source: s, config: ViT, params: 86M, test_error: 1}]"
+    assert cells(table("--format", "md", quoted, "rows=config", "metrics=params"))[-1][-1] == "86M"
+    printed = table(quoted, "columns=data.train_size")
+    assert "give no data.train_size are left out: ViT." in printed and "=none" not in printed
+
+
+def test_labels_serve_a_whole_variant_and_a_typo_is_told(table):
+    printed = table("--format", "md", "labels.cnn=Plain CNN", "baseline=Plain CNN")
+    assert cells(printed)[-1][0] == "Plain CNN data.train_size=200"
+    assert "difference from Plain CNN" in printed
+    assert "Did you mean cnn?" in table("labels.cnnn=X", stream="err")
+    known = ("cnn", "100", "model.name", "uncertain", "n", "test_accuracy")
+    assert not table(*(f"labels.{key}=X" for key in known), stream="err")
+    assert "test_error" in table("metrics=test_accuracy", "accuracy=false")
+
+
+def test_latex_can_be_referred_to_and_put_in_ones_own_float(table, tmp_path):
+    assert rf"\label{{tab:{tmp_path.name}}}" in table("--format", "latex")
+    wide = table("--format", "latex", "label=tab:my_main", "environment=table*")
+    assert r"\label{tab:my_main}" in wide and r"\end{table*}" in wide
+    bare = table("--format", "latex", "environment=tabular")
+    assert "{table}" not in bare and r"\caption" not in bare and "% For your caption: " in bare
+    assert "1 of 3 seeds failed" in bare
+
+
 def test_runs_that_differ_in_a_setting_are_not_averaged(tmp_path, capsys):
     lines = [f"a,0,final,done,cnn,{size},5,1,{size},\n" for size in (10, 20)]
     (runs := tmp_path / "runs.csv").write_text(HEADER + "".join(lines))
@@ -198,6 +225,16 @@ def test_runs_that_differ_in_a_setting_are_not_averaged(tmp_path, capsys):
         (["published=[{source: s, config: a, test_error: about 1}]"], "write 1.4"),
         (["published=[{source: Hinton, 2018, config: a, test_error: 1}]"], "has a comma"),
         (["published=[{source: s, config: a, test_error: 1, 2}]"], "has a comma"),
+        (["published=[{source: s, config: a, test_accuracy: 0.875}]"], "write 87.5, or 0.875%"),
+        (["published=[{source: s, cite: 'a}', config: a, test_error: 1}]"], "a LaTeX key has only"),
+        (["label=a}\\input{x"], "a LaTeX key has only"),
+        (["label.cnn=CNN"], "did you mean labels.cnn?"),
+        (["format=latex"], "--format latex"),
+        (["formats=latex"], "--format latex"),
+        (["latex"], "--format latex"),
+        (["labels.cnn=Plain", "CNN"], "put quotes around both"),
+        (["--metrics=params"], "write metrics=params"),
+        (["metrics=accuracy"], "Did you mean test_accuracy?"),
         (["--layout", "quickstart"], "has no table section"),
         (["http://127.0.0.1:1"], "mlflow:NAME"),
         (["mlflow:a", "--tracking-uri", "nowhere"], "there is no MLflow store"),
@@ -251,8 +288,10 @@ def test_the_latex_compiles_with_awkward_names(tmp_path, capsys, packages):
             ],
             ["--layout", layout, "labels.params=#", "labels.100=a_b"],
             [],
+            ["environment=tabular", "rows=config", "metrics=test_error", "caption=a\nb \\x"],
         )
     ]
+    tables[-1] = "\n".join([r"\begin{table}\centering", tables[-1], r"\end{table}"])
     start = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
     (tmp_path / "page.tex").write_text("\n".join([start, *tables, r"\end{document}"]), "utf-8")
     line = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "page"]
@@ -260,4 +299,5 @@ def test_the_latex_compiles_with_awkward_names(tmp_path, capsys, packages):
     assert done.returncode == 0, done.stdout
     log = (tmp_path / "page.log").read_text("latin-1")
     assert "Missing character" not in log and "data.train" not in tables[2].split(r"\bottomrule")[0]
+    assert r"2020~\cite{someone_2020}; not" in tables[1] and "Citation `someone_2020'" in log
     assert ("Overfull" in log) == (packages == "booktabs")  # graphicx shrinks the wide ones

@@ -130,7 +130,10 @@ def test_unseen_test_sets_are_scored_later_without_training(run, out):
     [
         ("train.lr=0.5", "train.lr was 0.01 and is now 0.5"),
         ("data.split_seed=1", "data.split_seed was 0 and is now 1"),
-        ("variants.other={}", "it has the row study"),
+        (
+            "variants.other={}",
+            "it has the row study, which this study would drop; its rows are other",
+        ),
     ],
 )
 def test_another_study_never_overwrites_results(run, override, said):

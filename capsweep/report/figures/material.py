@@ -45,6 +45,7 @@ class Material:
     source: Source
     folder: StudyFolder
     rows: list[Variant]
+    accuracy: bool = False  # the table shows accuracies
     warnings: dict[str, None] = field(default_factory=dict)
     _images: dict[str, "Images | None"] = field(default_factory=dict)
 

@@ -4,11 +4,14 @@ import itertools
 from collections.abc import Iterator
 from statistics import fmean, median
 
+import numpy as np
+
 from capsweep.records.record import RunRecord
 from capsweep.report.figures import style
 from capsweep.report.figures.material import Material, Variant
 from capsweep.report.figures.style import COLOURS, Plot
 from capsweep.report.headings import heading
+from capsweep.study.figures import as_accuracy
 
 _ERRORS = ["test_error", "novel_error"]
 _METHOD = ("model.name", "model.activation")
@@ -26,14 +29,18 @@ def error_and_time(material: Material) -> Iterator[Plot]:
     told = [key for key in _METHOD if len({v.settings.get(key) for v in variants} - {None}) > 1]
     figure, every = style.panels(len(keys), height=0.6 + 0.33 * len(variants), sharey=True)
     for axes, key in zip(every, keys, strict=True):
+        shown = as_accuracy(key) if material.accuracy else key
         for place, runs in enumerate(found):
-            if values := [figures[key] for figures in runs if key in figures]:
+            if values := [
+                one[key] if shown == key else 100 - one[key] for one in runs if key in one
+            ]:
                 axes.barh(place, fmean(values), 0.6, color=COLOURS[5], label="_nolegend_")
-                axes.scatter(values, [place] * len(values), 9, "black", zorder=3)
-        axes.set(xlabel="Time of a training step (ms)" if key == "step" else heading(key))
+                apart = np.linspace(-0.3, 0.3, len(values) + 2)[1:-1]  # so that equal seeds show
+                axes.scatter(values, place + apart, 7, "black", zorder=3)
+        axes.set(xlabel="Time of a training step (ms)" if key == "step" else heading(shown))
     every[0].set_yticks(range(len(variants)), [_label(variant, told) for variant in variants])
     every[0].invert_yaxis()
-    figure.supylabel("Row")
+    figure.supylabel("Model")
     caption = (
         "After the paper's Figure 4. Bars are means and dots are seeds. Step times are medians "
         "over epochs, at each row's own batch size and with whatever else the machine ran; "
@@ -54,5 +61,5 @@ def _step(run: RunRecord) -> dict[str, float]:
 
 def _label(variant: Variant, keys: list[str]) -> str:
     values = (variant.settings.get(key) for key in keys)
-    unsaid = [value for value in values if value and value not in variant.label]
+    unsaid = [value for value in values if value and value not in variant.label.lower()]
     return style.short(variant.label + f" ({', '.join(unsaid)})" * bool(unsaid))

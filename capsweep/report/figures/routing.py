@@ -70,7 +70,7 @@ def simplex(material: Material) -> Iterator[Plot]:
             every[3 * row].set_ylabel(style.short(variant.label, 24))
         figure.colorbar(shade, ax=every, label="Density, over its peak", aspect=30)
         figure.supxlabel("A part's connection, shared among three classes")
-        figure.supylabel("Row")
+        figure.supylabel("Model")
         caption = (
             "After the paper's Figure 2. The Dirichlet posteriors of two random parts in the class "
             "layer, of the first seed, over the first three classes; the titles give their "
@@ -128,7 +128,7 @@ def heat_maps(material: Material) -> Iterator[Plot]:
                         colors="black",
                         linewidths=0.5,
                     )
-                title = style.short(maps.classes[column], 10, 1) * (row == 0)
+                title = style.short(maps.classes[column], 80 // columns + 2, 1) * (row == 0)
                 axes.set(xticks=[], yticks=[], title=title, ylabel=name * (column == 0))
             if scale:
                 figure.colorbar(shade, ax=own, label=style.short(scale, 12), aspect=8, pad=0.01)
@@ -140,7 +140,7 @@ def heat_maps(material: Material) -> Iterator[Plot]:
             "shows where that class usually draws on parts, and does not explain any one "
             "prediction. Only a · z, which weights z by the parts' activations, depends on the "
             f"image. The maps have {maps.side} × {maps.side} values, set at the centres of fields "
-            f"{maps.field} pixels wide and smoothed. Inputs are validation images."
+            f"{maps.field} pixels wide and smoothed. Inputs are validation images, in grey."
         )
         several = len(material.source.variants) > 1
         title = "The class layer's connections" + f": {variant.label}" * several
