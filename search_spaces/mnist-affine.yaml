@@ -1,9 +1,9 @@
-# Both forms of the paper's Table 3 for its smallest network, cut to what a CPU can train.
+# The paper's Table 3 for its smallest network, cut to six epochs so that a CPU can train it.
 #
 # Source:   De Sousa Ribeiro et al., NeurIPS 2020, section 4.2. The recipes and the affine set are
 #           ours, so its errors are not comparable with the paper's on affNIST.
 # Command:  capsweep run mnist-affine
-# Cost:     about an hour on two CPU cores.
+# Cost:     about 35 minutes on two CPU cores.
 # Expected: see results/published/mnist-affine.
 name: mnist-affine
 data:
@@ -20,7 +20,9 @@ train:
 seeds: 3
 variants:
   ours: {}
+  searched: # the winner of affine-search, rounded
+    {model.concentration: 140, train.beta: 9.6, train.lr: 0.013, train.decoys: 0.3}
 table:
   rows: config
-  metrics: [epochs, val_error, val_affine_error, tests]
+  metrics: [val_error, val_affine_error, tests]
   formats: [text, md, latex] # CSV and JSON keep every column

@@ -14,7 +14,7 @@ _BAND = "A line is the mean of a row's final seeds, and its band is their range.
 
 def learning_curves(material: Material) -> Iterator[Plot]:
     labels = {"loss": "Training loss (each model's own)", "val_error": "Validation error (%)"}
-    labels["val_affine_error"] = "Affine validation error (%)"
+    labels["val_affine_error"] = "Validation affine error (%)"
     for ending, variants in batches(material.variants):
         caption = f"{_BAND} Each model has its own loss, so compare the errors."
         if any(variant.settings.get("model.loss") == "spread" for variant in variants):
