@@ -219,6 +219,7 @@ def _without_collecting() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()  # or they would all be searched now, and again as Python exits
         gc.enable()
 
 

@@ -32,6 +32,7 @@ variants:
         train.lr: {low: 3e-3, high: 4e-2, log: true}
         train.decoys: [0, 0.125, 0.3]
 table:
+  rows: config
   metrics: [val_error, val_affine_error]
   baseline: ours
   formats: [text, md, latex] # CSV and JSON keep every column

@@ -160,6 +160,7 @@ variants:
         train.decoys:
           values: [0.0, 0.125, 0.3]
 table:
+  rows: [config]
   metrics: [val_error, val_affine_error]
   baseline: ours
   formats: [text, md, latex]
