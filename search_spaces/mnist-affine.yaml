@@ -3,7 +3,7 @@
 # Source:   De Sousa Ribeiro et al., NeurIPS 2020, section 4.2. The recipes and the affine set are
 #           ours, so its errors are not comparable with the paper's on affNIST.
 # Command:  capsweep run mnist-affine
-# Cost:     about 35 minutes on two CPU cores.
+# Cost:     about forty minutes on two CPU cores.
 # Expected: see results/published/mnist-affine.
 name: mnist-affine
 data:

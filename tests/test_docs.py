@@ -84,7 +84,7 @@ def test_the_page_on_tables_can_be_followed(tmp_path, out, monkeypatch, capsys):
 
 
 def test_every_link_leads_somewhere():
-    pages = [ROOT / "README.md", ROOT / "results/published/README.md", *ROOT.glob("docs/*.md")]
+    pages = [ROOT / "README.md", *ROOT.glob("results/published/*.md"), *ROOT.glob("docs/*.md")]
     for page in pages:
         for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text(page)):
             target = page.parent / path if path else page
