@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from capsweep.errors import InputError
 from capsweep.spelling import listed, spell
 from capsweep.study.configs import make_config
+from capsweep.study.figures import LOCATIONS
 from capsweep.study.schema import SearchSettings, flatten
 from capsweep.study.study import Study, Variant
 
@@ -17,10 +18,7 @@ if TYPE_CHECKING:
     from capsweep.data.splits import Splits
 
 FORMAT = 1
-_FREE_TO_CHANGE = (
-    *("seeds", "resources.", "search.trials", "search.max_hours"),
-    *("data.root", "data.path", "data.tests"),  # the images themselves are compared
-)
+_FREE_TO_CHANGE = ("seeds", "resources.", "search.trials", "search.max_hours", *LOCATIONS)
 
 
 class VariantEntry(BaseModel):

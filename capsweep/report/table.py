@@ -10,7 +10,7 @@ from capsweep.data.catalog import UNOFFICIAL
 from capsweep.errors import InputError
 from capsweep.report.frames import Row, rows_of, typed
 from capsweep.report.stats import Sample
-from capsweep.study.figures import PART_MEASURES, is_setting
+from capsweep.study.figures import LOCATIONS, PART_MEASURES, is_setting
 
 _USUAL = ("seconds", "test_loss", "test_ece", "test_auroc", "elbo", "kl")
 _NOT_METRICS = ("config", "seed", "stage", "status", "params", "data", "mlflow_run_id", "cause")
@@ -22,14 +22,17 @@ def make_table(
     """`variants` gives the number of seeds that each should have, where the study is at hand.
 
     `wanted` may name further columns to average. Runs that differ in their data or in a setting are
-    never averaged together. A variant without final runs keeps its row.
+    never averaged together, but the same images may have moved. A variant without final runs keeps
+    its row.
     """
     settings, metrics = [column for column in runs if is_setting(column)], _metrics(runs, wanted)
     finals: dict[str, dict[tuple[Any, ...], list[Row]]] = defaultdict(lambda: defaultdict(list))
     searches: dict[str, list[Row]] = defaultdict(list)
+    unmoved = [key for key in settings if not key.startswith(LOCATIONS)]
     for run in rows_of(runs):
         if run["stage"] == "final":
-            finals[run["config"]][(run.get("data"), *(run[key] for key in settings))].append(run)
+            keys = unmoved if run.get("data") else settings
+            finals[run["config"]][(run.get("data"), *(run[key] for key in keys))].append(run)
         elif run["stage"] == "search":
             searches[variant_of(run["config"])].append(run)
     rows = []

@@ -84,6 +84,7 @@ def choice_arguments(arguments: Sequence[str]) -> list[Entry]:
     for argument in arguments:
         whole = argument if argument.startswith(("table.", "table=")) else f"table.{argument}"
         entries += read_override(whole, [], shown=argument)
+    read_choices(entries)  # a slip is told before any runs are read
     return entries
 
 

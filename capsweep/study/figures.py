@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 PART_MEASURES = ("_parts_kept", "_pose_followed", "template_symmetry")
+LOCATIONS = ("data.root", "data.path", "data.tests")  # fingerprints tell whether images differ
 _ENDINGS = ("_error", "_loss", "_ece", "_auroc", "_elbo", *PART_MEASURES)
 _NAMED = ("params", "epochs", "seconds", "elbo", "kl", "reached_target")
 _LOWER_IS_BETTER = ("_error", "_loss", "_ece", "seconds")

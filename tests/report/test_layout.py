@@ -199,6 +199,19 @@ def test_latex_can_be_referred_to_and_put_in_ones_own_float(table, tmp_path):
     assert "1 of 3 seeds failed" in bare
 
 
+@pytest.mark.parametrize("key", ["data.path", "data.root", "data.tests.scans.path"])
+@pytest.mark.parametrize(("fingerprint", "counts"), [("same", [2]), ("", [1, 1])])
+def test_seeds_stay_together_when_their_images_have_only_moved(
+    tmp_path, capsys, key, fingerprint, counts
+):
+    lines = [f"a,{seed},final,done,cnn,place{seed},5,1,2,{fingerprint}\n" for seed in (0, 1)]
+    (runs := tmp_path / "runs.csv").write_text(
+        HEADER.replace("data.train_size", key) + "".join(lines)
+    )
+    found = json.loads(command(capsys, "table", runs, "--format", "json"))
+    assert [row["n"] for row in found] == counts
+
+
 def test_runs_that_differ_in_a_setting_are_not_averaged(tmp_path, capsys):
     lines = [f"a,0,final,done,cnn,{size},5,1,{size},\n" for size in (10, 20)]
     (runs := tmp_path / "runs.csv").write_text(HEADER + "".join(lines))
