@@ -44,6 +44,11 @@ def notes(layout: Layout) -> Iterator[str]:
             yield f"{_name(row, labels)}: {row['note']}."
     if apart := [_name(row, labels) for row in rows if row.get("on_other_data")]:
         yield f"Not on the baseline's data or splits: {listed(apart)}."
+    if rough := [_name(row, labels) for row in rows if row.get("rough_interval")]:
+        yield (
+            "With two seeds, or another number than the baseline's, the interval of Δ may be too "
+            f"narrow: {listed(rough)}."
+        )
     if _apart(layout):
         yield "The rows are not all on the same data and splits."
     if empty := [m for m in layout.metrics if not any(row[f"{m}_n"] for row in rows)]:

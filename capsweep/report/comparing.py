@@ -70,12 +70,19 @@ def baselines(rows: Sequence[Row], name: str) -> list[Row | None]:
 
 
 def compare(rows: Sequence[Row], bases: Sequence[Row | None], metric: str, level: float) -> None:
-    """Sets `<metric>_diff` and the rest. The column's tests are Holm's family."""
+    """Sets `<metric>_diff` and the rest. The column's tests are Holm's family.
+
+    Also sets `rough_interval` where the seeds are such that Welch's may cover less than `level`.
+    """
     pairs = [(row, base) for row, base in zip(rows, bases, strict=True) if base and base is not row]
     gaps = [stats.welch(sample_of(a, metric), sample_of(b, metric), level) for a, b in pairs]
-    for (row, _), gap, adjusted in zip(pairs, gaps, stats.holm([g.p for g in gaps]), strict=True):
+    corrected = stats.holm([gap.p for gap in gaps])
+    for (row, base), gap, adjusted in zip(pairs, gaps, corrected, strict=True):
         for kind, value in zip(COMPARISON, (*gap, adjusted), strict=True):
             row[f"{metric}_{kind}"] = None if math.isnan(value) else value
+        seeds = {row[f"{metric}_n"], base[f"{metric}_n"]}
+        if not math.isnan(gap.p) and (len(seeds) > 1 or 2 in seeds):
+            row["rough_interval"] = True
 
 
 def _by(rows: Sequence[Row], key: str) -> dict[Any, list[Row]]:

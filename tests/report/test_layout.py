@@ -126,6 +126,22 @@ def test_each_row_is_set_against_the_baseline_on_its_own_data(table):
     assert "Not on the baseline's data" in table("baseline=cnn data.train_size=100")
 
 
+@pytest.mark.parametrize(
+    ("ours", "theirs", "warned"),
+    [(3, 3, False), (5, 5, False), (1, 3, False), (2, 2, True), (3, 5, True), (5, 3, True)],
+)
+def test_a_note_names_rows_whose_interval_is_rough(tmp_path, capsys, ours, theirs, warned):
+    lines = [
+        f"{name},{seed},final,done,cnn,100,10,1,{1 + seed / 10},d\n"
+        for name, n in (("caps", ours), ("cnn", theirs))
+        for seed in range(n)
+    ]
+    (tmp_path / "runs.csv").write_text(HEADER + "".join(lines))
+    printed = command(capsys, "table", tmp_path / "runs.csv", "baseline=cnn")
+    assert "Δ is the difference from cnn" in printed
+    assert ("may be too narrow: caps." in printed) == warned
+
+
 def test_the_interval_can_stand_after_the_sign(table):
     printed = table("spread=interval", "confidence=0.9", "digits=3")
     assert "4.200 ± 0.337" in printed and "half the 90% t interval" in printed
