@@ -117,8 +117,12 @@ class StudyFolder:
     def save_manifest(self, manifest: Manifest) -> None:
         write_atomically(self._manifest, manifest.model_dump_json(indent=1))
 
-    def records(self) -> list[RunRecord]:
-        """By variant, in the study's order; then search before final; then by trial and seed."""
+    def records(self, *, curves: bool = True) -> list[RunRecord]:
+        """By variant, in the study's order; then search before final; then by trial and seed.
+
+        Without `curves`, epochs before the last keep only their seconds. Such records are quicker
+        to read, and must not be saved.
+        """
         order = {name: place for place, name in enumerate(self.manifest().variants)}
         mend = "Delete it to have that run trained again."
         configs: dict[bytes, Config] = {}
@@ -127,6 +131,8 @@ class StudyFolder:
             """Checking a config costs more than the rest, and seeds share theirs."""
             if (key := to_json(content["config"])) not in configs:
                 configs[key] = Config.model_validate(content["config"])
+            if not curves and (history := content.get("history")):
+                history[:-1] = [{"seconds": line["seconds"]} for line in history[:-1]]
             return RunRecord.model_validate(content | {"config": configs[key]})
 
         records = [_read(path, parse, mend) for path in (self.state / "runs").glob("*.json")]

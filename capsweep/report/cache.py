@@ -23,20 +23,26 @@ def runs_of(folder: StudyFolder, records: list[RunRecord] | None = None) -> pd.D
 
     Only the holder of the folder's lock may give `records`, which must be those on disk.
     """
+    ids = folder.mlflow_ids()
     files = [file for file in _listing(folder) if file.name.endswith(".json")]
     if len(files) < _FEWEST_RUNS:
-        return runs_frame(folder.records() if records is None else records, folder.mlflow_ids())
-    ids = folder.mlflow_ids()
+        return _frame(folder, records, ids)
     states = sorted((file.name, (s := file.stat()).st_size, s.st_mtime_ns) for file in files)
     stamp = hashlib.sha256(to_json([source_digest(), states, ids])).hexdigest().encode()
     with suppress(OSError, ValueError):
         if (content := (folder.state / _NAME).read_bytes()).startswith(stamp):
             columns, rows = from_json(content[len(stamp) :])
             return typed(rows, columns)
-    runs = runs_frame(folder.records() if records is None else records, ids)
+    runs = _frame(folder, records, ids)
     with suppress(OSError):  # the folder may be read-only
         write_atomically(folder.state / _NAME, stamp + to_json([list(runs), rows_of(runs)]))
     return runs
+
+
+def _frame(
+    folder: StudyFolder, records: list[RunRecord] | None, ids: dict[str, str]
+) -> pd.DataFrame:
+    return runs_frame(folder.records(curves=False) if records is None else records, ids)
 
 
 def _listing(folder: StudyFolder) -> list[os.DirEntry[str]]:

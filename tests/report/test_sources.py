@@ -11,6 +11,7 @@ from capsweep.records import store
 from capsweep.records.folder import StudyFolder
 from capsweep.report import cache
 from capsweep.report.edges import edge
+from capsweep.report.runs import runs_frame
 from capsweep.study.loading import load_study
 
 STUDY = (
@@ -81,6 +82,14 @@ def test_the_saved_choices_make_the_same_table_from_every_source(study_file, out
 def test_a_bad_section_is_refused_before_any_training(study_file, override, said):
     with pytest.raises(capsweep.InputError, match=said):
         load_study(study_file(STUDY), [override])
+
+
+def test_records_read_without_their_curves_give_the_same_runs(study_file, out):
+    path = study_file(LINEAR + "seeds: 2")
+    folder = StudyFolder(capsweep.run(path, out, overrides=["train.epochs=3"], debug=True).folder)
+    whole, brief = folder.records(), folder.records(curves=False)
+    assert [list(line) for line in brief[0].history[:-1]] == [["seconds"], ["seconds"]]
+    assert runs_frame(brief, {}).equals(runs_frame(whole, {}))
 
 
 def test_changed_records_are_never_served_from_the_cache(study_file, out, monkeypatch, capsys):
