@@ -4,7 +4,7 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import platformdirs
 from pydantic import (
@@ -12,6 +12,9 @@ from pydantic import (
     BeforeValidator,
     Field,
     PlainSerializer,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -24,6 +27,7 @@ from capsweep.fields import Count, NonNegative, Positive, SettingProblem, Settin
 SPLIT_SETTINGS = (
     *("name", "path", "root", "stored_size", "rotation", "split_seed", "val_size", "test_size"),
     *("group_by", "train_where", "test_pairs", "tests", "ood", "affine_val"),
+    *("folds", "match_on_test"),
 )
 _OWN_DEFAULTS = NamedSet("", "", 0, (), 0, size=32, val_size=0.15, shift=2)
 _TAKEN_NAMES = ("test", "val", "novel", "ood", "train")
@@ -40,8 +44,16 @@ def _without_unset(given: Any) -> Any:
     return {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else given
 
 
+def _is_a_standard(given: Any, check: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return check(given)
+    except ValidationError:
+        raise ValueError("should be true, false or after_crop") from None
+
+
 Side = Annotated[Count, Field(le=1024)]
 Degrees = Annotated[NonNegative, Field(le=180)]
+Fraction = Annotated[NonNegative, Field(le=1)]
 Share = Annotated[Positive, AfterValidator(_count_or_fraction), PlainSerializer(_count_or_fraction)]
 Where = Annotated[
     dict[str, Annotated[list[Any], Field(min_length=1), BeforeValidator(as_list)]],
@@ -118,14 +130,22 @@ class DataSettings(_Origin):
     stored_size: Side | None = None
     shift: Whole
     rotation: Degrees = 0
-    standardise: bool = False
+    train_rotation: Degrees = 0
+    flip: bool = False
+    brightness: Annotated[NonNegative, Field(le=10)] = 0
+    contrast: Fraction = 0
+    scale: Annotated[NonNegative, Field(lt=1)] = 0
+    shear: Fraction = 0
+    standardise: Annotated[bool | Literal["after_crop"], WrapValidator(_is_a_standard)] = False
     split_seed: Whole = 0
     val_size: Share
     affine_val: bool = False
     test_size: Share | None = None
     train_size: Count | None = None
     redraw: bool = False
+    folds: Annotated[Count, Field(ge=2, le=100)] | None = None
     refit: bool = False
+    match_on_test: bool = False
     group_by: Annotated[list[str], BeforeValidator(lambda given: as_list(given or []))] = []
     train_where: Where = {}
     pairs: Count = 1000
@@ -185,7 +205,7 @@ class DataSettings(_Origin):
             shift = min(shift, int(size) // 2)
         defaults = {"name": name, "size": source.size, "resize": resize, "shift": shift}
         defaults |= {"val_size": source.val_size, "standardise": source.standardise}
-        defaults |= {"group_by": list(source.group_by)}
+        defaults |= {"group_by": list(source.group_by), "refit": bool(given.get("folds"))}
         return given | {key: value for key, value in defaults.items() if given.get(key) is None}
 
     @model_validator(mode="after")

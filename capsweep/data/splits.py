@@ -4,11 +4,13 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from capsweep.data import choosing
 from capsweep.data.catalog import DATA_SETS, UNOFFICIAL
+from capsweep.data.folds import check_folds, matching_and_reported
 from capsweep.data.further import further_test_set, outliers
 from capsweep.data.images import Images, Source, digest, joined
 from capsweep.data.leaks import split_warnings
@@ -17,7 +19,7 @@ from capsweep.data.sources import load_source
 from capsweep.data.warps import rotated
 from capsweep.errors import InputError
 
-_SINGLE_PARTS = ("train", "val", "ood_val", "ood_test", "unrotated_val")
+_SINGLE_PARTS = ("train", "val", "ood_val", "ood_test", "unrotated_val", "matching")
 _TEST_FRACTION = 0.2  # of a set that comes without a test split
 
 SourceCache = dict[tuple[str | None, str | None, Path, int], Source]
@@ -38,13 +40,15 @@ class Splits:
     test_digests: Mapping[str, str] = field(default_factory=dict)
     warnings: Sequence[str] = ()
     unofficial: bool = False
+    matching: Images | None = None  # the half of the test images that `data.match_on_test` takes
+    decoding: Mapping[str, Any] = field(default_factory=dict)  # how files became these pixels
 
     @property
     def channels(self) -> int:
         return self.train.pixels.shape[1]
 
     def without_test(self) -> "Splits":
-        return replace(self, tests={}, ood_test=None)
+        return replace(self, tests={}, ood_test=None, matching=None)
 
     def check_trainable(self, train_size: int | None, workers: int) -> None:
         if (train_size or 0) > len(self.train):
@@ -104,7 +108,11 @@ def load_splits(settings: DataSettings, sources: SourceCache | None = None) -> S
     tests = dict(_familiar_and_novel(whole_test, source, settings))
     warnings = [*source.warnings, *split_warnings(train, val, whole_test, source.classes, settings)]
     tests = {name: rotated(images, settings.rotation) for name, images in tests.items()}
-    unofficial = source.unofficial
+    unofficial, matching = source.unofficial, None
+    if settings.match_on_test:
+        matching, tests["test"] = matching_and_reported(tests["test"])
+    if settings.folds:
+        check_folds(train, val, source.classes, settings)
     for name, wanted in settings.tests.items():
         other = load(wanted.name, wanted.path) if wanted.name or wanted.path else None
         own = replace(source, test=whole_test)
@@ -124,6 +132,7 @@ def load_splits(settings: DataSettings, sources: SourceCache | None = None) -> S
         test_digests={name: digest(images)[:12] for name, images in tests.items()},
         warnings=list(dict.fromkeys(warnings)),
         unofficial=unofficial,
+        matching=matching,
     )
 
 

@@ -50,7 +50,7 @@ def finalists(trials: Trials, search: SearchSettings) -> list[int]:
     leaders = [
         number
         for place, number in enumerate(finished_trials(trials, search))
-        if place < max(search.finalists, 1) or len(trials[number]) > search.seeds
+        if place < max(search.finalists, 1) or len(trials[number]) > len(search.trial_seeds)
     ]
     return _ranked(leaders, trials, search.all_seeds, search)
 

@@ -22,9 +22,7 @@ def leading_trials(folder: StudyFolder) -> str:
     for name, entry in folder.manifest().variants.items():
         if "search" not in entry.settings:
             continue
-        search = SearchSettings(
-            **{k: v for k, v in entry.settings["search"].items() if k != "space"}
-        )
+        search = SearchSettings.stored(entry.settings)
         trials = ranking.by_trial(record for record in records if record.variant == name)
         order = [*ranking.finalists(trials, search), *ranking.finished_trials(trials, search)]
         leaders = [

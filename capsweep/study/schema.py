@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, field
 
 from capsweep.data.settings import DataSettings
 from capsweep.fields import Count, NonNegative, Positive, Settings, Whole, as_list
+from capsweep.study.resources import Resources as Resources
 
 Objective = Literal[
     "val_error",
@@ -45,27 +46,6 @@ class TrainSettings(Settings):
     eval_samples: Annotated[Whole, Field(le=10_000)] = 0
 
 
-class Resources(Settings):
-    """What one run gets. `None` stands for `auto`."""
-
-    workers: Count = 1
-    cpus_per_worker: Count = 1
-    gpus_per_worker: Annotated[NonNegative, Field(le=1)] | None = None
-    parallel_runs: Count | None = None
-    cuda_graph: bool = False
-    triton: bool = False
-    tf32: bool = False
-    pack_gpus: bool = False
-
-    @field_validator("gpus_per_worker", "parallel_runs", mode="before")
-    @classmethod
-    def _read_auto(cls, value: Any) -> Any:
-        return None if str(value).lower() == "auto" else value
-
-    def to_tree(self) -> dict[str, Any]:
-        return {key: "auto" if value is None else value for key, value in self}
-
-
 class SearchSettings(Settings):
     """Everything under `search` but its space."""
 
@@ -81,6 +61,13 @@ class SearchSettings(Settings):
     sampler_seed: Whole = 0
     max_hours: Positive | None = None
     max_params: Count | None = None
+    folds: Count = Field(1, exclude=True)  # `data.folds`, which is not set here
+
+    @classmethod
+    def stored(cls, tree: Mapping[str, Any]) -> "SearchSettings":
+        """Those of a variant, from its settings as a study file would give them."""
+        given = {key: value for key, value in tree["search"].items() if key != "space"}
+        return cls(**given, folds=tree.get("data", {}).get("folds") or 1)
 
     @field_validator("objective", mode="wrap")
     @classmethod
@@ -94,12 +81,14 @@ class SearchSettings(Settings):
 
     @property
     def trial_seeds(self) -> range:
-        return range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + self.seeds)
+        """A seed for each of a trial's runs. With folds, they take the folds in turn."""
+        return range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + self.seeds * self.folds)
 
     @property
     def all_seeds(self) -> range:
         """A finalist's seeds: a trial's, and some more."""
-        return range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + self.seeds + self.finalist_seeds)
+        runs = (self.seeds + self.finalist_seeds) * self.folds
+        return range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + runs)
 
 
 class Config(Settings):

@@ -46,8 +46,9 @@ class Variant:
         if self.search is None:
             return len(self.seeds)
         finalists = min(self.search.finalists, self.trials)
-        extra = finalists * self.search.finalist_seeds if finalists > 1 else 0
-        return self.trials * self.search.seeds + extra + len(self.seeds)
+        each = len(self.search.trial_seeds)
+        extra = finalists * (len(self.search.all_seeds) - each) if finalists > 1 else 0
+        return self.trials * each + extra + len(self.seeds)
 
     @property
     def space_size(self) -> float:

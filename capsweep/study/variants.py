@@ -60,7 +60,8 @@ COMMON_KEYS = (
             ("resources", Resources),
             ("search", SearchSettings),
         )
-        for field in schema.model_fields
+        for field, declared in schema.model_fields.items()
+        if not declared.exclude
     ),
 )
 
@@ -117,6 +118,8 @@ def _assemble(name: str, values: dict[str, Any], searched: dict[str, dict[str, E
     }
     space = _parse_space(settings, given)
     search = validate(SearchSettings, "search", values)
+    if space and (folds := validate(DataSettings, "data", settings | _first(space)).folds):
+        search = search.model_copy(update={"folds": folds})
     seeds = _parse_seeds(values.get("seeds", _DEFAULT_SEEDS))
     if space and search.sampler == "grid":
         for key, domain in space.items():
@@ -133,6 +136,10 @@ def _assemble(name: str, values: dict[str, Any], searched: dict[str, dict[str, E
         largest = max(variant.config(chosen).data.stored_side for chosen in _corners(space))
         settings["data.stored_size"] = largest  # so that every trial has the same images
     return variant
+
+
+def _first(space: Mapping[str, Domain]) -> dict[str, Any]:
+    return {key: domain.extremes()[0] for key, domain in space.items()}
 
 
 def _parse_space(settings: dict[str, Any], given: dict[str, dict[str, Any]]) -> dict[str, Domain]:
@@ -186,7 +193,7 @@ def _corners(space: Mapping[str, Domain]) -> Iterator[dict[str, Any]]:
         for values in itertools.product(*extremes.values()):
             yield dict(zip(space, values, strict=True))
     else:
-        first = {key: values[0] for key, values in extremes.items()}
+        first = _first(space)
         yield from (first | {key: value} for key in space for value in extremes[key])
 
 

@@ -135,7 +135,7 @@ def _say(line: str) -> None:
 def _estimate(
     variant: Variant, ended: Counter[tuple[str, str]], slots: int, each: float
 ) -> _Estimate:
-    seeds = variant.search.seeds if variant.search else 1
+    seeds = len(variant.search.trial_seeds) if variant.search else 1
     searching = max(0, variant.most_runs - len(variant.seeds) - ended[variant.name, "search"])
     finalists = min(searching, variant.most_runs - len(variant.seeds) - variant.trials * seeds)
     trials = math.ceil((searching - finalists) / seeds)

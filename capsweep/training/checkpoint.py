@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import safetensors.torch
@@ -33,10 +33,13 @@ class Checkpoint:
     optimiser: dict[str, Tensor]
     stored_side: int | None = None  # of the images, before they were resized for the model
     source: str | None = None  # the digest of a user's own model's code
+    decoding: dict[str, Any] = field(default_factory=dict)  # see `Splits.decoding`
+    snapshots: dict[str, Tensor] = field(default_factory=dict)  # earlier weights; see `Snapshots`
 
     def to_bytes(self) -> bytes:
         tensors = {f"model/{name}": tensor for name, tensor in self.weights.items()}
         tensors |= {f"optimiser/{name}": tensor for name, tensor in self.optimiser.items()}
+        tensors |= {f"snapshots/{name}": tensor for name, tensor in self.snapshots.items()}
         tensors = {name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()}
         header = {
             "format": FORMAT,
@@ -46,6 +49,7 @@ class Checkpoint:
             "history": self.history,
             "stored_side": self.stored_side,
             "source": self.source,
+            "decoding": self.decoding,
             "sha256": _digest(tensors),
         }
         return safetensors.torch.save(tensors, {"capsweep": json.dumps(header)})
@@ -77,6 +81,8 @@ class Checkpoint:
             under("optimiser/"),
             header.get("stored_side"),
             header.get("source"),
+            header.get("decoding", {}),
+            under("snapshots/"),
         )
 
 

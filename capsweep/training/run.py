@@ -186,6 +186,7 @@ class Run:
             {} if self.finished else self.learner.optimiser.state,
             self.training.images.batch(np.zeros(1, np.int64))[0].shape[-1],
             source_digest(self.config),
+            dict(self.data.decoding),
         )
 
     def restore(self, checkpoint: Checkpoint) -> None:

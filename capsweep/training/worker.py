@@ -30,7 +30,7 @@ class Worker:
         """Train an epoch of the seeds that are furthest behind. A failure ends the job."""
         torch.set_num_threads(self.job.resources.cpus_per_worker)
         if self.team.device.type == "cuda":
-            torch.backends.cuda.matmul.allow_tf32 = self.job.resources.tf32
+            torch.backends.cuda.matmul.allow_tf32 = bool(self.job.resources.tf32)
         reports, seed = [], self.unfinished[0]
         try:
             for seed in self.unfinished:

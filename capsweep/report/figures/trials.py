@@ -43,9 +43,8 @@ class Search:
         keys, runs = source.variants[variant], source.runs
         objective = keys["search.objective"][0]
         winners = rows_of(runs[(runs.stage == "final") & (runs.config == variant)].head(1))
-        own = runs[
-            (runs.stage == "search") & (runs.seed < FIRST_SEARCH_SEED + keys.get("search.seeds", 1))
-        ]
+        each = keys.get("search.seeds", 1) * (keys.get("data.folds") or 1)
+        own = runs[(runs.stage == "search") & (runs.seed < FIRST_SEARCH_SEED + each)]
         groups: dict[str, list[Row]] = {}
         for run in rows_of(own[own.config.map(variant_of) == variant]):
             groups.setdefault(run["config"], []).append(run)

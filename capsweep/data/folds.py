@@ -1,0 +1,70 @@
+"""Dividing images further: into folds for a search, and into halves for matching."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from capsweep.data import choosing
+from capsweep.data.images import Images, Rows, joined
+from capsweep.data.settings import DataSettings
+from capsweep.errors import InputError
+
+
+def fold(
+    train: Images, val: Images, classes: Sequence[str], settings: DataSettings, number: int
+) -> tuple[Images, Images]:
+    """Of all these images, those outside one fold and those in it, each in stratified order."""
+    images = joined(train, val)
+    kept, held = _folds(images, classes, settings)[number]
+    kept, held = (
+        rows[choosing.stratified_order(images.labels[rows], settings.split_seed)]
+        for rows in (kept, held)
+    )
+    return images[kept], images[held]
+
+
+def check_folds(train: Images, val: Images, classes: Sequence[str], settings: DataSettings) -> None:
+    """Raise unless every fold has images to validate on, and leaves enough to train on."""
+    images = joined(train, val)
+    units = np.unique(np.stack([images.labels, _groups(images, classes, settings)], 1), axis=0)
+    sizes = np.bincount(units[:, 0])
+    scarce = min(np.flatnonzero(sizes), key=sizes.__getitem__)
+    if sizes[scarce] < (settings.folds or 0):
+        unit = "groups of data.group_by" if settings.group_by else "images"
+        raise InputError(
+            f"data.folds is {settings.folds}, but the class {classes[scarce]} has only "
+            f"{sizes[scarce]} {unit} outside the test set"
+        )
+    fewest = min(len(kept) for kept, _ in _folds(images, classes, settings))
+    if (settings.train_size or 0) > fewest:
+        raise InputError(
+            f"data.train_size is {settings.train_size}, but one of data.folds leaves only "
+            f"{fewest} images to train on"
+        )
+
+
+def matching_and_reported(test: Images) -> tuple[Images, Images]:
+    """Two stratified halves, which depend on no seed or setting."""
+    if len(test) < 2:
+        raise InputError("data.match_on_test needs at least two test images")
+    order = choosing.stratified_order(test.labels, seed=0)
+    return test[np.sort(order[: len(test) // 2])], test[np.sort(order[len(test) // 2 :])]
+
+
+def _groups(images: Images, classes: Sequence[str], settings: DataSettings) -> Rows:
+    if settings.group_by:
+        return choosing.group_numbers(images, settings.group_by, classes)
+    return np.arange(len(images))
+
+
+def _folds(
+    images: Images, classes: Sequence[str], settings: DataSettings
+) -> list[tuple[Rows, Rows]]:
+    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+    if not settings.group_by:  # the images are in a random order already
+        return list(StratifiedKFold(settings.folds).split(images.labels, images.labels))
+    # scikit-learn's own shuffling upsets the strata in some releases, so the groups are renumbered.
+    groups = _groups(images, classes, settings)
+    groups = np.random.RandomState(settings.split_seed).permutation(groups.max() + 1)[groups]
+    return list(StratifiedGroupKFold(settings.folds).split(images.labels, images.labels, groups))

@@ -1,0 +1,24 @@
+"""What a table's reader must know of how a row was trained."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from capsweep.spelling import listed
+
+_WARPS = ("data.scale", "data.shear", "data.train_rotation")
+
+
+def protocol_notes(settings: Mapping[str, Any]) -> list[str]:
+    """Sentences, from a run's settings by dotted name."""
+    notes = []
+    if settings.get("data.match_on_test"):
+        notes.append(
+            "As the protocol asks, a fixed half of the familiar test images chooses the step at "
+            "which a model is matched; the other half is reported. Columns that are not marked "
+            "as matched are from the end of training."
+        )
+    if warps := [key for key in _WARPS if settings.get(key)]:
+        notes.append(
+            f"Training images were warped ({listed(warps)}), which imitates a change of viewpoint."
+        )
+    return notes
