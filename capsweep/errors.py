@@ -1,7 +1,10 @@
 """The error that users can mend themselves."""
 
-import difflib
 from collections.abc import Iterable
+
+from capsweep.suggestions import nearest
+
+_MOST_OFFERED = 3
 
 
 class InputError(ValueError):
@@ -9,11 +12,12 @@ class InputError(ValueError):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word or, failing that, lists them all."""
+    """A sentence that offers the known word that was meant or, failing that, lists them all."""
     options = sorted(set(known))
-    ending = word.rpartition(".")[2]  # finds a setting that was put in the wrong section
-    close = [option for option in options if option.partition(".")[2] == ending != "yaml"]
-    close = close or difflib.get_close_matches(word.lower(), options, n=1, cutoff=0.7)
-    if close:
-        return f"Did you mean {close[0]}?"
-    return f"Known: {', '.join(options)}." if options else ""
+    return did_you_mean(word, options) or (f"Known: {', '.join(options)}." if options else "")
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The question; or nothing, if no known word is near in meaning."""
+    near = nearest(word, known)[:_MOST_OFFERED]
+    return f"Did you mean {' or '.join(near)}?" if near else ""
