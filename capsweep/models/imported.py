@@ -12,8 +12,10 @@ from pydantic import create_model
 from capsweep.errors import InputError
 from capsweep.models.entry import Model, on_backbone
 from capsweep.models.geometry import ImageShape
+from capsweep.models.methods import check_methods
 from capsweep.models.settings import CapsuleSettings, ModelSettings
 from capsweep.models.sources import Sources, find_sources
+from capsweep.suggestions import nearest
 
 _ROUTING_MODULE = "capsweep.models.routing.own"
 
@@ -26,6 +28,11 @@ def import_own(path: str, what: str) -> tuple[Any, Sources]:
         raise InputError(f"name the {what} by its module, as {path.replace('.py:', ':')}")
     try:
         return pkgutil.resolve_name(path), find_sources(path.partition(":")[0])
+    except SystemExit as error:
+        raise InputError(
+            f"cannot import the {what} {path}: its module exits ({error.code}) when it is "
+            "imported. Put a script's own work under if __name__ == '__main__'"
+        ) from None
     except Exception as error:  # importing runs the user's code
         raise InputError(
             f"cannot import the {what} {path}: {type(error).__name__}: {error}. "
@@ -41,7 +48,13 @@ def imported_model(path: str) -> Model:
     try:
         if own and isinstance(found, type) and issubclass(found, own.Routing):
             if inspect.getattr_static(found, "route") is own.Routing.route:
-                raise InputError(f"the routing method {path} needs a method route(parts, votes)")
+                near = [
+                    name for name in vars(found) if nearest(name, ("route", "routing", "forward"))
+                ]
+                hint = f"; is {near[0]} meant to be that?" if near else ""
+                raise InputError(
+                    f"the routing method {path} needs a method route(parts, votes){hint}"
+                )
             settings = _settings(CapsuleSettings, _class_fields(found, own.Routing))
             layer = functools.partial(own.OwnRouting, kind=found)
             return Model(path, settings, on_backbone(layer), sources=sources)
@@ -53,6 +66,18 @@ def imported_model(path: str) -> Model:
             f"the settings of the model {path} must be numbers, text, booleans or lists: {error}"
         ) from None
     return Model(path, settings, lambda shape, s: found(**dict(shape), **dict(s)), sources=sources)
+
+
+def check_model_class(path: str) -> None:
+    """Raise `InputError` for a method with wrong arguments, if that shows without building."""
+    found, _ = import_own(path, "model")
+    if not isinstance(found, type):
+        return
+    own = sys.modules.get(_ROUTING_MODULE)
+    if own and issubclass(found, own.Routing):
+        own.check_signatures(found)
+    else:
+        check_methods(found)
 
 
 def _settings(base: type[ModelSettings], fields: dict[str, Any]) -> type[ModelSettings]:

@@ -3,15 +3,20 @@
 Shapes: B batch; P parent positions; N parts in a window; J parent types; D numbers in a pose.
 """
 
+import inspect
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from capsweep.errors import InputError
+from capsweep.models import methods
 from capsweep.models.geometry import LayerShape
 from capsweep.models.routing.base import IterativeLayer
 from capsweep.models.settings import CapsuleSettings
 from capsweep.models.votes.base import Votes
 from capsweep.models.votes.formed import FormedVotes, gather_windows
+from capsweep.suggestions import nearest
 
 _MARGIN = 1e-6  # keeps the logit of an activation finite
 _SLACK = 1e-3  # for rounding
@@ -47,6 +52,20 @@ class Routing(nn.Module):
         self.__dict__["_layer"].add_term(term)
 
 
+def check_signatures(kind: type[Routing]) -> None:
+    """Raise `InputError` unless the class can be made and called as the backbone does it."""
+    calls = {"__init__": ("parts", "parents", "pose"), "route": ("parts", "votes")}
+    for name, arguments in calls.items():
+        if inspect.isfunction(function := inspect.getattr_static(kind, name)):
+            try:
+                inspect.signature(function, follow_wrapped=False).bind("self", *arguments)
+            except TypeError:
+                raise InputError(
+                    f"{kind.__name__}.{name} takes {inspect.signature(function)}, but should take "
+                    f"(self, {', '.join(arguments)})"
+                ) from None
+
+
 class OwnRouting(IterativeLayer):
     """Forms the votes, and translates to and from the batch-first layout."""
 
@@ -60,6 +79,7 @@ class OwnRouting(IterativeLayer):
         sizes = (shape.window.kernel**2 * shape.parts, shape.parents, shape.pose**2)
         kind.__init__(method, *sizes)
         self.method = method
+        self.own_settings = sorted(own)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"terms": []}  # a step's graph cannot be copied
@@ -93,6 +113,28 @@ class OwnRouting(IterativeLayer):
     def compete_batch_first(self, logits_BPNJ: Tensor) -> Tensor:
         logits_PKIJB = logits_BPNJ.movedim(0, -1).unflatten(1, (-1, self.shape.parts))
         return self.compete(logits_PKIJB.contiguous()).flatten(1, 2).movedim(-1, 0)
+
+    def unused_members(self) -> Iterator[str]:
+        """Sentences on what the user's class defines that has no effect."""
+        kind, backbone = type(self.method), CapsuleSettings.model_fields
+        for name in methods.unread_members(kind):
+            whole = f"{kind.__name__}.{name}"
+            if callable(getattr(kind, name)):
+                if nearest(name, methods.ARGUMENTS):
+                    yield f"{whole} is never called (a routing method has add_loss for its terms)"
+                elif name == "forward" or (name != "route" and nearest(name, ["route", "init"])):
+                    yield f"{whole} is never called (capsweep calls __init__ and route)"
+            elif name in backbone:
+                if not any(name in inspect.get_annotations(base) for base in kind.__mro__):
+                    yield f"{whole} is not used, as only an attribute with a type is a setting"
+            elif near := nearest(name, backbone):
+                yield f"{whole} is never read (the backbone's setting is {near[0]})"
+        for name in (name for base in methods.own_classes(kind) for name in vars(base)):
+            if name in ("_init_", "__init", "__init_", "_init__", "__int__", "__innit__"):
+                yield f"{kind.__name__}.{name} is never called (Python calls __init__)"
+        for name in self.own_settings:
+            if methods.is_overwritten(kind, name):
+                yield f"model.{name} is not used, as {kind.__name__}.__init__ overwrites it"
 
     def add_term(self, term: Tensor) -> None:
         if not isinstance(term, Tensor) or term.ndim:

@@ -1,0 +1,146 @@
+"""The optional methods of a model, such as `loss`: finding them, and checking them.
+
+It needs no torch until a module is handed to it, so that a study is checked quickly.
+"""
+
+import ast
+import dis
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from capsweep.errors import InputError
+from capsweep.suggestions import nearest
+
+ARGUMENTS = {
+    "loss": ("logits", "present", "progress"),
+    "penalty": (),
+    "kl": (),
+    "kls": (),
+    "recalibrate": ("batches",),
+    "sample_logits": ("images", "samples"),
+}
+_OTHER_NAMES = {
+    "loss": ("compute_loss", "get_loss", "loss_fn", "loss_function", "criterion"),
+    "penalty": ("penalties", "regulariser", "regularisation", "reg_loss", "aux_loss"),
+    "kl": ("kl_divergence", "kl_div", "kl_loss", "kld", "get_kl", "compute_kl"),
+    "recalibrate": ("calibrate",),
+}
+
+
+def find_method(net: object, name: str) -> Callable[..., Any] | None:
+    """A method, static method, class method, or an attribute that holds the user's own callable.
+
+    One of torch's own, such as a `loss` that holds `nn.CrossEntropyLoss()`, takes other arguments,
+    and is none. Nor is a layer that merely has the name.
+    """
+    found = getattr(net, name, None)
+    if inspect.ismethod(found):
+        return found
+    if not callable(found) or _is_from_torch(found):
+        return None
+    return found if not hasattr(found, "forward") or _fits(found.forward, name) else None
+
+
+def check_methods(net: object) -> None:
+    """Raise `InputError` if a method that training calls cannot take its arguments.
+
+    `net` is a model or, as far as that tells, its class.
+    """
+    is_class = isinstance(net, type)
+    for name, arguments in ARGUMENTS.items():
+        if name == "sample_logits" or (method := find_method(net, name)) is None:
+            continue
+        unbound = is_class and inspect.isfunction(inspect.getattr_static(net, name, None))
+        if not _fits(functools.partial(method, None) if unbound else method, name):
+            kind = net if isinstance(net, type) else type(net)
+            raise InputError(
+                f"{kind.__name__}.{name} takes {inspect.signature(method)}, but training calls "
+                f"{name}({', '.join(arguments)}). Change its arguments, or rename it if it is "
+                "not meant for that"
+            )
+
+
+def unused_members(net: Any) -> Iterator[str]:
+    """Sentences on what the user wrote in a model, or in its routing method, that has no effect.
+
+    Call it after a forward pass, which may set an attribute such as `kl`.
+    """
+    if not type(net).__module__.startswith("capsweep."):
+        yield from _unused_methods(net)
+    for module in net.modules():
+        if _is_shipped(type(module)) and hasattr(module, "unused_members"):
+            yield from module.unused_members()
+
+
+def _unused_methods(net: object) -> Iterator[str]:
+    kind = type(net)
+    for name, arguments in ARGUMENTS.items():
+        found, call = getattr(net, name, None), f"{name}({', '.join(arguments)})"
+        if (method := find_method(net, name)) is not None:
+            if not _fits(method, name):
+                yield f"{kind.__name__}.{name} cannot be used, as it does not fit the call {call}"
+        elif callable(found) or hasattr(found, "shape"):  # a number or text is a setting
+            yield f"capsweep does not use {kind.__name__}.{name}, as it is not a method {call}"
+    spellings = {other: name for name, others in _OTHER_NAMES.items() for other in others}
+    for own in unread_members(kind):
+        if own in ARGUMENTS or not callable(getattr(kind, own)):
+            continue
+        for near in nearest(own, [*ARGUMENTS, *spellings])[:1]:
+            if find_method(net, meant := spellings.get(near, near)) is None:
+                yield f"{kind.__name__}.{own} is never called (capsweep calls one named {meant})"
+
+
+def unread_members(kind: type) -> list[str]:
+    """What the user's class defines, and nothing in its module refers to."""
+    names = dict.fromkeys(name for base in own_classes(kind) for name in vars(base))
+    return [name for name in names if not name.startswith("_") and name not in _names_read(kind)]
+
+
+def own_classes(kind: type) -> list[type]:
+    """The class and its bases, as far as they are the user's."""
+    return [base for base in kind.__mro__[:-1] if not _is_shipped(base)]
+
+
+@functools.cache
+def _names_read(kind: type) -> frozenset[str]:
+    """The attributes that are read in the modules of the user's class, also through `getattr`."""
+    names: set[str] = set()
+    for module in {base.__module__ for base in own_classes(kind)}:
+        with suppress(KeyError, OSError, TypeError, SyntaxError):  # it has no source
+            for node in ast.walk(ast.parse(inspect.getsource(sys.modules[module]))):
+                if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
+                    names.add(node.attr)
+                elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "getattr":
+                    names.update(str(a.value) for a in node.args if isinstance(a, ast.Constant))
+    return frozenset(names)
+
+
+def is_overwritten(kind: type, name: str) -> bool:
+    """Whether the class's `__init__` sets an attribute without ever reading it."""
+    if not inspect.isfunction(function := inspect.getattr_static(kind, "__init__")):
+        return False
+    uses = {step.opname for step in dis.get_instructions(function) if step.argval == name}
+    return uses == {"STORE_ATTR"}
+
+
+def _fits(function: Callable[..., Any], name: str) -> bool:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*ARGUMENTS[name])
+    except TypeError:
+        return False
+    except ValueError:  # a compiled function does not tell
+        pass
+    return True
+
+
+def _is_shipped(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in ("capsweep", "torch")
+
+
+def _is_from_torch(found: Any) -> bool:
+    inner = found.func if isinstance(found, functools.partial) else found
+    return str(getattr(inner, "__module__", "")).partition(".")[0] == "torch"
