@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from capsweep.study.figures import MAJORITY, MATCH_ERROR
 from capsweep.study.schema import Config
 
 Stage = Literal["search", "final", "superseded"]
 Status = Literal["running", "done", "pruned", "failed"]
-_KEPT = ("elbo", "kl", "reached_target")
+_KEPT = ("elbo", "kl", "reached_target", MATCH_ERROR)
 
 
 def file_name(variant: str) -> str:
@@ -46,6 +47,9 @@ class RunRecord(BaseModel):
     updated: float = 0
     search_seconds: float = 0  # how long the variant's search had run at the last update
     copy_of: str | None = None  # another variant's run, of the same config and seed
+    notes: list[str] = []  # on a final run's data and protocol
+    model_notes: list[str] = []  # on what a user's model defines in vain
+    majority_baselines: dict[str, float] = {}  # by set: the error of guessing its commonest class
 
     @property
     def group(self) -> str:
@@ -66,13 +70,19 @@ class RunRecord(BaseModel):
     def seconds(self) -> float:
         return sum(line["seconds"] for line in self.history)
 
+    @property
+    def all_notes(self) -> list[str]:
+        return [*self.notes, *self.model_notes]
+
     def metrics(self) -> dict[str, float]:
         """The latest of every figure. A refitted run has none from validation."""
         if not self.history:
             return {}
         last = self.history[-1]
         kept = {key: value for key, value in last.items() if key.startswith("val_") or key in _KEPT}
-        return {"params": self.params or 0, "seconds": self.seconds, **kept, **self.scores}
+        figures = {"params": self.params or 0, "seconds": self.seconds, **kept, **self.scores}
+        baselines = self.majority_baselines.items()
+        return figures | {name + MAJORITY: e for name, e in baselines if f"{name}_error" in figures}
 
     def untested(self, digests: Mapping[str, str]) -> list[str]:
         """The test sets that this run has not been scored on as they now are."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from capsweep.report import remarks
 from capsweep.report.frames import Row
 from capsweep.report.layout import Layout
 from capsweep.spelling import count, listed
@@ -16,6 +17,7 @@ def sentences(layout: Layout, common_n: int | None, mark: str) -> Iterator[str]:
     if choices.caption:
         yield choices.caption.strip() + ("" if choices.caption.strip()[-1:] in ".?!" else ".")
     kinds = {"error": "errors", "accuracy": "accuracies", "ece": "calibration errors"}
+    kinds["baseline"] = "errors"
     shares = dict.fromkeys(kinds[m.rpartition("_")[2]] for m in metrics if is_percentage(m))
     opening = f"{' and '.join(shares).capitalize()} are percentages:" if shares else "Figures are"
     spread = "sample deviation" if choices.spread == "std" else f"half the {level} t interval"
@@ -39,9 +41,7 @@ def sentences(layout: Layout, common_n: int | None, mark: str) -> Iterator[str]:
 
 def notes(layout: Layout) -> Iterator[str]:
     rows, labels = layout.ours, layout.choices.labels
-    for row in rows:
-        if row.get("note"):
-            yield f"{_name(row, labels)}: {row['note']}."
+    yield from _row_notes(rows, labels)
     if apart := [_name(row, labels) for row in rows if row.get("on_other_data")]:
         yield f"Not on the baseline's data or splits: {listed(apart)}."
     if rough := [_name(row, labels) for row in rows if row.get("rough_interval")]:
@@ -60,6 +60,17 @@ def notes(layout: Layout) -> Iterator[str]:
         yield f"Published rows that give no {keys} are left out: {listed(layout.unplaced)}."
     for source, mark in source_marks(layout).items():
         yield f"{_credit(source, mark)}; not measured here."
+
+
+def _row_notes(rows: list[Row], labels: dict[str, str]) -> Iterator[str]:
+    """A note that rows share is given once."""
+    names: dict[str, list[str]] = {}
+    for row in rows:
+        for note in dict.fromkeys(remarks.split(row.get("note"))):
+            names.setdefault(note, []).append(_name(row, labels))
+    for note, own in names.items():
+        whose = "All rows" if len(own) == len(rows) > 1 else ", ".join(dict.fromkeys(own))
+        yield f"{whose}: {note}."
 
 
 def citations(layout: Layout) -> dict[str, str]:

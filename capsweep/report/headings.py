@@ -1,6 +1,6 @@
 """Columns' names as a paper would print them."""
 
-from capsweep.study.figures import is_percentage, is_setting
+from capsweep.study.figures import MATCHED, is_percentage, is_setting
 
 _WHOLE = {
     "config": "Model",
@@ -9,6 +9,8 @@ _WHOLE = {
     "seconds": "Time (s)",
     "elbo": "ELBO",
     "kl": "KL",
+    "match_error": "Error on the matching images (%)",
+    "match_accuracy": "Accuracy on the matching images (%)",
     "data.name": "Data set",
     "data.size": "Image size",
     "data.train_size": "Training images",
@@ -22,6 +24,9 @@ _WORDS = {"val": "validation", "auroc": "AUROC", "ece": "ECE", "elbo": "ELBO", "
 def heading(name: str) -> str:
     if name in _WHOLE:
         return _WHOLE[name]
+    if name.startswith(MATCHED) and "_" in (metric := name.removeprefix(MATCHED)):
+        text, percent, _ = heading(metric).partition(" (%)")
+        return f"{text} when matched{percent}"
     own = name.partition(".")[2] if is_setting(name) else name
     first, *rest = own.replace(".", " ").replace("_", " ").split() or [""]
     text = " ".join([_WORDS.get(first, first.capitalize()), *(_WORDS.get(w, w) for w in rest)])

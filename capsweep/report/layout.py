@@ -11,7 +11,7 @@ from capsweep.report import comparing, selection
 from capsweep.report.frames import Row, rows_of
 from capsweep.spelling import spell
 from capsweep.study.choices import TESTS, TableChoices
-from capsweep.study.figures import as_error, direction, is_figure, is_setting
+from capsweep.study.figures import as_error, direction, is_figure, is_for_choosing, is_setting
 from capsweep.study.row_names import without_axes
 
 Pivot = tuple[Any, ...]  # the values of `table.columns`; () if there are none
@@ -161,7 +161,7 @@ def _labels(lines: list[Line], choices: TableChoices, columns: list[str]) -> lis
 def _compare(ours: list[Row], metrics: list[str], choices: TableChoices) -> list[str]:
     compared = [metric for metric in metrics if direction(metric)] if choices.baseline else []
     if not choices.metrics:
-        compared = [m for m in compared if m != "seconds" and not m.startswith("val_")] or compared
+        compared = [m for m in compared if m != "seconds" and not is_for_choosing(m)] or compared
     if choices.baseline and not any(comparing.is_baseline(row, choices.baseline) for row in ours):
         hint = suggestion(choices.baseline, (row["config"] for row in ours[:50]))
         raise InputError(f"the baseline {choices.baseline} is not a row of our runs. {hint}")

@@ -14,6 +14,7 @@ from capsweep.records.attachments import TABLE_FILES, attach
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
+from capsweep.report import remarks
 from capsweep.report.cache import runs_of
 from capsweep.report.request import table_text
 from capsweep.report.sources import Source, load_source, merged_table
@@ -45,7 +46,7 @@ def write_outputs(
     if attached and records and (problem := attach(folder, records, files)):
         say(f"MLflow did not get the table ({problem}).")
     troubled = table[(table.failed > 0) | (table.n == 0)]
-    problems = [f"{row.config}: {row.note}" for row in troubled.itertuples()]
+    problems = [f"{row.config}: {remarks.split(row.note)[0]}" for row in troubled.itertuples()]
     return Results(runs, table, folder.path, problems)
 
 

@@ -7,14 +7,15 @@ import pandas as pd
 
 from capsweep.models.catalog import MODELS
 from capsweep.records.record import RunRecord
+from capsweep.report import remarks
 from capsweep.report.frames import Row, typed
 from capsweep.spelling import spell
-from capsweep.study.figures import is_figure
+from capsweep.study.figures import MAJORITY, is_figure
 from capsweep.study.schema import look_up
 
 FIRST_COLUMNS = ["config", "seed", "stage", "status"]
 _FIGURES = ["params", "epochs", "seconds", "val_error", "val_loss", "test_error"]
-_LAST = ["data", "mlflow_run_id", "cause"]
+_LAST = ["data", "mlflow_run_id", "cause", "notes"]
 
 Settings = Mapping[str, Any]  # by dotted name
 
@@ -28,6 +29,7 @@ def runs_frame(records: Sequence[RunRecord], mlflow_ids: Mapping[str, str]) -> p
         | figures
         | {"params": r.params, "epochs": len(r.history), "seconds": round(r.seconds, 3)}
         | {"data": r.data, "mlflow_run_id": mlflow_ids.get(r.id), "cause": r.cause or None}
+        | {"notes": remarks.joined(r.all_notes)}
         for r, figures in zip(records, _figures(records), strict=True)
     ]
     searched = (key for record in records for key in record.chosen)
@@ -42,9 +44,11 @@ def frame_of(
     varied = varied_settings(list(distinct.values()), searched)
     cells = {key: {k: cell(look_up(flat, k)) for k in varied} for key, flat in distinct.items()}
     rows = [row | cells[id(flat)] for row, flat in zip(rows, settings, strict=True)]
-    found = filter(is_figure, dict.fromkeys(key for row in rows for key in row))
+    keys = dict.fromkeys(key for row in rows for key in row)
+    baselines = [key for key in keys if is_figure(key) and key.endswith(MAJORITY)]
+    found = (key for key in keys if is_figure(key) and key not in baselines)
     figures = dict.fromkeys([*_FIGURES, *sorted(found, key=lambda key: not key.endswith("_error"))])
-    return typed(rows, [*FIRST_COLUMNS, *varied, *figures, *_LAST])
+    return typed(rows, [*FIRST_COLUMNS, *varied, *figures, *_LAST, *baselines])
 
 
 def cell(value: Any) -> Any:

@@ -14,7 +14,7 @@ from capsweep.report.stats import Sample
 from capsweep.report.table import described, metrics_of, sample_of
 from capsweep.spelling import spell
 from capsweep.study.choices import TESTS, TableChoices, figure_hint, filtered_key
-from capsweep.study.figures import as_accuracy, as_error, is_figure
+from capsweep.study.figures import as_accuracy, as_error, is_figure, is_for_choosing
 from capsweep.study.published import Published, published_rows
 from capsweep.study.row_names import is_called
 
@@ -45,7 +45,7 @@ def choose_metrics(rows: Sequence[Row], choices: TableChoices, every: bool) -> l
     filled = [m for m in metrics_of(keys) if any(r.get(f"{m}_mean") is not None for r in rows)]
     errors = [metric for metric in filled if metric.endswith("_error")]
     usual = [m for m in filled if every or m.endswith(_ALSO_SHOWN) or f"{m}_quoted" in keys]
-    tests = [metric for metric in errors if not metric.startswith("val_")]
+    tests = [metric for metric in errors if not is_for_choosing(metric)]
     untested = not any(row.get(f"{m}_n") and not row.get("source") for m in tests for row in rows)
     meanings = {TESTS: errors if untested else tests, "n": [], "params": []}
     chosen = [one for name in choices.metrics for one in meanings.get(name, [name])]

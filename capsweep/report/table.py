@@ -8,12 +8,14 @@ import pandas as pd
 
 from capsweep.data.catalog import UNOFFICIAL
 from capsweep.errors import InputError
+from capsweep.report import remarks
 from capsweep.report.frames import Row, rows_of, typed
 from capsweep.report.stats import Sample
 from capsweep.study.figures import LOCATIONS, PART_MEASURES, is_setting
 
 _USUAL = ("seconds", "test_loss", "test_ece", "test_auroc", "elbo", "kl")
-_NOT_METRICS = ("config", "seed", "stage", "status", "params", "data", "mlflow_run_id", "cause")
+_NOT_METRICS = {"config", "seed", "stage", "status", "params", "data", "mlflow_run_id"}
+_NOT_METRICS |= {"cause", "notes"}
 
 
 def make_table(
@@ -39,13 +41,16 @@ def make_table(
     for name in dict.fromkeys([*(variants or ()), *searches, *finals]):
         seeds, search = (variants or {}).get(name, 0), searches.get(name, [])
         if name not in finals:
-            rows.append(_row(name, [], [], metrics, seeds) | {"note": _why_empty(search)})
+            note = remarks.joined([_why_empty(search)])
+            rows.append(_row(name, [], [], metrics, seeds) | {"note": note})
             continue
         several = len({data for data, *_ in finals[name]}) > 1
         for (data, *_), group in finals[name].items():
             row = _row(name, group, settings, metrics, seeds)
-            notes = [*_notes(row, group, metrics, search), *[f"on data {data}"] * several]
-            rows.append(row | {"note": "; ".join(notes) or None})
+            own = [*_notes(row, group, metrics, search), *[f"on data {data}"] * several]
+            done = [run for run in group if run["status"] == "done"]
+            doubts = [*remarks.no_better_than_guessing(done, metrics), *remarks.stored_notes(done)]
+            rows.append(row | {"note": remarks.joined(["; ".join(own), *doubts])})
     figures = [f"{metric}_{kind}" for metric in metrics for kind in ("mean", "std")]
     further = [f"{metric}_{kind}" for metric in metrics for kind in ("n", "low", "high")]
     columns = ["config", *settings, "n", "params", *figures, "failed", "note", "missing", "data"]

@@ -4,7 +4,10 @@ from functools import lru_cache
 
 PART_MEASURES = ("_parts_kept", "_pose_followed", "template_symmetry")
 LOCATIONS = ("data.root", "data.path", "data.tests")  # fingerprints tell whether images differ
-_ENDINGS = ("_error", "_loss", "_ece", "_auroc", "_elbo", *PART_MEASURES)
+MAJORITY = "_majority_baseline"  # after a set's name: the error of guessing its commonest class
+MATCHED = "matched_"  # before a metric: as it was at the step where the model was matched
+MATCH_ERROR = "match_error"  # on the images that choose that step
+_ENDINGS = ("_error", "_loss", "_ece", "_auroc", "_elbo", MAJORITY, *PART_MEASURES)
 _NAMED = ("params", "epochs", "seconds", "elbo", "kl", "reached_target")
 _LOWER_IS_BETTER = ("_error", "_loss", "_ece", "seconds")
 _HIGHER_IS_BETTER = ("_accuracy", "_auroc", "elbo", "_parts_kept", "_pose_followed")
@@ -21,7 +24,12 @@ def is_figure(column: str) -> bool:
 
 
 def is_percentage(metric: str) -> bool:
-    return metric.endswith(("_error", "_accuracy", "_ece"))
+    return metric.endswith(("_error", "_accuracy", "_ece", MAJORITY))
+
+
+def is_for_choosing(metric: str) -> bool:
+    """Whether it is measured on images that choose a model, and so is no test."""
+    return metric.startswith("val_") or as_error(metric) == MATCH_ERROR
 
 
 def direction(metric: str) -> int:

@@ -9,6 +9,7 @@ from capsweep.files import write_atomically
 from capsweep.provenance import code_version
 from capsweep.records.folder import StudyFolder
 from capsweep.records.mirror import Mirror
+from capsweep.records.notes import annotate, tidied
 from capsweep.records.record import RunRecord, Stage, Status
 from capsweep.report.progress import ProgressView
 from capsweep.study.schema import Config
@@ -29,6 +30,7 @@ class Ledger:
     ) -> None:
         self.folder, self.data, self.test = folder, data, test
         self.mirrors, self.view = mirrors, view
+        self._told: set[str] = set()
 
     def new_record(
         self, variant: Variant, stage: Stage, trial: int | None, seed: int, chosen: dict[str, Any]
@@ -61,12 +63,20 @@ class Ledger:
     def save(self, run: RunRecord) -> None:
         run.updated = time.time()
         run.started = run.started or run.updated
+        annotate(run, self.data[run.config.data.split_key])
         self.folder.save(run)
         if run.status != "running" and (run.stage == "search" or run.lasting):
             self.folder.checkpoint(run).unlink(missing_ok=True)
         for mirror in self.mirrors:
             mirror.update(run)
         self.view.update(run)
+
+    def refresh(self, run: RunRecord) -> None:
+        """Bring a stored run's notes up to date, and leave its times as they are."""
+        if annotate(run, self.data[run.config.data.split_key]):
+            self.folder.save(run)
+            for mirror in self.mirrors:
+                mirror.update(run)
 
     def saved_checkpoint(self, run: RunRecord) -> bytes | None:
         path = self.folder.checkpoint(run)
@@ -88,6 +98,10 @@ class Ledger:
         run.scores = (run.scores if earlier else {}) | report.tests.scores
         run.tested = (run.tested if earlier else {}) | report.tests.digests
         run.history, run.params = report.history, report.params
+        run.model_notes = tidied(getattr(report, "notes", ()))
+        for note in (note for note in run.model_notes if note not in self._told):
+            self._told.add(note)
+            self.view.say(f"Warning: {note}")
         run.status = "done" if report.finished else "running"
         self.save(run)
 
@@ -106,7 +120,8 @@ class Ledger:
             write_atomically(self.folder.checkpoint(run), model)
         saved = self.folder.predictions(source).items()
         self.folder.save_predictions(run, {name: path.read_bytes() for name, path in saved})
-        for field in ("lasting", "params", "history", "scores", "tested", "environment"):
+        outcome = ("lasting", "params", "history", "scores", "tested")
+        for field in (*outcome, "environment", "notes", "model_notes", "majority_baselines"):
             setattr(run, field, getattr(source, field))
         run.copy_of = source.id
         self.end(run, source.status, source.cause)

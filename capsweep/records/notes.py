@@ -1,0 +1,83 @@
+"""What a reader must know before believing a run's numbers. It is stored with each final run."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from capsweep.data.settings import DataSettings
+from capsweep.records.record import RunRecord
+from capsweep.spelling import count, listed
+from capsweep.study.protocol import protocol_notes
+
+if TYPE_CHECKING:
+    from capsweep.data.splits import Splits
+
+_TAG = "note."
+_LONGEST = 2000  # characters of a note; MLflow limits a tag's length
+
+
+def annotate(run: RunRecord, splits: "Splits") -> bool:
+    """Set a final run's notes and majority baselines. Returns whether they changed.
+
+    Scores outlive a test set that is changed or dropped from the study, and so do their notes.
+    """
+    if run.stage == "search":
+        return False
+    outdated = {name for name, was in run.tested.items() if splits.test_digests.get(name) != was}
+    found = [*splits.warnings, *_lost_classes(splits, run.config.data)]
+    found += protocol_notes(run.config.flat())
+    notes = tidied([*run.notes, *found] if outdated else found)
+    baselines = run.majority_baselines | {
+        name: majority_error(images.labels, run.config.data.paired)
+        for name, images in {"val": splits.val, **splits.tests}.items()
+        if name not in outdated and len(images)
+    }
+    changed = (notes, baselines) != (run.notes, run.majority_baselines)
+    run.notes, run.majority_baselines = notes, baselines
+    return changed
+
+
+def majority_error(labels: NDArray[np.int64], paired: bool = False) -> float:
+    """The percentage error of always guessing the commonest of these labels.
+
+    For `paired` digits it is the expected error of always guessing the commonest two.
+    """
+    sizes = np.bincount(labels)
+    if not paired or sizes.max() == len(labels):
+        return 100 * int(len(labels) - sizes.max()) / len(labels)
+    first = sizes / len(labels)
+    odds = first / (1 - first)
+    second = first * (odds.sum() - odds)  # a partner is any digit of another class
+    return float(100 - 50 * np.sort(first + second)[-2:].sum())
+
+
+def tidied(notes: Iterable[str]) -> list[str]:
+    """Each once, on one line and without a full stop. A file's name need not be valid Unicode."""
+    lines = (" ".join(note.encode(errors="backslashreplace").decode().split()) for note in notes)
+    short = (line if len(line) <= _LONGEST else line[: _LONGEST - 1] + "…" for line in lines)
+    return list(dict.fromkeys(line.removesuffix(".") for line in short if line))
+
+
+def to_tags(run: RunRecord, earlier: Iterable[str]) -> dict[str, str]:
+    """An MLflow tag for each note. Those among the `earlier` tags that are left over go blank."""
+    blank = {key: "" for key in earlier if key.startswith(_TAG)}
+    return blank | {f"{_TAG}{n}": note for n, note in enumerate(run.all_notes, 1)}
+
+
+def from_tags(tags: Mapping[str, str]) -> list[str]:
+    keys = sorted((key for key in tags if key.startswith(_TAG)), key=lambda key: (len(key), key))
+    return [tags[key] for key in keys if tags[key]]
+
+
+def _lost_classes(splits: "Splits", settings: DataSettings) -> Iterator[str]:
+    """A rare class may have no share in the first `data.train_size` images."""
+    if settings.train_size and not settings.refit:
+        labels = splits.train.labels
+        lost = np.setdiff1d(labels, labels[: settings.train_size]).tolist()
+        if lost:
+            yield (
+                f"the {count(settings.train_size, 'training image')} of data.train_size have none "
+                f"of the class {listed([splits.classes[label] for label in lost])}"
+            )
