@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from capsweep.bench.memory import peak_bytes
+from capsweep.devices.memory import peak_bytes
 from capsweep.models.votes import Form
 from capsweep.study.configs import make_config
 from capsweep.study.schema import Config, Resources

@@ -1,7 +1,7 @@
 """The workers that share one run, arranged so that they compute what one worker would."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from capsweep.models.normalisation import GridNorm
+
+_Value = TypeVar("_Value")
 
 
 class LostWorkerError(RuntimeError):
@@ -30,6 +32,16 @@ class Team:
     def sum(self, values: Tensor) -> Tensor:
         """Add up over workers, in place."""
         return _add_up(values) if self.size > 1 else values
+
+    def gather(self, value: _Value) -> list[_Value]:
+        """Every worker's value, by rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            try:
+                dist.all_gather_object(values, value)
+            except RuntimeError as error:
+                raise LostWorkerError(str(error)) from error
+        return values
 
     def sum_gradients(self, net: nn.Module) -> None:
         if self.size == 1:

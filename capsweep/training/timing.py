@@ -17,6 +17,7 @@ from capsweep.training.team import Team
 
 _WARM_UP, _REPEATS = 2, 5
 _VALIDATION_BATCHES = 4
+_GPU_STEPS = 10  # between waits for the device, as in an epoch
 
 
 @dataclass(frozen=True)
@@ -43,37 +44,56 @@ def timed(action: Callable[[], object], device: torch.device) -> float:
     return time.perf_counter() - started
 
 
-def stand_in(config: Config, extent: Extent, resources: Resources, device: torch.device) -> Run:
-    """A run on random pixels, whose epoch is one worker's share of one batch."""
-    share = max(
-        2, min(config.train.batch_size, config.data.train_size or extent.train) // resources.workers
-    )
+def stand_in(
+    config: Config,
+    extent: Extent,
+    resources: Resources,
+    device: torch.device,
+    team: Team | None = None,
+) -> Run:
+    """A run on random pixels, whose epoch is one batch; without a team, one worker's share."""
+    team = team or Team(device)
+    batch = min(config.train.batch_size, config.data.train_size or extent.train)
+    share = max(2, batch * team.size // max(resources.workers, team.size))
     rng, side = np.random.default_rng(0), config.data.resize or config.data.size
     pixels = rng.integers(256, size=(_VALIDATION_BATCHES * share, extent.channels, side, side))
     images = Images(pixels.astype(np.uint8), np.arange(len(pixels)) % extent.classes)
     data = config.data.model_copy(update={"train_size": None, "refit": False, "pairs": 1})
     splits = Splits([str(n) for n in range(extent.classes)], images[:share], images)
-    return Run(config.model_copy(update={"data": data}), 0, splits, Team(device), True, resources)
+    return Run(config.model_copy(update={"data": data}), 0, splits, team, True, resources)
+
+
+def step_inputs(run: Run, seed: int = 0, learning_rate: float = 0) -> list[torch.Tensor]:
+    """What `Run.take_steps` needs for one step."""
+    pace = run.paces(epoch=1)[0].clone()
+    pace[0] = learning_rate
+    return [*next(run.training.shuffled(run.batch_size, seed=seed)), pace]
 
 
 def stepper(run: Run, steps: int = 1) -> Callable[[], object]:
     """Takes whole steps at a learning rate of zero, so that each costs what the first does."""
-    pace = run.paces(epoch=1)[0] * torch.tensor([0, 1, 1, 1], device=run.team.device)
-    inputs = [*next(run.training.shuffled(run.batch_size, seed=0)), pace]
+    inputs = step_inputs(run)
     return lambda: run.take_steps(iter([inputs] * steps))
 
 
 def image_seconds(config: Config, extent: Extent, resources: Resources) -> tuple[float, float]:
     """Seconds an image, in training and in evaluation, if workers cost nothing to coordinate."""
+    from capsweep.devices import fast_paths  # which times steps with this module
+
     torch.set_num_threads(resources.cpus_per_worker)
     device = torch.device("cuda" if resources.gpus_per_worker else "cpu")
+    steps = 1
+    if device.type == "cuda":
+        resources = fast_paths.settle(config, extent, resources, Team(device)).resources
+        fast_paths.use(resources)
+        steps = _GPU_STEPS
     run = stand_in(config, extent, resources, device)
 
     def median(action: Callable[[], object], images: int) -> float:
         times = [timed(action, device) for _ in range(_WARM_UP + _REPEATS)]
         return statistics.median(times[_WARM_UP:]) / (images * resources.workers)
 
-    training = median(stepper(run), run.batch_size)
+    training = median(stepper(run, steps), steps * run.batch_size)
     return training, median(
         Scorer(run.net, run.config, run.data, run.team).validation, len(run.data.val)
     )

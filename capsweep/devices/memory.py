@@ -9,9 +9,19 @@ from pathlib import Path
 import torch
 
 
-def peak_bytes(action: Callable[[], object], device: torch.device) -> int | None:
-    """Above what was held before. On a CPU it is resident memory, which only Linux tells."""
+def peak_bytes(
+    action: Callable[[], object], device: torch.device, reserved: bool = False
+) -> int | None:
+    """Above what was held before. On a CPU it is resident memory, which only Linux tells.
+
+    On a GPU it is that of live tensors or, if `reserved`, all that torch takes from the card.
+    """
     gc.collect()
+    if device.type == "cuda" and reserved:
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(device)
+        action()
+        return torch.cuda.max_memory_reserved(device)
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)

@@ -1,0 +1,175 @@
+"""Comparing training steps on some fast paths with the same steps on the plain path."""
+
+import math
+import statistics
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from capsweep.devices.paths import Case, use, with_paths
+from capsweep.models.priors.gamma import log_gamma
+from capsweep.training.inference import seed_torch
+from capsweep.training.run import Run
+from capsweep.training.team import Team
+from capsweep.training.timing import stand_in, step_inputs, stepper, timed
+
+_STEPS = 4
+_LEARNING_RATE = 1e-3
+_ROUNDS, _ROUND_SECONDS, _MOST_TIMED_STEPS = 3, 0.2, 30
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Relative errors. Adam turns a gradient near zero into a whole step, so updates get more."""
+
+    loss: float
+    gradient: float
+    update: float
+
+
+FLOAT32 = Tolerance(loss=1e-3, gradient=0.02, update=0.25)
+TF32 = Tolerance(loss=1e-2, gradient=0.15, update=0.5)  # its products keep 10 bits, not 23
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What a few steps gave, from the same weights, batches and seeds on every path."""
+
+    loss: float
+    gradients: dict[str, Tensor]
+    repeats: list[float]  # the losses of one batch, again and again, without learning
+    later_loss: float  # summed over the optimiser's steps
+    updates: Tensor
+    state: list[Tensor]  # the buffers and the optimiser's state afterwards
+    python_state: list[str]  # the numbers outside tensors that those steps changed
+
+
+class Comparison:
+    """Making one runs the plain path alone, so an error there is no fast path's fault."""
+
+    def __init__(self, case: Case, paths: Collection[str], team: Team) -> None:
+        self.case, self.paths, self.team = case, paths, team
+        self.plain = self._run(())
+        self.expected = _trace(self.plain)
+
+    def disagreement(self) -> str | None:
+        """How the fast paths differ from the plain one, as words to follow "it"."""
+        self.fast = self._run(self.paths)
+        found, expected, problems = _trace(self.fast), self.expected, list[str]()
+        if "cuda_graph" in self.paths and expected.python_state:
+            name = expected.python_state[0]
+            problems.append(f"would freeze {name}, which the model changes in Python at each step")
+        if self.fast.resources.triton and (drawers := _gamma_drawers(self.plain.net)):
+            problems += _faults_of_gamma_draws(self.team.device)
+            # The kernel has its own stream of random numbers, so both sides must draw from it.
+            twin = self._run(())
+            for name in drawers:
+                twin.net.get_submodule(name).fused = True  # type: ignore[assignment]
+            expected = _trace(twin)
+        problems += _differences(found, expected, TF32 if "tf32" in self.paths else FLOAT32)
+        return problems[0] if problems else None
+
+    def step_seconds(self) -> tuple[float, float]:
+        """Of the fast paths and of the plain one, which take turns."""
+
+        def seconds(run: Run, steps: int) -> float:
+            use(run.resources)
+            return timed(stepper(run, steps), self.team.device) / steps
+
+        slowest = max(self.team.gather(seconds(self.plain, 1)))
+        steps = max(2, min(_MOST_TIMED_STEPS, int(_ROUND_SECONDS / slowest)))
+        rounds = [[seconds(run, steps) for run in (self.fast, self.plain)] for _ in range(_ROUNDS)]
+        fast, plain = map(statistics.median, zip(*rounds, strict=True))
+        return fast, plain
+
+    def _run(self, paths: Collection[str]) -> Run:
+        resources = with_paths(self.case.resources, paths)
+        return stand_in(self.case.config, self.case.extent, resources, self.team.device, self.team)
+
+
+def _trace(run: Run) -> Trace:
+    use(run.resources)
+    device, weights = run.team.device, dict(run.net.named_parameters())
+
+    def loss(inputs: Sequence[list[Tensor]]) -> float:
+        return float(run.take_steps(iter(inputs))[0])
+
+    def flat() -> Tensor:
+        return torch.cat([tensor.detach().flatten() for tensor in weights.values()])
+
+    seed_torch(0, device)
+    batch = step_inputs(run, seed=0)
+    repeats = [loss([batch]) for _ in range(_STEPS)]
+    seed_torch(1, device)  # a graph must follow the seed, and read its inputs anew
+    first = loss([step_inputs(run, seed=1)])
+    gradients = {name: w.grad.clone() for name, w in weights.items() if w.grad is not None}
+    before, numbers = flat(), _python_numbers(run.net)
+    later = loss([step_inputs(run, 2 + n, _LEARNING_RATE / (1 + n)) for n in range(_STEPS)])
+    others = {id(tensor) for tensor in weights.values()}
+    state = [tensor.clone() for tensor in run.learner.tensors() if id(tensor) not in others]
+    changed = [name for name, now in _python_numbers(run.net).items() if numbers.get(name) != now]
+    return Trace(first, gradients, repeats, later, flat() - before, state, changed)
+
+
+def _differences(found: Trace, expected: Trace, tolerance: Tolerance) -> Iterator[str]:
+    """Every comparison is written so that a NaN fails it."""
+    spread, usual = (max(trace.repeats) - min(trace.repeats) for trace in (found, expected))
+    if usual > 1e-5 * abs(expected.loss) and spread < usual / 20:
+        yield "repeats its random draws"
+    for ours, theirs in ((found.loss, expected.loss), (found.later_loss, expected.later_loss)):
+        if not abs(ours - theirs) <= tolerance.loss * max(abs(theirs), 0.1):
+            yield f"gives a loss of {ours:.5g} where the plain path gives {theirs:.5g}"
+    if found.gradients.keys() != expected.gradients.keys():
+        yield "gives gradients to other weights than the plain path does"
+        return
+    # A gradient that is zero in theory, such as a bias's before a normalisation, is all rounding.
+    floor = 1e-3 * math.hypot(*map(_norm, expected.gradients.values()))
+    for name, gradient in expected.gradients.items():
+        if not (error := _error(found.gradients[name], gradient, floor)) <= tolerance.gradient:
+            yield f"gives a gradient of {name} that is off by {error:.0%}"
+    if not (error := _error(found.updates, expected.updates)) <= tolerance.update:
+        yield f"gives updates that are off by {error:.0%} after {_STEPS} steps of the optimiser"
+    for tensor, twin in zip(found.state, expected.state, strict=True):
+        if not _error(tensor, twin, max(floor, 1e-3)) <= tolerance.update:
+            yield "leaves other running statistics or optimiser state than the plain path does"
+
+
+def _norm(tensor: Tensor) -> float:
+    return float(torch.linalg.vector_norm(tensor.double()))
+
+
+def _error(found: Tensor, expected: Tensor, floor: float = 0) -> float:
+    difference = torch.where(found == expected, 0, found.double() - expected.double())
+    return _norm(difference) / max(_norm(expected), floor, 1e-30)
+
+
+def _python_numbers(net: nn.Module) -> dict[str, float]:
+    return {
+        f"{type(module).__name__}.{key}" + f" in {name}" * bool(name): value
+        for name, module in net.named_modules()
+        for key, value in vars(module).items()
+        if isinstance(value, int | float) and not math.isnan(value)
+    }
+
+
+def _gamma_drawers(net: nn.Module) -> list[str]:
+    return [name for name, module in net.named_modules() if getattr(module, "fused", 0) is False]
+
+
+def _faults_of_gamma_draws(device: torch.device, count: int = 2**16) -> Iterator[str]:
+    """For x ~ Gamma(α), log x has the mean ψ(α) and the variance ψ'(α), which is dψ/dα too."""
+    for alpha in torch.tensor([0.1, 1, 100], dtype=torch.float64):
+        log_alpha = torch.full((count,), math.log(alpha), device=device, requires_grad=True)
+        draws = log_gamma(log_alpha, fused=True)
+        (slopes,) = torch.autograd.grad(draws.sum(), log_alpha)
+        mean, variance = float(alpha.digamma()), float(alpha.polygamma(1))
+        for what, values, exact in (
+            ("mean", draws, mean),
+            ("variance", (draws - mean).square(), variance),
+            ("gradient", slopes, float(alpha) * variance),
+        ):
+            deviation, average = map(float, torch.std_mean(values.detach().double()))
+            if not abs(average - exact) <= 6 * deviation / math.sqrt(count) + 1e-4 * abs(exact):
+                yield f"draws from Gamma({float(alpha):g}) with the wrong {what}"

@@ -1,0 +1,86 @@
+"""Keeping what was measured on a card, so that it is measured once."""
+
+import hashlib
+import json
+import os
+import shutil
+import socket
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import torch
+from filelock import FileLock
+
+from capsweep.devices.usable import device_name, driver
+from capsweep.files import write_atomically
+from capsweep.provenance import source_digest
+
+HOUR, DAY, YEAR = 3600.0, 86_400.0, 365 * 86_400.0
+_LONGEST_WAIT_SECONDS = 900  # for another process's measurement; NCCL gives up after 1,800
+_in_memory: dict[Path, dict[str, Any]] = {}  # for a cache folder that cannot be written
+
+
+def setup(device: torch.device) -> dict[str, Any]:
+    """The card, driver, libraries and code: all that a measurement holds for."""
+    found = {
+        "device": device_name(device),
+        "driver": driver(),
+        "torch": str(torch.__version__),
+        "cuda": torch.version.cuda or torch.version.hip,
+        "triton": None,
+        "compiler": shutil.which(os.environ.get("CC", "gcc")),  # which Triton needs
+        "code": source_digest(),
+    }
+    with suppress(metadata.PackageNotFoundError):
+        found["triton"] = metadata.version("triton")
+    return found
+
+
+def cached(key: object, measure: Callable[[], tuple[Any, float]]) -> Any:
+    """`measure` gives a JSON value and how many seconds it holds for.
+
+    Of the processes on a node that ask at once, one measures and the others wait for it.
+    """
+    name = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:24]
+    file = _folder() / f"{name}-{socket.gethostname()}.json"  # nodes may share a home folder
+    with ExitStack() as stack:
+        if (entry := _read(file)) is None:
+            with suppress(OSError, NotImplementedError):  # a time-out is an OSError too
+                file.parent.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(FileLock(file.with_suffix(".lock"), _LONGEST_WAIT_SECONDS))
+            entry = _read(file)
+        if entry is None:
+            value, seconds = measure()
+            text = json.dumps({"key": key, "value": value, "until": time.time() + seconds})
+            entry = json.loads(text)
+            try:
+                write_atomically(file, text)
+            except OSError:
+                _in_memory[file] = entry
+    return entry["value"]
+
+
+def forget() -> None:
+    """Everything that was measured on this node."""
+    _in_memory.clear()
+    for file in _folder().glob(f"{'?' * 24}-{socket.gethostname()}.json"):
+        with suppress(OSError):
+            file.unlink()
+
+
+def _folder() -> Path:
+    return platformdirs.user_cache_path("capsweep") / "verdicts"
+
+
+def _read(file: Path) -> dict[str, Any] | None:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        entry = _in_memory.get(file) or json.loads(file.read_bytes())
+        if entry["until"] > time.time() and "value" in entry:
+            return entry
+        _in_memory.pop(file, None)
+    return None

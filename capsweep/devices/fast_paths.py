@@ -1,0 +1,147 @@
+"""What `auto` means for `cuda_graph`, `triton` and `tf32`: the fastest that agree on this card."""
+
+import importlib.util
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+
+from capsweep.devices import cache
+from capsweep.devices.paths import PATHS, Case, use, with_paths
+from capsweep.devices.self_test import Verdict, self_test
+from capsweep.devices.usable import device_name, driver
+from capsweep.models import catalog
+from capsweep.models.settings import CapsuleSettings
+from capsweep.study.schema import Config, Resources
+from capsweep.training.team import Team
+from capsweep.training.timing import Extent
+
+__all__ = ["Settled", "settle", "use"]
+
+_WORTH_IT = 1.03  # a smaller gain is within the noise of timing, and not worth other rounding
+_FIRST_WITH_TF32 = 8  # compute capability: Ampere
+
+Paths = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Settled:
+    """`lines` say why each path on `auto` is left out. `environment` is for the run's record."""
+
+    resources: Resources
+    lines: list[str]
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The paths to use, and for each of the others words to follow "it"."""
+
+    paths: list[str]
+    left_out: dict[str, str]
+    holds_for: float = cache.YEAR
+
+
+def settle(config: Config, extent: Extent, resources: Resources, team: Team) -> Settled:
+    """Every worker of the team calls this, and gets the same paths.
+
+    A path that is set to true is used without a test.
+    """
+    on_gpu = team.device.type == "cuda"
+    choice = Choice([path for path in PATHS if getattr(resources, path)], {})
+    if on_gpu and any(getattr(resources, path) is None for path in PATHS):
+        choice = choose_for(Case(config, extent, resources), team)
+    environment = {
+        "device": device_name(team.device),
+        "fast_paths": ",".join(choice.paths if on_gpu else ()) or "none",
+    }
+    if on_gpu:
+        environment["version.driver"] = driver() or "unknown"
+        environment["version.cuda"] = str(torch.version.cuda or torch.version.hip)
+    lines = [
+        f"{path} is left out on {environment['device']}: it {why}"
+        for path, why in choice.left_out.items()
+    ]
+    return Settled(with_paths(resources, choice.paths), lines, environment)
+
+
+def choose_for(case: Case, team: Team) -> Choice:
+    """The first worker decides and keeps the verdicts. It calls on the others for each test."""
+    setups = sorted(team.gather(cache.setup(team.device)), key=repr)
+    if team.rank:
+        while not isinstance(order := team.gather(None)[0], Choice):
+            self_test(case, order, team)
+        return order
+
+    def verdict_on(paths: Paths) -> Verdict:
+        def measure() -> tuple[Any, float]:
+            team.gather(paths)
+            verdict = self_test(case, paths, team)
+            return asdict(verdict), verdict.holds_for
+
+        return Verdict(**cache.cached([setups, case.shape(), paths], measure))
+
+    def whole_test() -> Choice:
+        return choose(case.resources, unsuited(case.config, team.device), verdict_on)
+
+    def for_the_family() -> tuple[Any, float]:
+        choice = whole_test()  # a shape that could not be tested says nothing of the others
+        return asdict(choice), choice.holds_for if choice.holds_for > cache.HOUR else 0
+
+    # The first shape of a model tries every combination; later shapes only confirm the winner.
+    asked = {path: getattr(case.resources, path) for path in PATHS}
+    choice = Choice(**cache.cached([setups, case.family(), asked], for_the_family))
+    untested = any(asked[path] is None for path in choice.paths)
+    if untested and verdict_on(tuple(choice.paths)).problem:
+        choice = whole_test()
+    return team.gather(choice)[0]
+
+
+def choose(
+    resources: Resources, unsuited: dict[str, str], verdict_on: Callable[[Paths], Verdict]
+) -> Choice:
+    """Try each path on `auto` by itself, then every combination of those that agree."""
+    forced = [path for path in PATHS if getattr(resources, path)]
+    auto = [path for path in PATHS if getattr(resources, path) is None]
+    left_out = {path: unsuited[path] for path in auto if path in unsuited}
+    verdicts: dict[Paths, Verdict] = {(): Verdict()} if not forced else {}
+
+    def ordered(more: Iterable[str]) -> Paths:
+        return tuple(sorted({*forced, *more}, key=PATHS.index))
+
+    def attempt(more: Iterable[str]) -> Verdict:
+        if (paths := ordered(more)) not in verdicts:
+            verdicts[paths] = verdict_on(paths)
+        return verdicts[paths]
+
+    for path in auto:
+        if path not in left_out and (problem := attempt([path]).problem):
+            left_out[path] = problem
+    passed = [path for path in auto if path not in left_out]
+    best = ordered(())
+    for size in range(1, len(passed) + 1):
+        tried = [ordered(more) for more in itertools.combinations(passed, size)]
+        if agreeing := [paths for paths in tried if not attempt(paths).problem]:
+            fastest = max(agreeing, key=lambda paths: attempt(paths).speedup)
+            if attempt(fastest).speedup > _WORTH_IT * attempt(best).speedup:
+                best = fastest
+    for path in passed:
+        if path not in best:
+            problem = attempt([*best, path]).problem or "is no faster"
+            left_out[path] = problem + f" together with {' and '.join(best)}" * bool(best)
+    holds_for = min((verdict.holds_for for verdict in verdicts.values()), default=cache.YEAR)
+    return Choice(list(best), left_out, holds_for)
+
+
+def unsuited(config: Config, device: torch.device) -> dict[str, str]:
+    """The paths that need no test to be left out."""
+    found, name = {}, config.model["name"]
+    if not issubclass(catalog.find(name).settings, CapsuleSettings):
+        found["triton"] = f"has no kernels for {name}"
+    elif importlib.util.find_spec("triton") is None:
+        found["triton"] = "is not installed"
+    if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] < _FIRST_WITH_TF32:
+        found["tf32"] = "needs an Ampere card or a later one"
+    return found

@@ -1,0 +1,133 @@
+"""Running a generator in a process of its own, where a crash or a hang harms nothing else."""
+
+import faulthandler
+import json
+import os
+import pkgutil
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, Self
+
+START_SECONDS = 300.0  # imports alone can take minutes on a shared disk
+_LONGEST_LIFE_SECONDS = 3600
+_MARK = "capsweep-answer "
+_MOST_CHARACTERS = 300
+
+
+class ChildError(RuntimeError):
+    """The process gave no answer. The message follows "it", as in "crashed (SIGSEGV)"."""
+
+
+class OutOfMemory(ChildError):
+    """That may be the fault of other processes."""
+
+
+class Child:
+    """Runs `function(orders)`. What is sent to `orders` and what it yields travel as JSON."""
+
+    def __init__(self, function: Callable[[Iterator[Any]], Iterator[Any]]) -> None:
+        name = f"{function.__module__}:{function.__qualname__}"
+        paths = os.pathsep.join(map(os.path.abspath, sys.path))  # this very code, and a user's
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, name],
+            env=os.environ | {"PYTHONPATH": paths},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+        self._answers: queue.Queue[dict[str, Any] | None] = queue.Queue()
+        self._last_words = ""
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end()
+
+    def end(self) -> None:
+        self._process.kill()
+        with suppress(OSError):
+            assert self._process.stdin
+            self._process.stdin.close()
+        with suppress(subprocess.TimeoutExpired):  # a process stuck in a driver outlasts a kill
+            self._process.wait(30)
+
+    def send(self, order: Any) -> None:
+        with suppress(OSError):  # the next answer says how it died
+            print(json.dumps(order), file=self._process.stdin, flush=True)
+
+    def answer(self, seconds: float) -> Any:
+        """What it yields next. Raises `ChildError`."""
+        deadline = time.monotonic() + seconds
+        try:
+            answer = self._answers.get(timeout=seconds)
+            if answer is None:
+                status = self._process.wait(max(1, deadline - time.monotonic()))
+        except (queue.Empty, subprocess.TimeoutExpired):
+            raise ChildError(f"did not finish in {seconds:.0f} s") from None
+        if answer is None:
+            how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            raise ChildError(f"crashed ({'; '.join(filter(None, [how, self._last_words]))})")
+        if "error" in answer:
+            raise (OutOfMemory if answer["memory"] else ChildError)(answer["error"])
+        return answer["value"]
+
+    def _listen(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as lines, suppress(ValueError):  # killed in mid-line
+            for line in lines:
+                _, marked, answer = line.partition(_MARK)
+                if marked:
+                    self._answers.put(json.loads(answer))
+                elif line.strip():
+                    self._last_words = line.strip()[:_MOST_CHARACTERS]
+        self._answers.put(None)
+
+
+def _serve(name: str) -> None:
+    """Ends with its parent. It never finalises Python, which can hang after a CUDA error."""
+    faulthandler.dump_traceback_later(_LONGEST_LIFE_SECONDS, exit=True)
+    orders: queue.Queue[Any] = queue.Queue()
+
+    def listen() -> None:
+        for line in sys.stdin:
+            orders.put(json.loads(line))
+        os._exit(1)
+
+    threading.Thread(target=listen, daemon=True).start()
+    try:
+        for value in pkgutil.resolve_name(name)(iter(orders.get, None)):
+            _say({"value": value})
+    except Exception as error:  # drivers, compilers and a user's model may raise anything
+        _say(_explain(error))
+    os._exit(0)
+
+
+def _explain(error: BaseException) -> dict[str, Any]:
+    """By the first error: after one in a CUDA graph's capture, ending the capture fails too."""
+    import torch
+
+    while error.__context__ is not None and not error.__suppress_context__:
+        error = error.__context__
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return {"error": "ran out of memory", "memory": True}
+    said = traceback.format_exception_only(error)[0].strip().partition("\n")[0]
+    return {"error": f"raised {said[:_MOST_CHARACTERS]}", "memory": False}
+
+
+def _say(answer: dict[str, Any]) -> None:
+    os.write(1, f"{_MARK}{json.dumps(answer)}\n".encode())
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1])
