@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 
 class Settings(BaseModel):
@@ -28,6 +36,18 @@ def _not_boolean(value: Any) -> Any:
 def as_list(value: Any) -> Any:
     """Let one value stand for a list of one."""
     return value if isinstance(value, list | tuple) else [value]
+
+
+def one_rule(rule: str) -> WrapValidator:
+    """For a union, whose members would each complain in their own words."""
+
+    def checked(given: Any, check: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return check(given)
+        except ValidationError:
+            raise ValueError(rule) from None
+
+    return WrapValidator(checked)
 
 
 _NUMBER = BeforeValidator(_not_boolean)

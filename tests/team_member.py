@@ -5,7 +5,7 @@ from cases import CASES, config_of
 
 from capsweep.data.splits import load_splits
 from capsweep.study.configs import make_config
-from capsweep.training.adam import Adam
+from capsweep.training.optimiser import Optimiser
 from capsweep.training.run import Run
 from capsweep.training.scoring import Scorer
 from capsweep.training.team import Team
@@ -18,7 +18,7 @@ def one_step(case, team):
     config = config_of(case, **COMMON, **({"model.dropout": 0} if case == "cnn" else {}))
     run = Run(config, 0, load_splits(config.data), team)
     run.net.double().register_forward_pre_hook(lambda _, inputs: inputs[0].double())
-    run.learner.optimiser = Adam(run.net.parameters())
+    run.learner.optimiser = Optimiser(run.net)
     torch.manual_seed(0)
     pace = torch.tensor([0, 1, 0.5, 0.01], dtype=torch.float64)
     losses = team.sum(run.learner.step(*next(run.training.shuffled(33, seed=0)), pace))

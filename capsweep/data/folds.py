@@ -1,11 +1,12 @@
 """Dividing images further: into folds for a search, and into halves for matching."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from capsweep.data import choosing
-from capsweep.data.images import Images, Rows, joined
+from capsweep.data.images import Images, LazyPixels, Pixels, Rows, digest
 from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError
 
@@ -14,7 +15,7 @@ def fold(
     train: Images, val: Images, classes: Sequence[str], settings: DataSettings, number: int
 ) -> tuple[Images, Images]:
     """Of all these images, those outside one fold and those in it, each in stratified order."""
-    images = joined(train, val)
+    images = _pooled(train, val)
     kept, held = _folds(images, classes, settings)[number]
     kept, held = (
         rows[choosing.stratified_order(images.labels[rows], settings.split_seed)]
@@ -25,7 +26,7 @@ def fold(
 
 def check_folds(train: Images, val: Images, classes: Sequence[str], settings: DataSettings) -> None:
     """Raise unless every fold has images to validate on, and leaves enough to train on."""
-    images = joined(train, val)
+    images = _pooled(train, val)
     units = np.unique(np.stack([images.labels, _groups(images, classes, settings)], 1), axis=0)
     sizes = np.bincount(units[:, 0])
     scarce = min(np.flatnonzero(sizes), key=sizes.__getitem__)
@@ -49,6 +50,37 @@ def matching_and_reported(test: Images) -> tuple[Images, Images]:
         raise InputError("data.match_on_test needs at least two test images")
     order = choosing.stratified_order(test.labels, seed=0)
     return test[np.sort(order[: len(test) // 2])], test[np.sort(order[len(test) // 2 :])]
+
+
+@dataclass(frozen=True)
+class _Both:
+    """The pixels of two splits, left where they are: a worker holds every fold at once."""
+
+    first: Images
+    second: Images
+
+    @property
+    def key(self) -> str:
+        return digest(self.first, self.second)
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        return self.first.pixels.shape[1:]
+
+    def __call__(self, numbers: Rows) -> Pixels:
+        pixels = np.empty((len(numbers), *self.image_shape), np.uint8)
+        early = numbers < len(self.first)
+        pixels[early] = self.first.pixels[numbers[early]]
+        pixels[~early] = self.second.pixels[numbers[~early] - len(self.first)]
+        return pixels
+
+
+def _pooled(first: Images, second: Images) -> Images:
+    labels = np.concatenate([first.labels, second.labels])
+    shared = first.attributes.keys() & second.attributes.keys()
+    attributes = {n: np.concatenate([first.attributes[n], second.attributes[n]]) for n in shared}
+    pixels = LazyPixels(_Both(first, second), np.arange(len(labels)))
+    return Images(pixels, labels, attributes, first.framed)
 
 
 def _groups(images: Images, classes: Sequence[str], settings: DataSettings) -> Rows:

@@ -1,11 +1,12 @@
 """Preparing and augmenting whole batches, on the device that holds them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from capsweep.data.augmentation import Augmentation
 from capsweep.data.settings import DataSettings
 
 _SMALLEST_DEVIATION = 1 / 255  # so that a blank image stays finite
@@ -20,26 +21,35 @@ class Preprocessing:
     resize: int
     shift: int = 0
     rotation: float = 0
-    standardise: bool = False
+    standardise: bool | str = False
+    augmentation: Augmentation = field(default_factory=Augmentation)
 
     @classmethod
     def of(cls, data: DataSettings, channels: int) -> "Preprocessing":
         resize = data.resize or data.size
-        return cls(channels, data.size, resize, data.shift, data.rotation, data.standardise)
+        placing = (data.size, resize, data.shift, data.rotation)
+        return cls(channels, *placing, data.standardise, Augmentation.of(data))
 
     def plain(self, pixels_BCHW: Tensor, framed: bool = False) -> Tensor:
         """Centred. A `framed` image is already the whole canvas."""
         images = self._scaled(pixels_BCHW, self.size if framed else self.resize)
-        return _canvas(images, self.size)
+        return self._after_crop(_canvas(images, self.size))
 
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
-        """[count, 3]: each image's move down and to the right, and its angle in degrees."""
+        """A row for each image: its move down and right, its angle, then `Augmentation.draw`."""
         moves = torch.randint(-self.shift, self.shift + 1, (count, 2), generator=generator)
         angles = self.rotation * (2 * torch.rand(count, 1, generator=generator) - 1)
-        return torch.cat([moves, angles], dim=1)
+        return torch.cat([moves, angles, self.augmentation.draw(count, generator)], dim=1)
 
-    def augmented(self, pixels_BCHW: Tensor, draws_B3: Tensor) -> Tensor:
-        images = self._scaled(pixels_BCHW, self.resize)
+    def augmented(self, pixels_BCHW: Tensor, draws: Tensor) -> Tensor:
+        images, more = self._scaled(pixels_BCHW, self.resize), self.augmentation
+        if more.warps:
+            images = more.warped(images, draws[:, 3:], draws[:, :3], self.size)
+        else:
+            images = self._placed(images, draws[:, :3])
+        return more.jittered(self._after_crop(more.flipped(images, draws[:, 3:])), draws[:, 3:])
+
+    def _placed(self, images: Tensor, draws_B3: Tensor) -> Tensor:
         if self.rotation:
             images = _rotate(images, draws_B3[:, 2])
         images = _canvas(images, self.size + 2 * self.shift)
@@ -62,10 +72,15 @@ class Preprocessing:
         images = self.with_channels(images)
         if images.shape[2:] != (side, side):
             images = F.interpolate(images, (side, side), mode="bilinear", antialias=True)
-        if self.standardise:
-            deviation, mean = torch.std_mean(images, (1, 2, 3), correction=0, keepdim=True)
-            images = (images - mean) / deviation.clamp_min(_SMALLEST_DEVIATION)
-        return images
+        return _standardised(images, (1, 2, 3)) if self.standardise is True else images
+
+    def _after_crop(self, images: Tensor) -> Tensor:
+        return _standardised(images, (2, 3)) if self.standardise == "after_crop" else images
+
+
+def _standardised(images: Tensor, over: tuple[int, ...]) -> Tensor:
+    deviation, mean = torch.std_mean(images, over, correction=0, keepdim=True)
+    return (images - mean) / deviation.clamp_min(_SMALLEST_DEVIATION)
 
 
 def _canvas(images: Tensor, side: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Convolutional networks to compare capsules with."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -8,7 +9,7 @@ from torch.nn import functional as F
 
 from capsweep.models.geometry import ImageShape
 from capsweep.models.normalisation import recalibrate
-from capsweep.models.settings import CnnSettings, ResNetSettings
+from capsweep.models.settings import CnnSettings, PooledCnnSettings, ResNetSettings
 
 
 class _Baseline(nn.Sequential):
@@ -32,8 +33,8 @@ class Cnn(_Baseline):
         layers: list[nn.Module] = []
         channels, size = shape.channels, shape.size
         for filters in settings.filters:
-            layers += [*_convolution(channels, filters), nn.ReLU(inplace=True)]
-            layers += [*_convolution(filters, filters), nn.MaxPool2d(2), nn.ReLU(inplace=True)]
+            layers += [*convolution(channels, filters), nn.ReLU(inplace=True)]
+            layers += [*convolution(filters, filters), nn.MaxPool2d(2), nn.ReLU(inplace=True)]
             channels, size = filters, size // 2
         super().__init__(
             *layers,
@@ -45,12 +46,27 @@ class Cnn(_Baseline):
         )
 
 
+class PooledCnn(_Baseline):
+    """Padded convolutions and an average over positions, so that it follows a shifted image.
+
+    The first is 5×5 and the others 3×3. The first and the third have a stride of 2.
+    """
+
+    def __init__(self, shape: ImageShape, settings: PooledCnnSettings) -> None:
+        layers: list[nn.Module] = []
+        for index, sizes in enumerate(itertools.pairwise([shape.channels, *settings.filters])):
+            stride, kernel = 2 if index in (0, 2) else 1, 3 if index else 5
+            layers += [*convolution(*sizes, stride, kernel, kernel // 2), nn.ReLU(inplace=True)]
+        pooled = (nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        super().__init__(*layers, *pooled, nn.Linear(settings.filters[-1], shape.classes))
+
+
 class ResNet(_Baseline):
     """He et al. 2016, section 4.2: three stages, with shortcuts that have no parameters."""
 
     def __init__(self, shape: ImageShape, settings: ResNetSettings) -> None:
         channels = settings.base_filters
-        layers = [*_convolution(shape.channels, channels), nn.ReLU(inplace=True)]
+        layers = [*convolution(shape.channels, channels), nn.ReLU(inplace=True)]
         for stage in range(3):
             for _ in range(settings.blocks):
                 layers.append(_Block(channels, filters := settings.base_filters << stage))
@@ -63,8 +79,8 @@ class _Block(nn.Module):
     def __init__(self, channels: int, filters: int) -> None:
         super().__init__()
         self.added, self.stride = filters - channels, 1 if filters == channels else 2
-        first = _convolution(channels, filters, self.stride)
-        self.body = nn.Sequential(*first, nn.ReLU(inplace=True), *_convolution(filters, filters))
+        first = convolution(channels, filters, self.stride)
+        self.body = nn.Sequential(*first, nn.ReLU(inplace=True), *convolution(filters, filters))
 
     def forward(self, maps: Tensor) -> Tensor:
         shortcut = maps
@@ -73,7 +89,10 @@ class _Block(nn.Module):
         return (self.body(maps) + shortcut).relu_()
 
 
-def _convolution(channels: int, filters: int, stride: int = 1) -> list[nn.Module]:
-    convolution = nn.Conv2d(channels, filters, 3, stride, padding=1, bias=False)
-    nn.init.kaiming_normal_(convolution.weight)
-    return [convolution, nn.BatchNorm2d(filters)]
+def convolution(
+    channels: int, filters: int, stride: int = 1, kernel: int = 3, padding: int = 1
+) -> list[nn.Module]:
+    """With its batch normalisation."""
+    layer = nn.Conv2d(channels, filters, kernel, stride, padding, bias=False)
+    nn.init.kaiming_normal_(layer.weight)
+    return [layer, nn.BatchNorm2d(filters)]

@@ -38,8 +38,8 @@ class CapsNet(nn.Module):
         self.image_shape = (shape.channels, shape.size, shape.size)
         self.settings = settings
         self.uses_activations = getattr(layer, "uses_activations", True)
-        self.primary = PrimaryCapsules(shape.channels, settings, self.uses_activations)
-        shapes = settings.layer_shapes(shape)
+        self.primary = PrimaryCapsules(shape, settings, self.uses_activations)
+        shapes = settings.layer_shapes(shape, self.primary.grid)
         self.layers = nn.ModuleList(layer(one, settings) for one in shapes)
 
         normalised = settings.activation_norm and self.uses_activations
@@ -49,8 +49,9 @@ class CapsNet(nn.Module):
         self.logit_norms.append(
             GridNorm(shape.classes) if settings.activation_norm else nn.Identity()
         )
+        entries = 1 if settings.pose_norm == "by_type" else settings.pose_size**2
         self.pose_norms = nn.ModuleList(
-            GridNorm(one.parts * one.pose**2, affine=one.index == 0)
+            GridNorm(one.parts * entries, affine=one.index == 0)
             if settings.pose_norm
             else nn.Identity()
             for one in shapes
@@ -101,7 +102,7 @@ class CapsNet(nn.Module):
 
     def kl(self) -> Tensor:
         """The first term of De Sousa Ribeiro et al. 2020, Equation 7, in nats."""
-        return sum(self.kls().values(), self.primary.conv.weight.new_zeros(()))
+        return sum(self.kls().values(), self.primary.to_poses.weight.new_zeros(()))
 
     def recalibrate(self, batches: Iterable[Tensor | Sequence[Tensor]]) -> None:
         """Recompute batch statistics under the mean connections; call it before evaluating."""

@@ -1,9 +1,14 @@
 """The table of shipped models."""
 
+import functools
+from collections.abc import Mapping
+from typing import Any
+
 from capsweep.errors import InputError, suggestion
 from capsweep.models import settings
 from capsweep.models.entry import Model, deferred, on_backbone, probed
-from capsweep.models.imported import imported_model
+from capsweep.models.imported import import_own, imported_model
+from capsweep.models.sources import Sources
 from capsweep.models.unsupervised import settings as unsupervised
 
 MODELS = {
@@ -44,6 +49,11 @@ MODELS = {
         deferred("baselines:Cnn"),
         {"lr": 1e-3},
     ),
+    "pooled_cnn": Model(
+        "A small CNN with average pooling, the size of a capsule network",
+        settings.PooledCnnSettings,
+        deferred("baselines:PooledCnn"),
+    ),
     "resnet20": Model(
         "ResNet-20 (He et al. 2016)",
         settings.ResNetSettings,
@@ -83,3 +93,17 @@ def find(name: object) -> Model:
             "Name your own as my_package.models:build."
         )
     return MODELS[name]
+
+
+def own_sources(model: Mapping[str, Any]) -> dict[str, Sources]:
+    """By import path: the user's own code in a config's `model`, which is the model or its stem."""
+    entry = find(model["name"])
+    found = {model["name"]: entry.sources} if entry.sources else {}
+    if issubclass(entry.settings, settings.CapsuleSettings) and ":" in model.get("stem", ""):
+        found[model["stem"]] = _stem_sources(model["stem"])
+    return found
+
+
+@functools.cache
+def _stem_sources(path: str) -> Sources:
+    return import_own(path, "stem")[1]

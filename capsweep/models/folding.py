@@ -22,7 +22,8 @@ def fold(net: "CapsNet") -> "CapsNet":
     """
     net = copy.deepcopy(net).eval().requires_grad_(False)
     primary = net.primary
-    primary.norm = _absorb(primary.conv, primary.norm)
+    if primary.stem is None:
+        primary.norm = _absorb(primary.conv, primary.norm)
     net.pose_norms[0] = _absorb(primary.to_poses, net.pose_norms[0])
     if primary.to_logits is not None:
         net.logit_norms[0] = _absorb(primary.to_logits, net.logit_norms[0])
@@ -35,7 +36,8 @@ def fold(net: "CapsNet") -> "CapsNet":
 def _absorb(layer: nn.Conv2d | nn.Linear, norm: nn.Module) -> nn.Module:
     """Returns what is left of `norm`."""
     if isinstance(norm, GridNorm):
-        scale, shift = norm.as_affine()
+        each = len(layer.weight) // norm.num_features  # a type's entries may share theirs
+        scale, shift = (part[:, None].expand(-1, each).flatten() for part in norm.as_affine())
         layer.weight *= scale.view(-1, *[1] * (layer.weight.ndim - 1))
         layer.bias = nn.Parameter(shift, requires_grad=False)
     return nn.Identity()

@@ -1,6 +1,7 @@
 """Batch normalisation in the capsule layout, and recomputing its statistics."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -35,8 +36,9 @@ class GridNorm(nn.BatchNorm1d, Stochastic):
         self.register_buffer("sampled_var", torch.ones(features))
 
     def rows(self, grid: Tensor) -> Tensor:
-        """[positions, features, B], the layout that torch normalises."""
-        return grid.reshape(grid.shape[0] * grid.shape[1], self.num_features, grid.shape[-1])
+        """[positions, features, what a feature has at a position], as torch normalises it."""
+        each = math.prod(grid.shape[2:]) // self.num_features
+        return grid.reshape(grid.shape[0] * grid.shape[1], self.num_features, each)
 
     def forward(self, input: Tensor) -> Tensor:
         rows = self.rows(input).to(self.running_mean.dtype)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, ValidationInfo, field_validator, model_validator
 
-from capsweep.fields import Count, NonNegative, Positive, SettingProblem, Settings, Whole
+from capsweep.fields import Count, NonNegative, Positive, SettingProblem, Settings, Whole, one_rule
 from capsweep.models.geometry import ImageShape, LayerShape, Window
 
 # Outside this range float32 cannot hold the posterior's gradients.
@@ -17,6 +17,7 @@ Concentrations = Annotated[
     Discriminator(lambda value: "<each>" if isinstance(value, list | tuple) else "<one>"),
 ]
 Iterations = Annotated[Count, Field(le=100)]
+PoseNorm = Annotated[bool | Literal["by_type"], one_rule("should be true, false or by_type")]
 Loss = Literal["cross_entropy", "spread", "margin"]
 Probabilities = Literal["softmax", "proportional"]
 
@@ -33,6 +34,7 @@ class ModelSettings(Settings):
 class CapsuleSettings(ModelSettings):
     """The backbone. Lists run from the convolution upwards, and their last item repeats."""
 
+    stem: str = "conv"
     depth: Annotated[Whole, Field(le=32)] | None = None
     widths: Annotated[list[Count], Field(min_length=2, max_length=34)] = [64, 8, 16, 16]
     kernels: Annotated[list[Count], Field(min_length=1)] = [5, 3, 3]
@@ -40,10 +42,18 @@ class CapsuleSettings(ModelSettings):
     padding: Annotated[list[Whole], Field(min_length=1)] = [0, 0, 0]
     pose_size: Annotated[Count, Field(le=8)] = 4
     input_norm: bool = False
-    pose_norm: bool = True
+    matrix_init: Literal["normal", "identity"] = "normal"
+    pose_norm: PoseNorm = True
     activation_norm: bool = True
     probabilities: Probabilities = "softmax"
     loss: Loss = "cross_entropy"
+
+    @field_validator("stem")
+    @classmethod
+    def _is_a_stem(cls, stem: str) -> str:
+        if stem not in ("conv", "deep") and ":" not in stem:
+            raise ValueError("should be conv, deep, or your own as my_module:build")
+        return stem
 
     @field_validator("widths")
     @classmethod
@@ -85,10 +95,14 @@ class CapsuleSettings(ModelSettings):
             for n in range(self.routing_layers)
         ]
 
-    def layer_shapes(self, shape: ImageShape) -> list[LayerShape]:
-        (stem, padding), *windows = self.windows()
-        size, layers = stem.positions(shape.size + 2 * padding), []
-        for index, (window, padding) in enumerate(windows):
+    def grid(self, size: int) -> int:
+        """The side of the primary capsules' grid, unless the stem is a user's own."""
+        window, padding = self.windows()[0]
+        return window.positions(size + 2 * padding)
+
+    def layer_shapes(self, shape: ImageShape, grid: int | None = None) -> list[LayerShape]:
+        size, layers = grid or self.grid(shape.size), []
+        for index, (window, padding) in enumerate(self.windows()[1:]):
             types = (_at(self.widths, index + 1), _at(self.widths, index + 2))
             layers.append(LayerShape(size, window, *types, padding, self.pose_size, index))
             size = layers[-1].side
@@ -96,11 +110,15 @@ class CapsuleSettings(ModelSettings):
         last = LayerShape(size, Window(size, 1), *types, 0, self.pose_size, len(layers), True)
         return [*layers, last]
 
-    def check_fit(self, shape: ImageShape) -> None:
+    def smallest_input(self, first: int = 0) -> int:
+        """The side that the window with this number needs."""
         smallest = 1
-        for window, padding in reversed(self.windows()):
+        for window, padding in reversed(self.windows()[first:]):
             smallest = max(1, (smallest - 1) * window.stride + window.kernel - 2 * padding)
-        if shape.size < smallest:
+        return smallest
+
+    def check_fit(self, shape: ImageShape) -> None:
+        if ":" not in self.stem and shape.size < (smallest := self.smallest_input()):
             raise ValueError(
                 f"size {shape.size} is too small: the capsule layers need images of "
                 f"at least {smallest} pixels a side"
@@ -151,7 +169,7 @@ class VbSettings(CapsuleSettings):
 
 class DynamicSettings(CapsuleSettings):
     iterations: Iterations = 3
-    pose_norm: bool = False
+    pose_norm: PoseNorm = False
     activation_norm: bool = False
     probabilities: Probabilities = "proportional"
     loss: Loss = "margin"
@@ -164,7 +182,7 @@ class SelfRoutingSettings(CapsuleSettings):
 
 class InvertedAttentionSettings(CapsuleSettings):
     iterations: Iterations = 2
-    pose_norm: bool = False
+    pose_norm: PoseNorm = False
     activation_norm: bool = False
 
 
@@ -176,6 +194,10 @@ class CnnSettings(ModelSettings):
     def check_fit(self, shape: ImageShape) -> None:
         if shape.size < (smallest := 2 ** len(self.filters)):
             raise ValueError(f"size {shape.size} is too small: the pooling needs {smallest} pixels")
+
+
+class PooledCnnSettings(ModelSettings):
+    filters: Annotated[list[Count], Field(min_length=1, max_length=32)] = [24, 32, 48, 48, 48]
 
 
 class ResNetSettings(ModelSettings):

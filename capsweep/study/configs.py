@@ -11,6 +11,7 @@ from capsweep.errors import InputError
 from capsweep.models import catalog
 from capsweep.models.geometry import ImageShape
 from capsweep.problems import describe
+from capsweep.study.clashes import clashes
 from capsweep.study.schema import Config, TrainSettings
 from capsweep.study.space import DOMAIN_KEYS
 
@@ -59,17 +60,14 @@ def make_config(settings: Mapping[str, Any]) -> Config:
     settings = {**defaults, **_RECIPES.get(str(settings.get("train.recipe")), {}), **settings}
     data = validate(DataSettings, "data", settings)
     train = validate(TrainSettings, "train", settings)
-    if data.refit and train.target_error is not None:
-        raise SettingError(
-            "data.refit",
-            "data.refit trains on the validation images, which train.target_error needs",
-        )
-    if data.paired and not model.supervised:
-        raise SettingError("data.name", f"the probe of {name} needs one label an image")
-    if train.decoys and not model.supervised:
-        raise SettingError("train.decoys", f"train.decoys needs labels, which {name} never sees")
     given = {key: value for key, value in settings.items() if setting_of(key) in own}
     checked = validate(model.settings, "model", given)
+    for key, problem in clashes(data, name, model.supervised, checked, train):
+        raise SettingError(key, problem)
+    try:
+        catalog.own_sources({"name": name} | dict(checked))
+    except InputError as error:
+        raise SettingError("model.stem", str(error)) from None
     channels, classes = (data.named.channels, len(data.named.classes)) if data.named else (3, 2)
     shape = ImageShape(channels=channels, size=data.size, classes=classes)
     try:

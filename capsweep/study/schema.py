@@ -3,9 +3,16 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, field_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
 from capsweep.data.settings import DataSettings
 from capsweep.fields import Count, NonNegative, Positive, Settings, Whole, as_list
@@ -29,12 +36,17 @@ FIRST_SEARCH_SEED = 1_000_000
 
 
 class TrainSettings(Settings):
-    """Adam on the mean cross-entropy plus beta · KL / (training images)."""
+    """The loss is the mean cross-entropy plus beta · KL / (training images)."""
 
     recipe: Literal["paper", "ours"] | None = None
     epochs: Count = 30
     batch_size: Annotated[Count, Field(ge=2)] = 128
+    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     lr: Positive = 1e-2
+    weight_decay: NonNegative = 0.0
+    label_smoothing: Annotated[NonNegative, Field(lt=1)] = 0.0
+    mixup: Annotated[NonNegative, Field(le=100)] = 0.0
+    class_weights: Literal["balanced"] | list[NonNegative] | None = None
     beta: NonNegative = 1.0
     beta_schedule: Literal["constant", "linear", "cyclical"] = "constant"
     beta_ramp: Annotated[Positive, Field(le=1)] = 0.5
@@ -42,8 +54,19 @@ class TrainSettings(Settings):
     schedule: Literal["cosine", "constant"] = "cosine"
     target_error: Annotated[NonNegative, Field(lt=100)] | None = None
     check_every: Count | None = None
+    keep: Literal["last", "best"] = "last"
+    patience: Count | None = None
+    init_from: Annotated[str, Field(min_length=1)] | None = None
     decoys: Annotated[NonNegative, Field(le=1)] = 0.0
     eval_samples: Annotated[Whole, Field(le=10_000)] = 0
+
+    @field_validator("class_weights", mode="wrap")
+    @classmethod
+    def _are_weights(cls, value: Any, check: ValidatorFunctionWrapHandler) -> Any:
+        with suppress(ValidationError):
+            if (weights := check(value)) is None or any(weights):
+                return weights
+        raise ValueError("should be balanced, or a number from 0 for each class, not all of them 0")
 
 
 class SearchSettings(Settings):
@@ -113,7 +136,12 @@ class Config(Settings):
         model = {
             key: value for key, value in self.model.items() if not _is_a_value(key, self.model)
         }
-        return repr((data, model, self.train.batch_size, self.train.decoys))
+        drawn = ("train_rotation", "scale", "shear", "flip", "contrast", "brightness")
+        data |= {name: bool(getattr(self.data, name)) for name in drawn}
+        fixed = {"batch_size", "decoys", "optimizer", "weight_decay", "label_smoothing"}
+        train = self.train.model_dump(include=fixed)
+        train |= {name: bool(getattr(self.train, name)) for name in ("mixup", "class_weights")}
+        return repr((data, model, train))
 
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(self.flat(), sort_keys=True).encode()).hexdigest()[:16]

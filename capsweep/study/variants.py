@@ -99,7 +99,7 @@ def make_variant(name: str, layers: Layers, source: str) -> Variant:
     origins = entries | {key: [*fields.values()][-1] for key, fields in searched.items()}
     try:
         variant = _assemble(name, {key: entry.value for key, entry in entries.items()}, searched)
-        for chosen in _corners(variant.space):
+        for chosen in corners(variant.space):
             _check_together(variant, chosen)
     except SettingError as error:
         related = (
@@ -133,7 +133,7 @@ def _assemble(name: str, values: dict[str, Any], searched: dict[str, dict[str, E
     resources = validate(Resources, "resources", values)
     variant = Variant(name, settings, space, search if space else None, seeds, resources)
     if space.keys() & {"data.size", "data.resize"} and variant.first_config().data.own_origins():
-        largest = max(variant.config(chosen).data.stored_side for chosen in _corners(space))
+        largest = max(variant.config(chosen).data.stored_side for chosen in corners(space))
         settings["data.stored_size"] = largest  # so that every trial has the same images
     return variant
 
@@ -186,7 +186,7 @@ def _parse_seeds(given: Any) -> tuple[int, ...]:
     return tuple(seeds)
 
 
-def _corners(space: Mapping[str, Domain]) -> Iterator[dict[str, Any]]:
+def corners(space: Mapping[str, Domain]) -> Iterator[dict[str, Any]]:
     """Every combination of extreme values; in a vast space, each value with the others' first."""
     extremes = {key: domain.extremes() for key, domain in space.items()}
     if math.prod(map(len, extremes.values())) <= _MOST_CORNERS:

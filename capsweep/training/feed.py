@@ -9,6 +9,7 @@ from torch import Tensor
 from capsweep.data.images import Images
 from capsweep.data.pairs import Pairs
 from capsweep.data.transforms import Preprocessing
+from capsweep.training.targets import mixup_shares
 from capsweep.training.team import Team
 
 _LARGEST_RESIDENT = 2**31  # bytes
@@ -26,8 +27,10 @@ class Feed:
         preprocessing: Preprocessing,
         team: Team,
         resident: bool = False,
+        mixup: float = 0,
     ) -> None:
         self.images, self.preprocessing, self.team = images, preprocessing, team
+        self.mixup = mixup
         self.epoch_size = len(images.digits if isinstance(images, Pairs) else images)
         self._held: list[Tensor] = []
         fits = isinstance(images, Images) and math.prod(images.pixels.shape) <= _LARGEST_RESIDENT
@@ -52,15 +55,19 @@ class Feed:
     def shuffled(self, batch_size: int, seed: int, epoch: int = 0) -> Iterator[list[Tensor]]:
         """An epoch of whole batches, the same for any number of workers: bytes, labels and draws.
 
-        An epoch of pairs has each digit once, with its next partner.
+        An epoch of pairs has each digit once, with its next partner. Under mixup an image's partner
+        may be another worker's, so each gets the whole batch; the last draw is the image's share.
         """
         generator, size = torch.Generator().manual_seed(seed), self.epoch_size
         order = torch.randperm(size, generator=generator)
-        draws = self.preprocessing.draw(size, generator)[order].to(self.team.device)
+        draws = self.preprocessing.draw(size, generator)[order]
+        if self.mixup:
+            draws = torch.cat([draws, mixup_shares(self.mixup, size, seed)], dim=1)
+        draws, share = draws.to(self.team.device), torch.clone if self.mixup else self.team.share
         order = (order + epoch * size % len(self)).to(self.team.device if self._held else "cpu")
         for start in range(0, size - batch_size + 1, batch_size):
             batch = slice(start, start + batch_size)
-            yield [*self._fetch(self.team.share(order[batch])), self.team.share(draws[batch])]
+            yield [*self._fetch(share(order[batch])), share(draws[batch])]
 
     def _fetch(self, rows: Tensor) -> list[Tensor]:
         if self._held:

@@ -5,10 +5,12 @@ from torch import Tensor, nn
 
 from capsweep.data.transforms import Preprocessing
 from capsweep.models.unsupervised.probed import Probed
-from capsweep.training.adam import Adam
+from capsweep.study.schema import TrainSettings
 from capsweep.training.decoys import with_decoys
 from capsweep.training.objectives import supervised
+from capsweep.training.optimiser import Optimiser
 from capsweep.training.probing import unsupervised
+from capsweep.training.targets import Targets, mixed
 from capsweep.training.team import Team
 
 
@@ -22,26 +24,32 @@ class Learner:
         classes: int,
         batch: int,
         team: Team,
-        decoys: float,
+        settings: TrainSettings,
+        class_weights: Tensor | None = None,
     ) -> None:
         self.net, self.preprocessing, self.team = net, preprocessing, team
-        self.classes, self.batch, self.decoys = classes, batch, decoys
-        self.optimiser = Adam(net.parameters())
+        self.classes, self.batch, self.settings = classes, batch, settings
+        self.class_weights = None if class_weights is None else class_weights.to(team.device)
+        self.optimiser = Optimiser(net, settings.optimizer, settings.weight_decay)
 
     def step(self, pixels: Tensor, labels: Tensor, draws: Tensor, pace: Tensor) -> Tensor:
-        """An update from this worker's share of a batch. Returns its share of the loss, of the
-        negative log-likelihood and, without labels, of the images' KL.
+        """An update from a batch as `Feed.shuffled` gives it. Returns this worker's share of the
+        loss, of the negative log-likelihood and, without labels, of the images' KL.
 
         `pace` holds the learning rate, β, the run's progress from 0 to 1, and 1/m.
         """
-        images = self.preprocessing.augmented(pixels, draws)
+        images, partners, own = self.preprocessing.augmented(pixels, draws), None, None
+        if self.settings.mixup:
+            whole = (mixed(images, draws[:, -1]), labels, labels.roll(1, 0), draws[:, -1])
+            images, labels, partners, own = map(self.team.share, whole)
         losses: tuple[Tensor, ...]
         if isinstance(self.net, Probed):
             losses = unsupervised(self.net, images, pace)
         else:
-            losses = supervised(
-                self.net, with_decoys(images, self.decoys), labels, self.classes, pace
-            )
+            images = with_decoys(images, self.settings.decoys)
+            smoothing = self.settings.label_smoothing
+            targets = Targets(labels, partners, own, self.class_weights, smoothing)
+            losses = supervised(self.net, images, targets, self.classes, pace)
         shares = torch.stack(losses) * (len(labels) / self.batch)
         self.optimiser.zero_grad()
         shares[0].backward()
@@ -51,4 +59,5 @@ class Learner:
 
     def tensors(self) -> list[Tensor]:
         """All that tells one run of a shape from another, the prior's concentration included."""
-        return [*self.net.parameters(), *self.net.buffers(), *self.optimiser.state.values()]
+        state = [*self.net.parameters(), *self.net.buffers(), *self.optimiser.state.values()]
+        return state if self.class_weights is None else [*state, self.class_weights]

@@ -1,12 +1,14 @@
 """What a step minimises, for each image."""
 
 import inspect
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from capsweep.training.decoys import sureness
+from capsweep.training.targets import Targets
 
 
 def negative_log_likelihood(logits: Tensor, labels: Tensor) -> Tensor:
@@ -15,7 +17,7 @@ def negative_log_likelihood(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def supervised(
-    net: nn.Module, images: Tensor, labels: Tensor, classes: int, pace: Tensor
+    net: nn.Module, images: Tensor, targets: Targets, classes: int, pace: Tensor
 ) -> tuple[Tensor, ...]:
     """The mean loss and the mean cross-entropy. Images beyond the labels are decoys.
 
@@ -23,18 +25,28 @@ def supervised(
     may put its own in the cross-entropy's place, and add a penalty.
     """
     _, beta, progress, per_image = pace
-    logits = net(images)
+    logits, count = net(images), len(targets.labels)
     if not isinstance(logits, Tensor) or logits.shape != (len(images), classes):
         got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
         raise ValueError(f"the model should return {[len(images), classes]} logits, not {got}")
-    logits, of_decoys = logits[: len(labels)], logits[len(labels) :]
-    loss = cross_entropy = negative_log_likelihood(logits, labels).mean()
-    if _is_method(net, "loss"):
-        present = torch.zeros_like(logits).scatter_(1, labels.view(len(labels), -1), 1.0)
-        own = net.loss(logits, present, progress)  # type: ignore[operator]
-        loss = loss if own is None else own.mean()
+    logits, of_decoys = logits[:count], logits[count:]
+
+    def image_losses(labels: Tensor) -> Tensor:
+        labels = labels.view(count, -1)
+        present = torch.zeros_like(logits).scatter_(1, labels, 1.0)
+        if targets.smoothing:
+            present = present.lerp(present.mean(1, keepdim=True), targets.smoothing)
+        if _is_method(net, "loss") and (own := net.loss(logits, present, progress)) is not None:  # type: ignore[operator]
+            return own
+        if targets.smoothing:
+            return F.cross_entropy(logits, present / labels.shape[1], reduction="none")
+        return negative_log_likelihood(logits, labels)
+
+    loss = targets.mean(image_losses)
+    unweighted = Targets(targets.labels, targets.partners, targets.own)
+    cross_entropy = unweighted.mean(partial(negative_log_likelihood, logits.detach()))
     if len(of_decoys):
-        loss = loss + sureness(of_decoys).sum() / len(labels)
+        loss = loss + sureness(of_decoys).sum() / count
     if _is_method(net, "penalty"):
         loss = loss + net.penalty()  # type: ignore[operator]
     if callable(kl := getattr(net, "kl", None)):

@@ -5,17 +5,20 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from capsweep.data.folds import fold
 from capsweep.data.pairs import Pairs
 from capsweep.data.splits import Splits
 from capsweep.data.transforms import Preprocessing
+from capsweep.data.warps import rotated
 from capsweep.models import build, catalog
 from capsweep.models.unsupervised.probed import Probed
-from capsweep.study.schema import Config, Resources
+from capsweep.study.schema import FIRST_SEARCH_SEED, Config, Resources
 from capsweep.training import probing, schedules
 from capsweep.training.checkpoint import Checkpoint
 from capsweep.training.decoys import with_decoys
@@ -25,11 +28,15 @@ from capsweep.training.inference import seed_torch
 from capsweep.training.job import TestResults
 from capsweep.training.learner import Learner
 from capsweep.training.objectives import bound
-from capsweep.training.scoring import Scorer
+from capsweep.training.scoring import Scorer, test_scores
+from capsweep.training.snapshots import BEST, MATCHED, Snapshots, best_line
+from capsweep.training.targets import class_weights
 from capsweep.training.team import Team
+from capsweep.training.warm_start import starting_weights
 
 CALIBRATION_IMAGES = 512  # before a validation
 FINAL_CALIBRATION_IMAGES = 4096  # before the last epoch's, whose model is kept
+_OF_THE_MODEL = ("epoch", "elbo", "kl")
 
 
 class DivergedError(ArithmeticError):
@@ -51,8 +58,7 @@ def build_net(config: Config, channels: int, classes: int) -> nn.Module:
 
 def source_digest(config: Config) -> str | None:
     """Of the model's code as it is now, if that is a user's own."""
-    sources = catalog.find(config.model["name"]).sources
-    return sources.digest if sources else None
+    return "".join(own.digest for own in catalog.own_sources(config.model).values()) or None
 
 
 def count_params(config: Config, channels: int, classes: int) -> int:
@@ -60,10 +66,16 @@ def count_params(config: Config, channels: int, classes: int) -> int:
         return sum(weights.numel() for weights in build_net(config, channels, classes).parameters())
 
 
+def _one_fold(data: Splits, config: Config, number: int) -> Splits:
+    kept, held = fold(data.train, data.unrotated_val or data.val, data.classes, config.data, number)
+    return replace(data, train=kept, val=rotated(held, config.data.rotation), unrotated_val=held)
+
+
 class Run:
     """A run that advances an epoch at a time, so that it can be pruned, saved and resumed.
 
-    Only a `final` run is refitted. `resources` may turn on a GPU's fast paths.
+    Only a `final` run is refitted, and only the others take a fold.
+    `resources` may turn on a GPU's fast paths.
     """
 
     def __init__(
@@ -75,14 +87,17 @@ class Run:
         final: bool = True,
         resources: Resources | None = None,
     ) -> None:
+        if config.data.folds and not final:
+            data = _one_fold(data, config, (seed - FIRST_SEARCH_SEED) % config.data.folds)
         self.config, self.seed, self.data, self.team = config, seed, data, team
         self.resources = resources or Resources()
         self.history: list[dict[str, float]] = []
+        self.snapshots = Snapshots()
         self.validates = not (final and config.data.refit)
         images = data.training(config.data, seed, final)
         preprocessing = Preprocessing.of(config.data, data.channels)
         pairs = Pairs(images, config.data.pairs, seed=0) if config.data.paired else None
-        self.training = Feed(pairs or images, preprocessing, team, resident=True)
+        self.training = Feed(pairs or images, preprocessing, team, True, config.train.mixup)
         self.batch_size = min(config.train.batch_size, len(images))
         self.steps_per_epoch = len(images) // self.batch_size  # the rest differ by epoch
         with self._seeded(epoch=0):
@@ -90,14 +105,20 @@ class Run:
         if self.resources.triton and team.device.type == "cuda" and hasattr(self.net, "use_form"):
             self.net.use_form("triton")  # type: ignore[operator]
         team.share_batch_statistics(self.net)
+        classes, given = len(data.classes), config.train.class_weights
+        weights = class_weights(given, images.labels, classes) if given else None
         self.learner = Learner(
-            self.net, preprocessing, len(data.classes), self.batch_size, team, config.train.decoys
+            self.net, preprocessing, classes, self.batch_size, team, config.train, weights
         )
 
     @property
     def finished(self) -> bool:
-        reached = bool(self.history and self.history[-1].get("reached_target"))
-        return reached or len(self.history) >= self.config.train.epochs
+        settings, epoch = self.config.train, len(self.history)
+        if not epoch:
+            return False
+        if settings.patience and epoch - best_line(self.history)["epoch"] >= settings.patience:
+            return True
+        return self._stops_at(self.history[-1]) or epoch >= settings.epochs
 
     @property
     def params(self) -> int:
@@ -106,19 +127,21 @@ class Run:
     def train_epoch(self) -> None:
         """Train, validate and add a line to `history`. Raises `DivergedError`.
 
-        The epoch ends early if a check finds that `train.target_error` is reached.
+        The epoch ends early if a check finds that `train.target_error` is reached on validation.
         """
         started, settings = time.perf_counter(), self.config.train
         epoch, steps = len(self.history) + 1, self.steps_per_epoch
         paces, taken, training_seconds = self.paces(epoch), 0, 0.0
         totals = torch.zeros((), dtype=torch.float64)
-        line = {"val_error": self.history[-1].get("val_error", 100) if self.history else 100}
+        line = self.history[-1] if self.history else {}
         with self._seeded(epoch) as data_seed:
             batches = self.training.shuffled(self.batch_size, data_seed, epoch - 1)
             inputs = ([*batch, pace] for batch, pace in zip(batches, paces, strict=True))
-            while taken < steps and not line.get("reached_target"):
+            while taken < steps and not self._stops_at(line):
                 step, resumed = (epoch - 1) * steps + taken, time.perf_counter()
-                gap = schedules.steps_to_next_check(settings, step, line["val_error"])
+                error = line.get("match_error", line.get("val_error", 100))
+                seeks = self._is_matching or not self.config.data.match_on_test
+                gap = schedules.steps_to_next_check(settings, step, error) if seeks else math.inf
                 stretch = int(min(gap, steps - taken))
                 totals = totals + self.take_steps(itertools.islice(inputs, stretch))
                 taken, training_seconds = (
@@ -138,6 +161,8 @@ class Run:
                 raise DivergedError(f"diverged in epoch {epoch}: {name} is {value}; lower train.lr")
         line |= {"steps": (epoch - 1) * steps + taken, "train_seconds": training_seconds}
         self.history.append(line | {"seconds": time.perf_counter() - started})
+        if settings.keep == "best":
+            self._keep_the_best()
 
     def paces(self, epoch: int) -> Tensor:
         """A row for each of the epoch's steps, as `Learner.step` takes it."""
@@ -163,7 +188,7 @@ class Run:
     def test(self) -> TestResults:
         """Score on the test sets, if this run was given any."""
         with self._seeded(epoch=0):
-            return Scorer(self.net, self.config, self.data, self.team).tests()
+            return test_scores(self.net, self.snapshots, self.config, self.data, self.team)
 
     def pictures(self) -> dict[str, bytes]:
         """Of an unsupervised model, by file name: after epochs 1, 2, 4 and so on, and the last."""
@@ -187,12 +212,35 @@ class Run:
             self.training.images.batch(np.zeros(1, np.int64))[0].shape[-1],
             source_digest(self.config),
             dict(self.data.decoding),
+            self.snapshots.tensors,
         )
+
+    def start_from(self, content: bytes) -> None:
+        """Take the weights of `train.init_from`'s checkpoint. The optimiser starts afresh."""
+        weights = starting_weights(content, self.config, self.data.channels, [*self.data.classes])
+        self.net.load_state_dict(weights, strict=False)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self.net.load_state_dict(checkpoint.weights)
         self.learner.optimiser.load(checkpoint.optimiser)
-        self.history = list(checkpoint.history)
+        self.history, self.snapshots = list(checkpoint.history), Snapshots(checkpoint.snapshots)
+
+    @property
+    def _is_matching(self) -> bool:
+        return self.data.matching is not None and MATCHED not in self.snapshots
+
+    def _stops_at(self, line: dict[str, float]) -> bool:
+        """A run that is matched on test images goes on, so that its end can be reported too."""
+        return bool(line.get("reached_target")) and not self.config.data.match_on_test
+
+    def _keep_the_best(self) -> None:
+        """The last line keeps its own metrics, and gains the kept model's as `kept_val_error`."""
+        if (best := best_line(self.history)) is self.history[-1]:
+            self.snapshots.take(BEST, self.net)
+        if self.finished:
+            self.snapshots.restore(BEST, self.net)
+            names = [name for name in best if name.startswith("val_") or name in _OF_THE_MODEL]
+            self.history[-1] |= {f"kept_{name}": best[name] for name in names}
 
     def _stepper(self, example: list[Tensor]) -> AbstractContextManager[Callable[..., Tensor]]:
         if not self.resources.cuda_graph:
@@ -206,16 +254,22 @@ class Run:
             whole = min(math.ceil(wanted / self.batch_size), self.steps_per_epoch) * self.batch_size
             batches = self.training.in_order(self.batch_size, whole)
             with self._seeded(epoch=0):  # so that a check draws nothing from the training's stream
-                recalibrate(with_decoys(images, self.learner.decoys) for images, *_ in batches)
+                recalibrate(with_decoys(batch, self.config.train.decoys) for batch, *_ in batches)
         if isinstance(self.net, Probed):
             most = probing.FINAL_PROBE_IMAGES if last else probing.PROBE_IMAGES
             probing.fit_probes(self.net, self.training, self.batch_size, most)
-        if not self.validates:
-            return {}
-        figures = Scorer(self.net, self.config, self.data, self.team).validation()
-        if (target := self.config.train.target_error) is not None:
-            figures["reached_target"] = float(figures["val_error"] <= target)
-        return figures
+        scorer = Scorer(self.net, self.config, self.data, self.team)
+        metrics = scorer.validation() if self.validates else {}
+        target = self.config.train.target_error
+        if target is not None and self._is_matching:
+            metrics["match_error"] = scorer.match_error()
+            if metrics["match_error"] <= target:
+                self.snapshots.take(MATCHED, self.net)
+        if self.data.matching is not None:
+            metrics["reached_target"] = float(MATCHED in self.snapshots)
+        elif target is not None and not self.config.data.match_on_test:
+            metrics["reached_target"] = float(metrics["val_error"] <= target)
+        return metrics
 
     @contextmanager
     def _seeded(self, epoch: int) -> Iterator[int]:

@@ -1,7 +1,7 @@
 """Scoring a model on validation, and a finished one on the test sets."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -21,10 +21,30 @@ from capsweep.training.evaluation import MOST_KEPT, Evaluation, auroc, evaluate
 from capsweep.training.feed import Feed
 from capsweep.training.inference import predictor
 from capsweep.training.job import TestResults
+from capsweep.training.snapshots import MATCHED, Snapshots
 from capsweep.training.team import Team
 
 _MOST_VALIDATION_PAIRS = 2  # for each digit
 _BATCH_FACTOR = 2  # without gradients, that still needs less memory than a training step
+
+
+def test_scores(
+    net: nn.Module,
+    snapshots: Snapshots,
+    config: Config,
+    data: Splits,
+    team: Team,
+    names: Sequence[str] | None = None,
+) -> TestResults:
+    """`Scorer.tests` and, under `data.match_on_test`, the errors of the model as it was matched."""
+    results = Scorer(net, config, data, team).tests(names)
+    if config.data.match_on_test:
+        with snapshots.lent(MATCHED, net):
+            scores = Scorer(net, config, data, team).tests(names).scores
+        results.scores.update(
+            {f"matched_{k}": v for k, v in scores.items() if k.endswith("_error")}
+        )
+    return results
 
 
 class Scorer:
@@ -54,6 +74,11 @@ class Scorer:
                 result.entropies, self._outliers(self.data.ood_val).entropies
             )
         return figures
+
+    def match_error(self) -> float:
+        assert self.data.matching is not None
+        images = self._labelled(self.data.matching, _MOST_VALIDATION_PAIRS, seed=1)
+        return self._evaluate(images).figures["error"]
 
     def tests(self, names: Iterable[str] | None = None) -> TestResults:
         """On these of the test sets; by default on all, and on any out-of-distribution images."""

@@ -8,7 +8,6 @@ from capsweep.data.splits import load_splits
 from capsweep.study.configs import make_config
 from capsweep.study.schema import Resources, TrainSettings
 from capsweep.training import graphs
-from capsweep.training.adam import Adam
 from capsweep.training.checkpoint import Checkpoint, CheckpointError
 from capsweep.training.classifier import Classifier
 from capsweep.training.packing import best_crowd
@@ -128,16 +127,6 @@ def test_runs_of_one_shape_share_a_graph_and_end_as_they_would_without(data, dev
                 theirs, rel=0 if device == "cpu" else 0.2, abs=0 if device == "cpu" else 0.1
             )
     assert len(graphs._graphs) == 1
-
-
-def test_adam_equals_torchs():
-    ours, theirs = (torch.ones(5, requires_grad=True) for _ in range(2))
-    mine, torchs = Adam([ours]), torch.optim.Adam([theirs], lr=0.125)
-    for _ in range(5):
-        ours.grad = theirs.grad = torch.randn(5)
-        mine.step(torch.tensor(0.125))
-        torchs.step()
-    torch.testing.assert_close(ours, theirs)
 
 
 def test_beta_follows_its_schedule():

@@ -34,7 +34,7 @@ class CapsuleLayer(nn.Module, ABC):
         self.settings: Any = settings
         offsets = 1 if shape.is_last else shape.window.kernel**2
         matrices = (offsets, shape.parts, shape.parents, shape.pose, shape.pose)
-        self.weights = nn.Parameter(self.weight_spread * torch.randn(matrices))
+        self.weights = nn.Parameter(self.weight_spread * _start(settings.matrix_init, matrices))
         self.noise = weight_noise(self.weights, self.weight_spread, settings.weight_prior)
 
     def forward(self, active_HWIB: Tensor, poses_HWICRB: Tensor) -> tuple[Tensor, Tensor]:
@@ -84,6 +84,13 @@ class IterativeLayer(CapsuleLayer):
 def length_logit(poses: Tensor) -> Tensor:
     """For [..., Q, R, B]. Its logistic function is the squashed length, |s|² / (1 + |s|²)."""
     return (poses.square().sum((-3, -2)) + _SQUARE_FLOOR).log()
+
+
+def _start(kind: str, shape: tuple[int, ...]) -> Tensor:
+    """Near the identity, votes agree from the first step, whatever the routing draws."""
+    if kind == "identity":
+        return torch.eye(shape[-1]) + 0.1 * torch.rand(shape)
+    return torch.randn(shape)
 
 
 def _full_precision(device: str) -> AbstractContextManager[object]:

@@ -1,0 +1,79 @@
+"""Random changes to training images, beyond their shift. Each image has a draw of its own.
+
+The draws are made on the CPU before an epoch, so a step that applies them needs no random numbers.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from capsweep.data.settings import DataSettings
+
+# The columns of a draw.
+_ANGLE, _SCALES, _SHEARS, _FLIP, _CONTRAST, _BRIGHTNESS = 0, slice(1, 3), slice(3, 5), 5, 6, 7
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """The settings under `data` that have these names."""
+
+    train_rotation: float = 0
+    scale: float = 0
+    shear: float = 0
+    flip: bool = False
+    contrast: float = 0
+    brightness: float = 0
+
+    @classmethod
+    def of(cls, data: DataSettings) -> Self:
+        return cls(**{field.name: getattr(data, field.name) for field in fields(cls)})
+
+    @property
+    def warps(self) -> bool:
+        return bool(self.train_rotation or self.scale or self.shear)
+
+    def draw(self, count: int, generator: torch.Generator) -> Tensor:
+        """[count, 8], each column even within ± its range."""
+        ranges = [self.train_rotation, *[self.scale] * 2, *[self.shear] * 2, self.flip]
+        ranges += [self.contrast, self.brightness]
+        return (2 * torch.rand(count, len(ranges), generator=generator) - 1) * torch.tensor(ranges)
+
+    def warped(self, images: Tensor, draws: Tensor, placing_B3: Tensor, size: int) -> Tensor:
+        """Scaled, sheared and turned about their centres, then moved and cut to `size`.
+
+        `placing_B3` is each image's move down and to the right, and a further angle in degrees.
+        """
+        angle = (draws[:, _ANGLE] + placing_B3[:, 2]).deg2rad()
+        across, down = draws[:, _SHEARS].unbind(1)
+        cos, sin, one = angle.cos(), angle.sin(), torch.ones_like(angle)
+        turn = torch.stack([cos, -sin, sin, cos], 1).view(-1, 2, 2)
+        shear = torch.stack([1 + across * down, across, down, one], 1).view(-1, 2, 2)
+        # From the result's pixels back to the image's. It is never singular, and never mirrors.
+        back_B22 = (shear[..., None] * turn[:, None]).sum(2) / (1 + draws[:, _SCALES, None])
+        side = images.shape[-1]
+        first = (1 - side) / 2 - (size - side) // 2  # so that an unchanged image is not blurred
+        steps = torch.arange(size, device=images.device) + first
+        ys_BS, xs_BS = (steps - placing_B3[:, :2, None]).unbind(1)
+        by_x, by_y = (back_B22 * (2 / side))[..., None, None].unbind(2)
+        grid_B2SS = by_x * xs_BS[:, None, None] + by_y * ys_BS[:, None, :, None]
+        return F.grid_sample(
+            images,
+            grid_B2SS.permute(0, 2, 3, 1).to(images.dtype),
+            padding_mode="border" if side > size else "zeros",  # a crop has no black around it
+            align_corners=False,
+        )
+
+    def flipped(self, images: Tensor, draws: Tensor) -> Tensor:
+        if not self.flip:
+            return images
+        return torch.where(draws[:, _FLIP, None, None, None] > 0, images.flip(3), images)
+
+    def jittered(self, images: Tensor, draws: Tensor) -> Tensor:
+        """Contrast is about the image's mean. Nothing is clipped."""
+        if not (self.contrast or self.brightness):
+            return images
+        gain, lift = draws[:, _CONTRAST, None, None, None], draws[:, _BRIGHTNESS, None, None, None]
+        return torch.addcmul(lift - gain * images.mean((1, 2, 3), keepdim=True), images, 1 + gain)

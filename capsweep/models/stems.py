@@ -1,0 +1,56 @@
+"""What may precede the primary capsules in place of the paper's one convolution."""
+
+import inspect
+import pkgutil
+
+import torch
+from torch import Tensor, nn
+
+from capsweep.errors import InputError
+from capsweep.models.baselines import convolution
+from capsweep.models.geometry import ImageShape
+from capsweep.models.settings import CapsuleSettings
+
+
+class DeepStem(nn.Sequential):
+    """The paper's convolution and two padded 3×3 ones, which leave its grid as it is."""
+
+    def __init__(self, channels: int, settings: CapsuleSettings) -> None:
+        (window, padding), filters = settings.windows()[0], settings.widths[0]
+        layers = convolution(channels, filters, window.stride, window.kernel, padding)
+        for _ in range(2):
+            layers += [nn.ReLU(inplace=True), *convolution(filters, filters)]
+        super().__init__(*layers, nn.ReLU(inplace=True))
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.clone(memory_format=torch.channels_last))
+
+
+def build_stem(shape: ImageShape, settings: CapsuleSettings) -> tuple[nn.Module, int, int]:
+    """The stem, the number of its feature maps, and their side."""
+    if settings.stem == "deep":
+        return DeepStem(shape.channels, settings), settings.widths[0], settings.grid(shape.size)
+    build = pkgutil.resolve_name(settings.stem)
+    offered = {"channels": shape.channels, "size": shape.size, "filters": settings.widths[0]}
+    wanted = inspect.signature(build).parameters
+    if not any(one.kind is one.VAR_KEYWORD for one in wanted.values()):
+        offered = {name: value for name, value in offered.items() if name in wanted}
+    stem = build(**offered)
+    if not isinstance(stem, nn.Module):
+        raise InputError(f"the stem {settings.stem} should return a torch module")
+    modes = {module: module.training for module in stem.modules()}
+    with torch.no_grad():
+        maps = stem.eval()(torch.zeros(2, shape.channels, shape.size, shape.size))
+    for module, mode in modes.items():
+        module.training = mode
+    if not isinstance(maps, Tensor) or maps.ndim != 4 or maps.shape[2] != maps.shape[3]:
+        got = list(maps.shape) if isinstance(maps, Tensor) else type(maps).__name__
+        raise InputError(
+            f"the stem {settings.stem} should give [batch, features, side, side] maps, not {got}"
+        )
+    if maps.shape[2] < (smallest := settings.smallest_input(first=1)):
+        raise InputError(
+            f"the stem {settings.stem} gives maps of side {maps.shape[2]} at size {shape.size}, "
+            f"and the capsule layers need {smallest}"
+        )
+    return stem, maps.shape[1], maps.shape[2]

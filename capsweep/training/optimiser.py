@@ -1,0 +1,69 @@
+"""torch's fused Adam, AdamW and SGD, called through their functional forms.
+
+The classes of `torch.optim` import the compiler, which costs every worker three seconds, and make
+their state on the first step, which a CUDA graph could not share.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
+
+from capsweep.models.priors.base import Connections
+from capsweep.models.priors.gaussian import WeightNoise
+
+_MOMENTUM = 0.9
+
+
+class Optimiser:
+    """`state` is keyed by a parameter's number and a kind, as in `3/exp_avg`."""
+
+    def __init__(self, net: nn.Module, name: str = "adam", weight_decay: float = 0) -> None:
+        self.name, self.parameters = name, list(net.parameters())
+        decayed = {id(weights) for weights in _weights(net)}
+        self.decays = [weight_decay * (id(one) in decayed) for one in self.parameters]
+        self.kinds = ("momentum",) if name == "sgd" else ("exp_avg", "exp_avg_sq", "step")
+        self.state = {
+            f"{index}/{kind}": parameter.new_zeros((), dtype=torch.float32)
+            if kind == "step"
+            else torch.zeros_like(parameter)
+            for index, parameter in enumerate(self.parameters)
+            for kind in self.kinds
+        }
+
+    def load(self, state: Mapping[str, Tensor]) -> None:
+        for key, tensor in state.items():
+            self.state[key].copy_(tensor)
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    @torch.no_grad()
+    def step(self, lr: Tensor) -> None:
+        for decay in dict.fromkeys(self.decays):
+            moving = {
+                index: (parameter, parameter.grad)
+                for index, parameter in enumerate(self.parameters)
+                if parameter.grad is not None and self.decays[index] == decay
+            }
+            if moving:
+                states = [[self.state[f"{n}/{kind}"] for n in moving] for kind in self.kinds]
+                self._update([*map(list, zip(*moving.values(), strict=True)), *states], lr, decay)
+
+    def _update(self, tensors: list[list], lr: Tensor, decay: float) -> None:
+        """`tensors` are the parameters, their gradients, and each kind of state."""
+        shared: dict = {"fused": True, "lr": lr, "weight_decay": decay, "maximize": False}
+        if self.name == "sgd":
+            sgd(*tensors, **shared, momentum=_MOMENTUM, dampening=0, nesterov=True)
+            return
+        shared |= {"amsgrad": False, "decoupled_weight_decay": self.name == "adamw"}
+        adam(*tensors[:4], [], tensors[4], **shared, beta1=0.9, beta2=0.999, eps=1e-8)
+
+
+def _weights(net: nn.Module) -> list[Tensor]:
+    """Matrices and filters. Decay on a posterior's parameters would act as a second prior."""
+    plain = (m for m in net.modules() if not isinstance(m, Connections | WeightNoise))
+    return [one for module in plain for one in module.parameters(recurse=False) if one.ndim > 1]

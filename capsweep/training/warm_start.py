@@ -1,0 +1,44 @@
+"""`train.init_from`: starting from the weights of an earlier model."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from capsweep.errors import InputError
+from capsweep.models import build
+from capsweep.study.schema import Config
+from capsweep.training.checkpoint import Checkpoint
+
+
+def starting_weights(
+    content: bytes, config: Config, channels: int, classes: list[str]
+) -> dict[str, Tensor]:
+    """A checkpoint's weights for this config. For other classes, the class layer's are left out.
+
+    Raises `InputError` if any other weights do not fit.
+    """
+    earlier = Checkpoint.from_bytes(content)
+    count, name = len(earlier.classes), Path(config.train.init_from or "").name
+    if earlier.config.model["name"] != config.model["name"]:
+        raise InputError(
+            f"train.init_from: {name} holds the model {earlier.config.model['name']}, "
+            f"not {config.model['name']}"
+        )
+    ours, larger = (_shapes(config, channels, number) for number in (count, count + 1))
+    theirs = {key: list(weights.shape) for key, weights in earlier.weights.items()}
+    if misfit := next((key for key in ours | theirs if ours.get(key) != theirs.get(key)), None):
+        raise InputError(
+            f"train.init_from: {name} does not fit this model, since its {misfit} is "
+            f"{theirs.get(misfit, 'absent')} and here {ours.get(misfit, 'absent')}. It needs the "
+            "same data.size and channels, and the same layers and widths"
+        )
+    same = earlier.classes == classes
+    return {key: one for key, one in earlier.weights.items() if same or ours[key] == larger[key]}
+
+
+def _shapes(config: Config, channels: int, classes: int) -> dict[str, list[int]]:
+    shape = {"channels": channels, "size": config.data.size, "classes": classes}
+    with torch.random.fork_rng([]):
+        net = build(config.model["name"], **shape, **config.model_settings)
+    return {key: list(weights.shape) for key, weights in net.state_dict().items()}
