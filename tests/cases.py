@@ -22,6 +22,7 @@ CASES = {
     "inverted_attention": {"name": "inverted_attention", **CAPSULES},
     "own routing": {"name": "own_models:Attention", **CAPSULES},
     "cnn": {"name": "cnn", "filters": [8, 16], "hidden": 64},
+    "pooled_cnn": {"name": "pooled_cnn", "filters": [8, 16, 16, 32]},
     "resnet20": {"name": "resnet20", "base_filters": 4},
 }
 

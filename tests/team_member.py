@@ -13,9 +13,17 @@ from capsweep.training.team import Team
 COMMON = {"data.shift": 1, "data.train_size": 100, "data.val_size": 67, "train.batch_size": 33}
 
 
-def one_step(case, team):
+RECIPE = {"data.flip": True, "data.scale": 0.2, "data.contrast": 0.3, "train.mixup": 1}
+RECIPE |= {
+    "train.class_weights": list(range(1, 11)),
+    "model.stem": "deep",
+    "model.pose_norm": "by_type",
+}
+
+
+def one_step(case, team, **more):
     """In float64, on a batch and a validation set that two workers cannot halve."""
-    config = config_of(case, **COMMON, **({"model.dropout": 0} if case == "cnn" else {}))
+    config = config_of(case, **COMMON, **more, **({"model.dropout": 0} if case == "cnn" else {}))
     run = Run(config, 0, load_splits(config.data), team)
     run.net.double().register_forward_pre_hook(lambda _, inputs: inputs[0].double())
     run.learner.optimiser = Optimiser(run.net)
@@ -28,7 +36,8 @@ def one_step(case, team):
 
 
 def every_case(team):
-    return {case: one_step(case, team) for case in CASES}
+    recipe = {"recipe": one_step("dirichlet", team, **RECIPE)}
+    return {case: one_step(case, team) for case in CASES} | recipe
 
 
 def unlabelled(team):

@@ -6,6 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from capsweep.models.methods import find_method
+
 _SAMPLING_SEED = 0
 
 
@@ -32,7 +34,7 @@ def predictor(net: nn.Module, samples: int) -> Callable[[Tensor], Tensor]:
 
 
 def can_sample(net: nn.Module) -> bool:
-    return getattr(net, "has_posterior", hasattr(net, "sample_logits"))
+    return getattr(net, "has_posterior", find_method(net, "sample_logits") is not None)
 
 
 def entropy(log_probabilities: Tensor) -> Tensor:

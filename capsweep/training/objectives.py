@@ -1,12 +1,12 @@
 """What a step minimises, for each image."""
 
-import inspect
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from capsweep.models.methods import find_method
 from capsweep.training.decoys import sureness
 from capsweep.training.targets import Targets
 
@@ -31,12 +31,14 @@ def supervised(
         raise ValueError(f"the model should return {[len(images), classes]} logits, not {got}")
     logits, of_decoys = logits[:count], logits[count:]
 
+    own_loss = find_method(net, "loss")
+
     def image_losses(labels: Tensor) -> Tensor:
         labels = labels.view(count, -1)
         present = torch.zeros_like(logits).scatter_(1, labels, 1.0)
         if targets.smoothing:
             present = present.lerp(present.mean(1, keepdim=True), targets.smoothing)
-        if _is_method(net, "loss") and (own := net.loss(logits, present, progress)) is not None:  # type: ignore[operator]
+        if own_loss and (own := own_loss(logits, present, progress)) is not None:
             return own
         if targets.smoothing:
             return F.cross_entropy(logits, present / labels.shape[1], reduction="none")
@@ -47,9 +49,9 @@ def supervised(
     cross_entropy = unweighted.mean(partial(negative_log_likelihood, logits.detach()))
     if len(of_decoys):
         loss = loss + sureness(of_decoys).sum() / count
-    if _is_method(net, "penalty"):
-        loss = loss + net.penalty()  # type: ignore[operator]
-    if callable(kl := getattr(net, "kl", None)):
+    if penalty := find_method(net, "penalty"):
+        loss = loss + penalty()
+    if kl := find_method(net, "kl"):
         loss = loss + kl() * (beta * per_image)
     return loss, cross_entropy
 
@@ -64,12 +66,7 @@ def bound(net: nn.Module, terms: list[float], images: int) -> dict[str, float]:
     if local:
         return {"log_likelihood": -misfit, "kl": local[0], "elbo": -misfit - local[0]}
     figures = {"cross_entropy": misfit, "log_likelihood": -misfit}
-    if _is_method(net, "kls"):
-        figures |= {f"kl_{name}": float(kl) for name, kl in net.kls().items()}  # type: ignore[operator]
-    whole = float(kl()) if callable(kl := getattr(net, "kl", None)) else 0.0
+    if kls := find_method(net, "kls"):
+        figures |= {f"kl_{name}": float(kl) for name, kl in kls().items()}
+    whole = float(kl()) if (kl := find_method(net, "kl")) else 0.0
     return figures | {"kl": whole, "elbo": -misfit - whole / images}
-
-
-def _is_method(net: nn.Module, name: str) -> bool:
-    """Not an attribute of that name, such as a `loss` that holds an `nn.CrossEntropyLoss`."""
-    return inspect.ismethod(getattr(net, name, None))

@@ -17,6 +17,7 @@ from capsweep.data.splits import Splits
 from capsweep.data.transforms import Preprocessing
 from capsweep.data.warps import rotated
 from capsweep.models import build, catalog
+from capsweep.models.methods import check_methods, find_method
 from capsweep.models.unsupervised.probed import Probed
 from capsweep.study.schema import FIRST_SEARCH_SEED, Config, Resources
 from capsweep.training import probing, schedules
@@ -102,6 +103,7 @@ class Run:
         self.steps_per_epoch = len(images) // self.batch_size  # the rest differ by epoch
         with self._seeded(epoch=0):
             self.net = build_net(config, data.channels, len(data.classes)).to(team.device)
+        check_methods(self.net)
         if self.resources.triton and team.device.type == "cuda" and hasattr(self.net, "use_form"):
             self.net.use_form("triton")  # type: ignore[operator]
         team.share_batch_statistics(self.net)
@@ -148,7 +150,8 @@ class Run:
                     taken + stretch,
                     training_seconds + time.perf_counter() - resumed,
                 )
-                line = self._validate(last=epoch == settings.epochs and taken == steps)
+                line = {key: line[key] for key in line.keys() & {"match_error"}}  # once matched
+                line |= self._validate(last=epoch == settings.epochs and taken == steps)
         loss, *terms = (self.team.sum(totals.to(self.team.device)) / taken).tolist()
         lr, beta = paces[taken - 1, :2].tolist()
         line = (
@@ -249,7 +252,7 @@ class Run:
         return graph_for(shape, self.learner, example).standing_in_for(self.learner)
 
     def _validate(self, last: bool) -> dict[str, float]:
-        if callable(recalibrate := getattr(self.net, "recalibrate", None)):
+        if (recalibrate := find_method(self.net, "recalibrate")) is not None:
             wanted = FINAL_CALIBRATION_IMAGES if last else CALIBRATION_IMAGES
             whole = min(math.ceil(wanted / self.batch_size), self.steps_per_epoch) * self.batch_size
             batches = self.training.in_order(self.batch_size, whole)

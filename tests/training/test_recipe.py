@@ -184,7 +184,7 @@ def test_a_run_is_matched_on_half_of_the_test_images_and_goes_on_to_its_end():
     assert halves[0] | halves[1] == {one.tobytes() for one in whole.pixels}
 
     run, scores = train(config, 0, data), train(make_config(plain), 0, data).test().scores
-    matched = [line["match_error"] for line in run.history if "match_error" in line][-1]
+    matched = run.history[-1]["match_error"]
     assert 22 < matched <= 25 and len(run.history) == 6 and run.history[-1]["reached_target"]
     resumed = Run(config, 0, data, CPU)
     resumed.restore(saved(run))
