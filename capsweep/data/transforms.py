@@ -66,12 +66,17 @@ class Preprocessing:
             return 0.299 * red + 0.587 * green + 0.114 * blue
         return images.expand(-1, self.channels, -1, -1)
 
-    def _scaled(self, images: Tensor, side: int) -> Tensor:
+    def resized(self, images: Tensor, side: int) -> Tensor:
+        """Floats with the model's channels. A second call changes nothing."""
         if not images.is_floating_point():
             images = images * (1 / 255)
         images = self.with_channels(images)
         if images.shape[2:] != (side, side):
             images = F.interpolate(images, (side, side), mode="bilinear", antialias=True)
+        return images
+
+    def _scaled(self, images: Tensor, side: int) -> Tensor:
+        images = self.resized(images, side)
         return _standardised(images, (1, 2, 3)) if self.standardise is True else images
 
     def _after_crop(self, images: Tensor) -> Tensor:

@@ -12,13 +12,14 @@ from capsweep.data.transforms import Preprocessing
 from capsweep.training.targets import mixup_shares
 from capsweep.training.team import Team
 
-_LARGEST_RESIDENT = 2**31  # bytes
+_LARGEST_RESIDENT, _LARGEST_RESIZED = 2**31, 2**29  # bytes
 
 
 class Feed:
     """Every worker has all the images and yields its own share of each batch.
 
     `resident` images stay on a GPU if they are small enough; others are read a batch at a time.
+    On a CPU they are resized once, if that takes no more memory than their bytes do.
     """
 
     def __init__(
@@ -36,6 +37,10 @@ class Feed:
         fits = isinstance(images, Images) and math.prod(images.pixels.shape) <= _LARGEST_RESIDENT
         if resident and fits and team.device.type != "cpu":
             self._held = self._fetch(torch.arange(len(images)))
+        elif resident and isinstance(images, Images) and _worth_resizing(images, preprocessing):
+            parts = (self._fetch(rows)[0] for rows in torch.arange(len(images)).split(256))
+            resized = [preprocessing.resized(part, preprocessing.resize) for part in parts]
+            self._held = [torch.cat(resized), torch.tensor(images.labels, device=team.device)]
 
     def __len__(self) -> int:
         return len(self.images)
@@ -74,3 +79,10 @@ class Feed:
             return [tensor[rows] for tensor in self._held]
         parts = self.images.batch(rows.numpy())
         return [torch.from_numpy(part).to(self.team.device, non_blocking=True) for part in parts]
+
+
+def _worth_resizing(images: Images, preprocessing: Preprocessing) -> bool:
+    """Resizing smallNORB's batches anew would be an eighth of a small model's step."""
+    shape = images.pixels.shape
+    shrinks = min(shape[2:]) >= 2 * preprocessing.resize and not images.framed
+    return shrinks and math.prod(shape) <= _LARGEST_RESIZED

@@ -16,6 +16,7 @@ from capsweep.models import build
 from capsweep.study.configs import make_config
 from capsweep.study.schema import Resources
 from capsweep.training.checkpoint import Checkpoint
+from capsweep.training.feed import Feed
 from capsweep.training.objectives import supervised
 from capsweep.training.optimiser import Optimiser
 from capsweep.training.run import Run, train
@@ -257,3 +258,11 @@ def test_the_pooled_cnn_has_five_convolutions_and_no_dense_layer():
 def test_an_impossible_value_or_pairing_is_refused(settings, message):
     with pytest.raises(InputError, match=message):
         make_config(settings)
+
+
+def test_images_that_are_resized_once_give_the_same_batches(data):
+    preprocessing = Preprocessing(1, 3, 4, standardise=True)
+    feeds = [Feed(data.val, preprocessing, CPU, resident) for resident in (True, False)]
+    once, anew = (next(feed.shuffled(9, seed=0)) for feed in feeds)
+    assert (once[0].shape[-1], anew[0].shape[-1]) == (4, 8) and torch.equal(once[1], anew[1])
+    assert torch.equal(*(preprocessing.augmented(*batch[::2]) for batch in (once, anew)))
