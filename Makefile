@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+comma := ,
 
-.PHONY: run test lint install install-dev
+.PHONY: run test lint install install-dev torch
 
 run: install
 	$(BIN)/capsweep run quickstart
@@ -16,6 +17,14 @@ lint: install-dev
 
 install: .venv/installed
 install-dev: .venv/installed-dev
+
+# Chooses torch, as in `make torch TORCH_BUILD=cpu` or `make torch TORCH_VERSION=2.8.0`.
+# Later installs keep it.
+TORCH_INDEX ?= $(if $(TORCH_BUILD),https://download.pytorch.org/whl/$(TORCH_BUILD))
+torch: | $(BIN)/pip
+	@rm -f .venv/installed .venv/installed-dev
+	$(BIN)/pip install --quiet --force-reinstall $(if $(TORCH_INDEX),--index-url '$(TORCH_INDEX)') \
+	  'torch>=2.8$(if $(TORCH_VERSION),$(comma)==$(TORCH_VERSION).*)' torchvision
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "capsweep needs Python 3.11 or later; try make PYTHON=python3.12")'

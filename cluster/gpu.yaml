@@ -8,6 +8,8 @@
 #   1. provider.region
 #   2. ImageId: that region's "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04)".
 #      torch's CUDA 13 build needs NVIDIA's driver 580 or later.
+#
+# Your account needs GPU quotas, which start at 0, and some IAM rights. See docs/clusters.md.
 cluster_name: capsweep
 max_workers: 4
 upscaling_speed: 1.0
@@ -22,7 +24,7 @@ provider:
   cache_stopped_nodes: false
   python_folder: ~/capsweep-cluster/.venv/bin
   environment:
-    CAPSWEEP_STUDY: mnist-search
+    CAPSWEEP_STUDY: mnist-multi-gpu
     # CAPSWEEP_STORAGE: s3://my-bucket/capsweep  # keeps the results when the head is gone
 auth:
   ssh_user: ubuntu
@@ -30,7 +32,7 @@ auth:
 head_node_type: head
 available_node_types:
   head:
-    resources: {}
+    resources: {} # Ray fills in the instance type's CPUs and GPUs
     node_config:
       InstanceType: g6.2xlarge
       ImageId: &image FILL_IN # such as ami-0123456789abcdef0
@@ -47,20 +49,29 @@ available_node_types:
       BlockDeviceMappings: *disk
       InstanceMarketOptions: {MarketType: spot}
 
-# This checkout, with any study or model of yours in it, goes to the head at every `ray submit`.
-file_mounts:
-  ~/capsweep-cluster: .
+# This checkout, but for these, goes to the head at every `ray up` and `ray submit`.
 rsync_exclude: [/.git, /.venv, /results, /results-*, __pycache__, /.*_cache, /.hypothesis]
 rsync_filter: []
+# What a worker needs to install capsweep. Do not mount the whole checkout: Ray reads every file
+# of a mount, even those that rsync_exclude names.
+file_mounts:
+  ~/capsweep-cluster/capsweep: capsweep
+  ~/capsweep-cluster/search_spaces: search_spaces
+  ~/capsweep-cluster/cluster/constraints.txt: cluster/constraints.txt
+  ~/capsweep-cluster/pyproject.toml: pyproject.toml
+  ~/capsweep-cluster/README.md: README.md
 cluster_synced_files: []
 file_mounts_sync_continuously: false
 
 initialization_commands:
   # A new instance runs apt by itself for its first minutes.
   - cloud-init status --wait || true
+  # `update` does not wait for its lock, so it is tried for ten minutes.
+  - for try in $(seq 60); do sudo apt-get -q update && break; sleep 10; done
+  # The C kernel and Triton compile on the node.
   - >-
-    sudo apt-get -q -o DPkg::Lock::Timeout=600 update &&
-    sudo apt-get -q -o DPkg::Lock::Timeout=600 install -y python3-venv rsync tmux
+    sudo DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=600 install -y
+    python3-venv python3-dev gcc libc6-dev rsync tmux
 setup_commands:
   - >-
     cd ~/capsweep-cluster && python3 -m venv .venv &&

@@ -1,11 +1,12 @@
 # A lab's own machines, over SSH. docs/clusters.md explains it.
-# Each needs rsync and the same Python, 3.11 or later, with venv. They need no shared disk.
+# Each needs the same Python, 3.11 or later, and on Debian or Ubuntu these packages:
+# python3-venv python3-dev gcc libc6-dev rsync. They need no shared disk.
 #
 #   ray up cluster/lab.yaml
 #   ray submit cluster/lab.yaml capsweep/run.py
 #
 # FILL_IN these, which are marked again below:
-#   1. provider.head_ip and provider.worker_ips
+#   1. provider.head_ip and provider.worker_ips: addresses on a network that they all share
 #   2. auth.ssh_user and auth.ssh_private_key; Ray copies the key to the head
 cluster_name: capsweep-lab
 
@@ -17,7 +18,7 @@ provider:
   worker_ips: [FILL_IN]
   python_folder: ~/capsweep-cluster/.venv/bin
   environment:
-    CAPSWEEP_STUDY: mnist-search
+    CAPSWEEP_STUDY: mnist-multi-gpu
 auth:
   ssh_user: FILL_IN
   ssh_private_key: FILL_IN # such as ~/.ssh/id_ed25519
@@ -30,15 +31,25 @@ head_node_type: local.cluster.node
 available_node_types:
   local.cluster.node: {node_config: {}, resources: {}}
 
-# This checkout, with any study or model of yours in it, goes to the head at every `ray submit`.
-file_mounts:
-  ~/capsweep-cluster: .
+# This checkout, but for these, goes to the head at every `ray up` and `ray submit`.
 rsync_exclude: [/.git, /.venv, /results, /results-*, __pycache__, /.*_cache, /.hypothesis]
 rsync_filter: []
+# What a worker needs to install capsweep. Do not mount the whole checkout: Ray reads every file
+# of a mount, even those that rsync_exclude names.
+file_mounts:
+  ~/capsweep-cluster/capsweep: capsweep
+  ~/capsweep-cluster/search_spaces: search_spaces
+  ~/capsweep-cluster/cluster/constraints.txt: cluster/constraints.txt
+  ~/capsweep-cluster/pyproject.toml: pyproject.toml
+  ~/capsweep-cluster/README.md: README.md
 cluster_synced_files: []
 file_mounts_sync_continuously: false
 
-initialization_commands: []
+initialization_commands:
+  - >-
+    echo '#include <Python.h>' | gcc -fsyntax-only -x c -
+    -I "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')" ||
+    echo "$(hostname) lacks gcc or python3-dev, so it will train without the fastest kernels"
 setup_commands:
   - >-
     cd ~/capsweep-cluster && python3 -m venv .venv &&
@@ -49,7 +60,7 @@ worker_setup_commands: []
 head_start_ray_commands:
   - ~/capsweep-cluster/.venv/bin/ray stop
   - >-
-    ~/capsweep-cluster/.venv/bin/ray start --head --port=6379
+    ~/capsweep-cluster/.venv/bin/ray start --head --port=6379 --node-ip-address=$RAY_HEAD_IP
     --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:

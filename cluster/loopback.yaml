@@ -27,11 +27,10 @@ head_node_type: local.cluster.node
 available_node_types:
   local.cluster.node: {node_config: {}, resources: {}}
 
-# This checkout, with any study or model of yours in it, goes to the head at every `ray submit`.
-file_mounts:
-  ~/capsweep-cluster: .
+# This checkout, but for these, goes to the head at every `ray up` and `ray submit`.
 rsync_exclude: [/.git, /.venv, /results, /results-*, __pycache__, /.*_cache, /.hypothesis]
 rsync_filter: []
+file_mounts: {}
 cluster_synced_files: []
 file_mounts_sync_continuously: false
 

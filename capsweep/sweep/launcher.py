@@ -1,8 +1,9 @@
-"""Ray's own cluster providers, with `ray submit` made to bring the code up to date.
+"""Ray's own cluster providers, made to send the checkout at every `ray up` and `ray submit`.
 
 Ray copies `file_mounts` at `ray up` only, and `ray submit` sends just the script, so edited
-code and studies would go stale without a word. A provider is the one part of `ray submit`
-that a cluster file can supply. These run on the user's machine; the head gets the plain ones.
+code and studies would go stale without a word. Ray also reads every file under a mount to hash
+it, whatever `rsync_exclude` says, so the checkout with its `.venv` and results cannot be one.
+A provider is the one part of those commands that a cluster file can supply.
 """
 
 import copy
@@ -16,13 +17,19 @@ from typing import Any
 
 import click
 from ray.autoscaler._private.local.config import LOCAL_CLUSTER_NODE_TYPE
-from ray.autoscaler._private.local.node_provider import LocalNodeProvider
+from ray.autoscaler._private.local.node_provider import (
+    LocalNodeProvider,
+    record_local_head_state_if_needed,
+)
+from ray.autoscaler._private.util import with_envs
 
 from capsweep.study.schema import flatten
 
 FOLDER = "~/capsweep-cluster"  # on every node; `ray submit` makes it match the checkout
 _ENVIRONMENT_FILE = f"{FOLDER}/.cluster-env"
 _KEPT_ON_THE_CLUSTER = ("/results", "/.venv", "/.cluster-env", "__pycache__")
+_FOR_WORKERS = ("NCCL_", "TORCH_NCCL_", "GLOO_")  # others, such as AWS_, could mislead Ray itself
+_WORKER_TYPE = "worker"
 _SUBMIT = re.compile(r"\bpython ~/[\w.-]+\.py\b")
 
 
@@ -31,7 +38,7 @@ class _Runner:
 
     def __init__(self, runner: Any, provider: dict[str, Any]) -> None:
         self._runner, self._provider = runner, provider
-        self._path = f"export PATH={provider['python_folder']}:$PATH"
+        self._path = f"export PATH={provider['python_folder']}:$PATH PYTHONPATH={FOLDER}"
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._runner, name)
@@ -41,6 +48,12 @@ class _Runner:
             cmd = _SUBMIT.sub(lambda found: f". {_ENVIRONMENT_FILE} && {found[0]}", cmd)
             cmd = f"{self._path}; cd {FOLDER} 2>/dev/null; {cmd}"
         return self._runner.run(cmd, *arguments, **options)
+
+    def run_init(self, **options: Any) -> Any:
+        """`ray up` calls this once, before the setup commands."""
+        if rsync := self._provider.get("rsync_options"):
+            self._refresh(rsync)
+        return self._runner.run_init(**options)
 
     def run_rsync_up(self, source: str, target: str, options: Any = None) -> None:
         if _SUBMIT.fullmatch(f"python {target}"):
@@ -56,7 +69,6 @@ class _Runner:
             variables["CAPSWEEP_STUDY"] = study
         lines = [
             self._path,
-            f"export PYTHONPATH={FOLDER}",
             *(f"export {name}={shlex.quote(str(value))}" for name, value in variables.items()),
             f"cd {FOLDER}",
         ]
@@ -71,9 +83,9 @@ class _Runner:
 
 
 class Refreshing:
-    """What is added to each of Ray's providers."""
+    """What is added to each of Ray's providers, on the user's machine."""
 
-    plain_type: str
+    on_the_head: dict[str, str]  # names the provider that the autoscaler uses
     provider_config: dict[str, Any]
 
     def get_command_runner(self, *arguments: Any, **options: Any) -> _Runner:
@@ -82,34 +94,71 @@ class Refreshing:
 
     def prepare_for_head_node(self, cluster_config: dict[str, Any]) -> dict[str, Any]:
         config = copy.deepcopy(super().prepare_for_head_node(cluster_config))  # type: ignore[misc]
-        config["provider"]["type"] = self.plain_type
         del config["provider"]["module"]
+        config["provider"] |= self.on_the_head
+        config["setup_commands"] = []  # they are in the workers' own list, and would run twice
         return config
 
 
 class Machines(Refreshing, LocalNodeProvider):  # type: ignore[misc]
     """Ray's `local` provider: machines that already run, reached over SSH."""
 
-    plain_type = "local"
+    on_the_head = {"type": "external", "module": f"{__name__}.MachinesOnTheHead"}
 
     @staticmethod
     def bootstrap_config(cluster_config: dict[str, Any]) -> dict[str, Any]:
         config = completed(cluster_config)
-        workers = config["max_workers"] = len(config["provider"]["worker_ips"])
-        node_type = config["available_node_types"][LOCAL_CLUSTER_NODE_TYPE]
-        node_type["min_workers"] = node_type["max_workers"] = workers
+        head, workers = config["provider"]["head_ip"], config["provider"]["worker_ips"]
+        if twice := [host for host in workers if [head, *workers].count(host) > 1]:
+            raise click.ClickException(
+                f"{twice[0]} is listed twice in head_ip and worker_ips. List each machine once; "
+                "the head trains too"
+            )
+        # The autoscaler counts the head towards its type's minimum, so workers get their own.
+        types = config["available_node_types"]
+        for name, count in ((LOCAL_CLUSTER_NODE_TYPE, 0), (_WORKER_TYPE, len(workers))):
+            counts = {"min_workers": count, "max_workers": count}
+            types[name] = types[LOCAL_CLUSTER_NODE_TYPE] | counts
+        config["max_workers"] = len(workers)
+        _export(config, "head_start_ray_commands", {"RAY_HEAD_IP": head})
         config["auth"].setdefault("ssh_user", getpass.getuser())
         return config
+
+
+class MachinesOnTheHead(LocalNodeProvider):
+    """Ray's `local` provider, which knows that the head runs.
+
+    Without that, autoscaler v2 takes the head for terminated, and never starts a worker again.
+    """
+
+    def __init__(self, provider_config: dict[str, Any], cluster_name: str) -> None:
+        super().__init__(provider_config, cluster_name)
+        record_local_head_state_if_needed(self)
 
 
 def completed(cluster_config: dict[str, Any]) -> dict[str, Any]:
     """A checked copy. Without a `python_folder`, the nodes use this very Python."""
     config = copy.deepcopy(cluster_config)
-    if blank := [key for key, value in flatten(config).items() if "FILL_IN" in str(value)]:
+    if blank := left_blank(config):
         raise click.ClickException(f"fill in the values marked FILL_IN: {', '.join(blank)}")
     _check_the_current_folder()
-    config["provider"].setdefault("python_folder", shlex.quote(str(Path(sys.executable).parent)))
+    provider = config["provider"]
+    provider.setdefault("python_folder", shlex.quote(str(Path(sys.executable).parent)))
+    provider["rsync_options"] = {key: config.get(key) for key in ("rsync_exclude", "rsync_filter")}
+    given = provider.get("environment", {})
+    for_workers = {name: given[name] for name in given if name.startswith(_FOR_WORKERS)}
+    for commands in ("head_start_ray_commands", "worker_start_ray_commands"):
+        _export(config, commands, for_workers)  # Ray passes its own variables on to them
     return config
+
+
+def left_blank(config: dict[str, Any]) -> list[str]:
+    return [key for key, value in flatten(config).items() if "FILL_IN" in str(value)]
+
+
+def _export(config: dict[str, Any], commands: str, variables: dict[str, Any]) -> None:
+    quoted = {name: shlex.quote(str(value)) for name, value in variables.items()}
+    config[commands] = with_envs(config[commands], quoted)
 
 
 def _check_the_current_folder() -> None:

@@ -2,7 +2,8 @@
 
 By default torch listens on every interface, and Gloo uses whatever the host's name resolves to.
 That leaves loopback on a laptop, and on Debian and Ubuntu gives 127.0.1.1, which other nodes
-cannot reach.
+cannot reach. NCCL takes the first interface that it finds, which may lead to another network.
+So both are given the interface by which Ray's nodes already reach each other.
 """
 
 import os
@@ -60,12 +61,18 @@ def _new_file() -> Path:
 
 def _use_rays_interface() -> None:
     if interface := _interface_of(ray.util.get_node_ip_address()):
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        for name, value in _variables(interface).items():
+            os.environ.setdefault(name, value)
 
 
 def _use_loopback() -> None:
     if interface := _interface_of("127.0.0.1"):
-        os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=interface)
+        os.environ.update(_variables(interface))
+
+
+def _variables(interface: str) -> dict[str, str]:
+    """Without the `=`, NCCL takes a name as a prefix, so that eth1 matches eth10."""
+    return {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": f"={interface}"}
 
 
 def _interface_of(address: str) -> str | None:

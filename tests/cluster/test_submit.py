@@ -1,66 +1,33 @@
-"""`ray up`, `submit`, `rsync-down` and `down`, against a real sshd on loopback."""
+"""`ray up`, `submit`, `rsync-down` and `down`, against real sshds."""
 
 import os
-import re
 import shutil
-import subprocess
-from pathlib import Path
+import sys
 
+import pandas as pd
 import pytest
-from helpers import BIN, CAPSULES, ROOT, is_listening, mlflow_runs, records, wait_for
+import yaml
+from helpers import CAPSULES, is_listening, mlflow_runs, records
+from official_files import write_mnist
+from ssh_hosts import PROGRAMS, Laptop
 
 from capsweep.records import store
 
-SSHD = "/usr/sbin/sshd"
+long = pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="set CAPSWEEP_TEST_LONG")
 
 
-def start_sshd(folder):
-    """Gives the user a new home, in this test's own view of /etc/passwd."""
-    home = folder / "home"
-    (home / ".ssh").mkdir(parents=True)
-    for key in (home / ".ssh" / "id_ed25519", folder / "host_key"):
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
-    shutil.copy(home / ".ssh" / "id_ed25519.pub", home / ".ssh" / "authorized_keys")
-    (home / ".bashrc").touch()
-    users = re.sub(
-        r"(?m)^root:.*$", f"root:*:0:0:root:{home}:/bin/bash", Path("/etc/passwd").read_text()
-    )
-    (folder / "passwd").write_text(users)
-    subprocess.run(["mount", "--bind", folder / "passwd", "/etc/passwd"], check=True)
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "none", "/run"], check=True)
-    Path("/run/sshd").mkdir()
-    options = ["ListenAddress=127.0.0.1", "StrictModes=no", "PasswordAuthentication=no"]
-    subprocess.run(
-        [SSHD, "-f", "/dev/null", "-h", folder / "host_key", *(f"-o{o}" for o in options)],
-        check=True,
-    )
-    wait_for(lambda: is_listening(22))
-    return home
-
-
-@pytest.mark.isolated(SSHD, "ssh", "rsync")
+@pytest.mark.isolated(*PROGRAMS)
 def test_submit_runs_the_code_as_it_is_now_and_the_results_come_home(tmp_path):
-    home, laptop = start_sshd(tmp_path), tmp_path / "laptop"
-    for name in ("capsweep", "cluster", "search_spaces"):
-        shutil.copytree(ROOT / name, laptop / name, ignore=shutil.ignore_patterns("__pycache__"))
+    laptop = Laptop(tmp_path, "loopback.yaml")
+    laptop.serve_on_loopback()
+    ray, checkout, on_the_head = laptop.ray, laptop.checkout, laptop.home / "capsweep-cluster"
 
-    def ray(command, *arguments, status=0):
-        done = subprocess.run(
-            [BIN / "ray", command, "cluster/loopback.yaml", *arguments],
-            cwd=laptop,
-            env=os.environ | {"HOME": str(home), "TMPDIR": str(tmp_path)},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        assert done.returncode == status, done.stdout
-        return done.stdout
-
-    (laptop / "gone.yaml").write_text(CAPSULES)
+    (checkout / "gone.yaml").write_text(CAPSULES)
     ray("up", "-y")
-    (laptop / "gone.yaml").unlink()
-    (laptop / "search_spaces" / "quickstart.yaml").write_text(CAPSULES + "seeds: 2")
-    worker = laptop / "capsweep" / "training" / "worker.py"
+    assert (on_the_head / "gone.yaml").exists() and not (on_the_head / ".venv").exists()
+    (checkout / "gone.yaml").unlink()
+    (checkout / "search_spaces" / "quickstart.yaml").write_text(CAPSULES + "seeds: 2")
+    worker = checkout / "capsweep" / "training" / "worker.py"
     worker.write_text(worker.read_text().replace('"threads":', '"edited": "yes", "threads":'))
 
     assert "test_error" in ray("submit", "capsweep/run.py")
@@ -70,9 +37,87 @@ def test_submit_runs_the_code_as_it_is_now_and_the_results_come_home(tmp_path):
     ray("down", "-y")
     assert not is_listening(6379)
 
-    shutil.rmtree(home / "capsweep-cluster")
-    fetched = laptop / "results-cluster"
+    shutil.rmtree(on_the_head)
+    fetched = checkout / "results-cluster"
     assert [run.environment["edited"] for run in records(fetched / "quickstart")] == ["yes"] * 2
     store.relocate_artifacts(fetched)  # as `capsweep ui` does
     client, _, children = mlflow_runs(fetched, "quickstart")
     assert len(client.list_artifacts(children[0].info.run_id)) == 2
+
+
+@long
+@pytest.mark.isolated(*PROGRAMS)
+def test_the_several_gpu_study_gives_a_table_from_two_cpu_workers(tmp_path):
+    """On noise in MNIST's format, unless `CAPSWEEP_TEST_MNIST` names the real set's folder."""
+    laptop = Laptop(tmp_path, "loopback.yaml")
+    laptop.serve_on_loopback()
+    if real := os.environ.get("CAPSWEEP_TEST_MNIST"):
+        sizes = [f"data.root={real}", "data.train_size=2000", "data.val_size=200"]
+        sizes += ["data.test_size=500"]
+    else:
+        write_mnist(tmp_path / "mnist")
+        sizes = [f"data.root={tmp_path / 'mnist'}", "data.val_size=20"]
+    smaller = ["resources.workers=2", "resources.gpus_per_worker=0", "train.batch_size=32"]
+    smaller += ["train.epochs=1", "search.trials=2", "search.finalists=1", "seeds=2", *sizes]
+
+    laptop.ray("up", "-y")
+    said = laptop.ray("submit", "capsweep/run.py", "--", "mnist-multi-gpu", *smaller)
+    laptop.ray("rsync-down", "~/capsweep-cluster/results/", "results-cluster/")
+    laptop.ray("down", "-y")
+    assert "test_error" in said and not is_listening(6379)
+
+    folder = laptop.checkout / "results-cluster" / "mnist-multi-gpu"
+    runs = records(folder)
+    assert [(run.status, run.environment["workers"]) for run in runs] == [("done", "2")] * 4
+    (row,) = pd.read_csv(folder / "table.csv").to_dict("records")
+    assert {"model.concentration", "train.beta", "model.widths.3"} <= set(row)
+    assert 0 <= row["test_error_mean"] <= (70 if real else 100)
+
+
+# Says which machines have joined, once all three have, and what a worker on each is given.
+CENSUS = """
+import os, time, ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as On
+
+def settings():
+    from capsweep.sweep import rendezvous
+    rendezvous._use_rays_interface()
+    return [os.environ[name] for name in ("NCCL_SOCKET_IFNAME", "NCCL_DEBUG_FILE")]
+
+ray.init()
+deadline = time.monotonic() + 240
+while len(nodes := [n for n in ray.nodes() if n["Alive"]]) < 3 and time.monotonic() < deadline:
+    time.sleep(1)
+for node in nodes:
+    task = ray.remote(scheduling_strategy=On(node["NodeID"], soft=False))(settings)
+    print("joined:", node["NodeManagerAddress"], *ray.get(task.remote()))
+"""
+
+
+@long
+@pytest.mark.isolated(*PROGRAMS)
+def test_a_lab_file_starts_both_of_its_workers(tmp_path):
+    """`test_files.py` puts the same file to Ray's autoscaler, without machines."""
+    laptop = Laptop(tmp_path, "lab.yaml")
+    head, *workers = hosts = ["10.78.0.2", "10.78.0.3", "10.78.0.4"]
+    homes = laptop.start_hosts(*hosts)
+    path = laptop.checkout / laptop.cluster_file
+    config = yaml.safe_load(path.read_text())
+    config["provider"] |= {"head_ip": head, "worker_ips": workers}
+    config["provider"]["environment"]["NCCL_DEBUG_FILE"] = "it's $here"
+    config["auth"] = {"ssh_user": "root", "ssh_private_key": str(laptop.key)}
+    config["setup_commands"] = [f"ln -sfn {sys.prefix} ~/capsweep-cluster/.venv"]  # no network
+    path.write_text(yaml.safe_dump(config))
+    (laptop.checkout / "census.py").write_text(CENSUS)
+
+    laptop.ray("up", "-y")
+    said = laptop.ray("submit", "census.py")
+    assert all(f"joined: {host} =lan it's $here" in said for host in hosts), said
+    assert all((home / "capsweep-cluster" / "pyproject.toml").exists() for home in homes)
+
+    (laptop.checkout / "three.yaml").write_text(CAPSULES + "seeds: 1")
+    whole_machines = ["resources.workers=3", f"resources.cpus_per_worker={os.cpu_count()}"]
+    assert "test_error" in laptop.ray("submit", "capsweep/run.py", "three.yaml", *whole_machines)
+    laptop.ray("down", "-y")
+    (run,) = records(homes[0] / "capsweep-cluster" / "results" / "three")
+    assert (run.status, run.environment["workers"]) == ("done", "3")
