@@ -1,0 +1,116 @@
+"""The value of a cell of `runs.csv`, whichever way a spreadsheet has spelled it."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from capsweep.models.catalog import MODELS
+from capsweep.report.runs import FIRST_COLUMNS
+from capsweep.report.spreadsheet import as_text
+from capsweep.study.figures import is_figure, is_percentage, is_setting
+from capsweep.study.reading import scalar
+
+_CHOICES = {"stage": ("search", "final", "superseded"), "status": ("done", "pruned", "failed")}
+_COUNTS = ("seed", "params", "epochs", "kept_epoch")
+_MISSING = ("", "nan", "na", "n/a", "#n/a", "none", "null", "~")
+_LARGEST = 2**62
+_ROUNDING = 1e-6
+_LISTS = {
+    f"model.{name}"
+    for model in MODELS.values()
+    for name, field in model.settings.model_fields.items()
+    if isinstance(field.default, list)
+}
+_PLAIN = re.compile(r"-?[0-9]{1,18}\.[0-9]+")
+_GAP = "[ '\u2019\xa0\u202f]"  # between thousands
+_NUMBERS = {
+    mark: re.compile(
+        rf"[-+]?(?:[1-9]\d{{0,2}}(?:(?:[{other}]|{_GAP})\d{{3}})+|\d+|(?=[{mark}]\d))"
+        rf"(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?",
+        re.ASCII,
+    )
+    for mark, other in (".,", ",.")
+}
+
+
+def readings(cell: str) -> dict[str, int | float]:
+    """The number that the cell is, with each decimal mark that it can be read by."""
+    cell = cell.replace("−", "-")
+    return {
+        mark: scalar(re.sub(rf"[^-+\deE{mark}]", "", cell).replace(",", "."))
+        for mark, pattern in _NUMBERS.items()
+        if pattern.fullmatch(cell)
+    }
+
+
+def decimal_mark(cells: Iterable[tuple[str, str]]) -> str | None:
+    """The one that a file's measurements use, from their columns and cells; `None` if unclear."""
+    marks: set[str] = set()
+    for column, cell in cells:
+        if is_figure(column) and column not in _COUNTS and ("," in cell or "." not in marks):
+            found = readings(cell.strip())
+            possible = [mark for mark, value in found.items() if not _broken_rule(column, value)]
+            marks.update(possible if len(possible) == 1 else ())
+    return marks.pop() if len(marks) == 1 else None
+
+
+def parse(column: str, cell: str, mark: str | None) -> Any:
+    """`mark` is the file's decimal mark, if that is known. Raises `ValueError`."""
+    cell = cell.strip()
+    if allowed := _CHOICES.get(column):
+        if cell.lower() not in allowed:
+            raise ValueError(f"{column} is {cell!r}, not one of {', '.join(allowed)}")
+        return cell.lower()
+    if not cell and column in FIRST_COLUMNS:
+        raise ValueError(f"{column} is empty")
+    if is_figure(column) or column == "seed":
+        return _measurement(column, cell, mark)
+    return _setting(column, as_text(cell), mark) if is_setting(column) else as_text(cell) or None
+
+
+def _measurement(column: str, cell: str, mark: str | None) -> int | float | None:
+    if cell.lower() in _MISSING and column != "seed":
+        return None
+    is_plain = mark == "." and column not in _COUNTS and _PLAIN.fullmatch(cell)  # most cells
+    found = {".": float(cell)} if is_plain else readings(cell)
+    if not found or any(isinstance(v, str) or abs(v) > _LARGEST for v in found.values()):
+        raise ValueError(f"{column} is {cell!r}, not a number such as 1234.5")
+    possible = {own: value for own, value in found.items() if not _broken_rule(column, value)}
+    if mark in found and column not in _COUNTS:  # among decimal points, 2,500 is not 2.5
+        possible = {own: value for own, value in possible.items() if own == mark}
+    if not possible:
+        rule = next(filter(None, (_broken_rule(column, value) for value in found.values())))
+        raise ValueError(f"{column} is {cell}, which is impossible: it should be {rule}")
+    if mark is None and "," in cell and len(set(possible.values())) > 1:
+        raise ValueError(
+            f"{column} is {cell}, which could be {' or '.join(map(str, possible.values()))}. "
+            "Write it with a decimal point, and with nothing between thousands"
+        )
+    value = possible.get(mark or ".", next(iter(possible.values())))
+    return int(value) if column in _COUNTS else value
+
+
+def _broken_rule(column: str, value: int | float | str) -> str | None:
+    if isinstance(value, str):  # too long for a number
+        return "a number"
+    if is_percentage(column):
+        fits, rule = -_ROUNDING <= value <= 100 + _ROUNDING, "a percentage from 0 to 100"
+    elif column.endswith(("_auroc", "_parts_kept")):
+        fits, rule = -_ROUNDING <= value <= 1 + _ROUNDING, "from 0 to 1"
+    elif column == "reached_target":
+        fits, rule = value in (0, 1), "0 or 1"
+    elif column in _COUNTS:
+        fits, rule = value >= 0 and value % 1 == 0, "a whole number, 0 or more"
+    else:
+        signed = column != "seconds" and not column.endswith("_loss")
+        fits, rule = signed or value >= -_ROUNDING, "0 or more"
+    return None if fits else rule
+
+
+def _setting(column: str, cell: str, mark: str | None) -> Any:
+    """A list is written with commas too, and a user's own model may have one under any name."""
+    found = readings(cell)
+    may_be_a_list = column in _LISTS or (column.startswith("model.") and mark != ",")
+    if not found or ("," in cell and may_be_a_list):
+        return scalar(cell)
+    return found.get(mark or ".", next(iter(found.values())))
