@@ -71,7 +71,7 @@ def _rank(given: str, name: str) -> tuple[int, int] | None:
     """The slips that lead from `given` to `name`, and how far it strayed from its section."""
     (section, own), (right_section, right) = _split(given), _split(name)
     strayed = 0 if section == right_section else 1
-    readings = [(given, name, 0), (own, right, strayed), (given, right, 2), (own, name, 2)]
+    readings = [(given, name, 0), (own, right, strayed), (given, right, 1), (own, name, 2)]
     ranks = [
         (slips, far)
         for typed, meant, far in dict.fromkeys(readings)

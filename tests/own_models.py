@@ -82,3 +82,34 @@ def pictures(train):
     labels = torch.arange(40 if train else 10) % 2
     noise = torch.rand(len(labels), 3, 9, 9, generator=generator)
     return torch.utils.data.TensorDataset((noise + labels.view(-1, 1, 1, 1)) / 2, labels)
+
+
+class Plain(nn.Sequential):
+    def __init__(self, channels, size, classes):
+        super().__init__(nn.Flatten(), nn.Linear(channels * size * size, classes))
+
+
+class Flat(Plain):
+    """Gives every image the same logits."""
+
+    def forward(self, images):
+        return super().forward(0 * images)
+
+
+class StaticLoss(Plain):
+    @staticmethod
+    def loss(logits, present, progress):
+        return 0 * logits.sum(1) + 7
+
+    def penalti(self):
+        return 1
+
+
+class WrongLoss(Plain):
+    @staticmethod
+    def loss(logits, labels):
+        return logits.sum(1)
+
+
+def wrong_loss(channels, size, classes):
+    return WrongLoss(channels, size, classes)

@@ -12,7 +12,7 @@ from capsweep.study.schema import Config
 
 Stage = Literal["search", "final", "superseded"]
 Status = Literal["running", "done", "pruned", "failed"]
-_KEPT = ("elbo", "kl", "reached_target", MATCH_ERROR)
+_KEPT = ("elbo", "kl", "reached_target", "kept_epoch", MATCH_ERROR)
 
 
 def file_name(variant: str) -> str:
@@ -78,7 +78,8 @@ class RunRecord(BaseModel):
         """The latest of every figure. A refitted run has none from validation."""
         if not self.history:
             return {}
-        last = self.history[-1]
+        last = self.history[-1]  # under `train.keep: best`, the kept model's values count
+        last = last | {k.removeprefix("kept_"): v for k, v in last.items() if k.startswith("kept_")}
         kept = {key: value for key, value in last.items() if key.startswith("val_") or key in _KEPT}
         figures = {"params": self.params or 0, "seconds": self.seconds, **kept, **self.scores}
         baselines = self.majority_baselines.items()

@@ -9,9 +9,17 @@ import pandas as pd
 from capsweep.errors import InputError, suggestion
 from capsweep.report import comparing, selection
 from capsweep.report.frames import Row, rows_of
+from capsweep.report.table import metrics_of
 from capsweep.spelling import spell
-from capsweep.study.choices import TESTS, TableChoices
-from capsweep.study.figures import as_error, direction, is_figure, is_for_choosing, is_setting
+from capsweep.study.choices import TESTS, TableChoices, figure_hint, filtered_key
+from capsweep.study.figures import (
+    as_accuracy,
+    as_error,
+    direction,
+    is_figure,
+    is_for_choosing,
+    is_setting,
+)
 from capsweep.study.row_names import without_axes
 
 Pivot = tuple[Any, ...]  # the values of `table.columns`; () if there are none
@@ -89,6 +97,10 @@ def _check(choices: TableChoices, columns: list[str]) -> None:
 def _nothing_passes(rows: list[Row], choices: TableChoices) -> str:
     for key, wanted in choices.where.items():
         if not any(selection.passes(row, {key: wanted}) for row in rows):
+            name, metrics = filtered_key(key), metrics_of(rows[0])
+            if is_figure(as_error(name)) and as_error(name) not in (*metrics, "params"):
+                hint = figure_hint(name, [*metrics, *map(as_accuracy, metrics)])
+                return f"where names {name}, which no run has. {hint}"
             values = (spell(row[key]) for row in rows if key in row)
             return f"no row has {key}={spell(wanted)}. {suggestion(spell(wanted), values)}".strip()
     return "no row meets all the conditions of where"

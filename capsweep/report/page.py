@@ -21,7 +21,7 @@ from capsweep.report.edges import edge_warnings
 from capsweep.report.figures.material import Material, Variant
 from capsweep.report.figures.style import styled
 from capsweep.report.layout import Layout, lay_out
-from capsweep.report.request import chosen_table
+from capsweep.report.request import chosen_table, unused_choices
 from capsweep.report.runs import runs_frame
 from capsweep.report.sheet import make_sheet
 from capsweep.report.sources import Source, load_source
@@ -46,15 +46,18 @@ def write_report(
         if not path.exists():
             raise InputError(f"{path} does not exist; a report is made from a study's folder")
         source = load_source(path)
-    layout = lay_out(*chosen_table([source], "md", given, layout_file))
+    table, choices = chosen_table([source], "md", given, layout_file)
+    layout = lay_out(table, choices)
     material = _material(source, folder, records, layout)
+    for warning in unused_choices([source], table, choices):
+        material.warn(warning)
     sections, needs, files = _draw(material, say)
     sheet = make_sheet(layout, for_print=True)
     page = _template().render(
         name=source.name,
         sheet=sheet,
         groups=[(name, len([*own])) for name, own in groupby(c.group for c in sheet.columns)],
-        warnings=[text[0].upper() + text[1:].rstrip(".") for text in material.warnings],
+        warnings=[_sentence(text) for text in material.warnings],
         cost=cost(source, records),
         provenance=provenance(records),
         sections=sections,
@@ -68,6 +71,10 @@ def write_report(
     if records and (problem := attach(folder, records, [report, *tables, *written])):
         say(f"MLflow did not get the report ({problem}).")
     return report
+
+
+def _sentence(text: str) -> str:
+    return text[0].upper() + text[1:] + "." * (text[-1] not in ".?")
 
 
 def _material(

@@ -6,15 +6,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from capsweep.errors import InputError, suggestion
+from capsweep.errors import InputError, did_you_mean, suggestion
 from capsweep.report.comparing import is_baseline
 from capsweep.report.formats import FORMATS
 from capsweep.report.frames import rows_of
 from capsweep.report.selection import check_names, quoted_rows
 from capsweep.report.sources import Source, merged_table, names_of
+from capsweep.report.table import metrics_of
 from capsweep.spelling import spell
 from capsweep.study.choices import ROW_KEYS, TableChoices, read_choices
-from capsweep.study.figures import as_error, is_figure, is_setting
+from capsweep.study.figures import as_accuracy, as_error, is_figure, is_setting
 from capsweep.study.reading import Entry, read_file
 from capsweep.study.row_names import split_name, without_axes
 from capsweep.study.shipped import find_study
@@ -32,7 +33,7 @@ def table_text(
         name = re.sub(r"[^\w.+-]+", "-", "+".join(s.name for s in sources), flags=re.ASCII)
         choices = choices.model_copy(update={"label": f"tab:{name}"})
     text = FORMATS[kind](table, choices)
-    for warning in _unused_labels(table, choices):
+    for warning in unused_choices(sources, table, choices):
         say(f"Warning: {warning}")
     return text
 
@@ -64,9 +65,26 @@ def _with_named_baseline(table: pd.DataFrame, choices: TableChoices) -> TableCho
     return choices.model_copy(update={"baseline": names[0]})
 
 
-def _unused_labels(table: pd.DataFrame, choices: TableChoices) -> Iterator[str]:
-    """A metric may be one that the runs have yet to be scored on."""
-    if not (keys := [key for key in choices.labels if not is_figure(as_error(key))]):
+def unused_choices(
+    sources: Sequence[Source], table: pd.DataFrame, choices: TableChoices
+) -> Iterator[str]:
+    """Warnings of names that match nothing. The runs may yet be scored on a metric."""
+    ours = {column for source in sources for column in source.runs if is_figure(column)}
+    ours |= {*map(as_accuracy, ours), "params"}
+    quoted = list(dict.fromkeys(m for row in quoted_rows(choices) for m in metrics_of(row)))
+    sort = [key.removeprefix("-") for key in choices.sort]
+    for key, names in (("metrics", choices.metrics), ("sort", sort)):
+        for name in names:
+            if is_figure(as_error(name)) and name not in ours and as_error(name) not in quoted:
+                yield f"{key} names {name}, which no run has. {did_you_mean(name, ours)}".strip()
+    for name in quoted:
+        if name not in ours and (hint := did_you_mean(name, ours)):
+            yield f"no run has the published {name}. {hint}"
+    yield from _unused_labels(table, choices, {*ours, *quoted, *map(as_accuracy, quoted)})
+
+
+def _unused_labels(table: pd.DataFrame, choices: TableChoices, metrics: set[str]) -> Iterator[str]:
+    if not (keys := [key for key in choices.labels if key not in metrics]):
         return
     known = set(ROW_KEYS)
     for row in (*rows_of(table), *quoted_rows(choices)):
@@ -77,7 +95,8 @@ def _unused_labels(table: pd.DataFrame, choices: TableChoices) -> Iterator[str]:
     variants = [split_name(name)[0] or name for name in table.config[:50]]
     for key in keys:
         if key not in known:
-            hint = suggestion(key, known if is_setting(key) else variants)
+            hint = did_you_mean(key, metrics)
+            hint = hint or suggestion(key, known if is_setting(key) else variants)
             yield f"labels.{key} matches no row, heading or value. {hint}".strip()
 
 

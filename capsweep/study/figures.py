@@ -8,7 +8,7 @@ MAJORITY = "_majority_baseline"  # after a set's name: the error of guessing its
 MATCHED = "matched_"  # before a metric: as it was at the step where the model was matched
 MATCH_ERROR = "match_error"  # on the images that choose that step
 _ENDINGS = ("_error", "_loss", "_ece", "_auroc", "_elbo", MAJORITY, *PART_MEASURES)
-_NAMED = ("params", "epochs", "seconds", "elbo", "kl", "reached_target")
+OF_A_RUN = ("params", "epochs", "seconds", "elbo", "kl", "reached_target", "kept_epoch")
 _LOWER_IS_BETTER = ("_error", "_loss", "_ece", "seconds")
 _HIGHER_IS_BETTER = ("_accuracy", "_auroc", "elbo", "_parts_kept", "_pose_followed")
 
@@ -20,7 +20,7 @@ def is_setting(column: str) -> bool:
 @lru_cache(maxsize=1024)
 def is_figure(column: str) -> bool:
     """Whether a run measures it."""
-    return column in _NAMED or (column.endswith(_ENDINGS) and not is_setting(column))
+    return column in OF_A_RUN or (column.endswith(_ENDINGS) and not is_setting(column))
 
 
 def is_percentage(metric: str) -> bool:

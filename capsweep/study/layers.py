@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from capsweep.study.reading import Entry
 from capsweep.study.space import DOMAIN_KEYS
@@ -9,6 +11,7 @@ from capsweep.study.space import DOMAIN_KEYS
 CONFIG_SECTIONS = ("data", "model", "train")
 _SECTIONS = (*CONFIG_SECTIONS, "resources", "search")
 _SPACE = ("search", "space")
+_START = "train.init_from"
 _ORIGINS = {"name": "path", "path": "name"}
 
 
@@ -78,10 +81,16 @@ def normalise(entry: Entry) -> Entry:
         return replace(entry, path=(section, "name"))
     if entry.key in (*_SECTIONS, "search.space") and entry.value not in (None, {}):
         raise entry.error(f"{entry.key} is {entry.value!r}, but should hold keys and values")
-    if section == "data" and entry.path[-1] in ("root", "path") and isinstance(entry.value, str):
-        anchored = entry.value.startswith("~")
-        return entry if anchored else replace(entry, value=str(entry.folder / entry.value))
+    is_data = section == "data" and entry.path[-1] in ("root", "path")
+    if is_data or entry.key.removeprefix("search.space.").removesuffix(".values") == _START:
+        return replace(entry, value=_anchored(entry.value, entry.folder))
     return entry
+
+
+def _anchored(path: Any, folder: Path) -> Any:
+    if isinstance(path, list):
+        return [_anchored(one, folder) for one in path]
+    return str(folder / path) if isinstance(path, str) and not path.startswith("~") else path
 
 
 def split_space_path(path: Sequence[str]) -> tuple[str, str]:

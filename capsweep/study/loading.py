@@ -3,15 +3,17 @@
 import itertools
 import math
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from capsweep.errors import InputError, suggestion
+from capsweep.errors import InputError, did_you_mean, suggestion
 from capsweep.fields import as_list
 from capsweep.models.sources import look_in
 from capsweep.spelling import spell
+from capsweep.study import unheard
 from capsweep.study.choices import check_settings, read_choices
 from capsweep.study.configs import DEFAULT_MODEL, model_keys, setting_of
 from capsweep.study.layers import Layers, normalise, split_space_path
@@ -28,9 +30,12 @@ _TAKEN_NAMES = ("mlflow.db", "mlartifacts", "published")  # these lie beside stu
 
 
 def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
-    """Read and check a study. Raises `InputError`, naming the file and line or the argument."""
+    """Read and check a study. Raises `InputError`, naming the file and line or the argument.
+
+    What the study says in vain is told on stderr.
+    """
     draft = _Draft(Entry(("name",), path.stem, str(path), path.parent))
-    draft.base = draft.sort(read_file(path), None)
+    draft.base = draft.sort(entries := read_file(path), None)
     for argument in overrides:
         draft.override(read_override(argument, list(draft.variants)))
     name = _checked_name(draft.name)
@@ -50,7 +55,16 @@ def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
         blamed = [entry for entry in draft.table if entry.key == "table.baseline"][-1]
         hint = suggestion(table.baseline, (row for row, _ in rows))
         raise blamed.error(f"table.baseline is {table.baseline!r}, which names no row. {hint}")
-    return Study(name, tuple(make_variant(row, layers, str(path)) for row, layers in rows), table)
+    study = Study(name, tuple(make_variant(row, layers, str(path)) for row, layers in rows), table)
+    warnings = itertools.chain(
+        unheard.empty_keys(entries),
+        draft.unused_entries(),
+        unheard.idle_settings(study.variants),
+        unheard.unknown_metrics(study, draft.table, known),
+    )
+    for warning in dict.fromkeys(warnings):
+        print(f"Warning: {warning}", file=sys.stderr)
+    return study
 
 
 @dataclass
@@ -186,6 +200,18 @@ class _Draft:
             if entry.key in searched:
                 raise entry.error(f"variant {name} sets {entry.key}, and searches it; keep one")
 
+    def unused_entries(self) -> Iterator[str]:
+        """What a variant sets for itself, and none of its rows uses."""
+        for name, own in self.variants.items():
+            for entry in own:
+                if (key := _named_setting(entry)) in self.matrix and key in entry.key:
+                    yield f"{entry.where}: the matrix replaces {key} of variant {name}"
+            given = (*own, *self.variant_arguments.get(name, []))
+            tuning = [e for e in given if e.path[0] == "search" and e.value not in (None, {})]
+            in_force = itertools.chain(self.base, given, *self.arguments)
+            if tuning and not any(map(_searches, in_force)):
+                yield f"{tuning[0].where}: {tuning[0].key} is not used, as {name} has no space"
+
     def check_search_has_a_space(self) -> None:
         layers = (self.base, *self.variants.values(), *self.variant_arguments.values())
         entries = [e for e in itertools.chain(*layers, *self.arguments) if e.path[0] == "search"]
@@ -208,10 +234,9 @@ def _named_setting(entry: Entry) -> str:
 def _check_first_key(entry: Entry, allowed: Sequence[str]) -> None:
     first = entry.path[0]
     if first not in allowed:
-        hint = suggestion(first, allowed)
-        nested = suggestion(first, (*COMMON_KEYS, *model_keys(DEFAULT_MODEL)))
-        if not hint.startswith("Did you mean") and nested.startswith("Did you mean"):
-            hint = nested
+        nested = (*COMMON_KEYS, *model_keys(DEFAULT_MODEL))
+        hint = did_you_mean(first, (*allowed, *(key for key in nested if "." in key)))
+        hint = hint or suggestion(first, allowed)
         raise entry.error(f"unknown key {first}. {hint}")
 
 

@@ -18,6 +18,9 @@ _WORDS = {"": None, "~": None, "null": None, "none": None, "true": True, "false"
 _TEXT_KEYS = ("name", "root", "path")  # so that `name: 1.10` and `name: none` stay as typed
 _TABLE_TEXT = ("baseline", "caption", "label", "labels")
 _PUBLISHED = ("table", "published")
+_COMMA_RULE = (
+    "Inside { }, put a list in [ ], quote text that has a comma, and write decimals with a point"
+)
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,13 @@ def _is_text(path: tuple[str, ...]) -> bool:
     return path[-1] in _TEXT_KEYS
 
 
+def _lacks_its_colon(value: yaml.Node) -> bool:
+    """As `20` does in `{azimuth: 0, 20}`, which YAML takes for a key whose value is empty."""
+    start = value.start_mark
+    is_empty = value.value == "" and start.index == value.end_mark.index
+    return is_empty and (start.buffer or ":")[start.pointer - 1] != ":"
+
+
 class _Reader:
     """Walks YAML's nodes itself, to keep line numbers and to see repeated keys."""
 
@@ -143,7 +153,7 @@ class _Reader:
 
     def _walk(self, node: yaml.Node, path: tuple[str, ...], key: yaml.Node) -> Iterator[Entry]:
         if isinstance(node, yaml.MappingNode) and node.value:
-            for name, (child_key, child) in self._items(node).items():
+            for name, (child_key, child) in self._items(node, path == ("variants",)).items():
                 parts = (name,) if path == ("variants",) else name.split(".")
                 yield from self._walk(child, (*path, *parts), child_key)
         elif path:
@@ -152,7 +162,9 @@ class _Reader:
             value = node.value if is_text else self._value(node, path == _PUBLISHED)
             yield Entry(path, value, self.where(key), self.folder)
 
-    def _items(self, node: yaml.Node) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    def _items(
+        self, node: yaml.Node, bare_names: bool = False
+    ) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         if not isinstance(node, yaml.MappingNode):
             raise InputError(f"{self.where(node)}: << takes a mapping")
         merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
@@ -161,6 +173,9 @@ class _Reader:
             self._count()
             if not isinstance(key, yaml.ScalarNode):
                 raise InputError(f"{self.where(key)}: a key must be a name")
+            if node.flow_style and not bare_names and _lacks_its_colon(value):
+                mend = "YAML needs a space after the colon" if ":" in key.value else _COMMA_RULE
+                raise InputError(f"{self.where(key)}: {key.value} has no value. {mend}")
             if key.value == "<<":
                 for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     merged = self._items(source) | merged

@@ -1,0 +1,136 @@
+"""Nothing that a user wrote is ignored in silence."""
+
+import pytest
+from helpers import command
+from hypothesis import given
+from hypothesis import strategies as st
+
+from capsweep import InputError
+from capsweep.study.configs import model_keys
+from capsweep.study.loading import load_study
+from capsweep.study.shipped import shipped_studies
+from capsweep.study.variants import COMMON_KEYS
+from capsweep.suggestions import nearest
+
+KEYS = (*COMMON_KEYS, *model_keys("uncertain"))
+QUOTED = "table: {published: [{source: s, config: a, %s}]}"
+IN_VAIN = [
+    (
+        "table: {metrics: tset_error}",
+        "tset_error, which no run will have. Did you mean test_error?",
+    ),
+    ("table: {sort: -tets_accuracy}", "Did you mean test_accuracy?"),
+    ("table: {where: {validation_loss.max: 1}}", "Did you mean val_loss?"),
+    ("table: {labels: {novel_error: New}}", "Its sets are test, val."),
+    ("table: {accuracy: true, labels: {test_error: A}}", "the table shows test_accuracy"),
+    ("table: {labels: {test_accuracy: A}}", "the table shows test_error"),
+    (QUOTED % "tset_error: 1", "published tset_error. Did you mean test_error?"),
+    (QUOTED % "test_error: 1, data.trian_size: 9", "Did you mean data.train_size?"),
+    ("data:\n  tests:\n    mnist:", ":3: data.tests.mnist has no value"),
+    ("matrix:\n  train.lr:", ":2: matrix.train.lr has no value"),
+    ("train: {check_every: 5}", "no effect without train.target_error"),
+    ("search: {space: {train.beta_ramp: [0.1, 1]}}", "no effect without a train.beta_schedule"),
+    ("data: {redraw: true}", "no effect without data.train_size"),
+    ("variants: {a: {train.lr: 1}}\nmatrix: {train.lr: [2, 3]}", "matrix replaces train.lr"),
+    ("variants: {a: {search.trials: 2}, b: {search.space.train.lr: [1, 2]}}", "a has no space"),
+]
+HEARD = [
+    "data: {tests: {turned: {rotation: 9}}}\ntable: {metrics: turned_accuracy, sort: seconds}",
+    "variants: {margin_loss: {}}\ntable: {labels: {margin_loss: Margin}}",
+    "train: {beta_ramp: 0.1}\nsearch: {space: {train.beta_schedule: [constant, linear]}}",
+    "variants: {a, b}",
+    QUOTED % "affnist_error: 1",
+]
+
+
+@pytest.mark.parametrize(("text", "said"), IN_VAIN, ids=[said for _, said in IN_VAIN])
+def test_what_is_said_in_vain_gets_a_warning(study_file, capsys, text, said):
+    assert load_study(study_file(text)).variants
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert warning.startswith("Warning: ") and said in warning
+
+
+def test_what_is_used_gets_none(study_file, capsys):
+    for path in (*map(study_file, HEARD), *shipped_studies().values()):
+        load_study(path)
+        assert not capsys.readouterr().err, path.read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("data: {train_where: {azimuth: 0, 20}}", "20 has no value. .* a list in"),
+        ("data: {tests: {mnist, affnist}}", "mnist has no value"),
+        ("table: {labels: {cnn: CNN, plain}}", "quote text that has a comma"),
+        ("table: {labels: {cnn:CNN}}", "space after the colon"),
+    ],
+)
+def test_what_follows_a_comma_in_braces_is_not_dropped(study_file, text, said):
+    with pytest.raises(InputError, match=said):
+        load_study(study_file(text))
+
+
+@pytest.mark.parametrize(
+    ("section", "status"),
+    [
+        ("metrics: tset_error", 0),
+        ("sort: tset_error", 0),
+        ("labels: {tset_error: A}", 0),
+        ("published: [{source: s, config: b, tset_error: 1}]", 0),
+        ("where: {tset_error.max: 5}", 2),
+    ],
+)
+def test_a_table_tells_of_a_metric_that_no_run_has(tmp_path, capsys, section, status):
+    (tmp_path / "runs.csv").write_text("config,seed,stage,status,test_error\na,0,final,done,1\n")
+    (tmp_path / "study.yaml").write_text(f"table: {{{section}}}")
+    said = command(capsys, "table", tmp_path, "--format", "csv", status=status, stream="err")
+    assert "tset_error" in said and "Did you mean test_error?" in said
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("flip", "data.flip"),
+        ("train.flip", "data.flip"),
+        ("data.horizontal_flip", "data.flip"),
+        ("train.learning_rate", "train.lr"),
+        ("train.num_epochs", "train.epochs"),
+        ("train.batchSize", "train.batch_size"),
+        ("data.size_train", "data.train_size"),
+        ("train.size", "data.train_size"),
+        ("data.validation_size", "data.val_size"),
+        ("data.standardize", "data.standardise"),
+        ("search.n_trails", "search.trials"),
+        ("train.seed", "seeds"),
+    ],
+)
+def test_a_name_near_in_meaning_is_offered(typed, meant):
+    assert meant in nearest(typed, KEYS) and len(nearest(typed, KEYS)) < 3
+
+
+@pytest.mark.parametrize(
+    ("typed", "other"),
+    [
+        ("data.flip", "data.refit"),
+        ("train.clip", "data.flip"),
+        ("data.crop", "data.root"),
+        ("data.share", "data.shear"),
+        ("train.momentum", "train.mixup"),
+        ("model.step", "model.stem"),
+        ("data.test_size", "data.val_size"),
+        ("test_error", "val_error"),
+        ("kmnist", "mnist"),
+        ("cifar100", "cifar10"),
+        ("rnn", "cnn"),
+        ("mine.yaml", "yours.yaml"),
+    ],
+)
+def test_another_word_is_not_offered(typed, other):
+    assert nearest(typed, [other]) == []
+
+
+@given(st.sampled_from([key for key in KEYS if len(key.rpartition(".")[2]) > 4]), st.data())
+def test_a_dropped_letter_is_always_found(key, data):
+    place = data.draw(st.integers(key.rfind(".") + 2, len(key) - 1))
+    if not key[place].isdigit() and key[place - 1] != "_":
+        assert key in nearest(key[:place] + key[place + 1 :], KEYS)
