@@ -27,7 +27,7 @@ def blocks(page, language):
 
 
 def test_the_example_studies_and_overrides_load(study_file):
-    for page in ("data", "uncertainty"):
+    for page in ("data", "uncertainty", "training"):
         assert load_study(study_file(*blocks(f"docs/{page}.md", "yaml"))).variants
     path = study_file(*blocks("docs/studies.md", "yaml"))
     assert [variant.trials for variant in load_study(path).variants] == [8] * 4
@@ -117,5 +117,8 @@ def test_every_setting_is_documented():
     for key in (*COMMON_KEYS, *(key for name in MODELS for key in model_keys(name))):
         section, _, name = key.partition(".")
         page = "".join(text(f"docs/{one}.md") for one in pages.get(section, ["studies"]))
-        assert f"| `{name if section in pages else key}` |" in page
+        page += text("docs/training.md")
+        assert any(
+            re.search(rf"^\| [^|]*`{one}`[^|]* \|", page, re.M) for one in (key, name or key)
+        ), key
     assert all(f"| `{key}` |" in text("docs/tables.md") for key in TableChoices.model_fields)

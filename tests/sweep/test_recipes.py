@@ -1,0 +1,98 @@
+"""Folds, kept epochs, own stems and starting weights, from the study file to the table."""
+
+import numpy as np
+import pytest
+from helpers import CAPSULES, LINEAR, records
+from hypothesis import given
+from hypothesis import strategies as st
+
+import capsweep
+from capsweep.data.folds import check_folds, fold
+from capsweep.data.images import Images
+from capsweep.data.settings import DataSettings
+
+SEARCH = (
+    "search: {trials: 3, finalists: 2, finalist_seeds: 1, space: {train.lr: [0.001, 0.01, 0.1]}}\n"
+)
+
+
+def run(study_file, out, text, *overrides, **options):
+    path = study_file(text + "seeds: 1\n")
+    return capsweep.run(path, out, overrides=overrides, debug=True, **options)
+
+
+@given(st.integers(2, 4), st.integers(2, 5), st.integers(0, 9), st.booleans())
+def test_folds_hold_each_image_once_and_whole_objects_of_every_class(classes, folds, seed, grouped):
+    labels, objects, _ = np.indices((classes, folds, 3)).reshape(3, -1)
+    numbers = np.arange(len(labels), dtype=np.uint8).reshape(-1, 1, 1, 1)
+    images = Images(numbers, labels, {"instance": objects})
+    images = images[np.random.RandomState(seed).permutation(len(images))]
+    group_by = ["label", "instance"] * grouped
+    settings = DataSettings(path="x", folds=folds, split_seed=seed, group_by=group_by)
+    arguments, seen = (images[5:], images[:5], list("abcd"), settings), []
+    check_folds(*arguments)
+    for number in range(folds):
+        kept, held = (part.loaded() for part in fold(*arguments, number))
+        assert sorted([*kept.pixels.ravel(), *held.pixels.ravel()]) == numbers.ravel().tolist()
+        assert (labels[held.pixels.ravel()] == held.labels).all()
+        assert np.bincount(held.labels).tolist() == [3] * classes
+        assert not grouped or len(set(held.pixels.ravel() // 3)) == classes
+        seen += held.pixels.ravel().tolist()
+    assert sorted(seen) == numbers.ravel().tolist()
+    with pytest.raises(capsweep.InputError, match=r"data\.folds is 16, but the class a has only"):
+        check_folds(*arguments[:3], settings.model_copy(update={"folds": 16}))
+
+
+def test_a_trial_is_the_mean_over_its_folds_and_the_winner_is_refitted(study_file, out):
+    results = run(study_file, out, LINEAR + SEARCH, "data.folds=3", "search.pruner=none")
+    search = results.runs[results.runs.stage == "search"].groupby("train.lr").val_error
+    assert search.size().tolist() == [3, 6, 6]
+    wrong = results.runs.val_error.dropna() * 479 / 100  # a third of the 1,437 images
+    assert np.allclose(wrong, wrong.round())
+    (final,) = (record for record in records(results.folder) if record.stage == "final")
+    assert final.config.train.lr == search.mean().idxmin()
+    assert final.history[-1]["steps"] == 4 * ((128 + 100) // 32)
+    assert "val_error" not in final.metrics() and "test_error" in final.metrics()
+
+
+def test_the_table_has_the_metrics_of_the_epoch_that_was_kept(study_file, out):
+    unsteady = ["train.lr=3", "train.schedule=constant", "train.epochs=50"]
+    results = run(study_file, out, LINEAR, *unsteady, "train.keep=best", "train.patience=2")
+    errors = [line["val_error"] for line in records(results.folder)[0].history]
+    assert results.table.val_error_mean[0] == pytest.approx(min(errors)) != errors[-1]
+
+
+def test_matched_errors_are_in_the_table_with_a_note(study_file, out):
+    matched = ["data.match_on_test=true", "train.target_error=60", "data.refit=true"]
+    with pytest.raises(capsweep.InputError, match="cannot go with --no-test"):
+        run(study_file, out, LINEAR, *matched, test=False)
+    results = run(study_file, out, LINEAR, *matched, "train.epochs=8")
+    assert results.table.matched_test_error_mean[0] > results.table.test_error_mean[0]
+    assert "half of the familiar test images" in (results.folder / "table.md").read_text()
+
+
+def test_a_study_starts_from_another_and_notices_when_that_changes(study_file, out):
+    first = run(study_file, out, LINEAR, "name=first")
+    frozen = [f"train.init_from={first.folder}", "train.lr=1e-9", "name=second"]
+    second = run(study_file, out, LINEAR, *frozen)
+    assert second.table.test_error_mean[0] == first.table.test_error_mean[0]
+    with pytest.raises(capsweep.InputError, match="holds the model own_models:linear, not"):
+        run(study_file, out, CAPSULES, *frozen, "name=third")
+    with pytest.raises(capsweep.InputError, match=r"train\.init_from: cannot read"):
+        run(study_file, out, LINEAR, "train.init_from=absent.safetensors")
+    run(study_file, out, LINEAR, "name=first", "train.epochs=1", fresh=True)
+    with pytest.raises(capsweep.InputError, match="has changed"):
+        run(study_file, out, LINEAR, *frozen)
+
+
+def test_an_own_stem_trains_and_loads_and_a_bad_one_is_refused_first(study_file, out):
+    results = run(study_file, out, CAPSULES, "model.stem=own_stems:pooling")
+    assert capsweep.load_model(results.folder).net.primary.to_poses.in_features == 5
+    for override, message in {
+        "model.stem=own_stems:flat": r"should give \[batch, features, side, side\] maps",
+        "model.stem=own_stems:for_colour": "cannot be built and run: RuntimeError",
+        "data.size=12": "maps of side 5 at size 12, and the capsule layers need 7",
+    }.items():
+        with pytest.raises(capsweep.InputError, match=message):
+            run(study_file, out, CAPSULES, "model.stem=own_stems:pooling", override, "name=bad")
+    assert not (out / "bad").exists()
