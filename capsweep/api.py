@@ -1,10 +1,15 @@
 """The Python interface. Heavy libraries are imported by the call that needs them."""
 
 import os
-from collections.abc import Sequence
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from capsweep.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,7 +48,33 @@ def run(
 
     from capsweep.sweep.driver import run_study
 
-    return run_study(request)
+    with _sigterm_waits():
+        return run_study(request)
+
+
+@contextmanager
+def _sigterm_waits() -> Iterator[None]:
+    """SIGTERM stops the study as Ctrl-C does, and only then ends the process.
+
+    A handler of the caller's own is left in place.
+    """
+    main = threading.current_thread() is threading.main_thread()
+    if not main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    caught = []
+
+    def stop(number: int, _: object) -> None:
+        caught.append(number)
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if caught:
+            signal.raise_signal(signal.SIGTERM)
 
 
 def load_table(*paths: str | os.PathLike[str]) -> "pd.DataFrame":
@@ -61,15 +92,19 @@ def load_model(path: str | os.PathLike[str]) -> "Classifier":
     It is on the CPU in evaluation mode, takes NCHW images in [0, 1], and has `.classes`.
     """
     from capsweep.models.sources import look_in
-    from capsweep.records.folder import StudyFolder
+    from capsweep.records.folder import StudyFolder, read_checkpoint
     from capsweep.training.classifier import Classifier
 
     file = Path(path).expanduser()
     look_in([Path.cwd()])
-    if file.is_dir():
-        folder = StudyFolder(file)
-        look_in(folder.manifest().model_folders)
-        file = folder.best_model()
-    elif len(file.parents) > 2 and (folder := StudyFolder(file.parents[2])).exists():
-        look_in(folder.manifest().model_folders)
-    return Classifier.from_file(file)
+    folder = StudyFolder(file if file.is_dir() or len(file.parents) < 3 else file.parents[2])
+    if not file.is_dir() and not folder.exists():
+        return Classifier.from_file(file)
+    look_in(folder.manifest().model_folders)
+    file = folder.best_model() if file.is_dir() else file
+    try:
+        return Classifier.from_file(file)
+    except InputError as error:
+        if not folder.has_record_for(file) or read_checkpoint(file) is not None:
+            raise
+        raise InputError(f"{error}. {folder.how_to_heal()}, which trains it again") from None

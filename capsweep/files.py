@@ -1,5 +1,6 @@
 """Writing files so that a crash leaves the old content or the new, never a part."""
 
+import itertools
 import os
 from pathlib import Path
 
@@ -17,3 +18,9 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def rename_freely(path: Path, target: Path) -> Path:
+    """Move `path` to `target`, or beside it if that is taken. Returns where it now is."""
+    others = (target.with_name(f"{target.name}.{number}") for number in itertools.count(2))
+    return path.rename(next(p for p in itertools.chain([target], others) if not p.exists()))

@@ -4,7 +4,7 @@ What MLflow holds is read back on connecting, so writing a record again adds onl
 """
 
 import itertools
-import json
+import math
 import shutil
 import tempfile
 import time
@@ -17,10 +17,14 @@ from typing import Any
 import numpy as np
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.utils.file_utils import local_file_uri_to_path
 
+from capsweep.models.catalog import MODELS
 from capsweep.records import store
-from capsweep.records.folder import StudyFolder, aside_name
+from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.manifest import Manifest
+from capsweep.records.naming import find_or_create
+from capsweep.records.notes import to_tags
 from capsweep.records.pyfunc import save_pyfunc
 from capsweep.records.record import RunRecord
 from capsweep.records.remote import all_runs
@@ -28,7 +32,6 @@ from capsweep.spelling import spell
 
 _KEY_TAG, _WRITTEN_TAG = "capsweep.key", "capsweep.written"
 _STATUSES = {"running": "RUNNING", "done": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
-_MOST_COLUMNS = 12
 _EPOCHS_A_BATCH = 16  # MLflow takes 1,000 values a call
 
 
@@ -41,21 +44,26 @@ class _Logged:
     metrics: dict[str, float] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
     deleted: bool = False
+    artifacts: Path | None = None  # their folder, if it is on this machine
 
 
 class Experiment:
     """Connects on creation. Any call may raise; a new instance then carries on correctly."""
 
-    def __init__(self, folder: StudyFolder, manifest: Manifest, study_yaml: str) -> None:
-        self.folder, self.study_yaml = folder, study_yaml
+    def __init__(
+        self, folder: StudyFolder, manifest: Manifest, study_yaml: str, own_models: bool = True
+    ) -> None:
+        """Without `own_models`, a model whose logging would import a user's code is left out."""
+        self.folder, self.study_yaml, self.own_models = folder, study_yaml, own_models
         out, server = folder.path.parent, store.own_server()
         if server is None:
             store.create_embedded(out)
+            store.drop_connections(out)
             store.relocate_artifacts(out)
         self.client = MlflowClient(server or store.embedded_uri(out))
-        self.id = self._find_or_create(manifest, embedded=server is None)
+        self.id = find_or_create(self.client, manifest, out, server)
         runs = all_runs(self.client, self.id, deleted=True)
-        self.logged = {run.data.tags.get(_KEY_TAG): _as_logged(run) for run in runs}
+        self.logged = {key: _as_logged(r) for r in runs if (key := r.data.tags.get(_KEY_TAG))}
         self.groups: dict[str, dict[int, RunRecord]] = defaultdict(dict)
 
     def write(self, records: list[RunRecord], stopped: bool) -> Iterator[tuple[str, str]]:
@@ -72,8 +80,35 @@ class Experiment:
             for record in members:
                 yield record.id, self._write_child(record, parent, stopped)
             self._write_parent(parent, seeds, stopped)
+        if stopped:
+            self._end_open_runs()
+
+    def _end_open_runs(self) -> None:
+        """Those that a killed driver left, or that there was no time to bring up to date."""
+        for logged in self.logged.values():
+            if logged.status == "RUNNING" and not logged.deleted:
+                self._log(logged, [], {"status": "interrupted"})
+                self.client.set_terminated(logged.run_id, "KILLED")
+                logged.status = "KILLED"
+
+    def _retire_if_outdated(self, record: RunRecord) -> None:
+        """A run that is trained again may have other numbers, and MLflow cannot take any back."""
+        child = self.logged.get(record.id)
+        if not child or child.deleted or not (epoch := int(child.metrics.get("epoch", 0))):
+            return
+        if epoch > len(record.history):
+            outdated = record.status in ("done", "pruned")
+        else:
+            loss = record.history[epoch - 1]["loss"]
+            outdated = not math.isclose(child.metrics.get("loss", loss), loss, rel_tol=1e-6)
+        if outdated:
+            self._log(child, [], {_KEY_TAG: f"{record.id} (replaced)"})
+            self.client.set_terminated(child.run_id, "KILLED")
+            self.client.delete_run(child.run_id)
+            del self.logged[record.id]
 
     def _write_child(self, record: RunRecord, parent: _Logged, stopped: bool) -> str:
+        self._retire_if_outdated(record)
         nesting = {"mlflow.parentRunId": parent.run_id}
         child = self._get_or_create(record.id, record, {"seed": record.seed}, nesting)
         if child.deleted:
@@ -94,8 +129,13 @@ class Experiment:
             and child.metrics.get(key) != value
         ]
         tags = _tags(record, record.status, stopped) | {"cause": record.cause}
+        tags |= to_tags(record, child.tags)
         tags["mlflow.runName"] = f"{_name(record)} seed {record.seed}"
-        if record.status == "done" and record.stage != "search" and "model" not in child.tags:
+        if (
+            record.status == "done"
+            and record.stage != "search"
+            and self._lacks_model(child, record)
+        ):
             tags["model"] = self._log_model(child, record)
         tags["pictured"] = self._log_pictures(child, record)
         self._log(child, metrics, tags)
@@ -125,11 +165,15 @@ class Experiment:
         if key not in self.logged:
             tags = tags | {_KEY_TAG: key, "mlflow.source.name": "capsweep"}
             run = self.client.create_run(self.id, int(1000 * record.started), tags, _name(record))
-            self.logged[key] = _Logged(run.info.run_id)
+            self.logged[key] = _as_logged(run)
         logged = self.logged[key]
-        if _WRITTEN_TAG not in logged.tags and not logged.deleted:
-            settings = record.config.flat() | record.chosen | params
+        if logged.deleted:
+            return logged
+        is_new = _WRITTEN_TAG not in logged.tags
+        if is_new or (logged.artifacts and not (logged.artifacts / "study.yaml").exists()):
             self.client.log_text(logged.run_id, self.study_yaml, "study.yaml")
+        if is_new:
+            settings = record.config.flat() | record.chosen | params
             self._log(logged, [], {_WRITTEN_TAG: "true"}, settings)
         return logged
 
@@ -161,10 +205,23 @@ class Experiment:
                 latest = max(latest, epoch)
         return str(latest or "")
 
+    def _lacks_model(self, child: _Logged, record: RunRecord) -> bool:
+        """Only a copy in the embedded store is compared with the checkpoint."""
+        checkpoint = self.folder.checkpoint(record)
+        if not checkpoint.exists():
+            return False
+        if not self.own_models and record.config.model["name"] not in MODELS:
+            return False
+        if "model" not in child.tags or child.artifacts is None:
+            return "model" not in child.tags
+        model = child.artifacts / "model"
+        copy = model / "data" / "model.safetensors"
+        if not copy.exists() or not (model / "MLmodel").exists():
+            return True
+        return copy.read_bytes() != checkpoint.read_bytes() and bool(read_checkpoint(checkpoint))
+
     def _log_model(self, child: _Logged, record: RunRecord) -> str:
-        """Returns the artifact's name, or nothing if the user has deleted the checkpoint."""
-        if not self.folder.checkpoint(record).exists():
-            return ""
+        """Returns the artifact's name."""
         with tempfile.TemporaryDirectory() as scratch:
             copy = Path(scratch, "model.safetensors")
             shutil.copyfile(self.folder.checkpoint(record), copy)
@@ -182,52 +239,13 @@ class Experiment:
             self.client.set_terminated(logged.run_id, wanted, int(1000 * record.updated))
         logged.status = wanted
 
-    def _find_or_create(self, manifest: Manifest, embedded: bool) -> str:
-        """An experiment of the same name from another folder's study is never written to."""
-        own_name = f"{manifest.name}.{manifest.id[:8]}"
-        for name in (own_name, manifest.name):
-            found = self.client.get_experiment_by_name(name)
-            if found and found.tags.get(store.STUDY_TAG) == manifest.id:
-                if found.lifecycle_stage == "deleted":
-                    self.client.restore_experiment(found.experiment_id)
-                return found.experiment_id
-        if (
-            found
-            and embedded
-            and found.lifecycle_stage != "deleted"
-            and store.STUDY_TAG in found.tags
-        ):
-            # Its folder was set aside or deleted, since this study now has that path.
-            aside = aside_name(found.name, float(found.tags.get("capsweep.created", 0)))
-            if self.client.get_experiment_by_name(aside) is None:
-                self.client.rename_experiment(found.experiment_id, aside)
-                found = None
-        artifacts = self.folder.path.parent / store.ARTIFACTS / manifest.id
-        tags = {
-            store.STUDY_TAG: manifest.id,
-            "capsweep.created": str(manifest.created),
-            "mlflow.experimentKind": "custom_model_development",
-            f"mlflow.sharedViewState.{store.VIEW}": _view(manifest),
-        }
-        return self.client.create_experiment(
-            own_name if found else manifest.name, artifacts.as_uri() if embedded else None, tags
-        )
-
-
-def _view(manifest: Manifest) -> str:
-    """The columns that `capsweep ui` links to; MLflow by itself shows no metric or setting."""
-    searched = (
-        entry.settings.get("search", {}).get("space", {}) for entry in manifest.variants.values()
-    )
-    settings = list(dict.fromkeys(key for space in searched for key in space))[:_MOST_COLUMNS]
-    metrics = ["val_error_mean", "test_error_mean", "test_error_std", "val_error", "test_error"]
-    columns = [*(f"metrics.`{name}`" for name in metrics), *(f"params.`{key}`" for key in settings)]
-    return json.dumps({"selectedColumns": [*columns, "tags.`status`"]})
-
 
 def _as_logged(run: Run) -> _Logged:
     deleted = run.info.lifecycle_stage == "deleted"
-    return _Logged(run.info.run_id, run.info.status, run.data.metrics, run.data.tags, deleted)
+    embedded = store.own_server() is None and run.info.artifact_uri.startswith("file:")
+    artifacts = Path(local_file_uri_to_path(run.info.artifact_uri)) if embedded else None
+    metrics, tags = dict(run.data.metrics), dict(run.data.tags)
+    return _Logged(run.info.run_id, run.info.status, metrics, tags, deleted, artifacts)
 
 
 def _name(record: RunRecord) -> str:

@@ -2,27 +2,35 @@
 
 import itertools
 import json
+import shlex
 import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 from pydantic_core import from_json, to_json
 
 from capsweep.errors import InputError
-from capsweep.files import write_atomically
+from capsweep.files import rename_freely, write_atomically
 from capsweep.records.manifest import FORMAT, Manifest
 from capsweep.records.record import RunRecord, file_name
 from capsweep.study.schema import Config
 
+if TYPE_CHECKING:
+    from capsweep.training.checkpoint import Checkpoint
+
 _Stored = TypeVar("_Stored", bound=BaseModel)
 _MOST_CONFLICTS_SHOWN = 5
 _WAY_OUT = "Use name=OTHER or --out to keep both, or --fresh to set that folder aside."
+
+
+class DamagedError(InputError):
+    """A stored file can be read, but does not hold what it should."""
 
 
 def aside_name(name: str, created: float) -> str:
@@ -117,14 +125,16 @@ class StudyFolder:
     def save_manifest(self, manifest: Manifest) -> None:
         write_atomically(self._manifest, manifest.model_dump_json(indent=1))
 
-    def records(self, *, curves: bool = True) -> list[RunRecord]:
+    def records(
+        self, *, curves: bool = True, on_damaged: Callable[[Path], None] | None = None
+    ) -> list[RunRecord]:
         """By variant, in the study's order; then search before final; then by trial and seed.
 
         Without `curves`, epochs before the last keep only their seconds. Such records are quicker
-        to read, and must not be saved.
+        to read, and must not be saved. A damaged record is an error, unless `on_damaged` takes it.
         """
         order = {name: place for place, name in enumerate(self.manifest().variants)}
-        mend = "Delete it to have that run trained again."
+        mend = f"{self.how_to_heal()}, which trains that run again."
         configs: dict[bytes, Config] = {}
 
         def parse(content: dict[str, Any]) -> RunRecord:
@@ -135,17 +145,44 @@ class StudyFolder:
                 history[:-1] = [{"seconds": line["seconds"]} for line in history[:-1]]
             return RunRecord.model_validate(content | {"config": configs[key]})
 
-        records = [_read(path, parse, mend) for path in (self.state / "runs").glob("*.json")]
+        records = []
+        for path in sorted((self.state / "runs").glob("[!.]*.json")):
+            try:
+                records.append(_read(path, parse, mend))
+            except DamagedError:
+                if on_damaged is None:
+                    raise
+                on_damaged(path)
         return sorted(
             records,
             key=lambda r: (order.get(r.variant, 0), r.stage != "search", r.trial or 0, r.seed),
         )
+
+    def how_to_heal(self) -> str:
+        """For the errors of commands that only read."""
+        arguments = [str(self.path / "study.yaml"), "--out", str(self.path.resolve().parent)]
+        return f"Run the study again (capsweep run {shlex.join(arguments)})"
+
+    def set_file_aside(self, path: Path) -> None:
+        """Keep a damaged file, if there is one, where it is not in the way."""
+        if path.exists():
+            (self.state / "damaged").mkdir(exist_ok=True)
+            rename_freely(path, self.state / "damaged" / path.name)
+
+    def damaged_seeds(self, variant: str) -> set[int]:
+        """Of the variant's final runs whose records have been set aside."""
+        files = (self.state / "damaged").glob(f"{file_name(variant)}-*final-seed*.json")
+        seeds = (file.stem.rpartition("seed")[2] for file in files)
+        return {int(seed) for seed in seeds if seed.isdecimal()}
 
     def save(self, record: RunRecord) -> None:
         write_atomically(self.state / "runs" / f"{record.id}.json", record.model_dump_json())
 
     def checkpoint(self, record: RunRecord) -> Path:
         return self.state / "checkpoints" / f"{record.id}.safetensors"
+
+    def has_record_for(self, checkpoint: Path) -> bool:
+        return (self.state / "runs" / f"{checkpoint.stem}.json").exists()
 
     def predictions(self, record: RunRecord) -> dict[str, Path]:
         """A final run's results image by image, for each set that it has been scored on."""
@@ -167,7 +204,7 @@ class StudyFolder:
     def mlflow_ids(self) -> dict[str, str]:
         """MLflow's run ids, by record id. They are rebuilt whenever the study is run."""
         try:
-            return json.loads(self._mlflow_ids.read_bytes())
+            return TypeAdapter(dict[str, str]).validate_json(self._mlflow_ids.read_bytes())
         except (OSError, ValueError):
             return {}
 
@@ -191,6 +228,18 @@ class StudyFolder:
         return min(best, key=_standing)
 
 
+def read_checkpoint(path: Path) -> "Checkpoint | None":
+    """`None` if it is missing or damaged."""
+    if not path.exists():
+        return None
+    from capsweep.training.checkpoint import Checkpoint
+
+    try:
+        return Checkpoint.from_bytes(path.read_bytes())
+    except (ValueError, KeyError, TypeError):  # damage to the header gives any of them
+        return None
+
+
 def _standing(run: RunRecord) -> tuple[float, float]:
     """Refitted runs have no validation figures, so they tie and the first is taken."""
     figures = run.metrics()
@@ -209,5 +258,5 @@ def _read(path: Path, parse: Callable[[Any], _Stored], mend: str) -> _Stored:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, AttributeError, TypeError, KeyError):
-        raise InputError(f"{path} is damaged. {mend}") from None
+        raise DamagedError(f"{path} is damaged. {mend}") from None
     raise InputError(f"{path} has format {content['format']}; upgrade capsweep to open it")

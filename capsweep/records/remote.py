@@ -12,6 +12,8 @@ from urllib.parse import unquote
 from capsweep.environment import environment
 from capsweep.errors import InputError, suggestion
 from capsweep.records import store
+from capsweep.records.notes import from_tags
+from capsweep.report import remarks
 from capsweep.study.figures import is_figure, is_setting
 from capsweep.study.reading import Entry, read_file, scalar
 
@@ -38,7 +40,7 @@ def read_experiment(name: str, uri: str | None) -> Logged:
 
         try:
             client = MlflowClient(uri)
-            found = client.get_experiment_by_name(name)
+            found = client.get_experiment_by_name(store.experiment_name(name, uri))
             if found is None or found.lifecycle_stage == "deleted":
                 hint = suggestion(name, (one.name for one in client.search_experiments()))
                 raise InputError(f"MLflow has no experiment {name}. {hint}")
@@ -67,6 +69,8 @@ def all_runs(client: "MlflowClient", experiment: str, deleted: bool = False) -> 
 
 def _checked(uri: str) -> str:
     """MLflow would make a new, empty store at a path that has none."""
+    if store.is_databricks(uri):
+        return uri
     if ":" in uri and not uri.startswith("sqlite:///") and not Path(uri).exists():
         return uri
     path = Path(unquote(uri[10:]) if uri.startswith("sqlite:///") else uri).expanduser().resolve()
@@ -74,8 +78,10 @@ def _checked(uri: str) -> str:
     if not path.is_file():
         raise InputError(
             f"there is no MLflow store at {path}. Give --tracking-uri a server's address, or a "
-            "folder of results"
+            "folder of results. If it was lost, capsweep run rebuilds it without training"
         )
+    if path.name == store.DATABASE:
+        store.check_is_sound(path.parent)
     if path.name == store.DATABASE and (path.parent / store.ARTIFACTS).is_dir():
         with suppress(sqlite3.Error):  # a read-only store can still give its runs
             store.relocate_artifacts(path.parent)
@@ -94,6 +100,7 @@ def _row(run: "Run") -> dict[str, Any]:
     row |= {"epochs": int(metrics.get("epoch", 0)), "seed": int(run.data.params["seed"])}
     row |= {"seconds": round(metrics.get("seconds", 0.0), 3), "status": status}
     row |= {key: tags.get(key) or None for key in ("config", "stage", "data", "cause")}
+    row["notes"] = remarks.joined(from_tags(tags))
     return row | {"mlflow_run_id": run.info.run_id}
 
 

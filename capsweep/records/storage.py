@@ -72,9 +72,8 @@ class Storage:
                     f"s3://{self.root} holds another study than {self.folder.path}. "
                     "Use name=OTHER or another --storage, or --fresh to set both aside."
                 )
-            list(
-                pool.map(self._restore_run, [n for n in self._sizes if n.startswith("state/runs/")])
-            )
+            runs = [name for name in self._sizes if name.startswith("state/runs/")]
+            list(pool.map(self._restore_run, runs))
 
     def write(self, records: list[RunRecord], stopped: bool) -> Iterator[tuple[str, str]]:
         """Upload records, each after its checkpoint, so that none points at what is missing."""
@@ -108,19 +107,29 @@ class Storage:
             self._delete(_LEASE)
 
     def _restore_run(self, name: str) -> None:
-        local = self.folder.path / name
-        if local.exists() and local.stat().st_size == self._sizes[name]:
+        path = self.folder.path / name
+        local = RunRecord.model_validate_json(path.read_bytes()) if path.exists() else None
+        if local and path.stat().st_size == self._sizes[name]:
+            if local.stage == "final" and local.status == "done":
+                self._restore_files(local, keeping=True)
             return
         content = self._read(name)
-        record = RunRecord.model_validate_json(content)
-        if local.exists() and json.loads(local.read_bytes())["updated"] >= record.updated:
+        try:
+            record = RunRecord.model_validate_json(content)
+        except ValueError:  # a damaged copy is replaced, once the folder has the run
             return
-        if (checkpoint := self._name(self.folder.checkpoint(record))) in self._sizes:
-            self._keep(checkpoint, self._read(checkpoint))
-        for file in (f"state/predictions/{record.id}/{s}.parquet" for s in (*record.tested, "ood")):
-            if file in self._sizes:
-                self._keep(file, self._read(file))
-        self._keep(f"state/runs/{record.id}.json", content)
+        if not local or local.updated < record.updated:
+            self._restore_files(record, keeping=False)
+            self._keep(f"state/runs/{record.id}.json", content)
+
+    def _restore_files(self, record: RunRecord, keeping: bool) -> None:
+        """The run's checkpoint and predictions; if `keeping`, only those that the folder lacks."""
+        predictions = (
+            f"state/predictions/{record.id}/{s}.parquet" for s in (*record.tested, "ood")
+        )
+        for name in (self._name(self.folder.checkpoint(record)), *predictions):
+            if name in self._sizes and not (keeping and (self.folder.path / name).exists()):
+                self._keep(name, self._read(name))
 
     def _renew_lease(self) -> None:
         if time.time() - self._renewed > _LEASE_SECONDS / 4:

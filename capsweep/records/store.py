@@ -3,11 +3,15 @@
 import os
 import re
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
 
 from filelock import FileLock
+
+from capsweep.errors import InputError
+from capsweep.files import rename_freely
 
 ARTIFACTS = "mlartifacts"
 ATTACHED = "study"  # the folder of artifacts that holds a study's table and report
@@ -15,6 +19,8 @@ ATTACHED_TAG = "capsweep.attached"  # on an experiment: the run that has that fo
 DATABASE = "mlflow.db"
 STUDY_TAG = "capsweep.study"  # on an experiment: the id in its study's manifest
 VIEW = "capsweep"  # the name of the saved choice of columns
+HOW_TO_REBUILD = "Run any of its studies again, which rebuilds it from the records"
+_SIDE_FILES = ("-journal", "-wal", "-shm")  # SQLite would apply them to a new database
 
 
 def quiet_environment() -> dict[str, str]:
@@ -42,6 +48,18 @@ def own_server() -> str | None:
     return os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
+def is_databricks(uri: str | None) -> bool:
+    return (uri or "").partition("://")[0] == "databricks"
+
+
+def experiment_name(study: str, uri: str | None) -> str:
+    """On Databricks, an experiment's name is an absolute path in the workspace."""
+    if not is_databricks(uri) or study.startswith("/"):
+        return study
+    folder = os.environ.get("CAPSWEEP_DATABRICKS_FOLDER", "").strip("/") or "Shared"
+    return f"/{folder}/{study}"
+
+
 def embedded_uri(out: Path, name: str = DATABASE) -> str:
     return f"sqlite:///{quote(str(out / name))}"
 
@@ -53,11 +71,51 @@ def create_embedded(out: Path) -> None:
     with FileLock(out / f".{DATABASE}.lock"):
         if (out / DATABASE).exists():
             return
-        for leftover in out.glob(f".{DATABASE}.partial*"):
-            leftover.unlink()
+        side_files = (out / f"{DATABASE}{ending}" for ending in _SIDE_FILES)
+        for leftover in (*out.glob(f".{DATABASE}.partial*"), *side_files):
+            leftover.unlink(missing_ok=True)
         partial = f".{DATABASE}.partial"
         SqlAlchemyStore(embedded_uri(out, partial), (out / ARTIFACTS).as_uri()).engine.dispose()
         (out / partial).rename(out / DATABASE)
+
+
+def drop_connections(out: Path) -> None:
+    """MLflow keeps a process's connections open, even to a file that has been replaced."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    if engine := SqlAlchemyStore._engine_map.get(embedded_uri(out)):
+        engine.dispose()
+
+
+def is_damaged(out: Path) -> bool:
+    """A database that is missing, busy or out of reach is not damaged."""
+    path = out / DATABASE
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", timeout=30, uri=True)) as database:
+            (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+            (page,) = database.execute("PRAGMA page_size").fetchone()
+            tables = database.execute("SELECT name FROM sqlite_master").fetchall()
+    except sqlite3.Error as error:
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) % 256
+        return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+    except UnicodeDecodeError:  # SQLite's message quotes the damage
+        return True
+    return verdict != "ok" or ("experiments",) not in tables or path.stat().st_size % page > 0
+
+
+def check_is_sound(out: Path) -> None:
+    """For commands that only read."""
+    if is_damaged(out):
+        raise InputError(f"{out / DATABASE} is damaged. {HOW_TO_REBUILD}")
+
+
+def set_aside_if_damaged(out: Path) -> Path | None:
+    """Returns the damaged database's new path."""
+    with FileLock(out / f".{DATABASE}.lock"):
+        if not is_damaged(out):
+            return None
+        stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+        return rename_freely(out / DATABASE, out / f"{DATABASE}.damaged-{stamp}")
 
 
 def relocate_artifacts(out: Path) -> None:

@@ -24,14 +24,14 @@ def serve(out: Path, port: int) -> NoReturn:
         if not (out / store.DATABASE).is_file():
             inside = (out.parent / store.DATABASE).is_file()
             mend = f"Use --out {out.parent}" if inside else "Run a study first, or give its --out"
+            if not inside and (out / store.ARTIFACTS).is_dir():
+                mend = store.HOW_TO_REBUILD
             raise InputError(f"{out} has no {store.DATABASE}. {mend}")
+        store.check_is_sound(out)
         try:
             store.relocate_artifacts(out)
         except sqlite3.Error as error:
-            raise InputError(
-                f"cannot open {out / store.DATABASE}: {error}. If it is damaged, delete it and run "
-                "each study again, which rebuilds it without training"
-            ) from None
+            raise InputError(f"cannot open {out / store.DATABASE}: {error}") from None
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:

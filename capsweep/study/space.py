@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from capsweep.errors import suggestion
@@ -42,7 +43,7 @@ class Range:
     def whole(self) -> bool:
         return isinstance(self.low, int)
 
-    @property
+    @cached_property
     def values(self) -> Sequence[Any] | None:
         """Every value, or `None` if there is no end to them."""
         if self.step is None:

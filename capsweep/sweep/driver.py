@@ -1,10 +1,9 @@
 """Running a checked study from start to table."""
 
-import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -15,13 +14,15 @@ from capsweep.environment import environment
 from capsweep.errors import InputError
 from capsweep.files import write_atomically
 from capsweep.records import store
+from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
-from capsweep.records.mirror import Mirror
+from capsweep.records.mirror import Mirror, mirrored
 from capsweep.records.record import RunRecord
 from capsweep.report.outputs import write_outputs
 from capsweep.report.progress import ProgressView
 from capsweep.study.study import Study
 from capsweep.study.writing import to_yaml
+from capsweep.sweep import healing
 from capsweep.sweep.chatter import chatter_to
 from capsweep.sweep.ledger import Ledger
 from capsweep.sweep.plan import MOST_FAILED_CONFIGS, Plan
@@ -29,9 +30,6 @@ from capsweep.sweep.request import Request
 
 if TYPE_CHECKING:
     from capsweep.records.storage import Storage
-
-_PATIENCE_SECONDS = 30  # for a mirror that has stopped making progress
-_SECONDS_AFTER_CTRL_C = 3
 
 
 def load_data(study: Study, say: Callable[[str], None]) -> dict[str, Splits]:
@@ -52,17 +50,17 @@ def load_data(study: Study, say: Callable[[str], None]) -> dict[str, Splits]:
 
 def run_study(request: Request) -> Results:
     """Train what the folder lacks, and write the outputs, even after an interruption."""
-    folder = request.folder
+    folder, say = request.folder, partial(print, file=sys.stderr)
     with folder.locked(), environment(store.quiet_environment()):
-        data, storage = (
-            load_data(request.study, partial(print, file=sys.stderr)),
-            _claim_storage(request),
-        )
+        data, storage = load_data(request.study, say), _claim_storage(request)
         aside = folder.set_aside() if request.fresh else None
-        if storage:
-            storage.set_aside() if request.fresh else storage.restore()
-        records = folder.records() if folder.exists() else []
-        request = replace(request, study=_covering(request.study, records))
+        if storage and request.fresh:
+            storage.set_aside()
+        elif storage:
+            healing.sound_records(folder, say)  # so that the stored copies take their place
+            storage.restore()
+        records = healing.sound_records(folder, say)
+        request = replace(request, study=_covering(request.study, records, folder))
         manifest = folder.open(Manifest.of(request.study, data))
         write_atomically(folder.path / "study.yaml", to_yaml(request.study.to_tree()))
         if storage:
@@ -87,7 +85,7 @@ def run_study(request: Request) -> Results:
         return results
 
 
-def _covering(study: Study, records: list[RunRecord]) -> Study:
+def _covering(study: Study, records: list[RunRecord], folder: StudyFolder) -> Study:
     """The study with the seeds and trials that its folder already has, which stay in the table."""
     seeds: dict[str, set[int]] = defaultdict(set)
     trials: dict[str, set[int | None]] = defaultdict(set)
@@ -101,7 +99,9 @@ def _covering(study: Study, records: list[RunRecord]) -> Study:
         search, started = variant.search, len(trials[variant.name])
         if search and started > search.trials:
             search = search.model_copy(update={"trials": started})
-        more = sorted(seeds[variant.name] - set(variant.seeds))
+        more = sorted(
+            seeds[variant.name].union(folder.damaged_seeds(variant.name)) - {*variant.seeds}
+        )
         variants.append(replace(variant, seeds=(*variant.seeds, *more), search=search))
     return replace(study, variants=tuple(variants))
 
@@ -135,6 +135,7 @@ def _train(
     """Returns whether MLflow has every run."""
     # These are imported after MLflow is made quiet, and before the mirrors' threads start.
     from capsweep.records.experiment import Experiment
+    from capsweep.records.rebuilding import heal_store
 
     if request.debug:
         from capsweep.sweep.inline import run_inline
@@ -144,15 +145,26 @@ def _train(
 
     study, folder = request.study, request.folder
     with chatter_to(folder.path / "ray.log", printing_too=not request.debug), ExitStack() as stack:
-        mlflow = Mirror("MLflow", partial(Experiment, folder, manifest, to_yaml(study.to_tree())))
-        stack.callback(lambda: folder.save_mlflow_ids(folder.mlflow_ids() | mlflow.ids))
-        mirrors = [stack.enter_context(_feeding(mlflow, records, view))]
+        heal_store(folder, view.say)
+        if store.is_databricks(server := store.own_server()):
+            view.say(
+                f"On Databricks the experiment is {store.experiment_name(study.name, server)}. "
+                "$CAPSWEEP_DATABRICKS_FOLDER names its folder"
+            )
+        mirrors: list[Mirror] = []
+        ledger = Ledger(folder, data, mirrors, view, request.test)
+        for record in records:
+            healing.reopen_if_incomplete(ledger, record)
+        connect = partial(Experiment, folder, manifest, to_yaml(study.to_tree()))
+        ids: dict[str, str] = {}
+        stack.callback(lambda: folder.save_mlflow_ids(folder.mlflow_ids() | ids))
+        mlflow = stack.enter_context(mirrored("MLflow", connect, records, view.say))
+        ids = mlflow.ids
+        mirrors.append(mlflow)
         if storage:
             stack.callback(storage.release)
-            mirrors.append(
-                stack.enter_context(_feeding(Mirror("Storage", lambda: storage), records, view))
-            )
-        ledger = Ledger(folder, data, mirrors, view, request.test)
+            copy = mirrored("Storage", lambda: storage, records, view.say)
+            mirrors.append(stack.enter_context(copy))
         sources = study.own_sources()
         for resources in dict.fromkeys(variant.resources for variant in study.variants):
             plan = Plan([v for v in study.variants if v.resources == resources], records, ledger)
@@ -167,18 +179,3 @@ def _train(
         else:
             folder.save_manifest(view.tally.settled(manifest))
     return mlflow.caught_up
-
-
-@contextmanager
-def _feeding(mirror: Mirror, records: list[RunRecord], view: ProgressView) -> Iterator[Mirror]:
-    for record in records:
-        mirror.update(record)
-    longest = math.inf
-    try:
-        yield mirror
-    except KeyboardInterrupt:
-        longest = _SECONDS_AFTER_CTRL_C
-        raise
-    finally:
-        if problem := mirror.close(_PATIENCE_SECONDS, longest):
-            view.say(f"{mirror.name} is behind ({problem}). The same command brings it up to date.")

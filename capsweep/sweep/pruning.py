@@ -19,14 +19,15 @@ class Pruner:
         )
         self.study = optuna.create_study(pruner=halving, sampler=optuna.samplers.RandomSampler(0))
         self.trials: dict[int, optuna.Trial] = {}
-        self.epochs: dict[int, int] = {}
+        self.epochs: dict[int, int] = {}  # the last that was judged, by trial
+        self.verdicts: dict[tuple[int, int], bool] = {}
 
     def is_hopeless(self, number: int, epoch: int, value: float) -> bool:
-        """Judge a trial's mean over seeds. An epoch that is replayed is not judged again."""
-        if epoch <= self.epochs.get(number, 0):
-            return False
-        if number not in self.trials:
-            self.trials[number] = self.study.ask()
-        self.epochs[number] = epoch
-        self.trials[number].report(value, epoch)
-        return self.trials[number].should_prune()
+        """Judge a trial's mean over seeds. An epoch that is replayed keeps its verdict."""
+        if epoch > self.epochs.get(number, 0):
+            if number not in self.trials:
+                self.trials[number] = self.study.ask()
+            self.epochs[number] = epoch
+            self.trials[number].report(value, epoch)
+            self.verdicts[number, epoch] = self.trials[number].should_prune()
+        return self.verdicts.get((number, epoch), False)

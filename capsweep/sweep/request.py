@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from capsweep.errors import InputError
+from capsweep.models.imported import check_model_class
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.study.loading import load_study
@@ -56,4 +57,7 @@ def make_request(
     folder = StudyFolder(Path(out).expanduser().resolve() / checked.name)
     if not fresh and folder.exists():
         folder.check_fits(Manifest.of(checked))
+    else:  # a stored study goes on as it began
+        for name in dict.fromkeys(name for v in checked.variants for name in v.own_models()):
+            check_model_class(name)
     return Request(checked, folder, address, storage, fresh, test, debug)

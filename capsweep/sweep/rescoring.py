@@ -4,9 +4,8 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from capsweep.api import Results
+from capsweep.api import Results, load_model
 from capsweep.data.catalog import proper_name
 from capsweep.environment import environment
 from capsweep.errors import InputError
@@ -15,13 +14,12 @@ from capsweep.models.sources import look_in
 from capsweep.records import store
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
+from capsweep.records.notes import annotate
 from capsweep.records.record import RunRecord, file_name
 from capsweep.study.loading import load_study
 from capsweep.study.reading import read_override
 from capsweep.study.study import Study
 from capsweep.study.writing import to_yaml
-
-_PATIENCE_SECONDS = 30
 
 
 def rescore(path: Path, overrides: Sequence[str]) -> Results:
@@ -64,7 +62,7 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
     import torch
 
     from capsweep.sweep.driver import load_data
-    from capsweep.training.classifier import Classifier
+    from capsweep.sweep.healing import lost_predictions
     from capsweep.training.scoring import Scorer
     from capsweep.training.team import Team
 
@@ -74,14 +72,18 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
     for run in finals:
         config, asked = variants[run.variant].config(run.chosen), variants[run.variant].resources
         splits = data[config.data.split_key]
-        if not (names := run.untested(splits.test_digests)):
+        lost = lost_predictions(folder, run, splits.test_digests)
+        if not (names := list(dict.fromkeys([*run.untested(splits.test_digests), *lost]))):
+            if annotate(run, splits):
+                folder.save(run)
             continue
         on_gpu = asked.gpus_per_worker != 0 and torch.cuda.is_available()
         team = Team(torch.device("cuda" if on_gpu else "cpu"))
-        net = Classifier.from_file(folder.checkpoint(run)).net.to(team.device)
+        net = load_model(folder.checkpoint(run)).net.to(team.device)
         results = Scorer(net, config, splits, team).tests(names)
         folder.save_predictions(run, results.predictions)
         run.scores, run.tested = run.scores | results.scores, run.tested | results.digests
+        annotate(run, splits)
         folder.save(run)
         errors = (f"{name}_error {results.scores[f'{name}_error']:.2f}%" for name in names)
         _say(f"{run.label} seed {run.seed}: {', '.join(errors)}")
@@ -89,18 +91,17 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
 
 def _tell_mlflow(study: Study, folder: StudyFolder, records: list[RunRecord]) -> bool:
     from capsweep.records.experiment import Experiment
-    from capsweep.records.mirror import Mirror
+    from capsweep.records.mirror import mirrored
+    from capsweep.records.rebuilding import heal_store
     from capsweep.sweep.chatter import chatter_to
 
-    connect: Any = partial(Experiment, folder, folder.manifest(), to_yaml(study.to_tree()))
+    connect = partial(Experiment, folder, folder.manifest(), to_yaml(study.to_tree()))
     with chatter_to(folder.path / "ray.log", printing_too=False):
-        mirror = Mirror("MLflow", connect)
-        for record in records:
-            mirror.update(record)
-        problem = mirror.close(_PATIENCE_SECONDS)
-    if problem:
-        _say(f"MLflow is behind ({problem}). The same command brings it up to date.")
-    return problem is None
+        heal_store(folder, _say)
+        with mirrored("MLflow", connect, records, _say) as mirror:
+            pass
+    folder.save_mlflow_ids(folder.mlflow_ids() | mirror.ids)
+    return mirror.caught_up
 
 
 def _say(line: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from capsweep.records import ranking
 from capsweep.records.record import RunRecord, Stage
 from capsweep.study.study import Variant
+from capsweep.sweep import healing
 from capsweep.sweep.ledger import Ledger
 from capsweep.sweep.search import Search
 from capsweep.sweep.task import Task
@@ -19,6 +20,7 @@ class Stages:
         self.variant, self.ledger = variant, ledger
         for record in records:  # its data may have moved, or gained test sets
             record.config = variant.config(record.chosen)
+            ledger.refresh(record)
         self.finals = [record for record in records if record.stage != "search"]
         self.search: Search | None = None
         if variant.search:
@@ -51,20 +53,27 @@ class Stages:
     def _trials(self) -> Iterator[Task]:
         if self.search is None:
             return
-        for runs in self.search.resume():
-            yield Task(self.variant, runs, is_trial=True)
-        while (proposed := self.search.propose()) is not None:
-            yield Task(self.variant, proposed, is_trial=True)
+        for runs, is_new in self.search.unfinished_trials():
+            task = Task(self.variant, runs, is_trial=True)
+            for run in task.unfinished:
+                if is_new:  # a checkpoint here is of a trial that is lost without trace
+                    self.ledger.folder.checkpoint(run).unlink(missing_ok=True)
+                else:
+                    healing.catch_up(self.ledger, run)
+            # The study may have been stopped between an epoch's end and the verdict on it.
+            if not is_new and (reason := self.search.reason_to_stop(runs)):
+                for run in task.unfinished:
+                    self.ledger.end(run, "pruned", reason)
+            yield task
 
     def _finalists(self) -> Iterator[Task]:
         if self.search is None:
             return
         trials, settings = self.search.trials, self.search.settings
-        leaders = ranking.finalists(trials, settings)
-        for number in leaders if len(leaders) > 1 else ():
-            self.search.runs(
-                number, trials[number][settings.all_seeds[0]].chosen, settings.all_seeds
-            )
+        leaders, winner = ranking.finalists(trials, settings), self.search.standing_winner()
+        if len(leaders) > 1:
+            for number in leaders if winner is None else [*leaders, winner]:
+                self.search.runs(number, settings.all_seeds)
         runs = [run for trial in trials.values() for run in trial.values()]
         self.ledger.expect(self.variant.name, len(runs) + len(self.variant.seeds))
         yield from self._one_each(run for run in runs if run.status == "running")
@@ -72,11 +81,10 @@ class Stages:
     def _final_runs(self) -> Iterator[Task]:
         winner, chosen = None, {}
         if self.search:
-            if not (leaders := ranking.finalists(self.search.trials, self.search.settings)):
+            if (winner := self.search.choose_winner()) is None:
                 self.ledger.expect(self.variant.name, 0)
                 return
-            winner = leaders[0]
-            chosen = next(iter(self.search.trials[winner].values())).chosen
+            chosen = self.search.entries[winner].chosen
         for run in self.finals:
             self._restage(run, "final" if run.trial == winner else "superseded")
         runs = {run.seed: run for run in self.finals if run.stage == "final"}
@@ -95,6 +103,7 @@ class Stages:
             if run.status == "running":
                 run.status, run.cause = "pruned", "a longer search chose another winner"
             self.ledger.save(run)
+            healing.reopen_if_incomplete(self.ledger, run)
 
     def _one_each(self, runs: Iterable[RunRecord]) -> list[Task]:
         return [Task(self.variant, [run]) for run in runs]

@@ -1,0 +1,66 @@
+"""Finding the runs whose files are lost or damaged, so that they are trained or scored again."""
+
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from capsweep.records.folder import StudyFolder, read_checkpoint
+from capsweep.records.record import RunRecord
+
+if TYPE_CHECKING:
+    from capsweep.sweep.ledger import Ledger
+
+
+def sound_records(folder: StudyFolder, say: Callable[[str], None]) -> list[RunRecord]:
+    """The folder's records. A damaged one is set aside, so that its run is made again."""
+
+    def set_aside(path: Path) -> None:
+        folder.set_file_aside(path)
+        say(f"The record {path.name} is damaged. It is now in state/damaged, and is made again")
+
+    return folder.records(on_damaged=set_aside) if folder.exists() else []
+
+
+def reopen_if_incomplete(ledger: "Ledger", run: RunRecord) -> None:
+    """Mark a finished final run as running if its model or its predictions cannot be read.
+
+    Its record on disk stays as it is until the work starts.
+    """
+    if run.stage == "search" and run.status != "running":
+        ledger.folder.checkpoint(run).unlink(missing_ok=True)  # a kill can leave one behind
+    if run.stage != "final" or run.status != "done" or (run.scores and not ledger.test):
+        return
+    folder, name = ledger.folder, f"{run.label} seed {run.seed}"
+    saved = read_checkpoint(folder.checkpoint(run))
+    if saved is None or len(saved.history) != len(run.history):
+        ledger.view.say(f"The model of {name} is missing or damaged, so it is trained again")
+        folder.set_file_aside(folder.checkpoint(run))
+        for stale in folder.predictions(run).values():
+            stale.unlink()
+        run.status = "running"
+    elif any(lost_predictions(folder, run, ledger.data[run.config.data.split_key].test_digests)):
+        ledger.view.say(f"Predictions of {name} are missing or damaged, so it is scored again")
+        run.status = "running"
+
+
+def lost_predictions(folder: StudyFolder, run: RunRecord, sets: Collection[str]) -> Iterator[str]:
+    """Those of `sets` that the run was scored on, but whose predictions cannot be read."""
+    import pyarrow.parquet
+
+    files = folder.predictions(run)
+    for name in filter(run.tested.__contains__, sets):
+        with_outliers = name == "test" and "test_auroc" in run.scores
+        try:
+            for stem in [name, "ood"] if with_outliers else [name]:
+                with pyarrow.parquet.ParquetFile(files[stem]) as file:
+                    file.read(use_threads=False)
+        except (KeyError, OSError, ValueError, pyarrow.ArrowException):
+            yield name
+
+
+def catch_up(ledger: "Ledger", run: RunRecord) -> None:
+    """A checkpoint is written before its record, so it may be an epoch ahead."""
+    saved = read_checkpoint(ledger.folder.checkpoint(run))
+    if saved and len(saved.history) > len(run.history):
+        run.history, run.params = saved.history, run.params or ledger.params_of(run.config)
+        ledger.save(run)
