@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import torch
 
-from capsweep.models import catalog
 from capsweep.study.schema import Config, Resources
+from capsweep.training.run import source_digest
 from capsweep.training.timing import Extent
 
 PATHS = ("cuda_graph", "triton", "tf32")
@@ -48,12 +48,21 @@ class Case:
     def family(self) -> list[Any]:
         """Equal for steps of one model on one kind of image, whatever its widths and batch."""
         model = self.config.model
-        sources = catalog.find(model["name"]).sources
         choices = {key: value for key, value in model.items() if isinstance(value, str)}
         images = [self.config.data.size, self.extent.channels, self.extent.classes]
-        return [choices, sources and sources.digest, images, self.resources.workers]
+        return [choices, source_digest(self.config), images, self.resources.workers]
 
     def shape(self) -> list[Any]:
-        """Equal for steps that differ in the values of their tensors alone."""
-        batch = min(self.config.train.batch_size, self.config.data.train_size or self.extent.train)
-        return [*self.family(), self.config.step_shape(), batch]
+        """Equal for steps that differ in real numbers alone, such as a rate of dropout."""
+        config = self.config
+        batch = min(config.train.batch_size, config.data.train_size or self.extent.train)
+        rounded = {
+            "data": config.data.model_copy(update=_zero_or_one(dict(config.data))),
+            "model": config.model | _zero_or_one(config.model),
+            "train": config.train.model_copy(update=_zero_or_one(dict(config.train))),
+        }
+        return [*self.family(), config.model_copy(update=rounded).step_shape(), batch]
+
+
+def _zero_or_one(settings: dict[str, Any]) -> dict[str, float]:
+    return {key: float(bool(value)) for key, value in settings.items() if isinstance(value, float)}

@@ -96,6 +96,17 @@ def test_the_factored_form_equals_the_literal_form(
         assert_literal("factored", question, tensors, window)
 
 
+@pytest.mark.parametrize("question", ["moments by image", "distance"])
+@given(**LAYERS, strength=st.sampled_from([1, 1e-9]))
+def test_stored_votes_equal_the_literal_form(
+    question, kernel, stride, margin, parts, parents, batch, shared, strength
+):
+    window = Window(kernel, stride)
+    tensors = random_layer(kernel + margin, window, parts, parents, batch, shared)
+    tensors["active"].data *= strength  # which may put a parent's support below the floor
+    assert_literal("factored", question, tensors, window)
+
+
 @pytest.mark.parametrize("form", ["auto", "factored"])
 def test_float32_holds_where_votes_nearly_agree(form):
     window = Window(3, 1)

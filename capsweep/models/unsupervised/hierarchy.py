@@ -86,7 +86,7 @@ class Level(nn.Module):
     def relative_poses(self) -> Tensor:
         """[K, M, 3, 3], in homogeneous coordinates."""
         relative_KM23 = self.relative()
-        last_KM13 = relative_KM23.new_tensor([0, 0, 1]).expand_as(relative_KM23[:, :, :1])
+        last_KM13 = F.pad(torch.ones_like(relative_KM23[:, :, :1, :1]), (2, 0))
         return torch.cat([relative_KM23, last_KM13], 2)
 
     def kl(
@@ -112,7 +112,7 @@ class Level(nn.Module):
         with torch.no_grad():
             fit_KBM = (density_KBM - density_KBM.amax(0)).clamp(min=_FAINTEST).exp()
             chance_BM = children.logits_BM.sigmoid()
-            others_KK = 1 - torch.eye(len(rho_K1M)).to(fit_KBM)[:-1]
+            others_KK = 1 - torch.ones_like(rho_K1M[:, 0, 0]).diag()[:-1]
 
             def growth(shares: Tensor) -> Tensor:
                 rest_KBM = torch.tensordot(others_KK, there_KB1 * shares, 1) + 1e-36

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from capsweep.models.votes.base import SUPPORT_FLOOR, VARIANCE_FLOOR, Moments
-from capsweep.models.votes.formed import FormedVotes
+from capsweep.models.votes.stored import StoredVotes
 from capsweep.models.votes.windows import window_product
 
 
-class FactoredVotes(FormedVotes):
+class FactoredVotes(StoredVotes):
     """Forms the votes only for what depends on both the image and the parent."""
 
     def moments(self, active_HWIB: Tensor, z: Tensor) -> Moments:

@@ -1,7 +1,6 @@
 """The literal form, in which every vote exists. Shapes are those of `base.py`.
 
-It is the tests' oracle and the benchmark's baseline, and serves routing that depends on the
-image wherever there is no kernel.
+It is the tests' oracle and the benchmark's baseline.
 """
 
 import torch
