@@ -20,7 +20,7 @@ from capsweep.spelling import count, duration
 from capsweep.study.schema import Config, Resources
 from capsweep.study.study import Variant
 from capsweep.sweep.driver import load_data
-from capsweep.sweep.machine import local_gpus, local_slots, settle_gpus
+from capsweep.sweep.machine import local_slots, settle_here
 from capsweep.sweep.request import Request
 from capsweep.training.timing import Extent, image_seconds, run_seconds
 from capsweep.training.worker import explain
@@ -88,15 +88,18 @@ def _machines(request: Request, asked: Resources) -> Iterator[tuple[Resources, i
     if request.address is None:
         if request.debug:
             asked = asked.model_copy(update={"workers": 1, "parallel_runs": 1})
-        resources = settle_gpus(asked, local_gpus())
+        resources = settle_here(asked, _say)
         yield resources, local_slots(resources), partial(image_seconds, resources=resources)
         return
     from capsweep.sweep.capacity import Capacity
+    from capsweep.sweep.gpu_nodes import GpuNodes
     from capsweep.sweep.session import ray_session
 
     with ray_session(request.address, request.study.own_sources()):
-        capacity = Capacity(asked, joined=True, say=_say)
-        slots = capacity.wait_for_slots()
+        gpu_nodes, slots = GpuNodes(), 0
+        while not slots:
+            capacity = Capacity(asked, joined=True, say=_say, gpu_nodes=gpu_nodes)
+            slots = capacity.wait_for_slots()
         yield (
             capacity.resources,
             slots,
@@ -114,7 +117,7 @@ def _run_seconds(variant: Variant, timer: _Timer, cache: dict[str, tuple[float, 
         if shape not in cache:
             try:
                 cache[shape] = timer(config, extent)
-            except Exception as error:  # a user's model may raise anything
+            except (Exception, SystemExit) as error:  # a user's model may raise anything
                 raise InputError(f"{variant.name} cannot train: {explain(error).cause}") from None
         seconds.append(run_seconds(config, extent, *cache[shape]) + _SECONDS_A_RUN)
     return fmean(seconds)

@@ -4,11 +4,14 @@ import math
 import os
 import shutil
 import socket
+from collections.abc import Callable
 
 from capsweep.errors import InputError
 from capsweep.spelling import count
 from capsweep.study.schema import Resources
 from capsweep.study.study import Study
+
+_DRIVER_FILES = ("/dev/nvidiactl", "/dev/kfd")
 
 
 def cluster_address(given: str | None) -> str | None:
@@ -36,12 +39,56 @@ def local_cpus() -> int:
 
 
 def local_gpus() -> int:
-    """The GPUs that torch can use. It is imported only where there is a driver."""
-    if shutil.which("nvidia-smi") is None:
+    """The GPUs that torch sees. It is imported only where there is a driver."""
+    if not _has_a_driver():
         return 0
     import torch
 
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def gpu_problem() -> str | None:
+    """Why torch cannot train on a GPU in this process. Imports torch."""
+    from capsweep.devices import usable
+
+    return usable.gpu_problem()
+
+
+def settle_here(resources: Resources, say: Callable[[str], None]) -> Resources:
+    """`settle_gpus` for training in this process."""
+    if resources.gpus_per_worker == 0 or not _has_a_driver():
+        return settle_gpus(resources, 0)
+    if problem := gpu_problem():
+        if resources.gpus_per_worker:
+            raise InputError(cannot_use_gpus("this machine", problem))
+        say(on_cpus(f"torch cannot use the GPU of this machine: {problem}"))
+        return settle_gpus(resources, 0)
+    if (gpus := local_gpus()) < resources.workers and resources.gpus_per_worker is None:
+        say(on_cpus(too_few_gpus(resources, gpus, "this machine")))
+    return settle_gpus(resources, gpus)
+
+
+def on_cpus(reason: str) -> str:
+    return f"Training on CPUs, because {reason}"
+
+
+def too_few_gpus(resources: Resources, gpus: float, where: str) -> str:
+    return (
+        f"a run's {resources.workers} workers need a GPU each, and {where} has {gpus:g}. "
+        f"To use GPUs, set resources.workers={gpus:g}"
+    )
+
+
+def cannot_use_gpus(where: str, problem: str) -> str:
+    return (
+        f"resources.gpus_per_worker asks for a GPU, but torch cannot use one on {where}: "
+        f"{problem.rstrip('.')}. To train on CPUs, set it to 0"
+    )
+
+
+def _has_a_driver() -> bool:
+    """NVIDIA's or AMD's."""
+    return bool(shutil.which("nvidia-smi")) or any(map(os.path.exists, _DRIVER_FILES))
 
 
 def workers_that_fit(resources: Resources, cpus: float, gpus: float) -> int:
@@ -86,4 +133,6 @@ def check_resources(study: Study, debug: bool) -> None:
         needed_gpus = resources.workers * (resources.gpus_per_worker or 0)
         cpus, gpus = local_cpus(), local_gpus() if needed_gpus else 0
         if resources.workers * resources.cpus_per_worker > cpus or needed_gpus > gpus:
-            raise InputError(shortage(resources, cpus, gpus, "this machine"))
+            problem = gpu_problem() if needed_gpus and not gpus else None
+            why = f". torch cannot use a GPU here: {problem}" if problem else ""
+            raise InputError(shortage(resources, cpus, gpus, "this machine") + why)

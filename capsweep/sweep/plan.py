@@ -2,18 +2,29 @@
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from contextlib import suppress
 
 from capsweep.data.splits import Splits
+from capsweep.errors import InputError
 from capsweep.records.record import RunRecord
+from capsweep.records.starting_points import initial_checkpoint
+from capsweep.spelling import duration
 from capsweep.study.schema import Config, Resources
 from capsweep.study.study import Variant
+from capsweep.sweep.backlog import Backlog
 from capsweep.sweep.ledger import Ledger
+from capsweep.sweep.search import Search
 from capsweep.sweep.stages import Stages
 from capsweep.sweep.task import Task
 from capsweep.training.job import Failure, Job, Report
 
 MOST_CRASHES = 3  # of one task, with no epoch ended between them
 MOST_FAILED_CONFIGS = 5  # while nothing at all has worked
+
+# Once `search.max_hours` has passed, how long an epoch may take before it counts as hung:
+HUNG_SECONDS = 10
+HUNG_SECONDS_WITH_NO_RESULT = 60  # the search may depend on this trial
+HUNG_EPOCHS = 5  # times the search's longest
 
 _Key = tuple[str, int, bool]
 
@@ -39,6 +50,9 @@ class Plan:
         self._remember([record for runs in own.values() for record in runs])
         self._worked = any(record.status == "done" for record in records)
         self._failed_configs: set[str] = set()
+        self._said: set[str] = set()
+        self._longest_epoch: dict[str, float] = defaultdict(float)
+        self._backlog = Backlog(records)
 
     @property
     def gave_up(self) -> bool:
@@ -52,13 +66,32 @@ class Plan:
     def active(self) -> int:
         return len(self._active)
 
-    def largest_config(self) -> tuple[Config, Splits]:
-        """With its data. Of the configs at the two ends of each space, by parameters and batch."""
-        variants = [stages.variant for stages in self._stages.values()]
-        configs = [variant.first_config() for variant in variants]
-        configs += [v.config({k: d.extremes()[-1] for k, d in v.space.items()}) for v in variants]
-        config = max(configs, key=lambda c: self.ledger.params_of(c) * c.train.batch_size)
-        return config, self.ledger.data[config.data.split_key]
+    def waiting(self) -> int:
+        """About how many tasks could start now, if there were room for all."""
+        if not self.has_work():
+            return 0
+        return len(self._ready) + sum(map(self._backlog.of, self._turns))
+
+    def candidates(self) -> list[tuple[Config, Splits]]:
+        """Configs among which the most demanding should be, with their data.
+
+        These are each space's two ends, and its upper end with each model that is searched.
+        """
+        configs: dict[str, Config] = {}
+        for variant in (stages.variant for stages in self._stages.values()):
+            upper = {key: domain.extremes()[-1] for key, domain in variant.space.items()}
+            names = variant.space["model.name"].extremes() if "model.name" in upper else []
+            configs[variant.first_config().digest()] = variant.first_config()
+            for chosen in (upper, *(upper | {"model.name": name} for name in names)):
+                with suppress(InputError):  # not every corner of a space is a valid config
+                    config = variant.config(chosen)
+                    configs[config.digest()] = config
+        return [(config, self.ledger.data[config.data.split_key]) for config in configs.values()]
+
+    def say_once(self, line: str) -> None:
+        if line not in self._said:
+            self._said.add(line)
+            self.ledger.view.say(line)
 
     def has_work(self) -> bool:
         """Whether `start` has a task to give now."""
@@ -81,16 +114,20 @@ class Plan:
             self.ledger.save(run)
         final = task.runs[0].stage == "final"
         checkpoints = {run.seed: self.ledger.saved_checkpoint(run) for run in task.unfinished}
-        return task, Job(
-            task.runs[0].config, checkpoints, final, final and self.ledger.test, resources
-        )
+        config = task.runs[0].config
+        initial = initial_checkpoint(path) if (path := config.train.init_from) else None
+        return task, Job(config, checkpoints, final, final and self.ledger.test, resources, initial)
 
     def report(self, task: Task, reports: list[Report]) -> bool:
         """Record an epoch. Returns whether the task goes on."""
         task.crashes = 0
-        runs, search = {run.seed: run for run in task.runs}, self._stages[task.variant.name].search
+        name, runs = task.variant.name, {run.seed: run for run in task.runs}
+        epoch = sum(report.history[-1]["seconds"] for report in reports if report.history)
+        self._longest_epoch[name] = max(self._longest_epoch[name], epoch)
         for report in reports:
-            if search and task.is_trial:
+            for line in report.lines:
+                self.say_once(line)
+            if search := self._search_of(task):
                 runs[report.seed].search_seconds = search.seconds
             self.ledger.apply(runs[report.seed], report)
             self._worked = self._worked or report.failure is None
@@ -105,17 +142,46 @@ class Plan:
         task.crashes += to_blame
         self._release(task)
         if task.crashes < MOST_CRASHES:
-            self.ledger.view.say(f"{task.runs[0].label} lost its worker and will go on")
+            self.ledger.view.say(f"{task.runs[0].label} lost its worker and will go on: {cause}")
             self._ready.appendleft(task)
             return
         for run in task.unfinished:
             self.ledger.fail(run, Failure(f"its worker died {task.crashes} times: {cause}"))
         self._close(task)
 
+    def put_back(self, task: Task) -> None:
+        """The task goes on from its checkpoints, with another worker."""
+        self._release(task)
+        self._ready.appendleft(task)
+
+    def is_hung(self, task: Task, seconds: float) -> bool:
+        """Whether to end a trial whose epoch has taken this long, and not wait for its report."""
+        search = self._search_of(task)
+        if search is None or not search.out_of_time:
+            return False
+        budget = 3600 * (search.settings.max_hours or 0)
+        least = HUNG_SECONDS if search.has_a_result else max(HUNG_SECONDS_WITH_NO_RESULT, budget)
+        return seconds > max(least, HUNG_EPOCHS * self._longest_epoch[task.variant.name])
+
+    def end_hung(self, task: Task, seconds: float) -> None:
+        """With no other result it has failed, so that a search with more time tries it again."""
+        search = self._search_of(task)
+        assert search is not None
+        cause = f"search.max_hours had passed, and no epoch ended in {duration(seconds)}"
+        self._release(task)
+        for run in task.unfinished:
+            run.search_seconds = search.seconds
+            self.ledger.end(run, "pruned" if search.has_a_result else "failed", cause)
+        self._close(task)
+
+    def _search_of(self, task: Task) -> Search | None:
+        return self._stages[task.variant.name].search if task.is_trial else None
+
     def _next_in_turn(self) -> Task | None:
         for _ in range(len(self._turns)):
             stages = self._turns.popleft()
             task = stages.next_task()
+            self._backlog.note(stages, task)
             if not stages.finished:
                 self._turns.append(stages)
             if task:
@@ -140,8 +206,8 @@ class Plan:
         return True
 
     def _prune_if_need_be(self, task: Task) -> None:
-        search = self._stages[task.variant.name].search
-        if search and task.is_trial and (reason := search.reason_to_stop(task.runs)):
+        search = self._search_of(task)
+        if search and (reason := search.reason_to_stop(task.runs)):
             for run in task.unfinished:
                 self.ledger.end(run, "pruned", reason)
 

@@ -6,24 +6,31 @@ import signal
 import site
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
-import psutil
 import ray
 from ray._private import ray_constants
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+from ray._private.utils import get_num_cpus
 
 from capsweep.environment import environment
 from capsweep.errors import InputError
 from capsweep.models.sources import Sources, is_installed
 from capsweep.provenance import PACKAGE
 from capsweep.sweep.chatter import native_chatter_too
+from capsweep.sweep.machine import local_cpus
+from capsweep.sweep.reaper import reaped
 
 REAL_HOME = "CAPSWEEP_REAL_HOME"
 
+_LONGEST_TMPDIR = 32  # bytes; Ray adds about 70 for a socket, whose path may have 107
+_SHORT_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 _DRIVER = {
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -40,15 +47,14 @@ def ray_session(address: str | None, sources: Sequence[Sources]) -> Iterator[Non
     with environment(_DRIVER), ExitStack() as stack:
         if not ray.is_initialized():
             if address:
-                stack.callback(_shut_down, [])
+                stack.callback(_shut_down)
                 _join(address, sources)
             else:
-                home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-                others, ours = psutil.Process().children(), list[psutil.Process]()
-                stack.callback(_shut_down, ours)
                 with _ctrl_c_waits():
-                    _start_locally(home)
-                    ours += [child for child in psutil.Process().children() if child not in others]
+                    home, variables = _own_folder()
+                    variables |= stack.enter_context(reaped(home))
+                    stack.callback(_shut_down)
+                    _start_locally(home, variables)
         yield
 
 
@@ -72,16 +78,9 @@ def _ctrl_c_waits() -> Iterator[None]:
             signal.raise_signal(caught[0])
 
 
-def _shut_down(started: list[psutil.Process]) -> None:
-    """End the session, and whatever the processes `started` for it leave behind.
-
-    Ray ends this process if another thread's garbage collection frees a handle meanwhile.
-    """
+def _shut_down() -> None:
+    """Ray ends this process if another thread's garbage collection frees a handle meanwhile."""
     with _ctrl_c_waits(), ExitStack() as stack:
-        for process in started:
-            with suppress(psutil.Error):
-                for descendant in process.children(recursive=True):
-                    stack.callback(_kill, descendant)
         if gc.isenabled():
             gc.disable()
             stack.callback(gc.enable)
@@ -89,18 +88,40 @@ def _shut_down(started: list[psutil.Process]) -> None:
         ray.shutdown()
 
 
-def _kill(process: psutil.Process) -> None:
-    with suppress(psutil.Error):
-        process.kill()
+def _own_folder() -> tuple[Path, dict[str, str]]:
+    """A new folder, and variables that keep the paths of Ray's sockets short enough.
+
+    A batch job's `TMPDIR` is often too long. Ray's files still go there, through a link.
+    """
+    temporary = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()).absolute()
+    if len(os.fsencode(temporary)) <= _LONGEST_TMPDIR:
+        return Path(tempfile.mkdtemp(prefix="capsweep-")), {"RAY_TMPDIR": str(temporary)}
+    temporary.mkdir(parents=True, exist_ok=True)
+    for short in _SHORT_FOLDERS:
+        with suppress(OSError):
+            folder = Path(tempfile.mkdtemp(prefix="capsweep-", dir=short))
+            (folder / "t").symlink_to(temporary)
+            return folder, {"RAY_TMPDIR": str(folder / "t")}
+    raise InputError(
+        f"the path {temporary} is too long for Ray's sockets, and /tmp cannot be written. "
+        f"Set RAY_TMPDIR to a folder whose path has at most {_LONGEST_TMPDIR} characters"
+    )
 
 
-def _start_locally(home: Path) -> None:
+def _init(address: str, **options: Any) -> None:
+    """Ray would replace the caller's handler of SIGTERM with one that exits on the spot."""
+    with patch("ray._private.utils.set_sigterm_handler"):
+        ray.init(address, configure_logging=False, **options)
+
+
+def _start_locally(home: Path, given: Mapping[str, str]) -> None:
     """Ray asks cloud metadata addresses where it is, unless its home has a cluster file.
 
     That file belongs to the autoscaler, so Ray's processes get a home of their own.
     """
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     variables = {
+        **given,
         "HOME": str(home),
         REAL_HOME: str(Path.home()),
         "PYTHONUSERBASE": site.getuserbase(),
@@ -114,11 +135,13 @@ def _start_locally(home: Path) -> None:
     if not is_installed(PACKAGE.parent):
         paths = [str(PACKAGE.parent), os.environ.get("PYTHONPATH")]
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    # Ray counts a container's CPUs, but not which ones a batch job may use.
+    fewer_cpus = {"num_cpus": local_cpus()} if local_cpus() < get_num_cpus() else {}
     listens_widely = ray_constants.ENABLE_RAY_CLUSTER  # this process has read the variable
     ray_constants.ENABLE_RAY_CLUSTER = False
     try:
         with environment(variables):
-            ray.init("local", include_dashboard=False, configure_logging=False)
+            _init("local", include_dashboard=False, **fewer_cpus)
     finally:
         ray_constants.ENABLE_RAY_CLUSTER = listens_widely
 
@@ -127,6 +150,6 @@ def _join(address: str, sources: Sequence[Sources]) -> None:
     """Every node gets this process's code, so that none runs a stale copy."""
     modules = sorted({str(PACKAGE), *(str(path) for own in sources for path in own.modules)})
     try:
-        ray.init(address, runtime_env={"py_modules": modules}, configure_logging=False)
+        _init(address, runtime_env={"py_modules": modules})
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from capsweep.study.schema import Config, Resources
 
 OUT_OF_MEMORY = "out of memory; lower train.batch_size, model.widths or resources.parallel_runs"
+KILLED = f"it was killed or lost its node, or ran {OUT_OF_MEMORY}"
 
 
 @dataclass(frozen=True)
@@ -16,15 +17,20 @@ class Job:
     final: bool  # the finished model is kept
     test: bool  # and scored on the test set
     resources: Resources
+    initial: bytes | None = field(default=None, repr=False)  # the model of `train.init_from`
 
 
 @dataclass(frozen=True)
 class Failure:
-    """`lasting` is for a failure that the config and seed bring about wherever they run."""
+    """`lasting` is for a failure that the config and seed bring about wherever they run.
+
+    After one that `poisons` its process, as a CUDA error does, nothing can be trained there.
+    """
 
     cause: str
     lasting: bool = False
     trace: str = ""
+    poisons: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,3 +55,5 @@ class Report:
     checkpoint: bytes | None = field(default=None, repr=False)
     pictures: dict[str, bytes] = field(default_factory=dict, repr=False)
     failure: Failure | None = None
+    notes: list[str] = field(default_factory=list)  # on what a user's model defines in vain
+    lines: list[str] = field(default_factory=list)  # on the device; the user is shown each once

@@ -1,0 +1,165 @@
+"""Studies where people run them, with models that harm their process."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import LINEAR, assert_mlflow_matches, cli, environment, records, start, wait_for
+
+import capsweep
+from capsweep.sweep import plan
+from capsweep.sweep.machine import local_cpus
+
+FAULTY = """\
+data: {name: digits, size: 8, shift: 0, train_size: 64, val_size: 40}
+model: {name: "faulty_models:faulty"}
+train: {epochs: 2, batch_size: 32}
+seeds: 1
+"""
+long = pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="takes minutes")
+
+
+@pytest.fixture(autouse=True)
+def work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "builds.txt").touch()
+
+
+def builds():
+    return [tuple(line.split()) for line in Path("builds.txt").read_text().splitlines()]
+
+
+def outcomes(folder):
+    return {(r.variant, r.stage, r.config.model["fault"]): r for r in records(folder)}
+
+
+def processes_of(folder):
+    """Ray's processes inherit the command's current folder, whoever their parent is now."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.pid != os.getpid() and process.cwd() == str(folder):
+                found.append(process)
+    return found
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+def test_a_batch_job_with_a_useless_gpu_and_harmful_models(study_file, out, tmp_path):
+    """It has a long TMPDIR and one CPU, so all runs share a process until one poisons it."""
+    scratch = tmp_path / ("scratch" * 15)
+    scratch.mkdir()
+    path = study_file(
+        f"{FAULTY}variants:\n  first: {{}}\n  exits: {{model.fault: exit}}\n"
+        "  cuda: {model.fault: cuda}\n  after: {train.lr: 0.02}\n"
+    )
+    variables = environment(
+        TMPDIR=str(scratch), RAY_OVERRIDE_RESOURCES='{"GPU": 1}', CUDA_VISIBLE_DEVICES="0"
+    )
+    if capsweep.sweep.machine.local_gpus():
+        del variables["RAY_OVERRIDE_RESOURCES"]
+        variables["CUDA_VISIBLE_DEVICES"] = ""
+    one_cpu = ("taskset", "-c", str(min(os.sched_getaffinity(0))))
+    done = cli("run", path, "--out", out, status=1, env=variables, prefix=one_cpu)
+
+    assert processes_of(tmp_path) == []
+    assert list(scratch.glob("ray/session_2*/logs"))
+    said = done.stderr.count("Training on CPUs, because torch cannot use the GPU of this machine")
+    assert said == ("RAY_OVERRIDE_RESOURCES" in variables)
+    assert "exits: 1 of 1 seeds failed (the model called sys.exit(3))" in done.stdout
+    assert "cuda: 1 of 1 seeds failed (AcceleratorError: CUDA error: an illegal" in done.stdout
+    runs = {run.variant: run for run in records(out / "study")}
+    assert runs["first"].status == runs["after"].status == "done"
+    assert runs["after"].environment.items() >= {"device": "cpu", "fast_paths": "none"}.items()
+    faults, processes = zip(*builds(), strict=True)
+    assert faults == ("healthy", "exit", "cuda", "healthy")
+    assert processes[0] == processes[1] == processes[2] != processes[3]
+    assert_mlflow_matches(out, "study")
+
+
+@pytest.mark.skipif(local_cpus() < 2, reason="needs two cores")
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=long)])
+def test_max_hours_ends_a_hung_trial_and_frees_its_workers(study_file, out, workers):
+    """The budget is met by making the search's clock jump once the second trial hangs."""
+    path = study_file(
+        f"{FAULTY}resources: {{workers: {workers}, parallel_runs: 1, gpus_per_worker: 0}}\n"
+        "search: {sampler: grid, finalists: 1, max_hours: 1, space: {model.fault: ['', hang]}}"
+    )
+    program = f"""
+import pathlib, capsweep
+from capsweep.sweep import plan, search
+plan.HUNG_SECONDS = 1
+search.Search.out_of_time = property(lambda _: pathlib.Path("hanging").exists())
+capsweep.run({str(path)!r}, {str(out)!r})
+"""
+    subprocess.run([sys.executable, "-c", program], env=environment(), check=True, timeout=500)
+    runs = outcomes(out / "study")
+    hung = runs["study", "search", "hang"]
+    assert hung.status == "pruned" and "search.max_hours had passed, and no epoch" in hung.cause
+    assert runs["study", "final", ""].status == "done"
+    assert_mlflow_matches(out, "study")
+
+
+@long
+@pytest.mark.skipif(local_cpus() < 2, reason="needs two cores")
+def test_several_workers_outlive_a_cuda_error_and_name_an_abort(study_file, out, tmp_path):
+    path = study_file(
+        f"{FAULTY}resources: {{workers: 2, gpus_per_worker: 0, parallel_runs: 1}}\nvariants:\n"
+        "  cuda: {model.fault: cuda}\n  aborts: {model.fault: abort}\n"
+    )
+    done = cli("run", path, "--out", out, status=1)
+    assert "cuda: 1 of 1 seeds failed (AcceleratorError: CUDA error" in done.stdout
+    assert "worker 1 aborted: Process group watchdog thread terminated" in done.stderr
+    assert "NCCL error: remote process (NCCL_DEBUG" in done.stderr
+    assert outcomes(out / "study")["aborts", "final", "abort"].status == "done"
+    assert processes_of(tmp_path) == []
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_no_process_outlives_a_command_stopped_while_workers_start(study_file, out, tmp_path, stop):
+    driver = start("run", study_file(LINEAR), "--out", out)
+
+    def a_worker_starts():
+        with contextlib.suppress(psutil.Error):
+            return any(
+                "default_worker" in p.cmdline()[1]
+                for p in processes_of(tmp_path)
+                if len(p.cmdline()) > 1
+            )
+
+    wait_for(a_worker_starts)
+    driver.send_signal(stop)
+    said = driver.communicate(timeout=120)[0]
+    if stop == signal.SIGTERM:
+        assert driver.returncode == 130 and "Interrupted" in said, said
+    else:
+        wait_for(lambda: not processes_of(tmp_path), seconds=10)
+    assert processes_of(tmp_path) == []
+
+
+def test_debug_ends_a_hung_trial_and_survives_an_exit(study_file, out, monkeypatch):
+    monkeypatch.setattr(plan, "HUNG_SECONDS_WITH_NO_RESULT", 1)
+    search = "{max_hours: 1e-9, space: {train.lr: [0.1, 0.2]}}"
+    path = study_file(
+        f"{FAULTY}variants:\n  hangs: {{model.fault: hang, search: {search}}}\n"
+        "  exits: {model.fault: exit}\n  healthy: {}\n"
+    )
+    handler = signal.getsignal(signal.SIGALRM)
+    capsweep.run(path, out, debug=True)
+    runs = {run.variant: (run.status, run.cause) for run in records(out / "study")}
+    assert runs["hangs"][0] == "failed" and "search.max_hours had passed" in runs["hangs"][1]
+    assert runs["exits"] == ("failed", "the model called sys.exit(3)")
+    assert runs["healthy"] == ("done", "")
+    assert signal.getsignal(signal.SIGALRM) == handler
+
+
+def test_debug_stops_after_a_cuda_error_and_blames_no_other_run(study_file, out, monkeypatch):
+    monkeypatch.setattr("faulty_models.Faulty.poisoned", False)
+    path = study_file(f"{FAULTY}variants:\n  cuda: {{model.fault: cuda}}\n  healthy: {{}}\n")
+    with pytest.raises(capsweep.InputError, match="Without --debug, the study goes on"):
+        capsweep.run(path, out, debug=True)
+    assert [(run.variant, run.status) for run in records(out / "study")] == [("cuda", "failed")]
