@@ -210,7 +210,8 @@ class Experiment:
         checkpoint = self.folder.checkpoint(record)
         if not checkpoint.exists():
             return False
-        if not self.own_models and record.config.model["name"] not in MODELS:
+        settings = record.config.model
+        if not self.own_models and (settings["name"] not in MODELS or _has_own_stem(settings)):
             return False
         if "model" not in child.tags or child.artifacts is None:
             return "model" not in child.tags
@@ -246,6 +247,10 @@ def _as_logged(run: Run) -> _Logged:
     artifacts = Path(local_file_uri_to_path(run.info.artifact_uri)) if embedded else None
     metrics, tags = dict(run.data.metrics), dict(run.data.tags)
     return _Logged(run.info.run_id, run.info.status, metrics, tags, deleted, artifacts)
+
+
+def _has_own_stem(model: dict[str, Any]) -> bool:
+    return ":" in (stem := str(model.get("stem"))) and not stem.startswith("timm:")
 
 
 def _name(record: RunRecord) -> str:

@@ -52,6 +52,15 @@ class StudyFolder:
     def exists(self) -> bool:
         return self._manifest.is_file()
 
+    def has_lost_its_manifest(self) -> bool:
+        """Whether the manifest is missing or damaged, while what can rebuild it is there."""
+        if not (self.path / "study.yaml").is_file() or not (self.state / "runs").is_dir():
+            return False
+        try:
+            return not self.exists() or not self.manifest()
+        except DamagedError:
+            return True
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         lock = FileLock(self._lock, timeout=1)
@@ -86,7 +95,12 @@ class StudyFolder:
         """Raise unless the folder is free, or holds results that `new` continues."""
         if not self.exists():
             self.check_is_free()
-        elif conflicts := list(self.manifest().conflicts(new)):
+        else:
+            self.refuse(list(self.manifest().conflicts(new)))
+
+    def refuse(self, conflicts: list[str]) -> None:
+        """Raise if there are any."""
+        if conflicts:
             listed = "".join(f"\n  {conflict}" for conflict in conflicts[:_MOST_CONFLICTS_SHOWN])
             raise InputError(
                 f"{self.path} holds results that this study cannot add to:{listed}\n{_WAY_OUT}"
@@ -116,11 +130,14 @@ class StudyFolder:
         return self.path.rename(free)
 
     def manifest(self) -> Manifest:
-        if not self.exists():
-            raise InputError(f"{self.path} is not a study's folder: it has no state/manifest.json")
-        return _read(
-            self._manifest, Manifest.model_validate, "Restore it from a copy, or use --fresh."
-        )
+        mend = f"{self.how_to_heal()}, which rebuilds it."
+        if not (self.path / "study.yaml").is_file():
+            mend = "Restore it from a copy, or use --fresh."
+        if self.exists():
+            return _read(self._manifest, Manifest.model_validate, mend)
+        if (self.state / "runs").is_dir():
+            raise InputError(f"{self.path} has no state/manifest.json. {mend}")
+        raise InputError(f"{self.path} is not a study's folder: it has no state/manifest.json")
 
     def save_manifest(self, manifest: Manifest) -> None:
         write_atomically(self._manifest, manifest.model_dump_json(indent=1))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, Field
 
 from capsweep.errors import InputError
+from capsweep.records.starting_points import initial_digests
 from capsweep.spelling import listed, spell
 from capsweep.study.configs import make_config
 from capsweep.study.figures import LOCATIONS
@@ -27,6 +28,7 @@ class VariantEntry(BaseModel):
     settings: dict[str, Any]
     data: str
     sources: dict[str, str]  # digests of the user's own models
+    starting_points: dict[str, str] = {}  # and of what `train.init_from` names
     most_runs: int
 
 
@@ -42,9 +44,14 @@ class Manifest(BaseModel):
     table: dict[str, Any] = {}
 
     @classmethod
-    def of(cls, study: Study, data: Mapping[str, "Splits"] | None = None) -> "Manifest":
-        """Without `data` it serves only to find conflicts quickly, all but the data's."""
-        variants = {variant.name: _entry(variant, data) for variant in study.variants}
+    def of(
+        cls, study: Study, data: Mapping[str, "Splits"] | None = None, training: bool = True
+    ) -> "Manifest":
+        """Without `data` it serves only to find conflicts quickly, all but those in files.
+
+        Unless there is `training` to do, the checkpoints that runs start from may be gone.
+        """
+        variants = {variant.name: _entry(variant, data, training) for variant in study.variants}
         folders, table = study.model_folders(), study.table.to_tree()
         return cls(name=study.name, variants=variants, model_folders=folders, table=table)
 
@@ -73,11 +80,12 @@ class Manifest(BaseModel):
             yield from (change + where for change in _changes(earlier, new.variants[name]))
 
 
-def _entry(variant: Variant, data: Mapping[str, "Splits"] | None) -> VariantEntry:
+def _entry(variant: Variant, data: Mapping[str, "Splits"] | None, training: bool) -> VariantEntry:
     return VariantEntry(
         settings=variant.to_tree(),
         data=data[variant.first_config().data.split_key].digest if data else "",
         sources={name: sources.digest for name, sources in variant.own_models().items()},
+        starting_points=initial_digests(variant) if data and training else {},
         most_runs=variant.most_runs,
     )
 
@@ -98,6 +106,9 @@ def _changes(earlier: VariantEntry, now: VariantEntry) -> Iterator[str]:
     for name, digest in earlier.sources.items():
         if now.sources.get(name, digest) != digest:
             yield f"the source of the model {name} has changed"
+    for path, digest in earlier.starting_points.items():
+        if now.starting_points.get(path, digest) != digest:
+            yield f"the model at {path}, which train.init_from names, has changed"
 
 
 def _defaults(stored: dict[str, Any]) -> dict[str, Any]:

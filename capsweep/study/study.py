@@ -1,7 +1,7 @@
 """A checked study and its variants."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,11 +34,17 @@ class Variant:
     def first_config(self) -> Config:
         return self.config({key: domain.extremes()[0] for key, domain in self.space.items()})
 
-    def own_models(self) -> dict[str, Sources]:
-        """The sources of the user's own models that this variant can train."""
+    @property
+    def model_names(self) -> Sequence[str]:
         searched = self.space.get("model.name")
-        names = searched.extremes() if searched else [self.first_config().model["name"]]
-        return {name: found for name in names if (found := catalog.find(name).sources)}
+        return searched.extremes() if searched else [self.first_config().model["name"]]
+
+    def own_models(self) -> dict[str, Sources]:
+        """The sources of the user's own models and stems that this variant can train."""
+        names, searched = self.model_names, self.space.get("model.stem")
+        stems = searched.extremes() if searched else [self.settings.get("model.stem")]
+        models = ({"name": name, "stem": str(stem or "")} for name in names for stem in stems)
+        return {path: own for model in models for path, own in catalog.own_sources(model).items()}
 
     @property
     def most_runs(self) -> int:

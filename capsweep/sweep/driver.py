@@ -24,6 +24,7 @@ from capsweep.study.study import Study
 from capsweep.study.writing import to_yaml
 from capsweep.sweep import healing
 from capsweep.sweep.chatter import chatter_to
+from capsweep.sweep.checks import check_against_data
 from capsweep.sweep.ledger import Ledger
 from capsweep.sweep.plan import MOST_FAILED_CONFIGS, Plan
 from capsweep.sweep.request import Request
@@ -32,8 +33,8 @@ if TYPE_CHECKING:
     from capsweep.records.storage import Storage
 
 
-def load_data(study: Study, say: Callable[[str], None]) -> dict[str, Splits]:
-    """Every split that the study needs, by `split_key`."""
+def load_data(study: Study, say: Callable[[str], None], training: bool = True) -> dict[str, Splits]:
+    """Every split that the study needs, by `split_key`. Scoring alone needs fewer checks."""
     data: dict[str, Splits] = {}
     sources: SourceCache = {}
     for variant in study.variants:
@@ -43,6 +44,8 @@ def load_data(study: Study, say: Callable[[str], None]) -> dict[str, Splits]:
         sizes = variant.space.get("data.train_size")
         for size in sizes.extremes() if sizes else [settings.train_size]:
             data[settings.split_key].check_trainable(size, variant.resources.workers)
+        if training:
+            check_against_data(variant, data[settings.split_key])
     for warning in dict.fromkeys(line for splits in data.values() for line in splits.warnings):
         say(f"Warning: {warning}")
     return data
@@ -54,6 +57,9 @@ def run_study(request: Request) -> Results:
     with folder.locked(), environment(store.quiet_environment()):
         data, storage = load_data(request.study, say), _claim_storage(request)
         aside = folder.set_aside() if request.fresh else None
+        if folder.has_lost_its_manifest():
+            healing.rebuild_manifest(folder, request.study, data)
+            say("state/manifest.json was missing or damaged, and is rebuilt from study.yaml")
         if storage and request.fresh:
             storage.set_aside()
         elif storage:

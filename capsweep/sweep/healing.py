@@ -1,14 +1,48 @@
-"""Finding the runs whose files are lost or damaged, so that they are trained or scored again."""
+"""Finding what a study's folder has lost, so that it is rebuilt, trained or scored again."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from capsweep.data.splits import Splits
+from capsweep.records import store
 from capsweep.records.folder import StudyFolder, read_checkpoint
+from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
+from capsweep.study.loading import load_study
+from capsweep.study.study import Study
 
 if TYPE_CHECKING:
     from capsweep.sweep.ledger import Ledger
+
+
+def rebuild_manifest(folder: StudyFolder, study: Study, data: Mapping[str, Splits]) -> None:
+    """Make the checks that the manifest served from `study.yaml`, the records and the models."""
+    manifest, conflicts = Manifest.of(study, data), {}
+    folder.refuse(list(Manifest.of(load_study(folder.path / "study.yaml")).conflicts(manifest)))
+    variants = {variant.name: variant for variant in study.variants}
+    for path in (folder.state / "runs").glob("[!.]*.json"):
+        try:
+            run = RunRecord.model_validate_json(path.read_bytes())
+        except ValueError:
+            continue
+        config = variants[run.variant].config(run.chosen) if run.variant in variants else None
+        if config is None:
+            continue
+        if run.data != data[config.data.split_key].fingerprint(config.data):
+            conflicts["the images or their labels have changed"] = True
+        if (saved := read_checkpoint(folder.checkpoint(run))) and saved.source:
+            from capsweep.training.run import source_digest
+
+            if saved.source != source_digest(config):
+                conflicts[f"the source of the model {config.model['name']} has changed"] = True
+    folder.refuse(list(conflicts))
+    logged = next(iter(folder.mlflow_ids().values()), "")  # its artifacts lie under the study's id
+    for artifacts in (folder.path.parent / store.ARTIFACTS).glob("*/"):
+        if logged and (artifacts / logged).is_dir():
+            manifest.id = artifacts.name
+    folder.set_file_aside(folder.state / "manifest.json")
+    folder.save_manifest(manifest)
 
 
 def sound_records(folder: StudyFolder, say: Callable[[str], None]) -> list[RunRecord]:

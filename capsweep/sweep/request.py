@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from capsweep.errors import InputError
+from capsweep.models.catalog import MODELS
 from capsweep.models.imported import check_model_class
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
@@ -45,6 +46,8 @@ def make_request(
     if isinstance(overrides, str) or not isinstance(overrides, Sequence):
         raise InputError('overrides is a list of KEY=VALUE strings, such as ["seeds=5"]')
     checked = load_study(find_study(study), overrides)
+    if not test and any(variant.first_config().data.match_on_test for variant in checked.variants):
+        raise InputError("data.match_on_test looks at test images, so it cannot go with --no-test")
     if debug and address:
         raise InputError("--debug trains in this process, so it cannot go with --address")
     address = None if debug else cluster_address(address)
@@ -55,9 +58,10 @@ def make_request(
     if storage and not (storage.startswith("s3://") and storage[5:].strip("/")):
         raise InputError(f"storage is {storage!r}, but should look like s3://bucket/prefix")
     folder = StudyFolder(Path(out).expanduser().resolve() / checked.name)
-    if not fresh and folder.exists():
+    if fresh or not folder.exists():  # a stored study goes on as it began
+        for name in dict.fromkeys(name for v in checked.variants for name in v.model_names):
+            if name not in MODELS:
+                check_model_class(name)
+    elif not folder.has_lost_its_manifest():
         folder.check_fits(Manifest.of(checked))
-    else:  # a stored study goes on as it began
-        for name in dict.fromkeys(name for v in checked.variants for name in v.own_models()):
-            check_model_class(name)
     return Request(checked, folder, address, storage, fresh, test, debug)

@@ -12,7 +12,7 @@ from capsweep.errors import InputError
 from capsweep.files import write_atomically
 from capsweep.models.sources import look_in
 from capsweep.records import store
-from capsweep.records.folder import StudyFolder
+from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.manifest import Manifest
 from capsweep.records.notes import annotate
 from capsweep.records.record import RunRecord, file_name
@@ -63,11 +63,15 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
 
     from capsweep.sweep.driver import load_data
     from capsweep.sweep.healing import lost_predictions
-    from capsweep.training.scoring import Scorer
+    from capsweep.training.scoring import test_scores
+    from capsweep.training.snapshots import Snapshots
     from capsweep.training.team import Team
 
-    data, variants = load_data(study, _say), {variant.name: variant for variant in study.variants}
-    if conflict := next(folder.manifest().conflicts(Manifest.of(study, data)), None):
+    data = load_data(study, _say, training=False)
+    variants = {variant.name: variant for variant in study.variants}
+    if conflict := next(
+        folder.manifest().conflicts(Manifest.of(study, data, training=False)), None
+    ):
         raise InputError(f"cannot score the models of {folder.path}: {conflict}")
     for run in finals:
         config, asked = variants[run.variant].config(run.chosen), variants[run.variant].resources
@@ -80,7 +84,10 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
         on_gpu = asked.gpus_per_worker != 0 and torch.cuda.is_available()
         team = Team(torch.device("cuda" if on_gpu else "cpu"))
         net = load_model(folder.checkpoint(run)).net.to(team.device)
-        results = Scorer(net, config, splits, team).tests(names)
+        saved = read_checkpoint(folder.checkpoint(run))
+        results = test_scores(
+            net, Snapshots(saved.snapshots if saved else {}), config, splits, team, names
+        )
         folder.save_predictions(run, results.predictions)
         run.scores, run.tested = run.scores | results.scores, run.tested | results.digests
         annotate(run, splits)

@@ -160,11 +160,11 @@ class Search:
                 outcome = self.endings[number] = self._outcome(ended)
             elif noted.status in ("done", "pruned"):
                 outcome = self.endings[number] = noted
-            elif number in promoted:
+            elif number in promoted or any(map(_ran_to_the_end, ended)):
                 self.endings[number] = Outcome("done")
-            elif ended:  # unless the seed that failed is the lost one, which is tried again
-                so_far = self._outcome(ended)
-                if noted.status != "failed" or so_far.status == "failed":
+            elif stopped := [run for run in ended if run.status in _STOPPED]:
+                so_far = self._outcome(stopped)
+                if noted.status != "failed" or so_far.status == "failed":  # else it is tried again
                     self.endings[number] = so_far
             self.entries[number] = Entry(settings, outcome)
 
@@ -208,6 +208,10 @@ class Search:
 
 def _blame(run: RunRecord) -> str:
     return f"seed {run.seed} of this trial has {run.status}"
+
+
+def _ran_to_the_end(run: RunRecord) -> bool:
+    return len(run.history) == run.config.train.epochs
 
 
 def _common_epochs(runs: list[RunRecord]) -> int:
