@@ -126,14 +126,23 @@ class Machines(Refreshing, LocalNodeProvider):  # type: ignore[misc]
 
 
 class MachinesOnTheHead(LocalNodeProvider):
-    """Ray's `local` provider, which knows that the head runs.
-
-    Without that, autoscaler v2 takes the head for terminated, and never starts a worker again.
-    """
+    """Ray's `local` provider, with which autoscaler v2 can bring back a worker that has gone."""
 
     def __init__(self, provider_config: dict[str, Any], cluster_name: str) -> None:
         super().__init__(provider_config, cluster_name)
-        record_local_head_state_if_needed(self)
+        self._just_terminated: set[str] = set()
+        record_local_head_state_if_needed(self)  # without a head, the autoscaler starts nothing
+
+    def terminate_node(self, node_id: str) -> None:
+        self._just_terminated.add(node_id)
+        super().terminate_node(node_id)
+
+    def non_terminated_nodes(self, tag_filters: dict[str, str]) -> list[str]:
+        """A machine comes back under the same name, so the autoscaler must first see it gone."""
+        nodes = super().non_terminated_nodes(tag_filters)
+        hidden = self._just_terminated.copy()
+        self._just_terminated -= hidden
+        return [node for node in nodes if node not in hidden]
 
 
 def completed(cluster_config: dict[str, Any]) -> dict[str, Any]:

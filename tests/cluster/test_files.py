@@ -17,7 +17,6 @@ from ray.autoscaler._private.providers import _get_node_provider_cls
 from ray.autoscaler._private.util import hash_runtime_conf, prepare_config, validate_config
 from ray.autoscaler.v2.autoscaler import Autoscaler
 from ray.autoscaler.v2.instance_manager.config import FileConfigReader
-from ray.autoscaler.v2.instance_manager.ray_installer import RayInstaller
 from ray.core.generated import autoscaler_pb2
 
 from capsweep.study.loading import load_study
@@ -59,31 +58,44 @@ def lab(*workers):
     return Machines.bootstrap_config(config)
 
 
-def test_rays_autoscaler_starts_every_worker_of_a_lab_and_retries_one(tmp_path, monkeypatch):
+def test_rays_autoscaler_starts_every_worker_of_a_lab_and_restarts_one(tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
     config = object.__new__(Machines).prepare_for_head_node(lab("127.0.0.2", "127.0.0.3"))
     (tmp_path / "head.yaml").write_text(json.dumps(config))
-    installed = []
+    nodes = []
 
-    def install(self, instance, head_node_ip):
-        installed.append(instance.cloud_instance_id)
-        if instance.cloud_instance_id == "127.0.0.3" and installed.count("127.0.0.3") == 1:
-            raise OSError("this machine was still starting")
+    def join(host, node_type, resources):
+        nodes.append(
+            {
+                "node_id": bytes([len(nodes)]),
+                "instance_id": host,
+                "ray_node_type_name": node_type,
+                "total_resources": resources,
+                "status": autoscaler_pb2.RUNNING,
+            }
+        )
 
-    monkeypatch.setattr(RayInstaller, "install_ray", install)
-    reply = autoscaler_pb2.GetClusterResourceStateReply()
-    reply.cluster_resource_state.node_states.add(
-        node_id=b"head",
-        instance_id="127.0.0.1",
-        ray_node_type_name=config["head_node_type"],
-        total_resources={"node:__internal_head__": 1},
-        status=autoscaler_pb2.RUNNING,
+    def state():
+        reply = autoscaler_pb2.GetClusterResourceStateReply
+        return reply(cluster_resource_state={"node_states": list(nodes)}).SerializeToString()
+
+    def started(count):
+        wait_for(lambda: autoscaler.update_autoscaling_state() and len(nodes) == count, seconds=60)
+        autoscaler.update_autoscaling_state()
+        return sorted(node["instance_id"] for node in nodes[1:])
+
+    installer = SimpleNamespace(
+        install_ray=lambda node, _: join(node.cloud_instance_id, node.instance_type, {"CPU": 1})
     )
-    gcs = SimpleNamespace(address="127.0.0.1:0", get_cluster_resource_state=reply.SerializeToString)
+    monkeypatch.setattr("ray.autoscaler.v2.autoscaler.RayInstaller", lambda **_: installer)
+    join("127.0.0.1", config["head_node_type"], {"node:__internal_head__": 1})
+    gcs = SimpleNamespace(address="127.0.0.1:0", get_cluster_resource_state=state)
     autoscaler = Autoscaler("test", FileConfigReader(tmp_path / "head.yaml"), gcs)
-    wait_for(lambda: autoscaler.update_autoscaling_state() and len(installed) == 3, seconds=60)
-    assert sorted(installed) == ["127.0.0.2", "127.0.0.3", "127.0.0.3"]
+
+    assert started(3) == ["127.0.0.2", "127.0.0.3"]
+    nodes[2]["status"] = autoscaler_pb2.DEAD
+    assert started(4).count(nodes[2]["instance_id"]) == 2
 
 
 @pytest.mark.parametrize("workers", [["127.0.0.2"] * 2, ["127.0.0.2", "127.0.0.1"]])
