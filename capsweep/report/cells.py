@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from capsweep.models.catalog import MODELS
@@ -47,7 +48,7 @@ def decimal_mark(cells: Iterable[tuple[str, str]]) -> str | None:
     """The one that a file's measurements use, from their columns and cells; `None` if unclear."""
     marks: set[str] = set()
     for column, cell in cells:
-        if is_figure(column) and column not in _COUNTS and ("," in cell or "." not in marks):
+        if ("," in cell or "." not in marks) and is_figure(column) and column not in _COUNTS:
             found = readings(cell.strip())
             possible = [mark for mark, value in found.items() if not _broken_rule(column, value)]
             marks.update(possible if len(possible) == 1 else ())
@@ -57,6 +58,10 @@ def decimal_mark(cells: Iterable[tuple[str, str]]) -> str | None:
 def parse(column: str, cell: str, mark: str | None) -> Any:
     """`mark` is the file's decimal mark, if that is known. Raises `ValueError`."""
     cell = cell.strip()
+    if mark == "." and _PLAIN.fullmatch(cell) and is_figure(column):  # most cells
+        low, high, _ = _limits(column)
+        if low <= (number := float(cell)) <= high and column not in _COUNTS:
+            return number
     if allowed := _CHOICES.get(column):
         if cell.lower() not in allowed:
             raise ValueError(f"{column} is {cell!r}, not one of {', '.join(allowed)}")
@@ -71,8 +76,7 @@ def parse(column: str, cell: str, mark: str | None) -> Any:
 def _measurement(column: str, cell: str, mark: str | None) -> int | float | None:
     if cell.lower() in _MISSING and column != "seed":
         return None
-    is_plain = mark == "." and column not in _COUNTS and _PLAIN.fullmatch(cell)  # most cells
-    found = {".": float(cell)} if is_plain else readings(cell)
+    found = readings(cell)
     if not found or any(isinstance(v, str) or abs(v) > _LARGEST for v in found.values()):
         raise ValueError(f"{column} is {cell!r}, not a number such as 1234.5")
     possible = {own: value for own, value in found.items() if not _broken_rule(column, value)}
@@ -91,20 +95,23 @@ def _measurement(column: str, cell: str, mark: str | None) -> int | float | None
 
 
 def _broken_rule(column: str, value: int | float | str) -> str | None:
-    if isinstance(value, str):  # too long for a number
-        return "a number"
+    low, high, rule = _limits(column)
+    if isinstance(value, str) or not low - _ROUNDING <= value <= high + _ROUNDING:
+        return rule
+    return rule if column in _COUNTS and value % 1 else None
+
+
+@lru_cache(maxsize=1024)
+def _limits(column: str) -> tuple[float, float, str]:
     if is_percentage(column):
-        fits, rule = -_ROUNDING <= value <= 100 + _ROUNDING, "a percentage from 0 to 100"
-    elif column.endswith(("_auroc", "_parts_kept")):
-        fits, rule = -_ROUNDING <= value <= 1 + _ROUNDING, "from 0 to 1"
-    elif column == "reached_target":
-        fits, rule = value in (0, 1), "0 or 1"
-    elif column in _COUNTS:
-        fits, rule = value >= 0 and value % 1 == 0, "a whole number, 0 or more"
-    else:
-        signed = column != "seconds" and not column.endswith("_loss")
-        fits, rule = signed or value >= -_ROUNDING, "0 or more"
-    return None if fits else rule
+        return 0, 100, "a percentage from 0 to 100"
+    if column.endswith(("_auroc", "_parts_kept")) or column == "reached_target":
+        return 0, 1, "from 0 to 1"
+    if column in _COUNTS:
+        return 0, _LARGEST, "a whole number, 0 or more"
+    if column == "seconds" or column.endswith("_loss"):
+        return 0, _LARGEST, "0 or more"
+    return -_LARGEST, _LARGEST, "a number"
 
 
 def _setting(column: str, cell: str, mark: str | None) -> Any:
