@@ -98,7 +98,7 @@ class Ledger:
         run.scores = (run.scores if earlier else {}) | report.tests.scores
         run.tested = (run.tested if earlier else {}) | report.tests.digests
         run.history, run.params = report.history, report.params
-        run.model_notes = tidied(getattr(report, "notes", ()))
+        run.model_notes = tidied(report.notes)
         for note in (note for note in run.model_notes if note not in self._told):
             self._told.add(note)
             self.view.say(f"Warning: {note}")
