@@ -5,9 +5,10 @@ import shutil
 import sys
 
 import pandas as pd
+import psutil
 import pytest
 import yaml
-from helpers import CAPSULES, is_listening, mlflow_runs, records
+from helpers import CAPSULES, is_listening, mlflow_runs, records, wait_for
 from official_files import write_mnist
 from ssh_hosts import PROGRAMS, Laptop
 
@@ -74,6 +75,11 @@ def test_the_several_gpu_study_gives_a_table_from_two_cpu_workers(tmp_path):
     assert 0 <= row["test_error_mean"] <= (70 if real else 100)
 
 
+def raylets():
+    found = [process.info for process in psutil.process_iter(["name", "status"])]
+    return sum(one["name"] == "raylet" and one["status"] != "zombie" for one in found)
+
+
 # Says which machines have joined, once all three have, and what a worker on each is given.
 CENSUS = """
 import os, time, ray
@@ -118,6 +124,8 @@ def test_a_lab_file_starts_both_of_its_workers(tmp_path):
     (laptop.checkout / "three.yaml").write_text(CAPSULES + "seeds: 1")
     whole_machines = ["resources.workers=3", f"resources.cpus_per_worker={os.cpu_count()}"]
     assert "test_error" in laptop.ray("submit", "capsweep/run.py", "three.yaml", *whole_machines)
+    assert raylets() == 3
     laptop.ray("down", "-y")
     (run,) = records(homes[0] / "capsweep-cluster" / "results" / "three")
     assert (run.status, run.environment["workers"]) == ("done", "3")
+    wait_for(lambda: not raylets())
