@@ -88,6 +88,18 @@ class Source:
     val: Images | None = None
     warnings: Sequence[str] = ()
     unofficial: bool = False  # the files have a named set's format, but not its content
+    scale: Mapping[str, Any] = field(default_factory=dict)  # of a user's files; see `Scale`
+    account: Mapping[str, str] = field(default_factory=dict)  # where splits, labels, scale are from
+
+
+def are_grey(pixels: Pixels) -> NDArray[np.bool_]:
+    """Whether each image has three equal channels."""
+    return (pixels == pixels[:, :1]).all((1, 2, 3)) & (pixels.shape[1] == 3)
+
+
+def image_hash(pixels: Pixels) -> bytes:
+    """A user's images have this as their `_hash`; those in grey, of their first channel."""
+    return hashlib.blake2b(pixels.data, digest_size=8).digest()
 
 
 def digest(*parts: Images) -> str:

@@ -1,14 +1,47 @@
-"""Warnings about a division into splits that would make its errors misleading."""
+"""What would make a set's errors misleading. Each warning is a note under the table."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
 
 from capsweep.data import choosing
-from capsweep.data.images import Images
+from capsweep.data.images import Images, Source, are_grey, image_hash
+from capsweep.data.own.split_names import looks_like_a_split, plain_split
 from capsweep.data.settings import DataSettings
+from capsweep.errors import InputError
 from capsweep.spelling import count, listed
+
+_BLOCK = 1024
+_MOST_SPLIT_VALUES = 10
+
+
+def check_source(source: Source, settings: DataSettings) -> None:
+    """Raise if classes or groups that are meant to be the same are named differently."""
+    trained = set(source.train.labels.tolist())
+    for name, images in (("validation", source.val), ("test", source.test)):
+        if images and trained and trained.isdisjoint(own := set(images.labels.tolist())):
+            theirs, ours = ([source.classes[n] for n in sorted(some)] for some in (own, trained))
+            raise InputError(
+                f"{settings.path or settings.name}: the {name} classes ({listed(theirs)}) are not "
+                f"the training classes ({listed(ours)}). Name them alike, or move those images away"
+            )
+    parts = [images for images in (source.train, source.val, source.test) if images]
+    for name in settings.group_by if parts else ():
+        columns = [choosing.column(part, name, source.classes, "data.group_by") for part in parts]
+        if columns[0].dtype.kind != "U" or name.lower() == "label":
+            continue
+        spelled: dict[tuple[str, ...], str] = {}
+        for value in np.unique(np.concatenate(columns)).tolist():
+            key = tuple(re.findall(r"[^\W\d_]+|[1-9]\d*|0(?!\d)|[^\w\s-]|-$", value.casefold()))
+            if spelled.setdefault(key, value) != value:
+                raise InputError(
+                    f"data.group_by: {name} has the values {spelled[key]!r} and {value!r}. Spell "
+                    "them alike if they are one object, and more differently if not"
+                )
 
 
 def split_warnings(
@@ -16,19 +49,10 @@ def split_warnings(
 ) -> Iterator[str]:
     parts = {"training": train, "validation": val, "test": test}
     for name, images in parts.items():
-        sizes = np.bincount(images.labels, minlength=len(classes))
-        if missing := [classes[label] for label in np.flatnonzero(sizes == 0).tolist()]:
-            yield f"the {name} images have none of the class {listed(missing)}"
+        yield from missing_classes(f"the {name} images have", images, classes)
     for (first, a), (second, b) in itertools.combinations(parts.items(), 2):
         if "_hash" in a.attributes:
-            hashes = (a.attributes["_hash"], b.attributes["_hash"])
-            shared, in_a, in_b = np.intersect1d(*hashes, return_indices=True)
-            if len(shared):
-                example = f"{a.attributes['file'][in_a[0]]} and {b.attributes['file'][in_b[0]]}"
-                yield (
-                    f"the {first} and {second} splits share {count(len(shared), 'identical image')}"
-                    f", such as {example}"
-                )
+            yield from _shared(f"the {first} and {second} splits", second, a, b, settings)
         if settings.group_by and (
             both := _groups(a, classes, settings) & _groups(b, classes, settings)
         ):
@@ -36,6 +60,65 @@ def split_warnings(
                 f"the {first} and {second} splits, as they came, share "
                 f"{count(len(both), 'group')} of data.group_by"
             )
+    used = {"_".join(name.lower().split()) for name in (*settings.group_by, *settings.train_where)}
+    for name, values in train.shown_attributes().items():
+        if name not in used and name != "file" and (looks_like_a_split(name) or _splits_in(values)):
+            yield f"the attribute {name} looks like a split, but the images were not divided by it"
+
+
+def further_warnings(
+    title: str, images: Images, train: Images, val: Images, settings: DataSettings
+) -> Iterator[str]:
+    """For a set from elsewhere. Two named sets are not compared."""
+    for name, part in (("training", train), ("validation", val)):
+        if "_hash" in images.attributes or "_hash" in part.attributes:
+            yield from _shared(f"the {name} split and {title}", "latter's", part, images, settings)
+
+
+def missing_classes(subject: str, images: Images, classes: Sequence[str]) -> Iterator[str]:
+    sizes = np.bincount(images.labels, minlength=len(classes))
+    if missing := [classes[label] for label in np.flatnonzero(sizes == 0).tolist()]:
+        yield f"{subject} none of the class{'es' * (len(missing) > 1)} {listed(missing)}"
+
+
+def _shared(
+    subject: str, second: str, a: Images, b: Images, settings: DataSettings
+) -> Iterator[str]:
+    side = None if a.pixels.shape[2:] == b.pixels.shape[2:] else settings.stored_side
+    if side and b.framed:
+        return
+    in_a, in_b = _hashes(a, side), _hashes(b, side)
+    if len(rows := np.flatnonzero(np.isin(in_b, in_a))):
+        pair = ((a, int(np.argmax(in_a == in_b[rows[0]]))), (b, rows[0]))
+        files = [str(p.attributes["file"][row]) for p, row in pair if "file" in p.attributes]
+        yield (
+            f"{subject} share {count(len(rows), 'identical image')}, such as "
+            f"{' and '.join(files)} ({100 * len(rows) / len(b):.3g}% of the {second} images)"
+        )
+
+
+def _hashes(images: Images, side: int | None) -> NDArray[np.uint64]:
+    """With a `side`, of the images as they would be decoded from pictures."""
+    fits = side is None or images.pixels.shape[2:] == (side, side)
+    if fits and "_hash" in images.attributes:
+        return images.attributes["_hash"]
+    hashes = bytearray()
+    for start in range(0, len(images), _BLOCK):
+        block = np.asarray(images.pixels[start : start + _BLOCK])
+        for image, is_grey in zip(block, are_grey(block), strict=True):
+            planes = image[:1] if is_grey else image
+            if side and not fits:
+                size, blend = (side, side), Image.Resampling.BILINEAR
+                planes = np.stack(
+                    [np.asarray(Image.fromarray(p).resize(size, blend)) for p in planes]
+                )
+            hashes += image_hash(np.ascontiguousarray(planes))
+    return np.frombuffer(hashes, "<u8")
+
+
+def _splits_in(values: NDArray[np.generic]) -> bool:
+    distinct = set(values.tolist()) if values.dtype.kind == "U" else set()
+    return len(distinct) <= _MOST_SPLIT_VALUES and len({*map(plain_split, distinct)} - {None}) > 1
 
 
 def _groups(

@@ -9,9 +9,10 @@ from PIL import Image, ImageDraw, ImageFont
 
 from capsweep.data.images import Images, Source
 from capsweep.data.pairs import Pairs
+from capsweep.data.reading import Reading
 from capsweep.data.settings import DataSettings
 from capsweep.data.sources import load_source
-from capsweep.data.splits import load_splits
+from capsweep.data.splits import TooFewImages, load_splits
 from capsweep.errors import InputError
 from capsweep.report.grid import Grid
 from capsweep.spelling import count, listed
@@ -26,19 +27,17 @@ def overview(settings: DataSettings | str, root: DataSettings) -> tuple[str, byt
         return _shown(source, {"test": source.test or source.train}, list(source.warnings), False)
     try:
         splits = load_splits(settings)
-    except InputError as error:
-        source = load_source(settings.name, settings.path, settings.folder, settings.stored_side)
-        if "can be held out" not in str(error):
-            raise
+    except TooFewImages as error:
+        origin = (settings.name, settings.path, settings.folder, settings.stored_side)
+        source = load_source(*origin, Reading.of(settings))
         return _shown(source, {"images": source.train}, [*source.warnings, str(error)], False)
     try:
         splits.check_trainable(settings.train_size, workers=1)
     except InputError as error:
         splits = replace(splits, warnings=[*splits.warnings, str(error)])
     parts = {"train": splits.training(settings, 0, final=False), "val": splits.val, **splits.tests}
-    return _shown(
-        Source(splits.classes, splits.train), parts, list(splits.warnings), settings.paired
-    )
+    source = Source(splits.classes, splits.train, account=splits.account)
+    return _shown(source, parts, list(splits.warnings), settings.paired)
 
 
 def _shown(
@@ -60,7 +59,8 @@ def _shown(
         columns = [p.attributes[name] for p in parts.values() if name in p.attributes]
         values = np.unique(np.concatenate(columns)).tolist()
         lines.append(f"{name} has {count(len(values), 'value')}: {listed(values, 20)}")
-    text = "\n".join([*lines[:2], *sorted(lines[2:])]) + "\n"
+    account = [f"{what}: {origin}." for what, origin in source.account.items()]
+    text = "\n".join([*lines[:2], *account, *sorted(lines[2:])]) + "\n"
     return text, _contact_sheet(source, first, paired), warnings
 
 

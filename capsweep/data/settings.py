@@ -12,22 +12,30 @@ from pydantic import (
     BeforeValidator,
     Field,
     PlainSerializer,
-    ValidationError,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
     field_validator,
     model_validator,
 )
 
 from capsweep.data.catalog import DATA_SETS, NamedSet, proper_name
+from capsweep.data.own.patterns import Pattern
 from capsweep.errors import suggestion
-from capsweep.fields import Count, NonNegative, Positive, SettingProblem, Settings, Whole, as_list
+from capsweep.fields import (
+    Count,
+    NonNegative,
+    Positive,
+    SettingProblem,
+    Settings,
+    Whole,
+    as_list,
+    one_rule,
+)
 
+READING_SETTINGS = ("label_column", "name_pattern", "skip_unreadable", "white")
 # These decide which images a run gets, so trials that differ in one cannot be compared.
 SPLIT_SETTINGS = (
     *("name", "path", "root", "stored_size", "rotation", "split_seed", "val_size", "test_size"),
     *("group_by", "train_where", "test_pairs", "tests", "ood", "affine_val"),
-    *("folds", "match_on_test"),
+    *("folds", "match_on_test", *READING_SETTINGS),
 )
 _OWN_DEFAULTS = NamedSet("", "", 0, (), 0, size=32, val_size=0.15, shift=2)
 _TAKEN_NAMES = ("test", "val", "novel", "ood", "train")
@@ -44,11 +52,9 @@ def _without_unset(given: Any) -> Any:
     return {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else given
 
 
-def _is_a_standard(given: Any, check: ValidatorFunctionWrapHandler) -> Any:
-    try:
-        return check(given)
-    except ValidationError:
-        raise ValueError("should be true, false or after_crop") from None
+def _is_a_pattern(text: str) -> str:
+    Pattern(text)
+    return text
 
 
 Side = Annotated[Count, Field(le=1024)]
@@ -125,6 +131,10 @@ class DataSettings(_Origin):
     """Which images, how they are split, and how they are augmented."""
 
     root: str | None = None
+    label_column: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] | None = None
+    name_pattern: Annotated[str, AfterValidator(_is_a_pattern)] | None = None
+    skip_unreadable: bool = False
+    white: Positive | None = None
     size: Side
     resize: Side | None = None
     stored_size: Side | None = None
@@ -136,7 +146,9 @@ class DataSettings(_Origin):
     contrast: Fraction = 0
     scale: Annotated[NonNegative, Field(lt=1)] = 0
     shear: Fraction = 0
-    standardise: Annotated[bool | Literal["after_crop"], WrapValidator(_is_a_standard)] = False
+    standardise: Annotated[
+        bool | Literal["after_crop"], one_rule("should be true, false or after_crop")
+    ] = False
     split_seed: Whole = 0
     val_size: Share
     affine_val: bool = False
@@ -212,6 +224,8 @@ class DataSettings(_Origin):
     def _can_work(self) -> Self:
         if 2 * self.shift > self.size:
             raise SettingProblem("shift", f"should be at most half of data.size ({self.size})")
+        if self.label_column and self.name_pattern and "label" in Pattern(self.name_pattern).fields:
+            raise SettingProblem("label_column", "cannot go with {label} in data.name_pattern")
         if self.ood and not (self.ood.name or self.ood.path):
             raise SettingProblem("ood", "needs a name or a path")
         if self.affine_val and self.name not in _FIT_THE_AFFINE_CANVAS:

@@ -9,20 +9,27 @@ from typing import Any
 import numpy as np
 
 from capsweep.data import choosing
-from capsweep.data.catalog import DATA_SETS, UNOFFICIAL
+from capsweep.data.catalog import UNOFFICIAL
 from capsweep.data.folds import check_folds, matching_and_reported
 from capsweep.data.further import further_test_set, outliers
 from capsweep.data.images import Images, Source, digest, joined
-from capsweep.data.leaks import split_warnings
-from capsweep.data.settings import DataSettings
+from capsweep.data.leaks import check_source, further_warnings, missing_classes, split_warnings
+from capsweep.data.reading import USUAL, Reading
+from capsweep.data.scale import Scale
+from capsweep.data.settings import READING_SETTINGS, DataSettings, TestSet
 from capsweep.data.sources import load_source
 from capsweep.data.warps import rotated
 from capsweep.errors import InputError
+from capsweep.spelling import listed
 
 _SINGLE_PARTS = ("train", "val", "ood_val", "ood_test", "unrotated_val", "matching")
 _TEST_FRACTION = 0.2  # of a set that comes without a test split
 
-SourceCache = dict[tuple[str | None, str | None, Path, int], Source]
+SourceCache = dict[tuple[str | None, str | None, Path, int, Reading], Source]
+
+
+class TooFewImages(InputError):
+    """A set was read, but cannot be divided."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,7 @@ class Splits:
     unofficial: bool = False
     matching: Images | None = None  # the half of the test images that `data.match_on_test` takes
     decoding: Mapping[str, Any] = field(default_factory=dict)  # how files became these pixels
+    account: Mapping[str, str] = field(default_factory=dict)  # see `Source.account`
 
     @property
     def channels(self) -> int:
@@ -58,8 +66,8 @@ class Splits:
             )
         if len(np.unique(self.train.labels[:train_size])) < 2:
             raise InputError(
-                "the training images are all of one class. Give each class a "
-                "folder of its own, or add a metadata.csv"
+                "the training images are all of one class. Give each class a folder of its own, "
+                "add a metadata.csv, or set data.name_pattern if the labels are in the files' names"
             )
         if len(self.train) < workers:
             raise InputError(f"{len(self.train)} images cannot be shared by {workers} workers")
@@ -97,13 +105,16 @@ def load_splits(settings: DataSettings, sources: SourceCache | None = None) -> S
     """Load a set, downloading it if need be, and divide it. Raises `InputError`."""
     loaded = {} if sources is None else sources
 
-    def load(name: str | None, path: str | None) -> Source:
-        key = (name, path, settings.folder, 0 if name in DATA_SETS else settings.stored_side)
+    def load(origin: DataSettings | TestSet, reading: Reading) -> Source:
+        side, reading = (0, USUAL) if origin.named else (settings.stored_side, reading)
+        key = (origin.name, origin.path, settings.folder, side, reading)
         if key not in loaded:
             loaded[key] = load_source(*key)
         return loaded[key]
 
-    source = load(settings.name, settings.path)
+    source = load(settings, reading := Reading.of(settings))
+    check_source(source, settings)
+    scale = reading.scale or Scale(**source.scale)
     train, val, whole_test = _divide(source, settings)
     tests = dict(_familiar_and_novel(whole_test, source, settings))
     warnings = [*source.warnings, *split_warnings(train, val, whole_test, source.classes, settings)]
@@ -114,17 +125,26 @@ def load_splits(settings: DataSettings, sources: SourceCache | None = None) -> S
     if settings.folds:
         check_folds(train, val, source.classes, settings)
     for name, wanted in settings.tests.items():
-        other = load(wanted.name, wanted.path) if wanted.name or wanted.path else None
-        own = replace(source, test=whole_test)
-        tests[name] = further_test_set(name, wanted, other or own, source.classes, train)
-        warnings += other.warnings if other else ()
-        unofficial = unofficial or bool(other and other.unofficial)
+        if not (wanted.name or wanted.path):
+            own = replace(source, test=whole_test)
+            tests[name] = further_test_set(name, wanted, own, source.classes, train)
+            continue
+        other = load(wanted, replace(reading, scale=scale, use="test"))
+        tests[name] = images = further_test_set(name, wanted, other, source.classes, train)
+        title = f"the test set {name}"
+        warnings += (f"in {title}, {warning}" for warning in other.warnings)
+        warnings += further_warnings(title, images, train, val, settings)
+        warnings += () if wanted.where else missing_classes(f"{title} has", images, source.classes)
+        unofficial = unofficial or other.unofficial
     splits = Splits(source.classes, train, rotated(val, settings.rotation), tests)
     if settings.ood:
-        other = load(settings.ood.name, settings.ood.path)
+        other = load(settings.ood, replace(reading, scale=scale, use="ood"))
         ood_val, ood_test = outliers(settings.ood, other, len(val), train)
         splits = replace(splits, ood_val=ood_val, ood_test=ood_test)
-        warnings += other.warnings
+        warnings += (f"in data.ood, {warning}" for warning in other.warnings)
+        warnings += further_warnings("data.ood", ood_test, train, val, settings)
+    for name in () if settings.own_origins() else READING_SETTINGS:
+        warnings += [f"data.{name} does not apply to a named set"] * bool(getattr(settings, name))
     return replace(
         splits,
         unrotated_val=val if settings.rotation else None,
@@ -133,7 +153,18 @@ def load_splits(settings: DataSettings, sources: SourceCache | None = None) -> S
         warnings=list(dict.fromkeys(warnings)),
         unofficial=unofficial,
         matching=matching,
+        decoding={"scale": scale.to_json(), "canvas": not settings.own_origins()},
+        account=_account(source, settings),
     )
+
+
+def _account(source: Source, settings: DataSettings) -> dict[str, str]:
+    given = source.account.get("Splits", "the set's own" if source.test else None)
+    held = [name for name, part in (("test", source.test), ("val", source.val)) if not part]
+    by = f"by {listed(settings.group_by)}" if settings.group_by else "at random"
+    parts = [given, held and f"{' and '.join(held)} held out from the training images {by}"]
+    others = {key: text for key, text in source.account.items() if key != "Splits"}
+    return {"Splits": "; ".join(str(part) for part in parts if part), **others}
 
 
 def _divide(source: Source, settings: DataSettings) -> tuple[Images, Images, Images]:
@@ -173,7 +204,7 @@ def _hold_out(
     kept, held = choosing.hold_out(images.labels, count, seed, groups)
     if not len(held):
         unit = "groups of data.group_by" if settings.group_by else "images"
-        raise InputError(
+        raise TooFewImages(
             f"nothing can be held out for data.{setting}: a class needs three {unit}, "
             "one each for training, validation and testing"
         )

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from capsweep.data.scale import Scale
 from capsweep.data.transforms import Preprocessing
 from capsweep.errors import InputError
 from capsweep.training.checkpoint import Checkpoint, CheckpointError
@@ -22,6 +23,11 @@ class Classifier(nn.Module):
         self.config, self.size = checkpoint.config, checkpoint.config.data.size
         self.preprocessing = Preprocessing.of(checkpoint.config.data, self.channels)
         self.stored_side = checkpoint.stored_side or self.preprocessing.resize
+        # A model that was stored with no `decoding` takes each file on its kind's usual scale.
+        decoding = checkpoint.decoding
+        self.scale = Scale(**decoding.get("scale", {}))
+        self.picture_side = self.config.data.stored_side if decoding else self.stored_side
+        self._takes_canvases = decoding.get("canvas", True)
         with torch.random.fork_rng([]):
             self.net = build_net(checkpoint.config, self.channels, len(self.classes))
         try:
@@ -51,7 +57,12 @@ class Classifier(nn.Module):
     def canvas_side(self) -> int | None:
         """Images of this size are taken to be cropped or placed already, as affNIST's are."""
         framing = self.size not in (self.preprocessing.resize, self.stored_side)
-        return self.size if framing else None
+        return self.size if framing and self._takes_canvases else None
+
+    @property
+    def white(self) -> float:
+        """The value in the training images that became 1: divide raw values like them by it."""
+        return self.scale.integer or self.scale.floating or self.scale.uint8 or 255
 
     def prepare(self, images: Tensor) -> Tensor:
         if images.ndim != 4 or images.shape[1] != self.channels:

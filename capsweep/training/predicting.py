@@ -1,6 +1,7 @@
 """Predictions for pictures, folders, archives and arrays."""
 
 import itertools
+import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,9 +11,10 @@ import torch
 from numpy.typing import NDArray
 
 from capsweep.data.images import Pixels
-from capsweep.data.own.arrays import as_bytes, channels_first, full_scale
+from capsweep.data.own.arrays import channels_first
 from capsweep.data.own.decoding import decode, is_picture
 from capsweep.data.own.tree import LARGEST_FILE, open_tree
+from capsweep.data.scale import Meter, as_bytes, check_range, kind_of
 from capsweep.errors import InputError
 from capsweep.training.classifier import Classifier
 from capsweep.training.inference import entropy, predictor
@@ -50,12 +52,19 @@ def predict(
 
 def read_inputs(model: Classifier, paths: Iterable[Path], problems: list[str]) -> Iterator[Named]:
     """An input that cannot be used adds a line to `problems`, and the others go on."""
+    meter = Meter(model.scale)
     for path in paths:
         try:
-            yield from _read(model, path, problems)
+            yield from _read(model, path, problems, meter)
         except (ValueError, OSError) as error:
             cause = getattr(error, "strerror", None) or str(error)
             problems.append(cause if isinstance(error, InputError) else f"{path}: {cause}")
+    _tell_clipping(meter)
+
+
+def _tell_clipping(meter: Meter) -> None:
+    for sentence in meter.clipping():
+        warnings.warn(f"{sentence} for this model", stacklevel=1)
 
 
 def from_array(model: Classifier, array: NDArray[Any], name: str) -> Iterator[Named]:
@@ -66,13 +75,15 @@ def from_array(model: Classifier, array: NDArray[Any], name: str) -> Iterator[Na
     stack = stack[:, None] if stack.ndim == 3 else stack
     stack = stack.transpose(channels_first(stack.shape, model.channels))
     _check_channels(model, stack.shape[1])
-    numeric = stack.dtype.kind in "buif"
-    white = full_scale(stack.dtype, *((stack.min(), stack.max()) if numeric else (0, 0)))
+    kind, meter = kind_of(stack.dtype), Meter(model.scale)
+    check_range(float(stack.min()), highest := float(stack.max()))
+    white = meter.white(kind, highest)
+    _tell_clipping(meter)
     for index, image in enumerate(stack):
         yield name if single else f"{name}[{index}]", as_bytes(image, white)
 
 
-def _read(model: Classifier, path: Path, problems: list[str]) -> Iterator[Named]:
+def _read(model: Classifier, path: Path, problems: list[str], meter: Meter) -> Iterator[Named]:
     suffix = path.suffix.lower()
     if suffix == ".npy":
         yield from from_array(model, np.load(path, mmap_mode="r"), str(path))
@@ -89,21 +100,21 @@ def _read(model: Classifier, path: Path, problems: list[str]) -> Iterator[Named]
                 raise ValueError("it holds no pictures")
             for name in names:
                 try:
-                    yield tree.where(name), _picture(model, tree.read(name))
+                    yield tree.where(name), _picture(model, tree.read(name), meter)
                 except ValueError as error:
                     problems.append(f"{tree.where(name)}: {error}")
     elif path.stat().st_size > LARGEST_FILE:
         raise ValueError(f"it is larger than the limit of {LARGEST_FILE >> 20} MB")
     else:
-        yield str(path), _picture(model, path.read_bytes())
+        yield str(path), _picture(model, path.read_bytes(), meter)
 
 
 def _holds_images(name: str, arrays: Any) -> bool:
     return arrays[name].ndim > 2 or (len(arrays) == 1 and arrays[name].ndim == 2)
 
 
-def _picture(model: Classifier, content: bytes) -> Pixels:
-    pixels = decode(content, model.stored_side, model.canvas_side)
+def _picture(model: Classifier, content: bytes, meter: Meter) -> Pixels:
+    pixels = decode(content, model.picture_side, model.canvas_side, meter)
     pixels = pixels[:1] if (pixels == pixels[:1]).all() else pixels
     _check_channels(model, len(pixels))
     return pixels

@@ -183,7 +183,6 @@ def huge_png():
         ({"metadata.csv": TABLE.replace("1.5", "1,5")}, ":2 has 4 cells under 3 columns"),
         ({"metadata.csv": TABLE.replace("1.5", '"1.5')}, "quote that was never closed"),
         ({"metadata.csv": TABLE.partition("\n")[2]}, "has no header"),
-        ({"metadata.csv": TABLE.replace("label", "kind")}, "no column is called label"),
         ({"metadata.csv": TABLE.replace("view", "split")}, "the split is '1.5'"),
     ],
 )

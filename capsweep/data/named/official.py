@@ -79,8 +79,8 @@ class OfficialFiles:
         ):
             raise InputError(f"the files of {self.name} have labels outside its classes")
         warnings = [
-            f"{path} is not the official {self.name} file, and the table will say so. "
-            "Delete it to have that one downloaded"
+            f"{path.name} is not the official {self.name} file "
+            "(delete it from data.root to have that one downloaded)"
             for path in doubtful[:1]
         ]
         return Source(classes, train, test, None, warnings, bool(doubtful))

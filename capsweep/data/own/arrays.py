@@ -12,13 +12,17 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from capsweep.data.images import Pixels
-from capsweep.data.own.cache import Contents
+from capsweep.data.own.cache import Contents, PixelWriter
 from capsweep.data.own.columns import number_classes
-from capsweep.data.own.listing import SPLIT_NAMES
+from capsweep.data.own.split_names import SPLIT_NAMES, looks_like_a_split, split_columns, split_of
 from capsweep.data.own.tree import LARGEST_ARCHIVE, LARGEST_FILE
+from capsweep.data.reading import Reading
+from capsweep.data.scale import Meter, Scale, as_bytes, check_range, kind_of
 from capsweep.errors import InputError
+from capsweep.spelling import count, listed
 
-_IMAGES, _LABELS = ("images", "x", "data", "pixels"), ("labels", "y", "targets")
+_IMAGES = ("images", "x", "data", "pixels", "imgs", "image", "img")
+_LABELS = ("labels", "y", "targets", "label", "target")
 _CLASSES = ("classes", "class_names", "label_names")
 _MOST_CHANNELS, _LARGEST_SIDE = 16, 4096
 _BLOCK_BYTES = 2**24
@@ -38,27 +42,6 @@ def channels_first(shape: tuple[int, ...], channels: int | None = None) -> tuple
     return (0, 1, 2, 3) if shape[1] <= shape[3] else (0, 3, 1, 2)
 
 
-def full_scale(kind: np.dtype[Any], lowest: float, highest: float) -> float:
-    """The value that stands for white. Raises `ValueError`."""
-    if kind.kind not in "buif":
-        raise ValueError(f"it holds {kind}, not numbers")
-    if kind == np.uint8:
-        return 255
-    white = 1 if highest <= 1 + 1e-4 else 255 if highest <= 255 else 65535 * (kind.kind != "f")
-    if not (lowest >= -1e-4 and highest <= white + 1e-4):
-        raise ValueError(
-            f"its values run from {lowest:g} to {highest:g}, not from 0 to 1 or to 255. "
-            "Leave standardising to data.standardise"
-        )
-    return white
-
-
-def as_bytes(values: NDArray[Any], white: float) -> Pixels:
-    if values.dtype == np.uint8:
-        return values
-    return np.round(values.astype(np.float32) * (255 / white)).astype(np.uint8)
-
-
 class Arrays:
     """An open `.npz`. Names are matched in any case, and may carry a split, as x_train does."""
 
@@ -68,8 +51,10 @@ class Arrays:
         if sum(member.file_size for member in self.members.values()) > LARGEST_ARCHIVE:
             raise InputError(f"{where} unpacks to more than {LARGEST_ARCHIVE >> 30} GB, the limit")
 
-    def contents(self) -> Contents:
-        parts = self._parts()
+    def contents(self, writer: PixelWriter, reading: Reading) -> Contents:
+        if reading.name_pattern and reading.use == "train":
+            raise InputError(f"data.name_pattern is for pictures, but {self.where} holds arrays")
+        parts = self._parts(reading)
         shapes = {self._image_shape(images) for _, images, _ in parts}
         if len(shapes) > 1:
             raise InputError(f"{self.where} has images of different shapes: {sorted(shapes)}")
@@ -80,26 +65,44 @@ class Arrays:
             for (_, name, _), y in zip(parts, labels, strict=True)
             for n in range(len(y))
         ]
+        used = {*_CLASSES, *(name for _, *names in parts for name in names)}
         attributes = {"file": np.array(files)}
         for name in self.members if len(parts) == 1 else ():
-            if name not in (*parts[0], *_CLASSES) and self._header(name)[0] == (len(splits),):
+            if name not in used and self._header(name)[0] == (len(splits),):
                 attributes[name] = self._whole(name)
-        if "split" in attributes:
-            splits = [SPLIT_NAMES.get(str(split).lower(), "") for split in attributes.pop("split")]
-            if "" in splits:
-                raise InputError(f"{self.where}: split should hold train, val or test")
+        used |= attributes.keys()
+        columns = {k: list(map(str, v.tolist())) for k, v in attributes.items() if k != "file"}
+        by_arrays, given = split_columns(columns, lambda _: self.where)
+        if by_arrays:
+            splits = [split or "train" for split in given]
+            attributes = {k: v for k, v in attributes.items() if k not in by_arrays}
         classes, numbers = self._classes(np.concatenate(labels))
-        return Contents(classes, numbers, splits, shapes.pop(), self._pixels(parts), attributes)
+        meter, whites = self._measure([images for _, images, _ in parts], reading.scale)
+        writer.write(len(splits), shapes.pop(), self._pixels(whites), may_be_grey=False)
+        account = {
+            "Labels": f"the array {listed([n for *_, n in parts])}",
+            "Scale": meter.account(),
+        }
+        if set(splits) != {"train"}:
+            account["Splits"] = f"the array {listed(by_arrays or [n for _, n, _ in parts])}"
+        warnings = list(meter.warnings())
+        if unused := [n for n in self.members if n not in used and self._may_matter(n)]:
+            warnings.append(f"{count(len(unused), 'array')} not used: {listed(unused)}")
+        return Contents(classes, numbers, splits, attributes, warnings, meter.scale, account)
 
-    def _parts(self) -> list[tuple[str, str, str]]:
+    def _parts(self, reading: Reading) -> list[tuple[str, str, str]]:
         """Each split, with the names of its images and of its labels."""
-        parts = []
+        parts, wanted = [], (reading.label_column or "").lower()
+        kinds = (wanted,) * bool(wanted) + _LABELS * (not wanted or reading.use != "train")
         for word, split in {"": "train", **SPLIT_NAMES}.items():
-            images, labels = (self._named(kinds, word) for kinds in (_IMAGES, _LABELS))
+            images, labels = self._named(_IMAGES, word), self._named(kinds, word)
             if images and labels:
                 parts.append((split, images, labels))
             elif images:
-                raise InputError(f"{self.where} has {images}, but no labels for them")
+                raise InputError(
+                    f"{self.where} has {images}, but no {wanted or 'labels'} for them. It holds "
+                    f"{', '.join(self.members)}; data.label_column names the labels' array"
+                )
         if not parts:
             raise InputError(
                 f"{self.where} should hold images and labels, or x_train, y_train, x_test and "
@@ -108,11 +111,20 @@ class Arrays:
         return parts
 
     def _named(self, kinds: tuple[str, ...], split: str) -> str | None:
-        names = (n.strip("_") for k in kinds for n in (f"{k}_{split}", f"{split}_{k}"))
+        forms = ("{0}_{1}", "{1}_{0}", "{0}{1}", "{1}{0}", "{1}_set_{0}", "{0}-{1}", "{1}-{0}")
+        names = (form.format(kind, split).strip("_") for kind in kinds for form in forms)
         return next((name for name in names if name in self.members), None)
+
+    def _may_matter(self, name: str) -> bool:
+        """It may hold images, or say which are for testing."""
+        if not self.members[name].filename.endswith(".npy"):
+            return False
+        return bool(split_of(name)) or looks_like_a_split(name) or len(self._header(name)[0]) > 2
 
     def _labels(self, images: str, name: str) -> NDArray[Any]:
         labels, count = self._whole(name), self._header(images)[0][0]
+        if labels.ndim == 2 and labels.shape[1] > 1 and _is_one_hot(labels):
+            labels = labels.argmax(1)
         if labels.shape not in ((count,), (count, 1)):
             raise InputError(f"{self.where}: {name} has the shape {labels.shape}, not ({count},)")
         if labels.dtype.kind == "f":
@@ -136,17 +148,28 @@ class Arrays:
         with self._reading(name):
             return tuple(shape[axis] for axis in channels_first(shape)[1:])
 
-    def _pixels(self, parts: list[tuple[str, str, str]]) -> Iterator[Pixels]:
-        """One scale serves every split that is not bytes already."""
-        wide = [name for _, name, _ in parts if self._header(name)[2] != np.uint8]
-        ends = np.array(
-            [(b.min(), b.max()) for name in wide for b in self._blocks(name)] or [(0, 0)]
-        )
-        for _, name, _ in parts:
+    def _measure(self, names: list[str], scale: Scale | None) -> tuple[Meter, dict[str, float]]:
+        """One scale serves every split. Also gives the white of each array."""
+        kinds, peaks, highest = {}, dict[str, list[float]](), dict[str, float]()
+        for name in names:
+            peaks[name] = []
+            for block in self._blocks(name):
+                with self._reading(name):
+                    check_range(float(block.min()), float(block.max()))
+                peaks[name] += block.reshape(len(block), -1).max(1).astype(float).tolist()
+            kinds[name] = kind = kind_of(self._header(name)[2])
+            highest[kind] = max(highest.get(kind, 0), *peaks[name])
+        with self._reading(listed(names)):
+            meter = Meter(scale or Scale.fitting(highest))
+            whites = {name: meter.scale.white(kind, highest[kind]) for name, kind in kinds.items()}
+        for name, kind in kinds.items():
+            meter.peaks[kind, whites[name]] += peaks[name]
+        return meter, whites
+
+    def _pixels(self, whites: dict[str, float]) -> Iterator[Pixels]:
+        for name, white in whites.items():
             for block in self._blocks(name):
                 block = block[:, None] if block.ndim == 3 else block
-                with self._reading(name):
-                    white = full_scale(block.dtype, ends.min(), ends.max())
                 yield as_bytes(block, white).transpose(channels_first(block.shape))
 
     def _blocks(self, name: str) -> Iterator[NDArray[Any]]:
@@ -181,6 +204,12 @@ class Arrays:
             yield
         except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(f"cannot use {name} in {self.where}: {error}") from None
+
+
+def _is_one_hot(labels: NDArray[Any]) -> bool:
+    if labels.dtype.kind not in "buif":
+        return False
+    return bool(np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all())
 
 
 def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

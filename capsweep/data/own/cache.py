@@ -1,12 +1,13 @@
 """Decoded images on disk: one file of pixels, read through a memory map, and one of the rest."""
 
 import hashlib
+import json
 import math
 import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,25 +18,60 @@ import platformdirs
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from capsweep.data.images import Images, LazyPixels, Pixels, Rows, Source
+from capsweep.data.images import Images, LazyPixels, Pixels, Rows, Source, are_grey, image_hash
+from capsweep.data.scale import Scale
 from capsweep.errors import InputError
 
-_VERSION = 1  # of the decoding and of these files
+_VERSION = 2  # of the decoding and of these files
 _BLOCK_BYTES = 2**24
 
 
 @dataclass(frozen=True)
 class Contents:
-    """What a reader found. `blocks` yields the pixels in order, and may raise at its end."""
+    """What a reader found, in the order of the pixels that it wrote."""
 
     classes: Sequence[str]
     labels: Rows
     splits: Sequence[str]
-    image_shape: tuple[int, ...]
-    blocks: Iterable[Pixels]
-    attributes: Mapping[str, NDArray[Any]] = field(default_factory=dict)
-    warnings: Sequence[str] = ()
-    may_be_grey: bool = False  # three equal channels are kept as one
+    attributes: Mapping[str, NDArray[Any]]
+    warnings: Sequence[str]
+    scale: Scale
+    account: Mapping[str, str]
+
+
+class PixelWriter:
+    """Each `write` replaces the one before it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.key = path, ""
+        self.image_shape: tuple[int, ...] = ()
+        self.hashes = np.zeros(0, np.uint64)
+
+    def write(
+        self, most: int, shape: tuple[int, ...], blocks: Iterable[Pixels], may_be_grey: bool
+    ) -> None:
+        """`may_be_grey` keeps three equal channels as one."""
+        self.path.unlink(missing_ok=True)
+        if (needed := most * math.prod(shape)) > shutil.disk_usage(self.path.parent).free:
+            raise InputError(
+                f"the decoded images need {needed / 2**30:.1f} GB, more than {cache_folder()} has "
+                "free. Lower data.size, or set XDG_CACHE_HOME to a larger disk"
+            )
+        whole, comparable, grey = bytearray(), bytearray(), may_be_grey and shape[0] == 3
+        with self.path.open("w+b") as file:
+            for block in map(np.ascontiguousarray, blocks):
+                file.write(block.data)
+                for one, is_grey in zip(block, are_grey(block).tolist(), strict=True):
+                    whole += (hashed := image_hash(one))
+                    comparable += image_hash(one[0]) if is_grey else hashed
+                    grey = grey and is_grey
+            if grey:
+                _keep_first_channel(file, len(whole) // 8, math.prod(shape[1:]))
+                shape = (1, *shape[1:])
+            file.flush()
+            os.fsync(file.fileno())
+        self.key = hashlib.sha256(whole + repr(shape).encode()).hexdigest()[:32]
+        self.image_shape, self.hashes = shape, np.frombuffer(comparable, "<u8")
 
 
 @dataclass
@@ -64,7 +100,7 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("capsweep") / "images"
 
 
-def cached(origin: str, stamp: str | None, read: Callable[[], Contents]) -> Source:
+def cached(origin: str, stamp: str | None, read: Callable[[PixelWriter], Contents]) -> Source:
     """Each `origin` has one entry, which is made again when its `stamp` changes or is `None`."""
     folder = cache_folder() / hashlib.sha256(os.fsencode(origin)).hexdigest()[:20]
     wanted = f"{_VERSION}/{stamp}"
@@ -74,7 +110,7 @@ def cached(origin: str, stamp: str | None, read: Callable[[], Contents]) -> Sour
             if stamp is not None:
                 with suppress(OSError, ValueError, KeyError, BadZipFile, EOFError):
                     return _open(folder, wanted)
-            _write(folder, wanted, read())
+            _write(folder, wanted, read)
             return _open(folder, wanted)
     except OSError as error:
         raise InputError(
@@ -97,40 +133,25 @@ def _open(folder: Path, stamp: str) -> Source:
         images[np.flatnonzero(index["splits"] == s)] for s in ("train", "val", "test")
     )
     classes, warnings = index["classes"].tolist(), index["warnings"].tolist()
-    return Source(classes, train, test or None, val or None, warnings)
+    scale, account = json.loads(str(index["reading"]))
+    return Source(classes, train, test or None, val or None, warnings, False, scale, account)
 
 
-def _write(folder: Path, stamp: str, contents: Contents) -> None:
-    shape, partial = contents.image_shape, folder / "pixels.partial"
-    if (needed := len(contents.labels) * math.prod(shape)) > shutil.disk_usage(folder).free:
-        raise InputError(
-            f"the decoded images need {needed / 2**30:.1f} GB, more than {folder.parent} has free. "
-            "Lower data.size, or set XDG_CACHE_HOME to a larger disk"
-        )
-    hashes, grey = bytearray(), contents.may_be_grey and shape[0] == 3
+def _write(folder: Path, stamp: str, read: Callable[[PixelWriter], Contents]) -> None:
+    pixels = PixelWriter(folder / "pixels.partial")
     try:
-        with partial.open("w+b") as file:
-            for block in map(np.ascontiguousarray, contents.blocks):
-                file.write(block.data)
-                hashes += b"".join(
-                    hashlib.blake2b(one.data, digest_size=8).digest() for one in block
-                )
-                grey = grey and bool((block == block[:, :1]).all())
-            if grey:
-                _keep_first_channel(file, len(contents.labels), math.prod(shape[1:]))
-                shape = (1, *shape[1:])
-            file.flush()
-            os.fsync(file.fileno())
-        key = hashlib.sha256(hashes + repr(shape).encode()).hexdigest()[:32]
-        partial.replace(folder / f"{key}.pixels")
+        contents = read(pixels)
+        key, shape = pixels.key, pixels.image_shape
+        pixels.path.replace(folder / f"{key}.pixels")
     finally:
-        partial.unlink(missing_ok=True)
-    attributes = {**contents.attributes, "_hash": np.frombuffer(hashes, "<u8")}
+        pixels.path.unlink(missing_ok=True)
+    attributes = {**contents.attributes, "_hash": pixels.hashes}
     index: dict[str, Any] = {
         f"attribute{n}": values for n, values in enumerate(attributes.values())
     }
     index |= {"stamp": stamp, "key": key, "image_shape": shape, "attributes": list(attributes)}
     index |= {name: getattr(contents, name) for name in ("classes", "labels", "splits", "warnings")}
+    index["reading"] = json.dumps([contents.scale.to_json(), contents.account])
     np.savez(folder / "partial.npz", allow_pickle=False, **index)
     (folder / "partial.npz").replace(folder / "index.npz")
     for earlier in folder.glob("*.pixels"):

@@ -39,6 +39,20 @@ def number_classes(labels: Sequence[str], where: str) -> tuple[list[str], Rows]:
     return classes, np.array([places[label] for label in labels], np.int64)
 
 
+def alike_across_splits(labels: Sequence[str], splits: Sequence[str]) -> Sequence[str]:
+    """00012 in one split is 12 in another, as when a folder names one and a table the other."""
+    spellings: dict[int, dict[str, set[str]]] = {}
+    for label, split in dict.fromkeys(zip(labels, splits, strict=True)):
+        if label.isdecimal() and len(label) < 20:
+            spellings.setdefault(int(label), {}).setdefault(split, set()).add(label)
+    renamed = {}
+    for by_split in spellings.values():
+        if all(len(some) == 1 for some in by_split.values()):
+            proper = min(by_split.get("train") or next(iter(by_split.values())))
+            renamed |= {min(some): proper for some in by_split.values() if min(some) != proper}
+    return [renamed.get(label, label) for label in labels] if renamed else labels
+
+
 def attribute(name: str, cells: Sequence[str], warn: Callable[[str], None]) -> NDArray[Any]:
     """Numbers if every filled cell is one, with a point or a decimal comma; else text."""
     spelled = {cell: unicodedata.normalize("NFKC", cell).replace("−", "-") for cell in set(cells)}

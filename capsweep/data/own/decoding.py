@@ -2,11 +2,13 @@
 
 import io
 import warnings
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from capsweep.data.images import Pixels
+from capsweep.data.scale import Meter, Scale, as_bytes
 
 MOST_PIXELS = 80_000_000
 SUFFIXES = (
@@ -24,7 +26,9 @@ def is_picture(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
-def decode(content: bytes, side: int, keep: int | None = None) -> Pixels:
+def decode(
+    content: bytes, side: int, keep: int | None = None, meter: Meter | None = None
+) -> Pixels:
     """[3, side, side], unless it is `keep` pixels square. Raises `ValueError` with the cause."""
     too_large = f"it has more than {MOST_PIXELS // 10**6} megapixels, the limit"
     try:
@@ -34,7 +38,7 @@ def decode(content: bytes, side: int, keep: int | None = None) -> Pixels:
             side = keep if keep and picture.size == (keep, keep) else side
             picture.draft(None, (2 * side, 2 * side))
             ImageOps.exif_transpose(picture, in_place=True)
-            return as_pixels(picture, side)
+            return as_pixels(picture, side, meter or Meter(Scale()))
     except Image.DecompressionBombError:
         raise ValueError(too_large) from None
     except Image.UnidentifiedImageError:
@@ -44,15 +48,23 @@ def decode(content: bytes, side: int, keep: int | None = None) -> Pixels:
         raise ValueError(str(error) or "it is damaged") from None
 
 
-def as_pixels(picture: Image.Image, side: int) -> Pixels:
+def as_pixels(picture: Image.Image, side: int, meter: Meter) -> Pixels:
     """Stretched to a square. What is transparent becomes white."""
     if picture.mode.startswith("I") or picture.mode == "F":  # Pillow would clip these at 255
-        values = np.asarray(picture, np.float32) / (1 if picture.mode == "F" else 65535)
-        if not (values.min() >= 0 and values.max() <= 1):
-            raise ValueError("its values are neither 16-bit whole numbers nor between 0 and 1")
-        picture = Image.fromarray(np.round(values * 255).astype(np.uint8))
+        picture = Image.fromarray(meter.to_bytes(np.asarray(picture), picture=True))
+    else:
+        picture = _opaque(picture)
+        ends: Any = picture.getextrema()
+        highest = ends[1] if picture.mode == "L" else max(high for _, high in ends)
+        if (white := meter.white("uint8", highest)) != 255:
+            picture = Image.fromarray(as_bytes(np.asarray(picture), white))
+    resized = picture.resize((side, side), Image.Resampling.BILINEAR)
+    return np.asarray(resized.convert("RGB") if resized.mode == "L" else resized).transpose(2, 0, 1)
+
+
+def _opaque(picture: Image.Image) -> Image.Image:
+    """In grey or RGB."""
     if picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    resized = picture.convert("RGB").resize((side, side), Image.Resampling.BILINEAR)
-    return np.asarray(resized).transpose(2, 0, 1)
+    return picture if picture.mode in ("L", "RGB") else picture.convert("RGB")

@@ -1,149 +1,213 @@
-"""Which files of a tree are the images, and each one's class, split and attributes."""
+"""Which files of a tree are the images, and each one's class, split and attributes.
+
+A label comes from `data.name_pattern`, else from a table, else from the folders. A split comes
+from the pattern, else from a table's column or name, else from the folders.
+"""
 
 import posixpath
-from collections import defaultdict
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from capsweep.data.own.decoding import is_picture
-from capsweep.data.own.metadata import LABEL_COLUMNS, read_table
-from capsweep.data.own.tree import Tree, plain
+from capsweep.data.own.folders import Layout
+from capsweep.data.own.patterns import Pattern, example_pattern
+from capsweep.data.own.split_names import split_of
+from capsweep.data.own.tabled import Item, Tables
+from capsweep.data.own.tree import Tree
+from capsweep.data.reading import Reading
 from capsweep.errors import InputError
 from capsweep.spelling import count, listed
 
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-_TABLES = ("metadata.csv", "metadata.tsv")
-_NOTES = (".txt", ".md", ".json", ".xml", ".yaml", ".yml", ".csv", ".py", "license", "readme")
+_NOTES = (
+    *(".txt", ".md", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".csv", ".py"),
+    *("license", "readme"),
+)
+_SPLIT_IN_A_NAME = re.compile(r"(?:^|/)(train|test)(?:ing)?[\W_]?\d[^/]*$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Item:
-    name: str
-    label: str
-    split: str
-    attributes: dict[str, str] = field(default_factory=dict)
+class Listing:
+    """`items` are in the order of their names. `account` says where their labels are from."""
+
+    items: list[Item]
+    warnings: list[str]
+    account: dict[str, str]
 
 
-def list_items(tree: Tree) -> tuple[list[Item], list[str]]:
-    """In the order of their names, with warnings of the files that were left out."""
-    names = sorted(tree.stamps)
-    tables = [name for name in names if posixpath.basename(name).lower() in _TABLES]
-    pictures = [name for name in names if is_picture(name)]
-    for name in () if tables else names:
-        if posixpath.basename(name).lower().startswith("metadata."):
-            raise InputError(f"{tree.where(name)} is not read; save it as metadata.csv")
-    if not pictures and not tables:
+def list_items(tree: Tree, reading: Reading, table: str | None = None) -> Listing:
+    """`table` is the one table to read, if the user named one."""
+    pictures, others = list[str](), list[str]()
+    for name in sorted(tree.stamps):
+        (pictures if is_picture(name) else others).append(name)
+    if not pictures:
         raise InputError(f"{tree.path} holds no pictures, and no .npz file")
-    top = posixpath.commonpath([posixpath.dirname(name) for name in (*pictures, *tables)])
-    warnings: list[str] = []
-    if tables:
-        items = _from_tables(tree, tables, top, warnings)
-    else:
-        items = _from_folders(tree, pictures, top)
-    used = {item.name for item in items}.union(tables)
-    if unlisted := [name for name in pictures if name not in used]:
-        warnings.append(
-            f"{count(len(unlisted), 'picture')} not in metadata.csv: {listed(unlisted)}"
-        )
-    others = (name for name in names if name not in used and not is_picture(name))
-    if passed := [name for name in others if not name.lower().endswith(_NOTES)]:
-        warnings.append(f"{count(len(passed), 'file')} passed over as no picture: {listed(passed)}")
-    return sorted(items, key=lambda item: item.name), [f"{tree.path}: {w}" for w in warnings]
+    tables = Tables(tree, pictures, others, reading, table)
+    folders = [name.rpartition("/")[0] for name in pictures]
+    layout = Layout(dict(zip(folders[::-1], pictures[::-1], strict=True)), bool(tables.found))
+    items, masks = {}, []
+    for name, folder in zip(pictures, folders, strict=True):
+        place = layout.places[folder]
+        if place.masks and not tables.lists(name):
+            masks.append(name)
+        else:
+            items[name] = Item(name, place.label or "", place.split or "", dict(place.attributes))
+
+    named = _read_names(tree, items, reading)
+    if any("label" in fields for fields in named.values()):
+        tables.labels_wanted = False
+    tables.apply(items)
+    for name, fields in named.items():
+        _apply_fields(tree, items[name], fields)
+    _unmake_class_splits(items, layout, tables, named)
+
+    warnings = list(tables.warnings)
+    if masks:
+        warnings.append(f"{count(len(masks), 'picture')} left out as masks: {listed(masks, 3)}")
+    kept = _labelled(tree, list(items.values()), layout, tables, reading, warnings)
+    warnings += _doubts(kept, others, tables)
+    account = _account({item.name: item for item in kept}, layout, tables, named, reading)
+    for item in kept:
+        item.split = item.split or "train"
+    return Listing(kept, warnings, account)
 
 
-def _below(name: str, top: str) -> list[str]:
-    return name[len(top) + 1 if top else 0 :].split("/")
-
-
-def _has_split_folders(paths: list[list[str]]) -> bool:
-    """A folder called train among others may be a class, as of vehicles."""
-    return all(len(path) > 1 and path[0].lower() in SPLIT_NAMES for path in paths)
-
-
-def _from_folders(tree: Tree, pictures: list[str], top: str) -> list[Item]:
-    paths = [_below(name, top) for name in pictures]
-    if all(len(path) == 1 for path in paths):  # one class, or none
-        return [Item(name, posixpath.basename(top), "train") for name in pictures]
-    by_split = _has_split_folders(paths)
-    nested = {path[0] for path in paths if len(path) > 2 and path[0].lower() in SPLIT_NAMES}
-    if not by_split and len(nested) > 1:
-        stray = next(p[0] for p in paths if p[0].lower() not in SPLIT_NAMES)
-        raise InputError(f"{tree.path} has {stray} beside {listed(sorted(nested))}; move it away")
-    if loose := [n for n, path in zip(pictures, paths, strict=True) if len(path) < 2 + by_split]:
-        raise InputError(
-            f"{tree.path} has pictures outside the class folders: {listed(loose)}. "
-            "Put each in its class's folder, or add a metadata.csv"
-        )
-    return [
-        Item(name, path[by_split].strip(), SPLIT_NAMES[path[0].lower()] if by_split else "train")
-        for name, path in zip(pictures, paths, strict=True)
-    ]
-
-
-def _from_tables(tree: Tree, tables: list[str], top: str, warnings: list[str]) -> list[Item]:
-    finder, found, missing = _Finder(tree), [], []
-    seen: dict[str, tuple[str, int]] = {}
-    for table_name in tables:
-        where, folder = tree.where(table_name), posixpath.dirname(table_name)
+def _read_names(tree: Tree, items: dict[str, Item], reading: Reading) -> dict[str, dict[str, str]]:
+    """Each picture's fields. A whole validation or test split may have names of another form."""
+    if not reading.name_pattern:
+        return {}
+    pattern, named = Pattern(reading.name_pattern), {}
+    said = f"data.name_pattern is {reading.name_pattern!r}, but"
+    for name in items:
         try:
-            content = tree.read(table_name)
+            if (fields := pattern.read(name)) is not None:
+                named[name] = fields
         except ValueError as error:
-            raise InputError(f"cannot read {where}: {error}") from None
-        table = read_table(content, where, lambda file: bool(finder.find(folder, file)))  # noqa: B023
-        warnings += [table.warning] if table.warning else []
-        for line, row in table.rows:
-            if empty := [key for key in ("file", "label", "split") if row.get(key) == ""]:
-                raise InputError(f"{where}:{line}: the {empty[0]} is empty")
-            if (name := finder.find(folder, row["file"])) is None:
-                missing.append(f"{row['file']} (line {line})")
-            elif seen.setdefault(name, (where, line)) != (where, line):
-                raise InputError(f"{where}:{line} lists {name} again, after line {seen[name][1]}")
-            else:
-                found.append((name, row, f"{where}:{line}"))
-        if missing:
-            raise InputError(
-                f"{where} lists {count(len(missing), 'missing file')}: {listed(missing)}"
-            )
-    if not found:
-        raise InputError(f"{tree.where(tables[0])} lists no files")
-    by_split = _has_split_folders([_below(name, top) for name, _, _ in found])
-    return [_item(name, row, where, _below(name, top), by_split) for name, row, where in found]
-
-
-def _item(name: str, row: dict[str, str], where: str, path: list[str], by_split: bool) -> Item:
-    split = row.get("split", path[0] if by_split else "train")
-    if split.lower() not in SPLIT_NAMES:
-        raise InputError(f"{where}: the split is {split!r}, not train, val or test")
-    if "label" not in row:
+            raise InputError(f"{said} {tree.where(name)} fits it in two ways: {error}") from None
+    fitting = {"", "train", *(items[name].split for name in named)}
+    unfit = [name for name, item in items.items() if name not in named and item.split in fitting]
+    if reading.use != "train" and (unfit or not named):
+        return {}
+    if unfit or not named:
         raise InputError(
-            f"{where.rpartition(':')[0]}: no column is called {' or '.join(LABEL_COLUMNS)}. "
-            f"It has {', '.join(row)}"
+            f"{said} {tree.path} has {count(len(unfit or items), 'picture')} that it does not "
+            f"fit: {listed(unfit or list(items))}"
         )
-    attributes = {key: value for key, value in row.items() if key not in ("file", "label", "split")}
-    return Item(name, " ".join(row["label"].split()), SPLIT_NAMES[split.lower()], attributes)
+    return named
 
 
-class _Finder:
-    """A table may differ from the disk in case, or give a bare name, or another machine's path."""
+def _apply_fields(tree: Tree, item: Item, fields: dict[str, str]) -> None:
+    item.label = fields.get("label", item.label).strip()
+    if "split" in fields:
+        if (split := split_of(fields["split"])) is None:
+            raise InputError(
+                f"{tree.where(item.name)}: the split is {fields['split']!r}, not train, val or test"
+            )
+        item.split = split
+    item.attributes |= {k: v for k, v in fields.items() if k not in ("label", "split")}
 
-    def __init__(self, tree: Tree) -> None:
-        self.tree = tree
-        self.by_file: dict[str, list[str]] = defaultdict(list)
-        for name in tree.stamps:
-            self.by_file[posixpath.basename(name).casefold()].append(name)
 
-    def find(self, folder: str, given: str) -> str | None:
-        given = posixpath.normpath(plain(given))
-        if (name := posixpath.normpath(posixpath.join(folder, given))) in self.tree.stamps:
-            return name
-        wanted, start = f"/{given.casefold()}", len(folder) + 1 if folder else 0
-        fits = [
-            name
-            for name in self.by_file.get(posixpath.basename(wanted), [])[:1000]
-            if name.startswith(f"{folder}/" if folder else "")
-            if wanted.endswith(own := f"/{name[start:].casefold()}") or own.endswith(wanted)
-        ]
-        return fits[0] if len(fits) == 1 else None
+def _unmake_class_splits(
+    items: dict[str, Item], layout: Layout, tables: Tables, named: dict[str, dict[str, str]]
+) -> None:
+    """A folder called test is a class, and no split, if a table or the pattern says so."""
+    for name, item in items.items() if named or tables.found else ():
+        place = layout.places[name.rpartition("/")[0]]
+        is_a_class = place.label is None and item.label == place.split_folder
+        if is_a_class and name not in tables.splits and "split" not in named.get(name, ()):
+            item.split = ""
+
+
+def _labelled(
+    tree: Tree,
+    items: list[Item],
+    layout: Layout,
+    tables: Tables,
+    reading: Reading,
+    warnings: list[str],
+) -> list[Item]:
+    """Pictures with no label are left out, unless that leaves none to train on."""
+    first = [item for item in items if item.split in ("", "train")]
+    if not any(item.label for item in (first if reading.use == "train" and first else items)):
+        if reading.use == "ood":
+            start = len(layout.top) + 1 if layout.top else 0
+            for item in items:
+                item.label = posixpath.dirname(item.name[start:]).partition("/")[0]
+            return items
+        if layout.problem or tables.found or tables.unread or not layout.only_class:
+            raise InputError(_no_labels(tree, (first or items)[0].name, layout, tables))
+        for item in items:
+            item.label = layout.only_class
+    kept = [item for item in items if item.label]
+    if unlabelled := [item.name for item in items if not item.label]:
+        unlisted = tables.labelling and not any(map(tables.lists, unlabelled))
+        cause = f"not in {listed(tables.names(tables.labelling))}" if unlisted else "with no label"
+        warnings.append(
+            f"left out {count(len(unlabelled), 'picture')} {cause}: {listed(unlabelled, 3)}"
+        )
+    splits = {item.split for item in kept}
+    if {"", "train"} < splits:
+        strays = [item.name for item in kept if not item.split]
+        warnings.append(
+            f"left out {count(len(strays), 'picture')} in no split: {listed(strays, 3)}"
+        )
+        kept = [item for item in kept if item.split]
+    return kept
+
+
+def _no_labels(tree: Tree, example: str, layout: Layout, tables: Tables) -> str:
+    if tables.unread:
+        return tables.unread[0]
+    if without := tables.without_labels():
+        return without
+    if layout.problem:
+        return f"{tree.path} {layout.problem}"
+    workbooks = [name for name in tree.stamps if name.lower().endswith((".xlsx", ".xls", ".ods"))]
+    return (
+        f"{tree.path} has no labels for pictures such as {example}. If they are in the files' "
+        f"names, set data.name_pattern, as in data.name_pattern='{example_pattern(example)}'. "
+        "Otherwise give each class a folder of its own, or "
+        + (f"save {workbooks[0]} as CSV" if workbooks else "add a metadata.csv of file,label")
+    )
+
+
+def _doubts(items: list[Item], others: list[str], tables: Tables) -> Iterator[str]:
+    used = {table.name for table in tables.found}
+    if passed := [n for n in others if n not in used and not n.lower().endswith(_NOTES)]:
+        yield f"{count(len(passed), 'file')} passed over as no picture: {listed(passed, 3)}"
+    if any(item.split for item in items):
+        return
+    if lists := tables.unused_lists(others):
+        yield f"{listed(lists, 3)} may hold splits, but they were not used"
+    tested = (item.name for item in items if "test" in item.name.lower())
+    example = next(filter(_SPLIT_IN_A_NAME.search, tested), None)
+    marks = (_SPLIT_IN_A_NAME.search(item.name) for item in items if example)
+    if len({mark[1].lower() for mark in marks if mark}) > 1:
+        yield f"the splits in names such as {example} were not used (data.name_pattern reads them)"
+
+
+def _account(
+    items: dict[str, Item],
+    layout: Layout,
+    tables: Tables,
+    named: dict[str, dict[str, str]],
+    reading: Reading,
+) -> dict[str, str]:
+    fields = next(iter(named.values()), {})
+    pattern = f"the names, by the pattern {reading.name_pattern}"
+    labels = [pattern] * ("label" in fields) + tables.label_origins()
+    by_folder = (
+        name
+        for name, item in items.items()
+        if item.label and name not in tables.labelled and "label" not in named.get(name, ())
+    )
+    if example := next(by_folder, None):
+        labels.insert(0, f"the class folders, as {items[example].label} in {example}")
+    splits = [pattern] * ("split" in fields) + tables.split_origins()
+    places = (layout.places[folder] for folder in {name.rpartition("/")[0] for name in items})
+    folders = {place.split_folder for place in places if place.split_folder}
+    folders -= {item.label for item in items.values()}
+    if folders and "split" not in fields and items.keys() - tables.splits.keys():
+        splits.append(f"the folders {listed(sorted(folders), 8)}")
+    account = {"Labels": "; ".join(labels) or "the folder's name"}
+    return account | ({"Splits": "; ".join(splits)} if splits else {})

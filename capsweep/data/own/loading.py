@@ -15,62 +15,93 @@ import numpy as np
 import rich.progress
 from rich.console import Console
 
-from capsweep.data.images import Pixels, Source
+from capsweep.data.images import Pixels, Rows, Source
 from capsweep.data.own.arrays import Arrays
-from capsweep.data.own.cache import Contents, cached
-from capsweep.data.own.columns import attribute, number_classes
+from capsweep.data.own.cache import Contents, PixelWriter, cached
+from capsweep.data.own.columns import alike_across_splits, attribute, number_classes
 from capsweep.data.own.decoding import decode, is_picture
-from capsweep.data.own.listing import list_items
-from capsweep.data.own.tree import Tree, open_tree
-from capsweep.errors import InputError, suggestion
-from capsweep.spelling import count
+from capsweep.data.own.listing import Item, Listing, list_items
+from capsweep.data.own.metadata import TABLE_SUFFIXES
+from capsweep.data.own.tree import Tree, open_tree, plain
+from capsweep.data.reading import USUAL, Reading
+from capsweep.data.scale import Meter, read_on_one_scale
+from capsweep.errors import InputError, did_you_mean
+from capsweep.spelling import count, listed
 
 _MOST_THREADS = 16
 _PIXELS_A_TASK = 2**16
 _MOST_NAMED = 20
 
 
-def load_path(path: Path, side: int) -> Source:
+def load_path(path: Path, side: int, reading: Reading = USUAL) -> Source:
     """Pictures are decoded at `side` × `side`; arrays keep their size."""
     if not path.exists():
         nearby = [str(file) for file in itertools.islice(path.parent.glob("[!.]*"), 1000)]
-        hint = suggestion(str(path), nearby)
-        raise InputError(f"{path} does not exist. {hint if hint.startswith('Did') else ''}".strip())
-    if path.name.lower() == "metadata.csv":
-        path = path.parent
+        raise InputError(f"{path} does not exist. {did_you_mean(str(path), nearby)}".strip())
+    origin, table = f"{path.resolve()}/{side}/{reading}", None
+    if path.is_file() and path.name.lower().endswith(TABLE_SUFFIXES):
+        path, table = path.parent, None if path.name.lower() == "metadata.csv" else plain(path.name)
     with ExitStack() as stack:
+        tree = None
         if path.is_dir():
             tree = stack.enter_context(open_tree(path))
             stamp = hashlib.sha256(marshal.dumps(tree.stamps, 2)).hexdigest()  # 2 is repeatable
-            return cached(f"{path.resolve()}/{side}", stamp, lambda: _contents(tree, side, stack))
-        found = path.stat()
-        return cached(
-            f"{path.resolve()}/{side}",
-            f"{found.st_size}/{found.st_mtime_ns}/{found.st_ctime_ns}",
-            lambda: _contents(stack.enter_context(open_tree(path)), side, stack),
+        else:
+            found = path.stat()
+            stamp = f"{found.st_size}/{found.st_mtime_ns}/{found.st_ctime_ns}"
+
+        def read(writer: PixelWriter) -> Contents:
+            files = tree or stack.enter_context(open_tree(path))
+            if not any(map(is_picture, files.stamps)) and (arrays := _arrays(files, stack)):
+                return arrays.contents(writer, reading)
+            return _pictures(files, list_items(files, reading, table), side, reading, writer)
+
+        return cached(origin, stamp, read)
+
+
+def _pictures(
+    tree: Tree, listing: Listing, side: int, reading: Reading, writer: PixelWriter
+) -> Contents:
+    names, unreadable = [item.name for item in listing.items], dict[str, str]()
+    _classes(tree, listing.items)  # a slip in a label is told before the long wait
+
+    def decode_all(meter: Meter) -> None:
+        unreadable.clear()
+        blocks = _decoded(tree, names, side, meter, unreadable, reading.skip_unreadable)
+        writer.write(len(names), (3, side, side), blocks, may_be_grey=True)
+
+    if reading.scale:  # file by file, as `predict` reads them
+        decode_all(meter := Meter(reading.scale))
+    else:
+        meter = read_on_one_scale(decode_all, None)
+    items = [item for item in listing.items if item.name not in unreadable]
+    warnings = [*listing.warnings, *meter.warnings()]
+    if skipped := sorted(unreadable):
+        warnings.append(
+            f"{count(len(skipped), 'unreadable picture')} skipped: {listed(skipped, 3)}"
         )
-
-
-def _contents(tree: Tree, side: int, stack: ExitStack) -> Contents:
-    if not any(map(is_picture, tree.stamps)) and (arrays := _arrays(tree, stack)):
-        return arrays.contents()
-    items, warnings = list_items(tree)
-    classes, labels = number_classes([item.label for item in items], str(tree.path))
-    names = [item.name for item in items]
-    attributes = {"file": np.array(names)}
+    attributes = {"file": np.array([item.name for item in items])}
     for key in dict.fromkeys(key for item in items for key in item.attributes):
         attributes[key] = attribute(
             key, [item.attributes.get(key, "") for item in items], warnings.append
         )
-    splits, blocks = [item.split for item in items], _decoded(tree, names, side)
-    return Contents(classes, labels, splits, (3, side, side), blocks, attributes, warnings, True)
+    splits, account = [item.split for item in items], listing.account | {"Scale": meter.account()}
+    return Contents(*_classes(tree, items), splits, attributes, warnings, meter.scale, account)
+
+
+def _classes(tree: Tree, items: Sequence[Item]) -> tuple[list[str], Rows]:
+    labels = alike_across_splits([item.label for item in items], [item.split for item in items])
+    return number_classes(labels, str(tree.path))
 
 
 def _arrays(tree: Tree, stack: ExitStack) -> Arrays | None:
     """The tree itself if it is an `.npz`, or the one `.npz` in it."""
     inner = [name for name in tree.stamps if name.lower().endswith(".npz")]
     if len(inner) > 1:
-        raise InputError(f"{tree.path} holds several .npz files; name one as data.path")
+        raise InputError(
+            f"{tree.path} holds several .npz files; name one as data.path, and a test set under "
+            "data.tests"
+        )
     try:
         if inner and tree.path.is_dir():
             archive, where = zipfile.ZipFile(tree.path / inner[0]), tree.where(inner[0])
@@ -85,18 +116,20 @@ def _arrays(tree: Tree, stack: ExitStack) -> Arrays | None:
     return Arrays(stack.enter_context(archive), where)
 
 
-def _decoded(tree: Tree, names: Sequence[str], side: int) -> Iterator[Pixels]:
+def _decoded(
+    tree: Tree, names: Sequence[str], side: int, meter: Meter, problems: dict[str, str], skip: bool
+) -> Iterator[Pixels]:
     """A few tasks are under way at a time, so memory does not grow with the set."""
-    problems: list[str] = []
 
     def block(some: Sequence[str]) -> Pixels:
-        pixels = np.zeros((len(some), 3, side, side), np.uint8)
-        for target, name in zip(pixels, some, strict=True):
+        pixels, done = np.empty((len(some), 3, side, side), np.uint8), 0
+        for name in some:
             try:
-                target[:] = decode(tree.read(name), side)
+                pixels[done] = decode(tree.read(name), side, None, meter)
+                done += 1
             except ValueError as error:
-                problems.append(f"\n  {name}: {error}")
-        return pixels
+                problems[name] = str(error)
+        return pixels[:done]
 
     threads, step = min(_MOST_THREADS, os.cpu_count() or 1), max(1, _PIXELS_A_TASK // side**2)
     tasks = [names[start : start + step] for start in range(0, len(names), step)]
@@ -105,11 +138,13 @@ def _decoded(tree: Tree, names: Sequence[str], side: int) -> Iterator[Pixels]:
     with ThreadPoolExecutor(threads) as pool:
         for start in rich.progress.track(starts, "Decoding images", **shown):  # type: ignore[arg-type]
             yield from pool.map(block, tasks[start : start + 4 * threads])
-            if len(problems) > _MOST_NAMED:
+            if len(problems) > _MOST_NAMED and not skip:
                 break
-    if problems:
-        how_many = count(len(problems), "picture")
+    if len(problems) == len(names) or (problems and not skip):
+        how_many = "at least " * (len(problems) > _MOST_NAMED) + count(len(problems), "picture")
+        lines = [f"\n  {name}: {problems[name]}" for name in sorted(problems)[:_MOST_NAMED]]
         raise InputError(
-            f"{tree.path} has {'at least ' * (len(problems) > _MOST_NAMED)}{how_many} that cannot "
-            f"be read. Mend or remove:{''.join(sorted(problems)[:_MOST_NAMED])}"
+            f"{tree.path} has {how_many} that cannot be read. Mend or remove"
+            + ", or set data.skip_unreadable=true to leave out" * (not skip)
+            + f":{''.join(lines)}"
         )

@@ -1,135 +1,185 @@
-"""`metadata.csv`, as any spreadsheet may have saved it."""
+"""The rows of a table of pictures, as any spreadsheet or program may have saved it."""
 
-import codecs
 import csv
 import io
+import json
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
+from capsweep.data.own.decoding import is_picture
 from capsweep.errors import InputError
+from capsweep.text import decode_text, find_separator
 
 FILE_COLUMNS = (
-    "file_name",
-    "file",
-    "filename",
-    "file_path",
-    "filepath",
-    "path",
-    "image_path",
-    "image",
+    *("file_name", "file", "filename", "file_path", "filepath", "path", "image_path", "image"),
 )
-LABEL_COLUMNS = ("label", "class", "class_name", "category")
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_LEGACY = ("cp1252", "mac_roman", "cp1250", "cp1251", "cp850", "cp932", "gbk")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet")
 _MOST_TITLE_LINES = 50
+_LINES_SEARCHED = 500  # for one that names a picture
+
+Rows = list[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True)
 class Table:
-    """Each row is its line number and its cells by column. `file` and `label` have those names."""
+    """`columns` has the cells under each name in small letters; `titles` has that name as typed."""
 
-    rows: list[tuple[int, dict[str, str]]]
-    columns: list[str]
-    warning: str | None
-
-
-def read_table(content: bytes, where: str, exists: Callable[[str], bool]) -> Table:
-    """`exists` tells which legacy encoding gives the names of files that are really there."""
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{where} is a workbook, not text; save it as CSV")
-    try:
-        return Table(*_parse(content.decode(_unicode_encoding(content)), where), None)
-    except UnicodeDecodeError:
-        pass
-    best: tuple[int, Table] | None = None
-    for encoding in _LEGACY:
-        try:
-            rows, columns = _parse(content.decode(encoding), where)
-        except UnicodeDecodeError:
-            continue
-        warning = (
-            f"{where} is not UTF-8, and was read as {encoding}; check the accents in its names"
-        )
-        found = sum(exists(row["file"]) for _, row in rows if not row["file"].isascii())
-        if best is None or found > best[0]:
-            best = (found, Table(rows, columns, warning))
-    assert best is not None  # mac_roman decodes anything
-    return best[1]
+    columns: dict[str, list[str]]
+    titles: dict[str, str]
+    lines: list[int]
+    has_header: bool = True
+    encoding: str | None = None  # if it is a guess
 
 
-def _unicode_encoding(content: bytes) -> str:
-    if marked := next((name for mark, name in _MARKS if content.startswith(mark)), None):
-        return marked
-    if b"\0" in content[:2]:
-        return "utf-16-le" if content[0] else "utf-16-be"
-    return "utf-8-sig"
+def column_name(title: str) -> str:
+    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFC", title).strip().lower()).strip("_")
 
 
-def _parse(text: str, where: str) -> tuple[list[tuple[int, dict[str, str]]], list[str]]:
-    text = unicodedata.normalize("NFC", text.rstrip("\x1a\0")).replace("\ufeff", "")
+def read_table(content: bytes, where: str, names_picture: Callable[[str], bool]) -> Table | None:
+    """`None` if it has no column of files."""
+    suffix = where.rpartition(".")[2].lower()
+    if suffix == "parquet":
+        return _from_records(enumerate(_parquet_records(content, where), 1), where, None)
+    text, encoding = decode_text(content, where)
+    text = unicodedata.normalize("NFC", text)
     lines = io.StringIO(text, newline="").readlines()
-    for start, line in enumerate(lines[:_MOST_TITLE_LINES]):
-        headers = {mark: _header(line, mark) for mark in ",;\t|"}
-        fitting = [mark for mark, names in headers.items() if set(FILE_COLUMNS) & set(names)]
-        if (
-            fitting
-            and len(header := headers[mark := max(fitting, key=lambda m: len(headers[m]))]) > 1
-        ):
-            columns = _named(header, where)
-            return _rows(lines, start + 1, mark, columns, where), [name for name in columns if name]
-    raise InputError(
-        f"{where} has no header that names the files' column. It should be like file,label "
-        f"(the files' column may also be {', '.join(FILE_COLUMNS[:3:2])} or path)"
-    )
+    if suffix == "json":
+        return _from_json(_parsed(text, where), where, encoding)
+    if suffix in ("jsonl", "ndjson"):
+        filled = ((n, line) for n, line in enumerate(lines, 1) if line.strip())
+        return _from_records(((n, _parsed(s, f"{where}:{n}")) for n, s in filled), where, encoding)
+    if suffix == "txt" and not any(find_separator(s) for s in lines[:5] if s[0] != "#"):
+        lines = [_with_tabs(line.strip(), names_picture) for line in lines]
+    if (found := _named_header(lines) or _header_above_pictures(lines, names_picture)) is None:
+        return None
+    start, mark, header = found
+    titles = header or [f"column_{n + 1}" for n in range(len(_cells(lines[start], mark)))]
+    rows = _rows(lines, start, mark, titles, where)
+    return _table(titles, rows, where, bool(header), encoding)
 
 
-def _header(line: str, mark: str) -> list[str]:
+def _table(
+    titles: list[str], rows: Rows, where: str, has_header: bool, encoding: str | None
+) -> Table:
+    names = [column_name(title) for title in titles]
+    if repeated := [name for name in names if name and names.count(name) > 1]:
+        raise InputError(f"{where} has two columns named {repeated[0]}")
+    columns = {name: [cells[n] for _, cells in rows] for n, name in enumerate(names) if name}
+    typed = {name: title for name, title in zip(names, titles, strict=True) if name}
+    return Table(columns, typed, [line for line, _ in rows], has_header, encoding)
+
+
+def _cells(line: str, mark: str) -> list[str]:
     try:
         cells = next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])
     except csv.Error:
         return []
-    return [re.sub(r"[\s-]+", "_", cell.strip().lower()).strip("_") for cell in cells]
+    return [cell.strip() for cell in cells]
 
 
-def _named(header: list[str], where: str) -> list[str]:
-    if repeated := [name for name in header if name and header.count(name) > 1]:
-        raise InputError(f"{where} has two columns named {repeated[0]}")
-    names = {"file": "file_column"}  # if another column has the files
-    for proper, spellings in (("file", FILE_COLUMNS), ("label", LABEL_COLUMNS)):
-        if given := next((name for name in spellings if name in header), None):
-            names[given] = proper
-    return [names.get(name, name) for name in header]
+def _named_header(lines: list[str]) -> tuple[int, str, list[str]] | None:
+    """Where the rows start, the separator, and the header."""
+    for number, line in enumerate(lines[:_MOST_TITLE_LINES], 1):
+        if mark := find_separator(line):
+            header = _cells(line, mark)
+            if len(header) > 1 and set(map(column_name, header)) & set(FILE_COLUMNS):
+                return number, mark, header
+    return None
 
 
-def _rows(
-    lines: list[str], start: int, mark: str, columns: list[str], where: str
-) -> list[tuple[int, dict[str, str]]]:
+def _header_above_pictures(
+    lines: list[str], names_picture: Callable[[str], bool]
+) -> tuple[int, str, list[str]] | None:
+    """The files' column may have any name, and a list may have no header."""
+    for number, line in enumerate(lines[:_LINES_SEARCHED]):
+        cells = _cells(line, mark := find_separator(line) or "\t")
+        if line.startswith("#") or not any(pictures := [names_picture(cell) for cell in cells]):
+            continue
+        place = pictures.index(True)
+        for above in reversed(range(number)):
+            header = _cells(lines[above], mark)
+            if len(header) != len(cells) or not any(header[1:] or header):
+                continue
+            if not (is_picture(header[place]) or re.search(r"[\d/]", header[place])):
+                header[place] = header[place] or ("" if sum(pictures) > 1 else "file")
+                return above + 1, mark, header
+        first = next(n for n, one in enumerate(lines) if len(_cells(one, mark)) == len(cells))
+        return first, mark, []
+    return None
+
+
+def _with_tabs(line: str, names_picture: Callable[[str], bool]) -> str:
+    """A list has spaces between its cells, and perhaps in the name that comes first."""
+    if line.startswith("#") or not line:
+        return "\n"
+    ways = ([line], line.rsplit(None, 1))
+    return "\t".join(next((way for way in ways if names_picture(way[0])), line.split())) + "\n"
+
+
+def _rows(lines: list[str], start: int, mark: str, titles: list[str], where: str) -> Rows:
     reader = csv.reader(lines[start:], delimiter=mark, skipinitialspace=True)
-    needed = max(place for place, name in enumerate(columns) if name) + 1
+    needed = max(place for place, title in enumerate(titles) if title) + 1
+    unclosed = re.compile(rf"[\r\n].*{re.escape(mark)}.*[\r\n]$", re.S)
     rows = []
     try:
         for raw in reader:
             line, cells = start + reader.line_num, [cell.strip() for cell in raw]
             if not any(cells):
                 continue
-            if any(cells[len(columns) :]):
+            if any(cells[len(titles) :]):
                 raise InputError(
-                    f"{where}:{line} has {len(cells)} cells under {len(columns)} columns; "
+                    f"{where}:{line} has {len(cells)} cells under {len(titles)} columns; "
                     f"put quotes around a cell that holds {mark!r}"
                 )
             if len(cells) < needed:
                 raise InputError(f"{where}:{line} has {len(cells)} cells under {needed} columns")
-            row = {name: cell for name, cell in zip(columns, cells, strict=False) if name}
-            if any(re.search(rf"[\r\n].*{re.escape(mark)}.*[\r\n]$", cell, re.S) for cell in raw):
+            if any(map(unclosed.search, raw)):
                 raise InputError(f"{where}:{line} ends inside a quote that was never closed")
-            rows.append((line, row))
+            rows.append((line, cells))
     except csv.Error as error:
         raise InputError(f"{where}:{start + reader.line_num}: not valid CSV: {error}") from None
     return rows
+
+
+def _parsed(text: str, where: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{where}: not valid JSON: {error}") from None
+
+
+def _parquet_records(content: bytes, where: str) -> list[Any]:
+    import pyarrow.parquet
+
+    try:
+        return list(pyarrow.parquet.read_table(io.BytesIO(content)).to_pylist())
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"cannot read {where}: {error}") from None
+
+
+def _from_json(tree: Any, where: str, encoding: str | None) -> Table | None:
+    """A list of rows, or each file's label under its name."""
+    if isinstance(tree, dict) and all(isinstance(value, str | int) for value in tree.values()):
+        tree = [{"file": key, "label": value} for key, value in tree.items()]
+    if isinstance(tree, list) and all(isinstance(row, dict) for row in tree):
+        return _from_records(enumerate(tree, 1), where, encoding)
+    return None
+
+
+def _from_records(records: Iterable[tuple[int, Any]], where: str, encoding: str | None) -> Table:
+    records = list(records)
+    for line, record in records:
+        if not isinstance(record, dict):
+            raise InputError(f'{where}:{line} should be like {{"file_name": "1.png", "label": 0}}')
+    titles = list(dict.fromkeys(key for _, record in records for key in record))
+    rows = [(line, [_as_cell(record.get(key)) for key in titles]) for line, record in records]
+    return _table(titles, rows, where, True, encoding)
+
+
+def _as_cell(value: Any) -> str:
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    return "" if value is None else unicodedata.normalize("NFC", str(value)).strip()

@@ -48,7 +48,8 @@ class Tree:
         try:
             if self._archive is not None:
                 return self._archive.read(stored)
-            return (self.path / str(stored)).read_bytes()
+            with open(f"{self.path}/{stored}", "rb", buffering=0) as file:  # noqa: PTH123
+                return file.readall()  # a Path for each file would take a tenth of the load
         except OSError as error:
             raise ValueError(error.strerror or str(error)) from None
         except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:

@@ -1,0 +1,149 @@
+"""Which split a folder's name, a file's name or a column stands for."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+
+from capsweep.errors import InputError
+from capsweep.spelling import listed
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training", "trn", "trainval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval", "evaluation"), "val"),
+    **dict.fromkeys(("test", "testing", "tests", "tst", "holdout", "heldout"), "test"),
+}
+FILLERS = frozenset(  # words that tell nothing about what a folder holds
+    (
+        *("set", "data", "dataset", "split", "files", "folder", "dir", "samples", "all"),
+        *("images", "image", "imgs", "img", "pictures", "pics", "photos", "jpg", "jpeg", "png"),
+    )
+)
+_JOINED = re.compile(f"({'|'.join(SPLIT_NAMES)})({'|'.join(sorted(FILLERS))}|labels|list)")
+_SPLIT_COLUMNS = frozenset(("split", "splits", "partition"))
+_PERHAPS_SPLIT_COLUMNS = frozenset(("fold", "folds", "kfold", "subset", "usage"))
+_FLAGS = {
+    **dict.fromkeys(("1", "1.0", "true", "yes", "y"), True),
+    **dict.fromkeys(("0", "0.0", "false", "no", "n"), False),
+}
+_MOST_SPELLINGS = 10
+
+
+class UnclearSplit(InputError):
+    """Going on without this column or list could train on test images."""
+
+
+@lru_cache(maxsize=4096)
+def words(name: str) -> tuple[str, ...]:
+    """`TrainSet2`, `trainset2` and `train_set_2` all give train, set and 2."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
+    spaced = re.sub(r"\b(hold|held)[ _-]out|train[ _-]val\b", lambda m: _letters(m[0]), spaced)
+    found: list[str] = []
+    for word in re.findall(r"\d+|[^\W\d_]+", spaced):
+        found += joined.groups() if (joined := _JOINED.fullmatch(word)) else [word]
+    return tuple(found)
+
+
+def split_of(name: str) -> str | None:
+    """The one split that a name mentions, as `seg_train` does, but also `steam_train`."""
+    found = {SPLIT_NAMES[word] for word in words(name) if word in SPLIT_NAMES}
+    return found.pop() if len(found) == 1 else None
+
+
+def other_words(name: str) -> tuple[str, ...]:
+    """What a name says besides a split and a number."""
+    said = (word for word in words(name) if not word.isdecimal())
+    return tuple(word for word in said if word not in SPLIT_NAMES and word not in FILLERS)
+
+
+def plain_split(name: str) -> str | None:
+    """The split of a name that says nothing else, as `training_set` or `val2017`."""
+    return None if other_words(name) else split_of(name)
+
+
+def looks_like_a_split(name: str) -> bool:
+    """By a column's name alone."""
+    said = set(words(name))
+    named = said & (_SPLIT_COLUMNS | _PERHAPS_SPLIT_COLUMNS) or said == {"set"}
+    return bool(named or (said & SPLIT_NAMES.keys() and set(other_words(name)) <= {"is", "in"}))
+
+
+def split_columns(
+    columns: Mapping[str, Sequence[str]], where: Callable[[int | None], str]
+) -> tuple[list[str], list[str | None]]:
+    """The columns that hold the split, if any, and each row's. `where` names a row, or all."""
+    if "split" in columns:
+        return ["split"], _named_splits("split", columns["split"], where)
+    found = {
+        name: _named_splits(name, cells, where)
+        for name, cells in columns.items()
+        if _holds_splits(name, cells)
+    }
+    if len({tuple(splits) for splits in found.values()}) > 1:
+        raise UnclearSplit(
+            f"{where(None)}: the columns {listed(list(found))} give different splits. "
+            "Rename the right one to split"
+        )
+    if found:
+        return list(found), next(iter(found.values()))
+    if flags := {name: cells for name, cells in columns.items() if _is_a_flag(name, cells)}:
+        return list(flags), _flagged_splits(flags, where)
+    for name, cells in columns.items():
+        said = {SPLIT_NAMES.get(word, word) for word in words(name)}
+        named = looks_like_a_split(name) and said & {*_SPLIT_COLUMNS, "train", "test"}
+        if named and len(values := sorted(set(cells))) in (2, 3):
+            raise UnclearSplit(
+                f"{where(None)}: the column {name} looks like a split, but it holds "
+                f"{listed(values)}. Write train, val or test in it, or rename it if it is no split"
+            )
+    return [], []
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalpha, text))
+
+
+def _holds_splits(name: str, cells: Sequence[str]) -> bool:
+    if len(values := Counter(cells)) > _MOST_SPELLINGS:
+        return False
+    splits = {value: split for value in values if (split := split_of(value))}
+    if looks_like_a_split(name):
+        return bool(splits)
+    plain = {plain_split(value) for value in splits} - {None}
+    whole = len(splits) == len(values) and len(set(splits.values())) > 1
+    return whole or (len(plain) > 1 and 2 * sum(values[value] for value in splits) > len(cells))
+
+
+def _named_splits(
+    name: str, cells: Sequence[str], where: Callable[[int | None], str]
+) -> list[str | None]:
+    splits = [split_of(cell) for cell in cells]
+    if None in splits:
+        row = splits.index(None)
+        said = f"{cells[row]!r}, not train, val or test" if cells[row] else "empty"
+        raise UnclearSplit(
+            f"{where(row)}: the split is {said}" + f" (in the column {name})" * (name != "split")
+        )
+    return splits
+
+
+def _is_a_flag(name: str, cells: Sequence[str]) -> bool:
+    """As `is_test`. An `is_valid` that is mostly true means something else."""
+    if not (split_of(name) and looks_like_a_split(name) and len(words(name)) > 1):
+        return False
+    flags = [_FLAGS.get(cell.lower()) for cell in cells]
+    return None not in flags and (split_of(name) != "val" or 2 * flags.count(True) <= len(flags))
+
+
+def _flagged_splits(
+    flags: Mapping[str, Sequence[str]], where: Callable[[int | None], str]
+) -> list[str | None]:
+    named = [split_of(name) for name in flags]
+    rest = None if "train" not in named else "val" if "test" in named else "test"
+    splits = []
+    for row, cells in enumerate(zip(*flags.values(), strict=True)):
+        chosen = {split for split, cell in zip(named, cells, strict=True) if _FLAGS[cell.lower()]}
+        if len(chosen) > 1:
+            raise UnclearSplit(f"{where(row)}: more than one of {listed(list(flags))} is set")
+        splits.append(chosen.pop() if chosen else rest)
+    return splits

@@ -1,0 +1,148 @@
+"""Which value is white. A set has one scale, which is stored with its models."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from capsweep.data.images import Pixels
+
+_DEPTHS = (1, 8, 10, 12, 14, 16)  # the bits that cameras and scanners give
+_TOLERANCE = 1e-4
+_KINDS = {"uint8": "8-bit values", "integer": "wider integers", "floating": "floats"}
+
+
+@dataclass(frozen=True)
+class Scale:
+    """White, for each kind of number that the set holds. A `fixed` scale was set by the user."""
+
+    uint8: float | None = None
+    integer: float | None = None
+    floating: float | None = None
+    fixed: bool = False
+
+    @classmethod
+    def given(cls, white: float) -> "Scale":
+        return cls(min(white, 255), white, white, fixed=True)
+
+    @classmethod
+    def fitting(cls, highest: Mapping[str, float]) -> "Scale":
+        """The least usual depth that holds the highest value of each kind."""
+        whites: dict[str, Any] = {}
+        for kind, value in highest.items():
+            whites[kind] = cls().white(kind, value)
+            if kind != "floating" and value:
+                whites[kind] = next(2**bits - 1 for bits in _DEPTHS if value < 2**bits)
+        return cls(**whites)
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value}
+
+    def white(self, kind: str, highest: float, picture: bool = False) -> float:
+        """For one file. Raises `ValueError`.
+
+        A file keeps the usual scale of its own kind if the set has none of that kind, or if it
+        plainly follows another convention: 0 to 255, where the set has 0 to 1.
+        """
+        white: float | None = getattr(self, kind)
+        if white and (self.fixed or white > 255 or highest < 2 * white):
+            return white
+        if kind == "uint8":
+            return 255
+        if highest > (65535 if kind == "integer" else 255 + _TOLERANCE):
+            raise ValueError(
+                f"its values reach {highest:g}, not 1 or 255. Give the value of white as data.white"
+            )
+        if kind == "integer" and (picture or highest > 255):
+            return 65535
+        return 1 if highest < 2 else 255
+
+
+def kind_of(dtype: np.dtype[Any]) -> str:
+    """Raises `ValueError`."""
+    if dtype.kind not in "buif":
+        raise ValueError(f"it holds {dtype}, not numbers")
+    return "uint8" if dtype == np.uint8 else "floating" if dtype.kind == "f" else "integer"
+
+
+def as_bytes(values: NDArray[Any], white: float) -> Pixels:
+    if values.dtype == np.bool_:
+        return values * np.uint8(255)
+    if values.dtype == np.uint8 and white == 255:
+        return values
+    return np.round(values.astype(np.float32) * (255 / white)).clip(0, 255).astype(np.uint8)
+
+
+def check_range(lowest: float, highest: float) -> None:
+    """Raises `ValueError`."""
+    if not (lowest >= -_TOLERANCE and highest < math.inf):
+        raise ValueError(
+            f"its values run from {lowest:g} to {highest:g}, not from 0 to 1 or to 255. "
+            "Leave standardising to data.standardise"
+        )
+
+
+class Meter:
+    """Applies a scale, and keeps each image's highest value by its kind and the white it got."""
+
+    def __init__(self, scale: Scale) -> None:
+        self.scale = scale
+        self.peaks: dict[tuple[str, float], list[float]] = defaultdict(list)
+
+    def white(self, kind: str, highest: float, picture: bool = False) -> float:
+        white = self.scale.white(kind, highest, picture)
+        self.peaks[kind, white].append(highest)
+        return white
+
+    def to_bytes(self, values: NDArray[Any], picture: bool = False) -> Pixels:
+        """Raises `ValueError`."""
+        kind = kind_of(values.dtype)
+        check_range(float(values.min()), highest := float(values.max()))
+        return as_bytes(values, self.white(kind, highest, picture))
+
+    def highest(self) -> dict[str, float]:
+        found: dict[str, float] = {}
+        for (kind, _), peaks in self.peaks.items():
+            found[kind] = max(found.get(kind, 0), *peaks)
+        return found
+
+    def clipping(self) -> Iterator[str]:
+        for (_, white), peaks in sorted(self.peaks.items()):
+            if (highest := max(peaks)) > white + _TOLERANCE:
+                yield f"values of up to {highest:,g} were clipped at {white:,g}, which is white"
+
+    def warnings(self) -> Iterator[str]:
+        yield from self.clipping()
+        images = sum(map(len, self.peaks.values()))
+        for (kind, white), peaks in sorted(self.peaks.items()):
+            if (usual := getattr(self.scale, kind)) not in (None, white):
+                yield f"white is {white:,g} in some images, but {usual:,g} in the training images"
+            most = float(np.quantile(peaks, 0.9, method="higher"))
+            if 0 < 8 * most < white and 2 * len(peaks) >= images and not self.scale.fixed:
+                yield (
+                    f"the images are nearly black: most reach only {most:,g}, and white is "
+                    f"{white:,g} (data.white sets it)"
+                )
+
+    def account(self) -> str:
+        parts = (
+            f"{white:,g} is white in {_KINDS[kind]}, which reach {max(peaks):,g}"
+            for (kind, white), peaks in sorted(self.peaks.items())
+        )
+        return "; ".join(parts) + " (from data.white)" * self.scale.fixed
+
+
+def read_on_one_scale(read: Callable[[Meter], None], given: Scale | None) -> Meter:
+    """Most sets are read once. One whose range turns out to be unusual is read a second time."""
+    read(meter := Meter(given or Scale()))
+    highest = meter.highest()
+    whites: dict[str, Any] = {k: given.white(k, v) for k, v in highest.items()} if given else {}
+    scale = Scale(**whites) if given else Scale.fitting(highest)
+    if any(white != getattr(scale, kind) for kind, white in meter.peaks):
+        read(meter := Meter(replace(scale, fixed=True)))
+    meter.scale = given or scale
+    return meter
