@@ -28,15 +28,22 @@ def runs_of(folder: StudyFolder, records: list[RunRecord] | None = None) -> pd.D
     if len(files) < _FEWEST_RUNS:
         return _frame(folder, records, ids)
     states = sorted((file.name, (s := file.stat()).st_size, s.st_mtime_ns) for file in files)
-    stamp = hashlib.sha256(to_json([source_digest(), states, ids])).hexdigest().encode()
+    origin = to_json([source_digest(), states, ids])
     with suppress(OSError, ValueError):
-        if (content := (folder.state / _NAME).read_bytes()).startswith(stamp):
-            columns, rows = from_json(content[len(stamp) :])
+        stamp, _, body = (folder.state / _NAME).read_bytes().partition(b"\n")
+        if stamp == _stamp(origin, body):
+            columns, rows = from_json(body)
             return typed(rows, columns)
     runs = _frame(folder, records, ids)
+    body = to_json([list(runs), rows_of(runs)])
     with suppress(OSError):  # the folder may be read-only
-        write_atomically(folder.state / _NAME, stamp + to_json([list(runs), rows_of(runs)]))
+        write_atomically(folder.state / _NAME, _stamp(origin, body) + b"\n" + body)
     return runs
+
+
+def _stamp(origin: bytes, body: bytes) -> bytes:
+    """It covers the body too, since one with a changed digit would still parse."""
+    return hashlib.sha256(origin + body).hexdigest().encode()
 
 
 def _frame(

@@ -109,6 +109,9 @@ def test_changed_records_are_never_served_from_the_cache(study_file, out, monkey
     (row,) = capsweep.load_table(folder.path).itertuples()
     assert (row.n, row.missing, row.test_error_n, row.turned_error_n) == (2, 1, 2, 1)
     assert all(text in command(capsys, "table", folder.path) for text in ("2 of 3", "(n=1)"))
+    table, cached = capsweep.load_table(folder.path), folder.state / "runs.cache"
+    cached.write_bytes(cached.read_bytes().replace(b'"test_error":', b'"test_error":1'))
+    assert capsweep.load_table(folder.path).equals(table)
     (folder.state / "runs.cache").write_bytes((folder.state / "runs.cache").read_bytes()[:99])
     assert list(capsweep.load_table(folder.path).n) == [2]
 

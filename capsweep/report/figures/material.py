@@ -56,25 +56,29 @@ class Material:
     def warn(self, text: str) -> None:
         self.warnings[text] = None
 
+    def _lost(self, text: str) -> None:
+        self.warn(f"{text.rstrip('.')}. {self.folder.how_to_heal()}, which makes what is lost")
+
     def predictions(self, run: RunRecord) -> dict[str, pd.DataFrame]:
         frames = {}
         for name, file in self.folder.predictions(run).items():
             try:
                 frames[name] = pd.read_parquet(file)
             except (OSError, pyarrow.ArrowException):
-                self.warn(f"{file.name} of {run.label} seed {run.seed} is damaged, and is left out")
+                whose = f"{run.label} seed {run.seed}"
+                self._lost(f"{file.name} of {whose} is damaged, and is left out")
         return frames
 
     def model(self, run: RunRecord) -> "Classifier | None":
         from capsweep.training.classifier import Classifier
 
         if not self.folder.checkpoint(run).exists():
-            self.warn("some checkpoints are missing, so the figures that need them leave them out")
+            self._lost("some checkpoints are missing, so the figures that need them leave them out")
             return None
         try:
             return Classifier.from_file(self.folder.checkpoint(run))
         except InputError as error:
-            self.warn(f"a model of {run.label} is left out: {error}")
+            self._lost(f"a model of {run.label} is left out: {error}")
             return None
 
     def images(self, run: RunRecord) -> "Images | None":
