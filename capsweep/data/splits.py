@@ -101,10 +101,23 @@ class Splits:
         return replace(self, tests=tests, **changed)  # type: ignore[arg-type]
 
 
-def load_splits(settings: DataSettings, sources: SourceCache | None = None) -> Splits:
-    """Load a set, downloading it if need be, and divide it. Raises `InputError`."""
-    loaded = {} if sources is None else sources
+def load_splits(
+    settings: DataSettings, sources: SourceCache | None = None, stored: str | None = None
+) -> Splits:
+    """Load a set, downloading it if need be, and divide it. Raises `InputError`.
 
+    `stored` is the digest in a study that goes on. If that study took each file on the usual
+    scale of its kind, without measuring the set's own, it keeps those pixels.
+    """
+    loaded = {} if sources is None else sources
+    splits = _load(settings, loaded, reading := Reading.of(settings))
+    if stored and stored != splits.digest and splits.decoding["scale"] and not settings.white:
+        unmeasured = _load(settings, loaded, replace(reading, scale=Scale()))
+        return unmeasured if unmeasured.digest == stored else splits
+    return splits
+
+
+def _load(settings: DataSettings, loaded: SourceCache, reading: Reading) -> Splits:
     def load(origin: DataSettings | TestSet, reading: Reading) -> Source:
         side, reading = (0, USUAL) if origin.named else (settings.stored_side, reading)
         key = (origin.name, origin.path, settings.folder, side, reading)
@@ -112,7 +125,7 @@ def load_splits(settings: DataSettings, sources: SourceCache | None = None) -> S
             loaded[key] = load_source(*key)
         return loaded[key]
 
-    source = load(settings, reading := Reading.of(settings))
+    source = load(settings, reading)
     check_source(source, settings)
     scale = reading.scale or Scale(**source.scale)
     train, val, whole_test = _divide(source, settings)

@@ -96,6 +96,15 @@ def test_a_dark_set_is_told_and_white_can_be_set(tmp_path):
     assert np.asarray(splits.train.pixels).max() == 255 and not splits.warnings
 
 
+def test_a_stored_study_keeps_the_pixels_that_it_began_with(tmp_path):
+    settings = DataSettings(path=str(write(tmp_path, as_files(deep(4095, np.uint16)))), size=8)
+    dark = load_splits(settings.model_copy(update={"white": 65535})).digest
+    kept = load_splits(settings, stored=dark)
+    assert (kept.digest, kept.decoding["scale"]) == (dark, {})
+    assert "nearly black" in kept.warnings[0]
+    assert load_splits(settings, stored="other").digest == load_splits(settings).digest != dark
+
+
 def stored_model(**data):
     settings = {f"data.{key}": value for key, value in data.items()}
     config = make_config(settings | {"model.name": "own_models:linear"})

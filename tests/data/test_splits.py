@@ -94,8 +94,8 @@ def protocol(study, row, *overrides):
 @pytest.mark.parametrize(
     ("study", "sizes"),
     [
-        ("smallnorb-azimuth", [6480, 1620, 8100, 16200]),
-        ("smallnorb-elevation", [6480, 1620, 8100, 16200]),
+        ("smallnorb-azimuth", [8100, 1620, 4050, 16200]),
+        ("smallnorb-elevation", [8100, 1620, 4050, 16200]),
         ("smallnorb", [24300, 4860, 24300]),
     ],
 )
