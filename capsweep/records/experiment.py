@@ -99,8 +99,11 @@ class Experiment:
         if epoch > len(record.history):
             outdated = record.status in ("done", "pruned")
         else:
-            loss = record.history[epoch - 1]["loss"]
-            outdated = not math.isclose(child.metrics.get("loss", loss), loss, rel_tol=1e-6)
+            line = record.history[epoch - 1]
+            outdated = any(
+                not math.isclose(child.metrics[key], line[key], rel_tol=1e-6)
+                for key in {"loss", "val_error"} & line.keys() & child.metrics.keys()
+            )
         if outdated:
             self._log(child, [], {_KEY_TAG: f"{record.id} (replaced)"})
             self.client.set_terminated(child.run_id, "KILLED")

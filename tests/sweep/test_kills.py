@@ -25,7 +25,6 @@ import capsweep
 STUDY = """
 resources.parallel_runs: 1
 seeds: 5
-train.epochs: 8
 search:
   trials: 24
   seeds: 2
@@ -39,7 +38,7 @@ search:
 @pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="takes several minutes")
 def test_a_search_killed_100_times_ends_as_one_never_killed(study_file, out, tmp_path):
     """Four kills are of the command with Ray. The others are of forks that train without it."""
-    path, folder, rng = study_file(LINEAR + STUDY), out / "study", random.Random(0)
+    path, folder, rng = study_file(LINEAR.replace("epochs: 4", "epochs: 8") + STUDY), out / "study", random.Random(0)
     calm = capsweep.run(path, tmp_path / "calm", debug=True).folder
     print("never killed:", len(records(calm)), "runs,", epochs_done(calm), "epochs")
     for part in range(2):

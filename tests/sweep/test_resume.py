@@ -1,9 +1,11 @@
 """Running a study again in its folder. Training stays in this process, for speed."""
 
 import json
+import random
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 from helpers import (
@@ -20,6 +22,7 @@ from helpers import (
 import capsweep
 from capsweep import InputError
 from capsweep.data.named import digits
+from capsweep.files import write_atomically
 from capsweep.records.folder import StudyFolder
 from capsweep.study.loading import load_study
 from capsweep.training.worker import Worker
@@ -100,6 +103,48 @@ def test_an_interrupted_search_ends_with_its_budget(run, interrupt, out):
     assert_mlflow_matches(out, "study")
     kept = [path.name for path in (results.folder / "state" / "checkpoints").iterdir()]
     assert len(kept) == 3 and all("final" in name for name in kept)
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])
+def test_a_search_stopped_between_any_two_writes_ends_as_one_never_stopped(
+    study_file, out, monkeypatch, sampler
+):
+    """MLflow is left out, which takes most of the time and has no say in a search."""
+    from capsweep.records import folder
+    from capsweep.records.experiment import Experiment
+    from capsweep.sweep import driver, ledger
+
+    path = study_file(
+        f"{LINEAR}seeds: 1\n"
+        f"search: {{sampler: {sampler}, trials: 6, seeds: 2, finalist_seeds: 1}}\n"
+        "search.space: {train.lr: {low: 0.001, high: 0.05, step: 0.001}, model.fault: [a, b, nan]}"
+    )
+    monkeypatch.setattr(Experiment, "write", lambda *_: iter(()))
+    whole = capsweep.run(path, out, overrides=["name=whole", "variants.v={}"], debug=True).folder
+    rng, left, stops = random.Random(sampler), 0, 0
+
+    def write(path, content):
+        nonlocal left
+        write_atomically(path, content)
+        if path.parent.name in ("runs", "checkpoints") and (left := left - 1) == 0:
+            raise Killed
+
+    for module in (folder, ledger):
+        monkeypatch.setattr(module, "write_atomically", write)
+    monkeypatch.setattr(driver, "write_outputs", lambda *_, **__: None)
+    while left <= 0:
+        left, stops = rng.randint(3, 14), stops + 1
+        with suppress(Killed):
+            capsweep.run(path, out, overrides=["variants.v={}"], debug=True)
+    assert stops > 8 and {"done", "pruned"} <= {record.status for record in records(whole)}
+    assert numbers(out / "study") == numbers(whole)
+    assert [(r.chosen, r.cause) for r in records(out / "study")] == [
+        (r.chosen, r.cause) for r in records(whole)
+    ]
 
 
 def test_a_cut_off_checkpoint_costs_only_its_own_runs_epochs(run, interrupt, out):
@@ -195,8 +240,8 @@ def test_a_damaged_record_or_a_later_format_is_named(run):
     folder = run("seeds: 1").folder
     (record,) = (folder / "state" / "runs").iterdir()
     record.write_text("{")
-    with pytest.raises(InputError, match=f"{record.name} is damaged"):
-        run("seeds: 1")
+    with pytest.raises(InputError, match=f"{record.name} is damaged. Run the study again"):
+        capsweep.load_table(folder)
     manifest = folder / "state" / "manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
     with pytest.raises(InputError, match="format 99; upgrade"):
@@ -215,3 +260,13 @@ def test_a_folder_of_format_1_opens_whole_and_goes_on(out):
         earlier = before[record.id]
         assert record.history[: len(earlier.history)] == earlier.history
     assert_mlflow_matches(out, "format-1")
+
+
+def test_a_search_of_format_1_keeps_its_trials_when_it_loses_a_record_and_goes_on(out):
+    folder = shutil.copytree(ROOT / "tests" / "stored" / "format-1", out / "format-1")
+    before = [record.chosen for record in records(folder) if record.stage == "search"]
+    next(folder.glob("state/runs/*trial1-seed*")).unlink()
+    more = ["search.trials=3", "seeds=1"]
+    capsweep.run(folder / "study.yaml", out, overrides=more, debug=True)
+    after = [record.chosen for record in records(folder) if record.stage == "search"]
+    assert after[:2] == before and after[2] not in before

@@ -1,0 +1,95 @@
+"""What MLflow holds after an interruption, and what it is sent on Databricks."""
+
+import signal
+import subprocess
+import sys
+import time
+from functools import partial
+
+import pytest
+from helpers import LINEAR, assert_mlflow_matches, environment, mlflow_runs, wait_for
+from mlflow import MlflowClient
+
+import capsweep
+from capsweep.records import experiment, mirror, store
+from capsweep.records.folder import StudyFolder
+from capsweep.records.remote import read_experiment
+
+
+@pytest.fixture
+def folder(study_file, out):
+    """Six finished runs, under a new id, so that MLflow has yet to hear of them."""
+    path = study_file(LINEAR + "seeds: 1")
+    folder = StudyFolder(capsweep.run(path, out, debug=True).folder)
+    (record,) = folder.records()
+    for seed in range(1, 6):
+        folder.save(record.model_copy(update={"seed": seed}))
+    folder.save_manifest(folder.manifest().model_copy(update={"id": "new"}))
+    return folder
+
+
+def statuses(out):
+    _, parents, children = mlflow_runs(out, "study")
+    return [run.info.status for run in (*parents.values(), *children)]
+
+
+def test_a_mirror_with_no_time_to_catch_up_leaves_nothing_running(folder, out, monkeypatch):
+    monkeypatch.setattr(mirror, "_SECONDS_AFTER_CTRL_C", 0)
+    connect, said = partial(experiment.Experiment, folder, folder.manifest(), ""), []
+    write = experiment.Experiment._write_child
+
+    def held_up(self, record, *others):
+        if record.seed == 1:
+            wait_for(running._giving_up.is_set)
+        return write(self, record, *others)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(experiment.Experiment, "_write_child", held_up)
+        with mirror.mirrored("MLflow", connect, folder.records(), said.append) as running:
+            wait_for(lambda: running.ids)
+            raise KeyboardInterrupt
+    assert "RUNNING" not in statuses(out) and len(statuses(out)) < 7
+    assert "MLflow is behind" in said[0]
+    with mirror.mirrored("MLflow", connect, folder.records(), said.append):
+        pass
+    assert_mlflow_matches(out, "study")
+    assert statuses(out) == ["FINISHED"] * 7
+
+
+def test_a_run_that_cannot_be_logged_leaves_nothing_running(folder, out, monkeypatch):
+    monkeypatch.setattr(experiment, "save_pyfunc", lambda *_: 1 / 0)
+    connect, said = partial(experiment.Experiment, folder, folder.manifest(), ""), []
+    with mirror.mirrored("MLflow", connect, folder.records(), said.append):
+        pass
+    assert "division by zero" in said[0] and set(statuses(out)) == {"KILLED"}
+
+
+def test_sigterm_lets_a_python_program_end_its_runs_first(study_file, out):
+    path = study_file(LINEAR.replace("epochs: 4", "epochs: 100000") + "model.pause: 0.05")
+    program = f"import capsweep; capsweep.run({str(path)!r}, {str(out)!r}, debug=True)"
+    process = subprocess.Popen([sys.executable, "-c", program], env=environment())
+    try:
+        wait_for(lambda: list((out / store.ARTIFACTS).rglob("study.yaml")))
+        time.sleep(0.1)
+    finally:
+        process.terminate()
+    assert process.wait(120) == -signal.SIGTERM
+    assert set(statuses(out)) == {"KILLED"}
+
+
+@pytest.mark.parametrize(
+    ("given", "name"), [("", "/Shared/study"), ("/Users/me/", "/Users/me/study")]
+)
+def test_on_databricks_an_experiment_is_named_by_a_path(folder, out, monkeypatch, given, name):
+    """The embedded store stands in for the workspace."""
+    client = MlflowClient(store.embedded_uri(out))
+    create = partial(client.create_experiment, artifact_location=(out / "workspace").as_uri())
+    monkeypatch.setattr(client, "create_experiment", lambda name, _, tags: create(name, tags=tags))
+    for module in ("mlflow", "capsweep.records.experiment"):
+        monkeypatch.setattr(f"{module}.MlflowClient", lambda uri: client)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks")
+    monkeypatch.setenv("CAPSWEEP_DATABRICKS_FOLDER", given)
+    logged = experiment.Experiment(folder, folder.manifest(), "name: study")
+    list(logged.write(folder.records()[1:3], stopped=True))
+    assert client.get_experiment(logged.id).name == name
+    assert len(read_experiment("study", None).rows) == 2
