@@ -27,6 +27,9 @@ def attach(folder: StudyFolder, records: list[RunRecord], files: Iterable[Path])
     with environment(store.quiet_environment()):
         try:
             if not server:
+                if store.is_damaged(out):
+                    return f"{store.DATABASE} is damaged. {store.HOW_TO_REBUILD}"
+                store.drop_connections(out)
                 store.relocate_artifacts(out)
             _upload(server or store.embedded_uri(out), logged[0], folder, files)
         except Exception as error:  # whatever a server or a disk can raise

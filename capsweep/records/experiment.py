@@ -229,7 +229,7 @@ class Experiment:
         with tempfile.TemporaryDirectory() as scratch:
             copy = Path(scratch, "model.safetensors")
             shutil.copyfile(self.folder.checkpoint(record), copy)
-            save_pyfunc(copy, record.config.model["name"], Path(scratch, "model"))
+            save_pyfunc(copy, record.config.model, Path(scratch, "model"))
             self.client.log_artifacts(child.run_id, str(Path(scratch, "model")), "model")
         return "model"
 

@@ -19,7 +19,16 @@ if TYPE_CHECKING:
     from capsweep.data.splits import Splits
 
 FORMAT = 1
-_FREE_TO_CHANGE = ("seeds", "resources.", "search.trials", "search.max_hours", *LOCATIONS)
+# How files are read may change too, since the data's digest tells if the images have.
+_READING = ("data.label_column", "data.name_pattern", "data.skip_unreadable", "data.white")
+_FREE_TO_CHANGE = (
+    "seeds",
+    "resources.",
+    "search.trials",
+    "search.max_hours",
+    *LOCATIONS,
+    *_READING,
+)
 
 
 class VariantEntry(BaseModel):

@@ -80,9 +80,11 @@ def create_embedded(out: Path) -> None:
 
 
 def drop_connections(out: Path) -> None:
-    """MLflow keeps a process's connections open, even to a file that has been replaced."""
+    """MLflow remembers open files and artifact folders, even once they are replaced or moved."""
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+    from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
+    _artifact_repos_cache.clear()
     if engine := SqlAlchemyStore._engine_map.get(embedded_uri(out)):
         engine.dispose()
 

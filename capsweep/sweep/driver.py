@@ -33,14 +33,25 @@ if TYPE_CHECKING:
     from capsweep.records.storage import Storage
 
 
-def load_data(study: Study, say: Callable[[str], None], training: bool = True) -> dict[str, Splits]:
-    """Every split that the study needs, by `split_key`. Scoring alone needs fewer checks."""
+def load_data(
+    study: Study,
+    say: Callable[[str], None],
+    folder: StudyFolder | None = None,
+    training: bool = True,
+) -> dict[str, Splits]:
+    """Every split that the study needs, by `split_key`. Scoring alone needs fewer checks.
+
+    If the study goes on in a `folder`, its images are read as they were read before.
+    """
+    stored = {}
+    if folder and folder.exists() and not folder.has_lost_its_manifest():
+        stored = {name: entry.data for name, entry in folder.manifest().variants.items()}
     data: dict[str, Splits] = {}
     sources: SourceCache = {}
-    for variant in study.variants:
+    for variant in sorted(study.variants, key=lambda variant: variant.name not in stored):
         settings = variant.first_config().data
         if settings.split_key not in data:
-            data[settings.split_key] = load_splits(settings, sources)
+            data[settings.split_key] = load_splits(settings, sources, stored.get(variant.name))
         sizes = variant.space.get("data.train_size")
         for size in sizes.extremes() if sizes else [settings.train_size]:
             data[settings.split_key].check_trainable(size, variant.resources.workers)
@@ -55,7 +66,8 @@ def run_study(request: Request) -> Results:
     """Train what the folder lacks, and write the outputs, even after an interruption."""
     folder, say = request.folder, partial(print, file=sys.stderr)
     with folder.locked(), environment(store.quiet_environment()):
-        data, storage = load_data(request.study, say), _claim_storage(request)
+        data = load_data(request.study, say, None if request.fresh else folder)
+        storage = _claim_storage(request)
         aside = folder.set_aside() if request.fresh else None
         if folder.has_lost_its_manifest():
             healing.rebuild_manifest(folder, request.study, data)

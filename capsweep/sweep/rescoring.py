@@ -67,7 +67,7 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
     from capsweep.training.snapshots import Snapshots
     from capsweep.training.team import Team
 
-    data = load_data(study, _say, training=False)
+    data = load_data(study, _say, folder, training=False)
     variants = {variant.name: variant for variant in study.variants}
     if conflict := next(
         folder.manifest().conflicts(Manifest.of(study, data, training=False)), None
