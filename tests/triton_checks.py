@@ -10,25 +10,33 @@ from triton.backends.compiler import GPUTarget
 
 from capsweep.models.geometry import Window
 from capsweep.models.priors import fused as gamma
-from capsweep.models.votes import cast_votes, fused
+from capsweep.models.votes import cast_votes
+from capsweep.models.votes import fused_kernels as fused
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def moments_equal_the_literal_form(size, window, pose, batch, shared):
-    offsets = window.kernel**2
+def votes_equal_the_literal_form(size, window, pose, batch, shared, questions):
+    offsets, positions = window.kernel**2, window.positions(size) ** 2
     shapes = [
         (size, size, 2, pose, pose, batch),
         (1 if shared else offsets, 2, 2, pose, pose),
         (size, size, 2, batch),
-        (window.positions(size) ** 2, offsets, 2, 2),
+        (positions, offsets, 2, 2),
+        (positions, offsets, 2, 2, batch),
+        *[(positions, 2, pose, pose, batch)] * 2,
     ]
     inputs = [torch.rand(s, dtype=torch.float64, device=DEVICE, requires_grad=True) for s in shapes]
+    poses, weights, active, z, z_by_image, centres, precisions = inputs
     results = []
     for form in ("triton", "literal"):
-        outputs = cast_votes(form, *inputs[:2], window).moments(*inputs[2:])
+        votes = cast_votes(form, poses, weights, window)
+        outputs = [*votes.moments(active, z)] if "shared" in questions else []
+        outputs += votes.moments(active, z_by_image) if "by image" in questions else []
+        outputs += [votes.agreement(centres)] if "agreement" in questions else []
+        outputs += [votes.distance(centres, precisions)] if "distance" in questions else []
         loss = sum(output.sin().sum() for output in outputs)
-        results.append([*outputs, *torch.autograd.grad(loss, inputs)])
+        results.append([*outputs, *torch.autograd.grad(loss, inputs, materialize_grads=True)])
     torch.testing.assert_close(*results, rtol=1e-6, atol=1e-6)
 
 
@@ -46,9 +54,13 @@ def both_compile_for_an_h100():
     constants = {"POSE": 4, "WIDE": 4, "IMAGES": fused.IMAGES, "BLOCK": gamma.BLOCK}
     constants |= {"SUPPORT_FLOOR": 1e-8, "VARIANCE_FLOOR": 1e-4}
     types = dict.fromkeys([*fused.SIZES, "count"], "i32") | {"seeds": "*i64"}
-    types |= dict.fromkeys(constants, "constexpr")
-    for kernel in (fused.sum_votes, fused.score_votes, gamma.draw_gamma):
-        signature = {name: types.get(name, "*fp32") for name in kernel.arg_names}
+    flags = [(False, False), (True, False), (True, True)]
+    variants = [(fused.rate_votes, False, False), (gamma.draw_gamma, False, False)]
+    variants += [(kernel, *one) for kernel in (fused.sum_votes, fused.score_votes) for one in flags]
+    for kernel, per_image, raw in variants:
+        constants |= {"PER_IMAGE": per_image, "RAW": raw}
+        known = types | dict.fromkeys(constants, "constexpr")
+        signature = {name: known.get(name, "*fp32") for name in kernel.arg_names}
         own = {name: value for name, value in constants.items() if name in signature}
         source = triton.compiler.ASTSource(kernel, signature, own)
         assert triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]
@@ -59,6 +71,7 @@ if __name__ == "__main__":
     if sys.argv[1] == "compile":
         both_compile_for_an_h100()
     else:
-        moments_equal_the_literal_form(4, Window(2, 1), pose=3, batch=3, shared=False)
-        moments_equal_the_literal_form(3, Window(2, 2), pose=4, batch=35, shared=True)
+        votes_equal_the_literal_form(3, Window(2, 1), 3, 3, False, ["shared", "distance"])
+        votes_equal_the_literal_form(3, Window(2, 2), 4, 35, True, ["shared", "agreement"])
+        votes_equal_the_literal_form(3, Window(2, 1), 2, 35, False, ["by image"])
         draws_have_the_gammas_distribution_and_gradient()
