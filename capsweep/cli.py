@@ -10,7 +10,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -370,8 +370,8 @@ def bench(
         str | None,
         typer.Option(
             metavar="PARTS",
-            help="Some of step, compiled, routing, inference, scaling, packing, orchestration and "
-            "table, with commas between.",
+            help="Some of step, compiled, routing, targets, inference, scaling, packing, "
+            "orchestration and table, with commas between.",
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
@@ -382,6 +382,23 @@ def bench(
 
     figures = run_benchmarks(device, runs, only.split(",") if only else ())
     print(json.dumps(figures, indent=2) + "\n" if as_json else as_text(figures), end="")
+
+
+@app.command()
+def doctor(
+    address: Annotated[
+        str | None, typer.Option(metavar="ADDR", help="Check every node of a running Ray cluster.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for a bug report.")] = False,
+) -> None:
+    """Check what each node will train on, and by which path."""
+    from capsweep.doctor.report import as_text, diagnose
+
+    with redirect_stdout(sys.stderr):  # what libraries print must not spoil the JSON
+        report = diagnose(address, _say)
+    print(json.dumps(report, indent=2) + "\n" if as_json else as_text(report), end="")
+    if not report["ok"]:
+        raise typer.Exit(1)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

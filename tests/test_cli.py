@@ -104,6 +104,8 @@ def test_the_benchmark_reports_the_ratios_of_what_it_timed(monkeypatch):
     steps = figures["step_seconds"]
     assert figures["speedup"] == steps["literal"]["median"] / steps["vote-free"]["median"]
     assert len(figures["routing_seconds"]) == 6 and len(figures["packing"]["crowds"]) == 1
+    rival = figures["targets"]["em"]
+    assert rival["speedup"] == rival["literal"]["median"] / rival["step"]["median"]
     assert figures["scaling"]["10× the batch"]["votes"] == 10 * 4 * (9 * 9 * 4 + 9 * 4 + 2 * 10)
     assert [table["runs"] for table in figures["table"]] == [300, 3000, 300, 300]
     assert min(figures["orchestration"].values()) > 0

@@ -73,5 +73,5 @@ if __name__ == "__main__":
     else:
         votes_equal_the_literal_form(3, Window(2, 1), 3, 3, False, ["shared", "distance"])
         votes_equal_the_literal_form(3, Window(2, 2), 4, 35, True, ["shared", "agreement"])
-        votes_equal_the_literal_form(3, Window(2, 1), 2, 35, False, ["by image"])
+        votes_equal_the_literal_form(3, Window(2, 2), 2, 35, False, ["by image"])
         draws_have_the_gammas_distribution_and_gradient()

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from capsweep.devices.memory import peak_bytes
+from capsweep.devices.paths import use
 from capsweep.models.votes import Form
 from capsweep.study.configs import make_config
 from capsweep.study.schema import Config, Resources
@@ -46,10 +47,12 @@ class Contender:
     form: Form = "auto"
     compiled: bool = False
     graphed: bool = False
+    tf32: bool = False
     workload: Workload | None = None  # in place of the common one
 
     def run(self, workload: Workload, device: torch.device) -> Run:
-        work, resources = self.workload or workload, Resources(cuda_graph=self.graphed)
+        work = self.workload or workload
+        resources = Resources(cuda_graph=self.graphed, triton=False, tf32=self.tf32)
         run = stand_in(work.config(self.model), work.extent, resources, device)
         net: Any = run.net
         net.use_form(self.form)
@@ -69,12 +72,14 @@ class Timing:
 
 
 def forms(device: torch.device, compiled: bool) -> dict[str, Contender]:
-    """`vote-free` is what a study gets by default."""
+    """`vote-free` is the plain path, which on a CPU has the C kernel."""
     on_gpu = device.type == "cuda"
     found = {OURS: Contender()}
     if on_gpu:
         found[f"{OURS}, cuda_graph"] = Contender(graphed=True)
+        found[f"{OURS}, cuda_graph, tf32"] = Contender(graphed=True, tf32=True)
         found[f"{OURS}, cuda_graph, triton"] = Contender(form="triton", graphed=True)
+        found[f"{OURS}, all three"] = Contender(form="triton", graphed=True, tf32=True)
     else:
         found[f"{OURS}, no kernel"] = Contender(form="factored")
     found[LITERAL] = Contender(form="literal")
@@ -95,7 +100,7 @@ def time_steps(
     peaks = {}
     for name, contender in contenders.items():
         try:
-            step = stepper(contender.run(workload, device), count)
+            step = _stepper(contender.run(workload, device), count)
             step()
             # A graph's memory is set aside when it is captured, so its eager twin is measured.
             eager = (
@@ -103,7 +108,10 @@ def time_steps(
                 if contender.graphed
                 else None
             )
-            peaks[name], steps[name] = peak_bytes(stepper(eager) if eager else step, device), step
+            peaks[name], steps[name] = (
+                peak_bytes(_stepper(eager, 1) if eager else step, device),
+                step,
+            )
         except Exception as error:  # compilers and drivers fail in ways of their own
             if name in (OURS, LITERAL):
                 raise
@@ -116,3 +124,19 @@ def time_steps(
         name: Timing(statistics.median(times), min(times), max(times), peaks[name])
         for name, times in seconds.items()
     }
+
+
+def _stepper(run: Run, count: int) -> Callable[[], object]:
+    """TF32 is a flag of the process, so each contender sets it for its own turn."""
+    take = stepper(run, count)
+
+    def turn() -> object:
+        if run.team.device.type != "cuda":
+            return take()
+        use(run.resources)
+        try:
+            return take()
+        finally:
+            use(Resources(tf32=False))
+
+    return turn

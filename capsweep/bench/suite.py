@@ -11,6 +11,9 @@ import torch
 
 from capsweep.bench import arithmetic
 from capsweep.bench.steps import LITERAL, OURS, Contender, Workload, forms, time_steps
+from capsweep.bench.targets import against_literal
+from capsweep.devices.fast_paths import settle
+from capsweep.devices.usable import gpu_problem
 from capsweep.errors import InputError, suggestion
 from capsweep.models.catalog import MODELS
 from capsweep.models.settings import CapsuleSettings
@@ -18,21 +21,28 @@ from capsweep.study.schema import Resources
 from capsweep.sweep.machine import local_cpus
 from capsweep.training.inference import predictor
 from capsweep.training.packing import throughputs
+from capsweep.training.team import Team
 from capsweep.training.timing import timed
 
-PARTS = ("step", "compiled", "routing", "inference", "scaling", "packing", "orchestration", "table")
+PARTS = (
+    *("step", "compiled", "routing", "targets", "inference", "scaling", "packing"),
+    *("orchestration", "table"),
+)
 _ROUNDS = 5
+_METHODS = [name for name, model in MODELS.items() if issubclass(model.settings, CapsuleSettings)]
 _GPU_WIDTHS, _SMALL_WIDTHS = (128, 16, 16, 16), (32, 8, 8, 8)
 
 
 def run_benchmarks(
     device_name: str | None, runs: int, only: Sequence[str] = (), workload: Workload | None = None
 ) -> dict[str, Any]:
-    """The figures of the parts in `only`; by default, of all."""
+    """The figures of the parts in `only`; by default, of all that can run here."""
     device = _device(device_name)
     if unknown := [part for part in only if part not in PARTS]:
         raise InputError(f"the benchmark has no part {unknown[0]}. {suggestion(unknown[0], PARTS)}")
     on_gpu, wanted = device.type == "cuda", set(only or PARTS)
+    if not (only or on_gpu):
+        wanted.remove("targets")  # the rivals' literal forms would take many minutes and GiB
     work = workload or (Workload(_GPU_WIDTHS) if on_gpu else Workload())
     figures = {
         "device": torch.cuda.get_device_name(device) if on_gpu else f"{platform.machine()} CPU",
@@ -43,6 +53,7 @@ def run_benchmarks(
     parts: dict[str, Callable[[], dict[str, Any]]] = {
         "step": lambda: _step(work, device, "compiled" in wanted),
         "routing": lambda: _routing(work, device),
+        "targets": lambda: _targets(work, workload or Workload(), device),
         "inference": lambda: _inference(work, device),
         "scaling": lambda: _scaling(work, device),
         "packing": lambda: _packing(
@@ -58,7 +69,12 @@ def run_benchmarks(
                 + ", which compiles for minutes" * (name == "step" and "compiled" in wanted),
                 file=sys.stderr,
             )
-            figures |= part()
+            try:
+                figures |= part()
+            except ImportError as error:  # the last two parts need more than torch
+                if only:
+                    raise InputError(f"the benchmark's part {name} cannot run: {error}") from None
+                print(f"Left out {name}: {error}", file=sys.stderr)
     return figures
 
 
@@ -73,9 +89,17 @@ def _step(work: Workload, device: torch.device, compiled: bool) -> dict[str, Any
 
 
 def _routing(work: Workload, device: torch.device) -> dict[str, Any]:
-    names = [name for name, model in MODELS.items() if issubclass(model.settings, CapsuleSettings)]
-    timings = time_steps({name: Contender(name) for name in names}, work, device, _ROUNDS)
+    timings = time_steps({name: Contender(name) for name in _METHODS}, work, device, _ROUNDS)
     return {"routing_seconds": {name: asdict(timing) for name, timing in timings.items()}}
+
+
+def _targets(ours: Workload, rivals: Workload, device: torch.device) -> dict[str, Any]:
+    rows = {}
+    for name in _METHODS:
+        rows[name] = row = against_literal(name, ours if name == "uncertain" else rivals, device)
+        if row["speedup"]:
+            print(f"{name}: {row['speedup']:.1f}× its literal form", file=sys.stderr)
+    return {"targets": rows}
 
 
 @torch.no_grad()
@@ -110,7 +134,8 @@ def _packing(work: Workload, device: torch.device) -> dict[str, Any]:
     cores, on_gpu = local_cpus(), device.type == "cuda"
     counts = [runs for runs in (1, 2, 4, 8, 16) if runs <= cores]
     crowds = [(runs, 1 if on_gpu else min(cores, counts[-1]) // runs) for runs in counts]
-    rates = throughputs(work.config(), work.extent, Resources(), str(device), crowds)
+    resources = settle(work.config(), work.extent, Resources(), Team(device)).resources
+    rates = throughputs(work.config(), work.extent, resources, str(device), crowds)
     rows = [{"runs": n, "threads": t, "steps_a_second": rate} for (n, t), rate in rates.items()]
     return {"packing": {"widths": work.widths, "crowds": rows}}
 
@@ -128,8 +153,10 @@ def _table(runs: int) -> dict[str, Any]:
 
 
 def _device(name: str | None) -> torch.device:
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    problem = None if name == "cpu" else gpu_problem()
+    gpus = 0 if problem or name == "cpu" else torch.cuda.device_count()
     known = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
     if name is not None and name not in known:
-        raise InputError(f"this machine has no device {name}; use {' or '.join(known)}")
+        why = f". For a GPU: {problem}" if problem and name.startswith("cuda") else ""
+        raise InputError(f"this machine has no device {name}; use {' or '.join(known)}{why}")
     return torch.device(name or ("cuda" if gpus else "cpu"))

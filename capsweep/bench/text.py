@@ -31,6 +31,10 @@ def _sections(figures: dict[str, Any]) -> Iterator[str]:
             [*_cells(n, t), _ratio(t, methods["uncertain"], "median")] for n, t in methods.items()
         ]
         yield Grid(["routing", *_HEADER, "of uncertain"], rows).text()
+    if targets := figures.get("targets"):
+        header = ["as a study gets it", "widths", "fast paths", "ms", "peak MB", "against literal"]
+        rows = [_target(name, row) for name, row in targets.items()]
+        yield Grid([*header, "of its memory", "target"], rows, names=3).text()
     if ways := figures.get("inference_seconds"):
         rows = [[name, f"{1000 * seconds:,.1f}"] for name, seconds in ways.items()]
         yield Grid(["inference", "median ms"], rows).text()
@@ -70,6 +74,14 @@ def _cells(name: str, timing: dict[str, Any]) -> list[str]:
     )
     peak = "-" if timing["peak_bytes"] is None else f"{timing['peak_bytes'] / 1e6:,.0f}"
     return [name, median, f"{fastest} to {slowest}", peak]
+
+
+def _target(name: str, row: dict[str, Any]) -> list[str]:
+    _, median, _, peak = _cells(name, row["step"]) if row["step"] else ["-"] * 4
+    speedup = f"{row['speedup']:.1f}×" if row["speedup"] else "-"
+    share = f"{row['memory_share']:.0%}" if row["memory_share"] else "-"
+    verdict = {True: "met", False: "missed", None: "-"}[row["met"]]
+    return [name, spell(row["widths"]), row["fast_paths"], median, peak, speedup, share, verdict]
 
 
 def _ratio(above: dict[str, Any], below: dict[str, Any], key: str) -> str:

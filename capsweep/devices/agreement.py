@@ -16,7 +16,7 @@ from capsweep.training.team import Team
 from capsweep.training.timing import stand_in, step_inputs, stepper, timed
 
 _STEPS = 4
-_LEARNING_RATE = 1e-3
+_LEARNING_RATE = 1e-4  # at a usual rate, rounding alone soon sets two runs apart
 _ROUNDS, _ROUND_SECONDS, _MOST_TIMED_STEPS = 3, 0.2, 30
 
 
@@ -29,8 +29,10 @@ class Tolerance:
     update: float
 
 
-FLOAT32 = Tolerance(loss=1e-3, gradient=0.02, update=0.25)
-TF32 = Tolerance(loss=1e-2, gradient=0.15, update=0.5)  # its products keep 10 bits, not 23
+# Rounding switches a few ReLUs, so gradients differ far more than losses. With rounding simulated
+# on a CPU, ResNet-20's differed most: by 0.8% in float32, and by 15% in TF32, which keeps 10 bits.
+FLOAT32 = Tolerance(loss=1e-3, gradient=0.03, update=0.25)
+TF32 = Tolerance(loss=3e-3, gradient=0.3, update=0.5)
 
 
 @dataclass(frozen=True)

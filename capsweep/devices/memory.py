@@ -18,6 +18,7 @@ def peak_bytes(
     """
     gc.collect()
     if device.type == "cuda" and reserved:
+        torch.cuda.init()
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)
         action()

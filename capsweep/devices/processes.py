@@ -10,8 +10,7 @@ import subprocess
 import sys
 import threading
 import time
-import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Self
 
@@ -29,15 +28,23 @@ class OutOfMemory(ChildError):
     """That may be the fault of other processes."""
 
 
+class LostWorker(ChildError):
+    """Another process of its group failed first."""
+
+
 class Child:
     """Runs `function(orders)`. What is sent to `orders` and what it yields travel as JSON."""
 
-    def __init__(self, function: Callable[[Iterator[Any]], Iterator[Any]]) -> None:
+    def __init__(
+        self,
+        function: Callable[[Iterator[Any]], Iterator[Any]],
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
         name = f"{function.__module__}:{function.__qualname__}"
         paths = os.pathsep.join(map(os.path.abspath, sys.path))  # this very code, and a user's
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, name],
-            env=os.environ | {"PYTHONPATH": paths},
+            env={**os.environ, **(variables or {}), "PYTHONPATH": paths},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -79,7 +86,8 @@ class Child:
             how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             raise ChildError(f"crashed ({'; '.join(filter(None, [how, self._last_words]))})")
         if "error" in answer:
-            raise (OutOfMemory if answer["memory"] else ChildError)(answer["error"])
+            kinds = {"memory": OutOfMemory, "group": LostWorker}
+            raise kinds.get(answer["kind"], ChildError)(answer["error"])
         return answer["value"]
 
     def _listen(self) -> None:
@@ -117,12 +125,19 @@ def _explain(error: BaseException) -> dict[str, Any]:
     """By the first error: after one in a CUDA graph's capture, ending the capture fails too."""
     import torch
 
+    from capsweep.training.team import LostWorkerError
+
     while error.__context__ is not None and not error.__suppress_context__:
         error = error.__context__
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
-        return {"error": "ran out of memory", "memory": True}
-    said = traceback.format_exception_only(error)[0].strip().partition("\n")[0]
-    return {"error": f"raised {said[:_MOST_CHARACTERS]}", "memory": False}
+        return {"error": "ran out of memory", "kind": "memory"}
+    if isinstance(error, LostWorkerError):
+        return {"error": f"lost another worker ({_one_line(error)})", "kind": "group"}
+    return {"error": f"raised {type(error).__name__}: {_one_line(error)}", "kind": "other"}
+
+
+def _one_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0][:_MOST_CHARACTERS]
 
 
 def _say(answer: dict[str, Any]) -> None:

@@ -1,6 +1,5 @@
 """Trying some fast paths on this card, in a process of their own and under a time limit."""
 
-import os
 import socket
 import tempfile
 import time
@@ -15,8 +14,9 @@ import torch.distributed as dist
 
 from capsweep.devices import cache
 from capsweep.devices.agreement import Comparison
+from capsweep.devices.groups import join
 from capsweep.devices.paths import Case
-from capsweep.devices.processes import START_SECONDS, Child, ChildError, OutOfMemory
+from capsweep.devices.processes import START_SECONDS, Child, ChildError, LostWorker, OutOfMemory
 from capsweep.training import graphs
 from capsweep.training.team import Team
 
@@ -32,6 +32,7 @@ class Verdict:
     seconds: float | None = None
     plain_seconds: float | None = None
     holds_for: float = cache.YEAR
+    follows: bool = False  # from another worker's failure
 
     @property
     def speedup(self) -> float:
@@ -58,22 +59,23 @@ def self_test(case: Case, paths: Sequence[str], team: Team) -> Verdict:
                 child.end()  # which tells the others' processes, if they wait for this one
             verdicts = team.gather(verdict)
     failures = [verdict for verdict in verdicts if verdict.problem]
-    return min(failures, key=lambda verdict: verdict.holds_for) if failures else verdicts[0]
+    return min(failures, key=lambda one: (one.follows, one.holds_for), default=verdicts[0])
 
 
 def _verdict(child: Child, order: dict[str, Any]) -> Verdict:
     """A failure that a busy machine may have caused is tried again sooner."""
     child.send(order)
+    plain_seconds = None
     try:
         plain_seconds = child.answer(START_SECONDS)
-    except ChildError as error:
-        return Verdict(f"could not be tested, as the plain path {error}", holds_for=cache.HOUR)
-    try:
         return Verdict(**child.answer(LIMIT_SECONDS + _LIMIT_FACTOR * plain_seconds))
-    except OutOfMemory as error:
-        return Verdict(str(error), holds_for=cache.HOUR)
     except ChildError as error:
-        return Verdict(str(error), holds_for=cache.DAY)
+        untested = plain_seconds is None
+        return Verdict(
+            "could not be tested, as the plain path " * untested + str(error),
+            holds_for=cache.HOUR if untested or isinstance(error, OutOfMemory) else cache.DAY,
+            follows=isinstance(error, LostWorker),
+        )
 
 
 def _meeting(team: Team, scratch: Path) -> dict[str, Any]:
@@ -90,7 +92,7 @@ def _meeting(team: Team, scratch: Path) -> dict[str, Any]:
 
 def _compare(orders: Iterator[Any]) -> Iterator[Any]:
     order = next(orders)
-    case, team = Case.from_json(order["case"]), _join(torch.device(order["device"]), order["group"])
+    case, team = Case.from_json(order["case"]), join(torch.device(order["device"]), order["group"])
     torch.set_num_threads(case.resources.cpus_per_worker)
     started = time.perf_counter()
     comparison = Comparison(case, order["paths"], team)
@@ -101,20 +103,3 @@ def _compare(orders: Iterator[Any]) -> Iterator[Any]:
         seconds, plain_seconds = comparison.step_seconds()
         yield {"seconds": seconds, "plain_seconds": plain_seconds}
     next(orders)  # until it is ended, since the other workers' last exchange may need it
-
-
-def _join(device: torch.device, group: dict[str, Any] | None) -> Team:
-    if device.type == "cuda" and device.index is not None:
-        torch.cuda.set_device(device)
-    if group is None:
-        return Team(device)
-    store: dist.Store
-    if group["one_node"]:
-        store = dist.FileStore(group["name"], group["size"])
-    else:
-        server = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
-        store = dist.PrefixStore(group["name"], server)
-    dist.init_process_group(
-        group["backend"], store=store, rank=group["rank"], world_size=group["size"]
-    )
-    return Team(device, group["rank"], group["size"])

@@ -1,0 +1,1 @@
+"""`capsweep doctor`: what each node will train on, and by which path."""
