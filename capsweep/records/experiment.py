@@ -167,7 +167,8 @@ class Experiment:
     ) -> _Logged:
         if key not in self.logged:
             tags = tags | {_KEY_TAG: key, "mlflow.source.name": "capsweep"}
-            run = self.client.create_run(self.id, int(1000 * record.started), tags, _name(record))
+            name = _name(record) + (f" seed {record.seed}" if params else "")
+            run = self.client.create_run(self.id, int(1000 * record.started), tags, name)
             self.logged[key] = _as_logged(run)
         logged = self.logged[key]
         if logged.deleted:

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 def rebuild_manifest(folder: StudyFolder, study: Study, data: Mapping[str, Splits]) -> None:
     """Make the checks that the manifest served from `study.yaml`, the records and the models."""
     manifest, conflicts = Manifest.of(study, data), {}
-    folder.refuse(list(Manifest.of(load_study(folder.path / "study.yaml")).conflicts(manifest)))
+    earlier = Manifest.of(load_study(folder.path / "study.yaml"))
+    folder.refuse(list(earlier.conflicts(Manifest.of(study))))
     variants = {variant.name: variant for variant in study.variants}
     for path in (folder.state / "runs").glob("[!.]*.json"):
         try:

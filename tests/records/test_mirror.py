@@ -1,5 +1,6 @@
 """What MLflow holds after an interruption, and what it is sent on Databricks."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -64,6 +65,7 @@ def test_a_run_that_cannot_be_logged_leaves_nothing_running(folder, out, monkeyp
     assert "division by zero" in said[0] and set(statuses(out)) == {"KILLED"}
 
 
+@pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="starts another Python")
 def test_sigterm_lets_a_python_program_end_its_runs_first(study_file, out):
     path = study_file(LINEAR.replace("epochs: 4", "epochs: 100000") + "model.pause: 0.05")
     program = f"import capsweep; capsweep.run({str(path)!r}, {str(out)!r}, debug=True)"

@@ -1,4 +1,4 @@
-"""A search that is killed with SIGKILL again and again."""
+"""Long tests of the real command: killed again and again, stopped early, and short of memory."""
 
 import os
 import random
@@ -12,8 +12,10 @@ import pytest
 from helpers import (
     LINEAR,
     assert_mlflow_matches,
+    cli,
     environment,
     epochs_done,
+    mlflow_runs,
     numbers,
     records,
     start,
@@ -21,7 +23,9 @@ from helpers import (
 )
 
 import capsweep
+from capsweep.records import store
 
+pytestmark = pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="takes minutes")
 STUDY = """
 resources.parallel_runs: 1
 seeds: 5
@@ -35,10 +39,13 @@ search:
 """
 
 
-@pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="takes several minutes")
 def test_a_search_killed_100_times_ends_as_one_never_killed(study_file, out, tmp_path):
     """Four kills are of the command with Ray. The others are of forks that train without it."""
-    path, folder, rng = study_file(LINEAR.replace("epochs: 4", "epochs: 8") + STUDY), out / "study", random.Random(0)
+    path, folder, rng = (
+        study_file(LINEAR.replace("epochs: 4", "epochs: 8") + STUDY),
+        out / "study",
+        random.Random(0),
+    )
     calm = capsweep.run(path, tmp_path / "calm", debug=True).folder
     print("never killed:", len(records(calm)), "runs,", epochs_done(calm), "epochs")
     for part in range(2):
@@ -59,3 +66,24 @@ def test_a_search_killed_100_times_ends_as_one_never_killed(study_file, out, tmp
     ]
     assert {"done", "pruned", "failed"} == {r.status for r in records(folder)}
     assert_mlflow_matches(out, "study")
+
+
+def test_sigterm_while_workers_start_leaves_nothing_running(study_file, out):
+    process = start("run", study_file(LINEAR), "--out", out)
+    try:
+        wait_for(lambda: list((out / store.ARTIFACTS).rglob("study.yaml")), 600)
+    finally:
+        os.killpg(process.pid, signal.SIGTERM)
+    said = process.communicate(timeout=300)[0]
+    assert process.returncode == 130 and "Traceback" not in said
+    _, parents, children = mlflow_runs(out, "study")
+    assert children and {run.info.status for run in (*parents.values(), *children)} == {"KILLED"}
+
+
+def test_three_trials_of_a_grid_of_a_hundred_million_fit_in_4_gb(study_file, out):
+    space = (
+        "{train.lr: {low: 1e-4, high: 1, step: 1e-4}, train.warmup_steps: {low: 1, high: 10000}}"
+    )
+    path = study_file(f"{LINEAR}search: {{sampler: grid, trials: 3, space: {space}}}")
+    cli("run", path, "--out", out, "--debug", prefix=["prlimit", "--data=4000000000"])
+    assert {r.trial for r in records(out / "study") if r.stage == "search"} == {0, 1, 2}

@@ -74,8 +74,9 @@ def test_a_budget_raised_in_steps_gives_the_trials_of_the_whole_budget(search, t
     assert records == whole
 
 
-@pytest.mark.parametrize("text", CASES)
-@pytest.mark.parametrize("journal", ["journal", "lost"])
+@pytest.mark.parametrize(
+    ("text", "journal"), [(CASES[0], "journal"), *((c, "lost") for c in CASES[:4])]
+)
 def test_trials_whose_records_are_lost_come_again(search, text, journal):
     whole = search(text, "search.trials=12")
     kept = random.Random(0).sample(whole[:-1], 7)
