@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import NDArray
-
 from capsweep.data.settings import DataSettings
 from capsweep.records.record import RunRecord
 from capsweep.spelling import count, listed
 from capsweep.study.protocol import protocol_notes
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # commands check their input before they import NumPy
+    import numpy as np
+    from numpy.typing import NDArray
+
     from capsweep.data.splits import Splits
 
 _TAG = "note."
@@ -39,11 +39,13 @@ def annotate(run: RunRecord, splits: "Splits") -> bool:
     return changed
 
 
-def majority_error(labels: NDArray[np.int64], paired: bool = False) -> float:
+def majority_error(labels: "NDArray[np.int64]", paired: bool = False) -> float:
     """The percentage error of always guessing the commonest of these labels.
 
     For `paired` digits it is the expected error of always guessing the commonest two.
     """
+    import numpy as np
+
     sizes = np.bincount(labels)
     if not paired or sizes.max() == len(labels):
         return 100 * int(len(labels) - sizes.max()) / len(labels)
@@ -75,7 +77,7 @@ def _lost_classes(splits: "Splits", settings: DataSettings) -> Iterator[str]:
     """A rare class may have no share in the first `data.train_size` images."""
     if settings.train_size and not settings.refit:
         labels = splits.train.labels
-        lost = np.setdiff1d(labels, labels[: settings.train_size]).tolist()
+        lost = sorted({*labels.tolist()} - {*labels[: settings.train_size].tolist()})
         if lost:
             yield (
                 f"the {count(settings.train_size, 'training image')} of data.train_size have none "

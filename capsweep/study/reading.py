@@ -16,10 +16,13 @@ _INTEGER = re.compile(r"[-+]?\d+(_\d+)*", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _WORDS = {"": None, "~": None, "null": None, "none": None, "true": True, "false": False}
 _TEXT_KEYS = ("name", "root", "path")  # so that `name: 1.10` and `name: none` stay as typed
+_OPTIONAL_TEXT = ("name_pattern", "label_column")  # as typed too, but `none` unsets them
 _TABLE_TEXT = ("baseline", "caption", "label", "labels")
 _PUBLISHED = ("table", "published")
+_BARE_PATTERN = re.compile(r"name_pattern: +\{")
 _COMMA_RULE = (
-    "Inside { }, put a list in [ ], quote text that has a comma, and write decimals with a point"
+    "Inside { }, put a list in [ ] and write decimals with a point; quote text that has a comma "
+    "or braces"
 )
 
 
@@ -84,6 +87,8 @@ def read_override(argument: str, variants: list[str], shown: str = "") -> list[E
         if _is_text(path) and text[0] not in "\"'":
             return reader.entries(yaml.ScalarNode("", "" if text == "none" else text), path)
     elif _is_text(path) and path[0] != "matrix" and "space" not in path:
+        if path[-1] in _OPTIONAL_TEXT and len(text) > 1 and text[0] == text[-1] in "\"'":
+            text = text[1:-1]
         return reader.entries(yaml.ScalarNode("", text), path)
     if "," in text and text[0] not in "[{\"'":
         if re.search(r"(^|,)-?0,0\d|,00", text):  # 0,01 and 10,000 are not meant as lists
@@ -96,7 +101,7 @@ def read_override(argument: str, variants: list[str], shown: str = "") -> list[E
 def _is_text(path: tuple[str, ...]) -> bool:
     if path[0] == "table":
         return len(path) > 1 and path[1] in _TABLE_TEXT
-    return path[-1] in _TEXT_KEYS
+    return path[-1] in (*_TEXT_KEYS, *_OPTIONAL_TEXT)
 
 
 def _lacks_its_colon(value: yaml.Node) -> bool:
@@ -128,6 +133,8 @@ class _Reader:
                 problem = "it has a tab; use spaces"
             elif "\xa0" in (getattr(error.problem_mark, "buffer", None) or ""):
                 problem += "; it has a non-breaking space, as pasted text may. Use plain spaces"
+            elif _BARE_PATTERN.search(getattr(error.problem_mark, "buffer", None) or ""):
+                problem += "; put the pattern in quotes, as in name_pattern: '{label}.{number}'"
             elif problem.startswith("mapping values"):
                 problem += "; put quotes around text that has a colon, or mend the indentation"
             elif error.context and error.context_mark and self.numbered:
@@ -159,6 +166,7 @@ class _Reader:
         elif path:
             is_text = isinstance(node, yaml.ScalarNode) and _is_text(path)
             is_text = is_text and node.value not in ("", "~", "null")
+            is_text = is_text and not (path[-1] in _OPTIONAL_TEXT and node.value.lower() == "none")
             value = node.value if is_text else self._value(node, path == _PUBLISHED)
             yield Entry(path, value, self.where(key), self.folder)
 

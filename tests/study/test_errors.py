@@ -16,6 +16,7 @@ BAD_FILES = [
     ("seeds: 1\n---\nseeds: 2", ":3: a file holds one study"),
     ("train:\n\tlr: 1", ":2: not valid YAML: it has a tab"),
     ("name:\xa0a\nseeds: 1", "non-breaking space"),
+    ("data:\n  name_pattern: {label}.{number}", "put the pattern in quotes"),
     ("train: {lr: 1\nseeds: 2", "not valid YAML"),
     ("a: &a {b: *a}", "refers to itself"),
     (BOMB, "expands to more than"),

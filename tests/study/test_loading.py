@@ -43,6 +43,15 @@ def test_numbers_are_read_as_typed(study_file, typed, meant):
     assert config(study_file("seeds: 1"), f"train.lr={typed}")["train.lr"] == meant
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("{label}.{n}", "{label}.{n}"), ("'{label},{n}'", "{label},{n}"), ("none", None)],
+)
+def test_a_name_pattern_is_text(study_file, typed, meant):
+    path = study_file("data: {path: images, name_pattern: '{n}_{label}'}")
+    assert config(path, f"data.name_pattern={typed}").get("data.name_pattern") == meant
+
+
 def test_counts_may_have_an_exponent_and_words_stay_words(study_file):
     text = "name: 1.10\ndata: {train_size: 1e3}\nvariants: {no: {}, 010: {model.pose_norm: no}}"
     study = load_study(study_file(text))
