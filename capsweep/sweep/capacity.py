@@ -61,10 +61,15 @@ class Capacity:
     def has_room(self, active: int) -> bool:
         """Raises `InputError` if no run fits and waiting will not help."""
         if time.monotonic() - self._counted > _REFRESH_SECONDS and not self.outdated:
+            known = set(self._unusable)
             self._look_at_nodes()
             self.slots, self._counted = self._count(self._nodes), time.monotonic()
             self.outdated = self._is_outdated()
+            if self.outdated and not self.resources.gpus_per_worker:
+                self._say("GPUs have joined the cluster. Runs move to them after this epoch")
             if not self.outdated:
+                if self._unusable.keys() - known:
+                    self._explain_device()
                 self._give_up_if_hopeless()
         return active < min(self.slots, self._limit) and not self.outdated
 
@@ -180,9 +185,8 @@ class Capacity:
         for where, problem in self._unusable.values():
             self._say(f"The GPUs of {where} are left out, as torch cannot use them: {problem}")
         if self.resources.gpus_per_worker:
-            if self._joined and self._asked.gpus_per_worker is None:
-                self._say("Training on GPUs")
-        elif gpus := self._gpus():
+            return
+        if gpus := self._gpus():
             self._say(machine.on_cpus(machine.too_few_gpus(self.resources, gpus, self._where)))
         elif self._joined:
             self._say(
@@ -225,10 +229,9 @@ class Capacity:
         return _AUTOSCALER_WAIT_SECONDS if self._may_grow_enough() else _FIXED_CLUSTER_WAIT_SECONDS
 
     def _may_grow_enough(self) -> bool:
+        if self._largest and not all(self._largest):
+            # A lab's machines do not say what they have until they join.
+            return len(self._largest) > len(self._nodes)
         if not self._joined or (self._no_gpu_works and self.resources.gpus_per_worker):
-            return False
-        if self._largest is None:
-            return on_kubernetes()
-        # A lab's machines do not say what they have until they join.
-        unknown = len(self._largest) > 1 and not all(self._largest)
-        return unknown or self._count(self._largest) > 0
+            return False  # a cloud's next node would have the same fault
+        return self._count(self._largest) > 0 if self._largest else on_kubernetes()

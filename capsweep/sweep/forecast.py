@@ -46,7 +46,8 @@ def forecast(request: Request) -> str:
     study, folder = request.study, request.folder
     ended: Counter[tuple[str, str]] = Counter()
     if not request.fresh and folder.exists():
-        folder.check_fits(Manifest.of(study, load_data(study, _say)))
+        if not folder.has_lost_its_manifest():
+            folder.check_fits(Manifest.of(study, load_data(study, _say, folder)))
         ended.update((r.variant, r.stage) for r in folder.records() if r.status != "running")
     estimates, seconds, gpu_seconds, at_once = [], 0.0, 0.0, []
     for asked in dict.fromkeys(variant.resources for variant in study.variants):

@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from capsweep.data.splits import Splits
 from capsweep.errors import InputError
@@ -51,7 +52,10 @@ class Plan:
         self._worked = any(record.status == "done" for record in records)
         self._failed_configs: set[str] = set()
         self._said: set[str] = set()
-        self._longest_epoch: dict[str, float] = defaultdict(float)
+        self._longest_epoch = {
+            name: max((line.get("seconds", 0) for run in runs for line in run.history), default=0)
+            for name, runs in own.items()
+        }
         self._backlog = Backlog(records)
 
     @property
@@ -79,7 +83,7 @@ class Plan:
         """
         configs: dict[str, Config] = {}
         for variant in (stages.variant for stages in self._stages.values()):
-            upper = {key: domain.extremes()[-1] for key, domain in variant.space.items()}
+            upper = {key: _largest(domain.extremes()) for key, domain in variant.space.items()}
             names = variant.space["model.name"].extremes() if "model.name" in upper else []
             configs[variant.first_config().digest()] = variant.first_config()
             for chosen in (upper, *(upper | {"model.name": name} for name in names)):
@@ -157,7 +161,7 @@ class Plan:
     def is_hung(self, task: Task, seconds: float) -> bool:
         """Whether to end a trial whose epoch has taken this long, and not wait for its report."""
         search = self._search_of(task)
-        if search is None or not search.out_of_time:
+        if search is None or not search.out_of_time or search.is_repeated(task.runs):
             return False
         budget = 3600 * (search.settings.max_hours or 0)
         least = HUNG_SECONDS if search.has_a_result else max(HUNG_SECONDS_WITH_NO_RESULT, budget)
@@ -230,6 +234,14 @@ class Plan:
             tested = run.stage != "search" and self.ledger.test
             return not self.ledger.lacks_scores(run) if tested else not run.scores
         return run.status == "failed" and run.lasting
+
+
+def _largest(values: Sequence[Any]) -> Any:
+    """The last, if they have no order."""
+    try:
+        return max(values)
+    except TypeError:
+        return values[-1]
 
 
 def _key(run: RunRecord) -> _Key:

@@ -27,6 +27,7 @@ from capsweep.sweep.reaper import reaped
 
 REAL_HOME = "CAPSWEEP_REAL_HOME"
 
+_STARTS = 2
 _LONGEST_TMPDIR = 32  # bytes; Ray adds about 70 for a socket, whose path may have 107
 _SHORT_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 _DRIVER = {
@@ -50,12 +51,24 @@ def ray_session(address: str | None, sources: Sequence[Sources]) -> Iterator[Non
                 stack.callback(_shut_down)
                 _join(address, sources)
             else:
-                with _ctrl_c_waits():
-                    home, variables = _own_folder()
-                    variables |= stack.enter_context(reaped(home))
-                    stack.callback(_shut_down)
-                    _start_locally(home, variables)
+                _enter_local_ray(stack)
         yield
+
+
+def _enter_local_ray(stack: ExitStack) -> None:
+    """Ray gives its processes seconds to start, which a busy machine or a cold disk can miss."""
+    for _ in range(_STARTS):
+        with _ctrl_c_waits():
+            home, variables = _own_folder()
+            variables |= stack.enter_context(reaped(home))
+            stack.callback(_shut_down)
+            try:
+                _start_locally(home, variables)
+                return
+            except Exception as error:  # Ray's time-out has no type of its own
+                cause = " ".join(str(error).split())
+            stack.close()
+    raise InputError(f"Ray did not start ({cause}). --debug trains without Ray")
 
 
 @contextmanager
@@ -109,8 +122,11 @@ def _own_folder() -> tuple[Path, dict[str, str]]:
 
 
 def _init(address: str, **options: Any) -> None:
-    """Ray would replace the caller's handler of SIGTERM with one that exits on the spot."""
-    with patch("ray._private.utils.set_sigterm_handler"):
+    """Ray would replace the caller's handler of SIGTERM with two: one exits, and one aborts."""
+    with (
+        patch("ray._private.utils.set_sigterm_handler"),
+        patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+    ):
         ray.init(address, configure_logging=False, **options)
 
 

@@ -101,6 +101,12 @@ def test_a_study_grows_onto_a_second_node_and_outlives_it(tmp_path):
     cli("run", "study.yaml", *pair, "data.path=own.npz", *address, env=mapped, cwd=work)
     fetched = next(cache_folder().glob("fetched/*.pixels"))
     assert fetched.read_bytes() == noise(400, 8, 8).tobytes()
+    if "CAPSWEEP_TEST_LONG" in os.environ:  # a file that only the head has
+        shutil.copy(ROOT / "tests" / "faulty_models.py", work)
+        (work / "builds.txt").touch()
+        local_file = ("name=file", *pair[1:], "model.name=faulty_models:faulty", *address)
+        failed = cli("run", "study.yaml", *local_file, status=1, env=variables, cwd=work)
+        assert "'builds.txt' on 10.77.0.3; only modules are sent" in failed.stdout
     node.kill()
     assert [run.environment["workers"] for run in records(work / "results" / "pair")] == ["2"]
 

@@ -1,12 +1,21 @@
 """Counting runs on a real Ray that is told it has GPUs. Nothing is trained on them."""
 
+import time
+
 import pytest
 import ray
+from helpers import LINEAR, epochs_done, numbers
+from ray.core.generated import autoscaler_pb2
 
+import capsweep
 from capsweep import InputError
+from capsweep.data.splits import load_splits
+from capsweep.study.loading import load_study
 from capsweep.study.schema import Resources
-from capsweep.sweep import session
+from capsweep.sweep import autoscaling, session
+from capsweep.sweep import capacity as capacity_module
 from capsweep.sweep.capacity import Capacity
+from capsweep.sweep.gpu_nodes import GpuNodes, avoiding
 
 AUTOSCALED = """\
 head_node_type: head
@@ -21,7 +30,7 @@ def two_gpus():
     init = ray.init
     with pytest.MonkeyPatch.context() as patch:
         claimed = {"num_cpus": 8, "num_gpus": 2, "_memory": 2**36}
-        patch.setattr(ray, "init", lambda *given, **named: init(*given, **named, **claimed))
+        patch.setattr(ray, "init", lambda *given, **named: init(*given, **named | claimed))
         with session.ray_session(None, []):
             yield
 
@@ -65,3 +74,174 @@ def test_an_autoscaler_is_asked_and_waited_for_only_as_far_as_it_can_grow(tmp_pa
     )
     within.ask_for_more(0, lambda: False)
     assert [group["state"] for group in ray.util.placement_group_table().values()] == ["REMOVED"]
+
+
+def pending_requests():
+    groups = ray.util.placement_group_table().values()
+    return [list(group["bundles"].values()) for group in groups if group["state"] == "PENDING"]
+
+
+@pytest.fixture
+def cloud(tmp_path, monkeypatch):
+    (tmp_path / "ray_bootstrap_config.yaml").write_text(AUTOSCALED)
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+
+@pytest.mark.parametrize(("limit", "waiting", "asked"), [(None, 2, 2), (None, 50, 3), (2, 50, 2)])
+def test_all_the_work_that_waits_is_asked_for(cloud, limit, waiting, asked):
+    """The cluster has room for no run of three workers now, and for three at its largest."""
+    said = []
+    capacity = Capacity(Resources(workers=3, parallel_runs=limit), joined=True, say=said.append)
+    assert not capacity.has_room(0)
+    capacity.ask_for_more(0, lambda: waiting)
+    assert pending_requests() == [[{"CPU": 1, "GPU": 1}] * 3] * asked
+    needs = f"{3 * asked} GPUs and {3 * asked} CPUs, to hold {asked} more runs"
+    assert said[-1] == f"Asking the autoscaler for {needs}"
+    capacity.withdraw()
+    assert pending_requests() == []
+
+
+def test_an_unmet_request_is_explained(cloud, monkeypatch):
+    refusal = autoscaler_pb2.FailedInstanceRequest(
+        ray_node_type_name="spot", count=1, reason="MaxSpotInstanceCountExceeded"
+    )
+    state = autoscaler_pb2.AutoscalingState(
+        autoscaler_state_version=1, failed_instance_requests=[refusal]
+    )
+    ray._private.worker.global_worker.gcs_client.report_autoscaling_state(state.SerializeToString())
+    monkeypatch.setattr(autoscaling, "_UNMET_SECONDS", 0.5)
+    monkeypatch.setenv("CAPSWEEP_WAIT_SECONDS", "3")
+    said = []
+    with pytest.raises(InputError, match=r"needs 4 GPUs .* quota of GPU instances"):
+        Capacity(Resources(workers=4), joined=True, say=said.append).wait_for_slots()
+    refused = "The autoscaler could not start a node of type spot: MaxSpotInstanceCountExceeded"
+    assert said.count(refused) == 1
+    assert any(line.startswith("Still waiting after") and "4 GPUs" in line for line in said)
+    assert pending_requests() == []
+
+
+def test_a_request_that_is_met_gives_its_room_back():
+    demand = autoscaling.Demand([{"GPU": 2}], {}, print)
+    demand.ask_for(2)
+    real_run = ray.util.placement_group([{"GPU": 2}])
+    deadline = time.monotonic() + 60
+    while not real_run.wait(0.1):
+        demand.ask_for(2)
+        assert time.monotonic() < deadline
+    demand.withdraw()
+    ray.util.remove_placement_group(real_run)
+
+
+def test_a_gpu_that_torch_cannot_use_means_the_cpu_or_an_error():
+    said, nodes = [], GpuNodes(lambda: "the driver is too old")
+    capacity = Capacity(Resources(), False, said.append, nodes)
+    assert (capacity.resources.gpus_per_worker, capacity.wait_for_slots()) == (0, 8)
+    assert said == [
+        "Training on CPUs, because torch cannot use the GPU of this machine: the driver is too old"
+    ]
+    with pytest.raises(InputError, match=r"asks for a GPU, .* the driver is too old"):
+        Capacity(Resources(gpus_per_worker=1), False, print, nodes).wait_for_slots()
+
+
+def test_too_few_gpus_for_a_runs_workers_is_said():
+    said = []
+    Capacity(Resources(workers=4), joined=False, say=said.append)
+    assert len(said) == 1 and said[0].startswith("Training on CPUs")
+    assert said[0].endswith("has 2. To use GPUs, set resources.workers=2")
+
+
+def test_a_gpu_node_that_joins_late_moves_the_study(monkeypatch):
+    said, nodes = [], GpuNodes(lambda: None)
+    with monkeypatch.context() as patch:
+        without_gpus = [node | {"Resources": {"CPU": 8}} for node in ray.nodes()]
+        patch.setattr(ray, "nodes", lambda: without_gpus)
+        early = Capacity(Resources(), True, said.append, nodes)
+        assert early.has_room(0) and not early.resources.gpus_per_worker
+    assert said[0].startswith("Training on CPUs, because the cluster has no GPU now")
+    deadline = time.monotonic() + 120
+    while early.has_room(0):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    assert early.outdated and early.wait_for_slots() == 0
+    late = Capacity(Resources(), True, said.append, nodes)
+    assert (late.resources.gpus_per_worker, late.wait_for_slots()) == (1, 2)
+    assert said[-1].startswith("GPUs have joined")
+
+
+def test_nothing_is_placed_on_a_node_that_is_avoided():
+    here, other = ray.get_runtime_context().get_node_id(), "ab" * 28
+    for nodes, is_placed in (([other], True), ([other, here], False)):
+        group = ray.util.placement_group([{"GPU": 1}], bundle_label_selector=[avoiding(nodes)])
+        assert group.wait(60 if is_placed else 1) == is_placed
+        ray.util.remove_placement_group(group)
+
+
+def test_runs_that_are_moved_end_with_the_same_numbers(study_file, out, monkeypatch):
+    path, made = study_file(LINEAR + "seeds: 2\nresources.parallel_runs: 1"), []
+
+    def is_outdated(capacity):
+        if capacity not in made:
+            made.append(capacity)
+        return capacity is made[0] and epochs_done(out / "study") > 0
+
+    monkeypatch.setattr(Capacity, "_is_outdated", is_outdated)
+    monkeypatch.setattr(capacity_module, "_REFRESH_SECONDS", 0)
+    monkeypatch.setattr(capacity_module, "avoiding", lambda _: avoiding(["ab" * 28]))
+    moved = capsweep.run(path, out)
+    unmoved = capsweep.run(path, out, overrides=["name=unmoved"], debug=True)
+    assert len(made) == 2 and numbers(moved.folder) == numbers(unmoved.folder)
+
+
+@pytest.fixture
+def candidates(study_file):
+    config = load_study(study_file(LINEAR), []).variants[0].first_config()
+    return [(config, load_splits(config.data))]
+
+
+@pytest.mark.parametrize(
+    ("asked", "runs", "share"),
+    [
+        ({}, 50, 1 / 4),  # a card has four CPUs
+        ({}, 5, 1 / 3),
+        ({}, 2, 1),
+        ({"parallel_runs": 4}, 50, 1 / 2),
+        ({"cpus_per_worker": 2}, 50, 1 / 2),
+        ({"workers": 2}, 50, 1),
+        ({"gpus_per_worker": 1}, 50, 1),
+        ({"gpus_per_worker": 0, "pack_gpus": True}, 50, 0),
+        ({"pack_gpus": False}, 50, 1),
+        ({"pack_gpus": True}, 2, 1 / 4),
+    ],
+)
+def test_when_gpus_are_shared(candidates, monkeypatch, asked, runs, share):
+    """On a card that would take as many runs as it is offered."""
+    monkeypatch.setattr(Capacity, "call", lambda *given: given[-1])
+    capacity = Capacity(Resources(**asked), joined=False, say=print)
+    capacity.wait_for_slots()
+    capacity.pack(candidates, runs)
+    assert capacity.resources.gpus_per_worker == share
+
+
+def test_sharing_is_measured_on_a_whole_gpu_and_makes_room(candidates, monkeypatch):
+    def runs_to_pack(configs, extent, resources, most):
+        assert ray.get_runtime_context().get_assigned_resources()["GPU"] == 1
+        assert (len(configs), extent.classes, most) == (1, 10, 4)
+        return 3
+
+    monkeypatch.setattr("capsweep.training.packing.runs_to_pack", runs_to_pack)
+    said = []
+    capacity = Capacity(Resources(), joined=False, say=said.append)
+    assert capacity.wait_for_slots() == 2
+    capacity.pack(candidates, 50)
+    assert (said[-1], capacity.wait_for_slots()) == ("Each GPU takes 3 runs at once", 6)
+
+
+def test_a_failed_measurement_leaves_each_run_a_whole_gpu(candidates, monkeypatch):
+    def call(*_):
+        raise ray.exceptions.WorkerCrashedError
+
+    monkeypatch.setattr(Capacity, "call", call)
+    said = []
+    capacity = Capacity(Resources(), joined=False, say=said.append)
+    capacity.pack(candidates, 50)
+    assert capacity.resources.gpus_per_worker == 1 and "the measurement failed" in said[-1]

@@ -1,6 +1,12 @@
 import subprocess
 import sys
 
+import pytest
+import ray
+
+from capsweep import InputError
+from capsweep.sweep import session
+
 PROGRAM = """
 import gc, threading, time
 import ray
@@ -24,3 +30,20 @@ print("survived", gc.isenabled())
 
 def test_another_threads_garbage_collection_cannot_end_the_process_as_ray_shuts_down():
     assert subprocess.check_output([sys.executable, "-c", PROGRAM], text=True) == "survived True\n"
+
+
+def test_a_ray_that_fails_to_start_is_tried_again_and_then_named(monkeypatch):
+    attempts = []
+
+    def init(*_, **named):
+        attempts.append(named)
+        raise Exception("The current node timed out during startup.")
+
+    monkeypatch.setattr(ray, "init", init)
+    monkeypatch.setattr(session, "get_num_cpus", lambda: 10**6)
+    with (
+        pytest.raises(InputError, match=r"Ray did not start .* timed out"),
+        session.ray_session(None, []),
+    ):
+        pass
+    assert [named["num_cpus"] for named in attempts] == [session.local_cpus()] * 2
