@@ -1,7 +1,7 @@
 """Runs a study with `--debug` in forks of this process, and kills each at a random moment.
 
-Usage: python kills.py STUDY OUT KILLS SEED. A fork has imported its libraries already, so
-every kill lands in real work. Each prints the number of runs and epochs that it left behind.
+Usage: python kills.py STUDY OUT KILLS EPOCHS. The kills are spread over the work until the study
+has trained EPOCHS. A fork has imported its libraries already, so none lands among the imports.
 """
 
 import os
@@ -14,48 +14,46 @@ from pathlib import Path
 from helpers import epochs_done, records
 
 import capsweep
-import capsweep.records.experiment
-import capsweep.sweep.driver
-import capsweep.sweep.inline
+from capsweep.records.folder import StudyFolder
+from capsweep.sweep.ledger import Ledger
 
 
-def main(study, out, kills, seed):
-    rng, folder = random.Random(seed), out / "study"
-    capsweep.run(study, out, overrides=["name=warm", "search.trials=4", "seeds=1"], debug=True)
-    for _ in range(kills):
-        earlier, journals = epochs_done(folder), stamps(folder / "state" / "optuna")
-        manifest = stamps(folder / "study.yaml")
-        if (child := os.fork()) == 0:
-            try:
-                capsweep.run(study, out, debug=True)
-            finally:
-                os._exit(1)
-        if rng.random() < 0.2:  # while it opens the folder and goes through the earlier trials
-            wait(child, lambda: stamps(folder / "study.yaml") != manifest)  # noqa: B023
-            time.sleep(rng.uniform(0, 0.3))
-        else:
-            wait(child, lambda: stamps(folder / "state" / "optuna") != journals)  # noqa: B023
-            for _ in range(rng.randint(1, 4)):
-                before = stamps(folder / "state" / "runs")
-                wait(child, lambda: stamps(folder / "state" / "runs") != before)  # noqa: B023
-            time.sleep(rng.uniform(0, 0.03))
-        os.kill(child, signal.SIGKILL)
-        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
-        print("killed", len(records(folder)), earlier, epochs_done(folder), flush=True)
+def fork(study, out):
+    """Returns the child, and a pipe with a byte for its start and for each epoch that it ends."""
+    reading, writing = os.pipe()
+    if child := os.fork():
+        os.close(writing)
+        return child, os.fdopen(reading, "rb", buffering=0)
 
+    def announced(method):
+        def wrapper(*arguments):
+            os.write(writing, b".")
+            return method(*arguments)
 
-def stamps(path):
+        return wrapper
+
+    StudyFolder.open, Ledger.apply = announced(StudyFolder.open), announced(Ledger.apply)
     try:
-        return [p.stat().st_mtime_ns for p in (path.glob("[!.]*") if path.is_dir() else [path])]
-    except FileNotFoundError:
-        return []
+        capsweep.run(study, out, debug=True)
+    finally:
+        os._exit(1)
 
 
-def wait(child, condition):
-    while not condition():
-        ended = os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        assert ended is None, "the study ended before it was killed"
-        time.sleep(0.01)
+def main(study, out, kills, epochs):
+    rng, folder = random.Random(epochs), out / "study"
+    capsweep.run(study, out, overrides=["name=warm", "search.trials=4", "seeds=1"], debug=True)
+    for left in range(kills, 0, -1):
+        share = max(0, epochs - epochs_done(folder)) / left
+        ended = round(rng.uniform(0, 2 * share)) if left > 1 else int(share)
+        child, pipe = fork(study, out)
+        with pipe:
+            for _ in range(1 + ended):
+                assert pipe.read(1), "the study ended before it was killed"
+            # With no epoch to wait for, it may be going through the earlier trials.
+            time.sleep(rng.uniform(0, 0.03 if ended else 0.3))
+            os.kill(child, signal.SIGKILL)
+            assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
+        print("killed at", len(records(folder)), "runs,", epochs_done(folder), "epochs", flush=True)
 
 
 if __name__ == "__main__":

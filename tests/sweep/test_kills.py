@@ -30,7 +30,7 @@ STUDY = """
 resources.parallel_runs: 1
 seeds: 5
 search:
-  trials: 24
+  trials: 32
   seeds: 2
   space:
     train.lr: {low: 1e-4, high: 0.3, log: true}
@@ -48,7 +48,7 @@ def test_a_search_killed_100_times_ends_as_one_never_killed(study_file, out, tmp
     )
     calm = capsweep.run(path, tmp_path / "calm", debug=True).folder
     print("never killed:", len(records(calm)), "runs,", epochs_done(calm), "epochs")
-    for part in range(2):
+    for share in (0.4, 0.92):
         for _ in range(2):
             process, target = start("run", path, "--out", out), epochs_done(folder) + 1
             wait_for(lambda: epochs_done(folder) >= target or process.poll() is not None, 600)  # noqa: B023
@@ -56,8 +56,10 @@ def test_a_search_killed_100_times_ends_as_one_never_killed(study_file, out, tmp
             os.killpg(process.pid, signal.SIGKILL)
             assert process.wait() == -signal.SIGKILL
             print("killed with Ray", len(records(folder)), epochs_done(folder), flush=True)
-        script = [sys.executable, Path(__file__).with_name("kills.py"), path, out, "48", str(part)]
-        subprocess.run(script, env=environment(), check=True)
+        script = [sys.executable, Path(__file__).with_name("kills.py"), path, out, "48"]
+        subprocess.run(
+            [*script, str(int(share * epochs_done(calm)))], env=environment(), check=True
+        )
     capsweep.run(path, out, debug=True)
 
     assert numbers(folder) == numbers(calm)
