@@ -62,8 +62,8 @@ class Mirror:
         finally:
             if cut_short := self._thread.is_alive():
                 self._giving_up.set()
-                if self._has_written and self._problem is None:
-                    self._wait(math.inf)
+                if self._has_written:
+                    self._wait(_SECONDS_AFTER_CTRL_C if self._problem else math.inf)
         self.caught_up = self._problem is None and not cut_short
         return None if self.caught_up else self._problem or "it did not answer in time"
 
