@@ -13,6 +13,7 @@ from ray.autoscaler._private.command_runner import HASH_MAX_LENGTH
 SSHD = "/usr/sbin/sshd"
 PROGRAMS = (SSHD, "ssh", "rsync")
 LAPTOP = "10.78.0.1"
+_BASHRC = "export RAY_USAGE_STATS_REPORT_URL= RAY_worker_niceness=0\n"
 
 # A host with its own network, processes, home and Ray folder. The first interface is a decoy.
 _HOST = """
@@ -44,7 +45,7 @@ class Laptop:
         for key in (self.key, folder / "host_key"):
             run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
         shutil.copy(self.key.with_suffix(".pub"), self.key.with_name("authorized_keys"))
-        (self.home / ".bashrc").write_text("export RAY_USAGE_STATS_REPORT_URL=\n")
+        (self.home / ".bashrc").write_text(_BASHRC)
         users = Path("/etc/passwd").read_text()
         users = re.sub(r"(?m)^root:.*$", f"root:*:0:0:root:{self.home}:/bin/bash", users)
         (folder / "passwd").write_text(users)
