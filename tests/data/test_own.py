@@ -180,6 +180,8 @@ def huge_png():
         ({"metadata.csv": TABLE.replace("tea", "tea\0")}, "control character"),
         ({"metadata.csv": TABLE.replace("tea", "")}, ":4: the label is empty"),
         ({"metadata.csv": TABLE.replace("tea", "Crème")}, "classes Crème and crème"),
+        ({"metadata.csv": TABLE.replace("tea", "crème.")}, "classes crème and crème."),
+        ({"metadata.csv": TABLE.replace("tea", "\uff43rème")}, "classes crème and \uff43rème"),
         ({"metadata.csv": TABLE.replace("1.5", "1,5")}, ":2 has 4 cells under 3 columns"),
         ({"metadata.csv": TABLE.replace("1.5", '"1.5')}, "quote that was never closed"),
         ({"metadata.csv": TABLE.partition("\n")[2]}, "has no header"),
@@ -195,6 +197,11 @@ def test_what_cannot_be_used_is_named(tmp_path, change, said):
 def test_a_picture_that_the_table_leaves_out_is_named(tmp_path):
     source = load_path(write(tmp_path, FILES | {"metadata.csv": TABLE, "b/4.png": png(4)}), 8)
     assert "1 picture not in metadata.csv: b/4.png" in source.warnings[0]
+
+
+def test_a_label_that_stands_for_none_is_named(tmp_path):
+    source = load_path(write(tmp_path, FILES | {"metadata.csv": TABLE.replace("tea", "#N/A")}), 8)
+    assert source.warnings == ["#N/A is counted as a class, though it looks like a missing label"]
 
 
 def test_archives_past_the_limits_or_pointing_outside_are_refused(tmp_path, monkeypatch):

@@ -28,7 +28,8 @@ def number_classes(labels: Sequence[str], where: str) -> tuple[list[str], Rows]:
     for name in classes:
         if any(unicodedata.category(letter) == "Cc" for letter in name):
             raise InputError(f"{where} has the class {name!r}, with a control character in it")
-        key = re.sub(r"^(\d+)[.,]0+$", r"\1", name.casefold())
+        key = re.sub(r"^(\d+)[.,]0+$", r"\1", unicodedata.normalize("NFKC", name).casefold())
+        key = re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", re.sub(r"(?<=\w\w)\.$", "", key))
         key = name if len(name) == 1 else key  # a and A are two classes of handwriting
         if spelled.setdefault(key, name) != name:
             raise InputError(
@@ -37,6 +38,13 @@ def number_classes(labels: Sequence[str], where: str) -> tuple[list[str], Rows]:
             )
     places = {name: place for place, name in enumerate(classes)}
     return classes, np.array([places[label] for label in labels], np.int64)
+
+
+def doubtful_classes(classes: Sequence[str]) -> list[str]:
+    """Warnings of labels that a spreadsheet or pandas writes where there is none."""
+    blank = r"nan|null|n/a|#n/a|<na>|#[a-z/0]+[!?]"
+    found = (name for name in classes if re.fullmatch(blank, name, re.IGNORECASE))
+    return [f"{name} is counted as a class, though it looks like a missing label" for name in found]
 
 
 def alike_across_splits(labels: Sequence[str], splits: Sequence[str]) -> Sequence[str]:

@@ -18,7 +18,12 @@ from rich.console import Console
 from capsweep.data.images import Pixels, Rows, Source
 from capsweep.data.own.arrays import Arrays
 from capsweep.data.own.cache import Contents, PixelWriter, cached
-from capsweep.data.own.columns import alike_across_splits, attribute, number_classes
+from capsweep.data.own.columns import (
+    alike_across_splits,
+    attribute,
+    doubtful_classes,
+    number_classes,
+)
 from capsweep.data.own.decoding import decode, is_picture
 from capsweep.data.own.listing import Item, Listing, list_items
 from capsweep.data.own.metadata import TABLE_SUFFIXES
@@ -86,7 +91,9 @@ def _pictures(
             key, [item.attributes.get(key, "") for item in items], warnings.append
         )
     splits, account = [item.split for item in items], listing.account | {"Scale": meter.account()}
-    return Contents(*_classes(tree, items), splits, attributes, warnings, meter.scale, account)
+    classes, labels = _classes(tree, items)
+    warnings += doubtful_classes(classes)
+    return Contents(classes, labels, splits, attributes, warnings, meter.scale, account)
 
 
 def _classes(tree: Tree, items: Sequence[Item]) -> tuple[list[str], Rows]:

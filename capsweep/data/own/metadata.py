@@ -99,13 +99,17 @@ def _header_above_pictures(
         if line.startswith("#") or not any(pictures := [names_picture(cell) for cell in cells]):
             continue
         place = pictures.index(True)
-        for above in reversed(range(number)):
-            header = _cells(lines[above], mark)
-            if len(header) != len(cells) or not any(header[1:] or header):
-                continue
-            if not (is_picture(header[place]) or re.search(r"[\d/]", header[place])):
-                header[place] = header[place] or ("" if sum(pictures) > 1 else "file")
-                return above + 1, mark, header
+        above = ((n, _cells(lines[n], mark)) for n in reversed(range(number)))
+        headers = [
+            (n, header)
+            for n, header in above
+            if len(header) == len(cells) and any(header[1:] or header)
+            if not (is_picture(header[place]) or re.search(r"[\d/]", header[place]))
+        ]
+        if headers:  # pandas leaves its index without a title, and so does a row of units
+            n, header = max(headers, key=lambda found: bool(found[1][place]))
+            header[place] = header[place] or ("" if sum(pictures) > 1 else "file")
+            return n + 1, mark, header
         first = next(n for n, one in enumerate(lines) if len(_cells(one, mark)) == len(cells))
         return first, mark, []
     return None
