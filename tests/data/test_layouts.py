@@ -211,6 +211,11 @@ READ = {
         "data.name_pattern reads them",
     ),
     "lists, unread": (CLASSES | {"splits.json": '{"a": []}'}, {}, {"train": 21}, "splits.json may"),
+    "files with no suffix": (
+        pictures("{id}") | {"metadata.csv": table("file,label", train="{id},{c}")},
+        {},
+        TRAIN,
+    ),
     "a table of boxes": (
         CLASSES | {"boxes.csv": "file,x\ncat/0.png,1\ncat/0.png,2\ngone.png,3\n"},
         {},
@@ -340,6 +345,7 @@ REFUSED = {
         {},
         "is test in test.txt, but train in train.txt",
     ),
+    "a list of bare names": (CLASSES | {"test.txt": "6.png\n"}, {}, "give its folder too"),
     "coded splits": (with_column("partition", 0, 2), {}, "partition looks like a split"),
     "an unknown split": (with_column("set", "train", "extra"), {}, ":14: the split is 'extra'"),
     "two split columns": (

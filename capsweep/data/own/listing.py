@@ -40,9 +40,11 @@ def list_items(tree: Tree, reading: Reading, table: str | None = None) -> Listin
     pictures, others = list[str](), list[str]()
     for name in sorted(tree.stamps):
         (pictures if is_picture(name) else others).append(name)
+    tables = Tables(tree, pictures, others, reading, table)
+    if unusual := set(filter(tables.lists, others)):  # a table may list files with any suffix
+        pictures, others = sorted([*pictures, *unusual]), [n for n in others if n not in unusual]
     if not pictures:
         raise InputError(f"{tree.path} holds no pictures, and no .npz file")
-    tables = Tables(tree, pictures, others, reading, table)
     folders = [name.rpartition("/")[0] for name in pictures]
     layout = Layout(dict(zip(folders[::-1], pictures[::-1], strict=True)), bool(tables.found))
     items, masks = {}, []

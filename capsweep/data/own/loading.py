@@ -43,7 +43,7 @@ def load_path(path: Path, side: int, reading: Reading = USUAL) -> Source:
     if not path.exists():
         nearby = [str(file) for file in itertools.islice(path.parent.glob("[!.]*"), 1000)]
         raise InputError(f"{path} does not exist. {did_you_mean(str(path), nearby)}".strip())
-    origin, table = f"{path.resolve()}/{side}/{reading}", None
+    origin, table = f"{path.resolve()}/{side}" + f"/{reading}" * (reading != USUAL), None
     if path.is_file() and path.name.lower().endswith(TABLE_SUFFIXES):
         path, table = path.parent, None if path.name.lower() == "metadata.csv" else plain(path.name)
     with ExitStack() as stack:

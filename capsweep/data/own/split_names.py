@@ -107,7 +107,7 @@ def _holds_splits(name: str, cells: Sequence[str]) -> bool:
     if len(values := Counter(cells)) > _MOST_SPELLINGS:
         return False
     splits = {value: split for value in values if (split := split_of(value))}
-    if looks_like_a_split(name):
+    if looks_like_a_split(name) and not split_of(name):
         return bool(splits)
     plain = {plain_split(value) for value in splits} - {None}
     whole = len(splits) == len(values) and len(set(splits.values())) > 1

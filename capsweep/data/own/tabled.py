@@ -130,7 +130,7 @@ class Tables:
     def _check_agreement(self, table: Annotations, foldered: dict[str, str]) -> None:
         """Folders that a table of labels cuts across may be batches or sites, and not classes."""
         rows = {name: row for name, row in table.rows.items() if name in foldered}
-        if not (table.has_header and rows):
+        if not (table.has_header and rows) or table.faults:  # as one of boxes has
             return
         columns = {table.label_column or "": [row.label or "" for row in rows.values()]}
         if not any(columns[table.label_column or ""]):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from capsweep.data.own.decoding import is_picture
 from capsweep.data.own.finding import Finder, narrowed
 from capsweep.data.own.metadata import FILE_COLUMNS, TABLE_SUFFIXES, Table, column_name, read_table
-from capsweep.data.own.split_names import SPLIT_NAMES, split_columns, split_of, words
+from capsweep.data.own.split_names import SPLIT_NAMES, UnclearSplit, split_columns, split_of, words
 from capsweep.data.own.tree import Tree
 from capsweep.data.reading import Reading
 from capsweep.errors import InputError
@@ -110,9 +110,11 @@ def annotations(tree: Tree, name: str, finder: Finder, reading: Reading) -> Anno
         if len(fits := finder.find(folder, given) if given else []) > 1:
             cells = [column[row] for column in table.columns.values()]
             fits = narrowed(fits, split or split_by_name(name), cells)
+        if split or split_by_name(name):
+            _check_one_split(at(row), split or split_by_name(name), fits, found)
         if not given:
             found.faults.append(f"{at(row)}: the file is empty")
-        elif not fits:
+        elif not fits or not (is_metadata(name) or is_picture(fits[0])):
             found.missing.append(f"{given} (line {line})")
         elif len(fits) > 1:
             found.faults.append(f"{at(row)}: {given} could be {listed(fits)}; give its folder too")
@@ -122,6 +124,14 @@ def annotations(tree: Tree, name: str, finder: Finder, reading: Reading) -> Anno
             shown = {key: columns[old][row] for key, old in renamed.items() if table.has_header}
             found.rows[fits[0]] = Row(line, label and " ".join(label.split()), split, shown)
     return found
+
+
+def _check_one_split(where: str, split: str | None, fits: list[str], found: Annotations) -> None:
+    """Even a table that gives no labels must be clear about its splits."""
+    if len(fits) > 1 and not all(split in map(split_of, n.split("/")[:-1]) for n in fits):
+        raise UnclearSplit(f"{where}: the file could be {listed(fits)}; give its folder too")
+    if len(fits) == 1 and (row := found.rows.get(fits[0])) and row.split not in (None, split):
+        raise UnclearSplit(f"{where} puts {fits[0]} in {split}, but line {row.line} in {row.split}")
 
 
 def _read(tree: Tree, name: str, finder: Finder) -> Table | None:
