@@ -53,7 +53,7 @@ def alike_across_splits(labels: Sequence[str], splits: Sequence[str]) -> Sequenc
     for label, split in dict.fromkeys(zip(labels, splits, strict=True)):
         if label.isdecimal() and len(label) < 20:
             spellings.setdefault(int(label), {}).setdefault(split, set()).add(label)
-    renamed = {}
+    renamed: dict[str, str] = {}
     for by_split in spellings.values():
         if all(len(some) == 1 for some in by_split.values()):
             proper = min(by_split.get("train") or next(iter(by_split.values())))
