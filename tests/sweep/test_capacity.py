@@ -187,9 +187,9 @@ def test_runs_that_are_moved_end_with_the_same_numbers(study_file, out, monkeypa
     monkeypatch.setattr(Capacity, "_is_outdated", is_outdated)
     monkeypatch.setattr(capacity_module, "_REFRESH_SECONDS", 0)
     monkeypatch.setattr(capacity_module, "avoiding", lambda _: avoiding(["ab" * 28]))
-    moved = capsweep.run(path, out)
-    unmoved = capsweep.run(path, out, overrides=["name=unmoved"], debug=True)
-    assert len(made) == 2 and numbers(moved.folder) == numbers(unmoved.folder)
+    moved = numbers(capsweep.run(path, out).folder)
+    unmoved = capsweep.run(path, out, fresh=True, debug=True)
+    assert len(made) == 2 and moved == numbers(unmoved.folder)
 
 
 @pytest.fixture
