@@ -1,5 +1,10 @@
-"""The base class and field types of every group of settings."""
+"""The base class, field types and marks of every group of settings.
 
+A `#:` comment above or after a setting gives its meaning. `make docs` puts it in docs/settings.md.
+"""
+
+from enum import Flag, auto
+from functools import cache
 from typing import Annotated, Any
 
 from pydantic import (
@@ -13,10 +18,41 @@ from pydantic import (
 )
 
 
+class Mark(Flag):
+    """What other code must know of a setting. It goes in the setting's outermost `Annotated`."""
+
+    SAME_STEP = auto()  # runs that differ in it can share a CUDA graph
+    SWITCH = auto()  # they can if it is on in both, or off in both
+    SAME_MODEL = auto()  # the trained model does not depend on it
+    LOADING = auto()  # `load_splits` reads it, so trials that differ in it cannot be compared
+    NOT_SEARCHED = auto()  # they cannot be compared for another reason
+    OWN_FILES = auto()  # how a user's files are read; the images' digest shows any effect
+    MAPPING = auto()  # it has keys of its own, as in data.tests.scans.path
+    NEEDS_LABELS = auto()  # unsupervised models refuse it
+    UNBOUNDED = auto()  # it takes pixels outside 0 to 1, so models that draw images refuse it
+    WARP = auto()  # it imitates a change of viewpoint, which a table's notes must say
+
+
 class Settings(BaseModel):
     """Immutable; refuses unknown keys, NaN and infinity."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    @cache
+    def marked(cls, marks: Mark, prefix: str = "") -> tuple[str, ...]:
+        """The names of the settings that have any of these marks."""
+        return tuple(
+            prefix + name
+            for name, field in cls.model_fields.items()
+            if any(isinstance(one, Mark) and one & marks for one in field.metadata)
+        )
+
+    @classmethod
+    def in_step(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """As much of the values as decides a step's operations: all of an unmarked one."""
+        same, switches = cls.marked(Mark.SAME_STEP), cls.marked(Mark.SWITCH)
+        return {k: bool(v) if k in switches else v for k, v in values.items() if k not in same}
 
 
 class SettingProblem(ValueError):

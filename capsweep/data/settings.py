@@ -1,4 +1,4 @@
-"""The settings under `data`. docs/data.md explains each one."""
+"""The settings under `data`."""
 
 import json
 import os
@@ -21,6 +21,7 @@ from capsweep.data.own.patterns import Pattern
 from capsweep.errors import suggestion
 from capsweep.fields import (
     Count,
+    Mark,
     NonNegative,
     Positive,
     SettingProblem,
@@ -30,13 +31,8 @@ from capsweep.fields import (
     one_rule,
 )
 
-READING_SETTINGS = ("label_column", "name_pattern", "skip_unreadable", "white")
-# These decide which images a run gets, so trials that differ in one cannot be compared.
-SPLIT_SETTINGS = (
-    *("name", "path", "root", "stored_size", "rotation", "split_seed", "val_size", "test_size"),
-    *("group_by", "train_where", "test_pairs", "tests", "ood", "affine_val"),
-    *("folds", "match_on_test", *READING_SETTINGS),
-)
+_SPLIT = Mark.LOADING | Mark.SAME_STEP
+_READING = _SPLIT | Mark.OWN_FILES
 _OWN_DEFAULTS = NamedSet("", "", 0, (), 0, size=32, val_size=0.15, shift=2)
 _TAKEN_NAMES = ("test", "val", "novel", "ood", "train")
 _FIT_THE_AFFINE_CANVAS = ("mnist", "fashion-mnist")
@@ -61,6 +57,9 @@ Side = Annotated[Count, Field(le=1024)]
 Degrees = Annotated[NonNegative, Field(le=180)]
 Fraction = Annotated[NonNegative, Field(le=1)]
 Share = Annotated[Positive, AfterValidator(_count_or_fraction), PlainSerializer(_count_or_fraction)]
+Names = Annotated[list[str], BeforeValidator(lambda given: as_list(given or []))]
+Column = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+NamePattern = Annotated[str, AfterValidator(_is_a_pattern)]
 Where = Annotated[
     dict[str, Annotated[list[Any], Field(min_length=1), BeforeValidator(as_list)]],
     BeforeValidator(lambda given: _without_unset(given or {})),
@@ -70,8 +69,10 @@ Where = Annotated[
 class _Origin(Settings):
     """A named set, a torch data set's import path, or a user's files."""
 
-    name: str | None = None
-    path: str | None = None
+    #: A named set, or a torch `Dataset` as `my_data:make`. A study's default is `digits`.
+    name: Annotated[str | None, _SPLIT] = None
+    #: Your own images, relative to the study file. Give either this or `name`.
+    path: Annotated[str | None, _SPLIT] = None
 
     @property
     def named(self) -> NamedSet | None:
@@ -97,9 +98,9 @@ class _Origin(Settings):
 class TestSet(_Origin):
     """Further images to score on. With no name or path, they are the study's own test images."""
 
-    where: Where = {}
-    rotation: Degrees = 0
-    test_size: Share | None = None
+    where: Where = {}  #: Keep only the images with these attribute values, as in `{label: 7}`.
+    rotation: Degrees = 0  #: Turn each image by a fixed angle of up to this many degrees.
+    test_size: Share | None = None  #: Use only this many of the images, or this fraction.
 
     @model_validator(mode="before")
     @classmethod
@@ -127,45 +128,74 @@ def tests_by_name(given: Any) -> Any:
     return _without_unset(given or {})
 
 
+Tests = Annotated[dict[str, TestSet], BeforeValidator(tests_by_name), AfterValidator(_check_names)]
+
+
 class DataSettings(_Origin):
     """Which images, how they are split, and how they are augmented."""
 
-    root: str | None = None
-    label_column: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] | None = None
-    name_pattern: Annotated[str, AfterValidator(_is_a_pattern)] | None = None
-    skip_unreadable: bool = False
-    white: Positive | None = None
-    size: Side
-    resize: Side | None = None
-    stored_size: Side | None = None
+    #: Where named sets are stored. The default is `$CAPSWEEP_DATA`, or else your cache folder.
+    root: Annotated[str | None, _SPLIT | Mark.SAME_MODEL] = None
+    #: The column of your table that holds the labels, if it has no usual name.
+    label_column: Annotated[Column | None, _READING] = None
+    #: Read labels and attributes from file or folder names, as in `'{label}.{number}'`.
+    name_pattern: Annotated[NamePattern | None, _READING] = None
+    skip_unreadable: Annotated[bool, _READING] = False  #: Leave out corrupt and missing images.
+    #: The value of white in your own images. By default it is measured.
+    white: Annotated[Positive | None, _READING] = None
+    size: Side  #: The side of the model's input, in pixels.
+    resize: Side | None = None  #: Resize to this side, then crop or pad to `size` with black.
+    #: The side at which your own images are decoded. The default is the largest `resize` or `size`.
+    stored_size: Annotated[Side | None, _SPLIT] = None
+    #: Move training images at random by up to this many pixels. With `resize`, the default is half
+    #: of its difference from `size`. Evaluation images are centred.
     shift: Whole
-    rotation: Degrees = 0
-    train_rotation: Degrees = 0
-    flip: bool = False
-    brightness: Annotated[NonNegative, Field(le=10)] = 0
-    contrast: Fraction = 0
-    scale: Annotated[NonNegative, Field(lt=1)] = 0
-    shear: Fraction = 0
+    #: Turn all images by up to this many degrees. Validation and test images keep one angle each.
+    rotation: Annotated[Degrees, Mark.LOADING] = 0
+    #: Turn training images by up to this many degrees.
+    train_rotation: Annotated[Degrees, Mark.SWITCH | Mark.WARP] = 0
+    flip: bool = False  #: Mirror half of the training images, left to right.
+    #: Add up to ± this to a training image. The unit is white; with `standardise`, its deviation.
+    brightness: Annotated[NonNegative, Field(le=10), Mark.SWITCH | Mark.UNBOUNDED] = 0
+    #: Multiply a training image's distances from its mean by up to 1 ± this.
+    contrast: Annotated[Fraction, Mark.SWITCH | Mark.UNBOUNDED] = 0
+    #: Stretch each axis of a training image by up to 1 ± this.
+    scale: Annotated[NonNegative, Field(lt=1), Mark.SWITCH | Mark.WARP] = 0
+    #: Shear training images along each axis by up to ± this.
+    shear: Annotated[Fraction, Mark.SWITCH | Mark.WARP] = 0
+    #: Give each image zero mean and unit variance. `after_crop` does it by channel, after the crop.
     standardise: Annotated[
         bool | Literal["after_crop"], one_rule("should be true, false or after_crop")
     ] = False
-    split_seed: Whole = 0
-    val_size: Share
-    affine_val: bool = False
-    test_size: Share | None = None
-    train_size: Count | None = None
-    redraw: bool = False
-    folds: Annotated[Count, Field(ge=2, le=100)] | None = None
-    refit: bool = False
-    match_on_test: bool = False
-    group_by: Annotated[list[str], BeforeValidator(lambda given: as_list(given or []))] = []
-    train_where: Where = {}
-    pairs: Count = 1000
-    test_pairs: Count = 1
-    tests: Annotated[
-        dict[str, TestSet], BeforeValidator(tests_by_name), AfterValidator(_check_names)
-    ] = {}
-    ood: TestSet | None = None
+    #: Chooses the validation images and the `train_size` subset, but never the test images.
+    split_seed: Annotated[Whole, _SPLIT] = 0
+    #: How many training images to validate on, or what fraction.
+    val_size: Annotated[Share, _SPLIT]
+    #: For `mnist` and `fashion-mnist`: also validate under the maps of `generated-affine`. With
+    #: `val_affine_error` you can then tune for affNIST without its images.
+    affine_val: Annotated[bool, _SPLIT] = False
+    #: Use only this much of the test split. If there is none, hold out this much (default 0.2).
+    test_size: Annotated[Share | None, _SPLIT] = None
+    #: Train on only this many of the images that are left after validation.
+    train_size: Annotated[Count | None, Mark.SAME_STEP] = None
+    redraw: Annotated[bool, Mark.SAME_STEP] = False  #: Each seed draws its own `train_size` subset.
+    #: A search cross-validates on this many folds.
+    folds: Annotated[Annotated[Count, Field(ge=2, le=100)] | None, _SPLIT] = None
+    #: Final runs train on the validation images too. The default is true with `folds`.
+    refit: Annotated[bool, Mark.SAME_STEP | Mark.NOT_SEARCHED] = False
+    #: Check `train.target_error` on half of the test images, and report the other half.
+    match_on_test: Annotated[bool, _SPLIT] = False
+    #: The attributes that identify an object, such as `[label, instance]`. No object is split.
+    group_by: Annotated[Names, _SPLIT] = []
+    #: Train only on images with these attribute values, as in `{azimuth: [0, 20]}`.
+    train_where: Annotated[Where, _SPLIT | Mark.MAPPING] = {}
+    #: For `multimnist`: training pairs for each digit.
+    pairs: Annotated[Count, Mark.SAME_STEP] = 1000
+    test_pairs: Annotated[Count, _SPLIT] = 1  #: For `multimnist`: test pairs for each digit.
+    #: More test sets, each under a name of your choice. Each gets a column in the table.
+    tests: Annotated[Tests, _SPLIT | Mark.MAPPING | Mark.SAME_MODEL] = {}
+    #: Out-of-distribution images, for the AUROC. Give them as you would one of `tests`.
+    ood: Annotated[TestSet | None, _SPLIT | Mark.MAPPING] = None
 
     @property
     def paired(self) -> bool:
@@ -173,7 +203,7 @@ class DataSettings(_Origin):
 
     @property
     def stored_side(self) -> int:
-        """The size at which a user's pictures are decoded."""
+        """The size at which a user's images are decoded."""
         return self.stored_size or self.resize or self.size
 
     @property
@@ -186,7 +216,7 @@ class DataSettings(_Origin):
     @property
     def split_key(self) -> str:
         """Equal for settings that `load_splits` cannot tell apart."""
-        deciding = self.model_dump(mode="json", include={*SPLIT_SETTINGS})
+        deciding = self.model_dump(mode="json", include={*self.marked(Mark.LOADING)})
         return json.dumps([deciding, self.stored_side if self.own_origins() else None])
 
     @property

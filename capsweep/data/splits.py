@@ -16,10 +16,11 @@ from capsweep.data.images import Images, Source, digest, joined
 from capsweep.data.leaks import check_source, further_warnings, missing_classes, split_warnings
 from capsweep.data.reading import USUAL, Reading
 from capsweep.data.scale import Scale
-from capsweep.data.settings import READING_SETTINGS, DataSettings, TestSet
+from capsweep.data.settings import DataSettings, TestSet
 from capsweep.data.sources import load_source
 from capsweep.data.warps import rotated
 from capsweep.errors import InputError
+from capsweep.fields import Mark
 from capsweep.spelling import listed
 
 _SINGLE_PARTS = ("train", "val", "ood_val", "ood_test", "unrotated_val", "matching")
@@ -156,7 +157,7 @@ def _load(settings: DataSettings, loaded: SourceCache, reading: Reading) -> Spli
         splits = replace(splits, ood_val=ood_val, ood_test=ood_test)
         warnings += (f"in data.ood, {warning}" for warning in other.warnings)
         warnings += further_warnings("data.ood", ood_test, train, val, settings)
-    for name in () if settings.own_origins() else READING_SETTINGS:
+    for name in () if settings.own_origins() else settings.marked(Mark.OWN_FILES):
         warnings += [f"data.{name} does not apply to a named set"] * bool(getattr(settings, name))
     return replace(
         splits,

@@ -1,13 +1,19 @@
-"""Settings of the shipped models, apart from their code so that checking them needs no torch.
-
-docs/model.md and docs/rivals.md explain each one.
-"""
+"""Settings of the shipped models, apart from their code so that checking them needs no torch."""
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, ValidationInfo, field_validator, model_validator
 
-from capsweep.fields import Count, NonNegative, Positive, SettingProblem, Settings, Whole, one_rule
+from capsweep.fields import (
+    Count,
+    Mark,
+    NonNegative,
+    Positive,
+    SettingProblem,
+    Settings,
+    Whole,
+    one_rule,
+)
 from capsweep.models.geometry import ImageShape, LayerShape, Window
 
 # Outside this range float32 cannot hold the posterior's gradients.
@@ -34,19 +40,28 @@ class ModelSettings(Settings):
 class CapsuleSettings(ModelSettings):
     """The backbone. Lists run from the convolution upwards, and their last item repeats."""
 
+    #: The first layers: `conv`; `deep`, with two more 3×3 convolutions; or your `my_module:build`.
     stem: str = "conv"
+    #: The number of convolutional capsule layers; by default, from `widths`. Lists are cut to fit.
     depth: Annotated[Whole, Field(le=32)] | None = None
+    #: The convolution's filters, then the capsule types of each layer below the classes.
     widths: Annotated[list[Count], Field(min_length=2, max_length=34)] = [64, 8, 16, 16]
+    #: The window of the convolution, then of each capsule layer. The last item repeats.
     kernels: Annotated[list[Count], Field(min_length=1)] = [5, 3, 3]
+    #: The strides of the same layers. Raise them for larger images.
     strides: Annotated[list[Count], Field(min_length=1)] = [2, 2, 1]
+    #: The padding of the same layers. Capsule layers are padded with inactive parts.
     padding: Annotated[list[Whole], Field(min_length=1)] = [0, 0, 0]
-    pose_size: Annotated[Count, Field(le=8)] = 4
-    input_norm: bool = False
+    pose_size: Annotated[Count, Field(le=8)] = 4  #: The side of a pose matrix.
+    input_norm: bool = False  #: Standardise each image inside the model.
+    #: How transformation matrices start: with deviation 0.1, or at 0.1·I plus noise up to 0.01.
     matrix_init: Literal["normal", "identity"] = "normal"
+    #: Batch-normalise the poses that enter a routing layer. `by_type` keeps each pose's shape.
     pose_norm: PoseNorm = True
-    activation_norm: bool = True
+    activation_norm: bool = True  #: Batch-normalise the activation logits, also of the classes.
+    #: The softmax of the class logits, or proportional to their logistic activations.
     probabilities: Probabilities = "softmax"
-    loss: Loss = "cross_entropy"
+    loss: Loss = "cross_entropy"  #: `spread` and `margin` act on the class activations.
 
     @field_validator("stem")
     @classmethod
@@ -126,13 +141,21 @@ class CapsuleSettings(ModelSettings):
 
 
 class UncertainSettings(CapsuleSettings):
+    #: The prior on connections. `beta` does not normalise them. `uniform` is the control.
     prior: Literal["dirichlet", "logistic_normal", "beta", "uniform"] = "dirichlet"
-    concentration: Concentrations = 1.0
-    initial_concentration: Concentrations | None = None
+    #: The prior's concentration c, or one for each routing layer. Low values make routing sparse
+    #: and noisy. For `beta` the prior is Beta(c, c); `logistic_normal` has precision c.
+    concentration: Annotated[Concentrations, Mark.SAME_STEP] = 1.0
+    #: Where the posterior starts. The default is `concentration`.
+    initial_concentration: Annotated[Concentrations | None, Mark.SAME_STEP] = None
+    #: With `parts`, each parent's connections sum to one, as in attention.
     normalise_over: Literal["objects", "parts"] = "objects"
+    #: A parent's activation comes from its votes' entropy, or from its pose's squashed length.
     activation: Literal["entropy", "norm"] = "entropy"
+    #: `gaussian` learns a mean-field posterior on matrices and filters; of stems, only on `conv`.
     weight_posterior: Literal["point", "gaussian"] = "point"
-    weight_prior_deviation: Positive = 1.0
+    #: The standard deviation of those weights' prior, which has zero mean.
+    weight_prior_deviation: Annotated[Positive, Mark.SAME_STEP] = 1.0
 
     @model_validator(mode="after")
     def _has_one_for_each_layer(self) -> Self:
@@ -157,18 +180,18 @@ class UncertainSettings(CapsuleSettings):
 
 
 class EmSettings(CapsuleSettings):
-    iterations: Iterations = 3
-    inverse_temperature: Positive = 0.1
-    extra_variance: NonNegative = 0.5
+    iterations: Iterations = 3  #: Rounds of routing.
+    inverse_temperature: Positive = 0.1  #: λ in the last round. It rises linearly to this.
+    extra_variance: NonNegative = 0.5  #: Added to each parent's variances.
     loss: Loss = "spread"
 
 
 class VbSettings(CapsuleSettings):
-    iterations: Iterations = 3
+    iterations: Iterations = 3  #: Rounds of routing.
 
 
 class DynamicSettings(CapsuleSettings):
-    iterations: Iterations = 3
+    iterations: Iterations = 3  #: Rounds of routing.
     pose_norm: PoseNorm = False
     activation_norm: bool = False
     probabilities: Probabilities = "proportional"
@@ -181,15 +204,16 @@ class SelfRoutingSettings(CapsuleSettings):
 
 
 class InvertedAttentionSettings(CapsuleSettings):
-    iterations: Iterations = 2
+    iterations: Iterations = 2  #: Rounds of routing.
     pose_norm: PoseNorm = False
     activation_norm: bool = False
 
 
 class CnnSettings(ModelSettings):
+    #: Filters of each stage, which has two 3×3 convolutions and a max-pool.
     filters: Annotated[list[Count], Field(min_length=1, max_length=10)] = [32, 64, 128]
-    hidden: Count = 1024
-    dropout: Annotated[NonNegative, Field(lt=1)] = 0.5
+    hidden: Count = 1024  #: Units of the one hidden layer.
+    dropout: Annotated[NonNegative, Field(lt=1)] = 0.5  #: Dropout after the hidden layer.
 
     def check_fit(self, shape: ImageShape) -> None:
         if shape.size < (smallest := 2 ** len(self.filters)):
@@ -197,11 +221,13 @@ class CnnSettings(ModelSettings):
 
 
 class PooledCnnSettings(ModelSettings):
+    #: Filters of each padded convolution. The first is 5×5. The first and third have stride 2.
     filters: Annotated[list[Count], Field(min_length=1, max_length=32)] = [24, 32, 48, 48, 48]
 
 
 class ResNetSettings(ModelSettings):
-    base_filters: Count = 16
+    base_filters: Count = 16  #: Filters of the first stage. They double in each of the next two.
+    #: Blocks in each stage, which gives 6 × `blocks` + 2 layers.
     blocks: Annotated[Count, Field(le=200)] = 3
 
     def check_fit(self, shape: ImageShape) -> None:

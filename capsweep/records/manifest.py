@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field
 
+from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError
+from capsweep.fields import Mark
 from capsweep.records.starting_points import initial_digests
 from capsweep.spelling import listed, spell
 from capsweep.study.configs import make_config
@@ -19,15 +21,13 @@ if TYPE_CHECKING:
     from capsweep.data.splits import Splits
 
 FORMAT = 1
-# How files are read may change too, since the data's digest tells if the images have.
-_READING = ("data.label_column", "data.name_pattern", "data.skip_unreadable", "data.white")
 _FREE_TO_CHANGE = (
     "seeds",
     "resources.",
     "search.trials",
     "search.max_hours",
     *LOCATIONS,
-    *_READING,
+    *DataSettings.marked(Mark.OWN_FILES, "data."),  # the data's digest tells of other images
 )
 
 

@@ -1,4 +1,4 @@
-"""The `table` section of a study: what its table shows. docs/tables.md explains each key."""
+"""The `table` section of a study: what its table shows."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import Annotated, Any, Literal, get_args
@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BeforeValidator, Field, ValidationError
 
 from capsweep.errors import suggestion
-from capsweep.fields import Positive, Settings, Whole, as_list
+from capsweep.fields import Mark, Positive, Settings, Whole, as_list
 from capsweep.problems import describe
 from capsweep.spelling import spell
 from capsweep.study.figures import as_error, is_figure, is_setting
@@ -17,7 +17,6 @@ Format = Literal["text", "md", "csv", "latex", "json"]
 ROW_KEYS = ("study", "config", "data", "n", "params", "failed", "missing")
 TESTS = "tests"  # under `metrics`: the error on every test set
 BOUNDS = ("min", "max")
-_MAPPINGS = ("where", "labels")
 _BOLD = {True: "same_data", False: "none", None: "none"}
 
 
@@ -31,25 +30,39 @@ Names = Annotated[list[str], BeforeValidator(_names)]
 class TableChoices(Settings):
     """With every default, the table has a row for each variant."""
 
+    #: What labels a row: `config` (the variant's name) and settings. By default, all that vary.
     rows: Names = []
-    columns: Names = []
+    columns: Names = []  #: Settings to pivot into columns, or `study`.
+    #: Any metrics of a run, or accuracies such as `test_accuracy`; `tests` is every test set's
+    #: error. The default is `n`, `params`, every error and AUROC, and `seconds`.
     metrics: Names = []
-    accuracy: bool | None = None
-    where: dict[str, Any] = {}
+    accuracy: bool | None = None  #: True shows errors as accuracies; false does the reverse.
+    #: Keep only some rows: `where.model.name=cnn,em`, `where.params.max=200000`, or with `.min`.
+    where: Annotated[dict[str, Any], Mark.MAPPING] = {}
+    #: Sort by names, settings or metrics; `-test_accuracy` descends. Pivots use the first column.
     sort: Names = []
+    #: The row to compare with: a variant, a matrix value, a study, or `study/variant`.
     baseline: str | None = None
+    #: What follows ±: the sample standard deviation, or half of the t interval.
     spread: Literal["std", "interval"] = "std"
-    confidence: Annotated[Positive, Field(ge=0.5, lt=1)] = 0.95
+    confidence: Annotated[Positive, Field(ge=0.5, lt=1)] = 0.95  #: The level of intervals and bold.
+    #: Which rows of a column compete for bold. `same_data` means the same images and splits.
     bold: Annotated[
         Literal["same_data", "all", "none"],
         BeforeValidator(lambda v: _BOLD[v] if v is None or isinstance(v, bool) else v),
     ] = "same_data"
+    #: Decimals. The default is two for percentages and three digits for others, or more if needed.
     digits: Annotated[Whole, Field(le=10)] | None = None
-    labels: dict[str, str] = {}
+    #: Other text for a heading, a row's name or a value: `{test_error: MNIST, cnn: Plain CNN}`.
+    labels: Annotated[dict[str, str], Mark.MAPPING] = {}
+    #: The start of the caption. What ± and bold mean always follows.
     caption: Annotated[str, Field(max_length=2000)] | None = None  # TeX cannot measure a longer one
-    label: str | None = None
+    label: str | None = None  #: The key for LaTeX's `\ref`. The default is `tab:<study>`.
+    #: `table*` spans two columns. `tabular` is for your own float.
     environment: Literal["table", "table*", "tabular"] = "table"
+    #: Other people's results, as marked rows below yours.
     published: Annotated[list[Any], BeforeValidator(lambda given: as_list(given or []))] = []
+    #: The formats that this section applies to. Shipped studies leave out `csv` and `json`.
     formats: Annotated[list[Format], BeforeValidator(_names)] = list(get_args(Format))
 
     def to_tree(self) -> dict[str, Any]:
@@ -117,17 +130,18 @@ def _with(tree: dict[str, Any], entry: Entry) -> dict[str, Any]:
         raise entry.error(
             f"unknown setting table.{key}. {suggestion(key, TableChoices.model_fields)}"
         )
-    if key in _MAPPINGS and inner:
+    is_mapping = key in TableChoices.marked(Mark.MAPPING)
+    if is_mapping and inner:
         own = {name: value for name, value in tree.get(key, {}).items() if name != inner}
         kept = entry.value is not None or key == "where"  # a filter may ask for an unset setting
         return tree | {key: own | ({inner: entry.value} if kept else {})}
     if inner:
-        mend = "a list of rows, each after a dash" if key == "published" else "a value"
-        mend += f"; did you mean labels.{inner}?" * (key == "label")
-        raise entry.error(f"unknown setting {entry.key}: table.{key} takes {mend}")
+        fix = "a list of rows, each after a dash" if key == "published" else "a value"
+        fix += f"; did you mean labels.{inner}?" * (key == "label")
+        raise entry.error(f"unknown setting {entry.key}: table.{key} takes {fix}")
     if entry.value in (None, {}) and key != "bold":
         return {name: value for name, value in tree.items() if name != key}
-    if key in _MAPPINGS:
+    if is_mapping:
         example = "model.name=cnn" if key == "where" else "test_error=MNIST"
         raise entry.error(f"table.{key} should hold keys and values, such as {key}.{example}")
     return tree | {key: entry.value}

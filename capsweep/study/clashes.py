@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from capsweep.data.settings import DataSettings
+from capsweep.fields import Mark
 from capsweep.models.settings import ModelSettings
 from capsweep.spelling import count, listed
 from capsweep.study.schema import TrainSettings
-
-_NEED_LABELS = ("decoys", "label_smoothing", "mixup", "class_weights")
 
 
 def clashes(
@@ -42,10 +41,10 @@ def clashes(
         return
     if data.paired:
         yield "data.name", f"the probe of {name} needs one label an image"
-    for setting in _NEED_LABELS:
+    for setting in train.marked(Mark.NEEDS_LABELS):
         if getattr(train, setting):
             yield f"train.{setting}", f"train.{setting} needs labels, which {name} never sees"
-    unbounded = {"data.brightness": data.brightness, "data.contrast": data.contrast}
+    unbounded = {f"data.{key}": getattr(data, key) for key in data.marked(Mark.UNBOUNDED)}
     for key, asked in (unbounded | {"data.standardise": data.standardise == "after_crop"}).items():
         if asked:
             yield key, f"{key} takes pixels outside 0 to 1, which {name} cannot draw"

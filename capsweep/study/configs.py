@@ -4,10 +4,11 @@ import copy
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from capsweep.data.settings import DataSettings, tests_by_name
 from capsweep.errors import InputError
+from capsweep.fields import Mark, Settings
 from capsweep.models import catalog
 from capsweep.models.geometry import ImageShape
 from capsweep.problems import describe
@@ -16,9 +17,8 @@ from capsweep.study.schema import Config, TrainSettings
 from capsweep.study.space import DOMAIN_KEYS
 
 DEFAULT_MODEL = "uncertain"
-_MAPPINGS = ("data.tests", "data.train_where", "data.ood")
 # Defaults that `train.recipe` lays over the model's own.
-_RECIPES: dict[str, dict[str, Any]] = {
+RECIPES: dict[str, dict[str, Any]] = {
     "paper": {
         "train.lr": 1e-3,
         "train.schedule": "constant",
@@ -57,7 +57,7 @@ def make_config(settings: Mapping[str, Any]) -> Config:
     own = set(model_keys(name)) - {"model.name"}
     model = catalog.find(name)
     defaults = {f"train.{key}": value for key, value in model.train.items()}
-    settings = {**defaults, **_RECIPES.get(str(settings.get("train.recipe")), {}), **settings}
+    settings = {**defaults, **RECIPES.get(str(settings.get("train.recipe")), {}), **settings}
     data = validate(DataSettings, "data", settings)
     train = validate(TrainSettings, "train", settings)
     given = {key: value for key, value in settings.items() if setting_of(key) in own}
@@ -77,7 +77,7 @@ def make_config(settings: Mapping[str, Any]) -> Config:
     return Config(data=data, model={"name": name} | checked.model_dump(mode="json"), train=train)
 
 
-Section = TypeVar("Section", bound=BaseModel)
+Section = TypeVar("Section", bound=Settings)
 
 
 def validate(schema: type[Section], section: str, settings: Mapping[str, Any]) -> Section:
@@ -89,7 +89,7 @@ def validate(schema: type[Section], section: str, settings: Mapping[str, Any]) -
         if not index:
             values[name] = copy.deepcopy(settings[key])
             continue
-        if f"{section}.{name}" in _MAPPINGS:
+        if name in schema.marked(Mark.MAPPING):
             _put(values, [name, *index], copy.deepcopy(settings[key]))
             continue
         if index[-1] in DOMAIN_KEYS:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from capsweep.data.settings import DataSettings
+from capsweep.fields import Mark
 from capsweep.spelling import listed
-
-_WARPS = ("data.scale", "data.shear", "data.train_rotation")
 
 
 def protocol_notes(settings: Mapping[str, Any]) -> list[str]:
@@ -17,7 +17,7 @@ def protocol_notes(settings: Mapping[str, Any]) -> list[str]:
             "which a model is matched; the other half is reported. Columns that are not marked "
             "as matched are from the end of training."
         )
-    if warps := [key for key in _WARPS if settings.get(key)]:
+    if warps := sorted(filter(settings.get, DataSettings.marked(Mark.WARP, "data."))):
         notes.append(
             f"Training images were warped ({listed(warps)}), which imitates a change of viewpoint."
         )

@@ -2,30 +2,26 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field
 
 from capsweep.fields import Count, NonNegative, Settings
+
+AUTO = BeforeValidator(lambda value: None if str(value).lower() == "auto" else value)
 
 
 class Resources(Settings):
     """What one run gets. `None` stands for `auto`."""
 
-    workers: Count = 1
-    cpus_per_worker: Count = 1
-    gpus_per_worker: Annotated[NonNegative, Field(le=1)] | None = None
-    parallel_runs: Count | None = None
-    cuda_graph: bool | None = None
-    triton: bool | None = None
-    tf32: bool | None = None
-    pack_gpus: bool | None = None
-
-    @field_validator(
-        *("gpus_per_worker", "parallel_runs", "cuda_graph", "triton", "tf32", "pack_gpus"),
-        mode="before",
-    )
-    @classmethod
-    def _read_auto(cls, value: Any) -> Any:
-        return None if str(value).lower() == "auto" else value
+    workers: Count = 1  #: Data-parallel Ray Train workers in one run.
+    cpus_per_worker: Count = 1  #: CPUs, and torch threads, for each worker.
+    #: `auto` is 1 if each worker can have a GPU, else 0. With a fraction, runs share a GPU.
+    gpus_per_worker: Annotated[Annotated[NonNegative, Field(le=1)] | None, AUTO] = None
+    #: The most runs at once. `auto` is as many as fit.
+    parallel_runs: Annotated[Count | None, AUTO] = None
+    cuda_graph: Annotated[bool | None, AUTO] = None  #: Capture the whole step as a CUDA graph.
+    triton: Annotated[bool | None, AUTO] = None  #: Route with Triton kernels.
+    tf32: Annotated[bool | None, AUTO] = None  #: Let matrix products round to TF32.
+    pack_gpus: Annotated[bool | None, AUTO] = None  #: Measure how many runs should share a GPU.
 
     def to_tree(self) -> dict[str, Any]:
         return {key: "auto" if value is None else value for key, value in self}

@@ -15,7 +15,8 @@ from pydantic import (
 )
 
 from capsweep.data.settings import DataSettings
-from capsweep.fields import Count, NonNegative, Positive, Settings, Whole, as_list
+from capsweep.fields import Count, Mark, NonNegative, Positive, Settings, Whole, as_list
+from capsweep.models.catalog import MODELS
 from capsweep.study.resources import Resources as Resources
 
 Objective = Literal[
@@ -30,6 +31,8 @@ Objective = Literal[
     "params",
     "seconds",
 ]
+Objectives = Annotated[list[Objective], Field(min_length=1), BeforeValidator(as_list)]
+Weights = Literal["balanced"] | list[NonNegative]
 MAXIMISED = ("val_auroc", "elbo", "val_elbo")
 MOST_SEEDS = 10_000
 FIRST_SEARCH_SEED = 1_000_000
@@ -38,27 +41,46 @@ FIRST_SEARCH_SEED = 1_000_000
 class TrainSettings(Settings):
     """The loss is the mean cross-entropy plus beta · KL / (training images)."""
 
-    recipe: Literal["paper", "ours"] | None = None
-    epochs: Count = 30
+    #: A named set of defaults, which gets a column in the table. Your own settings win.
+    recipe: Annotated[Literal["paper", "ours"] | None, Mark.SAME_STEP] = None
+    epochs: Annotated[Count, Mark.SAME_STEP] = 30  #: Passes over the training images.
+    #: Images in a step, over all workers. An epoch has only whole batches, and at least one.
     batch_size: Annotated[Count, Field(ge=2)] = 128
+    #: The optimiser. `sgd` has Nesterov momentum 0.9, and usually needs a larger `lr`.
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
-    lr: Positive = 1e-2
+    lr: Annotated[Positive, Mark.SAME_STEP] = 1e-2  #: The peak learning rate.
+    #: It acts only on matrices and filters. `adamw` decouples it; others add it to the gradient.
     weight_decay: NonNegative = 0.0
-    label_smoothing: Annotated[NonNegative, Field(lt=1)] = 0.0
-    mixup: Annotated[NonNegative, Field(le=100)] = 0.0
-    class_weights: Literal["balanced"] | list[NonNegative] | None = None
-    beta: NonNegative = 1.0
-    beta_schedule: Literal["constant", "linear", "cyclical"] = "constant"
-    beta_ramp: Annotated[Positive, Field(le=1)] = 0.5
-    warmup_steps: Whole = 100
-    schedule: Literal["cosine", "constant"] = "cosine"
-    target_error: Annotated[NonNegative, Field(lt=100)] | None = None
-    check_every: Count | None = None
-    keep: Literal["last", "best"] = "last"
-    patience: Count | None = None
-    init_from: Annotated[str, Field(min_length=1)] | None = None
-    decoys: Annotated[NonNegative, Field(le=1)] = 0.0
-    eval_samples: Annotated[Whole, Field(le=10_000)] = 0
+    #: The share of each label that is spread over all classes. It needs the cross-entropy.
+    label_smoothing: Annotated[NonNegative, Field(lt=1), Mark.NEEDS_LABELS] = 0.0
+    #: Blend each image with another, by a weight from Beta(this, this) (Zhang et al. 2018).
+    mixup: Annotated[NonNegative, Field(le=100), Mark.SWITCH | Mark.NEEDS_LABELS] = 0.0
+    #: Weights of the classes in the loss, in the order that `capsweep data` prints. They are
+    #: scaled to a mean of 1 over the training images. Errors are not weighted.
+    class_weights: Annotated[Weights | None, Mark.SWITCH | Mark.NEEDS_LABELS] = None
+    beta: Annotated[NonNegative, Mark.SAME_STEP] = 1.0  #: β, the weight of the KL in the loss.
+    #: With `linear`, β rises from 0. With `cyclical`, it does so four times.
+    beta_schedule: Annotated[Literal["constant", "linear", "cyclical"], Mark.SAME_STEP] = "constant"
+    #: The part of the run, or of each cycle, in which β rises.
+    beta_ramp: Annotated[Positive, Field(le=1), Mark.SAME_STEP] = 0.5
+    #: Steps of linear warm-up of the learning rate; at most a fifth of the run.
+    warmup_steps: Annotated[Whole, Mark.SAME_STEP] = 100
+    #: The learning rate after the warm-up.
+    schedule: Annotated[Literal["cosine", "constant"], Mark.SAME_STEP] = "cosine"
+    #: Stop when the validation error, in percent, is this low.
+    target_error: Annotated[Annotated[NonNegative, Field(lt=100)] | None, Mark.SAME_STEP] = None
+    #: Steps between checks of `target_error`. By default the gap adapts.
+    check_every: Annotated[Count | None, Mark.SAME_STEP] = None
+    #: `best` keeps the epoch with the lowest validation error; the validation loss breaks ties.
+    keep: Annotated[Literal["last", "best"], Mark.SAME_STEP] = "last"
+    #: Stop after this many epochs without a better one. The schedule still spans `epochs`.
+    patience: Annotated[Count | None, Mark.SAME_STEP] = None
+    #: Start from a checkpoint, or a study folder's best model. It is relative to the study file.
+    init_from: Annotated[Annotated[str, Field(min_length=1)] | None, Mark.SAME_STEP] = None
+    #: Add this share of random blobs to each batch, and train the model to be unsure of them.
+    decoys: Annotated[NonNegative, Field(le=1), Mark.NEEDS_LABELS] = 0.0
+    #: Evaluate with the average of this many posterior draws. 0 uses the posterior's mean.
+    eval_samples: Annotated[Whole, Field(le=10_000), Mark.SAME_STEP] = 0
 
     @field_validator("class_weights", mode="wrap")
     @classmethod
@@ -72,18 +94,18 @@ class TrainSettings(Settings):
 class SearchSettings(Settings):
     """Everything under `search` but its space."""
 
-    trials: Count = 24
-    sampler: Literal["tpe", "random", "grid"] = "tpe"
-    objective: Annotated[list[Objective], Field(min_length=1), BeforeValidator(as_list)] = [
-        "val_error"
-    ]
+    trials: Count = 24  #: The budget of each row. For a grid, the default is the grid's size.
+    sampler: Literal["tpe", "random", "grid"] = "tpe"  #: How Optuna proposes trials.
+    #: The metric to optimise, or a list of them. The first picks the winner.
+    objective: Objectives = ["val_error"]
+    #: `asha` stops weak trials early.
     pruner: Annotated[Literal["asha", "none"], BeforeValidator(lambda v: v or "none")] = "asha"
-    seeds: Annotated[Count, Field(le=MOST_SEEDS)] = 1
-    finalists: Whole = 3
-    finalist_seeds: Annotated[Whole, Field(le=MOST_SEEDS)] = 2
-    sampler_seed: Whole = 0
-    max_hours: Positive | None = None
-    max_params: Count | None = None
+    seeds: Annotated[Count, Field(le=MOST_SEEDS)] = 1  #: How many seeds each trial averages.
+    finalists: Whole = 3  #: How many of the best trials get more seeds. With 0 or 1, the best wins.
+    finalist_seeds: Annotated[Whole, Field(le=MOST_SEEDS)] = 2  #: More seeds for each finalist.
+    sampler_seed: Whole = 0  #: The seed of the sampler.
+    max_hours: Positive | None = None  #: A time limit on the trials, added up over restarts.
+    max_params: Count | None = None  #: A larger config is not trained, and costs no trial.
     folds: Count = Field(1, exclude=True)  # `data.folds`, which is not set here
 
     @classmethod
@@ -127,28 +149,18 @@ class Config(Settings):
 
     def flat(self) -> dict[str, Any]:
         """The settings by dotted name, without those that leave the trained model as it is."""
-        tree = self.model_dump(mode="json", exclude={"data": {"root", "tests"}})
+        tree = self.model_dump(mode="json", exclude={"data": {*self.data.marked(Mark.SAME_MODEL)}})
         return {key: value for key, value in flatten(tree).items() if value != {}}
 
     def step_shape(self) -> str:
         """Equal for configs whose steps differ in the values of their tensors alone."""
-        data = self.data.model_dump(include={"size", "resize", "shift", "rotation", "standardise"})
-        model = {
-            key: value for key, value in self.model.items() if not _is_a_value(key, self.model)
-        }
-        drawn = ("train_rotation", "scale", "shear", "flip", "contrast", "brightness")
-        data |= {name: bool(getattr(self.data, name)) for name in drawn}
-        fixed = {"batch_size", "decoys", "optimizer", "weight_decay", "label_smoothing"}
-        train = self.train.model_dump(include=fixed)
-        train |= {name: bool(getattr(self.train, name)) for name in ("mixup", "class_weights")}
+        shipped = MODELS.get(self.model["name"])
+        model = shipped.settings.in_step(self.model) if shipped else self.model
+        data, train = (part.in_step(part.model_dump()) for part in (self.data, self.train))
         return repr((data, model, train))
 
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(self.flat(), sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _is_a_value(key: str, model: Mapping[str, Any]) -> bool:
-    return model["name"] == "uncertain" and key.endswith(("concentration", "prior_deviation"))
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from capsweep.data.settings import SPLIT_SETTINGS, DataSettings
+from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError, suggestion
-from capsweep.fields import Whole, as_list
+from capsweep.fields import Mark, Whole, as_list
 from capsweep.models import catalog
 from capsweep.study.configs import (
     DEFAULT_MODEL,
@@ -35,7 +35,6 @@ from capsweep.study.study import Variant
 
 _DEFAULT_SEEDS = 3
 _MOST_CORNERS = 512
-_SET_THE_VALIDATION_IMAGES = [f"data.{name}" for name in (*SPLIT_SETTINGS, "refit")]
 _SEEDS = TypeAdapter(list[Whole])
 
 _OBJECTIVES_NEED: dict[str, tuple[Callable[[Config], bool], str]] = {
@@ -147,7 +146,7 @@ def _parse_space(settings: dict[str, Any], given: dict[str, dict[str, Any]]) -> 
     for key, fields in given.items():
         if not key.startswith(CONFIG_SECTIONS):
             raise SettingError(key, f"{key} cannot be searched; only data, model and train can")
-        if setting_of(key) in _SET_THE_VALIDATION_IMAGES:
+        if setting_of(key) in DataSettings.marked(Mark.LOADING | Mark.NOT_SEARCHED, "data."):
             raise SettingError(
                 key,
                 f"{key} cannot be searched, because trials are compared on the same validation "
