@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 comma := ,
 
-.PHONY: run test lint install install-dev torch
+.PHONY: run test lint docs install install-dev torch
 
 run: install
 	$(BIN)/capsweep run quickstart
@@ -14,6 +14,9 @@ lint: install-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: install
+	$(BIN)/python scripts/settings_page.py
 
 install: .venv/installed
 install-dev: .venv/installed-dev

@@ -1,6 +1,6 @@
 # Every model on MNIST, each with the same search budget and at most 300,000 parameters.
 #
-# Source:   the routing methods that docs/rivals.md lists.
+# Source:   the routing methods that docs/methods.md lists.
 # Command:  capsweep run compare-models
 # Cost:     up to 200 runs of 30 epochs. It is meant for GPUs.
 # Expected: not run. results/published/mnist-models has every model at its defaults.

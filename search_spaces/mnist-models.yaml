@@ -1,6 +1,6 @@
 # Every model with its defaults, on a subset of MNIST.
 #
-# Source:   the routing methods that docs/rivals.md lists.
+# Source:   the routing methods that docs/methods.md lists.
 # Command:  capsweep run mnist-models
 # Cost:     about twelve minutes on two CPU cores.
 # Expected: see results/published/mnist-models.

@@ -1,4 +1,4 @@
-"""The examples in the docs, and that the docs name every setting."""
+"""The examples and links in the docs."""
 
 import re
 import shlex
@@ -10,12 +10,10 @@ from pictures import two_classes, write
 
 import capsweep
 from capsweep.models import build
-from capsweep.models.catalog import MODELS
 from capsweep.report.figures import style
-from capsweep.study.choices import TableChoices
-from capsweep.study.configs import model_keys
 from capsweep.study.loading import load_study
-from capsweep.study.variants import COMMON_KEYS
+
+SMALLER = ["data.size=17", "model.widths.0=4", "train.batch_size=400"]
 
 
 def text(page):
@@ -27,8 +25,8 @@ def blocks(page, language):
 
 
 def test_the_example_studies_and_overrides_load(study_file):
-    for page in ("data", "uncertainty", "training"):
-        assert load_study(study_file(*blocks(f"docs/{page}.md", "yaml"))).variants
+    for page in ("README.md", "docs/data.md"):
+        assert load_study(study_file(*blocks(page, "yaml"))).variants
     path = study_file(*blocks("docs/studies.md", "yaml"))
     assert [variant.trials for variant in load_study(path).variants] == [8] * 4
     overrides = re.findall(r"^\| `(\S+=\S+)` \|", text("docs/studies.md"), re.MULTILINE)
@@ -54,15 +52,22 @@ def follow(page, capsys, smaller):
 
 def test_the_readme_can_be_followed(tmp_path, out, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    printed = follow("README.md", capsys, [*SMALLER, "seeds=1"])
+    assert r"\label{tab:my-study}" in printed[-1] and (out / "my-study" / "best.yaml").exists()
+
+
+def test_the_tutorial_can_be_followed(tmp_path, out, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(style.Plot, "files", lambda _: {"png": b"", "pdf": b""})
     shutil.make_archive("pets", "zip", write(tmp_path / "pictures", two_classes()))
     shutil.copy(next((tmp_path / "pictures").glob("*/*")), "new.jpg")
-    printed = follow(
-        "README.md", capsys, ["data.size=17", "model.widths.0=4", "train.batch_size=400"]
-    )
-    assert len(printed) == 8 and printed[-1].startswith("input,label")
-    assert (out / "my-study" / "figures" / "search-best.pdf").exists()
-    assert re.search(r"\nCapsules .*\nCNN .*baseline", (out / "pets" / "table.tex").read_text())
+    printed = follow("docs/tutorial.md", capsys, SMALLER)
+    assert len(printed) == 7 and printed[-1].startswith("input,label")
+    assert "over 3 seeds" in printed[2] and "over 5 seeds" in printed[4]
+    assert any((out / "pets" / "figures").glob("search-best*.pdf"))
+    table = (out / "pets" / "table.tex").read_text()
+    assert re.search(r"\nCapsules .*\nCNN .*baseline", table) and r"\label{tab:pets}" in table
+    assert r"\ref{tab:pets}" in blocks("docs/tutorial.md", "latex")[0]
 
 
 def test_the_page_on_tables_can_be_followed(tmp_path, out, monkeypatch, capsys):
@@ -78,7 +83,7 @@ def test_the_page_on_tables_can_be_followed(tmp_path, out, monkeypatch, capsys):
     printed = follow("docs/tables.md", capsys, smaller)
     assert printed[:1] == blocks("docs/tables.md", "text")
     assert "data.train_size=300" in printed[1] and "Capsules (ours)" in printed[2]
-    assert r"\label{tab:few}" in printed[2] and r"\ref{tab:few}" in text("docs/tables.md")
+    assert r"\label{tab:few}" in printed[2]
     Path("quoted.yaml").write_text(blocks("docs/tables.md", "yaml")[1], encoding="utf-8")
     assert "1.9 ± 0.15" in command(capsys, "table", "results/few", "--layout", "quoted.yaml")
 
@@ -91,6 +96,14 @@ def test_every_link_leads_somewhere():
             assert target.exists(), f"{page} links to {path}"
             titles = re.findall(r"^#+ (.*)", text(target), re.MULTILINE) if anchor else [""]
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_every_page_that_the_code_names_exists():
+    for folder in ("capsweep", "cluster", "scripts", "search_spaces"):
+        for path in (ROOT / folder).rglob("*.*"):
+            if path.suffix in (".py", ".yaml", ".txt"):
+                for page in re.findall(r"docs/[\w-]+\.md", text(path)):
+                    assert (ROOT / page).exists(), f"{path} names {page}"
 
 
 def test_the_python_examples_run(tmp_path, monkeypatch, study_file, out):
@@ -110,15 +123,3 @@ def test_the_python_examples_run(tmp_path, monkeypatch, study_file, out):
     smaller += ["train.epochs=1", "resources.gpus_per_worker=0"]
     runs = capsweep.run(path, out, overrides=smaller, debug=True).runs
     assert set(runs.status) == {"done"} and runs.val_loss[0] != runs.val_loss[1]
-
-
-def test_every_setting_is_documented():
-    pages = {"data": ["data"], "model": ["model", "rivals", "generative"], "search": ["search"]}
-    for key in (*COMMON_KEYS, *(key for name in MODELS for key in model_keys(name))):
-        section, _, name = key.partition(".")
-        page = "".join(text(f"docs/{one}.md") for one in pages.get(section, ["studies"]))
-        page += text("docs/training.md")
-        assert any(
-            re.search(rf"^\| [^|]*`{one}`[^|]* \|", page, re.M) for one in (key, name or key)
-        ), key
-    assert all(f"| `{key}` |" in text("docs/tables.md") for key in TableChoices.model_fields)

@@ -120,17 +120,13 @@ def test_only_special_features_carry_gradients_between_scaes_stages():
 
 
 @pytest.mark.parametrize("settings", [GenerativeSettings(), ScaeSettings(), VaeSettings()])
-def test_settings_refuse_small_images_and_are_documented(settings):
+def test_settings_refuse_small_images(settings):
     with pytest.raises(ValueError, match="size 5 is too small: "):
         settings.check_fit(ImageShape(channels=1, size=5, classes=10))
-    page = (ROOT / "docs/generative.md").read_text(encoding="utf-8")
-    for key, value in settings:
-        default = f"`{value}`" if isinstance(value, list) else f"{value:g}"
-        assert f"| `{key}` | {default} |" in page
 
 
 def test_the_documented_published_scae_runs():
-    page = (ROOT / "docs/generative.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/methods.md").read_text(encoding="utf-8")
     settings = ScaeSettings(**yaml.safe_load(page.split("```yaml")[1].split("```")[0]))
     net = Scae(ImageShape(channels=1, size=40, classes=10), settings)
     assert loss(net, torch.eye(40).expand(2, 1, -1, -1)).isfinite()

@@ -1,1 +1,1 @@
-"""Models that learn from images alone; docs/generative.md describes them."""
+"""Models that learn from images alone; docs/methods.md describes them."""

@@ -19,7 +19,7 @@ _TINY = 1e-12
 
 @torch.no_grad()
 def equivariance(net: PartBased, images: Tensor) -> dict[str, float]:
-    """The measures of docs/generative.md, taken in evaluation mode.
+    """The measures of docs/methods.md, taken in evaluation mode.
 
     A measure of poses is NaN if no part is present both before and after.
     """
