@@ -11,7 +11,6 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from capsweep.training.job import KILLED
-from capsweep.training.team import LostWorkerError
 
 _TAIL_BYTES = 2**16
 _READ_SECONDS = 30
@@ -32,6 +31,8 @@ class ErrorLog:
         return cls(ray.get_runtime_context().get_node_id(), path)
 
     def last_words(self) -> str | None:
+        if self.node == ray.get_runtime_context().get_node_id():
+            return _uncaught_exception(self.path)
         read: Any = ray.remote(_uncaught_exception)
         there = NodeAffinitySchedulingStrategy(self.node, soft=False)
         with suppress(ray.exceptions.RayError):  # the node may be gone
@@ -43,6 +44,8 @@ class ErrorLog:
 
 def cause_of_death(error: BaseException | None, logs: Mapping[int, ErrorLog]) -> str:
     """`error` is Ray Train's. It may tell only of the workers that lost touch with the dead one."""
+    from capsweep.training.team import LostWorkerError  # a task that reads a log needs no torch
+
     for rank, log in sorted(logs.items()):
         if words := log.last_words():
             return _with_advice(f"worker {rank} aborted: {words}")
@@ -69,7 +72,8 @@ def _with_advice(cause: str) -> str:
 
 
 def _uncaught_exception(path: str) -> str | None:
-    with Path(path).open("rb") as file:
+    found = words = ""
+    with suppress(OSError), Path(path).open("rb") as file:
         file.seek(max(os.fstat(file.fileno()).st_size - _TAIL_BYTES, 0))
         _, found, words = file.read().decode(errors="replace").rpartition(_UNCAUGHT)
     return words.partition("Exception raised from")[0].strip() if found else None
