@@ -38,8 +38,8 @@ class Faulty(nn.Linear):
 
 def faulty(channels, size, classes, fault=""):
     with Path("builds.txt").open("r+") as builds:  # in the folder where the command was given
-        builds.read()
+        earlier_runs = len(builds.readlines()) // int(os.environ.get("WORLD_SIZE", 1))
         print(fault or "healthy", os.getpid(), file=builds)
     net = Faulty(channels * size * size, classes)
-    net.fault = fault
+    net.fault = "hang" if (fault, earlier_runs) == ("second_hangs", 1) else fault
     return net

@@ -87,7 +87,8 @@ def test_max_hours_ends_a_hung_trial_and_frees_its_workers(study_file, out, work
     """The budget is met by making the search's clock jump once the second trial hangs."""
     path = study_file(
         f"{FAULTY}resources: {{workers: {workers}, parallel_runs: 1, gpus_per_worker: 0}}\n"
-        "search: {sampler: grid, finalists: 1, max_hours: 1, space: {model.fault: ['', hang]}}"
+        "model.fault: second_hangs\n"
+        "search: {finalists: 1, max_hours: 1, space: {train.lr: [0.01, 0.02]}}"
     )
     program = f"""
 import pathlib, capsweep
@@ -97,10 +98,9 @@ search.Search.out_of_time = property(lambda _: pathlib.Path("hanging").exists())
 capsweep.run({str(path)!r}, {str(out)!r})
 """
     subprocess.run([sys.executable, "-c", program], env=environment(), check=True, timeout=500)
-    runs = outcomes(out / "study")
-    hung = runs["study", "search", "hang"]
-    assert hung.status == "pruned" and "search.max_hours had passed, and no epoch" in hung.cause
-    assert runs["study", "final", ""].status == "done"
+    runs = {(run.stage, run.status): run for run in records(out / "study")}
+    assert runs.keys() == {("search", "done"), ("search", "pruned"), ("final", "done")}
+    assert "search.max_hours had passed, and no epoch" in runs["search", "pruned"].cause
     assert_mlflow_matches(out, "study")
 
 
