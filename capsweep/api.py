@@ -14,7 +14,7 @@ from capsweep.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from capsweep.training.classifier import Classifier
+    from capsweep.evaluation.classifier import Classifier
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _sigterm_waits() -> Iterator[None]:
 
 def load_table(*paths: str | os.PathLike[str]) -> "pd.DataFrame":
     """A row for each variant of the studies that `capsweep table` would read, as in `table.csv`."""
-    from capsweep.report import outputs
+    from capsweep.tables import outputs
 
     if not paths:
         raise TypeError("load_table needs a study's folder or a runs.csv")
@@ -91,9 +91,9 @@ def load_model(path: str | os.PathLike[str]) -> "Classifier":
 
     It is on the CPU in evaluation mode, takes NCHW images in [0, 1], and has `.classes`.
     """
-    from capsweep.models.sources import look_in
+    from capsweep.evaluation.classifier import Classifier
     from capsweep.records.folder import StudyFolder, read_checkpoint
-    from capsweep.training.classifier import Classifier
+    from capsweep.user_code import look_in
 
     file = Path(path).expanduser()
     look_in([Path.cwd()])

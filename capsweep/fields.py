@@ -1,8 +1,7 @@
-"""The base class, field types and marks of every group of settings.
+"""The base class and field types of all settings, and their errors as sentences."""
 
-A `#:` comment above or after a setting gives its meaning. `make docs` puts it in docs/settings.md.
-"""
-
+import re
+from collections.abc import Iterable
 from enum import Flag, auto
 from functools import cache
 from typing import Annotated, Any
@@ -16,6 +15,9 @@ from pydantic import (
     ValidatorFunctionWrapHandler,
     WrapValidator,
 )
+
+from capsweep.errors import suggestion
+from capsweep.formatting import spell
 
 
 class Mark(Flag):
@@ -91,3 +93,31 @@ Count = Annotated[int, Field(gt=0, lt=2**31), _NUMBER]
 Whole = Annotated[int, Field(ge=0, lt=2**32), _NUMBER]
 Positive = Annotated[float, Field(gt=0), _NUMBER]
 NonNegative = Annotated[float, Field(ge=0), _NUMBER]
+
+
+_GROUPED_DIGITS = r"[-+]?\d+([, '][\d.]+)+(e-?\d+)?"
+
+
+def describe(error: ValidationError, known: Iterable[str], prefix: str = "") -> tuple[str, str]:
+    """The dotted key of the first problem, and a sentence that names it and its value."""
+    problem = error.errors()[0]
+    path = [str(part) for part in problem["loc"] if not re.fullmatch(r"<\w+>", str(part))]
+    value = problem["input"]
+    if isinstance(cause := problem.get("ctx", {}).get("error"), SettingProblem):
+        key = prefix + ".".join([*path, cause.name])
+        if not isinstance(value, dict) or value.get(cause.name) is None:
+            return key, f"{key}: {cause}"
+        return key, f"{key} is {value[cause.name]!r}, but {cause}"
+    key = prefix + ".".join(path)
+    if problem["type"] == "extra_forbidden":
+        return key, f"unknown setting {key}. {suggestion(key, (prefix + name for name in known))}"
+    if problem["type"] == "missing":
+        return key, f"{key} has no default; set it"
+    rule = problem["msg"].removeprefix("Value error, ").replace(" after validation", "")
+    rule = re.sub(r"^(Input|List|Value|String) should", "should", rule)
+    rule = re.sub(r", (unable to|got a number).*", "", rule)
+    sentence = f"{key} is {value!r}, but {rule}"
+    wrong_type = problem["type"].endswith(("_type", "_parsing"))
+    if wrong_type and re.fullmatch(_GROUPED_DIGITS, spell(value)):
+        sentence += ". Write numbers as 10000 or 0.01, and lists as [1, 2]"
+    return key, sentence

@@ -5,7 +5,7 @@ from pathlib import Path
 
 if __name__ == "__main__":
     here = Path(__file__).resolve().parent
-    if (here / "cli.py").exists():  # in a checkout, import the package and not its insides
+    if (here / "api.py").exists():  # in a checkout, import the package and not its insides
         sys.path[0] = str(here.parent)
 
     from capsweep.cli import main

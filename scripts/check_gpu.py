@@ -92,7 +92,7 @@ def profile(_: str, folder: Path, small: bool) -> None:
     import torch
 
     from capsweep.bench.steps import Contender, Workload
-    from capsweep.training.timing import stepper
+    from capsweep.devices.timing import stepper
 
     on_gpu = torch.cuda.is_available()
     device, work = torch.device("cuda" if on_gpu else "cpu"), Workload((128, 16, 16, 16))

@@ -7,12 +7,12 @@ import time
 import torch
 from torch import nn
 
+from capsweep.data_parallel import Team
 from capsweep.devices import fast_paths
 from capsweep.devices.paths import Case
+from capsweep.devices.timing import Extent
 from capsweep.study.configs import make_config
 from capsweep.study.schema import Resources
-from capsweep.training.team import Team
-from capsweep.training.timing import Extent
 
 
 class Net(nn.Sequential):

@@ -9,8 +9,8 @@ import pytest
 from mlflow import MlflowClient
 
 from capsweep.cli import main
-from capsweep.records import store
 from capsweep.records.folder import StudyFolder
+from capsweep.records.mlflow import store
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent

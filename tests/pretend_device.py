@@ -17,7 +17,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from capsweep.training.learner import Learner
+from capsweep.training.step import Learner
 
 DEVICE = torch.device("meta")
 _aten = torch.ops.aten

@@ -4,11 +4,11 @@ import torch
 from cases import CASES, config_of
 
 from capsweep.data.splits import load_splits
+from capsweep.data_parallel import Team
+from capsweep.evaluation.scoring import Scorer
 from capsweep.study.configs import make_config
 from capsweep.training.optimiser import Optimiser
 from capsweep.training.run import Run
-from capsweep.training.scoring import Scorer
-from capsweep.training.team import Team
 
 COMMON = {"data.shift": 1, "data.train_size": 100, "data.val_size": 67, "train.batch_size": 33}
 

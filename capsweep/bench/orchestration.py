@@ -12,7 +12,7 @@ from pathlib import Path
 import capsweep
 from capsweep.environment import environment
 from capsweep.records.folder import StudyFolder
-from capsweep.study.writing import to_yaml
+from capsweep.study.yaml_files import to_yaml
 
 _KEEP_IT_LOCAL = {"MLFLOW_TRACKING_URI": "", "CAPSWEEP_STORAGE": ""}
 

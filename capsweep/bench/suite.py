@@ -9,20 +9,20 @@ from typing import Any
 
 import torch
 
-from capsweep.bench import arithmetic
+from capsweep.bench import steps
 from capsweep.bench.steps import LITERAL, OURS, Contender, Workload, forms, time_steps
 from capsweep.bench.targets import against_literal
+from capsweep.data_parallel import Team
 from capsweep.devices.fast_paths import settle
+from capsweep.devices.packing import throughputs
+from capsweep.devices.timing import timed
 from capsweep.devices.usable import gpu_problem
 from capsweep.errors import InputError, suggestion
+from capsweep.evaluation.inference import predictor
 from capsweep.models.catalog import MODELS
 from capsweep.models.settings import CapsuleSettings
 from capsweep.study.schema import Resources
 from capsweep.sweep.machine import local_cpus
-from capsweep.training.inference import predictor
-from capsweep.training.packing import throughputs
-from capsweep.training.team import Team
-from capsweep.training.timing import timed
 
 PARTS = (
     *("step", "compiled", "routing", "targets", "inference", "scaling", "packing"),
@@ -80,7 +80,7 @@ def run_benchmarks(
 
 def _step(work: Workload, device: torch.device, compiled: bool) -> dict[str, Any]:
     timings = time_steps(forms(device, compiled), work, device, _ROUNDS)
-    flops, rate = arithmetic.step_flops(work), arithmetic.flops_a_second(device)
+    flops, rate = steps.step_flops(work), steps.flops_a_second(device)
     return {
         "step_seconds": {name: asdict(timing) for name, timing in timings.items()},
         "speedup": timings[LITERAL].median / timings[OURS].median,
@@ -124,9 +124,7 @@ def _scaling(work: Workload, device: torch.device) -> dict[str, Any]:
     contenders = {name: Contender(workload=size) for name, size in sizes.items()}
     timings = time_steps(contenders, work, device, _ROUNDS)
     return {
-        "scaling": {
-            n: asdict(t) | {"votes": arithmetic.votes(sizes[n])} for n, t in timings.items()
-        }
+        "scaling": {n: asdict(t) | {"votes": steps.votes(sizes[n])} for n, t in timings.items()}
     }
 
 

@@ -14,10 +14,10 @@ from typing import Any
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest, VariantEntry
 from capsweep.records.record import RunRecord
-from capsweep.report.runs import runs_frame
-from capsweep.report.spreadsheet import to_csv
 from capsweep.study.configs import make_config
 from capsweep.study.schema import Resources
+from capsweep.tables.frames import to_csv
+from capsweep.tables.runs import runs_frame
 
 _SEEDS, _EPOCHS, _ROUNDS = 5, 30, 3
 _LOGGED = "loss lr beta cross_entropy log_likelihood elbo kl kl_layer1 kl_layer2 kl_layer3"

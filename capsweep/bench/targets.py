@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from capsweep.bench.steps import Contender, Workload, time_steps
+from capsweep.data_parallel import Team
 from capsweep.devices.fast_paths import settle
 from capsweep.study.schema import Resources
-from capsweep.training.team import Team
 
 # What a GPU should reach: the least speed-up, and the most memory as a share or in bytes.
 _OURS = {"speedup": 18, "memory_share": 0.2}

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from capsweep.report.grid import Grid
-from capsweep.spelling import count, spell
+from capsweep.formatting import Grid, count, spell
 
 
 def as_text(figures: dict[str, Any]) -> str:

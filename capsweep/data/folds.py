@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from capsweep.data import choosing
+from capsweep.data import sampling
 from capsweep.data.images import Images, LazyPixels, Pixels, Rows, digest
 from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError
@@ -18,7 +18,7 @@ def fold(
     images = _pooled(train, val)
     kept, held = _folds(images, classes, settings)[number]
     kept, held = (
-        rows[choosing.stratified_order(images.labels[rows], settings.split_seed)]
+        rows[sampling.stratified_order(images.labels[rows], settings.split_seed)]
         for rows in (kept, held)
     )
     return images[kept], images[held]
@@ -48,7 +48,7 @@ def matching_and_reported(test: Images) -> tuple[Images, Images]:
     """Two stratified halves, which depend on no seed or setting."""
     if len(test) < 2:
         raise InputError("data.match_on_test needs at least two test images")
-    order = choosing.stratified_order(test.labels, seed=0)
+    order = sampling.stratified_order(test.labels, seed=0)
     return test[np.sort(order[: len(test) // 2])], test[np.sort(order[len(test) // 2 :])]
 
 
@@ -85,7 +85,7 @@ def _pooled(first: Images, second: Images) -> Images:
 
 def _groups(images: Images, classes: Sequence[str], settings: DataSettings) -> Rows:
     if settings.group_by:
-        return choosing.group_numbers(images, settings.group_by, classes)
+        return sampling.group_numbers(images, settings.group_by, classes)
     return np.arange(len(images))
 
 

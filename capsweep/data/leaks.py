@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from capsweep.data import choosing
+from capsweep.data import sampling
 from capsweep.data.images import Images, Source, are_grey, image_hash
 from capsweep.data.own.split_names import looks_like_a_split, plain_split
 from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError
-from capsweep.spelling import count, listed
+from capsweep.formatting import count, listed
 
 _BLOCK = 1024
 _MOST_SPLIT_VALUES = 10
@@ -31,7 +31,7 @@ def check_source(source: Source, settings: DataSettings) -> None:
             )
     parts = [images for images in (source.train, source.val, source.test) if images]
     for name in settings.group_by if parts else ():
-        columns = [choosing.column(part, name, source.classes, "data.group_by") for part in parts]
+        columns = [sampling.column(part, name, source.classes, "data.group_by") for part in parts]
         if columns[0].dtype.kind != "U" or name.lower() == "label":
             continue
         spelled: dict[tuple[str, ...], str] = {}
@@ -125,6 +125,6 @@ def _groups(
     images: Images, classes: Sequence[str], settings: DataSettings
 ) -> set[tuple[object, ...]]:
     columns = (
-        choosing.column(images, name, classes, "data.group_by") for name in settings.group_by
+        sampling.column(images, name, classes, "data.group_by") for name in settings.group_by
     )
     return set(zip(*(column.tolist() for column in columns), strict=True))

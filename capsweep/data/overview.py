@@ -8,14 +8,12 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from capsweep.data.images import Images, Source
-from capsweep.data.pairs import Pairs
+from capsweep.data.multimnist import Pairs
 from capsweep.data.reading import Reading
 from capsweep.data.settings import DataSettings
-from capsweep.data.sources import load_source
-from capsweep.data.splits import TooFewImages, load_splits
+from capsweep.data.splits import TooFewImages, load_source, load_splits
 from capsweep.errors import InputError
-from capsweep.report.grid import Grid
-from capsweep.spelling import count, listed
+from capsweep.formatting import Grid, count, listed
 
 _MOST_CLASSES, _COLUMNS, _TILE, _CAPTION = 40, 12, 64, 130
 

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from capsweep.data.catalog import DATA_SETS, NamedSet, proper_name
-from capsweep.data.own.patterns import Pattern
+from capsweep.data.own.name_pattern import Pattern
 from capsweep.errors import suggestion
 from capsweep.fields import (
     Count,

@@ -1,6 +1,7 @@
 """Training, validation and test images, and their fingerprint."""
 
 import hashlib
+import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,20 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from capsweep.data import choosing
-from capsweep.data.catalog import UNOFFICIAL
+from capsweep.data import sampling
+from capsweep.data.catalog import DATA_SETS, UNOFFICIAL
 from capsweep.data.folds import check_folds, matching_and_reported
-from capsweep.data.further import further_test_set, outliers
 from capsweep.data.images import Images, Source, digest, joined
 from capsweep.data.leaks import check_source, further_warnings, missing_classes, split_warnings
 from capsweep.data.reading import USUAL, Reading
 from capsweep.data.scale import Scale
 from capsweep.data.settings import DataSettings, TestSet
-from capsweep.data.sources import load_source
+from capsweep.data.test_sets import further_test_set, outliers
 from capsweep.data.warps import rotated
 from capsweep.errors import InputError
 from capsweep.fields import Mark
-from capsweep.spelling import listed
+from capsweep.formatting import listed
 
 _SINGLE_PARTS = ("train", "val", "ood_val", "ood_test", "unrotated_val", "matching")
 _TEST_FRACTION = 0.2  # of a set that comes without a test split
@@ -77,7 +77,7 @@ class Splits:
         """What one run trains on."""
         images = self.train
         if settings.redraw and settings.train_size:
-            order = choosing.stratified_order(images.labels, [settings.split_seed, seed])
+            order = sampling.stratified_order(images.labels, [settings.split_seed, seed])
             images = images[order[: settings.train_size]]
         images = images[: settings.train_size]
         if not (settings.refit and final):
@@ -190,15 +190,15 @@ def _divide(source: Source, settings: DataSettings) -> tuple[Images, Images, Ima
         train, test = _hold_out(train, "test_size", source, settings, seed=0)
     if settings.train_where:
         arguments = (settings.train_where, source.classes, "data.train_where")
-        choosing.check_values([train, test], *arguments)
-        train = train[np.flatnonzero(choosing.matching(train, *arguments))]
-        val = val and val[np.flatnonzero(choosing.matching(val, *arguments))]
+        sampling.check_values([train, test], *arguments)
+        train = train[np.flatnonzero(sampling.matching(train, *arguments))]
+        val = val and val[np.flatnonzero(sampling.matching(val, *arguments))]
         if not len(train):
             raise InputError("no training image has all the values of data.train_where")
     if not val:
         train, val = _hold_out(train, "val_size", source, settings, settings.split_seed)
     else:
-        train = train[choosing.stratified_order(train.labels, settings.split_seed)]
+        train = train[sampling.stratified_order(train.labels, settings.split_seed)]
     return train, val, test
 
 
@@ -206,7 +206,7 @@ def _hold_out(
     images: Images, setting: str, source: Source, settings: DataSettings, seed: int
 ) -> tuple[Images, Images]:
     size = getattr(settings, setting) or _TEST_FRACTION
-    count, groups = choosing.as_count(size, len(images)), None
+    count, groups = sampling.as_count(size, len(images)), None
     if count >= len(images):
         raise InputError(
             f"data.{setting} is {size}, but there are only {len(images)} images for it"
@@ -214,8 +214,8 @@ def _hold_out(
     if size < 1:
         count = max(count, len(np.unique(images.labels)))
     if settings.group_by:
-        groups = choosing.group_numbers(images, settings.group_by, source.classes)
-    kept, held = choosing.hold_out(images.labels, count, seed, groups)
+        groups = sampling.group_numbers(images, settings.group_by, source.classes)
+    kept, held = sampling.hold_out(images.labels, count, seed, groups)
     if not len(held):
         unit = "groups of data.group_by" if settings.group_by else "images"
         raise TooFewImages(
@@ -230,10 +230,25 @@ def _familiar_and_novel(
 ) -> Iterator[tuple[str, Images]]:
     parts = {"test": test}
     if settings.train_where:
-        known = choosing.matching(test, settings.train_where, source.classes, "data.train_where")
+        known = sampling.matching(test, settings.train_where, source.classes, "data.train_where")
         if not known.any():
             raise InputError("no test image has all the values of data.train_where")
         parts = {"test": test[np.flatnonzero(known)], "novel": test[np.flatnonzero(~known)]}
     for name, images in parts.items():
         if len(images):
-            yield name, choosing.subset(images, settings.test_size if source.test else None)
+            yield name, sampling.subset(images, settings.test_size if source.test else None)
+
+
+def load_source(
+    name: str | None, path: str | None, root: Path, side: int, reading: Reading = USUAL
+) -> Source:
+    """A named set is downloaded if need be. A user's pictures are decoded at `side` pixels."""
+    if name in DATA_SETS:
+        return pkgutil.resolve_name(f"capsweep.data.named.{DATA_SETS[name].loader}")(root)
+    if name:
+        from capsweep.data.own.torch_dataset import load_dataset
+
+        return load_dataset(name, side, reading)
+    from capsweep.data.own.loading import load_path
+
+    return load_path(Path(path or "").expanduser(), side, reading)

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from capsweep.data.chance import uniform
 from capsweep.data.images import Images, LazyPixels, Pixels, Rows, digest
+from capsweep.data.sampling import uniform
 
 AFFINE_SIDE = 40
 _DEGREES, _SHEAR, _SCALE = 20, 0.2, 0.2

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from capsweep.data_parallel import Team
 from capsweep.devices.paths import Case, use, with_paths
+from capsweep.devices.timing import stand_in, step_inputs, stepper, timed
+from capsweep.evaluation.inference import seed_torch
 from capsweep.models.priors.gamma import log_gamma
-from capsweep.training.inference import seed_torch
 from capsweep.training.run import Run
-from capsweep.training.team import Team
-from capsweep.training.timing import stand_in, step_inputs, stepper, timed
 
 _STEPS = 4
 _LEARNING_RATE = 1e-4  # at a usual rate, rounding alone soon sets two runs apart

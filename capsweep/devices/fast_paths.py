@@ -8,15 +8,15 @@ from typing import Any
 
 import torch
 
+from capsweep.data_parallel import Team
 from capsweep.devices import cache
 from capsweep.devices.paths import PATHS, Case, use, with_paths
 from capsweep.devices.self_test import Verdict, self_test
+from capsweep.devices.timing import Extent
 from capsweep.devices.usable import device_name, driver
 from capsweep.models import catalog
 from capsweep.models.settings import CapsuleSettings
 from capsweep.study.schema import Config, Resources
-from capsweep.training.team import Team
-from capsweep.training.timing import Extent
 
 __all__ = ["Settled", "settle", "use"]
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from capsweep.data_parallel import Team
 from capsweep.devices.processes import START_SECONDS
-from capsweep.training.team import Team
 
 
 def join(device: torch.device, group: dict[str, Any] | None) -> Team:

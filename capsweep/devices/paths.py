@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import torch
 
+from capsweep.devices.timing import Extent
 from capsweep.study.schema import Config, Resources
 from capsweep.training.run import source_digest
-from capsweep.training.timing import Extent
 
 PATHS = ("cuda_graph", "triton", "tf32")
 

@@ -125,7 +125,7 @@ def _explain(error: BaseException) -> dict[str, Any]:
     """By the first error: after one in a CUDA graph's capture, ending the capture fails too."""
     import torch
 
-    from capsweep.training.team import LostWorkerError
+    from capsweep.data_parallel import LostWorkerError
 
     while error.__context__ is not None and not error.__suppress_context__:
         error = error.__context__

@@ -12,13 +12,13 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from capsweep.data_parallel import Team
 from capsweep.devices import cache
 from capsweep.devices.agreement import Comparison
 from capsweep.devices.groups import join
 from capsweep.devices.paths import Case
 from capsweep.devices.processes import START_SECONDS, Child, ChildError, LostWorker, OutOfMemory
-from capsweep.training import graphs
-from capsweep.training.team import Team
+from capsweep.training import cuda_graph
 
 LIMIT_SECONDS = 120.0  # for the fast paths, compiling included
 _LIMIT_FACTOR = 10  # and as many times what the plain path took, for a large model
@@ -44,7 +44,7 @@ def self_test(case: Case, paths: Sequence[str], team: Team) -> Verdict:
 
     Their processes form a group of their own, so that a graph is tried with its all-reduces.
     """
-    graphs.release()
+    cuda_graph.release()
     if team.device.type == "cuda":
         torch.cuda.empty_cache()
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,9 +1,15 @@
-"""One line of the doctor's report."""
+"""One line of the doctor's report, and the checks of a node's folders."""
 
+import os
+import shutil
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Literal
 
+from capsweep.data.catalog import proper_name
+from capsweep.data.settings import DataSettings
 from capsweep.devices.processes import ChildError
 
 Status = Literal["ok", "warning", "failed"]  # after a warning a study still runs
@@ -27,3 +33,36 @@ def line(name: str, status: Status, detail: str, seconds: float = 0) -> dict[str
 
 def step_time(seconds: float) -> str:
     return f"{1000 * seconds:,.1f} ms a step"
+
+
+_ENOUGH_BYTES, _COMFORTABLE_BYTES = 10**8, 2 * 10**9
+
+
+def disk(folder: Path, fix: str) -> Result:
+    """The folder need not exist yet, and is not made."""
+    there = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    try:
+        with tempfile.TemporaryFile(dir=there) as file:
+            file.write(b"0")
+    except OSError as error:
+        return "failed", f"cannot write to {folder}: {error.strerror}; {fix}"
+    free = shutil.disk_usage(there).free
+    said = f"{free / 1e9:,.1f} GB free for {folder}"
+    if free >= _COMFORTABLE_BYTES:
+        return "ok", said
+    return "warning" if free >= _ENOUGH_BYTES else "failed", f"only {said}; free some, or {fix}"
+
+
+def data() -> Result:
+    """It reads the embedded digits, and downloads nothing."""
+    from capsweep.data.splits import load_splits
+
+    load_splits(DataSettings())
+    folder = DataSettings().folder
+    names = sorted(filter(None, {proper_name(path.name) for path in folder.glob("*/")}))
+    said = f"digits load; {folder} has folders for {', '.join(names) or 'no other named set'}"
+    if os.environ.get("CAPSWEEP_DATA") and not folder.is_dir():
+        return "warning", f"digits load, but $CAPSWEEP_DATA is {folder}, which is not a folder"
+    if disk(folder, "")[0] == "failed":
+        return "warning", f"{said}, and can take no downloads; set CAPSWEEP_DATA to another folder"
+    return "ok", said

@@ -10,8 +10,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from capsweep.doctor import node, probes
 from capsweep.doctor.checks import Result, check, line
-from capsweep.sweep import rendezvous
-from capsweep.sweep.session import ray_session
+from capsweep.sweep.ray import rendezvous
+from capsweep.sweep.ray.session import ray_session
 
 _LONGEST_SECONDS = 1800
 # The checks see a node's GPUs without reserving them, so that a busy cluster answers too.

@@ -14,17 +14,18 @@ import platformdirs
 import psutil
 import torch
 
+from capsweep.data_parallel import Team
 from capsweep.devices import cache, usable
 from capsweep.devices.fast_paths import Paths, choose, unsuited
+from capsweep.devices.packing import runs_to_pack
 from capsweep.devices.paths import with_paths
 from capsweep.devices.self_test import Verdict, self_test
-from capsweep.doctor import probes, storage
+from capsweep.doctor import checks as storage
+from capsweep.doctor import probes
 from capsweep.doctor.checks import Result, check, line, step_time
+from capsweep.formatting import count
 from capsweep.provenance import code_version, library_versions
-from capsweep.spelling import count
 from capsweep.sweep.machine import local_cpus
-from capsweep.training.packing import runs_to_pack
-from capsweep.training.team import Team
 
 _NEEDED = ("ray", "optuna", "mlflow")
 _MOST_PACKED = 4

@@ -9,17 +9,17 @@ from typing import Any
 
 import torch
 
+from capsweep.data_parallel import Team
 from capsweep.devices.groups import join
 from capsweep.devices.paths import Case, use, with_paths
 from capsweep.devices.processes import START_SECONDS, Child
 from capsweep.devices.self_test import self_test
+from capsweep.devices.timing import Extent, stand_in, stepper, timed
 from capsweep.doctor.checks import Result, step_time
 from capsweep.models import build
 from capsweep.models.native.compiler import library_for
 from capsweep.study.configs import make_config
 from capsweep.study.schema import Resources
-from capsweep.training.team import Team
-from capsweep.training.timing import Extent, stand_in, stepper, timed
 
 _REDUCED = 2**18  # numbers, which is about a model's gradients
 _ROUNDS = 5

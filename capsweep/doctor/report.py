@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from capsweep.doctor import storage
+from capsweep.doctor import checks as storage
 from capsweep.doctor.checks import check, line
 from capsweep.errors import InputError
-from capsweep.spelling import count
+from capsweep.formatting import count
 from capsweep.sweep.machine import cluster_address
 
 

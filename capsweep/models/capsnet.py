@@ -1,5 +1,6 @@
 """The backbone that every routing method shares: Hinton et al. 2018, Figure 1."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -7,13 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from capsweep.models.folding import fold
 from capsweep.models.geometry import ImageShape, LayerShape
 from capsweep.models.losses import margin_loss, spread_loss
 from capsweep.models.normalisation import GridNorm, recalibrate
 from capsweep.models.primary import PrimaryCapsules
 from capsweep.models.priors.base import Connections
 from capsweep.models.priors.gaussian import WeightNoise
+from capsweep.models.priors.uniform import FixedConnections
 from capsweep.models.routing.base import CapsuleLayer
 from capsweep.models.sampling import sampling
 from capsweep.models.settings import CapsuleSettings
@@ -142,3 +143,32 @@ class CapsNet(nn.Module):
         if not self.uses_activations:
             return torch.ones_like(logits), poses
         return self.logit_norms[index](logits).sigmoid(), poses
+
+
+@torch.no_grad()
+def fold(net: CapsNet) -> CapsNet:
+    """The mean z becomes a constant, and the three widest normalisations go into the weights.
+
+    Those between routing layers stay: they scale each entry of a pose, which no W can do.
+    """
+    net = copy.deepcopy(net).eval().requires_grad_(False)
+    primary = net.primary
+    if primary.stem is None:
+        primary.norm = _absorb(primary.conv, primary.norm)
+    net.pose_norms[0] = _absorb(primary.to_poses, net.pose_norms[0])
+    if primary.to_logits is not None:
+        net.logit_norms[0] = _absorb(primary.to_logits, net.logit_norms[0])
+    for layer in net.layers:
+        if isinstance(connections := getattr(layer, "connections", None), Connections):
+            layer.connections = FixedConnections(connections())
+    return net.eval()
+
+
+def _absorb(layer: nn.Conv2d | nn.Linear, norm: nn.Module) -> nn.Module:
+    """Returns what is left of `norm`."""
+    if isinstance(norm, GridNorm):
+        each = len(layer.weight) // norm.num_features  # a type's entries may share theirs
+        scale, shift = (part[:, None].expand(-1, each).flatten() for part in norm.as_affine())
+        layer.weight *= scale.view(-1, *[1] * (layer.weight.ndim - 1))
+        layer.bias = nn.Parameter(shift, requires_grad=False)
+    return nn.Identity()

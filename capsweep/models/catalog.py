@@ -7,9 +7,9 @@ from typing import Any
 from capsweep.errors import InputError, suggestion
 from capsweep.models import settings
 from capsweep.models.entry import Model, deferred, on_backbone, probed
-from capsweep.models.imported import import_own, imported_model
-from capsweep.models.sources import Sources
 from capsweep.models.unsupervised import settings as unsupervised
+from capsweep.models.user_models import import_own, imported_model
+from capsweep.user_code import Sources
 
 MODELS = {
     "uncertain": Model(

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from capsweep.errors import InputError
+from capsweep.fields import describe
 from capsweep.models.geometry import ImageShape
 from capsweep.models.settings import ModelSettings
-from capsweep.models.sources import Sources
-from capsweep.problems import describe
+from capsweep.user_code import Sources
 
 if TYPE_CHECKING:
     from torch import nn

@@ -1,1 +1,1 @@
-"""Run records on disk, which are the truth, and their MLflow mirror."""
+"""What a study stores on disk, which is the truth, and its mirrors."""

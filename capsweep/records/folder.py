@@ -22,7 +22,7 @@ from capsweep.records.record import RunRecord, file_name
 from capsweep.study.schema import Config
 
 if TYPE_CHECKING:
-    from capsweep.training.checkpoint import Checkpoint
+    from capsweep.records.checkpoint import Checkpoint
 
 _Stored = TypeVar("_Stored", bound=BaseModel)
 _MOST_CONFLICTS_SHOWN = 5
@@ -249,7 +249,7 @@ def read_checkpoint(path: Path) -> "Checkpoint | None":
     """`None` if it is missing or damaged."""
     if not path.exists():
         return None
-    from capsweep.training.checkpoint import Checkpoint
+    from capsweep.records.checkpoint import Checkpoint
 
     try:
         return Checkpoint.from_bytes(path.read_bytes())

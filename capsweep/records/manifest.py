@@ -10,10 +10,10 @@ from pydantic import BaseModel, Field
 from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError
 from capsweep.fields import Mark
-from capsweep.records.starting_points import initial_digests
-from capsweep.spelling import listed, spell
+from capsweep.formatting import listed, spell
+from capsweep.metrics import LOCATIONS
+from capsweep.records.initial_weights import initial_digests
 from capsweep.study.configs import make_config
-from capsweep.study.figures import LOCATIONS
 from capsweep.study.schema import SearchSettings, flatten
 from capsweep.study.study import Study, Variant
 

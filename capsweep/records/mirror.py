@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Protocol
 
+from capsweep.records.mlflow.store import cause
 from capsweep.records.record import RunRecord
-from capsweep.records.store import cause
 
 _log = logging.getLogger(__name__)
 _PAUSE_SECONDS = 0.5  # lets the epochs of quick runs gather into one call

@@ -1,18 +1,19 @@
 """What a reader must know before believing a run's numbers. It is stored with each final run."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from capsweep.data.settings import DataSettings
+from capsweep.fields import Mark
+from capsweep.formatting import count, listed
 from capsweep.records.record import RunRecord
-from capsweep.spelling import count, listed
-from capsweep.study.protocol import protocol_notes
 
-if TYPE_CHECKING:  # commands check their input before they import NumPy
+if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
     from capsweep.data.splits import Splits
+
 
 _TAG = "note."
 _LONGEST = 2000  # characters of a note; MLflow limits a tag's length
@@ -83,3 +84,24 @@ def _lost_classes(splits: "Splits", settings: DataSettings) -> Iterator[str]:
                 f"the {count(settings.train_size, 'training image')} of data.train_size have none "
                 f"of the class {listed([splits.classes[label] for label in lost])}"
             )
+
+
+def protocol_notes(settings: Mapping[str, Any]) -> list[str]:
+    """Sentences, from a run's settings by dotted name."""
+    notes = []
+    if settings.get("data.match_on_test"):
+        notes.append(
+            "As the protocol asks, a fixed half of the familiar test images chooses the step at "
+            "which a model is matched; the other half is reported. Columns that are not marked "
+            "as matched are from the end of training."
+        )
+    if warps := sorted(filter(settings.get, DataSettings.marked(Mark.WARP, "data."))):
+        notes.append(
+            f"Training images were warped ({listed(warps)}), which imitates a change of viewpoint."
+        )
+    if settings.get("train.init_from"):
+        notes.append(
+            "Training started from an earlier model (train.init_from), which may have seen other "
+            "images."
+        )
+    return notes

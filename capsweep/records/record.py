@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from capsweep.study.figures import MAJORITY, MATCH_ERROR
+from capsweep.metrics import MAJORITY, MATCH_ERROR
 from capsweep.study.schema import Config
 
 Stage = Literal["search", "final", "superseded"]

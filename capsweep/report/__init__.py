@@ -1,1 +1,1 @@
-"""Tables and progress, made from run records alone."""
+"""`capsweep report`: figures, and the HTML page that holds them."""

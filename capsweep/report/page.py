@@ -1,6 +1,7 @@
 """`capsweep report`: one HTML file that needs no other, and its figures as files."""
 
 import base64
+from collections import Counter
 from collections.abc import Callable, Sequence
 from importlib import resources
 from itertools import groupby
@@ -11,22 +12,24 @@ import jinja2
 
 from capsweep.errors import InputError
 from capsweep.files import write_atomically
-from capsweep.models.sources import look_in
-from capsweep.records.attachments import TABLE_FILES, attach
+from capsweep.formatting import Grid, duration, listed
 from capsweep.records.folder import StudyFolder
+from capsweep.records.mlflow.attachments import TABLE_FILES, attach
 from capsweep.records.record import RunRecord
 from capsweep.report.contents import CONTENTS
-from capsweep.report.cost import cost, provenance
-from capsweep.report.edges import edge_warnings
 from capsweep.report.figures.material import Material, Variant
 from capsweep.report.figures.style import styled
-from capsweep.report.layout import Layout, lay_out
-from capsweep.report.request import chosen_table, unused_choices
-from capsweep.report.runs import runs_frame
-from capsweep.report.sheet import make_sheet
-from capsweep.report.sources import Source, load_source
-from capsweep.study.reading import Entry
 from capsweep.study.row_names import relabelled
+from capsweep.study.yaml_files import Entry
+from capsweep.tables.averaging import variant_of
+from capsweep.tables.cells import make_sheet
+from capsweep.tables.frames import rows_of
+from capsweep.tables.layout import Layout, lay_out
+from capsweep.tables.range_edges import edge_warnings
+from capsweep.tables.request import chosen_table, unused_choices
+from capsweep.tables.runs import runs_frame
+from capsweep.tables.sources import Source, load_source
+from capsweep.user_code import look_in
 
 _MOST_ROWS = 28
 _FIGURES = "figures"
@@ -146,3 +149,39 @@ def _template() -> jinja2.Template:
     return jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, **settings
     ).from_string(text)
+
+
+_STATUSES = ("done", "pruned", "failed", "running")
+
+
+def cost(source: Source, records: Sequence[RunRecord]) -> Grid:
+    """By stage. A run that was copied from another variant's counts as a run, but took no time."""
+    copies = {(run.label, run.seed, run.stage) for run in records if run.copy_of}
+    totals: dict[str, Counter[str]] = {}
+    for run in rows_of(source.runs):
+        variant = run["config"] if run["stage"] == "final" else variant_of(run["config"])
+        workers = source.variants.get(variant, {}).get("resources.workers", 1)
+        amounts = {"runs": 1, run["status"]: 1}
+        if (run["config"], run["seed"], run["stage"]) not in copies:
+            amounts |= {
+                "epochs": run.get("epochs") or 0,
+                "time": workers * (run.get("seconds") or 0),
+            }
+        totals.setdefault(run["stage"], Counter()).update(amounts)
+    if len(totals) > 1:
+        totals["all"] = sum(totals.values(), Counter())
+    counts = ["runs", *(s for s in _STATUSES if any(t[s] for t in totals.values())), "epochs"]
+    rows = [
+        [stage, *(f"{total[key]:,.0f}" for key in counts), duration(total["time"])]
+        for stage, total in totals.items()
+    ]
+    return Grid(["Stage", *map(str.capitalize, counts), "Worker time"], rows)
+
+
+def provenance(records: Sequence[RunRecord]) -> dict[str, str]:
+    """Every value that the runs have for each fact about their code and machine."""
+    facts: dict[str, dict[str, None]] = {}
+    for run in records:
+        for key, value in (run.environment | {"data": run.data}).items():
+            facts.setdefault(key, {})[value] = None
+    return {key: listed(list(values)) for key, values in facts.items()}

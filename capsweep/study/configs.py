@@ -8,11 +8,10 @@ from pydantic import ValidationError
 
 from capsweep.data.settings import DataSettings, tests_by_name
 from capsweep.errors import InputError
-from capsweep.fields import Mark, Settings
+from capsweep.fields import Mark, Settings, describe
 from capsweep.models import catalog
 from capsweep.models.geometry import ImageShape
-from capsweep.problems import describe
-from capsweep.study.clashes import clashes
+from capsweep.study.conflicts import clashes
 from capsweep.study.schema import Config, TrainSettings
 from capsweep.study.space import DOMAIN_KEYS
 

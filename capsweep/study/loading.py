@@ -11,16 +11,16 @@ from pathlib import Path
 
 from capsweep.errors import InputError, did_you_mean, suggestion
 from capsweep.fields import as_list
-from capsweep.models.sources import look_in
-from capsweep.spelling import spell
-from capsweep.study import unheard
-from capsweep.study.choices import check_settings, read_choices
+from capsweep.formatting import spell
+from capsweep.study import unused_settings
 from capsweep.study.configs import DEFAULT_MODEL, model_keys, setting_of
-from capsweep.study.layers import Layers, normalise, split_space_path
-from capsweep.study.reading import Entry, read_file, read_override
+from capsweep.study.overrides import Layers, normalise, split_space_path
 from capsweep.study.row_names import is_called
 from capsweep.study.study import Study
+from capsweep.study.table_settings import check_settings, read_choices
 from capsweep.study.variants import COMMON_KEYS, check_key, known_keys, make_variant
+from capsweep.study.yaml_files import Entry, read_file, read_override
+from capsweep.user_code import look_in
 
 _MOST_VARIANTS = 10_000
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
@@ -57,10 +57,10 @@ def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
         raise blamed.error(f"table.baseline is {table.baseline!r}, which names no row. {hint}")
     study = Study(name, tuple(make_variant(row, layers, str(path)) for row, layers in rows), table)
     warnings = itertools.chain(
-        unheard.empty_keys(entries),
+        unused_settings.empty_keys(entries),
         draft.unused_entries(),
-        unheard.idle_settings(study.variants),
-        unheard.unknown_metrics(study, draft.table, known),
+        unused_settings.idle_settings(study.variants),
+        unused_settings.unknown_metrics(study, draft.table, known),
     )
     for warning in dict.fromkeys(warnings):
         print(f"Warning: {warning}", file=sys.stderr)

@@ -6,8 +6,8 @@ from decimal import Decimal
 from typing import Any
 
 from capsweep.fields import as_list
-from capsweep.spelling import spell
-from capsweep.study.figures import as_error, is_figure, is_percentage, is_setting
+from capsweep.formatting import spell
+from capsweep.metrics import as_error, is_figure, is_percentage, is_setting
 from capsweep.study.schema import flatten
 
 _NUMBER = r"\d+\.?\d*(?:e[-+]?\d{1,2})?|\.\d+"

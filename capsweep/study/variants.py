@@ -20,8 +20,7 @@ from capsweep.study.configs import (
     setting_of,
     validate,
 )
-from capsweep.study.layers import CONFIG_SECTIONS, Layers
-from capsweep.study.reading import Entry
+from capsweep.study.overrides import CONFIG_SECTIONS, Layers
 from capsweep.study.schema import (
     MOST_SEEDS,
     Config,
@@ -32,6 +31,7 @@ from capsweep.study.schema import (
 )
 from capsweep.study.space import Domain, parse_domain
 from capsweep.study.study import Variant
+from capsweep.study.yaml_files import Entry
 
 _DEFAULT_SEEDS = 3
 _MOST_CORNERS = 512

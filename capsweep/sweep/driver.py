@@ -13,24 +13,24 @@ from capsweep.data.splits import SourceCache, Splits, load_splits
 from capsweep.environment import environment
 from capsweep.errors import InputError
 from capsweep.files import write_atomically
-from capsweep.records import store
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.records.mirror import Mirror, mirrored
+from capsweep.records.mlflow import store
 from capsweep.records.record import RunRecord
-from capsweep.report.outputs import write_outputs
-from capsweep.report.progress import ProgressView
 from capsweep.study.study import Study
-from capsweep.study.writing import to_yaml
+from capsweep.study.yaml_files import to_yaml
 from capsweep.sweep import healing
-from capsweep.sweep.chatter import chatter_to
-from capsweep.sweep.checks import check_against_data
-from capsweep.sweep.ledger import Ledger
+from capsweep.sweep.data_checks import check_against_data
+from capsweep.sweep.library_logs import chatter_to
 from capsweep.sweep.plan import MOST_FAILED_CONFIGS, Plan
+from capsweep.sweep.progress import ProgressView
 from capsweep.sweep.request import Request
+from capsweep.sweep.run_log import Ledger
+from capsweep.tables.outputs import write_outputs
 
 if TYPE_CHECKING:
-    from capsweep.records.storage import Storage
+    from capsweep.records.s3 import Storage
 
 
 def load_data(
@@ -135,7 +135,7 @@ def _identical_rows(study: Study) -> Iterator[tuple[str, str]]:
 def _claim_storage(request: Request) -> "Storage | None":
     if request.storage is None:
         return None
-    from capsweep.records.storage import Storage
+    from capsweep.records.s3 import Storage
 
     storage = Storage(request.storage, request.folder)
     storage.claim()
@@ -152,14 +152,14 @@ def _train(
 ) -> bool:
     """Returns whether MLflow has every run."""
     # These are imported after MLflow is made quiet, and before the mirrors' threads start.
-    from capsweep.records.experiment import Experiment
-    from capsweep.records.rebuilding import heal_store
+    from capsweep.records.mlflow.experiment import Experiment
+    from capsweep.records.mlflow.rebuilding import heal_store
 
     if request.debug:
         from capsweep.sweep.inline import run_inline
     else:
-        from capsweep.sweep.session import ray_session
-        from capsweep.sweep.tuning import run_with_tune
+        from capsweep.sweep.ray.session import ray_session
+        from capsweep.sweep.ray.tune import run_with_tune
 
     study, folder = request.study, request.folder
     with chatter_to(folder.path / "ray.log", printing_too=not request.debug), ExitStack() as stack:

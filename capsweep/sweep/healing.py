@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from capsweep.data.splits import Splits
-from capsweep.records import store
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.manifest import Manifest
+from capsweep.records.mlflow import store
 from capsweep.records.record import RunRecord
 from capsweep.study.loading import load_study
 from capsweep.study.study import Study
 
 if TYPE_CHECKING:
-    from capsweep.sweep.ledger import Ledger
+    from capsweep.sweep.run_log import Ledger
 
 
 def rebuild_manifest(folder: StudyFolder, study: Study, data: Mapping[str, Splits]) -> None:

@@ -12,8 +12,8 @@ from capsweep.data.splits import Splits
 from capsweep.errors import InputError
 from capsweep.sweep.machine import settle_here
 from capsweep.sweep.plan import Plan
-from capsweep.sweep.task import Task
-from capsweep.training.worker import Worker
+from capsweep.sweep.stages import Task
+from capsweep.sweep.worker import Worker
 
 _CHECK_SECONDS = 0.5
 

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable
 
 from capsweep.errors import InputError
-from capsweep.spelling import count
+from capsweep.formatting import count
 from capsweep.study.schema import Resources
 from capsweep.study.study import Study
 

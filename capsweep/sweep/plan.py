@@ -7,17 +7,15 @@ from typing import Any
 
 from capsweep.data.splits import Splits
 from capsweep.errors import InputError
+from capsweep.formatting import duration
+from capsweep.records.initial_weights import initial_checkpoint
 from capsweep.records.record import RunRecord
-from capsweep.records.starting_points import initial_checkpoint
-from capsweep.spelling import duration
 from capsweep.study.schema import Config, Resources
 from capsweep.study.study import Variant
-from capsweep.sweep.backlog import Backlog
-from capsweep.sweep.ledger import Ledger
+from capsweep.sweep.job import Failure, Job, Report
+from capsweep.sweep.run_log import Ledger
 from capsweep.sweep.search import Search
-from capsweep.sweep.stages import Stages
-from capsweep.sweep.task import Task
-from capsweep.training.job import Failure, Job, Report
+from capsweep.sweep.stages import Backlog, Stages, Task
 
 MOST_CRASHES = 3  # of one task, with no epoch ended between them
 MOST_FAILED_CONFIGS = 5  # while nothing at all has worked

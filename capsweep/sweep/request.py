@@ -8,7 +8,7 @@ from pathlib import Path
 
 from capsweep.errors import InputError
 from capsweep.models.catalog import MODELS
-from capsweep.models.imported import check_model_class
+from capsweep.models.user_models import check_model_class
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.study.loading import load_study

@@ -10,16 +10,15 @@ from capsweep.data.catalog import proper_name
 from capsweep.environment import environment
 from capsweep.errors import InputError
 from capsweep.files import write_atomically
-from capsweep.models.sources import look_in
-from capsweep.records import store
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.manifest import Manifest
+from capsweep.records.mlflow import store
 from capsweep.records.notes import annotate
 from capsweep.records.record import RunRecord, file_name
 from capsweep.study.loading import load_study
-from capsweep.study.reading import read_override
 from capsweep.study.study import Study
-from capsweep.study.writing import to_yaml
+from capsweep.study.yaml_files import read_override, to_yaml
+from capsweep.user_code import look_in
 
 
 def rescore(path: Path, overrides: Sequence[str]) -> Results:
@@ -42,7 +41,7 @@ def rescore(path: Path, overrides: Sequence[str]) -> Results:
         folder.save_manifest(earlier.rescored(Manifest.of(study)))
         logged = _tell_mlflow(study, folder, records)
 
-        from capsweep.report.outputs import write_outputs
+        from capsweep.tables.outputs import write_outputs
 
         return write_outputs(folder, _say, attached=logged)
 
@@ -61,11 +60,11 @@ def _as_test_set(override: str) -> str:
 def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
     import torch
 
+    from capsweep.data_parallel import Team
+    from capsweep.evaluation.scoring import test_scores
+    from capsweep.records.checkpoint import Snapshots
     from capsweep.sweep.driver import load_data
     from capsweep.sweep.healing import lost_predictions
-    from capsweep.training.scoring import test_scores
-    from capsweep.training.snapshots import Snapshots
-    from capsweep.training.team import Team
 
     data = load_data(study, _say, folder, training=False)
     variants = {variant.name: variant for variant in study.variants}
@@ -97,10 +96,10 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
 
 
 def _tell_mlflow(study: Study, folder: StudyFolder, records: list[RunRecord]) -> bool:
-    from capsweep.records.experiment import Experiment
     from capsweep.records.mirror import mirrored
-    from capsweep.records.rebuilding import heal_store
-    from capsweep.sweep.chatter import chatter_to
+    from capsweep.records.mlflow.experiment import Experiment
+    from capsweep.records.mlflow.rebuilding import heal_store
+    from capsweep.sweep.library_logs import chatter_to
 
     connect = partial(Experiment, folder, folder.manifest(), to_yaml(study.to_tree()))
     with chatter_to(folder.path / "ray.log", printing_too=False):

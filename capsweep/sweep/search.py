@@ -12,10 +12,16 @@ from capsweep.records import ranking
 from capsweep.records.record import RunRecord
 from capsweep.study.schema import Config
 from capsweep.study.study import Variant
-from capsweep.sweep.journal import Decision, Entry, note_decision, read_journal, write_journal
-from capsweep.sweep.proposals import Proposals
-from capsweep.sweep.pruning import Pruner
-from capsweep.sweep.trials import Outcome
+from capsweep.sweep.optuna.pruner import Pruner
+from capsweep.sweep.optuna.sampler import Proposals
+from capsweep.sweep.optuna.trials import (
+    Decision,
+    Entry,
+    Outcome,
+    note_decision,
+    read_journal,
+    write_journal,
+)
 
 _KNOWN_AT_THE_END = ("params", "seconds")
 _STOPPED = ("failed", "pruned")

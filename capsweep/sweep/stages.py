@@ -1,16 +1,30 @@
 """The order of one variant's work: trials, then the finalists' seeds, then the final runs."""
 
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from capsweep.records import ranking
 from capsweep.records.record import RunRecord, Stage
 from capsweep.study.study import Variant
 from capsweep.sweep import healing
-from capsweep.sweep.ledger import Ledger
+from capsweep.sweep.run_log import Ledger
 from capsweep.sweep.search import Search
-from capsweep.sweep.task import Task
+
+
+@dataclass(eq=False)
+class Task:
+    """One config with one or more seeds: a search's trial, or a single further run."""
+
+    variant: Variant
+    runs: list[RunRecord]
+    is_trial: bool = False
+    crashes: int = 0  # since the last epoch that ended
+
+    @property
+    def unfinished(self) -> list[RunRecord]:
+        return [run for run in self.runs if run.status == "running"]
 
 
 class Stages:
@@ -120,3 +134,37 @@ class Stages:
             if any(run.status == "failed" and not run.lasting for run in trial.values()):
                 for run in trial.values():
                     run.status, run.cause = "running", ""
+
+
+class Backlog:
+    """Only a variant's present stage counts, since the next must wait for its end."""
+
+    def __init__(self, records: Iterable[RunRecord]) -> None:
+        self._last: dict[str, Task | None] = {}
+        self._finalist_runs: Counter[str] = Counter()
+        self._final_seeds: dict[str, set[int]] = defaultdict(set)
+        for record in records:
+            if record.stage == "final" and record.status == "done":
+                self._final_seeds[record.variant].add(record.seed)
+
+    def note(self, stages: Stages, task: Task | None) -> None:
+        """What `stages.next_task` has just given."""
+        name = stages.variant.name
+        self._last[name] = task
+        if task and task.runs[0].stage == "final":
+            self._final_seeds[name].add(task.runs[0].seed)
+        elif task and not task.is_trial:
+            self._finalist_runs[name] += 1
+
+    def of(self, stages: Stages) -> int:
+        variant, search = stages.variant, stages.search
+        last = self._last.get(variant.name)
+        if last is None and variant.name in self._last:
+            return 0
+        if search is None or (last and last.runs[0].stage == "final"):
+            return len(set(variant.seeds) - self._final_seeds[variant.name])
+        if last is None or last.is_trial:
+            return 0 if search.out_of_time else max(variant.trials - len(search.trials), 0)
+        trial_runs = variant.trials * len(search.settings.trial_seeds)
+        finalist_runs = variant.most_runs - trial_runs - len(variant.seeds)
+        return max(finalist_runs - self._finalist_runs[variant.name], 0)

@@ -12,27 +12,26 @@ import torch
 from torch import Tensor, nn
 
 from capsweep.data.folds import fold
-from capsweep.data.pairs import Pairs
+from capsweep.data.loader import Feed
+from capsweep.data.multimnist import Pairs
+from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import Splits
-from capsweep.data.transforms import Preprocessing
 from capsweep.data.warps import rotated
+from capsweep.data_parallel import Team
+from capsweep.evaluation import probing
+from capsweep.evaluation.inference import seed_torch
+from capsweep.evaluation.scoring import Scorer, test_scores
 from capsweep.models import build, catalog
-from capsweep.models.methods import check_methods, find_method
+from capsweep.models.optional_methods import check_methods, find_method
 from capsweep.models.unsupervised.probed import Probed
+from capsweep.records.checkpoint import BEST, MATCHED, Checkpoint, Snapshots, best_line
 from capsweep.study.schema import FIRST_SEARCH_SEED, Config, Resources
-from capsweep.training import probing, schedules
-from capsweep.training.checkpoint import Checkpoint
+from capsweep.sweep.job import TestResults
+from capsweep.training import schedules
+from capsweep.training.cuda_graph import graph_for
 from capsweep.training.decoys import with_decoys
-from capsweep.training.feed import Feed
-from capsweep.training.graphs import graph_for
-from capsweep.training.inference import seed_torch
-from capsweep.training.job import TestResults
-from capsweep.training.learner import Learner
-from capsweep.training.objectives import bound
-from capsweep.training.scoring import Scorer, test_scores
-from capsweep.training.snapshots import BEST, MATCHED, Snapshots, best_line
-from capsweep.training.targets import class_weights
-from capsweep.training.team import Team
+from capsweep.training.loss import bound, class_weights
+from capsweep.training.step import Learner
 from capsweep.training.warm_start import starting_weights
 
 CALIBRATION_IMAGES = 512  # before a validation

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from capsweep.errors import InputError
 from capsweep.models import build
+from capsweep.records.checkpoint import Checkpoint
 from capsweep.study.schema import Config
-from capsweep.training.checkpoint import Checkpoint
 
 
 def starting_weights(

@@ -12,7 +12,7 @@ from helpers import CAPSULES, is_listening, mlflow_runs, records, wait_for
 from official_files import write_mnist
 from ssh_hosts import PROGRAMS, Laptop
 
-from capsweep.records import store
+from capsweep.records.mlflow import store
 
 long = pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="set CAPSWEEP_TEST_LONG")
 

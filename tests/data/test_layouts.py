@@ -12,7 +12,7 @@ from pictures import png, write
 from capsweep import InputError
 from capsweep.data.overview import overview
 from capsweep.data.own.loading import load_path
-from capsweep.data.own.patterns import Pattern
+from capsweep.data.own.name_pattern import Pattern
 from capsweep.data.reading import Reading
 from capsweep.data.settings import DataSettings
 from capsweep.data.splits import load_splits

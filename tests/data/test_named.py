@@ -18,9 +18,9 @@ import sklearn.datasets
 from capsweep import InputError
 from capsweep.data import warps
 from capsweep.data.images import Images
+from capsweep.data.multimnist import Pairs
 from capsweep.data.named import cifar, digits, matlab, mnist, smallnorb
-from capsweep.data.named.official import OfficialFiles
-from capsweep.data.pairs import Pairs
+from capsweep.data.named.download import OfficialFiles
 
 CONTENT = files.idx_files()
 IMAGES = CONTENT["train-images-idx3-ubyte.gz"]

@@ -11,7 +11,7 @@ from PIL import Image
 
 from capsweep import InputError
 from capsweep.data.images import digest
-from capsweep.data.own import loading, tree
+from capsweep.data.own import file_tree, loading
 from capsweep.data.own.columns import attribute
 from capsweep.data.own.decoding import decode
 from capsweep.data.own.loading import load_path
@@ -207,7 +207,7 @@ def test_a_label_that_stands_for_none_is_named(tmp_path):
 def test_archives_past_the_limits_or_pointing_outside_are_refused(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="points outside"):
         load_path(zipped(tmp_path / "out.zip", {"../a/1.png": png(1)}), 8)
-    monkeypatch.setattr(tree, "LARGEST_ARCHIVE", 100)
+    monkeypatch.setattr(file_tree, "LARGEST_ARCHIVE", 100)
     with pytest.raises(InputError, match="unpacks to more than"):
         load_path(zipped(tmp_path / "big.zip", FILES), 8)
 

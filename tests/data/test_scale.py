@@ -13,17 +13,17 @@ from PIL import Image
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 from torchvision.datasets import ImageFolder
 
-from capsweep.data.own import dataset
+from capsweep.data.own import torch_dataset
 from capsweep.data.own.loading import load_path
+from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.reading import Reading
 from capsweep.data.scale import Meter, Scale
 from capsweep.data.settings import DataSettings
 from capsweep.data.splits import load_splits
-from capsweep.data.transforms import Preprocessing
+from capsweep.evaluation.classifier import Classifier
+from capsweep.evaluation.prediction import read_inputs
+from capsweep.records.checkpoint import Checkpoint
 from capsweep.study.configs import make_config
-from capsweep.training.checkpoint import Checkpoint
-from capsweep.training.classifier import Classifier
-from capsweep.training.predicting import read_inputs
 from capsweep.training.run import build_net
 
 BYTES = np.random.default_rng(0).integers(256, size=(20, 8, 8)).astype(np.uint8)
@@ -47,8 +47,8 @@ def in_order(images):
 @pytest.fixture
 def from_code(monkeypatch):
     def load(made, **settings):
-        monkeypatch.setattr(dataset, "import_own", lambda *_: (made, None))
-        return dataset.load_dataset("mine:make", 8, Reading(**settings))
+        monkeypatch.setattr(torch_dataset, "import_own", lambda *_: (made, None))
+        return torch_dataset.load_dataset("mine:make", 8, Reading(**settings))
 
     return load
 

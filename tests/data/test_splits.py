@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from capsweep import InputError
 from capsweep.data import splits as splitting
-from capsweep.data.choosing import hold_out, stratified_order
 from capsweep.data.images import Images, Source
-from capsweep.data.pairs import Pairs
+from capsweep.data.multimnist import Pairs
+from capsweep.data.preprocessing import Preprocessing
+from capsweep.data.sampling import hold_out, stratified_order
 from capsweep.data.settings import DataSettings
 from capsweep.data.splits import load_splits
-from capsweep.data.transforms import Preprocessing
 from capsweep.study.loading import load_study
 from capsweep.study.shipped import find_study
 

@@ -8,7 +8,8 @@ import torch
 from helpers import BIN, cli, command, environment, free_port
 
 from capsweep.devices.self_test import Verdict
-from capsweep.doctor import node, report, storage
+from capsweep.doctor import checks as storage
+from capsweep.doctor import node, report
 
 WITHOUT_THE_SWEEP = """
 import sys

@@ -13,16 +13,16 @@ from faulty_paths import case
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capsweep.devices import agreement, cache, fast_paths, self_test
+from capsweep.data_parallel import Team
+from capsweep.devices import agreement, cache, fast_paths, packing, self_test
 from capsweep.devices.paths import PATHS, Case, use
 from capsweep.devices.self_test import Verdict
+from capsweep.devices.timing import Extent, stand_in
 from capsweep.models.priors.gamma import log_gamma
 from capsweep.models.votes.formed import FormedVotes
 from capsweep.study.configs import make_config
 from capsweep.study.schema import Resources
-from capsweep.training import graphs, packing
-from capsweep.training.team import Team
-from capsweep.training.timing import Extent, stand_in
+from capsweep.training import cuda_graph
 
 CPU = Team(torch.device("cpu"))
 EXTENT = Extent(1, 10, 100, 100)
@@ -34,7 +34,7 @@ def own_cache_and_flags(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     yield
     use(Resources(tf32=False))
-    graphs.release()
+    cuda_graph.release()
 
 
 def capsules(**settings):
@@ -83,7 +83,7 @@ def without_learning(graph, *inputs):
     ],
 )
 def test_a_faulty_graph_is_caught(monkeypatch, name, fault, said):
-    monkeypatch.setattr(f"capsweep.training.graphs.{name}", fault)
+    monkeypatch.setattr(f"capsweep.training.cuda_graph.{name}", fault)
     assert said in problem(case(), "cuda_graph")
 
 

@@ -11,14 +11,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from capsweep.data.splits import load_splits
+from capsweep.data_parallel import Team
 from capsweep.models import build
 from capsweep.models.catalog import MODELS
 from capsweep.models.settings import CapsuleSettings
+from capsweep.records.checkpoint import Checkpoint
 from capsweep.study.configs import make_config
 from capsweep.study.schema import Resources
-from capsweep.training.checkpoint import Checkpoint
 from capsweep.training.run import Run
-from capsweep.training.team import Team
 
 SMALL = {"data.size": 17, "data.train_size": 16, "data.val_size": 10}
 SMALL |= {"data.shift": 1, "data.rotation": 10, "train.batch_size": 8, "train.epochs": 2}

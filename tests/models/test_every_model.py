@@ -8,11 +8,11 @@ import torch
 from cases import CASES, config_of
 
 from capsweep.data.splits import load_splits
+from capsweep.evaluation.classifier import Classifier
+from capsweep.evaluation.inference import predictor
 from capsweep.models import build
 from capsweep.models.catalog import MODELS
-from capsweep.training.checkpoint import Checkpoint
-from capsweep.training.classifier import Classifier
-from capsweep.training.inference import predictor
+from capsweep.records.checkpoint import Checkpoint
 from capsweep.training.run import train
 
 every_case = pytest.mark.parametrize("case", CASES)

@@ -13,7 +13,7 @@ from capsweep.models import build
 from capsweep.models.geometry import Window
 from capsweep.models.native import compiler
 from capsweep.models.normalisation import GridNorm
-from capsweep.models.votes import cast_votes, factored, windows
+from capsweep.models.votes import cast_votes, factored
 from capsweep.models.votes.base import VARIANCE_FLOOR
 from capsweep.models.votes.kernel import KernelVotes
 
@@ -84,7 +84,7 @@ def test_the_kernel_equals_the_literal_form(
 
 
 @pytest.mark.parametrize("question", ["moments", "mean"])
-@pytest.mark.parametrize("product", [windows.window_product, windows.gathered_product])
+@pytest.mark.parametrize("product", [factored.window_product, factored.gathered_product])
 @given(**LAYERS)
 def test_the_factored_form_equals_the_literal_form(
     question, product, kernel, stride, margin, parts, parents, batch, shared

@@ -12,9 +12,10 @@ from helpers import LINEAR, assert_mlflow_matches, environment, mlflow_runs, wai
 from mlflow import MlflowClient
 
 import capsweep
-from capsweep.records import experiment, mirror, store
+from capsweep.records import mirror
 from capsweep.records.folder import StudyFolder
-from capsweep.records.remote import read_experiment
+from capsweep.records.mlflow import experiment, store
+from capsweep.records.mlflow.reader import read_experiment
 
 
 @pytest.fixture
@@ -87,7 +88,7 @@ def test_on_databricks_an_experiment_is_named_by_a_path(folder, out, monkeypatch
     client = MlflowClient(store.embedded_uri(out))
     create = partial(client.create_experiment, artifact_location=(out / "workspace").as_uri())
     monkeypatch.setattr(client, "create_experiment", lambda name, _, tags: create(name, tags=tags))
-    for module in ("mlflow", "capsweep.records.experiment"):
+    for module in ("mlflow", "capsweep.records.mlflow.experiment"):
         monkeypatch.setattr(f"{module}.MlflowClient", lambda uri: client)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks")
     monkeypatch.setenv("CAPSWEEP_DATABRICKS_FOLDER", given)

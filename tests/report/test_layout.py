@@ -13,7 +13,8 @@ from helpers import command
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capsweep.report import digits, latex
+from capsweep.tables import cells as digits
+from capsweep.tables import latex
 
 ERRORS = {
     ("caps", 100): [4.0, 4.2, 4.4],

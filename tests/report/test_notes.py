@@ -15,11 +15,12 @@ from PIL import Image
 
 import capsweep
 from capsweep.data.images import Images
-from capsweep.data.pairs import Pairs
+from capsweep.data.multimnist import Pairs
+from capsweep.metrics import heading
 from capsweep.records import notes
-from capsweep.report import page, remarks
-from capsweep.report.formats import FORMATS
-from capsweep.report.headings import heading
+from capsweep.report import page
+from capsweep.tables import remarks
+from capsweep.tables.formats import FORMATS
 
 OWN = """\
 data: {path: data, size: 8, shift: 0}

@@ -13,13 +13,13 @@ from helpers import CAPSULES, ROOT, command, mlflow_runs
 from selenium import webdriver
 
 import capsweep
-from capsweep.data.named import official
+from capsweep.data.named import download
 from capsweep.data.splits import load_splits
-from capsweep.records import store
+from capsweep.evaluation import inspection
+from capsweep.records.mlflow import store
 from capsweep.report import page
 from capsweep.report.figures import routing, search, style, uncertainty
 from capsweep.report.figures.trials import Search, Trial
-from capsweep.training import inspection
 
 AWKWARD = "_<img src=x onerror=alert(1)> $\\frac$ & 模型"
 STUDY = f"""\
@@ -166,7 +166,7 @@ def test_a_report_does_without_what_is_gone_and_keeps_the_users_files(
     more = ["data.name=mnist", f"data.root={tmp_path / 'data'}", "seeds=1", "train.epochs=1"]
     folder = capsweep.run(study_file(CAPSULES), out, overrides=more, debug=True).folder
     shutil.rmtree(tmp_path / "data")
-    monkeypatch.setattr(official, "_fetch", None)
+    monkeypatch.setattr(download, "_fetch", None)
     monkeypatch.setattr(page, "CONTENTS", {"Routing": {routing.heat_maps: "Maps need a model"}})
     assert "mnist is not in" in command(capsys, "report", folder, stream="err")
     assert (folder / "figures" / "heat-maps.pdf").exists()

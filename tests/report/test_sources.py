@@ -7,12 +7,12 @@ import pytest
 from helpers import LINEAR, command, mlflow_runs, records
 
 import capsweep
-from capsweep.records import store
 from capsweep.records.folder import StudyFolder
-from capsweep.report import cache
-from capsweep.report.edges import edge
-from capsweep.report.runs import runs_frame
+from capsweep.records.mlflow import store
 from capsweep.study.loading import load_study
+from capsweep.tables import runs
+from capsweep.tables.range_edges import edge
+from capsweep.tables.runs import runs_frame
 
 STUDY = (
     LINEAR
@@ -93,7 +93,7 @@ def test_records_read_without_their_curves_give_the_same_runs(study_file, out):
 
 
 def test_changed_records_are_never_served_from_the_cache(study_file, out, monkeypatch, capsys):
-    monkeypatch.setattr(cache, "_FEWEST_RUNS", 1)
+    monkeypatch.setattr(runs, "_FEWEST_RUNS", 1)
     path = study_file(LINEAR + "seeds: 3")
     more = ["data.tests.turned.rotation=30", "train.epochs=1"]
     results = capsweep.run(path, out, overrides=more, debug=True)

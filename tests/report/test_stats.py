@@ -6,7 +6,7 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capsweep.report.stats import Sample, holm, p_of_a_gap, welch
+from capsweep.tables.statistics import Sample, holm, p_of_a_gap, welch
 
 VALUES = st.lists(
     st.integers(0, 10_000).map(lambda n: n / 100), min_size=2, max_size=9, unique=True

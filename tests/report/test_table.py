@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capsweep import InputError
-from capsweep.report.formats import FORMATS
-from capsweep.report.outputs import load_table
-from capsweep.report.table import make_table
+from capsweep.tables.averaging import make_table
+from capsweep.tables.formats import FORMATS
+from capsweep.tables.outputs import load_table
 
 RUNS = """\
 config,seed,stage,status,train.lr,params,val_error,test_error,data,cause

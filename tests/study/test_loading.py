@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from capsweep.study.loading import load_study
 from capsweep.study.shipped import find_study, shipped_studies
 from capsweep.study.space import Choices, Range
-from capsweep.study.writing import to_yaml
+from capsweep.study.yaml_files import to_yaml
 
 LAYERED = """\
 model: {widths: [64, 8, 16, 16], concentration: 2}

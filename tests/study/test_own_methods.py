@@ -10,8 +10,8 @@ from torch import nn
 
 import capsweep
 from capsweep.models import build
-from capsweep.models.imported import check_model_class
-from capsweep.models.methods import check_methods, find_method, unused_members
+from capsweep.models.optional_methods import check_methods, find_method, unused_members
+from capsweep.models.user_models import check_model_class
 
 SMALL = {"channels": 1, "size": 20, "classes": 2, "widths": [4, 2, 2, 2]}
 

@@ -15,7 +15,7 @@ from helpers import epochs_done, records
 
 import capsweep
 from capsweep.records.folder import StudyFolder
-from capsweep.sweep.ledger import Ledger
+from capsweep.sweep.run_log import Ledger
 
 
 def fork(study, out):

@@ -12,10 +12,10 @@ from capsweep import InputError
 from capsweep.data.splits import load_splits
 from capsweep.study.loading import load_study
 from capsweep.study.schema import Resources
-from capsweep.sweep import autoscaling, session
-from capsweep.sweep import capacity as capacity_module
-from capsweep.sweep.capacity import Capacity
-from capsweep.sweep.gpu_nodes import GpuNodes, avoiding
+from capsweep.sweep.ray import autoscaling, session
+from capsweep.sweep.ray import capacity as capacity_module
+from capsweep.sweep.ray.capacity import Capacity
+from capsweep.sweep.ray.nodes import GpuNodes, avoiding
 
 AUTOSCALED = """\
 head_node_type: head
@@ -228,7 +228,7 @@ def test_sharing_is_measured_on_a_whole_gpu_and_makes_room(candidates, monkeypat
         assert (len(configs), extent.classes, most) == (1, 10, 4)
         return 3
 
-    monkeypatch.setattr("capsweep.training.packing.runs_to_pack", runs_to_pack)
+    monkeypatch.setattr("capsweep.devices.packing.runs_to_pack", runs_to_pack)
     said = []
     capacity = Capacity(Resources(), joined=False, say=said.append)
     assert capacity.wait_for_slots() == 2

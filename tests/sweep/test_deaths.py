@@ -6,8 +6,8 @@ import psutil
 from faulty_models import WATCHDOG
 from helpers import wait_for
 
-from capsweep.sweep import deaths
-from capsweep.training.team import LostWorkerError
+from capsweep.data_parallel import LostWorkerError
+from capsweep.sweep.ray import train
 
 KILLED_DRIVER = """
 import os, pathlib, subprocess, sys
@@ -22,14 +22,14 @@ with reaped(pathlib.Path(sys.argv[1])) as variables:
 
 def test_an_aborted_workers_last_words_are_the_cause(tmp_path, monkeypatch):
     context = SimpleNamespace(get_node_id=lambda: "here")
-    monkeypatch.setattr(deaths.ray, "get_runtime_context", lambda: context)
+    monkeypatch.setattr(train.ray, "get_runtime_context", lambda: context)
     (tmp_path / "1").write_text(WATCHDOG)
-    logs = {rank: deaths.ErrorLog("here", str(tmp_path / str(rank))) for rank in (0, 1)}
+    logs = {rank: train.ErrorLog("here", str(tmp_path / str(rank))) for rank in (0, 1)}
     error = SimpleNamespace(worker_failures={0: LostWorkerError("Connection closed by peer")})
-    cause = deaths.cause_of_death(error, logs)
+    cause = train.cause_of_death(error, logs)
     assert cause.startswith("worker 1 aborted: Process group watchdog thread terminated")
     assert "NCCL error: remote process (NCCL_DEBUG" in cause
-    assert deaths.cause_of_death(error, {}).endswith("others: Connection closed by peer")
+    assert train.cause_of_death(error, {}).endswith("others: Connection closed by peer")
 
 
 def test_a_killed_drivers_processes_and_folder_go_too(tmp_path):

@@ -27,7 +27,7 @@ from helpers import (
 )
 
 import capsweep
-from capsweep.records import store
+from capsweep.records.mlflow import store
 
 KILLS = int(os.environ.get("CAPSWEEP_TEST_KILLS", 2))
 KILLED = f"""{CAPSULES}

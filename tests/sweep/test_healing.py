@@ -10,8 +10,8 @@ from helpers import LINEAR, assert_mlflow_matches, command, mlflow_runs, numbers
 
 import capsweep
 from capsweep import InputError
-from capsweep.records import store
 from capsweep.records.folder import StudyFolder
+from capsweep.records.mlflow import store
 
 STUDY = f"""{LINEAR}
 seeds: 2
@@ -80,7 +80,7 @@ def test_lost_records_of_trials_are_the_same_trials_again(folder, finished, jour
 @pytest.mark.parametrize("journal_too", [False, True])
 def test_the_winner_stays_though_its_trial_comes_out_worse(folder, journal_too, monkeypatch):
     """As it may on a GPU, where a run does not repeat exactly."""
-    from capsweep.training.scoring import Scorer
+    from capsweep.evaluation.scoring import Scorer
 
     before = finals(folder)
     for record in folder.records()[:-2]:

@@ -23,7 +23,7 @@ from helpers import (
 )
 
 import capsweep
-from capsweep.records import store
+from capsweep.records.mlflow import store
 
 pytestmark = pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="takes minutes")
 STUDY = """

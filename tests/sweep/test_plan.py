@@ -8,7 +8,7 @@ from helpers import CAPSULES, LINEAR, records
 import capsweep
 from capsweep.devices import fast_paths
 from capsweep.sweep import inline
-from capsweep.training.worker import Worker
+from capsweep.sweep.worker import Worker
 
 
 @pytest.fixture

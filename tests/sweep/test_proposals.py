@@ -11,7 +11,7 @@ from helpers import LINEAR
 from capsweep.records.record import RunRecord
 from capsweep.study.loading import load_study
 from capsweep.study.space import Choices, Range
-from capsweep.sweep.grid import shuffled_points
+from capsweep.sweep.optuna.sampler import shuffled_points
 from capsweep.sweep.search import Search
 
 SPACES = {

@@ -13,8 +13,8 @@ from helpers import CAPSULES, LINEAR, command, mlflow_runs, numbers, records
 from pictures import png, two_classes, write
 
 import capsweep
+from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import load_splits
-from capsweep.data.transforms import Preprocessing
 from capsweep.data.warps import affine
 from capsweep.records.folder import StudyFolder
 from capsweep.study.loading import load_study

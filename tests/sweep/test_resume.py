@@ -25,7 +25,7 @@ from capsweep.data.named import digits
 from capsweep.files import write_atomically
 from capsweep.records.folder import StudyFolder
 from capsweep.study.loading import load_study
-from capsweep.training.worker import Worker
+from capsweep.sweep.worker import Worker
 
 SEARCH = "search: {trials: 4, seeds: 2, finalists: 2, space: {train.lr: {low: 1e-4, high: 0.1}}}\n"
 
@@ -115,8 +115,8 @@ def test_a_search_stopped_between_any_two_writes_ends_as_one_never_stopped(
 ):
     """MLflow is left out, which takes most of the time and has no say in a search."""
     from capsweep.records import folder
-    from capsweep.records.experiment import Experiment
-    from capsweep.sweep import driver, ledger
+    from capsweep.records.mlflow.experiment import Experiment
+    from capsweep.sweep import driver, run_log
 
     path = study_file(
         f"{LINEAR}seeds: 1\n"
@@ -133,7 +133,7 @@ def test_a_search_stopped_between_any_two_writes_ends_as_one_never_stopped(
         if path.parent.name in ("runs", "checkpoints") and (left := left - 1) == 0:
             raise Killed
 
-    for module in (folder, ledger):
+    for module in (folder, run_log):
         monkeypatch.setattr(module, "write_atomically", write)
     monkeypatch.setattr(driver, "write_outputs", lambda *_, **__: None)
     while left <= 0:

@@ -5,7 +5,7 @@ import pytest
 import ray
 
 from capsweep import InputError
-from capsweep.sweep import session
+from capsweep.sweep.ray import session
 
 PROGRAM = """
 import gc, threading, time

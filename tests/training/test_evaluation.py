@@ -9,16 +9,16 @@ from cases import config_of
 from sklearn.metrics import log_loss, roc_auc_score
 
 from capsweep.data.images import Images
-from capsweep.data.pairs import Pairs
+from capsweep.data.loader import Feed
+from capsweep.data.multimnist import Pairs
+from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import load_splits
-from capsweep.data.transforms import Preprocessing
-from capsweep.training import evaluation
+from capsweep.data_parallel import Team
+from capsweep.evaluation import classification
+from capsweep.evaluation.classification import auroc, evaluate
+from capsweep.evaluation.inference import entropy, predictor
 from capsweep.training.decoys import with_decoys
-from capsweep.training.evaluation import auroc, evaluate
-from capsweep.training.feed import Feed
-from capsweep.training.inference import entropy, predictor
 from capsweep.training.run import train
-from capsweep.training.team import Team
 
 CPU = Team(torch.device("cpu"))
 
@@ -57,7 +57,7 @@ def test_the_figures_equal_scikit_learns_and_the_binned_calibration_error():
 
 
 def test_pairs_have_both_errors_and_their_number_adds_no_memory(monkeypatch):
-    monkeypatch.setattr(evaluation, "MOST_KEPT", 50)
+    monkeypatch.setattr(classification, "MOST_KEPT", 50)
     digits, peaks = Images(np.zeros((30, 1, 2, 2), np.uint8), np.arange(30) % 3), []
 
     def always_the_first_two(batch):

@@ -9,20 +9,19 @@ from torch import nn
 from torch.nn import functional as F
 
 from capsweep.data.augmentation import Augmentation
+from capsweep.data.loader import Feed
+from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import load_splits
-from capsweep.data.transforms import Preprocessing
+from capsweep.data_parallel import Team
 from capsweep.errors import InputError
+from capsweep.evaluation.scoring import Scorer
 from capsweep.models import build
+from capsweep.records.checkpoint import Checkpoint
 from capsweep.study.configs import make_config
 from capsweep.study.schema import Resources
-from capsweep.training.checkpoint import Checkpoint
-from capsweep.training.feed import Feed
-from capsweep.training.objectives import supervised
+from capsweep.training.loss import Targets, class_weights, mixed, supervised
 from capsweep.training.optimiser import Optimiser
 from capsweep.training.run import Run, train
-from capsweep.training.scoring import Scorer
-from capsweep.training.targets import Targets, class_weights, mixed
-from capsweep.training.team import Team
 
 CPU = Team(torch.device("cpu"))
 TINY = {"data.size": 17, "data.train_size": 70, "model.widths": [4, 2, 2, 2]}

@@ -5,16 +5,16 @@ import pytest
 import torch
 
 from capsweep.data.splits import load_splits
+from capsweep.data_parallel import Team
+from capsweep.devices.packing import best_crowd
+from capsweep.evaluation.classifier import Classifier
+from capsweep.evaluation.scoring import Scorer
+from capsweep.records.checkpoint import Checkpoint, CheckpointError
 from capsweep.study.configs import make_config
 from capsweep.study.schema import Resources, TrainSettings
-from capsweep.training import graphs
-from capsweep.training.checkpoint import Checkpoint, CheckpointError
-from capsweep.training.classifier import Classifier
-from capsweep.training.packing import best_crowd
+from capsweep.training import cuda_graph
 from capsweep.training.run import DivergedError, Run, train
 from capsweep.training.schedules import beta, learning_rate
-from capsweep.training.scoring import Scorer
-from capsweep.training.team import Team
 
 TINY = {
     "data.size": 17,
@@ -114,7 +114,7 @@ def test_a_run_stops_near_its_target_and_checks_do_not_change_its_course(data):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_runs_of_one_shape_share_a_graph_and_end_as_they_would_without(data, device):
-    graphs._graphs.clear()
+    cuda_graph._graphs.clear()
     for settings in ({}, {"model.concentration": 30, "train.beta": 0.1, "train.lr": 0.003}):
         config, team = make_config(TINY | settings), Team(torch.device(device))
         runs = [
@@ -126,7 +126,7 @@ def test_runs_of_one_shape_share_a_graph_and_end_as_they_would_without(data, dev
             assert ours == pytest.approx(
                 theirs, rel=0 if device == "cpu" else 0.2, abs=0 if device == "cpu" else 0.1
             )
-    assert len(graphs._graphs) == 1
+    assert len(cuda_graph._graphs) == 1
 
 
 def test_beta_follows_its_schedule():

@@ -1,7 +1,7 @@
 import team_member
 import torch
 
-from capsweep.training.team import Team
+from capsweep.data_parallel import Team
 
 
 def test_two_workers_compute_what_one_does(tmp_path):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from capsweep.data.images import Images, Source, joined
-from capsweep.data.named.official import OfficialFiles
+from capsweep.data.named.download import OfficialFiles
 
 _ARCHIVE = "cifar-10-binary.tar.gz"
 _OTHER_FORMS = (

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from capsweep.data.catalog import DATA_SETS
-from capsweep.data.choosing import stratified_order
 from capsweep.data.images import Images, Source
+from capsweep.data.sampling import stratified_order
 
 
 def load(root: Path) -> Source:

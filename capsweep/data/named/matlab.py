@@ -9,7 +9,7 @@ import numpy as np
 import scipy.io
 
 from capsweep.data.images import Images, Source
-from capsweep.data.named.official import OfficialFiles
+from capsweep.data.named.download import OfficialFiles
 
 SVHN = OfficialFiles(
     "svhn",

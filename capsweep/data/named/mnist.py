@@ -10,7 +10,7 @@ import numpy as np
 
 from capsweep.data import warps
 from capsweep.data.images import Images, Pixels, Source
-from capsweep.data.named.official import OfficialFiles, unpacked
+from capsweep.data.named.download import OfficialFiles, unpacked
 from capsweep.errors import InputError
 
 _NAMES = [

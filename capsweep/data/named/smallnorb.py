@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from capsweep.data.images import Images, Source
-from capsweep.data.named.official import OfficialFiles, unpacked
+from capsweep.data.named.download import OfficialFiles, unpacked
 from capsweep.errors import InputError
 
 _TRAIN = "smallnorb-5x46789x9x18x6x2x96x96-training-{}.mat.gz"

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from capsweep.data.images import Pixels
 from capsweep.data.own.cache import Contents, PixelWriter
 from capsweep.data.own.columns import number_classes
+from capsweep.data.own.file_tree import LARGEST_ARCHIVE, LARGEST_FILE
 from capsweep.data.own.split_names import SPLIT_NAMES, looks_like_a_split, split_columns, split_of
-from capsweep.data.own.tree import LARGEST_ARCHIVE, LARGEST_FILE
 from capsweep.data.reading import Reading
 from capsweep.data.scale import Meter, Scale, as_bytes, check_range, kind_of
 from capsweep.errors import InputError
-from capsweep.spelling import count, listed
+from capsweep.formatting import count, listed
 
 _IMAGES = ("images", "x", "data", "pixels", "imgs", "image", "img")
 _LABELS = ("labels", "y", "targets", "label", "target")

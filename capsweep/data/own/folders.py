@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from capsweep.data.own.split_names import FILLERS, other_words, plain_split, split_of, words
-from capsweep.spelling import listed
+from capsweep.formatting import listed
 
 _FOLDS = frozenset(("fold", "kfold", "split", "cv"))
 _STORES = frozenset(("images", "imgs", "data", "shard", "chunk", "train"))

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from capsweep.data.own.decoding import is_picture
+from capsweep.data.own.file_tree import Tree
 from capsweep.data.own.folders import Layout
-from capsweep.data.own.patterns import Pattern, example_pattern
+from capsweep.data.own.name_pattern import Pattern, example_pattern
 from capsweep.data.own.split_names import split_of
-from capsweep.data.own.tabled import Item, Tables
-from capsweep.data.own.tree import Tree
+from capsweep.data.own.table_merging import Item, Tables
 from capsweep.data.reading import Reading
 from capsweep.errors import InputError
-from capsweep.spelling import count, listed
+from capsweep.formatting import count, listed
 
 _NOTES = (
     *(".txt", ".md", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".csv", ".py"),

@@ -25,13 +25,13 @@ from capsweep.data.own.columns import (
     number_classes,
 )
 from capsweep.data.own.decoding import decode, is_picture
+from capsweep.data.own.file_tree import Tree, open_tree, plain
 from capsweep.data.own.listing import Item, Listing, list_items
-from capsweep.data.own.metadata import TABLE_SUFFIXES
-from capsweep.data.own.tree import Tree, open_tree, plain
+from capsweep.data.own.table_files import TABLE_SUFFIXES
 from capsweep.data.reading import USUAL, Reading
 from capsweep.data.scale import Meter, read_on_one_scale
 from capsweep.errors import InputError, did_you_mean
-from capsweep.spelling import count, listed
+from capsweep.formatting import count, listed
 
 _MOST_THREADS = 16
 _PIXELS_A_TASK = 2**16

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import hashlib
+import mmap
 import os
 import platform
 import shlex
@@ -10,6 +11,7 @@ import shutil
 import subprocess
 import tempfile
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -90,3 +92,18 @@ def _processor() -> list[str]:
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         return sorted({line for line in lines if line.startswith(("flags", "Features"))})
     return [platform.machine(), platform.processor(), platform.node()]
+
+
+_LARGE = 2**25  # bytes, above which the C library asks the system for fresh pages every time
+_HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", None)
+_LIBC = ctypes.CDLL(None) if _HUGE_PAGES else None
+
+
+def output(like: Tensor, shape: Sequence[int]) -> Tensor:
+    """Fresh pages of 4 kB cost more than the sums that fill them, so this asks for huge ones."""
+    tensor = like.new_empty(shape)
+    if _LIBC is not None and tensor.nbytes >= _LARGE:
+        skipped = -tensor.data_ptr() % mmap.PAGESIZE
+        start, length = tensor.data_ptr() + skipped, tensor.nbytes - skipped - mmap.PAGESIZE
+        _LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), _HUGE_PAGES)
+    return tensor

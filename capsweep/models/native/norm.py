@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from capsweep.models.native.compiler import library_for
-from capsweep.models.native.memory import output
+from capsweep.models.native.compiler import library_for, output
 
 
 class RowNorm(torch.autograd.Function):

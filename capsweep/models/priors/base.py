@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
+from capsweep.models.connectivity import Groups, expected_support, window_entries
 from capsweep.models.geometry import LayerShape
 from capsweep.models.sampling import Stochastic
-from capsweep.models.wiring import Groups, expected_support, window_entries
 
 
 class Connections(Stochastic, ABC):

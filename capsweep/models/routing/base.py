@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from capsweep.models.connectivity import Groups, window_entries
 from capsweep.models.geometry import LayerShape
 from capsweep.models.priors.gaussian import weight_noise
 from capsweep.models.settings import CapsuleSettings
 from capsweep.models.votes import Form, cast_votes
 from capsweep.models.votes.base import Votes
-from capsweep.models.wiring import Groups, window_entries
 
 GAUSSIAN_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)  # at unit variance
 _SQUARE_FLOOR = 1e-12

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from capsweep.models.connectivity import expected_support
 from capsweep.models.geometry import LayerShape
 from capsweep.models.routing.base import IterativeLayer
 from capsweep.models.settings import EmSettings
 from capsweep.models.votes.base import Votes
-from capsweep.models.wiring import expected_support
 
 
 class EmRouting(IterativeLayer):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from capsweep.errors import InputError
-from capsweep.models import methods
+from capsweep.models import optional_methods
 from capsweep.models.geometry import LayerShape
 from capsweep.models.routing.base import IterativeLayer
 from capsweep.models.settings import CapsuleSettings
@@ -117,10 +117,10 @@ class OwnRouting(IterativeLayer):
     def unused_members(self) -> Iterator[str]:
         """Sentences on what the user's class defines that has no effect."""
         kind, backbone = type(self.method), CapsuleSettings.model_fields
-        for name in methods.unread_members(kind):
+        for name in optional_methods.unread_members(kind):
             whole = f"{kind.__name__}.{name}"
             if callable(getattr(kind, name)):
-                if nearest(name, methods.ARGUMENTS):
+                if nearest(name, optional_methods.ARGUMENTS):
                     yield f"{whole} is never called (a routing method has add_loss for its terms)"
                 elif name == "forward" or (name != "route" and nearest(name, ["route", "init"])):
                     yield f"{whole} is never called (capsweep calls __init__ and route)"
@@ -129,11 +129,11 @@ class OwnRouting(IterativeLayer):
                     yield f"{whole} is not used, as only an attribute with a type is a setting"
             elif near := nearest(name, backbone):
                 yield f"{whole} is never read (the backbone's setting is {near[0]})"
-        for name in (name for base in methods.own_classes(kind) for name in vars(base)):
+        for name in (name for base in optional_methods.own_classes(kind) for name in vars(base)):
             if name in ("_init_", "__init", "__init_", "_init__", "__int__", "__innit__"):
                 yield f"{kind.__name__}.{name} is never called (Python calls __init__)"
         for name in self.own_settings:
-            if methods.is_overwritten(kind, name):
+            if optional_methods.is_overwritten(kind, name):
                 yield f"model.{name} is not used, as {kind.__name__}.__init__ overwrites it"
 
     def add_term(self, term: Tensor) -> None:

@@ -11,11 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from capsweep.models.geometry import ImageShape
-from capsweep.models.unsupervised.base import PartBased, Terms, pixel_likelihood
+from capsweep.models.unsupervised.base import PartBased, Terms, mosaic, palette, pixel_likelihood
 from capsweep.models.unsupervised.canvas import Canvas
 from capsweep.models.unsupervised.encoder import PartEncoder
 from capsweep.models.unsupervised.hierarchy import Belief, Level, Objects
-from capsweep.models.unsupervised.mosaics import mosaic, palette
 from capsweep.models.unsupervised.parameters import Shade, smudges
 from capsweep.models.unsupervised.settings import GenerativeSettings
 from capsweep.models.unsupervised.voting import Voting

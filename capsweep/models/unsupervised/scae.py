@@ -9,11 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from capsweep.models.geometry import ImageShape
-from capsweep.models.unsupervised.base import LOG_ROOT_TWO_PI, PartBased, Terms
+from capsweep.models.unsupervised.base import LOG_ROOT_TWO_PI, PartBased, Terms, mosaic, palette
 from capsweep.models.unsupervised.canvas import Canvas
 from capsweep.models.unsupervised.constellations import Constellations, Explanation, jitter
 from capsweep.models.unsupervised.encoder import PartEncoder
-from capsweep.models.unsupervised.mosaics import mosaic, palette
 from capsweep.models.unsupervised.parameters import Shade, smudges
 from capsweep.models.unsupervised.settings import ScaeSettings
 

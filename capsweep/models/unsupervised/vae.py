@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from capsweep.models.geometry import ImageShape
-from capsweep.models.unsupervised.base import Terms, Unsupervised, pixel_likelihood
+from capsweep.models.unsupervised.base import Terms, Unsupervised, mosaic, pixel_likelihood
 from capsweep.models.unsupervised.encoder import channels_last
-from capsweep.models.unsupervised.mosaics import mosaic
 from capsweep.models.unsupervised.settings import VaeSettings
 
 _DARK = -2.0  # pixel logits start here, since most of an image is background

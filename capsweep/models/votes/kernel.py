@@ -8,8 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from capsweep.models.geometry import Window
-from capsweep.models.native.compiler import library_for
-from capsweep.models.native.memory import output
+from capsweep.models.native.compiler import library_for, output
 from capsweep.models.votes.base import SUPPORT_FLOOR, VARIANCE_FLOOR, Moments, Votes
 
 _SIZES = ("size", "kernel", "stride", "side", "parts", "parents", "batch", "threads")

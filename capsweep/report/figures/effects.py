@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from capsweep.formatting import spell
 from capsweep.report.figures import style
 from capsweep.report.figures.curves import with_a_bound
 from capsweep.report.figures.material import Material, Variant, batches, pages
 from capsweep.report.figures.style import COLOURS, Plot
 from capsweep.report.figures.trials import Search
-from capsweep.report.frames import rows_of
-from capsweep.report.runs import varied_settings
-from capsweep.report.table import variant_of
-from capsweep.spelling import spell
 from capsweep.study.row_names import without_axes
+from capsweep.tables.averaging import variant_of
+from capsweep.tables.frames import rows_of
+from capsweep.tables.runs import varied_settings
 
 _PRIOR = {"model.concentration": "Concentration of the prior", "train.beta": "β"}
 _BOUND = {"elbo": "ELBO (nats an image)", "kl": "KL from the prior (nats)"}

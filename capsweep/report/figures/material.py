@@ -11,11 +11,11 @@ from capsweep.errors import InputError
 from capsweep.records.folder import StudyFolder
 from capsweep.records.record import RunRecord, file_name
 from capsweep.report.figures.style import COLOURS
-from capsweep.report.sources import Source
+from capsweep.tables.sources import Source
 
 if TYPE_CHECKING:
     from capsweep.data.images import Images
-    from capsweep.training.classifier import Classifier
+    from capsweep.evaluation.classifier import Classifier
 
 _Item = TypeVar("_Item")
 
@@ -70,7 +70,7 @@ class Material:
         return frames
 
     def model(self, run: RunRecord) -> "Classifier | None":
-        from capsweep.training.classifier import Classifier
+        from capsweep.evaluation.classifier import Classifier
 
         if not self.folder.checkpoint(run).exists():
             self._lost("some checkpoints are missing, so the figures that need them leave them out")
@@ -83,7 +83,7 @@ class Material:
 
     def images(self, run: RunRecord) -> "Images | None":
         """The run's validation images, if they are on this machine and unchanged."""
-        from capsweep.data.named.official import no_downloads
+        from capsweep.data.named.download import no_downloads
         from capsweep.data.splits import load_splits
 
         if run.data not in self._images:

@@ -6,12 +6,11 @@ from statistics import fmean, median
 
 import numpy as np
 
+from capsweep.metrics import as_accuracy, heading
 from capsweep.records.record import RunRecord
 from capsweep.report.figures import style
 from capsweep.report.figures.material import Material, Variant
 from capsweep.report.figures.style import COLOURS, Plot
-from capsweep.report.headings import heading
-from capsweep.study.figures import as_accuracy
 
 _ERRORS = ["test_error", "novel_error"]
 _METHOD = ("model.name", "model.activation")

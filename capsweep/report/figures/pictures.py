@@ -51,7 +51,7 @@ def generative(material: Material) -> Iterator[Plot]:
 
 def _redrawn(material: Material, run: RunRecord) -> dict[str, bytes]:
     """In today's colours, which a stored picture may not have."""
-    from capsweep.training.inspection import pictures_of
+    from capsweep.evaluation.inspection import pictures_of
 
     model, images = material.model(run), material.images(run)
     return pictures_of(model, images) if model and images else {}

@@ -22,7 +22,7 @@ _PIXEL = "Position in the input"
 
 def distance_from_uniform(material: Material) -> Iterator[Plot]:
     for ending, variants in batches(_capsules(material)):
-        from capsweep.training.inspection import distances_from_uniform
+        from capsweep.evaluation.inspection import distances_from_uniform
 
         figure, (axes,) = style.panels(1)
         for variant in variants:
@@ -54,7 +54,7 @@ def distance_from_uniform(material: Material) -> Iterator[Plot]:
 def simplex(material: Material) -> Iterator[Plot]:
     found = []
     for variant in filter(_is_global, material.variants):
-        from capsweep.training.inspection import class_concentrations
+        from capsweep.evaluation.inspection import class_concentrations
 
         model = material.model(variant.runs[0])
         if model and len(model.classes) > 2 and (both := class_concentrations(model)):
@@ -105,7 +105,7 @@ def heat_maps(material: Material) -> Iterator[Plot]:
         v for v in material.variants if _is_global(v) and v.settings["model.prior"] != "uniform"
     ]
     for variant in variants[:_MOST_MAPS]:
-        from capsweep.training.inspection import class_maps
+        from capsweep.evaluation.inspection import class_maps
 
         if not (model := material.model(variant.runs[0])):
             continue

@@ -6,15 +6,15 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from capsweep.report import digits
+from capsweep.formatting import count, spell
+from capsweep.metrics import heading
 from capsweep.report.figures import style
 from capsweep.report.figures.material import Material
 from capsweep.report.figures.style import COLOURS, GREY, Plot
 from capsweep.report.figures.trials import FEWEST_FOR_IMPORTANCES, Search, Trial
-from capsweep.report.headings import heading
-from capsweep.report.selection import natural
-from capsweep.spelling import count, spell
 from capsweep.study.schema import MAXIMISED
+from capsweep.tables import cells
+from capsweep.tables.selection import natural
 
 _PRUNED = "A pruned trial is shown as it stood when it was stopped."
 _PRUNED_TRIAL = {"marker": "x", "s": 20, "color": GREY, "label": "pruned"}
@@ -123,7 +123,7 @@ def front(material: Material) -> Iterator[Plot]:
         for which in "xy":
             style.logarithmic(axes, which)
         axes.xaxis.set_major_formatter(
-            lambda value, _: f"{value / 1000:g}k" if value < 1e5 else digits.size(value)
+            lambda value, _: f"{value / 1000:g}k" if value < 1e5 else cells.size(value)
         )
         style.legend(figure)
         caption = f"The front joins the finished trials that no smaller one beats. {_PRUNED}"

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from capsweep.formatting import spell
 from capsweep.records.ranking import as_cost
-from capsweep.report.frames import Row, rows_of
-from capsweep.report.sources import Source
-from capsweep.report.table import variant_of
-from capsweep.spelling import spell
 from capsweep.study.schema import FIRST_SEARCH_SEED
+from capsweep.tables.averaging import variant_of
+from capsweep.tables.frames import Row, rows_of
+from capsweep.tables.sources import Source
 
 FEWEST_FOR_IMPORTANCES = 6
 _GOOD_SHARE = 0.3

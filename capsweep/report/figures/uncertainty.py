@@ -10,7 +10,7 @@ from capsweep.records.record import RunRecord
 from capsweep.report.figures import style
 from capsweep.report.figures.material import Material, Variant, batches, pages
 from capsweep.report.figures.style import COLOURS, GREY, Plot
-from capsweep.report.selection import natural
+from capsweep.tables.selection import natural
 
 _VIEWPOINTS = ("azimuth", "elevation", "polar", "viewpoint", "angle", "yaw", "pitch")
 _MOST_ANGLES = 72

@@ -1,0 +1,88 @@
+"""Batches of one split's images, on the device."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from capsweep.data.images import Images
+from capsweep.data.multimnist import Pairs
+from capsweep.data.preprocessing import Preprocessing
+from capsweep.data_parallel import Team
+from capsweep.training.loss import mixup_shares
+
+_LARGEST_RESIDENT, _LARGEST_RESIZED = 2**31, 2**29  # bytes
+
+
+class Feed:
+    """Every worker has all the images and yields its own share of each batch.
+
+    `resident` images stay on a GPU if they are small enough; others are read a batch at a time.
+    On a CPU they are resized once, if that takes no more memory than their bytes do.
+    """
+
+    def __init__(
+        self,
+        images: Images | Pairs,
+        preprocessing: Preprocessing,
+        team: Team,
+        resident: bool = False,
+        mixup: float = 0,
+    ) -> None:
+        self.images, self.preprocessing, self.team = images, preprocessing, team
+        self.mixup = mixup
+        self.epoch_size = len(images.digits if isinstance(images, Pairs) else images)
+        self._held: list[Tensor] = []
+        fits = isinstance(images, Images) and math.prod(images.pixels.shape) <= _LARGEST_RESIDENT
+        if resident and fits and team.device.type != "cpu":
+            self._held = self._fetch(torch.arange(len(images)))
+        elif resident and isinstance(images, Images) and _worth_resizing(images, preprocessing):
+            parts = (self._fetch(rows)[0] for rows in torch.arange(len(images)).split(256))
+            resized = [preprocessing.resized(part, preprocessing.resize) for part in parts]
+            self._held = [torch.cat(resized), torch.tensor(images.labels, device=team.device)]
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def in_order(
+        self, batch_size: int, first: int | None = None
+    ) -> Iterator[tuple[Tensor, Tensor, slice]]:
+        """The images as they are, each once, or only the `first` so many; and their rows."""
+        count = min(first or len(self), len(self))
+        for start in range(0, count, batch_size):
+            rows = self.team.share(torch.arange(start, min(start + batch_size, count)))
+            if len(rows):
+                pixels, labels = self._fetch(rows)
+                images = self.preprocessing.plain(pixels, self.images.framed)
+                yield images, labels, slice(int(rows[0]), int(rows[-1]) + 1)
+
+    def shuffled(self, batch_size: int, seed: int, epoch: int = 0) -> Iterator[list[Tensor]]:
+        """An epoch of whole batches, the same for any number of workers: bytes, labels and draws.
+
+        An epoch of pairs has each digit once, with its next partner. Under mixup an image's partner
+        may be another worker's, so each gets the whole batch; the last draw is the image's share.
+        """
+        generator, size = torch.Generator().manual_seed(seed), self.epoch_size
+        order = torch.randperm(size, generator=generator)
+        draws = self.preprocessing.draw(size, generator)[order]
+        if self.mixup:
+            draws = torch.cat([draws, mixup_shares(self.mixup, size, seed)], dim=1)
+        draws, share = draws.to(self.team.device), torch.clone if self.mixup else self.team.share
+        order = (order + epoch * size % len(self)).to(self.team.device if self._held else "cpu")
+        for start in range(0, size - batch_size + 1, batch_size):
+            batch = slice(start, start + batch_size)
+            yield [*self._fetch(share(order[batch])), share(draws[batch])]
+
+    def _fetch(self, rows: Tensor) -> list[Tensor]:
+        if self._held:
+            return [tensor[rows] for tensor in self._held]
+        parts = self.images.batch(rows.numpy())
+        return [torch.from_numpy(part).to(self.team.device, non_blocking=True) for part in parts]
+
+
+def _worth_resizing(images: Images, preprocessing: Preprocessing) -> bool:
+    """Resizing smallNORB's batches anew would be an eighth of a small model's step."""
+    shape = images.pixels.shape
+    shrinks = min(shape[2:]) >= 2 * preprocessing.resize and not images.framed
+    return shrinks and math.prod(shape) <= _LARGEST_RESIZED

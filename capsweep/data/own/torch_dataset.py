@@ -1,0 +1,199 @@
+"""A user's torch `Dataset`, named by import path."""
+
+import bisect
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import ConcatDataset, Dataset, Subset
+from torchvision.transforms.v2.functional import resize
+
+from capsweep.data.images import Pixels, Rows, Source
+from capsweep.data.own.arrays import channels_first
+from capsweep.data.own.cache import Contents, PixelWriter, cached
+from capsweep.data.own.columns import number_classes
+from capsweep.data.own.decoding import as_pixels
+from capsweep.data.own.split_names import split_of
+from capsweep.data.reading import USUAL, Reading
+from capsweep.data.scale import Meter, read_on_one_scale
+from capsweep.errors import InputError
+from capsweep.formatting import count, listed
+from capsweep.models.user_models import import_own
+
+_MOST_WRAPPERS = 20
+
+
+@dataclass(frozen=True)
+class _Item:
+    key: str
+    index: int
+    label: Any
+    names: Sequence[Any]  # of the classes, as the Dataset that it came from numbers them
+
+
+def load_dataset(path: str, side: int, reading: Reading = USUAL) -> Source:
+    """What it reads cannot be watched for changes, so it is read afresh for each study."""
+    if reading.name_pattern and reading.use == "train":
+        raise InputError(f"data.name_pattern is for pictures, but {path} is a Dataset")
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)  # so that a random transform repeats itself
+        origin = f"{path}/{side}/{reading}"
+        return cached(origin, None, lambda writer: _contents(path, side, reading, writer))
+
+
+def _splits(path: str) -> Mapping[str, Any]:
+    found: Any = import_own(path, "data set")[0]
+    try:
+        if callable(found):
+            if "train" in inspect.signature(found).parameters:
+                found = {"train": found(train=True), "test": found(train=False)}
+            else:
+                found = found()
+    except Exception as error:  # the user's code
+        raise InputError(f"the data set {path} raised {type(error).__name__}: {error}") from None
+    splits = found if isinstance(found, Mapping) else {"train": found}
+    for name, dataset in splits.items():
+        if not (split_of(str(name)) and hasattr(dataset, "__len__") and len(dataset)):
+            raise InputError(
+                f"{path} should give a Dataset with a length, or a dict of them under train, val "
+                "and test"
+            )
+    return splits
+
+
+def _contents(path: str, side: int, reading: Reading, writer: PixelWriter) -> Contents:
+    datasets, items, skipped = _splits(path), list[_Item](), list[str]()
+    draws = torch.get_rng_state()
+
+    def images(meter: Meter) -> Iterator[Pixels]:
+        for key, dataset in datasets.items():
+            for index in range(len(dataset)):
+                try:
+                    image, label = _pair(dataset[index], reading)
+                    pixels = _pixels(image, side, meter)
+                except Exception as error:  # the user's code
+                    if reading.skip_unreadable and isinstance(error, OSError):
+                        skipped.append(f"{key}[{index}]")
+                        continue
+                    raise InputError(
+                        f"cannot use item {index} of {path} ({key}): {error}"
+                        + ". data.skip_unreadable leaves such out" * isinstance(error, OSError)
+                    ) from None
+                items.append(_Item(key, index, label, _class_names(dataset, index, label)))
+                yield pixels
+
+    def read(meter: Meter) -> None:
+        del items[:], skipped[:]
+        torch.set_rng_state(draws)
+        if (first := next(rest := images(meter), None)) is None:
+            raise InputError(f"no item of {path} can be read")
+
+        def blocks() -> Iterator[Pixels]:
+            yield first[None]
+            for pixels in rest:
+                if pixels.shape != first.shape:
+                    where = f"item {items[-1].index} of {path} ({items[-1].key})"
+                    raise InputError(f"{where} has other channels than item 0")
+                yield pixels[None]
+
+        writer.write(sum(map(len, datasets.values())), first.shape, blocks(), may_be_grey=True)
+
+    meter = read_on_one_scale(read, reading.scale)
+    splits, warnings = [split_of(item.key) or "" for item in items], list(meter.warnings())
+    if skipped:
+        warnings.append(f"{count(len(skipped), 'unreadable item')} skipped: {listed(skipped, 3)}")
+    classes, labels, origin = _labels(items, datasets, path)
+    files = [f"{split}[{item.index}]" for split, item in zip(splits, items, strict=True)]
+    account = {"Labels": origin, "Scale": meter.account()}
+    if len(datasets) > 1:
+        account["Splits"] = f"the Datasets {listed(list(datasets))}"
+    attributes = {"file": np.array(files)}
+    return Contents(classes, labels, splits, attributes, warnings, meter.scale, account)
+
+
+def _pair(item: Any, reading: Reading) -> tuple[Any, Any]:
+    asked = reading.label_column if reading.use == "train" else None
+    if isinstance(item, Mapping):
+        keys = [asked] if asked else [reading.label_column, "label", "labels", "target"]
+        images = [item[key] for key in ("image", "img", "pixel_values") if key in item]
+        if not images or not (labels := [item[key] for key in keys if key in item]):
+            raise ValueError(
+                f"it has the keys {listed(list(item))}, not image and {asked or 'label'}; "
+                "data.label_column names the label's key"
+            )
+        item = images[0], labels[0]
+    elif asked:
+        raise ValueError("it is no dict, so data.label_column names nothing in it")
+    image, label = item[:2]
+    return image, label.item() if hasattr(label, "item") else label
+
+
+def _pixels(image: Any, side: int, meter: Meter) -> Pixels:
+    if isinstance(image, Image.Image):
+        return as_pixels(image, side, meter)
+    values = np.asarray(image)
+    values = values[None, None] if values.ndim == 2 else values[None]
+    pixels = meter.to_bytes(values.transpose(channels_first(values.shape))[0])
+    return resize(torch.tensor(pixels), [side, side], antialias=True).numpy()
+
+
+def _class_names(dataset: Any, index: int, label: Any) -> Sequence[Any]:
+    """Those of the Dataset that an item comes from, unless its label was changed on the way."""
+    wrapped = False
+    for _ in range(_MOST_WRAPPERS):
+        if len(names := _own_names(dataset)):
+            targets = getattr(dataset, "targets", None)
+            if wrapped or getattr(dataset, "target_transform", None):
+                return names if targets is not None and targets[index] == label else ()
+            return names
+        if isinstance(dataset, Subset):
+            wrapped = wrapped or type(dataset) is not Subset
+            dataset, index = dataset.dataset, int(dataset.indices[index])
+        elif isinstance(dataset, ConcatDataset):
+            part = bisect.bisect_right(dataset.cumulative_sizes, index)
+            dataset, index = dataset.datasets[part], index - [0, *dataset.cumulative_sizes][part]
+        else:
+            held = getattr(dataset, "__dict__", {}).values()
+            inner: list[Any] = [one for one in held if isinstance(one, Dataset)]
+            if len(inner) != 1 or not hasattr(inner[0], "__len__") or len(inner[0]) != len(dataset):
+                break
+            dataset, wrapped = inner[0], True
+    return ()
+
+
+def _own_names(dataset: Any) -> Sequence[Any]:
+    """As torchvision and Hugging Face keep them."""
+    if hasattr(names := getattr(dataset, "classes", None), "__len__"):
+        return names  # type: ignore[return-value]
+    features = getattr(dataset, "features", None)
+    return getattr(features.get("label"), "names", ()) if isinstance(features, Mapping) else ()
+
+
+def _labels(
+    items: list[_Item], datasets: Mapping[str, Any], path: str
+) -> tuple[list[str], Rows, str]:
+    """Matched by name where there are names. An item without them is numbered as in training."""
+    first = next((item for item in items if split_of(item.key) == "train"), items[0])
+    declared = [str(name) for name in _own_names(datasets[first.key])]
+    usual = declared or [str(name) for name in first.names]
+    spelled: dict[int, list[str]] = {}
+    named = []
+    for item in items:
+        if id(item.names) not in spelled:
+            spelled[id(item.names)] = [str(name) for name in item.names] or usual
+        names = spelled[id(item.names)]
+        if not (usual and type(item.label) is int and 0 <= item.label < len(names)):
+            return *number_classes([str(item.label) for item in items], path), "the items' labels"
+        named.append(names[item.label])
+    origin, present = "the items' labels, matched by the names of their classes", set(named)
+    if all(names == declared for names in spelled.values()):  # two classes may share a name
+        return declared, np.array([item.label for item in items], np.int64), origin
+    known = dict.fromkeys(name for names in (usual, *spelled.values()) for name in names)
+    classes = [name for name in known if name in present or name in declared]
+    number_classes(classes, path)  # refuses Cat beside cat
+    places = {name: place for place, name in enumerate(classes)}
+    return classes, np.array([places[name] for name in named], np.int64), origin

@@ -1,0 +1,137 @@
+"""Choosing images: in stratified order, by group, by attribute, and at random by number."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from capsweep.data.images import Images, Rows
+from capsweep.errors import InputError, suggestion
+from capsweep.formatting import listed
+
+
+def stratified_order(labels: Rows, seed: int | Sequence[int]) -> Rows:
+    """A random order in which every stretch has the classes in their overall proportions.
+
+    So a smaller subset lies inside a larger one. `RandomState` is the generator whose stream
+    numpy promises never to change.
+    """
+    shuffled = np.random.RandomState(seed).permutation(len(labels))
+    return shuffled[np.argsort(_ranks(labels[shuffled])[0], kind="stable")]
+
+
+def as_count(size: float, available: int) -> int:
+    """A size below 1 is a fraction."""
+    return max(1, round(size * available)) if size < 1 else int(size)
+
+
+def subset(images: Images, size: float | None) -> Images:
+    """A fixed, stratified part; all of them, as they are, if `size` asks for that many."""
+    if size is None or as_count(size, len(images)) >= len(images):
+        return images
+    return images[stratified_order(images.labels, seed=0)[: as_count(size, len(images))]]
+
+
+def hold_out(labels: Rows, count: int, seed: int, groups: Rows | None) -> tuple[Rows, Rows]:
+    """The rows that stay and those held out, in stratified order. Every class keeps an image.
+
+    With `groups`, whole groups go, and the count is met as nearly as they allow.
+    """
+    order = stratified_order(labels, seed)
+    if groups is None:
+        may_go = ~_ranks(labels[order])[1]
+        held = may_go & (np.cumsum(may_go) <= count)
+        return order[~held], order[held]
+    held = np.isin(groups, _groups_to_hold(labels, groups, count, seed))
+    kept, out = np.flatnonzero(~held), np.flatnonzero(held)
+    return kept[stratified_order(labels[kept], seed)], out[stratified_order(labels[out], seed)]
+
+
+def group_numbers(images: Images, names: Sequence[str], classes: Sequence[str]) -> Rows:
+    """Equal for images that agree in all of these attributes."""
+    columns = [column(images, name, classes, "data.group_by") for name in names]
+    codes = np.stack([np.unique(values, return_inverse=True)[1] for values in columns], axis=1)
+    return np.unique(codes, axis=0, return_inverse=True)[1].ravel()
+
+
+def matching(
+    images: Images, wanted: Mapping[str, Sequence[Any]], classes: Sequence[str], setting: str
+) -> NDArray[np.bool_]:
+    """Whether each image has one of the wanted values of every attribute."""
+    found = np.ones(len(images), bool)
+    for name, values in wanted.items():
+        present = column(images, name, classes, setting)
+        found &= np.any([_equal(present, value) for value in values], axis=0)
+    return found
+
+
+def check_values(
+    parts: Sequence[Images],
+    wanted: Mapping[str, Sequence[Any]],
+    classes: Sequence[str],
+    setting: str,
+) -> None:
+    """A value that no image has is a slip, which would silently move images to the other side."""
+    for name, values in wanted.items():
+        present = np.concatenate([column(images, name, classes, setting) for images in parts])
+        if absent := [value for value in values if not _equal(present, value).any()]:
+            raise InputError(
+                f"{setting}.{name} lists {absent[0]!r}, which no image has. "
+                f"The values are {listed(np.unique(present).tolist(), 40)}"
+            )
+
+
+def column(images: Images, name: str, classes: Sequence[str], setting: str) -> NDArray[Any]:
+    name = "_".join(name.lower().split())
+    if name == "label":
+        return np.asarray(classes)[images.labels]
+    if name not in images.attributes:
+        known = ["label", *images.shown_attributes()]
+        raise InputError(
+            f"{setting}: the images have no attribute {name}. {suggestion(name, known)}"
+        )
+    return images.attributes[name]
+
+
+def _equal(present: NDArray[Any], value: Any) -> NDArray[np.bool_]:
+    if present.dtype.kind == "U":
+        return np.char.lower(present) == str(value).lower()
+    number = value if isinstance(value, int | float) else math.nan
+    return np.isclose(present, number, rtol=1e-9, atol=0)
+
+
+def _ranks(labels: Rows) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """Each image's place within its class, from 0 to below 1, and whether it is the last."""
+    by_class, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
+    rank = np.empty(len(labels), np.int64)
+    rank[by_class] = np.arange(len(labels)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return rank / sizes[labels], rank == sizes[labels] - 1
+
+
+def _groups_to_hold(labels: Rows, groups: Rows, count: int, seed: int) -> list[int]:
+    """In random order, a group goes if it brings the classes' counts nearer to their shares."""
+    totals = np.bincount(labels)
+    wanted, held, chosen = totals * count / len(labels), np.zeros_like(totals), []
+    members = np.split(labels[np.argsort(groups, kind="stable")], np.cumsum(np.bincount(groups)))
+    for group in np.random.RandomState(seed).permutation(groups.max() + 1):
+        which, added = np.unique(members[group], return_counts=True)
+        nearer = (added * (2 * (wanted[which] - held[which]) - added)).sum() > 0
+        if (nearer or not held[which].any()) and (held[which] + added < totals[which]).all():
+            held[which] += added
+            chosen.append(group)
+    return chosen
+
+
+def uniform(numbers: NDArray[np.int64], seed: int, count: int) -> NDArray[np.float64]:
+    """[count, N] in [0, 1), from the SplitMix64 finaliser."""
+    start = _mix(np.full(1, seed, np.uint64) * np.uint64(256) + np.arange(count, dtype=np.uint64))
+    bits = _mix(start[:, None] + numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15))
+    return (bits >> np.uint64(11)) / 2.0**53
+
+
+def _mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))

@@ -1,0 +1,146 @@
+"""Measuring a config's time and memory, from a few steps on random pixels."""
+
+import ctypes
+import gc
+import re
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from capsweep.data.images import Images
+from capsweep.data.splits import Splits
+from capsweep.data_parallel import Team
+from capsweep.evaluation.scoring import Scorer
+from capsweep.study.schema import Config, Resources
+from capsweep.training.run import CALIBRATION_IMAGES, FINAL_CALIBRATION_IMAGES, Run
+
+_WARM_UP, _REPEATS = 2, 5
+_VALIDATION_BATCHES = 4
+_GPU_STEPS = 10  # between waits for the device, as in an epoch
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Of a data set, all that its timing depends on."""
+
+    channels: int
+    classes: int
+    train: int
+    val: int
+
+    @classmethod
+    def of(cls, data: Splits) -> "Extent":
+        return cls(data.channels, len(data.classes), len(data.train), len(data.val))
+
+
+def timed(action: Callable[[], object], device: torch.device) -> float:
+    """Seconds, including whatever `action` leaves queued on a GPU."""
+    wait = torch.cuda.synchronize if device.type == "cuda" else lambda device: None
+    wait(device)
+    started = time.perf_counter()
+    action()
+    wait(device)
+    return time.perf_counter() - started
+
+
+def stand_in(
+    config: Config,
+    extent: Extent,
+    resources: Resources,
+    device: torch.device,
+    team: Team | None = None,
+) -> Run:
+    """A run on random pixels, whose epoch is one batch; without a team, one worker's share."""
+    team = team or Team(device)
+    batch = min(config.train.batch_size, config.data.train_size or extent.train)
+    share = max(2, batch * team.size // max(resources.workers, team.size))
+    rng, side = np.random.default_rng(0), config.data.resize or config.data.size
+    pixels = rng.integers(256, size=(_VALIDATION_BATCHES * share, extent.channels, side, side))
+    images = Images(pixels.astype(np.uint8), np.arange(len(pixels)) % extent.classes)
+    data = config.data.model_copy(update={"train_size": None, "refit": False, "pairs": 1})
+    splits = Splits([str(n) for n in range(extent.classes)], images[:share], images)
+    return Run(config.model_copy(update={"data": data}), 0, splits, team, True, resources)
+
+
+def step_inputs(run: Run, seed: int = 0, learning_rate: float = 0) -> list[torch.Tensor]:
+    """What `Run.take_steps` needs for one step."""
+    pace = run.paces(epoch=1)[0].clone()
+    pace[0] = learning_rate
+    return [*next(run.training.shuffled(run.batch_size, seed=seed)), pace]
+
+
+def stepper(run: Run, steps: int = 1) -> Callable[[], object]:
+    """Takes whole steps at a learning rate of zero, so that each costs what the first does."""
+    inputs = step_inputs(run)
+    return lambda: run.take_steps(iter([inputs] * steps))
+
+
+def image_seconds(config: Config, extent: Extent, resources: Resources) -> tuple[float, float]:
+    """Seconds an image, in training and in evaluation, if workers cost nothing to coordinate."""
+    from capsweep.devices import fast_paths  # which times steps with this module
+
+    torch.set_num_threads(resources.cpus_per_worker)
+    device = torch.device("cuda" if resources.gpus_per_worker else "cpu")
+    steps = 1
+    if device.type == "cuda":
+        resources = fast_paths.settle(config, extent, resources, Team(device)).resources
+        fast_paths.use(resources)
+        steps = _GPU_STEPS
+    run = stand_in(config, extent, resources, device)
+
+    def median(action: Callable[[], object], images: int) -> float:
+        times = [timed(action, device) for _ in range(_WARM_UP + _REPEATS)]
+        return statistics.median(times[_WARM_UP:]) / (images * resources.workers)
+
+    training = median(stepper(run, steps), steps * run.batch_size)
+    return training, median(
+        Scorer(run.net, run.config, run.data, run.team).validation, len(run.data.val)
+    )
+
+
+def run_seconds(config: Config, extent: Extent, training: float, evaluation: float) -> float:
+    """A whole run without its tests, from the two results of `image_seconds`."""
+    epochs, images = config.train.epochs, config.data.train_size or extent.train
+    trained = images - images % min(config.train.batch_size, images)
+    calibrated = (epochs - 1) * min(CALIBRATION_IMAGES, trained) + min(
+        FINAL_CALIBRATION_IMAGES, trained
+    )
+    return epochs * trained * training + (calibrated + epochs * extent.val) * evaluation
+
+
+def peak_bytes(
+    action: Callable[[], object], device: torch.device, reserved: bool = False
+) -> int | None:
+    """Above what was held before. On a CPU it is resident memory, which only Linux tells.
+
+    On a GPU it is that of live tensors or, if `reserved`, all that torch takes from the card.
+    """
+    gc.collect()
+    if device.type == "cuda" and reserved:
+        torch.cuda.init()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(device)
+        action()
+        return torch.cuda.max_memory_reserved(device)
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        action()
+        return torch.cuda.max_memory_allocated(device) - before
+    try:
+        ctypes.CDLL(None).malloc_trim(0)  # or freed memory would be reused unseen
+        Path("/proc/self/clear_refs").write_text("5")
+        before = _resident("VmRSS")
+    except (OSError, AttributeError, TypeError):
+        return None
+    action()
+    return _resident("VmHWM") - before
+
+
+def _resident(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])

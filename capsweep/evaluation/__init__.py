@@ -1,0 +1,1 @@
+"""Scoring a model, predicting with it, and looking inside it."""

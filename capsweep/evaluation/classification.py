@@ -1,0 +1,68 @@
+"""Error, likelihood, calibration and entropy on a split."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from capsweep.data.loader import Feed
+from capsweep.evaluation.inference import entropy
+from capsweep.training.loss import negative_log_likelihood
+
+MOST_KEPT = 100_000  # images of a split whose own results are kept, so that memory is bounded
+_BINS = 15
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`kept` has a row for each image: its labels, as many predictions, confidence and entropy."""
+
+    figures: dict[str, float]
+    kept: NDArray[np.float64]
+
+    @property
+    def entropies(self) -> NDArray[np.float64]:
+        return self.kept[:, -1]
+
+
+def evaluate(predict: Callable[[Tensor], Tensor], feed: Feed, batch_size: int) -> Evaluation:
+    """`predict` gives logits. Errors are percentages. Counts are summed, not batch means.
+
+    With two labels an image, `error` counts digits and `exact_error` images.
+    """
+    wide: dict[str, Any] = {"dtype": torch.float64, "device": feed.team.device}
+    answers = feed.images.batch(np.zeros(1, np.int64))[1].size
+    totals, gaps = torch.zeros(3, **wide), torch.zeros(_BINS, **wide)
+    kept = torch.zeros(min(len(feed), MOST_KEPT), 2 * answers + 2, **wide)
+    for images, labels, rows in feed.in_order(batch_size):
+        log_probabilities, labels = (
+            predict(images).double().log_softmax(1),
+            labels.view(-1, answers),
+        )
+        best, chosen = log_probabilities.topk(answers)
+        right = (chosen[:, :, None] == labels[:, None]).any(1)
+        whole, confidence = right.all(1), best.exp().sum(1)
+        loss = negative_log_likelihood(log_probabilities, labels).sum()
+        totals += torch.stack([(~right).sum() / answers, (~whole).sum(), loss])
+        bins = (confidence.nan_to_num() * _BINS).long().clamp(max=_BINS - 1)
+        gaps.index_add_(0, bins, confidence - whole.double())
+        own = [labels, chosen, confidence[:, None], entropy(log_probabilities)[:, None]]
+        kept[rows] = torch.cat(own, dim=1)[: len(kept[rows])]
+    wrong, inexact, total_loss = feed.team.sum(totals).tolist()
+    figures = {"error": 100 * wrong / len(feed), "loss": total_loss / len(feed)}
+    if answers > 1:
+        figures["exact_error"] = 100 * inexact / len(feed)
+    else:
+        figures["ece"] = 100 * float(feed.team.sum(gaps).abs().sum()) / len(feed)
+    return Evaluation(figures, feed.team.sum(kept).cpu().numpy())
+
+
+def auroc(familiar: NDArray[np.float64], strange: NDArray[np.float64]) -> float:
+    """The chance that a strange image has more entropy than a familiar one; a tie counts half."""
+    ordered = np.sort(familiar)
+    below = np.searchsorted(ordered, strange, "left") + np.searchsorted(ordered, strange, "right")
+    return float(below.mean() / (2 * len(ordered)))

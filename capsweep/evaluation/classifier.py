@@ -1,0 +1,83 @@
+"""A trained model with its preprocessing and class names."""
+
+import warnings
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from capsweep.data.preprocessing import Preprocessing
+from capsweep.data.scale import Scale
+from capsweep.errors import InputError
+from capsweep.evaluation.inference import can_sample
+from capsweep.records.checkpoint import Checkpoint, CheckpointError
+from capsweep.training.run import build_net, source_digest
+
+
+class Classifier(nn.Module):
+    """Takes NCHW images in [0, 1], prepares them as in evaluation, and returns logits."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__()
+        self.classes, self.channels = checkpoint.classes, checkpoint.channels
+        self.config, self.size = checkpoint.config, checkpoint.config.data.size
+        self.preprocessing = Preprocessing.of(checkpoint.config.data, self.channels)
+        self.stored_side = checkpoint.stored_side or self.preprocessing.resize
+        # A model that was stored with no `decoding` takes each file on its kind's usual scale.
+        decoding = checkpoint.decoding
+        self.scale = Scale(**decoding.get("scale", {}))
+        self.picture_side = self.config.data.stored_side if decoding else self.stored_side
+        self._takes_canvases = decoding.get("canvas", True)
+        with torch.random.fork_rng([]):
+            self.net = build_net(checkpoint.config, self.channels, len(self.classes))
+        try:
+            self.net.load_state_dict(checkpoint.weights)
+        except RuntimeError:
+            name = checkpoint.config.model["name"]
+            raise CheckpointError(f"its weights do not fit the model {name} as it is now") from None
+        if checkpoint.source not in (None, source_digest(checkpoint.config)):
+            warnings.warn(
+                f"the source of {checkpoint.config.model['name']} has changed since this model was "
+                "trained, so its predictions may be wrong. MLflow's copy of the model has the "
+                "source as it was.",
+                stacklevel=1,
+            )
+        self.eval()
+
+    @classmethod
+    def from_file(cls, file: Path) -> "Classifier":
+        try:
+            return cls(Checkpoint.from_bytes(file.read_bytes()))
+        except OSError as error:
+            raise InputError(f"cannot read {file}: {error.strerror}") from None
+        except CheckpointError as error:
+            raise InputError(f"cannot load {file}: {error}") from None
+
+    @property
+    def canvas_side(self) -> int | None:
+        """Images of this size are taken to be cropped or placed already, as affNIST's are."""
+        framing = self.size not in (self.preprocessing.resize, self.stored_side)
+        return self.size if framing and self._takes_canvases else None
+
+    @property
+    def white(self) -> float:
+        """The value in the training images that became 1: divide raw values like them by it."""
+        return self.scale.integer or self.scale.floating or self.scale.uint8 or 255
+
+    def prepare(self, images: Tensor) -> Tensor:
+        if images.ndim != 4 or images.shape[1] != self.channels:
+            raise ValueError(
+                f"this model takes [batch, {self.channels}, height, width] images, "
+                f"not {list(images.shape)}"
+            )
+        framed = images.shape[2:] == (self.canvas_side,) * 2
+        return self.preprocessing.plain(images, framed).to(next(self.parameters()).dtype)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.net(self.prepare(images))
+
+    def sample_logits(self, images: Tensor, samples: int) -> Tensor:
+        """[samples, batch, classes]; all alike if the model has no posterior."""
+        if not can_sample(self.net):
+            return self(images).expand(samples, -1, -1)
+        return self.net.sample_logits(self.prepare(images), samples)  # type: ignore[operator]

@@ -1,0 +1,138 @@
+"""Looking inside a trained model, for the report. Shapes are those of `models/connectivity.py`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from capsweep.data.images import Images
+from capsweep.data.loader import Feed
+from capsweep.data.multimnist import Pairs
+from capsweep.data_parallel import Team
+from capsweep.evaluation import probing
+from capsweep.evaluation.classifier import Classifier
+from capsweep.evaluation.inference import seed_torch
+from capsweep.models.priors.base import Connections
+from capsweep.models.priors.dirichlet import DirichletConnections
+from capsweep.models.routing.own import OwnRouting
+
+_ROUTED_IMAGES = 32
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class ClassMaps:
+    """[class, height, width] each, at the input's size. Without images, only the first is known."""
+
+    classes: list[str]
+    connections: Array  # z over the uniform value, less one; a mean over the part types
+    inputs: Array | None
+    weighted: Array | None  # Σ a · z over the part types
+    side: int  # of the grid that the maps were measured on
+    field: int  # the pixels across that one of its positions sees
+
+
+@torch.no_grad()
+def distances_from_uniform(model: Classifier, images: Images | None) -> dict[int, float]:
+    """The mean total variation, by layer from 1. Routing that depends on the input needs images.
+
+    A user's method is measured where it calls `softmax_over_parents`.
+    """
+    layers: Any = model.net.layers
+    if isinstance(getattr(layers[0], "connections", None), Connections):
+        return {n: _distance(*_centre(layer.connections)) for n, layer in enumerate(layers, 1)}
+    if images is None:
+        return {}
+    found = {n: 0.0 for n, layer in enumerate(layers, 1) if not isinstance(layer, OwnRouting)}
+
+    def watched(number: int, compete: Any) -> Any:
+        def measure(logits: Tensor) -> Tensor:
+            found[number] = _distance(z := compete(logits), compete(torch.zeros_like(logits)))
+            return z
+
+        return measure
+
+    for number, layer in enumerate(layers, 1):
+        layer.compete = watched(number, layer.compete)
+    try:
+        model.net(_prepared(model, images, _ROUTED_IMAGES)[0])
+    finally:
+        for layer in layers:
+            del layer.compete
+    return found
+
+
+def _centre(connections: Connections) -> tuple[Tensor, Tensor]:
+    """Scaled to sum to one in each group, as Beta connections do not; and the uniform value."""
+    z, groups = connections.centre(), connections.groups
+    return z / groups.spread(groups.total(z)), groups.softmax(torch.zeros_like(z))
+
+
+def _distance(z: Tensor, uniform: Tensor) -> float:
+    return float((z - uniform).abs().sum() / (2 * uniform.sum()))
+
+
+def class_concentrations(model: Classifier) -> tuple[float, Array] | None:
+    """The prior's, and the posterior's [part, class], if each part has a Dirichlet over classes."""
+    net: Any = model.net
+    connections = net.layers[-1].connections
+    if (
+        not isinstance(connections, DirichletConnections)
+        or net.settings.normalise_over != "objects"
+    ):
+        return None
+    posterior = connections.log_concentration.detach().exp().view(-1, len(model.classes))
+    return float(connections.prior), posterior.numpy()
+
+
+@torch.no_grad()
+def class_maps(model: Classifier, images: Images | None, most: int) -> ClassMaps:
+    """De Sousa Ribeiro et al. 2020, Figure 5, over the first image of each class."""
+    net: Any = model.net
+    last, numbers = net.layers[-1], np.arange(min(most, len(model.classes)))
+    side, inputs, weighted = last.shape.size, None, None
+    first, step, field = 0.0, 1, 1
+    for window, padding in net.settings.windows():
+        first += ((window.kernel - 1) / 2 - padding) * step
+        field, step = field + (window.kernel - 1) * step, step * window.stride
+    centres, pixels = first + step * np.arange(side), np.arange(model.size)
+    spreading = np.stack([np.interp(pixels, centres, one) for one in np.eye(side)], 1)
+
+    def enlarged(maps_JK: Tensor) -> Array:
+        return spreading @ maps_JK.reshape(-1, side, side).numpy() @ spreading.T
+
+    if images is not None:
+        batch, labels = _prepared(model, images, 50 * len(model.classes))
+        present, rows = np.unique(labels.view(len(labels), -1)[:, 0], return_index=True)
+        numbers, batch, seen = present[:most], batch[rows[:most]], []
+        with last.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+            net(batch)
+        z_KIJ = last.connections()[0][..., numbers]
+        weighted = enlarged((seen[0].flatten(0, 1) * z_KIJ).sum(1).T)
+        inputs = batch.mean(1).numpy()
+    z, uniform = _centre(last.connections)
+    connections = enlarged((z / uniform - 1).mean(1).T[numbers])
+    return ClassMaps(
+        [model.classes[n] for n in numbers], connections, inputs, weighted, side, field
+    )
+
+
+def pictures_of(model: Classifier, images: Images) -> dict[str, bytes]:
+    """PNG files by name, of an unsupervised model."""
+    net: Any = model.net
+    with torch.random.fork_rng([]):
+        seed_torch(0, torch.device("cpu"))
+        return dict(probing.pictures(net, _feed(model, images)))
+
+
+def _feed(model: Classifier, images: Images) -> Feed:
+    shown = Pairs(images, 1, seed=1) if model.config.data.paired else images
+    return Feed(shown, model.preprocessing, Team(torch.device("cpu")))
+
+
+def _prepared(model: Classifier, images: Images, count: int) -> tuple[Tensor, Tensor]:
+    batch, labels, _ = next(_feed(model, images).in_order(count))
+    return batch, labels

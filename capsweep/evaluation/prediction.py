@@ -1,0 +1,145 @@
+"""Predictions for pictures, folders, archives and arrays."""
+
+import itertools
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from capsweep.data.images import Pixels
+from capsweep.data.own.arrays import channels_first
+from capsweep.data.own.decoding import decode, is_picture
+from capsweep.data.own.file_tree import LARGEST_FILE, open_tree
+from capsweep.data.scale import Meter, as_bytes, check_range, kind_of
+from capsweep.errors import InputError
+from capsweep.evaluation.classifier import Classifier
+from capsweep.evaluation.inference import entropy, predictor
+
+_BATCH = 128
+
+Named = tuple[str, Pixels]
+
+
+class Prediction(NamedTuple):
+    """A model of pairs gives its two likeliest classes, as `3+7`."""
+
+    input: str
+    label: str
+    confidence: float
+    entropy: float
+
+
+def predict(
+    model: Classifier, inputs: Iterable[Named], samples: int | None
+) -> Iterator[Prediction]:
+    """By default it draws as many samples as the model's own evaluation did."""
+    scorer = predictor(model.net, model.config.train.eval_samples if samples is None else samples)
+    answers = 2 if model.config.data.paired else 1
+    for _, alike in itertools.groupby(inputs, lambda one: one[1].shape):
+        while batch := list(itertools.islice(alike, _BATCH)):
+            pixels = torch.from_numpy(np.stack([pixels for _, pixels in batch]))
+            images = model.prepare(model.preprocessing.with_channels(pixels / 255))
+            log_probabilities = scorer(images)
+            best, chosen = log_probabilities.topk(answers)
+            labels = ["+".join(model.classes[n] for n in sorted(row)) for row in chosen.tolist()]
+            figures = (best.exp().sum(1).tolist(), entropy(log_probabilities).tolist())
+            yield from map(Prediction, (name for name, _ in batch), labels, *figures)
+
+
+def read_inputs(model: Classifier, paths: Iterable[Path], problems: list[str]) -> Iterator[Named]:
+    """An input that cannot be used adds a line to `problems`, and the others go on."""
+    meter = Meter(model.scale)
+    for path in paths:
+        try:
+            yield from _read(model, path, problems, meter)
+        except (ValueError, OSError) as error:
+            cause = getattr(error, "strerror", None) or str(error)
+            problems.append(cause if isinstance(error, InputError) else f"{path}: {cause}")
+    _tell_clipping(meter)
+
+
+def _tell_clipping(meter: Meter) -> None:
+    for sentence in meter.clipping():
+        warnings.warn(f"{sentence} for this model", stacklevel=1)
+
+
+def from_array(model: Classifier, array: NDArray[Any], name: str) -> Iterator[Named]:
+    """One image or a stack of them, with channels first, last or absent. Raises `ValueError`."""
+    has_channels = array.ndim == 3 and {array.shape[0], array.shape[2]} & {model.channels}
+    single = array.ndim == 2 or has_channels or (array.ndim == 3 and array.shape[2] == 3)
+    stack = array[None] if single else array
+    stack = stack[:, None] if stack.ndim == 3 else stack
+    stack = stack.transpose(channels_first(stack.shape, model.channels))
+    _check_channels(model, stack.shape[1])
+    kind, meter = kind_of(stack.dtype), Meter(model.scale)
+    check_range(float(stack.min()), highest := float(stack.max()))
+    white = meter.white(kind, highest)
+    _tell_clipping(meter)
+    for index, image in enumerate(stack):
+        yield name if single else f"{name}[{index}]", as_bytes(image, white)
+
+
+def _read(model: Classifier, path: Path, problems: list[str], meter: Meter) -> Iterator[Named]:
+    suffix = path.suffix.lower()
+    if suffix == ".npy":
+        yield from from_array(model, np.load(path, mmap_mode="r"), str(path))
+    elif suffix == ".npz":
+        with open_tree(path), np.load(path) as arrays:
+            stacks = [name for name in arrays if _holds_images(name, arrays)]
+            if not stacks:
+                raise ValueError("it holds no array of images")
+            for name in stacks:
+                yield from from_array(model, arrays[name], f"{path}:{name}")
+    elif path.is_dir() or suffix == ".zip":
+        with open_tree(path) as tree:
+            if not (names := sorted(filter(is_picture, tree.stamps))):
+                raise ValueError("it holds no pictures")
+            for name in names:
+                try:
+                    yield tree.where(name), _picture(model, tree.read(name), meter)
+                except ValueError as error:
+                    problems.append(f"{tree.where(name)}: {error}")
+    elif path.stat().st_size > LARGEST_FILE:
+        raise ValueError(f"it is larger than the limit of {LARGEST_FILE >> 20} MB")
+    else:
+        yield str(path), _picture(model, path.read_bytes(), meter)
+
+
+def _holds_images(name: str, arrays: Any) -> bool:
+    return arrays[name].ndim > 2 or (len(arrays) == 1 and arrays[name].ndim == 2)
+
+
+def _picture(model: Classifier, content: bytes, meter: Meter) -> Pixels:
+    pixels = decode(content, model.picture_side, model.canvas_side, meter)
+    pixels = pixels[:1] if (pixels == pixels[:1]).all() else pixels
+    _check_channels(model, len(pixels))
+    return pixels
+
+
+def _check_channels(model: Classifier, channels: int) -> None:
+    if channels not in (1, model.channels) and (channels, model.channels) != (3, 1):
+        raise ValueError(f"it has {channels} channels, and the model takes {model.channels}")
+
+
+class ServedModel:
+    """What MLflow loads."""
+
+    def __init__(self, checkpoint: Path) -> None:
+        self.classifier = Classifier.from_file(checkpoint)
+
+    def predict(self, model_input: Any) -> pd.DataFrame:
+        """As `capsweep predict`, from an array of images, or a list or one column of paths."""
+        given, problems = np.asarray(model_input), list[str]()
+        if given.dtype.kind in "OU":
+            inputs = read_inputs(self.classifier, map(Path, given.ravel()), problems)
+        else:
+            inputs = from_array(self.classifier, given, "array")
+        predictions = pd.DataFrame(predict(self.classifier, inputs, None))
+        if problems:
+            raise InputError("\n".join(problems))
+        return predictions

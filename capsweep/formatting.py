@@ -1,0 +1,72 @@
+"""Values, durations and grids of cells as text."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich.cells import cell_len
+
+
+def spell(value: Any, digits: int | None = None) -> str:
+    """A setting's value as it would be typed after KEY=, optionally rounded for display."""
+    if isinstance(value, list | tuple):
+        return ",".join(spell(item, digits) for item in value)
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and digits:
+        return f"{float(f'{value:.{digits}g}'):g}"
+    return str(value)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    if seconds < 6000:
+        return f"{seconds / 60:.1f} min"
+    return f"{seconds / 3600:.1f} h"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(items: Sequence[Any], most: int = 5) -> str:
+    """The first few, and how many more there are."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(spell(item, digits=10) for item in items[:most]) + more
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Cells as people read them; the first `names` columns are text, the rest figures."""
+
+    header: list[str]
+    rows: list[list[str]]
+    names: int = 1
+    above: list[str] | None = None  # a line over the header
+
+    def padded(self) -> list[list[str]]:
+        lines = [*filter(None, [self.above]), self.header, *self.rows]
+        widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+
+        def pad(cell: str, column: int) -> str:
+            gap = " " * (widths[column] - cell_len(cell))
+            return cell + gap if column < self.names else gap + cell
+
+        return [[pad(cell, column) for column, cell in enumerate(line)] for line in lines]
+
+    def text(self) -> str:
+        lines = self.padded()
+        lines.insert(2 if self.above else 1, ["-" * cell_len(cell) for cell in lines[0]])
+        return "".join("  ".join(line).rstrip() + "\n" for line in lines)
+
+
+def mean_and_deviation(mean: float, deviation: float | None) -> str:
+    if math.isnan(mean):
+        return "-"
+    if deviation is None or math.isnan(deviation):
+        return f"{mean:.2f}"
+    return f"{mean:.2f} ± {deviation:.2f}"

@@ -1,0 +1,133 @@
+"""The checkpoint format: safetensors, with a JSON header. Loading one runs no pickled code."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from capsweep.study.schema import Config
+
+FORMAT = 1
+
+
+class CheckpointError(ValueError):
+    """The bytes are not a checkpoint that this release can read."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A run at the end of an epoch. A finished model's `optimiser` is empty.
+
+    It needs no random state: each epoch seeds itself from the run's seed and its own number.
+    """
+
+    config: Config
+    classes: list[str]
+    channels: int
+    history: list[dict[str, float]]
+    weights: dict[str, Tensor]
+    optimiser: dict[str, Tensor]
+    stored_side: int | None = None  # of the images, before they were resized for the model
+    source: str | None = None  # the digest of a user's own model's code
+    decoding: dict[str, Any] = field(default_factory=dict)  # see `Splits.decoding`
+    snapshots: dict[str, Tensor] = field(default_factory=dict)  # earlier weights; see `Snapshots`
+
+    def to_bytes(self) -> bytes:
+        tensors = {f"model/{name}": tensor for name, tensor in self.weights.items()}
+        tensors |= {f"optimiser/{name}": tensor for name, tensor in self.optimiser.items()}
+        tensors |= {f"snapshots/{name}": tensor for name, tensor in self.snapshots.items()}
+        tensors = {name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()}
+        header = {
+            "format": FORMAT,
+            "config": self.config.model_dump(mode="json"),
+            "classes": self.classes,
+            "channels": self.channels,
+            "history": self.history,
+            "stored_side": self.stored_side,
+            "source": self.source,
+            "decoding": self.decoding,
+            "sha256": _digest(tensors),
+        }
+        return safetensors.torch.save(tensors, {"capsweep": json.dumps(header)})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Checkpoint":
+        try:
+            tensors = safetensors.torch.load(content)
+            length = int.from_bytes(content[:8], "little")
+            header: dict[str, Any] = json.loads(
+                json.loads(content[8 : 8 + length])["__metadata__"]["capsweep"]
+            )
+        except (SafetensorError, ValueError, KeyError):
+            raise CheckpointError("it is cut off, or is not a capsweep checkpoint") from None
+        if header["format"] > FORMAT:
+            raise CheckpointError(f"its format is {header['format']}; upgrade capsweep")
+        if header["sha256"] != _digest(tensors):
+            raise CheckpointError("its weights are damaged")
+
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)}
+
+        return cls(
+            Config.model_validate(header["config"]),
+            header["classes"],
+            header["channels"],
+            header["history"],
+            under("model/"),
+            under("optimiser/"),
+            header.get("stored_side"),
+            header.get("source"),
+            header.get("decoding", {}),
+            under("snapshots/"),
+        )
+
+
+def _digest(tensors: dict[str, Tensor]) -> str:
+    return hashlib.sha256(safetensors.torch.save(tensors)).hexdigest()
+
+
+BEST, MATCHED = "best", "matched"
+
+
+class Snapshots:
+    """`tensors` is keyed as in `best/primary.conv.weight`, and goes into checkpoints."""
+
+    def __init__(self, tensors: Mapping[str, Tensor] | None = None) -> None:
+        self.tensors = dict(tensors or {})
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self._weights(name))
+
+    def take(self, name: str, net: nn.Module) -> None:
+        self.tensors |= {f"{name}/{key}": one.clone() for key, one in net.state_dict().items()}
+
+    def restore(self, name: str, net: nn.Module) -> None:
+        """Give the model those weights for good."""
+        net.load_state_dict(weights := self._weights(name))
+        for key in weights:
+            del self.tensors[f"{name}/{key}"]
+
+    @contextmanager
+    def lent(self, name: str, net: nn.Module) -> Iterator[None]:
+        """Give the model those weights for the length of a block, if they were ever taken."""
+        own = {key: one.clone() for key, one in net.state_dict().items()}
+        net.load_state_dict(self._weights(name) or own)
+        try:
+            yield
+        finally:
+            net.load_state_dict(own)
+
+    def _weights(self, name: str) -> dict[str, Tensor]:
+        parts = ((key.partition("/"), one) for key, one in self.tensors.items())
+        return {key: one for (owner, _, key), one in parts if owner == name}
+
+
+def best_line(history: Sequence[Mapping[str, float]]) -> Mapping[str, float]:
+    """The first epoch with the lowest validation error and, among those, the lowest loss."""
+    return min(history, key=lambda line: (line["val_error"], line["val_loss"]))

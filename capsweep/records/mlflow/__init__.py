@@ -1,0 +1,1 @@
+"""MLflow: a mirror of the run records. No other folder imports it."""

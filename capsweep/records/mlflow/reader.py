@@ -1,0 +1,127 @@
+"""Reading a study's runs back from MLflow."""
+
+import sqlite3
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import unquote
+
+from capsweep.environment import environment
+from capsweep.errors import InputError, suggestion
+from capsweep.metrics import is_figure, is_setting
+from capsweep.records.mlflow import store
+from capsweep.records.notes import from_tags
+from capsweep.study.yaml_files import Entry, read_file, scalar
+from capsweep.tables import remarks
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+
+_PAGE = 1000
+
+
+class Logged(NamedTuple):
+    """Each seed's row of `runs.csv` and its settings, and the study file, if that can be had."""
+
+    rows: list[dict[str, Any]]
+    settings: list[dict[str, Any]]
+    study: list[Entry]
+
+
+def read_experiment(name: str, uri: str | None) -> Logged:
+    """From `uri`, else `MLFLOW_TRACKING_URI`, else the embedded store under `results`."""
+    uri = _checked(uri or store.own_server() or "results")
+    with environment(store.quiet_environment()):
+        from mlflow import MlflowClient
+
+        try:
+            client = MlflowClient(uri)
+            found = client.get_experiment_by_name(store.experiment_name(name, uri))
+            if found is None or found.lifecycle_stage == "deleted":
+                hint = suggestion(name, (one.name for one in client.search_experiments()))
+                raise InputError(f"MLflow has no experiment {name}. {hint}")
+            runs = [run for run in all_runs(client, found.experiment_id) if _is_a_seed(run)]
+        except InputError:
+            raise
+        except Exception as error:  # whatever a server or a database can raise
+            raise InputError(f"cannot read {name} from MLflow: {store.cause(error)}") from None
+        if not runs:
+            raise InputError(f"the experiment {name} has no run that capsweep logged")
+        runs.sort(key=lambda run: run.info.start_time)
+        study = _study(client, found.tags.get(store.ATTACHED_TAG), runs[-1].info.run_id)
+    return Logged(list(map(_row, runs)), list(map(_settings, runs)), study)
+
+
+def all_runs(client: "MlflowClient", experiment: str, deleted: bool = False) -> Iterator["Run"]:
+    from mlflow.entities import ViewType
+
+    view, token = ViewType.ALL if deleted else ViewType.ACTIVE_ONLY, None
+    while True:
+        page = client.search_runs([experiment], "", view, _PAGE, page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
+
+
+def _checked(uri: str) -> str:
+    """MLflow would make a new, empty store at a path that has none."""
+    if store.is_databricks(uri):
+        return uri
+    if ":" in uri and not uri.startswith("sqlite:///") and not Path(uri).exists():
+        return uri
+    path = Path(unquote(uri[10:]) if uri.startswith("sqlite:///") else uri).expanduser().resolve()
+    path = path / store.DATABASE if path.is_dir() else path
+    if not path.is_file():
+        raise InputError(
+            f"there is no MLflow store at {path}. Give --tracking-uri a server's address, or a "
+            "folder of results. If it was lost, capsweep run rebuilds it without training"
+        )
+    if path.name == store.DATABASE:
+        store.check_is_sound(path.parent)
+    if path.name == store.DATABASE and (path.parent / store.ARTIFACTS).is_dir():
+        with suppress(sqlite3.Error):  # a read-only store can still give its runs
+            store.relocate_artifacts(path.parent)
+    return store.embedded_uri(path.parent, path.name)
+
+
+def _is_a_seed(run: "Run") -> bool:
+    return "seed" in run.data.params and {"config", "stage", "status"} <= run.data.tags.keys()
+
+
+def _row(run: "Run") -> dict[str, Any]:
+    tags, metrics = run.data.tags, run.data.metrics
+    status = "running" if tags["status"] == "interrupted" else tags["status"]
+    row: dict[str, Any] = {k: v for k, v in metrics.items() if is_figure(k) and status != "failed"}
+    row |= {"params": int(metrics["params"]) if "params" in metrics else None}
+    row |= {"epochs": int(metrics.get("epoch", 0)), "seed": int(run.data.params["seed"])}
+    row |= {"seconds": round(metrics.get("seconds", 0.0), 3), "status": status}
+    row |= {key: tags.get(key) or None for key in ("config", "stage", "data", "cause")}
+    row["notes"] = remarks.joined(from_tags(tags))
+    return row | {"mlflow_run_id": run.info.run_id}
+
+
+def _settings(run: "Run") -> dict[str, Any]:
+    return {key: _value(text) for key, text in run.data.params.items() if is_setting(key)}
+
+
+def _value(text: str) -> Any:
+    """The reverse of `spell`."""
+    return [scalar(item) for item in text.split(",")] if "," in text else scalar(text)
+
+
+def _study(client: "MlflowClient", attached: str | None, latest: str) -> list[Entry]:
+    """The attached study is the current one; a run's own is as it was when the run began."""
+    places = {attached: f"{store.ATTACHED}/study.yaml"} if attached else {}
+    for run_id, path in (places | {latest: "study.yaml"}).items():
+        with tempfile.TemporaryDirectory() as scratch, suppress(Exception):
+            return read_file(Path(client.download_artifacts(run_id, path, scratch)))
+    print(
+        "Warning: MLflow did not give the study file, so its table section is not used, and seeds "
+        "that never started are not counted",
+        file=sys.stderr,
+    )
+    return []

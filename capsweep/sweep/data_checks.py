@@ -1,0 +1,42 @@
+"""What can be checked only once the data is loaded, but still before anything trains."""
+
+from capsweep.data.splits import Splits
+from capsweep.errors import InputError
+from capsweep.records.initial_weights import initial_checkpoint
+from capsweep.study.conflicts import weights_for
+from capsweep.study.schema import Config
+from capsweep.study.study import Variant
+from capsweep.study.variants import corners
+
+
+def check_against_data(variant: Variant, data: Splits) -> None:
+    """At every corner of the variant's space. Raises `InputError`."""
+    checked = set()
+    for config in map(variant.config, corners(variant.space)):
+        for _, problem in weights_for(config.train, data.classes):
+            raise InputError(problem)
+        if (key := repr((config.data.size, config.model, config.train.init_from))) not in checked:
+            checked.add(key)
+            _check_the_model(config, data)
+
+
+def _check_the_model(config: Config, data: Splits) -> None:
+    """torch is imported only for a user's own stem, or a checkpoint to start from."""
+    if ":" in str(stem := config.model.get("stem")):
+        from capsweep.training.run import count_params
+
+        try:
+            count_params(config, data.channels, len(data.classes))
+        except InputError:
+            raise
+        except Exception as error:  # a user's stem may raise anything
+            cause = f"{type(error).__name__}: {error}"
+            raise InputError(f"the stem {stem} cannot be built and run: {cause}") from None
+    if path := config.train.init_from:
+        from capsweep.records.checkpoint import CheckpointError
+        from capsweep.training.warm_start import starting_weights
+
+        try:
+            starting_weights(initial_checkpoint(path), config, data.channels, [*data.classes])
+        except CheckpointError as error:
+            raise InputError(f"train.init_from: cannot load {path}: {error}") from None

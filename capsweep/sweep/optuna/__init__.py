@@ -1,0 +1,1 @@
+"""Optuna: proposing and pruning trials. No other folder imports it."""

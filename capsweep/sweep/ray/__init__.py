@@ -1,0 +1,1 @@
+"""Ray: Tune, Train and clusters. No other folder imports it."""

@@ -1,0 +1,177 @@
+"""Ray's own cluster providers, made to send the checkout at every `ray up` and `ray submit`.
+
+Ray copies `file_mounts` at `ray up` only, and `ray submit` sends just the script, so edited
+code and studies would go stale without a word. Ray also reads every file under a mount to hash
+it, whatever `rsync_exclude` says, so the checkout with its `.venv` and results cannot be one.
+A provider is the one part of those commands that a cluster file can supply.
+"""
+
+import copy
+import getpass
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+from ray.autoscaler._private.local.config import LOCAL_CLUSTER_NODE_TYPE
+from ray.autoscaler._private.local.node_provider import (
+    LocalNodeProvider,
+    record_local_head_state_if_needed,
+)
+from ray.autoscaler._private.util import with_envs
+
+from capsweep.study.schema import flatten
+
+FOLDER = "~/capsweep-cluster"  # on every node; `ray submit` makes it match the checkout
+_ENVIRONMENT_FILE = f"{FOLDER}/.cluster-env"
+_KEPT_ON_THE_CLUSTER = ("/results", "/.venv", "/.cluster-env", "__pycache__")
+_FOR_WORKERS = ("NCCL_", "TORCH_NCCL_", "GLOO_")  # others, such as AWS_, could mislead Ray itself
+_WORKER_TYPE = "worker"
+_SUBMIT = re.compile(r"\bpython ~/[\w.-]+\.py\b")
+
+
+class _Runner:
+    """Ray's command runner, in the cluster's Python environment and folder."""
+
+    def __init__(self, runner: Any, provider: dict[str, Any]) -> None:
+        self._runner, self._provider = runner, provider
+        self._path = f"export PATH={provider['python_folder']}:$PATH PYTHONPATH={FOLDER}"
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._runner, name)
+
+    def run(self, cmd: str | None = None, *arguments: Any, **options: Any) -> Any:
+        if cmd:  # a submitted script may be inside tmux's quotes, so it reads a file
+            cmd = _SUBMIT.sub(lambda found: f". {_ENVIRONMENT_FILE} && {found[0]}", cmd)
+            cmd = f"{self._path}; cd {FOLDER} 2>/dev/null; {cmd}"
+        return self._runner.run(cmd, *arguments, **options)
+
+    def run_init(self, **options: Any) -> Any:
+        """`ray up` calls this once, before the setup commands."""
+        if rsync := self._provider.get("rsync_options"):
+            self._refresh(rsync)
+        return self._runner.run_init(**options)
+
+    def run_rsync_up(self, source: str, target: str, options: Any = None) -> None:
+        if _SUBMIT.fullmatch(f"python {target}"):
+            self._refresh(options)
+        self._runner.run_rsync_up(source, target, options=options)
+
+    def _refresh(self, options: Any) -> None:
+        """Ray's rsync never deletes, so a whole copy is sent beside the folder and mirrored in."""
+        _check_the_current_folder()
+        staged = f"{FOLDER}.incoming"
+        variables = {"RAY_ADDRESS": "auto"} | self._provider.get("environment", {})
+        if study := os.environ.get("CAPSWEEP_STUDY"):
+            variables["CAPSWEEP_STUDY"] = study
+        lines = [
+            self._path,
+            *(f"export {name}={shlex.quote(str(value))}" for name, value in variables.items()),
+            f"cd {FOLDER}",
+        ]
+        kept = " ".join(f"--exclude={pattern}" for pattern in _KEPT_ON_THE_CLUSTER)
+        self._runner.run(f"rm -rf {staged}")
+        self._runner.run_rsync_up("./", f"{staged}/", options=options)
+        self._runner.run(
+            f"rsync -a --checksum --delete {kept} {staged}/ {FOLDER}/ && rm -rf {staged} && "
+            f"find {FOLDER} -name .venv -prune -o -name '*.pyc' -exec rm -f {{}} + && "
+            f"printf '%s\\n' {shlex.join(lines)} > {_ENVIRONMENT_FILE}"
+        )
+
+
+class Refreshing:
+    """What is added to each of Ray's providers, on the user's machine."""
+
+    on_the_head: dict[str, str]  # names the provider that the autoscaler uses
+    provider_config: dict[str, Any]
+
+    def get_command_runner(self, *arguments: Any, **options: Any) -> _Runner:
+        runner = super().get_command_runner(*arguments, **options)  # type: ignore[misc]
+        return _Runner(runner, self.provider_config)
+
+    def prepare_for_head_node(self, cluster_config: dict[str, Any]) -> dict[str, Any]:
+        config = copy.deepcopy(super().prepare_for_head_node(cluster_config))  # type: ignore[misc]
+        del config["provider"]["module"]
+        config["provider"] |= self.on_the_head
+        config["setup_commands"] = []  # they are in the workers' own list, and would run twice
+        return config
+
+
+class Machines(Refreshing, LocalNodeProvider):  # type: ignore[misc]
+    """Ray's `local` provider: machines that already run, reached over SSH."""
+
+    on_the_head = {"type": "external", "module": f"{__name__}.MachinesOnTheHead"}
+
+    @staticmethod
+    def bootstrap_config(cluster_config: dict[str, Any]) -> dict[str, Any]:
+        config = completed(cluster_config)
+        head, workers = config["provider"]["head_ip"], config["provider"]["worker_ips"]
+        if twice := [host for host in workers if [head, *workers].count(host) > 1]:
+            raise click.ClickException(
+                f"{twice[0]} is listed twice in head_ip and worker_ips. List each machine once; "
+                "the head trains too"
+            )
+        # The autoscaler counts the head towards its type's minimum, so workers get their own.
+        types = config["available_node_types"]
+        for name, count in ((LOCAL_CLUSTER_NODE_TYPE, 0), (_WORKER_TYPE, len(workers))):
+            counts = {"min_workers": count, "max_workers": count}
+            types[name] = types[LOCAL_CLUSTER_NODE_TYPE] | counts
+        config["max_workers"] = len(workers)
+        _export(config, "head_start_ray_commands", {"RAY_HEAD_IP": head})
+        config["auth"].setdefault("ssh_user", getpass.getuser())
+        return config
+
+
+class MachinesOnTheHead(LocalNodeProvider):
+    """Ray's `local` provider, with which autoscaler v2 can bring back a worker that has gone."""
+
+    def __init__(self, provider_config: dict[str, Any], cluster_name: str) -> None:
+        super().__init__(provider_config, cluster_name)
+        self._just_terminated: set[str] = set()
+        record_local_head_state_if_needed(self)  # without a head, the autoscaler starts nothing
+
+    def terminate_node(self, node_id: str) -> None:
+        self._just_terminated.add(node_id)
+        super().terminate_node(node_id)
+
+    def non_terminated_nodes(self, tag_filters: dict[str, str]) -> list[str]:
+        """A machine comes back under the same name, so the autoscaler must first see it gone."""
+        nodes = super().non_terminated_nodes(tag_filters)
+        hidden = self._just_terminated.copy()
+        self._just_terminated -= hidden
+        return [node for node in nodes if node not in hidden]
+
+
+def completed(cluster_config: dict[str, Any]) -> dict[str, Any]:
+    """A checked copy. Without a `python_folder`, the nodes use this very Python."""
+    config = copy.deepcopy(cluster_config)
+    if blank := left_blank(config):
+        raise click.ClickException(f"fill in the values marked FILL_IN: {', '.join(blank)}")
+    _check_the_current_folder()
+    provider = config["provider"]
+    provider.setdefault("python_folder", shlex.quote(str(Path(sys.executable).parent)))
+    provider["rsync_options"] = {key: config.get(key) for key in ("rsync_exclude", "rsync_filter")}
+    given = provider.get("environment", {})
+    for_workers = {name: given[name] for name in given if name.startswith(_FOR_WORKERS)}
+    for commands in ("head_start_ray_commands", "worker_start_ray_commands"):
+        _export(config, commands, for_workers)  # Ray passes its own variables on to them
+    return config
+
+
+def left_blank(config: dict[str, Any]) -> list[str]:
+    return [key for key, value in flatten(config).items() if "FILL_IN" in str(value)]
+
+
+def _export(config: dict[str, Any], commands: str, variables: dict[str, Any]) -> None:
+    quoted = {name: shlex.quote(str(value)) for name, value in variables.items()}
+    config[commands] = with_envs(config[commands], quoted)
+
+
+def _check_the_current_folder() -> None:
+    if not Path("capsweep/run.py").is_file():
+        raise click.ClickException(
+            "run this from the top of the capsweep checkout, which is what gets sent to the cluster"
+        )

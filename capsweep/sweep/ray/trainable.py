@@ -1,0 +1,140 @@
+"""The Tune trainable: an actor that is given one job after another."""
+
+import logging
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import ray
+from ray import tune
+from ray.util.placement_group import PlacementGroup
+
+from capsweep.data.splits import Splits
+from capsweep.sweep.job import Job, Report
+from capsweep.sweep.ray.data_transfer import on_this_node
+from capsweep.sweep.ray.session import REAL_HOME
+from capsweep.user_code import look_in
+
+if TYPE_CHECKING:
+    from capsweep.sweep.ray.train import Crew
+    from capsweep.sweep.worker import Worker
+
+_Content = TypeVar("_Content")
+_log = logging.getLogger(__name__)
+
+
+class WorkerDiedError(RuntimeError):
+    """Its message is the cause, as the user should see it."""
+
+
+class Parcel(Generic[_Content]):
+    """Carries checkpoints through Tune, which keeps every config and result until it ends."""
+
+    def __init__(self, content: _Content) -> None:
+        self._content = [content]
+
+    def __repr__(self) -> str:
+        return "parcel"
+
+    def take(self) -> _Content:
+        return self._content.pop()
+
+    def discard(self) -> None:
+        self._content.clear()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a step comes to. A job's first step only prepares, and has no report if that works."""
+
+    reports: list[Report] = field(default_factory=list)
+    crash: str | None = None
+    retiring: bool = False  # the actor takes no further step
+    group: PlacementGroup | None = None  # of Ray Train's workers
+
+
+@dataclass(frozen=True)
+class Supplies:
+    """What every worker needs besides its job. Ray copies a data set to a node once."""
+
+    data: Mapping[str, "ray.ObjectRef[Splits]"]
+    module_roots: list[str]
+    courier: Any  # serves data sets that are too large for that
+    folder: str = ""  # the driver's current one, where a model's relative paths start
+    drivers_node: str = ""
+    selector: dict[str, str] = field(default_factory=dict)  # the nodes that workers may use
+
+    def unpack(self, job: Job) -> Splits:
+        """Make this process ready for the job, and return its data."""
+        if home := os.environ.get(REAL_HOME):
+            os.environ["HOME"] = home
+        with suppress(OSError):  # another node may have no such folder
+            os.chdir(self.folder)
+        look_in(self.module_roots)
+        return on_this_node(ray.get(self.data[job.config.data.split_key]), self.courier)
+
+    def other_node(self) -> str:
+        """This node's address, unless it is the driver's node."""
+        at_home = ray.get_runtime_context().get_node_id() == self.drivers_node
+        return "" if at_home else ray.util.get_node_ip_address()
+
+
+class RunTrainable(tune.Trainable):
+    """A step is an epoch. It trains here with one worker, and through Ray Train with more."""
+
+    def setup(self, config: dict[str, Any], supplies: Supplies) -> None:  # type: ignore[override]
+        self.supplies = supplies
+        self.crew: Crew | None = None
+        self.retiring = self.on_gpu = False
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.job: Job | None = new_config["job"].take()
+        self.worker: Worker | Crew | None = None
+        return True
+
+    def step(self) -> dict[str, Any]:
+        if self.retiring:  # Tune reuses every actor but one whose trial ends in an error
+            raise RuntimeError("this process is replaced, after the failure above")
+        try:
+            outcome = self._step()
+        except Exception as error:
+            _log.exception("A worker is lost")
+            named = "" if isinstance(error, WorkerDiedError) else f"{type(error).__name__}: "
+            outcome = Outcome(crash=named + " ".join(str(error).split())[:600], retiring=True)
+        self.retiring = outcome.retiring
+        return {"outcome": Parcel(outcome)}
+
+    def cleanup(self) -> None:
+        if self.crew is not None:
+            self.crew.dismiss()
+
+    def _step(self) -> Outcome:
+        if self.job is not None:
+            self.on_gpu = bool(self.job.resources.gpus_per_worker)
+            self.worker, self.job = self._begin(self.job), None
+            reports = self.worker.prepare()
+        else:
+            assert self.worker is not None
+            reports = self.worker.step()
+        if self.crew is not None:  # it replaces its own workers
+            return Outcome(reports, group=self.crew.group)
+        # On a GPU, other errors too can leave a broken capture or much memory behind.
+        failure = reports[-1].failure if reports else None
+        spoiled = failure is not None and (failure.poisons or (self.on_gpu and not failure.lasting))
+        return Outcome(reports, retiring=spoiled)
+
+    def _begin(self, job: Job) -> "Worker | Crew":
+        """Imports torch here, not in `setup`, for which Tune waits."""
+        if job.resources.workers == 1:
+            from capsweep.sweep.worker import Worker
+
+            return Worker(job, self.supplies.unpack(job), node=self.supplies.other_node())
+        from capsweep.sweep.ray.train import Crew
+
+        if self.crew is None or not self.crew.alive:
+            self.crew = Crew(job.resources, self.supplies)
+        self.crew.assign(job)
+        return self.crew

@@ -1,0 +1,214 @@
+"""Ray Tune: each task of a plan is a trial, which a scheduler starts, continues or stops."""
+
+import tempfile
+import time
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.error import TuneError
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+from ray.util.placement_group import PlacementGroup, remove_placement_group
+
+from capsweep.data.splits import Splits
+from capsweep.sweep.job import KILLED, OUT_OF_MEMORY
+from capsweep.sweep.plan import Plan
+from capsweep.sweep.ray.capacity import Capacity, bundle
+from capsweep.sweep.ray.data_transfer import for_shipping, start_courier
+from capsweep.sweep.ray.nodes import GpuNodes
+from capsweep.sweep.ray.trainable import Outcome, Parcel, RunTrainable, Supplies
+from capsweep.sweep.stages import Task
+from capsweep.user_code import Sources
+
+
+def run_with_tune(
+    plan: Plan, data: Mapping[str, Splits], sources: list[Sources], joined: bool
+) -> None:
+    """Returns when the plan is finished."""
+    module_roots = sorted({str(own.root) for own in sources})
+    shipped = {key: for_shipping(splits) for key, splits in data.items()}
+    stored = {key: ray.put(splits) for key, splits in shipped.items()}
+    here = ray.get_runtime_context().get_node_id()
+    supplies = Supplies(stored, module_roots, start_courier(shipped), str(Path.cwd()), here)
+    gpu_nodes = GpuNodes()
+    while not plan.finished:  # again whenever a new node changes where runs belong
+        capacity = Capacity(plan.resources, joined, plan.say_once, gpu_nodes)
+        if not capacity.wait_for_slots(plan.waiting):
+            continue
+        if capacity.resources.gpus_per_worker:
+            capacity.pack(plan.candidates(), plan.waiting())
+        _tune(plan, capacity, replace(supplies, selector=capacity.selector))
+
+
+def _tune(plan: Plan, capacity: Capacity, supplies: Supplies) -> None:
+    if plan.resources.workers == 1:
+        selectors = [capacity.selector] if capacity.selector else None
+        needs = tune.PlacementGroupFactory(
+            [bundle(capacity.resources)], bundle_label_selector=selectors
+        )
+    else:  # such a trial only directs its workers, and must not take what they need
+        needs = tune.PlacementGroupFactory([{"memory": 2.0**20}])
+    trainable = tune.with_parameters(RunTrainable, supplies=supplies)
+    scheduler = Scheduler(plan, capacity)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage:
+        tuner = tune.Tuner(
+            tune.with_resources(trainable, needs),
+            tune_config=tune.TuneConfig(
+                search_alg=PlanSearcher(scheduler),
+                scheduler=scheduler,
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name=Path(storage).name,
+                storage_path=storage,
+                verbose=0,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        )
+        try:
+            tuner.fit()
+        except TuneError as error:
+            raise _unwrapped(error) from None
+        finally:
+            capacity.withdraw()
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """Tune wraps what the plan raises, such as a full disk's error, which callers must see."""
+    while isinstance(error, TuneError) and error.__context__ is not None:
+        error = error.__context__
+    return error
+
+
+_IDLE_SECONDS = 120  # after which a waiting worker is let go, so that a cluster can shrink
+_GRACE_SECONDS = 1  # lets a handover, or the next stage, get under way
+_CHECK_SECONDS = 1  # for hung trials and waiting work
+
+
+class Scheduler(FIFOScheduler):
+    """Passes reports to the plan, and hands a finished trial's actor to the next.
+
+    Tune keeps only one spare actor, so between stages it would drop the others. A finished
+    trial is therefore left idle, and stopped at the moment when a new one can take its actor.
+    """
+
+    def __init__(self, plan: Plan, capacity: Capacity) -> None:
+        super().__init__()
+        self.plan, self.capacity = plan, capacity
+        self.tasks: dict[str, Task] = {}
+        self.idle: deque[tuple[Trial, float]] = deque()
+        self.handing_over, self.last_release = False, 0.0
+        self.epochs: dict[Trial, float] = {}  # when each that is under way began
+        self.groups: dict[Trial, PlacementGroup] = {}
+        self.last_check = self.last_request = 0.0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its settings, but a study never resumes from them
+
+    def next_config(self, trial_id: str) -> dict[str, Any] | str | None:
+        if self._finished():
+            return Searcher.FINISHED
+        has_room = self.capacity.has_room(self.plan.active)
+        if time.monotonic() - self.last_request > _CHECK_SECONDS:
+            self.last_request = time.monotonic()
+            self.capacity.ask_for_more(self.plan.active, self.plan.waiting)
+        if self.handing_over or not has_room or not self.plan.has_work():
+            return None
+        self.tasks[trial_id], job = self.plan.start(self.capacity.resources)
+        self.handing_over = bool(self.idle)
+        return {"job": Parcel(job)}
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        """Tune calls this on every turn of its loop, after asking for new trials."""
+        self._end_hung_trials()
+        while self.idle and (
+            self.handing_over or self._finished() or self._idle_too_long(tune_controller)
+        ):
+            tune_controller.stop_trial(self.idle.popleft()[0])
+            self.handing_over, self.last_release = False, time.monotonic()
+        return None
+
+    def _finished(self) -> bool:
+        return not self.plan.active and (self.capacity.outdated or self.plan.finished)
+
+    def _end_hung_trials(self) -> None:
+        if (now := time.monotonic()) - self.last_check < _CHECK_SECONDS:
+            return
+        self.last_check = now
+        for trial, began in list(self.epochs.items()):
+            if self.plan.is_hung(self.tasks[trial.trial_id], now - began):
+                del self.epochs[trial]
+                self.plan.end_hung(self.tasks.pop(trial.trial_id), now - began)
+                ray.kill(trial.temporary_state.ray_actor)
+
+    def _idle_too_long(self, tune_controller: Any) -> bool:
+        """A lost node, or another job, can leave a trial in need of an idle one's room."""
+        now, since = time.monotonic(), self.idle[0][1]
+        if now - max(since, self.last_release) < _GRACE_SECONDS:
+            return False
+        return (
+            now - since > _IDLE_SECONDS
+            or self.plan.active + len(self.idle) > self.capacity.slots
+            or any(trial.status == Trial.PENDING for trial in tune_controller.get_live_trials())
+        )
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        trial.config["job"].discard()
+        outcome: Outcome = result["outcome"].take()
+        self.epochs.pop(trial, None)
+        if outcome.group is not None:
+            self.groups[trial] = outcome.group
+        if (task := self.tasks.pop(trial.trial_id, None)) is None:
+            return self.CONTINUE  # its actor has been killed, which the next step finds
+        if outcome.crash is not None:
+            self.plan.crashed(task, outcome.crash, to_blame=True)
+        elif not outcome.reports or self.plan.report(task, outcome.reports):
+            if not outcome.retiring and not self.capacity.outdated:
+                self.tasks[trial.trial_id], self.epochs[trial] = task, time.monotonic()
+                return self.CONTINUE
+            self.plan.put_back(task)
+        if outcome.retiring:
+            return self.CONTINUE
+        self.groups.pop(trial, None)
+        self.idle.append((trial, time.monotonic()))
+        return self.NOOP
+
+    def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
+        self.idle = deque(entry for entry in self.idle if entry[0] is not trial)
+        self.handing_over = self.handing_over and bool(self.idle)
+        self.epochs.pop(trial, None)
+        if (group := self.groups.pop(trial, None)) is not None:
+            remove_placement_group(group)  # Ray Train frees it only where the dashboard runs
+        if (task := self.tasks.pop(trial.trial_id, None)) is not None:
+            # A pending trial was handed an actor that had already died.
+            self.plan.crashed(task, _cause(trial), to_blame=trial.status != Trial.PENDING)
+
+
+class PlanSearcher(Searcher):
+    """Optuna's proposals reach Tune through the plan, beside the finalists and final runs."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        super().__init__()
+        self.scheduler = scheduler
+
+    def suggest(self, trial_id: str) -> Any:
+        return self.scheduler.next_config(trial_id)
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The scheduler has already told the plan."""
+
+
+def _cause(trial: Trial) -> str:
+    """Of an actor's death, which Tune has written down as text."""
+    text = Path(trial.error_file).read_text(errors="replace") if trial.error_file else ""
+    if "running low on memory" in text or "OutOfMemoryError" in text:
+        return OUT_OF_MEMORY
+    return KILLED

@@ -1,0 +1,127 @@
+"""Every change to a run goes through here: to disk first, then to mirrors and the terminal."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from capsweep.data.splits import Splits
+from capsweep.files import write_atomically
+from capsweep.provenance import code_version
+from capsweep.records.folder import StudyFolder
+from capsweep.records.mirror import Mirror
+from capsweep.records.notes import annotate, tidied
+from capsweep.records.record import RunRecord, Stage, Status
+from capsweep.study.schema import Config
+from capsweep.study.study import Variant
+from capsweep.sweep.job import Failure, Report
+from capsweep.sweep.progress import ProgressView
+
+
+class Ledger:
+    """`test` says whether final runs are scored on the test set."""
+
+    def __init__(
+        self,
+        folder: StudyFolder,
+        data: Mapping[str, Splits],
+        mirrors: Sequence[Mirror],
+        view: ProgressView,
+        test: bool,
+    ) -> None:
+        self.folder, self.data, self.test = folder, data, test
+        self.mirrors, self.view = mirrors, view
+        self._told: set[str] = set()
+
+    def new_record(
+        self, variant: Variant, stage: Stage, trial: int | None, seed: int, chosen: dict[str, Any]
+    ) -> RunRecord:
+        config = variant.config(chosen)
+        return RunRecord(
+            variant=variant.name,
+            stage=stage,
+            trial=trial,
+            seed=seed,
+            config=config,
+            chosen=chosen,
+            data=self.data[config.data.split_key].fingerprint(config.data),
+        )
+
+    def lacks_scores(self, run: RunRecord) -> bool:
+        """Whether a final run has test sets still to be scored on."""
+        return self.test and bool(run.untested(self.data[run.config.data.split_key].test_digests))
+
+    def params_of(self, config: Config) -> int:
+        from capsweep.training.run import count_params
+
+        data = self.data[config.data.split_key]
+        return count_params(config, data.channels, len(data.classes))
+
+    def expect(self, variant: str, runs: int) -> None:
+        """The variant will come to this many runs in all."""
+        self.view.expect(variant, runs)
+
+    def save(self, run: RunRecord) -> None:
+        run.updated = time.time()
+        run.started = run.started or run.updated
+        annotate(run, self.data[run.config.data.split_key])
+        self.folder.save(run)
+        if run.status != "running" and (run.stage == "search" or run.lasting):
+            self.folder.checkpoint(run).unlink(missing_ok=True)
+        for mirror in self.mirrors:
+            mirror.update(run)
+        self.view.update(run)
+
+    def refresh(self, run: RunRecord) -> None:
+        """Bring a stored run's notes up to date, and leave its times as they are."""
+        if annotate(run, self.data[run.config.data.split_key]):
+            self.folder.save(run)
+            for mirror in self.mirrors:
+                mirror.update(run)
+
+    def saved_checkpoint(self, run: RunRecord) -> bytes | None:
+        path = self.folder.checkpoint(run)
+        return path.read_bytes() if path.exists() else None
+
+    def apply(self, run: RunRecord, report: Report) -> None:
+        """The checkpoint is written first: it holds the history too, so it may be ahead."""
+        run.environment = code_version() | report.environment
+        if report.failure:
+            self.fail(run, report.failure)
+            return
+        if report.checkpoint:
+            write_atomically(self.folder.checkpoint(run), report.checkpoint)
+        for name, content in report.pictures.items():
+            self.folder.pictures(run).mkdir(parents=True, exist_ok=True)
+            write_atomically(self.folder.pictures(run) / name, content)
+        self.folder.save_predictions(run, report.tests.predictions)
+        earlier = run.history == report.history  # scores that `eval` added are of this model
+        run.scores = (run.scores if earlier else {}) | report.tests.scores
+        run.tested = (run.tested if earlier else {}) | report.tests.digests
+        run.history, run.params = report.history, report.params
+        run.model_notes = tidied(report.notes)
+        for note in (note for note in run.model_notes if note not in self._told):
+            self._told.add(note)
+            self.view.say(f"Warning: {note}")
+        run.status = "done" if report.finished else "running"
+        self.save(run)
+
+    def fail(self, run: RunRecord, failure: Failure) -> None:
+        run.lasting = failure.lasting
+        self.end(run, "failed", failure.cause)
+        self.view.trace(f"{run.label} seed {run.seed}", failure.trace)
+
+    def end(self, run: RunRecord, status: Status, cause: str) -> None:
+        run.status, run.cause = status, cause
+        self.save(run)
+
+    def copy(self, source: RunRecord, run: RunRecord) -> None:
+        """Give `run` the outcome of another variant's run of the same config and seed."""
+        if (model := self.saved_checkpoint(source)) is not None:
+            write_atomically(self.folder.checkpoint(run), model)
+        saved = self.folder.predictions(source).items()
+        self.folder.save_predictions(run, {name: path.read_bytes() for name, path in saved})
+        outcome = ("lasting", "params", "history", "scores", "tested")
+        for field in (*outcome, "environment", "notes", "model_notes", "majority_baselines"):
+            setattr(run, field, getattr(source, field))
+        run.copy_of = source.id
+        self.end(run, source.status, source.cause)

@@ -1,0 +1,67 @@
+"""A study's leading trials and its status, as text."""
+
+import shlex
+import time
+from collections.abc import Sequence
+from statistics import stdev
+
+from capsweep.formatting import Grid, duration, mean_and_deviation, spell
+from capsweep.records import ranking
+from capsweep.records.folder import StudyFolder
+from capsweep.records.record import RunRecord
+from capsweep.study.schema import SearchSettings
+from capsweep.sweep.progress import Tally, describe
+
+_MOST_TRIALS_SHOWN = 5
+
+
+def leading_trials(folder: StudyFolder) -> str:
+    """For each variant that was searched: the finalists, winner first, then the next best."""
+    records, sections = folder.records(), []
+    for name, entry in folder.manifest().variants.items():
+        if "search" not in entry.settings:
+            continue
+        search = SearchSettings.stored(entry.settings)
+        trials = ranking.by_trial(record for record in records if record.variant == name)
+        order = [*ranking.finalists(trials, search), *ranking.finished_trials(trials, search)]
+        leaders = [
+            ranking.done_runs(trials[number], search.all_seeds)
+            for number in list(dict.fromkeys(order))[:_MOST_TRIALS_SHOWN]
+        ]
+        if leaders:
+            metrics = [metric for metric in search.objective if metric != "params"]
+            header = ["trial", *leaders[0][0].chosen, "n", "params", *metrics]
+            grid = Grid(header, [_cells(runs, metrics) for runs in leaders])
+            sections.append(f"Leading trials of {name}, out of {len(trials)}:\n{grid.text()}\n")
+    return "".join(sections)
+
+
+def _cells(runs: list[RunRecord], metrics: Sequence[str]) -> list[str]:
+    cells = [str(runs[0].trial), *(spell(value, digits=3) for value in runs[0].chosen.values())]
+    cells += [str(len(runs)), f"{runs[0].params:,}"]
+    for metric, mean in zip(metrics, ranking.means(runs, metrics), strict=True):
+        deviation = stdev(run.metrics()[metric] for run in runs) if len(runs) > 1 else None
+        cells.append(mean_and_deviation(mean, deviation))
+    return cells
+
+
+def status(folder: StudyFolder) -> str:
+    """Reads the records only, so it is safe while the study runs."""
+    manifest, records, running = folder.manifest(), folder.records(), folder.is_running()
+    tally = Tally(manifest, records)
+    state = "running" if running else "stopped" if tally.running or tally.left else "finished"
+    lines = [f"{manifest.name}: {state}", tally.summary("running" if running else "cut off")]
+    lines += [f"  {describe(run)}" for run in records if run.status in ("running", "failed")]
+    if held := sum(run.updated - run.started for run in records if not run.copy_of):
+        lines_of = (line for run in records if not run.copy_of for line in run.history)
+        share = sum(line["train_seconds"] for line in lines_of) / held
+        lines.append(f"Training took {share:.0%} of the time from each run's start to its end.")
+    if records:
+        lines.append(f"Last change {duration(time.time() - max(r.updated for r in records))} ago.")
+    if state == "stopped":
+        lines.append(f"To go on: capsweep run {shlex.join(_resume_arguments(folder))}")
+    return "\n".join(lines) + "\n"
+
+
+def _resume_arguments(folder: StudyFolder) -> list[str]:
+    return [str(folder.path / "study.yaml"), "--out", str(folder.path.resolve().parent)]

@@ -1,0 +1,137 @@
+"""Carrying out a job an epoch at a time."""
+
+import logging
+import traceback
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+
+from capsweep.data.splits import Splits
+from capsweep.data_parallel import LostWorkerError, Team
+from capsweep.devices import fast_paths
+from capsweep.devices.timing import Extent
+from capsweep.models.native.compiler import library_for
+from capsweep.models.optional_methods import unused_members
+from capsweep.provenance import library_versions
+from capsweep.records.checkpoint import Checkpoint, CheckpointError
+from capsweep.sweep.job import OUT_OF_MEMORY, Failure, Job, Report, TestResults
+from capsweep.training.run import DivergedError, Run
+
+_log = logging.getLogger(__name__)
+_CUDA_ERROR_STARTS = ("CUDA error", "Triton Error [CUDA]")
+
+
+class Worker:
+    """One worker's part in one job. `node` names its machine, if that is not the driver's."""
+
+    def __init__(self, job: Job, data: Splits, team: Team | None = None, node: str = "") -> None:
+        self.job, self.node = job, node
+        self.data = data if job.test else data.without_test()
+        self.team = team or Team(torch.device("cuda" if job.resources.gpus_per_worker else "cpu"))
+        self.runs: dict[int, Run] = {}
+        self.unfinished = list(job.checkpoints)
+        self._environment = library_versions() | {"workers": str(self.team.size)}
+
+    def prepare(self) -> list[Report]:
+        """Do what may take long before the first epoch. There is a report only if that fails."""
+        try:
+            self._settled  # noqa: B018
+        except (Exception, SystemExit) as error:
+            return [self._failed(self.unfinished[0], error)]
+        return []
+
+    def step(self) -> list[Report]:
+        """Train an epoch of the seeds that are furthest behind. A failure ends the job."""
+        reports, seed = [], self.unfinished[0]
+        try:
+            for seed in self.unfinished:
+                if seed not in self.runs:
+                    self.runs[seed] = self._start(seed)
+            behind = min(len(self.runs[seed].history) for seed in self.unfinished)
+            for seed in [s for s in self.unfinished if len(self.runs[s].history) == behind]:
+                reports.append(self._advance(self.runs[seed]))
+        except (Exception, SystemExit) as error:  # a user's model may raise anything
+            reports.append(self._failed(seed, error))
+        return reports
+
+    @cached_property
+    def _settled(self) -> fast_paths.Settled:
+        """Makes this process ready for the job, with the fast paths that pass on its device."""
+        torch.set_num_threads(self.job.resources.cpus_per_worker)
+        on_gpu = self.team.device.type == "cuda"
+        self._environment |= {
+            "threads": str(torch.get_num_threads()),
+            "cpu_kernel": "on" if not on_gpu and library_for(torch.ones(1), "votes.c") else "off",
+        }
+        extent = Extent.of(self.data)
+        settled = fast_paths.settle(self.job.config, extent, self.job.resources, self.team)
+        if on_gpu:
+            fast_paths.use(settled.resources)
+        self._environment |= settled.environment
+        return settled
+
+    def _failed(self, seed: int, error: Exception | SystemExit) -> Report:
+        """Raises the error again if the run is not to blame for it."""
+        if hasattr(error, "ray_terminate_msg"):  # Ray's own exit, when the node is shut down
+            raise error
+        if isinstance(error, LostWorkerError) and not _is_cuda_error(error.__cause__):
+            raise error
+        failure = explain(error)
+        if isinstance(error, FileNotFoundError) and self.node:
+            advice = "only modules are sent to other nodes, so put the file on each of them"
+            failure = replace(failure, cause=f"{failure.cause} on {self.node}; {advice}")
+        return Report(seed, environment=self._environment, failure=failure)
+
+    def _start(self, seed: int) -> Run:
+        resources = self._settled.resources
+        run = Run(self.job.config, seed, self.data, self.team, self.job.final, resources)
+        if self.job.initial is not None:
+            run.start_from(self.job.initial)
+        if (saved := self.job.checkpoints[seed]) is not None:
+            try:
+                run.restore(Checkpoint.from_bytes(saved))
+            except CheckpointError as error:
+                _log.warning("Seed %d starts again, as its checkpoint is unusable: %s", seed, error)
+        return run
+
+    def _advance(self, run: Run) -> Report:
+        if not run.finished:
+            run.train_epoch()
+        if run.finished:
+            self.unfinished.remove(run.seed)
+        saves = self.team.rank == 0 and (self.job.final or not run.finished)
+        return Report(
+            run.seed,
+            list(run.history),
+            run.finished,
+            run.params,
+            run.test() if run.finished else TestResults(),
+            self._environment,
+            run.checkpoint().to_bytes() if saves else None,
+            run.pictures(),
+            notes=list(unused_members(run.net)),
+            lines=self._settled.lines,
+        )
+
+
+def explain(error: BaseException) -> Failure:
+    """A one-line cause, with the setting to change where there is one."""
+    if isinstance(error, DivergedError):
+        return Failure(str(error), lasting=True)
+    trace = "".join(traceback.format_exception(error))
+    if isinstance(error, SystemExit):
+        return Failure(f"the model called sys.exit({error.code!r})", trace=trace)
+    if isinstance(error, LostWorkerError):
+        error = error.__cause__ or error
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
+        return Failure(OUT_OF_MEMORY, trace=trace)
+    message = " ".join(str(error).split())[:500]
+    return Failure(f"{type(error).__name__}: {message}", trace=trace, poisons=_is_cuda_error(error))
+
+
+def _is_cuda_error(error: BaseException | None) -> bool:
+    """cuBLAS's and Triton's errors have no type of their own."""
+    if isinstance(error, torch.AcceleratorError | torch.cuda.CudaError):
+        return True
+    return type(error) is RuntimeError and str(error).startswith(_CUDA_ERROR_STARTS)

@@ -1,0 +1,1 @@
+"""Seed-averaged tables, made from run records alone."""

@@ -1,0 +1,122 @@
+"""A table as text, Markdown, CSV, LaTeX or JSON."""
+
+import json
+import re
+from typing import Protocol
+
+import pandas as pd
+from rich.cells import cell_len
+
+from capsweep.formatting import Grid, spell
+from capsweep.study.table_settings import TableChoices
+from capsweep.tables.cells import Column, Sheet, make_sheet
+from capsweep.tables.comparison import COMPARISON
+from capsweep.tables.frames import rows_of, to_csv, typed
+from capsweep.tables.latex import to_latex
+from capsweep.tables.layout import Layout, Pivot, lay_out
+
+_PLAIN = TableChoices()
+
+
+class Format(Protocol):
+    def __call__(self, table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+        """Raises `InputError` if the choices do not fit the table."""
+
+
+def _names(sheet: Sheet) -> int:
+    return next((n for n, c in enumerate(sheet.columns) if not c.is_text), len(sheet.columns))
+
+
+def _one_line(text: str) -> str:
+    """Nor can a name move the terminal's cursor."""
+    return text if text.isprintable() else re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text)
+
+
+def _text(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+    sheet = make_sheet(lay_out(table, choices), mark="*")
+
+    def texts(column: Column) -> list[str]:
+        blank = "  " * any(cell.bold for cell in column.cells)
+        return [_one_line(cell.text) + (" *" if cell.bold else blank) for cell in column.cells]
+
+    rows = [list(row) for row in zip(*map(texts, sheet.columns), strict=True)]
+    titles = [_one_line(column.title) for column in sheet.columns]
+    groups = [_one_line(column.group) for column in sheet.columns]
+    above = [group if group not in groups[:n] else "" for n, group in enumerate(groups)]
+    grid = Grid(titles, rows, _names(sheet), above if any(above) else None)
+    return grid.text() + "\n" + "".join(f"{_one_line(n)}\n" for n in sheet.sentences + sheet.notes)
+
+
+def _escape_markdown(text: str) -> str:
+    text = re.sub(r"([\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", text)
+    return " ".join(_one_line(text).split())
+
+
+def _paragraph(text: str) -> str:
+    """One that starts with a name must not become a list or a rule."""
+    return re.sub(r"^(\d*)([-+=]|(?<=\d)[.)](?= ))", r"\1\\\2", _escape_markdown(text))
+
+
+def _markdown(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+    sheet = make_sheet(lay_out(table, choices))
+    titles = [f"{c.group}: {c.title}" if c.group else c.title for c in sheet.columns]
+    cells = [
+        [f"**{c.text}**" if c.bold else _escape_markdown(c.text) for c in line]
+        for line in sheet.lines
+    ]
+    grid = Grid(list(map(_escape_markdown, titles)), cells, _names(sheet))
+    header, *rows = grid.padded()
+    dashes = ["-" * max(cell_len(cell) - 1, 2) for cell in header]
+    rule = [f":{d}" if column < grid.names else f"{d}:" for column, d in enumerate(dashes)]
+    lines = [f"| {' | '.join(line)} |\n" for line in (header, rule, *rows)]
+    return "".join(lines) + "".join(f"\n{_paragraph(n)}\n" for n in (sheet.caption, *sheet.notes))
+
+
+def _latex(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+    return to_latex(make_sheet(lay_out(table, choices), for_print=True), choices)
+
+
+def _unrounded(table: pd.DataFrame, choices: TableChoices) -> pd.DataFrame:
+    return table if choices == _PLAIN else numbers(lay_out(table, choices, every_metric=True))
+
+
+def _csv(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+    return to_csv(_unrounded(table, choices))
+
+
+def _json(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+    return json.dumps(rows_of(_unrounded(table, choices)), indent=2, ensure_ascii=False) + "\n"
+
+
+FORMATS: dict[str, Format] = {
+    "text": _text,
+    "md": _markdown,
+    "csv": _csv,
+    "latex": _latex,
+    "json": _json,
+}
+
+
+_OF_A_METRIC = ("mean", "std", "n", "low", "high", "best")
+
+
+def numbers(layout: Layout) -> pd.DataFrame:
+    """A pivoted column's name ends in its pivot: `test_error_mean[data.train_size=10000]`."""
+    own = ["n", "params"]
+    for metric in layout.metrics:
+        kinds = (*_OF_A_METRIC, *COMPARISON * (metric in layout.compared))
+        own += [f"{metric}_{kind}" for kind in kinds]
+    own += [*["baseline"] * bool(layout.compared), "failed", "missing", "note", "data"]
+    names: dict[tuple[Pivot, str], str] = {}
+    for pivot in layout.pivots:
+        pairs = zip(layout.choices.columns, pivot, strict=True)
+        ending = " ".join(f"{key}={spell(value)}" for key, value in pairs)
+        names |= {(pivot, key): f"{key}[{ending}]" if pivot else key for key in own}
+    quoted = any(line.source for line in layout.lines)
+    labels = [*["config"] * quoted, *layout.labels, *["source"] * quoted]
+    rows = [
+        line.labels
+        | {name: line.rows.get(pivot, {}).get(key) for (pivot, key), name in names.items()}
+        for line in layout.lines
+    ]
+    return typed(rows, dict.fromkeys([*labels, *names.values()]))

@@ -1,0 +1,121 @@
+"""What a step minimises: the loss, with mixup, label smoothing and class weights."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from capsweep.models.optional_methods import find_method
+from capsweep.training.decoys import sureness
+
+
+@dataclass(frozen=True)
+class Targets:
+    """`labels` is [batch], or [batch, 2]. Under mixup, `own` is how much of an image is its own."""
+
+    labels: Tensor
+    partners: Tensor | None = None  # the labels of the images mixed in
+    own: Tensor | None = None
+    class_weights: Tensor | None = None
+    smoothing: float = 0
+
+    def mean(self, loss: Callable[[Tensor], Tensor]) -> Tensor:
+        """Over the batch, of a function from labels to each image's loss."""
+        if self.partners is None or self.own is None:
+            return self._weighted(loss, self.labels).mean()
+        own, other = self._weighted(loss, self.labels), self._weighted(loss, self.partners)
+        return (self.own * own + (1 - self.own) * other).mean()
+
+    def _weighted(self, loss: Callable[[Tensor], Tensor], labels: Tensor) -> Tensor:
+        losses = loss(labels)
+        if self.class_weights is None and self.partners is None:
+            return losses
+        if losses.shape[:1] != labels.shape[:1]:
+            raise ValueError("for mixup or class weights, loss should return one for each image")
+        losses = losses.reshape(len(labels), -1).mean(1)
+        if self.class_weights is None:
+            return losses
+        return losses * self.class_weights[labels].view(len(labels), -1).mean(1)
+
+
+def mixed(images: Tensor, own_B: Tensor) -> Tensor:
+    """Mixup (Zhang et al. 2018). An image's partner is the one before it in the batch."""
+    return torch.lerp(images.roll(1, 0), images, own_B.to(images.dtype).view(-1, 1, 1, 1))
+
+
+def mixup_shares(alpha: float, count: int, seed: int) -> Tensor:
+    """[count, 1], from Beta(α, α). The larger share is the image's own."""
+    shares = np.random.RandomState(seed).beta(alpha, alpha, (count, 1))
+    return torch.from_numpy(np.maximum(shares, 1 - shares)).float()
+
+
+def class_weights(given: str | Sequence[float], labels: np.ndarray, classes: int) -> Tensor:
+    """Scaled to a mean of 1 over these images, so that β and the learning rate mean the same."""
+    counts = np.bincount(labels, minlength=classes)
+    weights = 1 / counts.clip(min=1) if isinstance(given, str) else np.array(given)
+    return torch.from_numpy(weights * counts.sum() / (weights @ counts or 1)).float()
+
+
+def negative_log_likelihood(logits: Tensor, labels: Tensor) -> Tensor:
+    """`labels` is [batch], or [batch, 2], in which case the two cross-entropies are averaged."""
+    return -F.log_softmax(logits, 1).gather(1, labels.view(len(labels), -1)).mean(1)
+
+
+def supervised(
+    net: nn.Module, images: Tensor, targets: Targets, classes: int, pace: Tensor
+) -> tuple[Tensor, ...]:
+    """The mean loss and the mean cross-entropy. Images beyond the labels are decoys.
+
+    The loss is Equation 7 of De Sousa Ribeiro et al. 2020, negated, per training image; a model
+    may put its own in the cross-entropy's place, and add a penalty.
+    """
+    _, beta, progress, per_image = pace
+    logits, count = net(images), len(targets.labels)
+    if not isinstance(logits, Tensor) or logits.shape != (len(images), classes):
+        got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+        raise ValueError(f"the model should return {[len(images), classes]} logits, not {got}")
+    logits, of_decoys = logits[:count], logits[count:]
+
+    own_loss = find_method(net, "loss")
+
+    def image_losses(labels: Tensor) -> Tensor:
+        labels = labels.view(count, -1)
+        present = torch.zeros_like(logits).scatter_(1, labels, 1.0)
+        if targets.smoothing:
+            present = present.lerp(present.mean(1, keepdim=True), targets.smoothing)
+        if own_loss and (own := own_loss(logits, present, progress)) is not None:
+            return own
+        if targets.smoothing:
+            return F.cross_entropy(logits, present / labels.shape[1], reduction="none")
+        return negative_log_likelihood(logits, labels)
+
+    loss = targets.mean(image_losses)
+    unweighted = Targets(targets.labels, targets.partners, targets.own)
+    cross_entropy = unweighted.mean(partial(negative_log_likelihood, logits.detach()))
+    if len(of_decoys):
+        loss = loss + sureness(of_decoys).sum() / count
+    if penalty := find_method(net, "penalty"):
+        loss = loss + penalty()
+    if kl := find_method(net, "kl"):
+        loss = loss + kl() * (beta * per_image)
+    return loss, cross_entropy
+
+
+@torch.no_grad()
+def bound(net: nn.Module, terms: list[float], images: int) -> dict[str, float]:
+    """The ELBO and its likelihood term for each training image, from an epoch's mean losses.
+
+    A KL of global latents is given whole, and one of each image's latents for an image.
+    """
+    misfit, *local = terms
+    if local:
+        return {"log_likelihood": -misfit, "kl": local[0], "elbo": -misfit - local[0]}
+    figures = {"cross_entropy": misfit, "log_likelihood": -misfit}
+    if kls := find_method(net, "kls"):
+        figures |= {f"kl_{name}": float(kl) for name, kl in kls().items()}
+    whole = float(kl()) if (kl := find_method(net, "kl")) else 0.0
+    return figures | {"kl": whole, "elbo": -misfit - whole / images}
