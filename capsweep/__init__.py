@@ -3,8 +3,9 @@
 import sys
 from types import ModuleType
 
-from capsweep.api import Results, load_model, load_table, run
+from capsweep.api import load_model, load_table, run
 from capsweep.errors import InputError
+from capsweep.results import Results
 
 __all__ = ["InputError", "Results", "load_model", "load_table", "run"]
 

@@ -5,26 +5,15 @@ import signal
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from capsweep.errors import InputError
+from capsweep.results import Results
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from capsweep.evaluation.classifier import Classifier
-
-
-@dataclass(frozen=True)
-class Results:
-    """A study's `runs.csv` and `table.csv`, its folder, and what went wrong, if anything did."""
-
-    runs: "pd.DataFrame"
-    table: "pd.DataFrame"
-    folder: Path
-    problems: list[str]
 
 
 def run(
@@ -91,20 +80,6 @@ def load_model(path: str | os.PathLike[str]) -> "Classifier":
 
     It is on the CPU in evaluation mode, takes NCHW images in [0, 1], and has `.classes`.
     """
-    from capsweep.evaluation.classifier import Classifier
-    from capsweep.records.folder import StudyFolder, read_checkpoint
-    from capsweep.user_code import look_in
+    from capsweep.evaluation.classifier import load_classifier
 
-    file = Path(path).expanduser()
-    look_in([Path.cwd()])
-    folder = StudyFolder(file if file.is_dir() or len(file.parents) < 3 else file.parents[2])
-    if not file.is_dir() and not folder.exists():
-        return Classifier.from_file(file)
-    look_in(folder.manifest().model_folders)
-    file = folder.best_model() if file.is_dir() else file
-    try:
-        return Classifier.from_file(file)
-    except InputError as error:
-        if not folder.has_record_for(file) or read_checkpoint(file) is not None:
-            raise
-        raise InputError(f"{error}. {folder.how_to_heal()}, which trains it again") from None
+    return load_classifier(Path(path).expanduser())

@@ -3,11 +3,15 @@
 import ast
 import hashlib
 import importlib.util
+import pkgutil
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from capsweep.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -67,3 +71,24 @@ def _imports(module: str, file: Path) -> list[str]:
                 base = importlib.util.resolve_name(relative, sys.modules[module].__package__)
                 names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
     return names
+
+
+def import_own(path: str, what: str) -> tuple[Any, Sources]:
+    """The object at `module:name`, and the files that it is made of."""
+    if path.startswith("__main__:"):
+        raise InputError(f"workers cannot import {path}; move the {what} to a module of its own")
+    if ".py:" in path:
+        raise InputError(f"name the {what} by its module, as {path.replace('.py:', ':')}")
+    try:
+        return pkgutil.resolve_name(path), find_sources(path.partition(":")[0])
+    except SystemExit as error:
+        raise InputError(
+            f"cannot import the {what} {path}: its module exits ({error.code}) when it is "
+            "imported. Put a script's own work under if __name__ == '__main__'"
+        ) from None
+    except Exception as error:  # importing runs the user's code
+        raise InputError(
+            f"cannot import the {what} {path}: {type(error).__name__}: {error}. "
+            "Its module must be installed, or lie in the current folder, beside the study file, "
+            "or in one of the study's model_folders."
+        ) from None

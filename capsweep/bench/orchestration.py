@@ -9,7 +9,7 @@ from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
 
-import capsweep
+from capsweep import api
 from capsweep.environment import environment
 from capsweep.records.folder import StudyFolder
 from capsweep.study.yaml_files import to_yaml
@@ -48,7 +48,7 @@ def cost_of_a_run(runs: int) -> Cost:
         path = Path(scratch, "bench.yaml")
         path.write_text(to_yaml(study))
         with environment(_KEEP_IT_LOCAL), redirect_stderr(io.StringIO()):
-            results = capsweep.run(path, scratch, address="local")
+            results = api.run(path, scratch, address="local")
         ended, cpu_ended = time.time(), time.process_time()
         first, *others = sorted(StudyFolder(results.folder).records(), key=lambda run: run.updated)
     cpu_started = max(cpu for moment, cpu in readings if moment <= first.updated)

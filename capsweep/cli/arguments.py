@@ -1,12 +1,23 @@
-"""Sorting a command's words into paths and KEY=VALUE, and naming the usual slips."""
+"""What commands share: options, and sorting their words into paths and KEY=VALUE."""
 
 import itertools
 import os
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from capsweep.errors import InputError
+
+Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder of all results.")]
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr)
+
 
 _KEYS = "name|seeds|rows|columns|metrics|accuracy|sort|baseline|digits|caption|label"
 _SECTIONS = "data|model|train|search|resources|matrix|variants|table|where|labels"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,7 +11,6 @@ from capsweep.data.images import Images
 from capsweep.data.multimnist import Pairs
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data_parallel import Team
-from capsweep.training.loss import mixup_shares
 
 _LARGEST_RESIDENT, _LARGEST_RESIZED = 2**31, 2**29  # bytes
 
@@ -86,3 +86,9 @@ def _worth_resizing(images: Images, preprocessing: Preprocessing) -> bool:
     shape = images.pixels.shape
     shrinks = min(shape[2:]) >= 2 * preprocessing.resize and not images.framed
     return shrinks and math.prod(shape) <= _LARGEST_RESIZED
+
+
+def mixup_shares(alpha: float, count: int, seed: int) -> Tensor:
+    """[count, 1], from Beta(α, α). The larger share is the image's own."""
+    shares = np.random.RandomState(seed).beta(alpha, alpha, (count, 1))
+    return torch.from_numpy(np.maximum(shares, 1 - shares)).float()

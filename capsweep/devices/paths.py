@@ -7,8 +7,8 @@ from typing import Any, Self
 import torch
 
 from capsweep.devices.timing import Extent
+from capsweep.study.configs import source_digest
 from capsweep.study.schema import Config, Resources
-from capsweep.training.run import source_digest
 
 PATHS = ("cuda_graph", "triton", "tf32")
 

@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import re
-import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,13 +14,10 @@ import torch
 from capsweep.data.images import Images
 from capsweep.data.splits import Splits
 from capsweep.data_parallel import Team
-from capsweep.evaluation.scoring import Scorer
 from capsweep.study.schema import Config, Resources
-from capsweep.training.run import CALIBRATION_IMAGES, FINAL_CALIBRATION_IMAGES, Run
+from capsweep.training.run import Run
 
-_WARM_UP, _REPEATS = 2, 5
 _VALIDATION_BATCHES = 4
-_GPU_STEPS = 10  # between waits for the device, as in an epoch
 
 
 @dataclass(frozen=True)
@@ -78,39 +74,6 @@ def stepper(run: Run, steps: int = 1) -> Callable[[], object]:
     """Takes whole steps at a learning rate of zero, so that each costs what the first does."""
     inputs = step_inputs(run)
     return lambda: run.take_steps(iter([inputs] * steps))
-
-
-def image_seconds(config: Config, extent: Extent, resources: Resources) -> tuple[float, float]:
-    """Seconds an image, in training and in evaluation, if workers cost nothing to coordinate."""
-    from capsweep.devices import fast_paths  # which times steps with this module
-
-    torch.set_num_threads(resources.cpus_per_worker)
-    device = torch.device("cuda" if resources.gpus_per_worker else "cpu")
-    steps = 1
-    if device.type == "cuda":
-        resources = fast_paths.settle(config, extent, resources, Team(device)).resources
-        fast_paths.use(resources)
-        steps = _GPU_STEPS
-    run = stand_in(config, extent, resources, device)
-
-    def median(action: Callable[[], object], images: int) -> float:
-        times = [timed(action, device) for _ in range(_WARM_UP + _REPEATS)]
-        return statistics.median(times[_WARM_UP:]) / (images * resources.workers)
-
-    training = median(stepper(run, steps), steps * run.batch_size)
-    return training, median(
-        Scorer(run.net, run.config, run.data, run.team).validation, len(run.data.val)
-    )
-
-
-def run_seconds(config: Config, extent: Extent, training: float, evaluation: float) -> float:
-    """A whole run without its tests, from the two results of `image_seconds`."""
-    epochs, images = config.train.epochs, config.data.train_size or extent.train
-    trained = images - images % min(config.train.batch_size, images)
-    calibrated = (epochs - 1) * min(CALIBRATION_IMAGES, trained) + min(
-        FINAL_CALIBRATION_IMAGES, trained
-    )
-    return epochs * trained * training + (calibrated + epochs * extent.val) * evaluation
 
 
 def peak_bytes(

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from capsweep.data.loader import Feed
 from capsweep.evaluation.inference import entropy
-from capsweep.training.loss import negative_log_likelihood
+from capsweep.models.losses import negative_log_likelihood
 
 MOST_KEPT = 100_000  # images of a split whose own results are kept, so that memory is bounded
 _BINS = 15

@@ -11,7 +11,9 @@ from capsweep.data.scale import Scale
 from capsweep.errors import InputError
 from capsweep.evaluation.inference import can_sample
 from capsweep.records.checkpoint import Checkpoint, CheckpointError
-from capsweep.training.run import build_net, source_digest
+from capsweep.records.folder import StudyFolder, read_checkpoint
+from capsweep.study.configs import build_net, source_digest
+from capsweep.user_code import look_in
 
 
 class Classifier(nn.Module):
@@ -81,3 +83,19 @@ class Classifier(nn.Module):
         if not can_sample(self.net):
             return self(images).expand(samples, -1, -1)
         return self.net.sample_logits(self.prepare(images), samples)  # type: ignore[operator]
+
+
+def load_classifier(file: Path) -> Classifier:
+    """A checkpoint, or the best final model of a study's folder."""
+    look_in([Path.cwd()])
+    folder = StudyFolder(file if file.is_dir() or len(file.parents) < 3 else file.parents[2])
+    if not file.is_dir() and not folder.exists():
+        return Classifier.from_file(file)
+    look_in(folder.manifest().model_folders)
+    file = folder.best_model() if file.is_dir() else file
+    try:
+        return Classifier.from_file(file)
+    except InputError as error:
+        if not folder.has_record_for(file) or read_checkpoint(file) is not None:
+            raise
+        raise InputError(f"{error}. {folder.how_to_heal()}, which trains it again") from None

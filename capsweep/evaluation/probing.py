@@ -20,12 +20,6 @@ PROBE_IMAGES, FINAL_PROBE_IMAGES = 2000, 10_000
 _PICTURED, _MOVED = 16, 1000  # images
 
 
-def unsupervised(net: Probed, images: Tensor, pace: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The means of the loss, the negative log-likelihood and the KL."""
-    likelihood, kl, penalty = (term.mean() for term in net.model.terms(images))
-    return pace[1] * kl + penalty - likelihood, -likelihood, kl
-
-
 @torch.no_grad()
 def fit_probes(net: Probed, feed: Feed, batch_size: int, most: int) -> None:
     """On frozen latents of training images, augmented as in training."""

@@ -21,8 +21,8 @@ from capsweep.evaluation.classification import MOST_KEPT, Evaluation, auroc, eva
 from capsweep.evaluation.inference import predictor
 from capsweep.models.unsupervised.probed import MAIN_PROBE, Probed
 from capsweep.records.checkpoint import MATCHED, Snapshots
+from capsweep.records.record import TestResults
 from capsweep.study.schema import Config
-from capsweep.sweep.job import TestResults
 
 _MOST_VALIDATION_PAIRS = 2  # for each digit
 _BATCH_FACTOR = 2  # without gradients, that still needs less memory than a training step

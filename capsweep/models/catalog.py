@@ -8,8 +8,8 @@ from capsweep.errors import InputError, suggestion
 from capsweep.models import settings
 from capsweep.models.entry import Model, deferred, on_backbone, probed
 from capsweep.models.unsupervised import settings as unsupervised
-from capsweep.models.user_models import import_own, imported_model
-from capsweep.user_code import Sources
+from capsweep.models.user_models import imported_model
+from capsweep.user_code import Sources, import_own
 
 MODELS = {
     "uncertain": Model(

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import pkgutil
 import sys
 import typing
 from typing import Any
@@ -15,30 +14,9 @@ from capsweep.models.geometry import ImageShape
 from capsweep.models.optional_methods import check_methods
 from capsweep.models.settings import CapsuleSettings, ModelSettings
 from capsweep.suggestions import nearest
-from capsweep.user_code import Sources, find_sources
+from capsweep.user_code import import_own
 
 _ROUTING_MODULE = "capsweep.models.routing.own"
-
-
-def import_own(path: str, what: str) -> tuple[Any, Sources]:
-    """The object at `module:name`, and the files that it is made of."""
-    if path.startswith("__main__:"):
-        raise InputError(f"workers cannot import {path}; move the {what} to a module of its own")
-    if ".py:" in path:
-        raise InputError(f"name the {what} by its module, as {path.replace('.py:', ':')}")
-    try:
-        return pkgutil.resolve_name(path), find_sources(path.partition(":")[0])
-    except SystemExit as error:
-        raise InputError(
-            f"cannot import the {what} {path}: its module exits ({error.code}) when it is "
-            "imported. Put a script's own work under if __name__ == '__main__'"
-        ) from None
-    except Exception as error:  # importing runs the user's code
-        raise InputError(
-            f"cannot import the {what} {path}: {type(error).__name__}: {error}. "
-            "Its module must be installed, or lie in the current folder, beside the study file, "
-            "or in one of the study's model_folders."
-        ) from None
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field
@@ -12,7 +12,6 @@ from capsweep.errors import InputError
 from capsweep.fields import Mark
 from capsweep.formatting import listed, spell
 from capsweep.metrics import LOCATIONS
-from capsweep.records.initial_weights import initial_digests
 from capsweep.study.configs import make_config
 from capsweep.study.schema import SearchSettings, flatten
 from capsweep.study.study import Study, Variant
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from capsweep.data.splits import Splits
 
 FORMAT = 1
+_Digests = Callable[[Variant], dict[str, str]]
 _FREE_TO_CHANGE = (
     "seeds",
     "resources.",
@@ -54,13 +54,19 @@ class Manifest(BaseModel):
 
     @classmethod
     def of(
-        cls, study: Study, data: Mapping[str, "Splits"] | None = None, training: bool = True
+        cls,
+        study: Study,
+        data: Mapping[str, "Splits"] | None = None,
+        starting_points: _Digests = lambda _: {},
     ) -> "Manifest":
         """Without `data` it serves only to find conflicts quickly, all but those in files.
 
-        Unless there is `training` to do, the checkpoints that runs start from may be gone.
+        `starting_points` is left out where nothing trains, since those checkpoints may be gone.
         """
-        variants = {variant.name: _entry(variant, data, training) for variant in study.variants}
+        variants = {
+            variant.name: _entry(variant, data, starting_points(variant))
+            for variant in study.variants
+        }
         folders, table = study.model_folders(), study.table.to_tree()
         return cls(name=study.name, variants=variants, model_folders=folders, table=table)
 
@@ -89,12 +95,14 @@ class Manifest(BaseModel):
             yield from (change + where for change in _changes(earlier, new.variants[name]))
 
 
-def _entry(variant: Variant, data: Mapping[str, "Splits"] | None, training: bool) -> VariantEntry:
+def _entry(
+    variant: Variant, data: Mapping[str, "Splits"] | None, starts: dict[str, str]
+) -> VariantEntry:
     return VariantEntry(
         settings=variant.to_tree(),
         data=data[variant.first_config().data.split_key].digest if data else "",
         sources={name: sources.digest for name, sources in variant.own_models().items()},
-        starting_points=initial_digests(variant) if data and training else {},
+        starting_points=starts,
         most_runs=variant.most_runs,
     )
 

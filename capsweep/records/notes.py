@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
     from capsweep.data.splits import Splits
 
+_BETWEEN, _ESCAPED = " | ", r" \| "
+
 
 _TAG = "note."
 _LONGEST = 2000  # characters of a note; MLflow limits a tag's length
@@ -105,3 +107,11 @@ def protocol_notes(settings: Mapping[str, Any]) -> list[str]:
             "images."
         )
     return notes
+
+
+def joined_notes(notes: Iterable[str]) -> str | None:
+    return _BETWEEN.join(note.replace(_BETWEEN, _ESCAPED) for note in notes if note) or None
+
+
+def split_notes(cell: str | None) -> list[str]:
+    return [note.replace(_ESCAPED, _BETWEEN) for note in (cell or "").split(_BETWEEN) if note]

@@ -3,12 +3,17 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
 
 from capsweep.metrics import MAJORITY, MATCH_ERROR
 from capsweep.study.schema import Config
+
+if TYPE_CHECKING:
+    pass
+
 
 Stage = Literal["search", "final", "superseded"]
 Status = Literal["running", "done", "pruned", "failed"]
@@ -89,3 +94,12 @@ class RunRecord(BaseModel):
         """The test sets that this run has not been scored on as they now are."""
         known = {"test": digests["test"]} if "test_error" in self.scores else {}  # `data` covers it
         return [name for name, now in digests.items() if (self.tested | known).get(name) != now]
+
+
+@dataclass(frozen=True)
+class TestResults:
+    """`predictions` has a Parquet file for each set, and `digests` says which images those were."""
+
+    scores: dict[str, float] = field(default_factory=dict)
+    predictions: dict[str, bytes] = field(default_factory=dict, repr=False)
+    digests: dict[str, str] = field(default_factory=dict)

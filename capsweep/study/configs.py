@@ -2,18 +2,21 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
 
 from capsweep.data.settings import DataSettings, tests_by_name
 from capsweep.errors import InputError
 from capsweep.fields import Mark, Settings, describe
-from capsweep.models import catalog
+from capsweep.models import build, catalog
 from capsweep.models.geometry import ImageShape
 from capsweep.study.conflicts import clashes
 from capsweep.study.schema import Config, TrainSettings
 from capsweep.study.space import DOMAIN_KEYS
+
+if TYPE_CHECKING:
+    from torch import nn
 
 DEFAULT_MODEL = "uncertain"
 # Defaults that `train.recipe` lays over the model's own.
@@ -122,3 +125,13 @@ def _put(tree: dict[str, Any], path: list[str], value: Any) -> None:
         tree[step] = dict(inner)
         tree = tree[step]
     tree[path[-1]] = value
+
+
+def build_net(config: Config, channels: int, classes: int) -> "nn.Module":
+    shape = {"channels": channels, "size": config.data.size, "classes": classes}
+    return build(config.model["name"], **shape, **config.model_settings)
+
+
+def source_digest(config: Config) -> str | None:
+    """Of the model's code as it is now, if that is a user's own."""
+    return "".join(own.digest for own in catalog.own_sources(config.model).values()) or None

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from capsweep.models import catalog
-from capsweep.models.user_models import import_own
 from capsweep.study.configs import make_config, setting_of
 from capsweep.study.schema import Config, Resources, SearchSettings
 from capsweep.study.space import Domain
 from capsweep.study.table_settings import TableChoices
-from capsweep.user_code import Sources, is_installed
+from capsweep.user_code import Sources, import_own, is_installed
 
 _SET_DEFAULTS = ("model.name", "train.recipe", "data.size", "data.resize")
 

@@ -1,12 +1,33 @@
-"""What can be checked only once the data is loaded, but still before anything trains."""
+"""Checks that need the data loaded, and the checkpoints that `train.init_from` names."""
+
+import hashlib
+from pathlib import Path
 
 from capsweep.data.splits import Splits
 from capsweep.errors import InputError
-from capsweep.records.initial_weights import initial_checkpoint
+from capsweep.records.folder import StudyFolder
 from capsweep.study.conflicts import weights_for
 from capsweep.study.schema import Config
 from capsweep.study.study import Variant
 from capsweep.study.variants import corners
+
+
+def initial_checkpoint(given: str) -> bytes:
+    """A checkpoint's content, or that of a study folder's best final model."""
+    path = Path(given).expanduser()
+    try:
+        return (StudyFolder(path).best_model() if path.is_dir() else path).read_bytes()
+    except OSError as error:
+        raise InputError(f"train.init_from: cannot read {path}: {error.strerror}") from None
+    except InputError as error:
+        raise InputError(f"train.init_from: {error}") from None
+
+
+def initial_digests(variant: Variant) -> dict[str, str]:
+    """By path. A run is a function of the weights that it starts from, as it is of its code."""
+    searched = variant.space.get("train.init_from")
+    paths = searched.extremes() if searched else [variant.settings.get("train.init_from")]
+    return {one: hashlib.sha256(initial_checkpoint(one)).hexdigest()[:12] for one in paths if one}
 
 
 def check_against_data(variant: Variant, data: Splits) -> None:

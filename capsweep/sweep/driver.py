@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from capsweep.api import Results
 from capsweep.data.splits import SourceCache, Splits, load_splits
 from capsweep.environment import environment
 from capsweep.errors import InputError
@@ -18,10 +17,11 @@ from capsweep.records.manifest import Manifest
 from capsweep.records.mirror import Mirror, mirrored
 from capsweep.records.mlflow import store
 from capsweep.records.record import RunRecord
+from capsweep.results import Results
 from capsweep.study.study import Study
 from capsweep.study.yaml_files import to_yaml
 from capsweep.sweep import healing
-from capsweep.sweep.data_checks import check_against_data
+from capsweep.sweep.data_checks import check_against_data, initial_digests
 from capsweep.sweep.library_logs import chatter_to
 from capsweep.sweep.plan import MOST_FAILED_CONFIGS, Plan
 from capsweep.sweep.progress import ProgressView
@@ -79,7 +79,7 @@ def run_study(request: Request) -> Results:
             storage.restore()
         records = healing.sound_records(folder, say)
         request = replace(request, study=_covering(request.study, records, folder))
-        manifest = folder.open(Manifest.of(request.study, data))
+        manifest = folder.open(Manifest.of(request.study, data, initial_digests))
         write_atomically(folder.path / "study.yaml", to_yaml(request.study.to_tree()))
         if storage:
             storage.upload_top()

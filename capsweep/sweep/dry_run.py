@@ -2,6 +2,7 @@
 
 import math
 import random
+import statistics
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -10,19 +11,29 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
+import torch
+
 from capsweep.data.sampling import as_count
 from capsweep.data.settings import DataSettings
 from capsweep.data.splits import load_splits
-from capsweep.devices.timing import Extent, image_seconds, run_seconds
+from capsweep.data_parallel import Team
+from capsweep.devices import fast_paths
+from capsweep.devices.timing import Extent, stand_in, stepper, timed
 from capsweep.errors import InputError
+from capsweep.evaluation.scoring import Scorer
 from capsweep.formatting import Grid, count, duration
 from capsweep.records.manifest import Manifest
 from capsweep.study.schema import Config, Resources
 from capsweep.study.study import Variant
+from capsweep.sweep.data_checks import initial_digests
 from capsweep.sweep.driver import load_data
 from capsweep.sweep.machine import local_slots, settle_here
 from capsweep.sweep.request import Request
 from capsweep.sweep.worker import explain
+from capsweep.training.run import CALIBRATION_IMAGES, FINAL_CALIBRATION_IMAGES
+
+_WARM_UP, _REPEATS = 2, 5
+_GPU_STEPS = 10  # between waits for the device, as in an epoch
 
 _START_UP_SECONDS = 20  # Ray, MLflow, and the workers' imports
 _TRAINER_START_UP_SECONDS = 30  # on top of that, for runs with several workers
@@ -46,7 +57,7 @@ def forecast(request: Request) -> str:
     ended: Counter[tuple[str, str]] = Counter()
     if not request.fresh and folder.exists():
         if not folder.has_lost_its_manifest():
-            folder.check_fits(Manifest.of(study, load_data(study, _say, folder)))
+            folder.check_fits(Manifest.of(study, load_data(study, _say, folder), initial_digests))
         ended.update((r.variant, r.stage) for r in folder.records() if r.status != "running")
     estimates, seconds, gpu_seconds, at_once = [], 0.0, 0.0, []
     for asked in dict.fromkeys(variant.resources for variant in study.variants):
@@ -150,3 +161,34 @@ def _estimate(
         math.ceil(n / slots) for n in (finalists, finals)
     )
     return _Estimate(variant.name, trials * seeds + finalists + finals, each, waves * each)
+
+
+def image_seconds(config: Config, extent: Extent, resources: Resources) -> tuple[float, float]:
+    """Seconds an image, in training and in evaluation, if workers cost nothing to coordinate."""
+    torch.set_num_threads(resources.cpus_per_worker)
+    device = torch.device("cuda" if resources.gpus_per_worker else "cpu")
+    steps = 1
+    if device.type == "cuda":
+        resources = fast_paths.settle(config, extent, resources, Team(device)).resources
+        fast_paths.use(resources)
+        steps = _GPU_STEPS
+    run = stand_in(config, extent, resources, device)
+
+    def median(action: Callable[[], object], images: int) -> float:
+        times = [timed(action, device) for _ in range(_WARM_UP + _REPEATS)]
+        return statistics.median(times[_WARM_UP:]) / (images * resources.workers)
+
+    training = median(stepper(run, steps), steps * run.batch_size)
+    return training, median(
+        Scorer(run.net, run.config, run.data, run.team).validation, len(run.data.val)
+    )
+
+
+def run_seconds(config: Config, extent: Extent, training: float, evaluation: float) -> float:
+    """A whole run without its tests, from the two results of `image_seconds`."""
+    epochs, images = config.train.epochs, config.data.train_size or extent.train
+    trained = images - images % min(config.train.batch_size, images)
+    calibrated = (epochs - 1) * min(CALIBRATION_IMAGES, trained) + min(
+        FINAL_CALIBRATION_IMAGES, trained
+    )
+    return epochs * trained * training + (calibrated + epochs * extent.val) * evaluation

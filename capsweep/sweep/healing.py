@@ -11,6 +11,7 @@ from capsweep.records.mlflow import store
 from capsweep.records.record import RunRecord
 from capsweep.study.loading import load_study
 from capsweep.study.study import Study
+from capsweep.sweep.data_checks import initial_digests
 
 if TYPE_CHECKING:
     from capsweep.sweep.run_log import Ledger
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 def rebuild_manifest(folder: StudyFolder, study: Study, data: Mapping[str, Splits]) -> None:
     """Make the checks that the manifest served from `study.yaml`, the records and the models."""
-    manifest, conflicts = Manifest.of(study, data), {}
+    manifest, conflicts = Manifest.of(study, data, initial_digests), {}
     earlier = Manifest.of(load_study(folder.path / "study.yaml"))
     folder.refuse(list(earlier.conflicts(Manifest.of(study))))
     variants = {variant.name: variant for variant in study.variants}
@@ -33,7 +34,7 @@ def rebuild_manifest(folder: StudyFolder, study: Study, data: Mapping[str, Split
         if run.data != data[config.data.split_key].fingerprint(config.data):
             conflicts["the images or their labels have changed"] = True
         if (saved := read_checkpoint(folder.checkpoint(run))) and saved.source:
-            from capsweep.training.run import source_digest
+            from capsweep.study.configs import source_digest
 
             if saved.source != source_digest(config):
                 conflicts[f"the source of the model {config.model['name']} has changed"] = True

@@ -1,8 +1,14 @@
 """What the driver asks of a worker, and what comes back. Needs no torch."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
+from capsweep.records.record import TestResults
 from capsweep.study.schema import Config, Resources
+
+if TYPE_CHECKING:
+    pass
+
 
 OUT_OF_MEMORY = "out of memory; lower train.batch_size, model.widths or resources.parallel_runs"
 KILLED = f"it was killed or lost its node, or ran {OUT_OF_MEMORY}"
@@ -34,15 +40,6 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class TestResults:
-    """`predictions` has a Parquet file for each set, and `digests` says which images those were."""
-
-    scores: dict[str, float] = field(default_factory=dict)
-    predictions: dict[str, bytes] = field(default_factory=dict, repr=False)
-    digests: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
 class Report:
     """One seed's state after an epoch, or its failure."""
 
@@ -57,3 +54,7 @@ class Report:
     failure: Failure | None = None
     notes: list[str] = field(default_factory=list)  # on what a user's model defines in vain
     lines: list[str] = field(default_factory=list)  # on the device; the user is shown each once
+
+
+class WorkerDiedError(RuntimeError):
+    """Its message is the cause, as the user should see it."""

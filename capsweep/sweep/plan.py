@@ -8,10 +8,10 @@ from typing import Any
 from capsweep.data.splits import Splits
 from capsweep.errors import InputError
 from capsweep.formatting import duration
-from capsweep.records.initial_weights import initial_checkpoint
 from capsweep.records.record import RunRecord
 from capsweep.study.schema import Config, Resources
 from capsweep.study.study import Variant
+from capsweep.sweep.data_checks import initial_checkpoint
 from capsweep.sweep.job import Failure, Job, Report
 from capsweep.sweep.run_log import Ledger
 from capsweep.sweep.search import Search

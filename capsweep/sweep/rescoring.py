@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from capsweep.api import Results, load_model
 from capsweep.data.catalog import proper_name
 from capsweep.environment import environment
 from capsweep.errors import InputError
@@ -15,6 +14,7 @@ from capsweep.records.manifest import Manifest
 from capsweep.records.mlflow import store
 from capsweep.records.notes import annotate
 from capsweep.records.record import RunRecord, file_name
+from capsweep.results import Results
 from capsweep.study.loading import load_study
 from capsweep.study.study import Study
 from capsweep.study.yaml_files import read_override, to_yaml
@@ -61,6 +61,7 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
     import torch
 
     from capsweep.data_parallel import Team
+    from capsweep.evaluation.classifier import load_classifier
     from capsweep.evaluation.scoring import test_scores
     from capsweep.records.checkpoint import Snapshots
     from capsweep.sweep.driver import load_data
@@ -68,9 +69,7 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
 
     data = load_data(study, _say, folder, training=False)
     variants = {variant.name: variant for variant in study.variants}
-    if conflict := next(
-        folder.manifest().conflicts(Manifest.of(study, data, training=False)), None
-    ):
+    if conflict := next(folder.manifest().conflicts(Manifest.of(study, data)), None):
         raise InputError(f"cannot score the models of {folder.path}: {conflict}")
     for run in finals:
         config, asked = variants[run.variant].config(run.chosen), variants[run.variant].resources
@@ -82,7 +81,7 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
             continue
         on_gpu = asked.gpus_per_worker != 0 and torch.cuda.is_available()
         team = Team(torch.device("cuda" if on_gpu else "cpu"))
-        net = load_model(folder.checkpoint(run)).net.to(team.device)
+        net = load_classifier(folder.checkpoint(run)).net.to(team.device)
         saved = read_checkpoint(folder.checkpoint(run))
         results = test_scores(
             net, Snapshots(saved.snapshots if saved else {}), config, splits, team, names

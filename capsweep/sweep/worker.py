@@ -15,7 +15,8 @@ from capsweep.models.native.compiler import library_for
 from capsweep.models.optional_methods import unused_members
 from capsweep.provenance import library_versions
 from capsweep.records.checkpoint import Checkpoint, CheckpointError
-from capsweep.sweep.job import OUT_OF_MEMORY, Failure, Job, Report, TestResults
+from capsweep.records.record import TestResults
+from capsweep.sweep.job import OUT_OF_MEMORY, Failure, Job, Report
 from capsweep.training.run import DivergedError, Run
 
 _log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""The seed-averaged table: a row for each variant, from its final runs."""
+"""The seed-averaged table: a row for each variant, from its final runs, with its notes."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,10 +8,43 @@ import pandas as pd
 
 from capsweep.data.catalog import UNOFFICIAL
 from capsweep.errors import InputError
-from capsweep.metrics import LOCATIONS, PART_MEASURES, is_setting
-from capsweep.tables import remarks
+from capsweep.metrics import LOCATIONS, MAJORITY, MATCHED, PART_MEASURES, is_setting
+from capsweep.records.notes import joined_notes, split_notes
 from capsweep.tables.frames import Row, rows_of, typed
 from capsweep.tables.statistics import Sample
+
+_ROUNDING = 1e-6
+
+
+def stored_notes(runs: list[Row]) -> list[str]:
+    """Those of any of the runs, each once."""
+    cells = dict.fromkeys(run.get("notes") for run in runs)
+    return list(dict.fromkeys(note for cell in cells for note in split_notes(cell)))
+
+
+def no_better_than_guessing(done: list[Row], metrics: list[str]) -> Iterator[str]:
+    """Of the row's mean error on each set; and on the test set, of single seeds too."""
+    poor: dict[str, float] = {}
+    for metric in (name for name in metrics if name.endswith("_error")):
+        pairs = [(run[metric], _baseline(run, metric)) for run in done if run[metric] is not None]
+        known = [(error, baseline) for error, baseline in pairs if baseline is not None]
+        gains = [baseline - error for error, baseline in known]
+        if gains and sum(gains) <= _ROUNDING:
+            poor[metric] = sum(baseline for _, baseline in known) / len(known)
+        elif metric == "test_error" and (seeds := sum(gain <= _ROUNDING for gain in gains)):
+            yield (
+                f"in {seeds} of {len(gains)} seeds, test_error is no better than always guessing "
+                f"the commonest class, which gives {known[0][1]:.2f}%"
+            )
+    if poor:
+        errors = ", ".join(f"{metric} {error:.2f}%" for metric, error in poor.items())
+        yield f"no better than always guessing the commonest class, which gives {errors}"
+
+
+def _baseline(run: Row, metric: str) -> float | None:
+    column = metric.removesuffix("_error") + MAJORITY
+    return run.get(column, run.get(column.removeprefix(MATCHED)))
+
 
 _USUAL = ("seconds", "test_loss", "test_ece", "test_auroc", "elbo", "kl")
 _NOT_METRICS = {"config", "seed", "stage", "status", "params", "data", "mlflow_run_id"}
@@ -41,7 +74,7 @@ def make_table(
     for name in dict.fromkeys([*(variants or ()), *searches, *finals]):
         seeds, search = (variants or {}).get(name, 0), searches.get(name, [])
         if name not in finals:
-            note = remarks.joined([_why_empty(search)])
+            note = joined_notes([_why_empty(search)])
             rows.append(_row(name, [], [], metrics, seeds) | {"note": note})
             continue
         several = len({data for data, *_ in finals[name]}) > 1
@@ -49,8 +82,8 @@ def make_table(
             row = _row(name, group, settings, metrics, seeds)
             own = [*_notes(row, group, metrics, search), *[f"on data {data}"] * several]
             done = [run for run in group if run["status"] == "done"]
-            doubts = [*remarks.no_better_than_guessing(done, metrics), *remarks.stored_notes(done)]
-            rows.append(row | {"note": remarks.joined(["; ".join(own), *doubts])})
+            doubts = [*no_better_than_guessing(done, metrics), *stored_notes(done)]
+            rows.append(row | {"note": joined_notes(["; ".join(own), *doubts])})
     figures = [f"{metric}_{kind}" for metric in metrics for kind in ("mean", "std")]
     further = [f"{metric}_{kind}" for metric in metrics for kind in ("n", "low", "high")]
     columns = ["config", *settings, "n", "params", *figures, "failed", "note", "missing", "data"]

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from capsweep.formatting import count, listed
 from capsweep.metrics import is_percentage
+from capsweep.records.notes import split_notes
 from capsweep.study.row_names import relabelled
-from capsweep.tables import remarks
 from capsweep.tables.frames import Row
 from capsweep.tables.layout import Layout
 
@@ -66,7 +66,7 @@ def _row_notes(rows: list[Row], labels: dict[str, str]) -> Iterator[str]:
     """A note that rows share is given once."""
     names: dict[str, list[str]] = {}
     for row in rows:
-        for note in dict.fromkeys(remarks.split(row.get("note"))):
+        for note in dict.fromkeys(split_notes(row.get("note"))):
             names.setdefault(note, []).append(_name(row, labels))
     for note, own in names.items():
         whose = "All rows" if len(own) == len(rows) > 1 else ", ".join(dict.fromkeys(own))

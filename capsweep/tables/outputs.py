@@ -7,17 +7,17 @@ from typing import Any
 
 import pandas as pd
 
-from capsweep.api import Results
 from capsweep.errors import InputError
 from capsweep.files import write_atomically
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.records.mlflow.attachments import TABLE_FILES, attach
+from capsweep.records.notes import split_notes
 from capsweep.records.record import RunRecord
+from capsweep.results import Results
 from capsweep.study.study import study_tree
 from capsweep.study.table_settings import TableChoices
 from capsweep.study.yaml_files import to_yaml
-from capsweep.tables import remarks
 from capsweep.tables.frames import to_csv
 from capsweep.tables.request import table_text
 from capsweep.tables.runs import runs_of
@@ -46,7 +46,7 @@ def write_outputs(
     if attached and records and (problem := attach(folder, records, files)):
         say(f"MLflow did not get the table ({problem}).")
     troubled = table[(table.failed > 0) | (table.n == 0)]
-    problems = [f"{row.config}: {remarks.split(row.note)[0]}" for row in troubled.itertuples()]
+    problems = [f"{row.config}: {split_notes(row.note)[0]}" for row in troubled.itertuples()]
     return Results(runs, table, folder.path, problems)
 
 

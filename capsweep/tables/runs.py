@@ -15,9 +15,9 @@ from capsweep.metrics import MAJORITY, is_figure
 from capsweep.models.catalog import MODELS
 from capsweep.provenance import source_digest
 from capsweep.records.folder import StudyFolder
+from capsweep.records.notes import joined_notes
 from capsweep.records.record import RunRecord
 from capsweep.study.schema import look_up
-from capsweep.tables import remarks
 from capsweep.tables.frames import Row, rows_of, typed
 
 FIRST_COLUMNS = ["config", "seed", "stage", "status"]
@@ -36,7 +36,7 @@ def runs_frame(records: Sequence[RunRecord], mlflow_ids: Mapping[str, str]) -> p
         | figures
         | {"params": r.params, "epochs": len(r.history), "seconds": round(r.seconds, 3)}
         | {"data": r.data, "mlflow_run_id": mlflow_ids.get(r.id), "cause": r.cause or None}
-        | {"notes": remarks.joined(r.all_notes)}
+        | {"notes": joined_notes(r.all_notes)}
         for r, figures in zip(records, _figures(records), strict=True)
     ]
     searched = (key for record in records for key in record.chosen)

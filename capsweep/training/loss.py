@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from capsweep.models.losses import negative_log_likelihood
 from capsweep.models.optional_methods import find_method
+from capsweep.models.unsupervised.probed import Probed
 from capsweep.training.decoys import sureness
 
 
@@ -47,22 +49,11 @@ def mixed(images: Tensor, own_B: Tensor) -> Tensor:
     return torch.lerp(images.roll(1, 0), images, own_B.to(images.dtype).view(-1, 1, 1, 1))
 
 
-def mixup_shares(alpha: float, count: int, seed: int) -> Tensor:
-    """[count, 1], from Beta(α, α). The larger share is the image's own."""
-    shares = np.random.RandomState(seed).beta(alpha, alpha, (count, 1))
-    return torch.from_numpy(np.maximum(shares, 1 - shares)).float()
-
-
 def class_weights(given: str | Sequence[float], labels: np.ndarray, classes: int) -> Tensor:
     """Scaled to a mean of 1 over these images, so that β and the learning rate mean the same."""
     counts = np.bincount(labels, minlength=classes)
     weights = 1 / counts.clip(min=1) if isinstance(given, str) else np.array(given)
     return torch.from_numpy(weights * counts.sum() / (weights @ counts or 1)).float()
-
-
-def negative_log_likelihood(logits: Tensor, labels: Tensor) -> Tensor:
-    """`labels` is [batch], or [batch, 2], in which case the two cross-entropies are averaged."""
-    return -F.log_softmax(logits, 1).gather(1, labels.view(len(labels), -1)).mean(1)
 
 
 def supervised(
@@ -119,3 +110,9 @@ def bound(net: nn.Module, terms: list[float], images: int) -> dict[str, float]:
         figures |= {f"kl_{name}": float(kl) for name, kl in kls().items()}
     whole = float(kl()) if (kl := find_method(net, "kl")) else 0.0
     return figures | {"kl": whole, "elbo": -misfit - whole / images}
+
+
+def unsupervised(net: Probed, images: Tensor, pace: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The means of the loss, the negative log-likelihood and the KL."""
+    likelihood, kl, penalty = (term.mean() for term in net.model.terms(images))
+    return pace[1] * kl + penalty - likelihood, -likelihood, kl

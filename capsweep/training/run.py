@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from capsweep.data.folds import fold
 from capsweep.data.loader import Feed
@@ -21,16 +21,17 @@ from capsweep.data_parallel import Team
 from capsweep.evaluation import probing
 from capsweep.evaluation.inference import seed_torch
 from capsweep.evaluation.scoring import Scorer, test_scores
-from capsweep.models import build, catalog
 from capsweep.models.optional_methods import check_methods, find_method
 from capsweep.models.unsupervised.probed import Probed
 from capsweep.records.checkpoint import BEST, MATCHED, Checkpoint, Snapshots, best_line
+from capsweep.records.record import TestResults
+from capsweep.study.configs import build_net, source_digest
 from capsweep.study.schema import FIRST_SEARCH_SEED, Config, Resources
-from capsweep.sweep.job import TestResults
 from capsweep.training import schedules
 from capsweep.training.cuda_graph import graph_for
 from capsweep.training.decoys import with_decoys
 from capsweep.training.loss import bound, class_weights
+from capsweep.training.shared_norm import share_batch_statistics
 from capsweep.training.step import Learner
 from capsweep.training.warm_start import starting_weights
 
@@ -49,16 +50,6 @@ def train(config: Config, seed: int, data: Splits, device: str = "cpu") -> "Run"
     while not run.finished:
         run.train_epoch()
     return run
-
-
-def build_net(config: Config, channels: int, classes: int) -> nn.Module:
-    shape = {"channels": channels, "size": config.data.size, "classes": classes}
-    return build(config.model["name"], **shape, **config.model_settings)
-
-
-def source_digest(config: Config) -> str | None:
-    """Of the model's code as it is now, if that is a user's own."""
-    return "".join(own.digest for own in catalog.own_sources(config.model).values()) or None
 
 
 def count_params(config: Config, channels: int, classes: int) -> int:
@@ -105,7 +96,8 @@ class Run:
         check_methods(self.net)
         if self.resources.triton and team.device.type == "cuda" and hasattr(self.net, "use_form"):
             self.net.use_form("triton")  # type: ignore[operator]
-        team.share_batch_statistics(self.net)
+        if team.size > 1:
+            share_batch_statistics(self.net)
         classes, given = len(data.classes), config.train.class_weights
         weights = class_weights(given, images.labels, classes) if given else None
         self.learner = Learner(

@@ -5,11 +5,10 @@ from torch import Tensor, nn
 
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data_parallel import Team
-from capsweep.evaluation.probing import unsupervised
 from capsweep.models.unsupervised.probed import Probed
 from capsweep.study.schema import TrainSettings
 from capsweep.training.decoys import with_decoys
-from capsweep.training.loss import Targets, mixed, supervised
+from capsweep.training.loss import Targets, mixed, supervised, unsupervised
 from capsweep.training.optimiser import Optimiser
 
 

@@ -149,7 +149,7 @@ def test_nccl_and_gloo_get_rays_interface_unless_the_user_chose(monkeypatch):
     monkeypatch.setattr(rendezvous.ray.util, "get_node_ip_address", lambda: addresses["eth1"])
     for given, used in (({}, "=eth1"), ({"NCCL_SOCKET_IFNAME": "ib0"}, "ib0")):
         monkeypatch.setattr(rendezvous, "os", SimpleNamespace(environ=given))
-        rendezvous._use_rays_interface()
+        rendezvous.use_rays_interface()
         assert given == {"GLOO_SOCKET_IFNAME": "eth1", "NCCL_SOCKET_IFNAME": used}
 
 

@@ -23,8 +23,7 @@ from capsweep.data.splits import load_splits
 from capsweep.evaluation.classifier import Classifier
 from capsweep.evaluation.prediction import read_inputs
 from capsweep.records.checkpoint import Checkpoint
-from capsweep.study.configs import make_config
-from capsweep.training.run import build_net
+from capsweep.study.configs import build_net, make_config
 
 BYTES = np.random.default_rng(0).integers(256, size=(20, 8, 8)).astype(np.uint8)
 BYTES[0], BYTES[1, 0, 0] = BYTES[0] // 200, 255  # the first is all but black

@@ -18,8 +18,8 @@ from capsweep.data.images import Images
 from capsweep.data.multimnist import Pairs
 from capsweep.metrics import heading
 from capsweep.records import notes
+from capsweep.records.notes import joined_notes, split_notes
 from capsweep.report import page
-from capsweep.tables import remarks
 from capsweep.tables.formats import FORMATS
 
 OWN = """\
@@ -166,5 +166,5 @@ def test_the_majority_baseline_of_pairs_counts_digits():
 @given(st.lists(st.text("ab |;.\n\udc80"), max_size=12))
 def test_notes_come_back_from_a_cell_and_from_tags(given_notes):
     kept = notes.tidied(f"x{note}x" for note in given_notes)
-    assert remarks.split(remarks.joined(kept)) == kept
+    assert split_notes(joined_notes(kept)) == kept
     assert notes.from_tags(notes.to_tags(SimpleNamespace(all_notes=kept), ["note.13"])) == kept

@@ -22,7 +22,7 @@ from capsweep.data.reading import USUAL, Reading
 from capsweep.data.scale import Meter, read_on_one_scale
 from capsweep.errors import InputError
 from capsweep.formatting import count, listed
-from capsweep.models.user_models import import_own
+from capsweep.user_code import import_own
 
 _MOST_WRAPPERS = 20
 

@@ -13,9 +13,8 @@ from capsweep.environment import environment
 from capsweep.errors import InputError, suggestion
 from capsweep.metrics import is_figure, is_setting
 from capsweep.records.mlflow import store
-from capsweep.records.notes import from_tags
+from capsweep.records.notes import from_tags, joined_notes
 from capsweep.study.yaml_files import Entry, read_file, scalar
-from capsweep.tables import remarks
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -100,7 +99,7 @@ def _row(run: "Run") -> dict[str, Any]:
     row |= {"epochs": int(metrics.get("epoch", 0)), "seed": int(run.data.params["seed"])}
     row |= {"seconds": round(metrics.get("seconds", 0.0), 3), "status": status}
     row |= {key: tags.get(key) or None for key in ("config", "stage", "data", "cause")}
-    row["notes"] = remarks.joined(from_tags(tags))
+    row["notes"] = joined_notes(from_tags(tags))
     return row | {"mlflow_run_id": run.info.run_id}
 
 

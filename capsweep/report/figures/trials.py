@@ -1,6 +1,5 @@
 """A variant's search, trial by trial, and how much each setting mattered in it."""
 
-import warnings
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -13,7 +12,6 @@ from capsweep.tables.frames import Row, rows_of
 from capsweep.tables.sources import Source
 
 FEWEST_FOR_IMPORTANCES = 6
-_GOOD_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -62,16 +60,8 @@ class Search:
         return bool(self.space[key].get("log"))
 
     def importances(self) -> dict[str, float]:
-        """PED-ANOVA (Watanabe et al. 2023) goes by rank alone, so pruned trials can take part."""
-        import optuna
-        from optuna.distributions import CategoricalDistribution, FloatDistribution
+        from capsweep.sweep.optuna.importances import importances
 
-        kinds: dict[str, Any] = {
-            key: CategoricalDistribution([spell(v) for v in domain["values"]])
-            if "values" in domain
-            else FloatDistribution(domain["low"], domain["high"], log=self.is_logarithmic(key))
-            for key, domain in self.space.items()
-        }
         ranked = sorted(
             self.trials,
             key=lambda t: (
@@ -80,17 +70,9 @@ class Search:
                 as_cost(self.objective, t.value),
             ),
         )
-        verbosity = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        study = optuna.create_study(sampler=optuna.samplers.RandomSampler())
-        optuna.logging.set_verbosity(verbosity)
-        for rank, trial in enumerate(ranked):
-            params = {k: self._as_listed(k, v) for k, v in trial.settings.items() if v is not None}
-            own = {key: kinds[key] for key in params}
-            study.add_trial(optuna.create_trial(params=params, distributions=own, value=rank))
-        with warnings.catch_warnings(action="ignore"):
-            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=_GOOD_SHARE)
-            return optuna.importance.get_param_importances(study, evaluator=evaluator)
+        known = ({k: v for k, v in trial.settings.items() if v is not None} for trial in ranked)
+        points = [{key: self._as_listed(key, v) for key, v in one.items()} for one in known]
+        return importances(self.space, points)
 
     def _as_listed(self, key: str, value: Any) -> Any:
         """A column of runs may have made a float of a listed whole number."""

@@ -3,8 +3,10 @@
 import math
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
 from filelock import FileLock
@@ -14,6 +16,13 @@ from capsweep.data.images import Images, LazyPixels
 from capsweep.data.own.cache import PixelFile, cache_folder
 from capsweep.data.splits import Splits
 from capsweep.errors import InputError
+from capsweep.sweep.job import Job
+from capsweep.sweep.ray.session import REAL_HOME
+from capsweep.user_code import look_in
+
+if TYPE_CHECKING:
+    pass
+
 
 _BLOCK_BYTES = 2**25
 
@@ -77,3 +86,29 @@ class _Courier:
     def read(self, key: str, start: int) -> bytes:
         self.files[key].seek(start)
         return self.files[key].read(_BLOCK_BYTES)
+
+
+@dataclass(frozen=True)
+class Supplies:
+    """What every worker needs besides its job. Ray copies a data set to a node once."""
+
+    data: Mapping[str, "ray.ObjectRef[Splits]"]
+    module_roots: list[str]
+    courier: Any  # serves data sets that are too large for that
+    folder: str = ""  # the driver's current one, where a model's relative paths start
+    drivers_node: str = ""
+    selector: dict[str, str] = field(default_factory=dict)  # the nodes that workers may use
+
+    def unpack(self, job: Job) -> Splits:
+        """Make this process ready for the job, and return its data."""
+        if home := os.environ.get(REAL_HOME):
+            os.environ["HOME"] = home
+        with suppress(OSError):  # another node may have no such folder
+            os.chdir(self.folder)
+        look_in(self.module_roots)
+        return on_this_node(ray.get(self.data[job.config.data.split_key]), self.courier)
+
+    def other_node(self) -> str:
+        """This node's address, unless it is the driver's node."""
+        at_home = ray.get_runtime_context().get_node_id() == self.drivers_node
+        return "" if at_home else ray.util.get_node_ip_address()

@@ -1,7 +1,8 @@
-"""Asking torch, on each node where Ray counts a GPU, whether it can train on it."""
+"""Asking things of single nodes, such as whether torch can train on the GPUs that Ray counts."""
 
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 import ray
@@ -11,6 +12,29 @@ from capsweep.sweep.machine import gpu_problem
 
 _ANSWER_SECONDS = 300  # a broken driver can hang CUDA's start
 _SEES_EVERY_GPU = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
+_KEEPS_EVERY_GPU = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
+
+
+class Node:
+    """A process on one node. It sees the GPUs without reserving them, so a busy node answers."""
+
+    def __init__(self, node: dict[str, Any]) -> None:
+        self.address, self.resources = node["NodeManagerAddress"], node["Resources"]
+        there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+        remote = ray.remote(num_cpus=0, scheduling_strategy=there, runtime_env=_KEEPS_EVERY_GPU)
+        self._actor: Any = remote(_Caller).remote()
+
+    @classmethod
+    def all_alive(cls) -> list["Node"]:
+        return [cls(node) for node in ray.nodes() if node["Alive"]]
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        return self._actor.call.remote(function, *arguments).future()
+
+
+class _Caller:
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*arguments)
 
 
 class GpuNodes:

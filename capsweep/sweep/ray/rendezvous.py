@@ -27,7 +27,7 @@ class Rendezvous(ray_torch.TorchConfig):
 class _Backend(ray_torch._TorchBackend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         if len(set(worker_group.execute(_node))) > 1:
-            worker_group.execute(_use_rays_interface)
+            worker_group.execute(use_rays_interface)
             super().on_start(worker_group, backend_config)
             return
         on_gpus = worker_group.get_resources_per_worker().get("GPU", 0) > 0
@@ -59,7 +59,7 @@ def _new_file() -> Path:
         return Path(file.name)
 
 
-def _use_rays_interface() -> None:
+def use_rays_interface() -> None:
     if interface := _interface_of(ray.util.get_node_ip_address()):
         for name, value in _variables(interface).items():
             os.environ.setdefault(name, value)

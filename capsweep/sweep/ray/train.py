@@ -22,10 +22,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from capsweep.data_parallel import Team
 from capsweep.study.schema import Resources
-from capsweep.sweep.job import KILLED, Job, Report
+from capsweep.sweep.job import KILLED, Job, Report, WorkerDiedError
 from capsweep.sweep.ray.capacity import bundle
+from capsweep.sweep.ray.data_transfer import Supplies
 from capsweep.sweep.ray.rendezvous import Rendezvous
-from capsweep.sweep.ray.trainable import Supplies, WorkerDiedError
 from capsweep.sweep.worker import Worker
 from capsweep.training import cuda_graph
 

@@ -1,32 +1,22 @@
 """The Tune trainable: an actor that is given one job after another."""
 
 import logging
-import os
-from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-import ray
 from ray import tune
 from ray.util.placement_group import PlacementGroup
 
-from capsweep.data.splits import Splits
-from capsweep.sweep.job import Job, Report
-from capsweep.sweep.ray.data_transfer import on_this_node
-from capsweep.sweep.ray.session import REAL_HOME
-from capsweep.user_code import look_in
+from capsweep.sweep.job import Job, Report, WorkerDiedError
+from capsweep.sweep.ray.data_transfer import Supplies
 
 if TYPE_CHECKING:
     from capsweep.sweep.ray.train import Crew
     from capsweep.sweep.worker import Worker
 
+
 _Content = TypeVar("_Content")
 _log = logging.getLogger(__name__)
-
-
-class WorkerDiedError(RuntimeError):
-    """Its message is the cause, as the user should see it."""
 
 
 class Parcel(Generic[_Content]):
@@ -53,32 +43,6 @@ class Outcome:
     crash: str | None = None
     retiring: bool = False  # the actor takes no further step
     group: PlacementGroup | None = None  # of Ray Train's workers
-
-
-@dataclass(frozen=True)
-class Supplies:
-    """What every worker needs besides its job. Ray copies a data set to a node once."""
-
-    data: Mapping[str, "ray.ObjectRef[Splits]"]
-    module_roots: list[str]
-    courier: Any  # serves data sets that are too large for that
-    folder: str = ""  # the driver's current one, where a model's relative paths start
-    drivers_node: str = ""
-    selector: dict[str, str] = field(default_factory=dict)  # the nodes that workers may use
-
-    def unpack(self, job: Job) -> Splits:
-        """Make this process ready for the job, and return its data."""
-        if home := os.environ.get(REAL_HOME):
-            os.environ["HOME"] = home
-        with suppress(OSError):  # another node may have no such folder
-            os.chdir(self.folder)
-        look_in(self.module_roots)
-        return on_this_node(ray.get(self.data[job.config.data.split_key]), self.courier)
-
-    def other_node(self) -> str:
-        """This node's address, unless it is the driver's node."""
-        at_home = ray.get_runtime_context().get_node_id() == self.drivers_node
-        return "" if at_home else ray.util.get_node_ip_address()
 
 
 class RunTrainable(tune.Trainable):

@@ -20,9 +20,9 @@ from capsweep.data.splits import Splits
 from capsweep.sweep.job import KILLED, OUT_OF_MEMORY
 from capsweep.sweep.plan import Plan
 from capsweep.sweep.ray.capacity import Capacity, bundle
-from capsweep.sweep.ray.data_transfer import for_shipping, start_courier
+from capsweep.sweep.ray.data_transfer import Supplies, for_shipping, start_courier
 from capsweep.sweep.ray.nodes import GpuNodes
-from capsweep.sweep.ray.trainable import Outcome, Parcel, RunTrainable, Supplies
+from capsweep.sweep.ray.trainable import Outcome, Parcel, RunTrainable
 from capsweep.sweep.stages import Task
 from capsweep.user_code import Sources
 

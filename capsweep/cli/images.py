@@ -1,0 +1,87 @@
+"""Commands on images: data and predict."""
+
+import csv
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import platformdirs
+import typer
+
+from capsweep.cli.arguments import (
+    check_model_is_first,
+    say,
+)
+from capsweep.errors import InputError
+
+
+def predict(
+    model: Annotated[
+        Path,
+        typer.Argument(metavar="MODEL", help="A checkpoint, or a study's folder for its best."),
+    ],
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(metavar="INPUT...", help="Pictures, folders, .zip, .npy or .npz."),
+    ],
+    samples: Annotated[
+        int | None,
+        typer.Option(min=0, max=10_000, metavar="T", help="Average T draws from the posterior."),
+    ] = None,
+) -> None:
+    """Print each input's class, confidence and entropy as CSV."""
+    check_model_is_first(model, inputs)
+
+    from capsweep.api import load_model
+    from capsweep.evaluation import prediction
+    from capsweep.evaluation.inference import can_sample
+    from capsweep.records.folder import StudyFolder
+    from capsweep.tables.frames import guarded
+
+    classifier, problems = load_model(model), list[str]()
+    if model.is_dir() and len(StudyFolder(model).manifest().variants) > 1:
+        run = StudyFolder(model).best_run()
+        say(f"Using {run.variant}, seed {run.seed}, which is best on validation.")
+    if samples and not can_sample(classifier.net):
+        print("Warning: this model has no posterior, so --samples changes nothing", file=sys.stderr)
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(prediction.Prediction._fields)
+    images = prediction.read_inputs(classifier, inputs, problems)
+    for name, label, *figures in prediction.predict(classifier, images, samples):
+        writer.writerow([guarded(name), guarded(label), *(f"{value:.6g}" for value in figures)])
+    if problems:
+        raise InputError("these inputs have no prediction:\n  " + "\n  ".join(problems))
+
+
+def data(
+    given: Annotated[
+        str,
+        typer.Argument(metavar="NAME_OR_PATH", help="A named set, your images, or a study file."),
+    ],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Settings under data.", show_default=False),
+    ] = None,
+    sheet: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Where to save the contact sheet, a PNG.")
+    ] = None,
+) -> None:
+    """Fetch or check a data set, and summarise it."""
+    from capsweep.cli.data_request import data_request
+
+    request = data_request(given, overrides or [])
+
+    from capsweep.data.overview import overview
+    from capsweep.files import write_atomically
+    from capsweep.records.record import file_name
+
+    text, picture, warnings = overview(*request)
+    for warning in warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    print(text, end="")
+    if sheet is None:  # not here, where it could land among the very images
+        name = file_name(Path(given).absolute().stem)
+        sheet = platformdirs.user_cache_path("capsweep") / "sheets" / f"{name}.png"
+    sheet.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(sheet, picture)
+    print(f"Contact sheet: {sheet}")

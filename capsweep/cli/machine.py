@@ -1,0 +1,56 @@
+"""Commands on a machine: bench and doctor."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated
+
+import typer
+
+from capsweep.cli.arguments import say
+
+
+def bench(
+    device: Annotated[
+        str | None, typer.Option(metavar="D", help="cpu or cuda. Default: cuda, if there is one.")
+    ] = None,
+    runs: Annotated[
+        int,
+        typer.Option(
+            min=2,
+            metavar="N",
+            help="Tiny runs to time the orchestration over; the table has 100 times as many.",
+        ),
+    ] = 100,
+    only: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PARTS",
+            help="Some of step, compiled, routing, targets, inference, scaling, packing, "
+            "orchestration and table, with commas between.",
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Measure step time and memory beside the baselines, and the orchestration of a run."""
+    from capsweep.bench.suite import run_benchmarks
+    from capsweep.bench.text import as_text
+
+    figures = run_benchmarks(device, runs, only.split(",") if only else ())
+    print(json.dumps(figures, indent=2) + "\n" if as_json else as_text(figures), end="")
+
+
+def doctor(
+    address: Annotated[
+        str | None, typer.Option(metavar="ADDR", help="Check every node of a running Ray cluster.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for a bug report.")] = False,
+) -> None:
+    """Check what each node will train on, and by which path."""
+    from capsweep.doctor.report import as_text, diagnose
+
+    with redirect_stdout(sys.stderr):  # what libraries print must not spoil the JSON
+        report = diagnose(address, say)
+    print(json.dumps(report, indent=2) + "\n" if as_json else as_text(report), end="")
+    if not report["ok"]:
+        raise typer.Exit(1)

@@ -1,0 +1,150 @@
+"""Commands on a study: run, list, status, eval and ui."""
+
+import os
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from capsweep.cli.arguments import (
+    Out,
+    study_and_overrides,
+)
+
+
+def run(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[STUDY] [KEY=VALUE]...",
+            help="A study file or a shipped study's name (default: $CAPSWEEP_STUDY, else "
+            "quickstart), then overrides such as seeds=5 or model.widths=32,8,8,8.",
+            show_default=False,
+        ),
+    ] = None,
+    out: Out = Path("results"),
+    address: Annotated[
+        str | None, typer.Option(metavar="ADDR", help="Join a running Ray cluster.")
+    ] = None,
+    storage: Annotated[
+        str | None, typer.Option(metavar="URI", help="Also keep results at s3://bucket/prefix.")
+    ] = None,
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", help="Count the runs and estimate their time; save nothing."),
+    ] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Set earlier results aside.")] = False,
+    no_test: Annotated[bool, typer.Option("--no-test", help="Leave the test set unseen.")] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Train here, without Ray.")] = False,
+) -> None:
+    """Run a study, or resume it, then print its table."""
+    from capsweep.sweep.request import make_request
+
+    study, overrides = study_and_overrides(arguments or [])
+    request = make_request(study, overrides, out, address, storage, fresh, not no_test, debug)
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a pre-emption stops a study as Ctrl-C does
+        signal.signal(stop, signal.default_int_handler)
+    if request.address and hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a sweep outlives the laptop's connection
+    try:
+        if dry_run:
+            from capsweep.sweep.dry_run import forecast
+
+            print(forecast(request), end="")
+            return
+
+        from capsweep.sweep.driver import run_study
+
+        results = run_study(request)
+    except KeyboardInterrupt:
+        command = "The same command without --fresh" if fresh else "The same command"
+        print(f"Interrupted. {command} goes on from here.", file=sys.stderr, flush=True)
+        os._exit(130)  # all is saved; finalising Python under a busy MLflow thread can crash
+
+    from capsweep.records.folder import StudyFolder
+    from capsweep.sweep.status import leading_trials
+
+    print(leading_trials(StudyFolder(results.folder)), end="")
+    _print_saved_table(results.folder)
+    browse = shlex.join(
+        ["capsweep", "ui", *([] if out == Path("results") else ["--out", str(out)])]
+    )
+    shown = out / results.folder.name
+    print(
+        f"\nResults are in {shown}. To browse them: {browse}\n"
+        f"For figures: {shlex.join(['capsweep', 'report', str(shown)])}",
+        file=sys.stderr,
+    )
+    if results.problems:
+        raise typer.Exit(1)
+
+
+def _print_saved_table(folder: Path) -> None:
+    from capsweep.tables.outputs import saved_table
+    from capsweep.tables.range_edges import edge_warnings
+    from capsweep.tables.sources import load_source
+
+    source = load_source(folder)
+    print(saved_table(source, "text"), end="", flush=True)
+    for warning in edge_warnings(source):
+        print(f"Warning: {warning}", file=sys.stderr)
+
+
+def list_() -> None:
+    """List the shipped studies, models and data sets."""
+    from capsweep.data.catalog import DATA_SETS
+    from capsweep.models.catalog import MODELS
+    from capsweep.study.shipped import shipped_studies, summary
+
+    sections = {
+        "Studies": {name: summary(path) for name, path in shipped_studies().items()},
+        "Models": {name: model.summary for name, model in MODELS.items()},
+        "Data sets": {name: data.summary for name, data in DATA_SETS.items()},
+    }
+    width = max(len(name) for section in sections.values() for name in section)
+    for title, section in sections.items():
+        print(title, *(f"  {name:{width}}  {text}" for name, text in section.items()), sep="\n")
+
+
+def status(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study's folder.")],
+) -> None:
+    """Show the progress of a running or stopped study."""
+    from capsweep.records.folder import StudyFolder
+    from capsweep.sweep.status import status as status_of
+
+    print(status_of(StudyFolder(folder)), end="")
+
+
+def eval_(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study's folder.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...",
+            help="Test sets, such as data.tests=affnist or data.tests.new.path=my/images.",
+            show_default=False,
+        ),
+    ] = None,
+) -> None:
+    """Score the saved final models on further test sets, and add the columns."""
+    from capsweep.sweep.rescoring import rescore
+
+    results = rescore(folder, overrides or [])
+
+    from capsweep.tables.formats import FORMATS
+
+    print(FORMATS["text"](results.table), end="")  # plain, so that the new columns are in it
+
+
+def ui(
+    out: Out = Path("results"),
+    port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 5000,
+) -> None:
+    """Serve MLflow's UI over the results, on loopback."""
+    from capsweep.records.mlflow.ui import serve
+
+    serve(out.expanduser().resolve(), port)

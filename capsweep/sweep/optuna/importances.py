@@ -1,0 +1,32 @@
+"""How much each setting mattered in a search."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import CategoricalDistribution, FloatDistribution
+
+from capsweep.formatting import spell
+
+_GOOD_SHARE = 0.3
+
+
+def importances(space: Mapping[str, Any], ranked: Sequence[dict[str, Any]]) -> dict[str, float]:
+    """PED-ANOVA (Watanabe et al. 2023) goes by rank alone, so pruned trials can take part."""
+    kinds = {
+        key: CategoricalDistribution([spell(value) for value in domain["values"]])
+        if "values" in domain
+        else FloatDistribution(domain["low"], domain["high"], log=bool(domain.get("log")))
+        for key, domain in space.items()
+    }
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler())
+    optuna.logging.set_verbosity(verbosity)
+    for rank, params in enumerate(ranked):
+        own = {key: kinds[key] for key in params}
+        study.add_trial(optuna.create_trial(params=params, distributions=own, value=rank))
+    with warnings.catch_warnings(action="ignore"):
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=_GOOD_SHARE)
+        return optuna.importance.get_param_importances(study, evaluator=evaluator)

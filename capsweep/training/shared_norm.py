@@ -1,0 +1,72 @@
+"""Batch normalisation over all the workers of a run."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from capsweep.data_parallel import all_reduce
+from capsweep.models.normalisation import GridNorm
+
+
+def share_batch_statistics(net: nn.Module) -> None:
+    """torch's `SyncBatchNorm` refuses CPU tensors, so the layers get our own forward."""
+    for module in net.modules():
+        if isinstance(module, _BatchNorm):
+            module.forward = _SharedNorm(module)  # type: ignore[method-assign, assignment]
+
+
+class _SharedNorm:
+    """A batch normalisation's forward pass, with statistics over every worker's images."""
+
+    def __init__(self, norm: _BatchNorm) -> None:
+        self.norm, self.alone = norm, norm.forward
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        norm = self.norm
+        if not norm.training and norm.running_mean is not None:
+            return self.alone(inputs)
+        rows = norm.rows(inputs) if isinstance(norm, GridNorm) else inputs
+        rows = rows.reshape(len(rows), norm.num_features, -1)
+
+        # One exchange: sums in float64, where the subtraction below is harmless.
+        variance, mean = (part.double() for part in torch.var_mean(rows, (0, 2), correction=0))
+        local = torch.stack([torch.ones_like(mean), mean, variance + mean.square()])
+        count, total, squares = _SumOverWorkers.apply(local * (rows.numel() // rows.shape[1]))
+        mean = total / count
+        variance = (squares / count - mean.square()).clamp_min(0)
+        self._track(mean.detach(), (variance * count / (count - 1)).detach())
+
+        scale = (variance + norm.eps).rsqrt().to(rows.dtype)
+        if norm.weight is not None:
+            scale = scale * norm.weight
+        outputs = (rows - mean.to(rows.dtype)[:, None]) * scale[:, None]
+        if norm.bias is not None:
+            outputs = outputs + norm.bias[:, None]
+        return outputs.view_as(inputs)
+
+    def _track(self, mean: Tensor, variance: Tensor) -> None:
+        norm = self.norm
+        if isinstance(norm, GridNorm):
+            norm.track(mean, variance)
+            return
+        if norm.running_mean is None or norm.running_var is None:
+            return
+        assert norm.num_batches_tracked is not None
+        norm.num_batches_tracked += 1
+        weight = 1 / int(norm.num_batches_tracked) if norm.momentum is None else norm.momentum
+        norm.running_mean.lerp_(mean.to(norm.running_mean.dtype), weight)
+        norm.running_var.lerp_(variance.to(norm.running_var.dtype), weight)
+
+
+class _SumOverWorkers(torch.autograd.Function):
+    """Every worker's loss depends on the sum, so the gradients are summed too."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        return all_reduce(values.clone())
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return all_reduce(gradient.clone(memory_format=torch.contiguous_format))
