@@ -11,12 +11,12 @@ _Value = TypeVar("_Value")
 
 
 class LostWorkerError(RuntimeError):
-    """Another worker of the team stopped answering. That is no fault of the run's."""
+    """Another worker of the group stopped answering. That is no fault of the run's."""
 
 
 @dataclass(frozen=True)
-class Team:
-    """This worker's place. A team of more than one needs torch's default process group."""
+class WorkerGroup:
+    """This worker's place. A group of more than one needs torch's default process group."""
 
     device: torch.device
     rank: int = 0

@@ -1,4 +1,4 @@
-"""The error that users can mend themselves."""
+"""The error that users can fix themselves."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ _MOST_OFFERED = 3
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause and the mend; commands exit with status 2."""
+    """Bad input. The message names the cause and the fix; commands exit with status 2."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from capsweep.errors import suggestion
-from capsweep.formatting import spell
+from capsweep.formatting import format_value
 
 
 class Mark(Flag):
@@ -118,6 +118,6 @@ def describe(error: ValidationError, known: Iterable[str], prefix: str = "") -> 
     rule = re.sub(r", (unable to|got a number).*", "", rule)
     sentence = f"{key} is {value!r}, but {rule}"
     wrong_type = problem["type"].endswith(("_type", "_parsing"))
-    if wrong_type and re.fullmatch(_GROUPED_DIGITS, spell(value)):
+    if wrong_type and re.fullmatch(_GROUPED_DIGITS, format_value(value)):
         sentence += ". Write numbers as 10000 or 0.01, and lists as [1, 2]"
     return key, sentence

@@ -8,10 +8,10 @@ from typing import Any
 from rich.cells import cell_len
 
 
-def spell(value: Any, digits: int | None = None) -> str:
+def format_value(value: Any, digits: int | None = None) -> str:
     """A setting's value as it would be typed after KEY=, optionally rounded for display."""
     if isinstance(value, list | tuple):
-        return ",".join(spell(item, digits) for item in value)
+        return ",".join(format_value(item, digits) for item in value)
     if value is None or isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float) and digits:
@@ -36,12 +36,12 @@ def count(number: int, noun: str) -> str:
 def listed(items: Sequence[Any], most: int = 5) -> str:
     """The first few, and how many more there are."""
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(spell(item, digits=10) for item in items[:most]) + more
+    return ", ".join(format_value(item, digits=10) for item in items[:most]) + more
 
 
 @dataclass(frozen=True)
-class Grid:
-    """Cells as people read them; the first `names` columns are text, the rest figures."""
+class TextTable:
+    """Cells as people read them; the first `names` columns are text, the rest metrics."""
 
     header: list[str]
     rows: list[list[str]]

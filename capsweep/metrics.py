@@ -18,7 +18,7 @@ def is_setting(column: str) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def is_figure(column: str) -> bool:
+def is_metric(column: str) -> bool:
     """Whether a run measures it."""
     return column in OF_A_RUN or (column.endswith(_ENDINGS) and not is_setting(column))
 

@@ -80,10 +80,10 @@ def bench(part: str, folder: Path, small: bool) -> None:
     from capsweep.bench.suite import run_benchmarks
     from capsweep.bench.text import as_text
 
-    figures = run_benchmarks(None, 2, [part], workload(small))
-    (folder / f"{part}.json").write_text(json.dumps(figures, indent=2))
-    print(as_text(figures))
-    if missed := [name for name, row in figures.get("targets", {}).items() if row["met"] is False]:
+    metrics = run_benchmarks(None, 2, [part], workload(small))
+    (folder / f"{part}.json").write_text(json.dumps(metrics, indent=2))
+    print(as_text(metrics))
+    if missed := [name for name, row in metrics.get("targets", {}).items() if row["met"] is False]:
         sys.exit(f"Missed the target: {', '.join(missed)}")
 
 

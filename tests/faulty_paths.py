@@ -1,4 +1,4 @@
-"""A model whose fast paths are made to fail, and a worker of a team that tests them."""
+"""A model whose fast paths are made to fail, and a worker of a group that tests them."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ import time
 import torch
 from torch import nn
 
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import fast_paths
 from capsweep.devices.paths import Case
 from capsweep.devices.timing import Extent
@@ -50,6 +50,6 @@ def case(fault="", hidden=16, **resources):
 
 def worker(rank, folder):
     torch.distributed.init_process_group("gloo", f"file://{folder}/meet", world_size=2, rank=rank)
-    team = Team(torch.device("cpu"), rank, 2)
+    group = WorkerGroup(torch.device("cpu"), rank, 2)
     asked = case("second worker", workers=2, cuda_graph=False)
-    (folder / str(rank)).write_text(repr([fast_paths.choose_for(asked, team) for _ in range(2)]))
+    (folder / str(rank)).write_text(repr([fast_paths.choose_for(asked, group) for _ in range(2)]))

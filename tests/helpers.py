@@ -102,7 +102,7 @@ def epochs_done(path):
 
 
 def numbers(path):
-    """Every figure of every run, apart from the times."""
+    """Every metric of every run, apart from the times."""
     return {
         record.id: (
             record.status,

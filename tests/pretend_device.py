@@ -1,7 +1,7 @@
 """A device that computes on the CPU, and is as strict as a GPU that captures its steps.
 
     with pretend_device() as device:
-        Run(config, 0, data, Team(device)).train_epoch()
+        Run(config, 0, data, WorkerGroup(device)).train_epoch()
 
 Its tensors hold CPU tensors but say that they are on `meta`, so code takes the branches that it
 takes on a GPU, except those that ask for `cuda` by name. `DeviceFault` is raised for an operation
@@ -37,7 +37,7 @@ def pretend_device(warm_up=0):
 
     def watched(self, *inputs):
         taken.append(None)
-        if len(taken) <= warm_up or self.team.device != DEVICE:
+        if len(taken) <= warm_up or self.group.device != DEVICE:
             return step(self, *inputs)
         with as_in_a_step():
             return step(self, *inputs)

@@ -99,17 +99,17 @@ def test_the_benchmark_reports_the_ratios_of_what_it_timed(monkeypatch):
     monkeypatch.setattr(suite, "local_cpus", lambda: 1)
     monkeypatch.setattr(tables, "_ROUNDS", 1)
     parts = [part for part in suite.PARTS if part != "compiled"]
-    figures = suite.run_benchmarks("cpu", 3, parts, Workload((4, 2, 2, 2), batch=4, size=17))
-    figures = json.loads(json.dumps(figures))
-    steps = figures["step_seconds"]
-    assert figures["speedup"] == steps["literal"]["median"] / steps["vote-free"]["median"]
-    assert len(figures["routing_seconds"]) == 6 and len(figures["packing"]["crowds"]) == 1
-    rival = figures["targets"]["em"]
+    metrics = suite.run_benchmarks("cpu", 3, parts, Workload((4, 2, 2, 2), batch=4, size=17))
+    metrics = json.loads(json.dumps(metrics))
+    steps = metrics["step_seconds"]
+    assert metrics["speedup"] == steps["literal"]["median"] / steps["vote-free"]["median"]
+    assert len(metrics["routing_seconds"]) == 6 and len(metrics["packing"]["crowds"]) == 1
+    rival = metrics["targets"]["em"]
     assert rival["speedup"] == rival["literal"]["median"] / rival["step"]["median"]
-    assert figures["scaling"]["10× the batch"]["votes"] == 10 * 4 * (9 * 9 * 4 + 9 * 4 + 2 * 10)
-    assert [table["runs"] for table in figures["table"]] == [300, 3000, 300, 300]
-    assert min(figures["orchestration"].values()) > 0
-    assert f"{figures['speedup']:.1f}×" in as_text(figures)
+    assert metrics["scaling"]["10× the batch"]["votes"] == 10 * 4 * (9 * 9 * 4 + 9 * 4 + 2 * 10)
+    assert [table["runs"] for table in metrics["table"]] == [300, 3000, 300, 300]
+    assert min(metrics["orchestration"].values()) > 0
+    assert f"{metrics['speedup']:.1f}×" in as_text(metrics)
     with pytest.raises(capsweep.InputError, match="no device tpu"):
         suite.run_benchmarks("tpu", 4)
 

@@ -132,7 +132,7 @@ def _stepper(run: Run, count: int) -> Callable[[], object]:
     take = stepper(run, count)
 
     def turn() -> object:
-        if run.team.device.type != "cuda":
+        if run.group.device.type != "cuda":
             return take()
         use(run.resources)
         try:

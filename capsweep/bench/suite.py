@@ -12,7 +12,7 @@ import torch
 from capsweep.bench import steps
 from capsweep.bench.steps import LITERAL, OURS, Contender, Workload, forms, time_steps
 from capsweep.bench.targets import against_literal
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.devices.fast_paths import settle
 from capsweep.devices.packing import throughputs
 from capsweep.devices.timing import timed
@@ -36,7 +36,7 @@ _GPU_WIDTHS, _SMALL_WIDTHS = (128, 16, 16, 16), (32, 8, 8, 8)
 def run_benchmarks(
     device_name: str | None, runs: int, only: Sequence[str] = (), workload: Workload | None = None
 ) -> dict[str, Any]:
-    """The figures of the parts in `only`; by default, of all that can run here."""
+    """The metrics of the parts in `only`; by default, of all that can run here."""
     device = _device(device_name)
     if unknown := [part for part in only if part not in PARTS]:
         raise InputError(f"the benchmark has no part {unknown[0]}. {suggestion(unknown[0], PARTS)}")
@@ -44,7 +44,7 @@ def run_benchmarks(
     if not (only or on_gpu):
         wanted.remove("targets")  # the rivals' literal forms would take many minutes and GiB
     work = workload or (Workload(_GPU_WIDTHS) if on_gpu else Workload())
-    figures = {
+    metrics = {
         "device": torch.cuda.get_device_name(device) if on_gpu else f"{platform.machine()} CPU",
         "threads": torch.get_num_threads(),
         "torch": torch.__version__,
@@ -70,12 +70,12 @@ def run_benchmarks(
                 file=sys.stderr,
             )
             try:
-                figures |= part()
+                metrics |= part()
             except ImportError as error:  # the last two parts need more than torch
                 if only:
                     raise InputError(f"the benchmark's part {name} cannot run: {error}") from None
                 print(f"Left out {name}: {error}", file=sys.stderr)
-    return figures
+    return metrics
 
 
 def _step(work: Workload, device: torch.device, compiled: bool) -> dict[str, Any]:
@@ -132,7 +132,7 @@ def _packing(work: Workload, device: torch.device) -> dict[str, Any]:
     cores, on_gpu = local_cpus(), device.type == "cuda"
     counts = [runs for runs in (1, 2, 4, 8, 16) if runs <= cores]
     crowds = [(runs, 1 if on_gpu else min(cores, counts[-1]) // runs) for runs in counts]
-    resources = settle(work.config(), work.extent, Resources(), Team(device)).resources
+    resources = settle(work.config(), work.extent, Resources(), WorkerGroup(device)).resources
     rates = throughputs(work.config(), work.extent, resources, str(device), crowds)
     rows = [{"runs": n, "threads": t, "steps_a_second": rate} for (n, t), rate in rates.items()]
     return {"packing": {"widths": work.widths, "crowds": rows}}

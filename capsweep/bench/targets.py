@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from capsweep.bench.steps import Contender, Workload, time_steps
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.devices.fast_paths import settle
 from capsweep.study.schema import Resources
 
@@ -18,8 +18,8 @@ _ROUNDS = 3
 
 
 def against_literal(model: str, work: Workload, device: torch.device) -> dict[str, Any]:
-    """The literal form's figures are `None` if it does not fit the device."""
-    settled = settle(work.config(model), work.extent, Resources(), Team(device))
+    """The literal form's metrics are `None` if it does not fit the device."""
+    settled = settle(work.config(model), work.extent, Resources(), WorkerGroup(device))
     for line in settled.lines:
         print(f"{model}: {line}", file=sys.stderr)
     paths = settled.resources

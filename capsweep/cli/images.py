@@ -47,8 +47,8 @@ def predict(
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(prediction.Prediction._fields)
     images = prediction.read_inputs(classifier, inputs, problems)
-    for name, label, *figures in prediction.predict(classifier, images, samples):
-        writer.writerow([guarded(name), guarded(label), *(f"{value:.6g}" for value in figures)])
+    for name, label, *metrics in prediction.predict(classifier, images, samples):
+        writer.writerow([guarded(name), guarded(label), *(f"{value:.6g}" for value in metrics)])
     if problems:
         raise InputError("these inputs have no prediction:\n  " + "\n  ".join(problems))
 

@@ -36,8 +36,8 @@ def bench(
     from capsweep.bench.suite import run_benchmarks
     from capsweep.bench.text import as_text
 
-    figures = run_benchmarks(device, runs, only.split(",") if only else ())
-    print(json.dumps(figures, indent=2) + "\n" if as_json else as_text(figures), end="")
+    metrics = run_benchmarks(device, runs, only.split(",") if only else ())
+    print(json.dumps(metrics, indent=2) + "\n" if as_json else as_text(metrics), end="")
 
 
 def doctor(

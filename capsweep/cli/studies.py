@@ -51,9 +51,9 @@ def run(
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a sweep outlives the laptop's connection
     try:
         if dry_run:
-            from capsweep.sweep.dry_run import forecast
+            from capsweep.sweep.dry_run import dry_run_text
 
-            print(forecast(request), end="")
+            print(dry_run_text(request), end="")
             return
 
         from capsweep.sweep.driver import run_study

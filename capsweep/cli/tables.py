@@ -24,7 +24,7 @@ CHOICES = """\b
 Choices, which a study saves under table:
   rows=model.name,model.widths   what labels a row
   columns=data.train_size        pivot a setting, or study, into columns
-  metrics=test_error,params      the figures to show
+  metrics=test_error,params      the metrics to show
   accuracy=true                  accuracies in place of errors
   where.model.name=cnn,em        filter; also where.params.max=200000
   sort=test_error                sort; -test_error for the highest first

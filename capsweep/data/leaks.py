@@ -66,7 +66,7 @@ def split_warnings(
             yield f"the attribute {name} looks like a split, but the images were not divided by it"
 
 
-def further_warnings(
+def extra_set_warnings(
     title: str, images: Images, train: Images, val: Images, settings: DataSettings
 ) -> Iterator[str]:
     """For a set from elsewhere. Two named sets are not compared."""
@@ -98,7 +98,7 @@ def _shared(
 
 
 def _hashes(images: Images, side: int | None) -> NDArray[np.uint64]:
-    """With a `side`, of the images as they would be decoded from pictures."""
+    """With a `side`, of the images as they would be decoded from images."""
     fits = side is None or images.pixels.shape[2:] == (side, side)
     if fits and "_hash" in images.attributes:
         return images.attributes["_hash"]

@@ -10,12 +10,12 @@ from torch import Tensor
 from capsweep.data.images import Images
 from capsweep.data.multimnist import Pairs
 from capsweep.data.preprocessing import Preprocessing
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 
 _LARGEST_RESIDENT, _LARGEST_RESIZED = 2**31, 2**29  # bytes
 
 
-class Feed:
+class Loader:
     """Every worker has all the images and yields its own share of each batch.
 
     `resident` images stay on a GPU if they are small enough; others are read a batch at a time.
@@ -26,21 +26,21 @@ class Feed:
         self,
         images: Images | Pairs,
         preprocessing: Preprocessing,
-        team: Team,
+        group: WorkerGroup,
         resident: bool = False,
         mixup: float = 0,
     ) -> None:
-        self.images, self.preprocessing, self.team = images, preprocessing, team
+        self.images, self.preprocessing, self.group = images, preprocessing, group
         self.mixup = mixup
         self.epoch_size = len(images.digits if isinstance(images, Pairs) else images)
         self._held: list[Tensor] = []
         fits = isinstance(images, Images) and math.prod(images.pixels.shape) <= _LARGEST_RESIDENT
-        if resident and fits and team.device.type != "cpu":
+        if resident and fits and group.device.type != "cpu":
             self._held = self._fetch(torch.arange(len(images)))
         elif resident and isinstance(images, Images) and _worth_resizing(images, preprocessing):
             parts = (self._fetch(rows)[0] for rows in torch.arange(len(images)).split(256))
             resized = [preprocessing.resized(part, preprocessing.resize) for part in parts]
-            self._held = [torch.cat(resized), torch.tensor(images.labels, device=team.device)]
+            self._held = [torch.cat(resized), torch.tensor(images.labels, device=group.device)]
 
     def __len__(self) -> int:
         return len(self.images)
@@ -51,7 +51,7 @@ class Feed:
         """The images as they are, each once, or only the `first` so many; and their rows."""
         count = min(first or len(self), len(self))
         for start in range(0, count, batch_size):
-            rows = self.team.share(torch.arange(start, min(start + batch_size, count)))
+            rows = self.group.share(torch.arange(start, min(start + batch_size, count)))
             if len(rows):
                 pixels, labels = self._fetch(rows)
                 images = self.preprocessing.plain(pixels, self.images.framed)
@@ -68,8 +68,8 @@ class Feed:
         draws = self.preprocessing.draw(size, generator)[order]
         if self.mixup:
             draws = torch.cat([draws, mixup_shares(self.mixup, size, seed)], dim=1)
-        draws, share = draws.to(self.team.device), torch.clone if self.mixup else self.team.share
-        order = (order + epoch * size % len(self)).to(self.team.device if self._held else "cpu")
+        draws, share = draws.to(self.group.device), torch.clone if self.mixup else self.group.share
+        order = (order + epoch * size % len(self)).to(self.group.device if self._held else "cpu")
         for start in range(0, size - batch_size + 1, batch_size):
             batch = slice(start, start + batch_size)
             yield [*self._fetch(share(order[batch])), share(draws[batch])]
@@ -78,7 +78,7 @@ class Feed:
         if self._held:
             return [tensor[rows] for tensor in self._held]
         parts = self.images.batch(rows.numpy())
-        return [torch.from_numpy(part).to(self.team.device, non_blocking=True) for part in parts]
+        return [torch.from_numpy(part).to(self.group.device, non_blocking=True) for part in parts]
 
 
 def _worth_resizing(images: Images, preprocessing: Preprocessing) -> bool:

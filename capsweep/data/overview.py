@@ -13,7 +13,7 @@ from capsweep.data.reading import Reading
 from capsweep.data.settings import DataSettings
 from capsweep.data.splits import TooFewImages, load_source, load_splits
 from capsweep.errors import InputError
-from capsweep.formatting import Grid, count, listed
+from capsweep.formatting import TextTable, count, listed
 
 _MOST_CLASSES, _COLUMNS, _TILE, _CAPTION = 40, 12, 64, 130
 
@@ -49,7 +49,7 @@ def _shown(
     rows.append(["all", *(f"{n:,}" for n in sizes.sum(0))])
     channels, height, width = first.pixels.shape[1:]
     lines = [
-        Grid(["class", *parts], rows).text(),
+        TextTable(["class", *parts], rows).text(),
         f"Images are held as {height}×{width} with {count(channels, 'channel')}."
         + " These are the digits; each makes data.pairs pairs of 36×36." * paired,
     ]

@@ -13,11 +13,11 @@ from capsweep.data import sampling
 from capsweep.data.catalog import DATA_SETS, UNOFFICIAL
 from capsweep.data.folds import check_folds, matching_and_reported
 from capsweep.data.images import Images, Source, digest, joined
-from capsweep.data.leaks import check_source, further_warnings, missing_classes, split_warnings
+from capsweep.data.leaks import check_source, extra_set_warnings, missing_classes, split_warnings
 from capsweep.data.reading import USUAL, Reading
 from capsweep.data.scale import Scale
 from capsweep.data.settings import DataSettings, TestSet
-from capsweep.data.test_sets import further_test_set, outliers
+from capsweep.data.test_sets import extra_test_set, outliers
 from capsweep.data.warps import rotated
 from capsweep.errors import InputError
 from capsweep.fields import Mark
@@ -141,13 +141,13 @@ def _load(settings: DataSettings, loaded: SourceCache, reading: Reading) -> Spli
     for name, wanted in settings.tests.items():
         if not (wanted.name or wanted.path):
             own = replace(source, test=whole_test)
-            tests[name] = further_test_set(name, wanted, own, source.classes, train)
+            tests[name] = extra_test_set(name, wanted, own, source.classes, train)
             continue
         other = load(wanted, replace(reading, scale=scale, use="test"))
-        tests[name] = images = further_test_set(name, wanted, other, source.classes, train)
+        tests[name] = images = extra_test_set(name, wanted, other, source.classes, train)
         title = f"the test set {name}"
         warnings += (f"in {title}, {warning}" for warning in other.warnings)
-        warnings += further_warnings(title, images, train, val, settings)
+        warnings += extra_set_warnings(title, images, train, val, settings)
         warnings += () if wanted.where else missing_classes(f"{title} has", images, source.classes)
         unofficial = unofficial or other.unofficial
     splits = Splits(source.classes, train, rotated(val, settings.rotation), tests)
@@ -156,7 +156,7 @@ def _load(settings: DataSettings, loaded: SourceCache, reading: Reading) -> Spli
         ood_val, ood_test = outliers(settings.ood, other, len(val), train)
         splits = replace(splits, ood_val=ood_val, ood_test=ood_test)
         warnings += (f"in data.ood, {warning}" for warning in other.warnings)
-        warnings += further_warnings("data.ood", ood_test, train, val, settings)
+        warnings += extra_set_warnings("data.ood", ood_test, train, val, settings)
     for name in () if settings.own_origins() else settings.marked(Mark.OWN_FILES):
         warnings += [f"data.{name} does not apply to a named set"] * bool(getattr(settings, name))
     return replace(
@@ -242,7 +242,7 @@ def _familiar_and_novel(
 def load_source(
     name: str | None, path: str | None, root: Path, side: int, reading: Reading = USUAL
 ) -> Source:
-    """A named set is downloaded if need be. A user's pictures are decoded at `side` pixels."""
+    """A named set is downloaded if need be. A user's images are decoded at `side` pixels."""
     if name in DATA_SETS:
         return pkgutil.resolve_name(f"capsweep.data.named.{DATA_SETS[name].loader}")(root)
     if name:

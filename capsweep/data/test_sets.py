@@ -13,7 +13,7 @@ from capsweep.errors import InputError
 from capsweep.formatting import listed
 
 
-def further_test_set(
+def extra_test_set(
     name: str, wanted: TestSet, source: Source, classes: Sequence[str], train: Images
 ) -> Images:
     """The source's test split, or all of it if it has none, labelled with the study's classes."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.devices.paths import Case, use, with_paths
 from capsweep.devices.timing import stand_in, step_inputs, stepper, timed
 from capsweep.evaluation.inference import seed_torch
@@ -51,8 +51,8 @@ class Trace:
 class Comparison:
     """Making one runs the plain path alone, so an error there is no fast path's fault."""
 
-    def __init__(self, case: Case, paths: Collection[str], team: Team) -> None:
-        self.case, self.paths, self.team = case, paths, team
+    def __init__(self, case: Case, paths: Collection[str], group: WorkerGroup) -> None:
+        self.case, self.paths, self.group = case, paths, group
         self.plain = self._run(())
         self.expected = _trace(self.plain)
 
@@ -64,7 +64,7 @@ class Comparison:
             name = expected.python_state[0]
             problems.append(f"would freeze {name}, which the model changes in Python at each step")
         if self.fast.resources.triton and (drawers := _gamma_drawers(self.plain.net)):
-            problems += _faults_of_gamma_draws(self.team.device)
+            problems += _faults_of_gamma_draws(self.group.device)
             # The kernel has its own stream of random numbers, so both sides must draw from it.
             twin = self._run(())
             for name in drawers:
@@ -78,9 +78,9 @@ class Comparison:
 
         def seconds(run: Run, steps: int) -> float:
             use(run.resources)
-            return timed(stepper(run, steps), self.team.device) / steps
+            return timed(stepper(run, steps), self.group.device) / steps
 
-        slowest = max(self.team.gather(seconds(self.plain, 1)))
+        slowest = max(self.group.gather(seconds(self.plain, 1)))
         steps = max(2, min(_MOST_TIMED_STEPS, int(_ROUND_SECONDS / slowest)))
         rounds = [[seconds(run, steps) for run in (self.fast, self.plain)] for _ in range(_ROUNDS)]
         fast, plain = map(statistics.median, zip(*rounds, strict=True))
@@ -88,12 +88,14 @@ class Comparison:
 
     def _run(self, paths: Collection[str]) -> Run:
         resources = with_paths(self.case.resources, paths)
-        return stand_in(self.case.config, self.case.extent, resources, self.team.device, self.team)
+        return stand_in(
+            self.case.config, self.case.extent, resources, self.group.device, self.group
+        )
 
 
 def _trace(run: Run) -> Trace:
     use(run.resources)
-    device, weights = run.team.device, dict(run.net.named_parameters())
+    device, weights = run.group.device, dict(run.net.named_parameters())
 
     def loss(inputs: Sequence[list[Tensor]]) -> float:
         return float(run.take_steps(iter(inputs))[0])

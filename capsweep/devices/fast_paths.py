@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache
 from capsweep.devices.paths import PATHS, Case, use, with_paths
 from capsweep.devices.self_test import Verdict, self_test
@@ -44,17 +44,17 @@ class Choice:
     holds_for: float = cache.YEAR
 
 
-def settle(config: Config, extent: Extent, resources: Resources, team: Team) -> Settled:
-    """Every worker of the team calls this, and gets the same paths.
+def settle(config: Config, extent: Extent, resources: Resources, group: WorkerGroup) -> Settled:
+    """Every worker of the group calls this, and gets the same paths.
 
     A path that is set to true is used without a test.
     """
-    on_gpu = team.device.type == "cuda"
+    on_gpu = group.device.type == "cuda"
     choice = Choice([path for path in PATHS if getattr(resources, path)], {})
     if on_gpu and any(getattr(resources, path) is None for path in PATHS):
-        choice = choose_for(Case(config, extent, resources), team)
+        choice = choose_for(Case(config, extent, resources), group)
     environment = {
-        "device": device_name(team.device),
+        "device": device_name(group.device),
         "fast_paths": ",".join(choice.paths if on_gpu else ()) or "none",
     }
     if on_gpu:
@@ -67,24 +67,24 @@ def settle(config: Config, extent: Extent, resources: Resources, team: Team) -> 
     return Settled(with_paths(resources, choice.paths), lines, environment)
 
 
-def choose_for(case: Case, team: Team) -> Choice:
+def choose_for(case: Case, group: WorkerGroup) -> Choice:
     """The first worker decides and keeps the verdicts. It calls on the others for each test."""
-    setups = sorted(team.gather(cache.setup(team.device)), key=repr)
-    if team.rank:
-        while not isinstance(order := team.gather(None)[0], Choice):
-            self_test(case, order, team)
+    setups = sorted(group.gather(cache.setup(group.device)), key=repr)
+    if group.rank:
+        while not isinstance(order := group.gather(None)[0], Choice):
+            self_test(case, order, group)
         return order
 
     def verdict_on(paths: Paths) -> Verdict:
         def measure() -> tuple[Any, float]:
-            team.gather(paths)
-            verdict = self_test(case, paths, team)
+            group.gather(paths)
+            verdict = self_test(case, paths, group)
             return asdict(verdict), verdict.holds_for
 
         return Verdict(**cache.cached([setups, case.shape(), paths], measure))
 
     def whole_test() -> Choice:
-        return choose(case.resources, unsuited(case.config, team.device), verdict_on)
+        return choose(case.resources, unsuited(case.config, group.device), verdict_on)
 
     def for_the_family() -> tuple[Any, float]:
         choice = whole_test()  # a shape that could not be tested says nothing of the others
@@ -96,7 +96,7 @@ def choose_for(case: Case, team: Team) -> Choice:
     untested = any(asked[path] is None for path in choice.paths)
     if untested and verdict_on(tuple(choice.paths)).problem:
         choice = whole_test()
-    return team.gather(choice)[0]
+    return group.gather(choice)[0]
 
 
 def choose(

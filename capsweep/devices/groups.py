@@ -7,11 +7,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.devices.processes import START_SECONDS
 
 
-def join(device: torch.device, group: dict[str, Any] | None) -> Team:
+def join(device: torch.device, group: dict[str, Any] | None) -> WorkerGroup:
     """`group` has a backend, a rank, a size and a name.
 
     With `one_node` the name is a file's. Otherwise it marks a corner of the store at
@@ -20,7 +20,7 @@ def join(device: torch.device, group: dict[str, Any] | None) -> Team:
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)
     if group is None:
-        return Team(device)
+        return WorkerGroup(device)
     store: dist.Store
     if group["one_node"]:
         store = dist.FileStore(group["name"], group["size"])
@@ -31,4 +31,4 @@ def join(device: torch.device, group: dict[str, Any] | None) -> Team:
     dist.init_process_group(
         group["backend"], store=store, rank=group["rank"], world_size=group["size"]
     )
-    return Team(device, group["rank"], group["size"])
+    return WorkerGroup(device, group["rank"], group["size"])

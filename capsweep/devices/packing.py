@@ -11,7 +11,7 @@ import psutil
 import torch
 
 from capsweep.data import loader
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache
 from capsweep.devices.fast_paths import settle
 from capsweep.devices.paths import Case, use, with_paths
@@ -35,8 +35,8 @@ def runs_to_pack(
     """
     if most < 2 or resources.workers > 1:  # NCCL refuses two workers on one card
         return 1
-    team = Team(torch.device(device))
-    setup, cases = cache.setup(team.device), [Case(one, extent, resources) for one in configs]
+    group = WorkerGroup(torch.device(device))
+    setup, cases = cache.setup(group.device), [Case(one, extent, resources) for one in configs]
     cases = list({repr(case.shape()): case for case in cases}.values())
     needs = cache.cached(
         [setup, "memory", [case.shape() for case in cases]], lambda: _measure_memory(cases, device)
@@ -44,10 +44,10 @@ def runs_to_pack(
     if not needs:
         return 1
     case = cases[needs.index(max(needs))]
-    settled = settle(case.config, extent, resources, team).resources
+    settled = settle(case.config, extent, resources, group).resources
     # A graph keeps its memory to itself, so validation cannot reuse it.
     need = max(needs) * (2 if settled.cuda_graph else 1) + _CONTEXT_BYTES + _data_bytes(case)
-    most = min(most, int(_SHARE_OF_MEMORY * _free_bytes(team.device) / need))
+    most = min(most, int(_SHARE_OF_MEMORY * _free_bytes(group.device) / need))
     if most < 2:
         return 1
     counts = sorted({runs for runs in (*_CROWDS, most) if runs <= min(most, _CROWDS[-1])})
@@ -135,7 +135,7 @@ def _weigh(orders: Iterator[Any]) -> Iterator[int]:
         def work(case: Case = case, device: torch.device = device) -> None:
             run = stand_in(case.config, case.extent, with_paths(case.resources, ()), device)
             stepper(run, 2)()
-            Scorer(run.net, run.config, run.data, run.team).validation()
+            Scorer(run.net, run.config, run.data, run.group).validation()
 
         yield peak_bytes(work, device, reserved=True) or 0
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache
 from capsweep.devices.agreement import Comparison
 from capsweep.devices.groups import join
@@ -39,25 +39,25 @@ class Verdict:
         return self.plain_seconds / self.seconds if self.seconds and self.plain_seconds else 1.0
 
 
-def self_test(case: Case, paths: Sequence[str], team: Team) -> Verdict:
-    """Every worker of the team calls this, and gets the same verdict.
+def self_test(case: Case, paths: Sequence[str], group: WorkerGroup) -> Verdict:
+    """Every worker of the group calls this, and gets the same verdict.
 
     Their processes form a group of their own, so that a graph is tried with its all-reduces.
     """
     cuda_graph.release()
-    if team.device.type == "cuda":
+    if group.device.type == "cuda":
         torch.cuda.empty_cache()
     with tempfile.TemporaryDirectory() as scratch:
         order = {
             "case": case.to_json(),
             "paths": list(paths),
-            "device": str(team.device),
-            "group": _meeting(team, Path(scratch)) if team.size > 1 else None,
+            "device": str(group.device),
+            "group": _meeting(group, Path(scratch)) if group.size > 1 else None,
         }
         with Child(_compare) as child:
             if (verdict := _verdict(child, order)).problem:
                 child.end()  # which tells the others' processes, if they wait for this one
-            verdicts = team.gather(verdict)
+            verdicts = group.gather(verdict)
     failures = [verdict for verdict in verdicts if verdict.problem]
     return min(failures, key=lambda one: (one.follows, one.holds_for), default=verdicts[0])
 
@@ -78,13 +78,13 @@ def _verdict(child: Child, order: dict[str, Any]) -> Verdict:
         )
 
 
-def _meeting(team: Team, scratch: Path) -> dict[str, Any]:
+def _meeting(group: WorkerGroup, scratch: Path) -> dict[str, Any]:
     """On one node a file; else a corner of the store through which the workers themselves met."""
-    places = team.gather((socket.gethostname(), str(scratch / uuid.uuid4().hex)))
+    places = group.gather((socket.gethostname(), str(scratch / uuid.uuid4().hex)))
     return {
         "backend": str(dist.get_backend()),
-        "rank": team.rank,
-        "size": team.size,
+        "rank": group.rank,
+        "size": group.size,
         "name": places[0][1],
         "one_node": len({host for host, _ in places}) == 1,
     }
@@ -92,12 +92,12 @@ def _meeting(team: Team, scratch: Path) -> dict[str, Any]:
 
 def _compare(orders: Iterator[Any]) -> Iterator[Any]:
     order = next(orders)
-    case, team = Case.from_json(order["case"]), join(torch.device(order["device"]), order["group"])
+    case, group = Case.from_json(order["case"]), join(torch.device(order["device"]), order["group"])
     torch.set_num_threads(case.resources.cpus_per_worker)
     started = time.perf_counter()
-    comparison = Comparison(case, order["paths"], team)
+    comparison = Comparison(case, order["paths"], group)
     yield time.perf_counter() - started
-    if problem := next(filter(None, team.gather(comparison.disagreement())), None):
+    if problem := next(filter(None, group.gather(comparison.disagreement())), None):
         yield {"problem": problem}
     else:
         seconds, plain_seconds = comparison.step_seconds()

@@ -13,9 +13,10 @@ import torch
 
 from capsweep.data.images import Images
 from capsweep.data.splits import Splits
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.study.schema import Config, Resources
 from capsweep.training.run import Run
+from capsweep.training.schedules import Schedule
 
 _VALIDATION_BATCHES = 4
 
@@ -49,25 +50,25 @@ def stand_in(
     extent: Extent,
     resources: Resources,
     device: torch.device,
-    team: Team | None = None,
+    group: WorkerGroup | None = None,
 ) -> Run:
-    """A run on random pixels, whose epoch is one batch; without a team, one worker's share."""
-    team = team or Team(device)
+    """A run on random pixels, whose epoch is one batch; without a group, one worker's share."""
+    group = group or WorkerGroup(device)
     batch = min(config.train.batch_size, config.data.train_size or extent.train)
-    share = max(2, batch * team.size // max(resources.workers, team.size))
+    share = max(2, batch * group.size // max(resources.workers, group.size))
     rng, side = np.random.default_rng(0), config.data.resize or config.data.size
     pixels = rng.integers(256, size=(_VALIDATION_BATCHES * share, extent.channels, side, side))
     images = Images(pixels.astype(np.uint8), np.arange(len(pixels)) % extent.classes)
     data = config.data.model_copy(update={"train_size": None, "refit": False, "pairs": 1})
     splits = Splits([str(n) for n in range(extent.classes)], images[:share], images)
-    return Run(config.model_copy(update={"data": data}), 0, splits, team, True, resources)
+    return Run(config.model_copy(update={"data": data}), 0, splits, group, True, resources)
 
 
 def step_inputs(run: Run, seed: int = 0, learning_rate: float = 0) -> list[torch.Tensor]:
     """What `Run.take_steps` needs for one step."""
-    pace = run.paces(epoch=1)[0].clone()
-    pace[0] = learning_rate
-    return [*next(run.training.shuffled(run.batch_size, seed=seed)), pace]
+    row = run.schedule(epoch=1)[0].clone()
+    Schedule(*row).lr.fill_(learning_rate)
+    return [*next(run.training.shuffled(run.batch_size, seed=seed)), row]
 
 
 def stepper(run: Run, steps: int = 1) -> Callable[[], object]:

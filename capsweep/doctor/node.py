@@ -14,7 +14,7 @@ import platformdirs
 import psutil
 import torch
 
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache, usable
 from capsweep.devices.fast_paths import Paths, choose, unsuited
 from capsweep.devices.packing import runs_to_pack
@@ -34,7 +34,7 @@ ALL_REDUCE_FIX = "runs with one worker do not need it. NCCL_DEBUG=INFO makes NCC
 
 def examine(counted: float | None = None, say: Callable[[str], None] = print) -> dict[str, Any]:
     """`counted` is how many GPUs Ray has on this node, if it is part of a cluster."""
-    cache.forget()  # so that the next study, too, tries again what has been mended
+    cache.forget()  # so that the next study, too, tries again what has been fixed
     problem = usable.gpu_problem()
     gpus = 0 if problem or counted == 0 else torch.cuda.device_count()
     device = torch.device("cuda:0" if gpus else "cpu")
@@ -86,7 +86,7 @@ def fast_paths(
     def verdict_on(paths: Paths) -> Verdict:
         say(f"Checking: {(name := ' + '.join(paths))}")
         started = time.perf_counter()
-        verdict = self_test(case, paths, Team(device))
+        verdict = self_test(case, paths, WorkerGroup(device))
         result: Result = "warning", f"it {verdict.problem}"
         if verdict.seconds:
             result = "ok", f"agrees; {step_time(verdict.seconds)}, {verdict.speedup:.1f}× as fast"

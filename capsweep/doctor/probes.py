@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.devices.groups import join
 from capsweep.devices.paths import Case, use, with_paths
 from capsweep.devices.processes import START_SECONDS, Child
@@ -98,19 +98,19 @@ def _time_a_step(orders: Iterator[Any]) -> Iterator[Result]:
 
 def _reduce(orders: Iterator[Any]) -> Iterator[Result]:
     """The sum itself, and then on GPUs a captured step that holds such sums."""
-    device, group = next(orders)
-    team = join(torch.device(device), group)
-    total = team.sum(torch.full((_REDUCED,), 1.0 + team.rank, device=device))
-    right = bool((total == team.size * (team.size + 1) / 2).all())
-    seconds = min(timed(lambda: team.sum(total), team.device) for _ in range(_ROUNDS))
-    said = f"{team.size} workers over {group['backend']} add up 1 MB in {1000 * seconds:.2f} ms"
+    device, place = next(orders)
+    group = join(torch.device(device), place)
+    total = group.sum(torch.full((_REDUCED,), 1.0 + group.rank, device=device))
+    right = bool((total == group.size * (group.size + 1) / 2).all())
+    seconds = min(timed(lambda: group.sum(total), group.device) for _ in range(_ROUNDS))
+    said = f"{group.size} workers over {place['backend']} add up 1 MB in {1000 * seconds:.2f} ms"
     yield ("ok", said) if right else ("failed", "the workers' sum is wrong; report this")
-    yield _shared_graph(team) if team.device.type == "cuda" else ("ok", "")
+    yield _shared_graph(group) if group.device.type == "cuda" else ("ok", "")
     next(orders)  # until it is ended, since the others' last exchange may need it
 
 
-def _shared_graph(team: Team) -> Result:
-    verdict = self_test(usual_case(True, team.size), ["cuda_graph"], team)
+def _shared_graph(group: WorkerGroup) -> Result:
+    verdict = self_test(usual_case(True, group.size), ["cuda_graph"], group)
     if verdict.problem or verdict.seconds is None:
         return "warning", f"the sum is right, but with several workers cuda_graph {verdict.problem}"
     return "ok", f"; with cuda_graph they take {step_time(verdict.seconds)}"

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from capsweep.data.loader import Feed
+from capsweep.data.loader import Loader
 from capsweep.evaluation.inference import entropy
 from capsweep.models.losses import negative_log_likelihood
 
@@ -21,7 +21,7 @@ _BINS = 15
 class Evaluation:
     """`kept` has a row for each image: its labels, as many predictions, confidence and entropy."""
 
-    figures: dict[str, float]
+    metrics: dict[str, float]
     kept: NDArray[np.float64]
 
     @property
@@ -29,16 +29,16 @@ class Evaluation:
         return self.kept[:, -1]
 
 
-def evaluate(predict: Callable[[Tensor], Tensor], feed: Feed, batch_size: int) -> Evaluation:
+def evaluate(predict: Callable[[Tensor], Tensor], loader: Loader, batch_size: int) -> Evaluation:
     """`predict` gives logits. Errors are percentages. Counts are summed, not batch means.
 
     With two labels an image, `error` counts digits and `exact_error` images.
     """
-    wide: dict[str, Any] = {"dtype": torch.float64, "device": feed.team.device}
-    answers = feed.images.batch(np.zeros(1, np.int64))[1].size
+    wide: dict[str, Any] = {"dtype": torch.float64, "device": loader.group.device}
+    answers = loader.images.batch(np.zeros(1, np.int64))[1].size
     totals, gaps = torch.zeros(3, **wide), torch.zeros(_BINS, **wide)
-    kept = torch.zeros(min(len(feed), MOST_KEPT), 2 * answers + 2, **wide)
-    for images, labels, rows in feed.in_order(batch_size):
+    kept = torch.zeros(min(len(loader), MOST_KEPT), 2 * answers + 2, **wide)
+    for images, labels, rows in loader.in_order(batch_size):
         log_probabilities, labels = (
             predict(images).double().log_softmax(1),
             labels.view(-1, answers),
@@ -52,13 +52,13 @@ def evaluate(predict: Callable[[Tensor], Tensor], feed: Feed, batch_size: int) -
         gaps.index_add_(0, bins, confidence - whole.double())
         own = [labels, chosen, confidence[:, None], entropy(log_probabilities)[:, None]]
         kept[rows] = torch.cat(own, dim=1)[: len(kept[rows])]
-    wrong, inexact, total_loss = feed.team.sum(totals).tolist()
-    figures = {"error": 100 * wrong / len(feed), "loss": total_loss / len(feed)}
+    wrong, inexact, total_loss = loader.group.sum(totals).tolist()
+    metrics = {"error": 100 * wrong / len(loader), "loss": total_loss / len(loader)}
     if answers > 1:
-        figures["exact_error"] = 100 * inexact / len(feed)
+        metrics["exact_error"] = 100 * inexact / len(loader)
     else:
-        figures["ece"] = 100 * float(feed.team.sum(gaps).abs().sum()) / len(feed)
-    return Evaluation(figures, feed.team.sum(kept).cpu().numpy())
+        metrics["ece"] = 100 * float(loader.group.sum(gaps).abs().sum()) / len(loader)
+    return Evaluation(metrics, loader.group.sum(kept).cpu().numpy())
 
 
 def auroc(familiar: NDArray[np.float64], strange: NDArray[np.float64]) -> float:

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from capsweep.data.images import Images
-from capsweep.data.loader import Feed
+from capsweep.data.loader import Loader
 from capsweep.data.multimnist import Pairs
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation import probing
 from capsweep.evaluation.classifier import Classifier
 from capsweep.evaluation.inference import seed_torch
@@ -125,14 +125,14 @@ def pictures_of(model: Classifier, images: Images) -> dict[str, bytes]:
     net: Any = model.net
     with torch.random.fork_rng([]):
         seed_torch(0, torch.device("cpu"))
-        return dict(probing.pictures(net, _feed(model, images)))
+        return dict(probing.pictures(net, _loader(model, images)))
 
 
-def _feed(model: Classifier, images: Images) -> Feed:
+def _loader(model: Classifier, images: Images) -> Loader:
     shown = Pairs(images, 1, seed=1) if model.config.data.paired else images
-    return Feed(shown, model.preprocessing, Team(torch.device("cpu")))
+    return Loader(shown, model.preprocessing, WorkerGroup(torch.device("cpu")))
 
 
 def _prepared(model: Classifier, images: Images, count: int) -> tuple[Tensor, Tensor]:
-    batch, labels, _ = next(_feed(model, images).in_order(count))
+    batch, labels, _ = next(_loader(model, images).in_order(count))
     return batch, labels

@@ -47,8 +47,8 @@ def predict(
             log_probabilities = scorer(images)
             best, chosen = log_probabilities.topk(answers)
             labels = ["+".join(model.classes[n] for n in sorted(row)) for row in chosen.tolist()]
-            figures = (best.exp().sum(1).tolist(), entropy(log_probabilities).tolist())
-            yield from map(Prediction, (name for name, _ in batch), labels, *figures)
+            metrics = (best.exp().sum(1).tolist(), entropy(log_probabilities).tolist())
+            yield from map(Prediction, (name for name, _ in batch), labels, *metrics)
 
 
 def read_inputs(model: Classifier, paths: Iterable[Path], problems: list[str]) -> Iterator[Named]:

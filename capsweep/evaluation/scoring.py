@@ -10,12 +10,12 @@ import torch
 from torch import nn
 
 from capsweep.data.images import Images
-from capsweep.data.loader import Feed
+from capsweep.data.loader import Loader
 from capsweep.data.multimnist import Pairs
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import Splits
 from capsweep.data.warps import affine
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation import probing
 from capsweep.evaluation.classification import MOST_KEPT, Evaluation, auroc, evaluate
 from capsweep.evaluation.inference import predictor
@@ -33,14 +33,14 @@ def test_scores(
     snapshots: Snapshots,
     config: Config,
     data: Splits,
-    team: Team,
+    group: WorkerGroup,
     names: Sequence[str] | None = None,
 ) -> TestResults:
     """`Scorer.tests` and, under `data.match_on_test`, the errors of the model as it was matched."""
-    results = Scorer(net, config, data, team).tests(names)
+    results = Scorer(net, config, data, group).tests(names)
     if config.data.match_on_test:
         with snapshots.lent(MATCHED, net):
-            scores = Scorer(net, config, data, team).tests(names).scores
+            scores = Scorer(net, config, data, group).tests(names).scores
         results.scores.update(
             {f"matched_{k}": v for k, v in scores.items() if k.endswith("_error")}
         )
@@ -50,8 +50,8 @@ def test_scores(
 class Scorer:
     """For the model's weights as they are when it is made."""
 
-    def __init__(self, net: nn.Module, config: Config, data: Splits, team: Team) -> None:
-        self.config, self.data, self.team = config, data, team
+    def __init__(self, net: nn.Module, config: Config, data: Splits, group: WorkerGroup) -> None:
+        self.config, self.data, self.group = config, data, group
         self.probed = net if isinstance(net, Probed) else None
         self.predict = predictor(net, config.train.eval_samples)
         self._batch = _BATCH_FACTOR * config.train.batch_size
@@ -60,25 +60,25 @@ class Scorer:
     def validation(self) -> dict[str, float]:
         pairs = min(self.config.data.pairs, _MOST_VALIDATION_PAIRS)
         result = self._evaluate(self._labelled(self.data.val, pairs, seed=1))
-        figures = {f"val_{name}": value for name, value in result.figures.items()}
+        metrics = {f"val_{name}": value for name, value in result.metrics.items()}
         if self.probed:
-            figures |= self._other_probes(self.probed, "val", self.data.val)
-            figures["val_elbo"] = probing.mean_elbo(
-                self.probed, self._feed(self.data.val), self._batch
+            metrics |= self._other_probes(self.probed, "val", self.data.val)
+            metrics["val_elbo"] = probing.mean_elbo(
+                self.probed, self._loader(self.data.val), self._batch
             )
         if self.config.data.affine_val:
             warped = affine(self.data.unrotated_val or self.data.val)
-            figures["val_affine_error"] = self._evaluate(warped).figures["error"]
+            metrics["val_affine_error"] = self._evaluate(warped).metrics["error"]
         if self.data.ood_val:
-            figures["val_auroc"] = auroc(
+            metrics["val_auroc"] = auroc(
                 result.entropies, self._outliers(self.data.ood_val).entropies
             )
-        return figures
+        return metrics
 
     def match_error(self) -> float:
         assert self.data.matching is not None
         images = self._labelled(self.data.matching, _MOST_VALIDATION_PAIRS, seed=1)
-        return self._evaluate(images).figures["error"]
+        return self._evaluate(images).metrics["error"]
 
     def tests(self, names: Iterable[str] | None = None) -> TestResults:
         """On these of the test sets; by default on all, and on any out-of-distribution images."""
@@ -86,14 +86,14 @@ class Scorer:
         for name in self.data.tests if names is None else names:
             images = self._labelled(self.data.tests[name], self.config.data.test_pairs, seed=2)
             result = self._evaluate(images)
-            shown = (key for key in result.figures if name == "test" or key.endswith("error"))
-            results.scores.update({f"{name}_{key}": result.figures[key] for key in shown})
+            shown = (key for key in result.metrics if name == "test" or key.endswith("error"))
+            results.scores.update({f"{name}_{key}": result.metrics[key] for key in shown})
             results.predictions[name] = self._parquet(result, images, labelled=True)
             results.digests[name] = self.data.test_digests[name]
             if self.probed:
                 results.scores.update(self._other_probes(self.probed, name, self.data.tests[name]))
             if self.probed and name == "test":
-                results.scores.update(probing.part_measures(self.probed, self._feed(images)))
+                results.scores.update(probing.part_measures(self.probed, self._loader(images)))
             if name == "test" and self.data.ood_test:
                 strange = self._outliers(self.data.ood_test)
                 results.scores["test_auroc"] = auroc(result.entropies, strange.entropies)
@@ -108,17 +108,17 @@ class Scorer:
         return self._evaluate(replace(images, labels=np.zeros_like(images.labels)))
 
     def _evaluate(self, images: Images | Pairs) -> Evaluation:
-        return evaluate(self.predict, self._feed(images), self._batch)
+        return evaluate(self.predict, self._loader(images), self._batch)
 
-    def _feed(self, images: Images | Pairs) -> Feed:
-        return Feed(images, self.preprocessing, self.team)
+    def _loader(self, images: Images | Pairs) -> Loader:
+        return Loader(images, self.preprocessing, self.group)
 
     @torch.no_grad()
     def _other_probes(self, net: Probed, split: str, images: Images) -> dict[str, float]:
         errors = {}
         for probe in (name for name in net.probes if name != MAIN_PROBE):
-            result = evaluate(partial(net, probe=probe), self._feed(images), self._batch)
-            errors[f"{split}_{probe}_error"] = result.figures["error"]
+            result = evaluate(partial(net, probe=probe), self._loader(images), self._batch)
+            errors[f"{split}_{probe}_error"] = result.metrics["error"]
         return errors
 
     def _parquet(self, result: Evaluation, images: Images | Pairs, labelled: bool) -> bytes:

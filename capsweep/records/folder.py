@@ -130,13 +130,13 @@ class StudyFolder:
         return self.path.rename(free)
 
     def manifest(self) -> Manifest:
-        mend = f"{self.how_to_heal()}, which rebuilds it."
+        fix = f"{self.how_to_heal()}, which rebuilds it."
         if not (self.path / "study.yaml").is_file():
-            mend = "Restore it from a copy, or use --fresh."
+            fix = "Restore it from a copy, or use --fresh."
         if self.exists():
-            return _read(self._manifest, Manifest.model_validate, mend)
+            return _read(self._manifest, Manifest.model_validate, fix)
         if (self.state / "runs").is_dir():
-            raise InputError(f"{self.path} has no state/manifest.json. {mend}")
+            raise InputError(f"{self.path} has no state/manifest.json. {fix}")
         raise InputError(f"{self.path} is not a study's folder: it has no state/manifest.json")
 
     def save_manifest(self, manifest: Manifest) -> None:
@@ -151,7 +151,7 @@ class StudyFolder:
         to read, and must not be saved. A damaged record is an error, unless `on_damaged` takes it.
         """
         order = {name: place for place, name in enumerate(self.manifest().variants)}
-        mend = f"{self.how_to_heal()}, which trains that run again."
+        fix = f"{self.how_to_heal()}, which trains that run again."
         configs: dict[bytes, Config] = {}
 
         def parse(content: dict[str, Any]) -> RunRecord:
@@ -165,7 +165,7 @@ class StudyFolder:
         records = []
         for path in sorted((self.state / "runs").glob("[!.]*.json")):
             try:
-                records.append(_read(path, parse, mend))
+                records.append(_read(path, parse, fix))
             except DamagedError:
                 if on_damaged is None:
                     raise
@@ -258,16 +258,16 @@ def read_checkpoint(path: Path) -> "Checkpoint | None":
 
 
 def _standing(run: RunRecord) -> tuple[float, float]:
-    """Refitted runs have no validation figures, so they tie and the first is taken."""
-    figures = run.metrics()
-    return figures.get("val_error", 100), figures.get("val_loss", 0)
+    """Refitted runs have no validation metrics, so they tie and the first is taken."""
+    metrics = run.metrics()
+    return metrics.get("val_error", 100), metrics.get("val_loss", 0)
 
 
 def _is_content(path: Path) -> bool:
     return path.is_file() and not path.name.startswith(".")
 
 
-def _read(path: Path, parse: Callable[[Any], _Stored], mend: str) -> _Stored:
+def _read(path: Path, parse: Callable[[Any], _Stored], fix: str) -> _Stored:
     try:
         content = from_json(path.read_bytes())
         if content.get("format", FORMAT) <= FORMAT:
@@ -275,5 +275,5 @@ def _read(path: Path, parse: Callable[[Any], _Stored], mend: str) -> _Stored:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, AttributeError, TypeError, KeyError):
-        raise DamagedError(f"{path} is damaged. {mend}") from None
+        raise DamagedError(f"{path} is damaged. {fix}") from None
     raise InputError(f"{path} has format {content['format']}; upgrade capsweep to open it")

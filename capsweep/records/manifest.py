@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError
 from capsweep.fields import Mark
-from capsweep.formatting import listed, spell
+from capsweep.formatting import format_value, listed
 from capsweep.metrics import LOCATIONS
 from capsweep.study.configs import make_config
 from capsweep.study.schema import SearchSettings, flatten
@@ -116,7 +116,7 @@ def _changes(earlier: VariantEntry, now: VariantEntry) -> Iterator[str]:
         if not key.startswith(_FREE_TO_CHANGE) and old.get(key, "unset") != new.get(key, "unset")
     ]
     for key in changed:
-        was, is_now = (spell(settings.get(key, "")) or "unset" for settings in (old, new))
+        was, is_now = (format_value(settings.get(key, "")) or "unset" for settings in (old, new))
         yield f"{key} was {was} and is now {is_now}"
     if not changed and now.data not in ("", earlier.data):
         yield "the images or their labels have changed"

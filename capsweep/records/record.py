@@ -80,15 +80,15 @@ class RunRecord(BaseModel):
         return [*self.notes, *self.model_notes]
 
     def metrics(self) -> dict[str, float]:
-        """The latest of every figure. A refitted run has none from validation."""
+        """The latest of every metric. A refitted run has none from validation."""
         if not self.history:
             return {}
         last = self.history[-1]  # under `train.keep: best`, the kept model's values count
         last = last | {k.removeprefix("kept_"): v for k, v in last.items() if k.startswith("kept_")}
         kept = {key: value for key, value in last.items() if key.startswith("val_") or key in _KEPT}
-        figures = {"params": self.params or 0, "seconds": self.seconds, **kept, **self.scores}
+        metrics = {"params": self.params or 0, "seconds": self.seconds, **kept, **self.scores}
         baselines = self.majority_baselines.items()
-        return figures | {name + MAJORITY: e for name, e in baselines if f"{name}_error" in figures}
+        return metrics | {name + MAJORITY: e for name, e in baselines if f"{name}_error" in metrics}
 
     def untested(self, digests: Mapping[str, str]) -> list[str]:
         """The test sets that this run has not been scored on as they now are."""

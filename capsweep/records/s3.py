@@ -21,7 +21,7 @@ _LEASE_SECONDS = 60  # a driver that has been silent for this long is taken to b
 _THREADS = 16
 
 
-class Storage:
+class S3Copy:
     """`s3://bucket/prefix/<name>`. `$AWS_ENDPOINT_URL` names a server other than Amazon's."""
 
     def __init__(self, uri: str, folder: StudyFolder) -> None:

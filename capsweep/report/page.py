@@ -12,7 +12,7 @@ import jinja2
 
 from capsweep.errors import InputError
 from capsweep.files import write_atomically
-from capsweep.formatting import Grid, duration, listed
+from capsweep.formatting import TextTable, duration, listed
 from capsweep.records.folder import StudyFolder
 from capsweep.records.mlflow.attachments import TABLE_FILES, attach
 from capsweep.records.record import RunRecord
@@ -22,7 +22,7 @@ from capsweep.report.figures.style import styled
 from capsweep.study.row_names import relabelled
 from capsweep.study.yaml_files import Entry
 from capsweep.tables.averaging import variant_of
-from capsweep.tables.cells import make_sheet
+from capsweep.tables.cells import format_cells
 from capsweep.tables.frames import rows_of
 from capsweep.tables.layout import Layout, lay_out
 from capsweep.tables.range_edges import edge_warnings
@@ -32,7 +32,7 @@ from capsweep.tables.sources import Source, load_source
 from capsweep.user_code import look_in
 
 _MOST_ROWS = 28
-_FIGURES = "figures"
+_METRICS = "figures"
 _INDEX = ".made"  # the files that the last report wrote, so that no others are ever deleted
 
 
@@ -55,7 +55,7 @@ def write_report(
     for warning in unused_choices([source], table, choices):
         material.warn(warning)
     sections, needs, files = _draw(material, say)
-    sheet = make_sheet(layout, for_print=True)
+    sheet = format_cells(layout, for_print=True)
     page = _template().render(
         name=source.name,
         sheet=sheet,
@@ -66,7 +66,7 @@ def write_report(
         sections=sections,
         needs=needs,
     )
-    written = _save(folder.path / _FIGURES, files)
+    written = _save(folder.path / _METRICS, files)
     write_atomically(report := folder.path / "report.html", page.encode(errors="replace"))
     for warning in material.warnings:
         say(f"Warning: {warning}")
@@ -154,7 +154,7 @@ def _template() -> jinja2.Template:
 _STATUSES = ("done", "pruned", "failed", "running")
 
 
-def cost(source: Source, records: Sequence[RunRecord]) -> Grid:
+def cost(source: Source, records: Sequence[RunRecord]) -> TextTable:
     """By stage. A run that was copied from another variant's counts as a run, but took no time."""
     copies = {(run.label, run.seed, run.stage) for run in records if run.copy_of}
     totals: dict[str, Counter[str]] = {}
@@ -175,7 +175,7 @@ def cost(source: Source, records: Sequence[RunRecord]) -> Grid:
         [stage, *(f"{total[key]:,.0f}" for key in counts), duration(total["time"])]
         for stage, total in totals.items()
     ]
-    return Grid(["Stage", *map(str.capitalize, counts), "Worker time"], rows)
+    return TextTable(["Stage", *map(str.capitalize, counts), "Worker time"], rows)
 
 
 def provenance(records: Sequence[RunRecord]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from capsweep.errors import InputError, did_you_mean, suggestion
 from capsweep.fields import as_list
-from capsweep.formatting import spell
+from capsweep.formatting import format_value
 from capsweep.study import unused_settings
 from capsweep.study.configs import DEFAULT_MODEL, model_keys, setting_of
 from capsweep.study.overrides import Layers, normalise, split_space_path
@@ -143,7 +143,7 @@ class _Draft:
         _check_first_key(axis, _VARIANT_KEYS)
         if entry.value is None:
             self.matrix.pop(axis.key, None)
-        elif not axis.value or len({*map(spell, axis.value)}) < len(axis.value):
+        elif not axis.value or len({*map(format_value, axis.value)}) < len(axis.value):
             raise entry.error(f"{entry.key} should list one or more values, each once")
         else:
             self.matrix[axis.key] = axis
@@ -161,7 +161,9 @@ class _Draft:
                 cell = [replace(axis, value=v) for axis, v in zip(axes, values, strict=True)]
                 layers = self._layers(name, cell)
                 known = known_keys(layers)
-                parts = [f"{e.key}={spell(e.value)}" for e in cell if setting_of(e.key) in known]
+                parts = [
+                    f"{e.key}={format_value(e.value)}" for e in cell if setting_of(e.key) in known
+                ]
                 label = " ".join(filter(None, [name, *parts])) or study
                 self._check_own_keys(name, known)
                 if label not in seen:

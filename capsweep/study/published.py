@@ -1,4 +1,4 @@
-"""Other people's figures, as a study file lists them under `table.published`."""
+"""Other people's metrics, as a study file lists them under `table.published`."""
 
 import re
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from decimal import Decimal
 from typing import Any
 
 from capsweep.fields import as_list
-from capsweep.formatting import spell
-from capsweep.metrics import as_error, is_figure, is_percentage, is_setting
+from capsweep.formatting import format_value
+from capsweep.metrics import as_error, is_metric, is_percentage, is_setting
 from capsweep.study.schema import flatten
 
 _NUMBER = r"\d+\.?\d*(?:e[-+]?\d{1,2})?|\.\d+"
@@ -21,12 +21,12 @@ KEY_RULE = "a LaTeX key has only unaccented letters, digits and : . _ + / -"
 
 @dataclass(frozen=True)
 class Published:
-    """One row. Figures keep the digits that they were given with; accuracies become errors."""
+    """One row. Metrics keep the digits that they were given with; accuracies become errors."""
 
     source: str
     config: str
     settings: dict[str, Any]
-    figures: dict[str, tuple[Decimal, Decimal | None]]
+    metrics: dict[str, tuple[Decimal, Decimal | None]]
     n: int | None = None
     params: int | None = None
     short_params: str | None = None  # as given, if that is in millions
@@ -54,46 +54,52 @@ def published_rows(items: list[Any]) -> list[Published]:
 
 def _row(given: dict[str, Any]) -> Published:
     for key in given:
-        if key not in _KEYS and not is_setting(key) and not is_figure(as_error(key)):
+        if key not in _KEYS and not is_setting(key) and not is_metric(as_error(key)):
             raise ValueError(
                 f"has the unknown key {key}. A row has source, cite, config, n, params, settings "
-                "and figures such as test_error or test_accuracy. Quote text that has a comma, and "
+                "and metrics such as test_error or test_accuracy. Quote text that has a comma, and "
                 "write decimals with a point"
             )
     given = {key: value for key, value in given.items() if value is not None}
-    if missing := [key for key in ("source", "config") if not spell(given.get(key, "")).strip()]:
+    if missing := [
+        key for key in ("source", "config") if not format_value(given.get(key, "")).strip()
+    ]:
         raise ValueError(f"has a row without {missing[0]}; a row is {_EXAMPLE}")
-    source, config, n = spell(given.pop("source")), spell(given.pop("config")), given.pop("n", None)
+    source, config, n = (
+        format_value(given.pop("source")),
+        format_value(given.pop("config")),
+        given.pop("n", None),
+    )
     if n is not None and (type(n) is not int or n < 1):
         raise ValueError(f"gives {config} the n {n!r}, which should be a number of seeds")
     params, short = _size(given.pop("params"), config) if "params" in given else (None, None)
-    cite = spell(given.pop("cite")) if "cite" in given else None
+    cite = format_value(given.pop("cite")) if "cite" in given else None
     if cite is not None and not is_latex_key(cite):
         raise ValueError(f"gives {config} the cite {cite!r}; {KEY_RULE}")
     settings = {k: given.pop(k) for k in list(given) if is_setting(k) or k == "study"}
-    figures = {as_error(key): _figure(key, value, config) for key, value in given.items()}
-    if len(figures) < len(given):
+    metrics = {as_error(key): _figure(key, value, config) for key, value in given.items()}
+    if len(metrics) < len(given):
         raise ValueError(f"gives {config} both an error and an accuracy on one set; keep one")
-    if not figures:
+    if not metrics:
         raise ValueError(f"gives {config} no figure, such as test_error")
-    return Published(source, config, settings, figures, n, params, short, cite)
+    return Published(source, config, settings, metrics, n, params, short, cite)
 
 
 def _size(value: Any, config: str) -> tuple[int, str | None]:
-    if not (match := _SIZE.fullmatch(spell(value).strip().lower())):
+    if not (match := _SIZE.fullmatch(format_value(value).strip().lower())):
         raise ValueError(f"gives {config} the params {value!r}; write 140000, 140k or 0.14M")
     return int(Decimal(match[1]) * _UNITS[match[2]]), f"{match[1]}M" if match[2] == "m" else None
 
 
 def _figure(key: str, value: Any, config: str) -> tuple[Decimal, Decimal | None]:
-    if not (match := _FIGURE.fullmatch(spell(value).strip().replace("−", "-"))):
+    if not (match := _FIGURE.fullmatch(format_value(value).strip().replace("−", "-"))):
         raise ValueError(f"gives {config} the {key} {value!r}; write 1.4, 1.4 ± 0.1 or 1.4 +- 0.1")
     mean = Decimal(match[1])
     if is_percentage(key) and not 0 <= mean <= 100:
         raise ValueError(f"gives {config} the {key} {mean}, which should be a percentage")
-    if key != as_error(key) and 0 < mean <= 1 and "%" not in spell(value):
+    if key != as_error(key) and 0 < mean <= 1 and "%" not in format_value(value):
         raise ValueError(
-            f"gives {config} the {key} {mean}, but figures are percentages; write "
+            f"gives {config} the {key} {mean}, but errors are percentages; write "
             f"{(100 * mean).normalize():f}, or {mean}% if that is meant"
         )
     return mean if key == as_error(key) else 100 - mean, Decimal(match[2]) if match[2] else None

@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from capsweep.errors import suggestion
 from capsweep.fields import Mark, Positive, Settings, Whole, as_list, describe
-from capsweep.formatting import spell
-from capsweep.metrics import as_error, is_figure, is_setting
+from capsweep.formatting import format_value
+from capsweep.metrics import as_error, is_metric, is_setting
 from capsweep.study.published import KEY_RULE, is_latex_key, published_rows
 from capsweep.study.yaml_files import Entry, read_override
 
@@ -20,7 +20,7 @@ _BOLD = {True: "same_data", False: "none", None: "none"}
 
 
 def _names(given: Any) -> Any:
-    return [] if given is None else list(dict.fromkeys(map(spell, as_list(given))))
+    return [] if given is None else list(dict.fromkeys(map(format_value, as_list(given))))
 
 
 Names = Annotated[list[str], BeforeValidator(_names)]
@@ -104,15 +104,15 @@ def check_settings(entries: Iterable[Entry], known: set[str]) -> None:
     """Raise for a name that no run of the study could have, before anything is trained."""
     for entry in entries:
         for name in read_choices([entry]).named():
-            if name in ROW_KEYS or is_figure(as_error(name)):
+            if name in ROW_KEYS or is_metric(as_error(name)):
                 continue
             if not is_setting(name) or ".".join(name.split(".")[:2]) not in known:
                 usual = ("test_error", "val_error", "test_accuracy", "seconds", *ROW_KEYS)
-                hint = suggestion(name, known) if "." in name else figure_hint(name, usual)
+                hint = suggestion(name, known) if "." in name else metric_hint(name, usual)
                 raise entry.error(f"{entry.key} names {name}, which no run has. {hint}")
 
 
-def figure_hint(name: str, known: Collection[str]) -> str:
+def metric_hint(name: str, known: Collection[str]) -> str:
     """A bare `accuracy` means the test set's."""
     return suggestion(f"test_{name}" if f"test_{name}" in known else name, known)
 

@@ -13,7 +13,7 @@ from capsweep.metrics import (
     PART_MEASURES,
     as_accuracy,
     as_error,
-    is_figure,
+    is_metric,
 )
 from capsweep.study.configs import setting_of
 from capsweep.study.published import published_rows
@@ -80,7 +80,7 @@ def unknown_metrics(study: Study, entries: Sequence[Entry], settings: set[str]) 
     choices, sets = study.table, _sets(study.variants)
     known = {f"{name}_{kind}" for name in sets for kind in _OF_A_SET} | {*_OF_NO_SET}
     rows = published_rows(choices.published)
-    quoted = {metric for row in rows for metric in row.figures}
+    quoted = {metric for row in rows for metric in row.metrics}
     places = {entry.key: entry.where for entry in entries}
     labelled = [  # a variant may be named margin_loss
         key for key in choices.labels if not any(is_called(v.name, key) for v in study.variants)
@@ -115,7 +115,7 @@ def _sets(variants: Sequence[Variant]) -> set[str]:
 def _is_foreign(name: str, sets: set[str]) -> bool:
     """Whether it is a metric of a set that the study lacks."""
     metric = as_error(name)
-    if not is_figure(metric) or metric in _OF_NO_SET:
+    if not is_metric(metric) or metric in _OF_NO_SET:
         return False
     starts = tuple(f"{start}{one}_" for one in sets for start in ("", MATCHED))
     return not metric.startswith(starts) and not metric.endswith(PART_MEASURES)

@@ -182,8 +182,8 @@ class _Reader:
             if not isinstance(key, yaml.ScalarNode):
                 raise InputError(f"{self.where(key)}: a key must be a name")
             if node.flow_style and not bare_names and _lacks_its_colon(value):
-                mend = "YAML needs a space after the colon" if ":" in key.value else _COMMA_RULE
-                raise InputError(f"{self.where(key)}: {key.value} has no value. {mend}")
+                fix = "YAML needs a space after the colon" if ":" in key.value else _COMMA_RULE
+                raise InputError(f"{self.where(key)}: {key.value} has no value. {fix}")
             if key.value == "<<":
                 for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     merged = self._items(source) | merged
@@ -197,7 +197,7 @@ class _Reader:
         return merged | own
 
     def _value(self, node: yaml.Node, keep_zeros: bool = False) -> Any:
-        """With `keep_zeros`, 1.50 stays text: a published figure is quoted with its own digits."""
+        """With `keep_zeros`, 1.50 stays text: a published metric is quoted with its own digits."""
         self._count()
         if isinstance(node, yaml.ScalarNode):
             as_typed = node.style or (keep_zeros and re.fullmatch(r"-?\d*\.\d*0", node.value))

@@ -22,15 +22,15 @@ from capsweep.study.study import Study
 from capsweep.study.yaml_files import to_yaml
 from capsweep.sweep import healing
 from capsweep.sweep.data_checks import check_against_data, initial_digests
-from capsweep.sweep.library_logs import chatter_to
+from capsweep.sweep.library_logs import logging_to
 from capsweep.sweep.plan import MOST_FAILED_CONFIGS, Plan
 from capsweep.sweep.progress import ProgressView
 from capsweep.sweep.request import Request
-from capsweep.sweep.run_log import Ledger
+from capsweep.sweep.run_log import RunLog
 from capsweep.tables.outputs import write_outputs
 
 if TYPE_CHECKING:
-    from capsweep.records.s3 import Storage
+    from capsweep.records.s3 import S3Copy
 
 
 def load_data(
@@ -132,12 +132,12 @@ def _identical_rows(study: Study) -> Iterator[tuple[str, str]]:
             yield first, variant.name
 
 
-def _claim_storage(request: Request) -> "Storage | None":
+def _claim_storage(request: Request) -> "S3Copy | None":
     if request.storage is None:
         return None
-    from capsweep.records.s3 import Storage
+    from capsweep.records.s3 import S3Copy
 
-    storage = Storage(request.storage, request.folder)
+    storage = S3Copy(request.storage, request.folder)
     storage.claim()
     return storage
 
@@ -147,7 +147,7 @@ def _train(
     manifest: Manifest,
     records: list[RunRecord],
     data: Mapping[str, Splits],
-    storage: "Storage | None",
+    storage: "S3Copy | None",
     view: ProgressView,
 ) -> bool:
     """Returns whether MLflow has every run."""
@@ -162,7 +162,7 @@ def _train(
         from capsweep.sweep.ray.tune import run_with_tune
 
     study, folder = request.study, request.folder
-    with chatter_to(folder.path / "ray.log", printing_too=not request.debug), ExitStack() as stack:
+    with logging_to(folder.path / "ray.log", printing_too=not request.debug), ExitStack() as stack:
         heal_store(folder, view.say)
         if store.is_databricks(server := store.own_server()):
             view.say(
@@ -170,9 +170,9 @@ def _train(
                 "$CAPSWEEP_DATABRICKS_FOLDER names its folder"
             )
         mirrors: list[Mirror] = []
-        ledger = Ledger(folder, data, mirrors, view, request.test)
+        run_log = RunLog(folder, data, mirrors, view, request.test)
         for record in records:
-            healing.reopen_if_incomplete(ledger, record)
+            healing.reopen_if_incomplete(run_log, record)
         connect = partial(Experiment, folder, manifest, to_yaml(study.to_tree()))
         ids: dict[str, str] = {}
         stack.callback(lambda: folder.save_mlflow_ids(folder.mlflow_ids() | ids))
@@ -185,7 +185,7 @@ def _train(
             mirrors.append(stack.enter_context(copy))
         sources = study.own_sources()
         for resources in dict.fromkeys(variant.resources for variant in study.variants):
-            plan = Plan([v for v in study.variants if v.resources == resources], records, ledger)
+            plan = Plan([v for v in study.variants if v.resources == resources], records, run_log)
             if request.debug:
                 run_inline(plan, data)
             elif plan.has_work():
@@ -195,5 +195,5 @@ def _train(
                 view.say(f"Stopped early: {MOST_FAILED_CONFIGS} configs failed and none worked")
                 break
         else:
-            folder.save_manifest(view.tally.settled(manifest))
+            folder.save_manifest(view.run_counts.settled(manifest))
     return mlflow.caught_up

@@ -16,12 +16,12 @@ import torch
 from capsweep.data.sampling import as_count
 from capsweep.data.settings import DataSettings
 from capsweep.data.splits import load_splits
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import fast_paths
 from capsweep.devices.timing import Extent, stand_in, stepper, timed
 from capsweep.errors import InputError
 from capsweep.evaluation.scoring import Scorer
-from capsweep.formatting import Grid, count, duration
+from capsweep.formatting import TextTable, count, duration
 from capsweep.records.manifest import Manifest
 from capsweep.study.schema import Config, Resources
 from capsweep.study.study import Variant
@@ -51,7 +51,7 @@ class _Estimate:
     alone_seconds: float  # if the variant had every slot to itself, stage after stage
 
 
-def forecast(request: Request) -> str:
+def dry_run_text(request: Request) -> str:
     """Writes no results. Runs that the folder already has are left out."""
     study, folder = request.study, request.folder
     ended: Counter[tuple[str, str]] = Counter()
@@ -79,7 +79,7 @@ def forecast(request: Request) -> str:
 
     rows = [[e.variant, str(e.runs), duration(e.run_seconds)] for e in estimates]
     lines = [
-        Grid(["variant", "runs", "a run"], rows).text(),
+        TextTable(["variant", "runs", "a run"], rows).text(),
         f"Runs: {sum(e.runs for e in estimates)}, {' and '.join(dict.fromkeys(at_once))}",
         f"Time: about {duration(seconds)}",
         f"GPU-hours: {gpu_seconds / 3600:.3g}",
@@ -169,7 +169,7 @@ def image_seconds(config: Config, extent: Extent, resources: Resources) -> tuple
     device = torch.device("cuda" if resources.gpus_per_worker else "cpu")
     steps = 1
     if device.type == "cuda":
-        resources = fast_paths.settle(config, extent, resources, Team(device)).resources
+        resources = fast_paths.settle(config, extent, resources, WorkerGroup(device)).resources
         fast_paths.use(resources)
         steps = _GPU_STEPS
     run = stand_in(config, extent, resources, device)
@@ -180,7 +180,7 @@ def image_seconds(config: Config, extent: Extent, resources: Resources) -> tuple
 
     training = median(stepper(run, steps), steps * run.batch_size)
     return training, median(
-        Scorer(run.net, run.config, run.data, run.team).validation, len(run.data.val)
+        Scorer(run.net, run.config, run.data, run.group).validation, len(run.data.val)
     )
 
 

@@ -14,7 +14,7 @@ from capsweep.study.study import Study
 from capsweep.sweep.data_checks import initial_digests
 
 if TYPE_CHECKING:
-    from capsweep.sweep.run_log import Ledger
+    from capsweep.sweep.run_log import RunLog
 
 
 def rebuild_manifest(folder: StudyFolder, study: Study, data: Mapping[str, Splits]) -> None:
@@ -57,25 +57,25 @@ def sound_records(folder: StudyFolder, say: Callable[[str], None]) -> list[RunRe
     return folder.records(on_damaged=set_aside) if folder.exists() else []
 
 
-def reopen_if_incomplete(ledger: "Ledger", run: RunRecord) -> None:
+def reopen_if_incomplete(run_log: "RunLog", run: RunRecord) -> None:
     """Mark a finished final run as running if its model or its predictions cannot be read.
 
     Its record on disk stays as it is until the work starts.
     """
     if run.stage == "search" and run.status != "running":
-        ledger.folder.checkpoint(run).unlink(missing_ok=True)  # a kill can leave one behind
-    if run.stage != "final" or run.status != "done" or (run.scores and not ledger.test):
+        run_log.folder.checkpoint(run).unlink(missing_ok=True)  # a kill can leave one behind
+    if run.stage != "final" or run.status != "done" or (run.scores and not run_log.test):
         return
-    folder, name = ledger.folder, f"{run.label} seed {run.seed}"
+    folder, name = run_log.folder, f"{run.label} seed {run.seed}"
     saved = read_checkpoint(folder.checkpoint(run))
     if saved is None or len(saved.history) != len(run.history):
-        ledger.view.say(f"The model of {name} is missing or damaged, so it is trained again")
+        run_log.view.say(f"The model of {name} is missing or damaged, so it is trained again")
         folder.set_file_aside(folder.checkpoint(run))
         for stale in folder.predictions(run).values():
             stale.unlink()
         run.status = "running"
-    elif any(lost_predictions(folder, run, ledger.data[run.config.data.split_key].test_digests)):
-        ledger.view.say(f"Predictions of {name} are missing or damaged, so it is scored again")
+    elif any(lost_predictions(folder, run, run_log.data[run.config.data.split_key].test_digests)):
+        run_log.view.say(f"Predictions of {name} are missing or damaged, so it is scored again")
         run.status = "running"
 
 
@@ -94,9 +94,9 @@ def lost_predictions(folder: StudyFolder, run: RunRecord, sets: Collection[str])
             yield name
 
 
-def catch_up(ledger: "Ledger", run: RunRecord) -> None:
+def catch_up(run_log: "RunLog", run: RunRecord) -> None:
     """A checkpoint is written before its record, so it may be an epoch ahead."""
-    saved = read_checkpoint(ledger.folder.checkpoint(run))
+    saved = read_checkpoint(run_log.folder.checkpoint(run))
     if saved and len(saved.history) > len(run.history):
-        run.history, run.params = saved.history, run.params or ledger.params_of(run.config)
-        ledger.save(run)
+        run.history, run.params = saved.history, run.params or run_log.params_of(run.config)
+        run_log.save(run)

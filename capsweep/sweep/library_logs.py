@@ -35,7 +35,7 @@ class _Log:
 
 
 @contextmanager
-def chatter_to(path: Path, printing_too: bool) -> Iterator[None]:
+def logging_to(path: Path, printing_too: bool) -> Iterator[None]:
     """Libraries set up their loggers on import, so import them before this."""
     with ExitStack() as stack:
         log = cast(TextIO, _Log(path.open("a", buffering=1, encoding="utf-8", errors="replace")))
@@ -53,7 +53,7 @@ def chatter_to(path: Path, printing_too: bool) -> Iterator[None]:
 
 
 @contextmanager
-def native_chatter_too() -> Iterator[None]:
+def native_logs_too() -> Iterator[None]:
     """Ray's C++ writes past `sys.stderr`. Keep this block short: its fatal errors must be seen."""
     with ExitStack() as stack:
         if isinstance(sys.stderr, _Log):

@@ -13,7 +13,7 @@ from capsweep.study.schema import Config, Resources
 from capsweep.study.study import Variant
 from capsweep.sweep.data_checks import initial_checkpoint
 from capsweep.sweep.job import Failure, Job, Report
-from capsweep.sweep.run_log import Ledger
+from capsweep.sweep.run_log import RunLog
 from capsweep.sweep.search import Search
 from capsweep.sweep.stages import Backlog, Stages, Task
 
@@ -32,13 +32,13 @@ class Plan:
     """The work of variants that have the same `resources`. They take turns."""
 
     def __init__(
-        self, variants: Sequence[Variant], records: list[RunRecord], ledger: Ledger
+        self, variants: Sequence[Variant], records: list[RunRecord], run_log: RunLog
     ) -> None:
-        self.ledger, self.resources = ledger, variants[0].resources
+        self.run_log, self.resources = run_log, variants[0].resources
         own: dict[str, list[RunRecord]] = {variant.name: [] for variant in variants}
         for record in records:
             own.get(record.variant, []).append(record)
-        self._stages = {v.name: Stages(v, own[v.name], ledger) for v in variants}
+        self._stages = {v.name: Stages(v, own[v.name], run_log) for v in variants}
         self._turns = deque(self._stages.values())
         self._ready: deque[Task] = deque()
         self._active: set[Task] = set()
@@ -88,12 +88,12 @@ class Plan:
                 with suppress(InputError):  # not every corner of a space is a valid config
                     config = variant.config(chosen)
                     configs[config.digest()] = config
-        return [(config, self.ledger.data[config.data.split_key]) for config in configs.values()]
+        return [(config, self.run_log.data[config.data.split_key]) for config in configs.values()]
 
     def say_once(self, line: str) -> None:
         if line not in self._said:
             self._said.add(line)
-            self.ledger.view.say(line)
+            self.run_log.view.say(line)
 
     def has_work(self) -> bool:
         """Whether `start` has a task to give now."""
@@ -113,12 +113,14 @@ class Plan:
         self._active.add(task)
         for run in task.unfinished:
             self._claimed[_key(run)] = task
-            self.ledger.save(run)
+            self.run_log.save(run)
         final = task.runs[0].stage == "final"
-        checkpoints = {run.seed: self.ledger.saved_checkpoint(run) for run in task.unfinished}
+        checkpoints = {run.seed: self.run_log.saved_checkpoint(run) for run in task.unfinished}
         config = task.runs[0].config
         initial = initial_checkpoint(path) if (path := config.train.init_from) else None
-        return task, Job(config, checkpoints, final, final and self.ledger.test, resources, initial)
+        return task, Job(
+            config, checkpoints, final, final and self.run_log.test, resources, initial
+        )
 
     def report(self, task: Task, reports: list[Report]) -> bool:
         """Record an epoch. Returns whether the task goes on."""
@@ -131,7 +133,7 @@ class Plan:
                 self.say_once(line)
             if search := self._search_of(task):
                 runs[report.seed].search_seconds = search.seconds
-            self.ledger.apply(runs[report.seed], report)
+            self.run_log.apply(runs[report.seed], report)
             self._worked = self._worked or report.failure is None
         self._prune_if_need_be(task)
         if not task.unfinished:
@@ -144,11 +146,11 @@ class Plan:
         task.crashes += to_blame
         self._release(task)
         if task.crashes < MOST_CRASHES:
-            self.ledger.view.say(f"{task.runs[0].label} lost its worker and will go on: {cause}")
+            self.run_log.view.say(f"{task.runs[0].label} lost its worker and will go on: {cause}")
             self._ready.appendleft(task)
             return
         for run in task.unfinished:
-            self.ledger.fail(run, Failure(f"its worker died {task.crashes} times: {cause}"))
+            self.run_log.fail(run, Failure(f"its worker died {task.crashes} times: {cause}"))
         self._close(task)
 
     def put_back(self, task: Task) -> None:
@@ -173,7 +175,7 @@ class Plan:
         self._release(task)
         for run in task.unfinished:
             run.search_seconds = search.seconds
-            self.ledger.end(run, "pruned" if search.has_a_result else "failed", cause)
+            self.run_log.end(run, "pruned" if search.has_a_result else "failed", cause)
         self._close(task)
 
     def _search_of(self, task: Task) -> Search | None:
@@ -195,7 +197,7 @@ class Plan:
         for run in task.unfinished:
             twin = self._outcomes.get(_key(run))
             if twin and twin is not run and self._is_an_outcome(twin) and _same_tests(twin, run):
-                self.ledger.copy(twin, run)
+                self.run_log.copy(twin, run)
         if any(run.status in ("failed", "pruned") for run in task.runs):
             self._prune_if_need_be(task)
         if not task.unfinished:
@@ -211,7 +213,7 @@ class Plan:
         search = self._search_of(task)
         if search and (reason := search.reason_to_stop(task.runs)):
             for run in task.unfinished:
-                self.ledger.end(run, "pruned", reason)
+                self.run_log.end(run, "pruned", reason)
 
     def _release(self, task: Task) -> None:
         self._active.remove(task)
@@ -229,8 +231,8 @@ class Plan:
     def _is_an_outcome(self, run: RunRecord) -> bool:
         """Whether training the same config and seed now would give just what `run` holds."""
         if run.status == "done":
-            tested = run.stage != "search" and self.ledger.test
-            return not self.ledger.lacks_scores(run) if tested else not run.scores
+            tested = run.stage != "search" and self.run_log.test
+            return not self.run_log.lacks_scores(run) if tested else not run.scores
         return run.status == "failed" and run.lasting
 
 

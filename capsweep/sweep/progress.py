@@ -20,7 +20,7 @@ from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
 
 
-class Tally:
+class RunCounts:
     """Each update costs the same, however many runs there are."""
 
     def __init__(self, manifest: Manifest, records: Iterable[RunRecord]) -> None:
@@ -113,20 +113,20 @@ class ProgressView:
     """Holds on to the real stderr, so it keeps working while libraries' output is redirected."""
 
     def __init__(self, manifest: Manifest, records: Iterable[RunRecord], show_traces: bool) -> None:
-        self.tally = Tally(manifest, records)
+        self.run_counts = RunCounts(manifest, records)
         self._name, self._show_traces = manifest.name, show_traces
         self._stream = sys.stderr
         self._lock = threading.Lock()  # the live view draws from its own thread
         self._first_epoch: tuple[float, int] | None = None
-        self._earlier_epochs = self.tally.epochs
+        self._earlier_epochs = self.run_counts.epochs
         self._last_said = time.monotonic()
         self._live: Live | None = None
 
     def __enter__(self) -> Self:
-        if earlier := self.tally.counts.total():
+        if earlier := self.run_counts.counts.total():
             self.say(f"Resuming {self._name}, which has {count(earlier, 'run')}")
         else:
-            self.say(f"Starting {self._name}: up to {count(self.tally.left, 'run')}")
+            self.say(f"Starting {self._name}: up to {count(self.run_counts.left, 'run')}")
         console = Console(file=self._stream)
         if self._stream.isatty() and not console.is_dumb_terminal and not self._show_traces:
             self._live = Live(
@@ -161,13 +161,13 @@ class ProgressView:
                 self.say(trace)
 
     def expect(self, variant: str, runs: int) -> None:
-        self.tally.expected[variant] = runs
+        self.run_counts.expected[variant] = runs
 
     def update(self, run: RunRecord) -> None:
         with self._lock:
-            ended = self.tally.update(run)
-        if self._first_epoch is None and self.tally.epochs > self._earlier_epochs:
-            self._first_epoch = (time.monotonic(), self.tally.epochs)
+            ended = self.run_counts.update(run)
+        if self._first_epoch is None and self.run_counts.epochs > self._earlier_epochs:
+            self._first_epoch = (time.monotonic(), self.run_counts.epochs)
         if self._live:
             if ended:
                 self.say(describe(run))
@@ -176,18 +176,20 @@ class ProgressView:
 
     def _summary(self) -> str:
         """The pace is taken from the first epoch's end, which leaves start-up out of it."""
-        started, epochs = self._first_epoch or (0, self.tally.epochs)
-        if self.tally.epochs < epochs + 3 or not (left := self.tally.epochs_left()):
-            return self.tally.summary()
-        pace = (time.monotonic() - started) / (self.tally.epochs - epochs)
-        return f"{self.tally.summary()}; about {duration(left * pace)} to go"
+        started, epochs = self._first_epoch or (0, self.run_counts.epochs)
+        if self.run_counts.epochs < epochs + 3 or not (left := self.run_counts.epochs_left()):
+            return self.run_counts.summary()
+        pace = (time.monotonic() - started) / (self.run_counts.epochs - epochs)
+        return f"{self.run_counts.summary()}; about {duration(left * pace)} to go"
 
     def _draw(self) -> Group:
         with self._lock:
-            tally, running = self.tally, list(self.tally.running.values())
+            run_counts, running = self.run_counts, list(self.run_counts.running.values())
             lines = [f"  {describe(run)}" for run in running[:_MOST_RUNS_SHOWN]]
             if len(running) > _MOST_RUNS_SHOWN:
                 lines.append(f"  and {len(running) - _MOST_RUNS_SHOWN} more")
-            bar = ProgressBar(max(tally.epochs + tally.epochs_left(), 1), tally.epochs)
+            bar = ProgressBar(
+                max(run_counts.epochs + run_counts.epochs_left(), 1), run_counts.epochs
+            )
             line = Padding(bar, 0)  # a bar alone does not end its line
             return Group(line, Text(self._summary(), style="bold"), *map(Text, lines))

@@ -60,7 +60,7 @@ def _as_test_set(override: str) -> str:
 def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
     import torch
 
-    from capsweep.data_parallel import Team
+    from capsweep.data_parallel import WorkerGroup
     from capsweep.evaluation.classifier import load_classifier
     from capsweep.evaluation.scoring import test_scores
     from capsweep.records.checkpoint import Snapshots
@@ -80,11 +80,11 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
                 folder.save(run)
             continue
         on_gpu = asked.gpus_per_worker != 0 and torch.cuda.is_available()
-        team = Team(torch.device("cuda" if on_gpu else "cpu"))
-        net = load_classifier(folder.checkpoint(run)).net.to(team.device)
+        group = WorkerGroup(torch.device("cuda" if on_gpu else "cpu"))
+        net = load_classifier(folder.checkpoint(run)).net.to(group.device)
         saved = read_checkpoint(folder.checkpoint(run))
         results = test_scores(
-            net, Snapshots(saved.snapshots if saved else {}), config, splits, team, names
+            net, Snapshots(saved.snapshots if saved else {}), config, splits, group, names
         )
         folder.save_predictions(run, results.predictions)
         run.scores, run.tested = run.scores | results.scores, run.tested | results.digests
@@ -98,10 +98,10 @@ def _tell_mlflow(study: Study, folder: StudyFolder, records: list[RunRecord]) ->
     from capsweep.records.mirror import mirrored
     from capsweep.records.mlflow.experiment import Experiment
     from capsweep.records.mlflow.rebuilding import heal_store
-    from capsweep.sweep.library_logs import chatter_to
+    from capsweep.sweep.library_logs import logging_to
 
     connect = partial(Experiment, folder, folder.manifest(), to_yaml(study.to_tree()))
-    with chatter_to(folder.path / "ray.log", printing_too=False):
+    with logging_to(folder.path / "ray.log", printing_too=False):
         heal_store(folder, _say)
         with mirrored("MLflow", connect, records, _say) as mirror:
             pass

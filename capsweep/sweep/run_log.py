@@ -17,7 +17,7 @@ from capsweep.sweep.job import Failure, Report
 from capsweep.sweep.progress import ProgressView
 
 
-class Ledger:
+class RunLog:
     """`test` says whether final runs are scored on the test set."""
 
     def __init__(

@@ -9,7 +9,7 @@ from capsweep.records import ranking
 from capsweep.records.record import RunRecord, Stage
 from capsweep.study.study import Variant
 from capsweep.sweep import healing
-from capsweep.sweep.run_log import Ledger
+from capsweep.sweep.run_log import RunLog
 from capsweep.sweep.search import Search
 
 
@@ -30,17 +30,17 @@ class Task:
 class Stages:
     """Hands out a variant's tasks. A stage starts when the one before has no task left open."""
 
-    def __init__(self, variant: Variant, records: list[RunRecord], ledger: Ledger) -> None:
-        self.variant, self.ledger = variant, ledger
+    def __init__(self, variant: Variant, records: list[RunRecord], run_log: RunLog) -> None:
+        self.variant, self.run_log = variant, run_log
         for record in records:  # its data may have moved, or gained test sets
             record.config = variant.config(record.chosen)
-            ledger.refresh(record)
+            run_log.refresh(record)
         self.finals = [record for record in records if record.stage != "search"]
         self.search: Search | None = None
         if variant.search:
             self._retry_a_search_that_never_worked(records)
-            journal = ledger.folder.journal(variant.name)
-            self.search = Search(variant, records, journal, self._search_record, ledger.params_of)
+            journal = run_log.folder.journal(variant.name)
+            self.search = Search(variant, records, journal, self._search_record, run_log.params_of)
         self.open = 0
         self._stages = deque([self._trials(), self._finalists(), self._final_runs()])
 
@@ -71,13 +71,13 @@ class Stages:
             task = Task(self.variant, runs, is_trial=True)
             for run in task.unfinished:
                 if is_new:  # a checkpoint here is of a trial that is lost without trace
-                    self.ledger.folder.checkpoint(run).unlink(missing_ok=True)
+                    self.run_log.folder.checkpoint(run).unlink(missing_ok=True)
                 else:
-                    healing.catch_up(self.ledger, run)
+                    healing.catch_up(self.run_log, run)
             # The study may have been stopped between an epoch's end and the verdict on it.
             if not is_new and (reason := self.search.reason_to_stop(runs)):
                 for run in task.unfinished:
-                    self.ledger.end(run, "pruned", reason)
+                    self.run_log.end(run, "pruned", reason)
             yield task
 
     def _finalists(self) -> Iterator[Task]:
@@ -89,26 +89,26 @@ class Stages:
             for number in leaders if winner is None else [*leaders, winner]:
                 self.search.runs(number, settings.all_seeds)
         runs = [run for trial in trials.values() for run in trial.values()]
-        self.ledger.expect(self.variant.name, len(runs) + len(self.variant.seeds))
+        self.run_log.expect(self.variant.name, len(runs) + len(self.variant.seeds))
         yield from self._one_each(run for run in runs if run.status == "running")
 
     def _final_runs(self) -> Iterator[Task]:
         winner, chosen = None, {}
         if self.search:
             if (winner := self.search.choose_winner()) is None:
-                self.ledger.expect(self.variant.name, 0)
+                self.run_log.expect(self.variant.name, 0)
                 return
             chosen = self.search.entries[winner].chosen
         for run in self.finals:
             self._restage(run, "final" if run.trial == winner else "superseded")
         runs = {run.seed: run for run in self.finals if run.stage == "final"}
         for run in runs.values():
-            unscored = run.status == "done" and self.ledger.lacks_scores(run)
+            unscored = run.status == "done" and self.run_log.lacks_scores(run)
             if unscored or run.status == "pruned" or (run.status == "failed" and not run.lasting):
                 run.status, run.cause = "running", ""
         for seed in self.variant.seeds:
             if seed not in runs:
-                runs[seed] = self.ledger.new_record(self.variant, "final", winner, seed, chosen)
+                runs[seed] = self.run_log.new_record(self.variant, "final", winner, seed, chosen)
         yield from self._one_each(run for run in runs.values() if run.status == "running")
 
     def _restage(self, run: RunRecord, stage: Stage) -> None:
@@ -116,18 +116,18 @@ class Stages:
             run.stage = stage
             if run.status == "running":
                 run.status, run.cause = "pruned", "a longer search chose another winner"
-            self.ledger.save(run)
-            healing.reopen_if_incomplete(self.ledger, run)
+            self.run_log.save(run)
+            healing.reopen_if_incomplete(self.run_log, run)
 
     def _one_each(self, runs: Iterable[RunRecord]) -> list[Task]:
         return [Task(self.variant, [run]) for run in runs]
 
     def _search_record(self, trial: int, seed: int, chosen: dict[str, Any]) -> RunRecord:
-        return self.ledger.new_record(self.variant, "search", trial, seed, chosen)
+        return self.run_log.new_record(self.variant, "search", trial, seed, chosen)
 
     @staticmethod
     def _retry_a_search_that_never_worked(records: list[RunRecord]) -> None:
-        """Its cause, such as too little memory, may be mended, and there is no winner to upset."""
+        """Its cause, such as too little memory, may be fixed, and there is no winner to upset."""
         if any(record.status == "done" for record in records):
             return
         for trial in ranking.by_trial(records).values():

@@ -5,12 +5,12 @@ import time
 from collections.abc import Sequence
 from statistics import stdev
 
-from capsweep.formatting import Grid, duration, mean_and_deviation, spell
+from capsweep.formatting import TextTable, duration, format_value, mean_and_deviation
 from capsweep.records import ranking
 from capsweep.records.folder import StudyFolder
 from capsweep.records.record import RunRecord
 from capsweep.study.schema import SearchSettings
-from capsweep.sweep.progress import Tally, describe
+from capsweep.sweep.progress import RunCounts, describe
 
 _MOST_TRIALS_SHOWN = 5
 
@@ -31,13 +31,16 @@ def leading_trials(folder: StudyFolder) -> str:
         if leaders:
             metrics = [metric for metric in search.objective if metric != "params"]
             header = ["trial", *leaders[0][0].chosen, "n", "params", *metrics]
-            grid = Grid(header, [_cells(runs, metrics) for runs in leaders])
+            grid = TextTable(header, [_cells(runs, metrics) for runs in leaders])
             sections.append(f"Leading trials of {name}, out of {len(trials)}:\n{grid.text()}\n")
     return "".join(sections)
 
 
 def _cells(runs: list[RunRecord], metrics: Sequence[str]) -> list[str]:
-    cells = [str(runs[0].trial), *(spell(value, digits=3) for value in runs[0].chosen.values())]
+    cells = [
+        str(runs[0].trial),
+        *(format_value(value, digits=3) for value in runs[0].chosen.values()),
+    ]
     cells += [str(len(runs)), f"{runs[0].params:,}"]
     for metric, mean in zip(metrics, ranking.means(runs, metrics), strict=True):
         deviation = stdev(run.metrics()[metric] for run in runs) if len(runs) > 1 else None
@@ -48,9 +51,11 @@ def _cells(runs: list[RunRecord], metrics: Sequence[str]) -> list[str]:
 def status(folder: StudyFolder) -> str:
     """Reads the records only, so it is safe while the study runs."""
     manifest, records, running = folder.manifest(), folder.records(), folder.is_running()
-    tally = Tally(manifest, records)
-    state = "running" if running else "stopped" if tally.running or tally.left else "finished"
-    lines = [f"{manifest.name}: {state}", tally.summary("running" if running else "cut off")]
+    run_counts = RunCounts(manifest, records)
+    state = (
+        "running" if running else "stopped" if run_counts.running or run_counts.left else "finished"
+    )
+    lines = [f"{manifest.name}: {state}", run_counts.summary("running" if running else "cut off")]
     lines += [f"  {describe(run)}" for run in records if run.status in ("running", "failed")]
     if held := sum(run.updated - run.started for run in records if not run.copy_of):
         lines_of = (line for run in records if not run.copy_of for line in run.history)

@@ -8,7 +8,7 @@ from functools import cached_property
 import torch
 
 from capsweep.data.splits import Splits
-from capsweep.data_parallel import LostWorkerError, Team
+from capsweep.data_parallel import LostWorkerError, WorkerGroup
 from capsweep.devices import fast_paths
 from capsweep.devices.timing import Extent
 from capsweep.models.native.compiler import library_for
@@ -26,13 +26,17 @@ _CUDA_ERROR_STARTS = ("CUDA error", "Triton Error [CUDA]")
 class Worker:
     """One worker's part in one job. `node` names its machine, if that is not the driver's."""
 
-    def __init__(self, job: Job, data: Splits, team: Team | None = None, node: str = "") -> None:
+    def __init__(
+        self, job: Job, data: Splits, group: WorkerGroup | None = None, node: str = ""
+    ) -> None:
         self.job, self.node = job, node
         self.data = data if job.test else data.without_test()
-        self.team = team or Team(torch.device("cuda" if job.resources.gpus_per_worker else "cpu"))
+        self.group = group or WorkerGroup(
+            torch.device("cuda" if job.resources.gpus_per_worker else "cpu")
+        )
         self.runs: dict[int, Run] = {}
         self.unfinished = list(job.checkpoints)
-        self._environment = library_versions() | {"workers": str(self.team.size)}
+        self._environment = library_versions() | {"workers": str(self.group.size)}
 
     def prepare(self) -> list[Report]:
         """Do what may take long before the first epoch. There is a report only if that fails."""
@@ -60,13 +64,13 @@ class Worker:
     def _settled(self) -> fast_paths.Settled:
         """Makes this process ready for the job, with the fast paths that pass on its device."""
         torch.set_num_threads(self.job.resources.cpus_per_worker)
-        on_gpu = self.team.device.type == "cuda"
+        on_gpu = self.group.device.type == "cuda"
         self._environment |= {
             "threads": str(torch.get_num_threads()),
             "cpu_kernel": "on" if not on_gpu and library_for(torch.ones(1), "votes.c") else "off",
         }
         extent = Extent.of(self.data)
-        settled = fast_paths.settle(self.job.config, extent, self.job.resources, self.team)
+        settled = fast_paths.settle(self.job.config, extent, self.job.resources, self.group)
         if on_gpu:
             fast_paths.use(settled.resources)
         self._environment |= settled.environment
@@ -86,7 +90,7 @@ class Worker:
 
     def _start(self, seed: int) -> Run:
         resources = self._settled.resources
-        run = Run(self.job.config, seed, self.data, self.team, self.job.final, resources)
+        run = Run(self.job.config, seed, self.data, self.group, self.job.final, resources)
         if self.job.initial is not None:
             run.start_from(self.job.initial)
         if (saved := self.job.checkpoints[seed]) is not None:
@@ -101,7 +105,7 @@ class Worker:
             run.train_epoch()
         if run.finished:
             self.unfinished.remove(run.seed)
-        saves = self.team.rank == 0 and (self.job.final or not run.finished)
+        saves = self.group.rank == 0 and (self.job.final or not run.finished)
         return Report(
             run.seed,
             list(run.history),

@@ -56,7 +56,7 @@ def make_table(
 ) -> pd.DataFrame:
     """`variants` gives the number of seeds that each should have, where the study is at hand.
 
-    `wanted` may name further columns to average. Runs that differ in their data or in a setting are
+    `wanted` may name intervals columns to average. Runs that differ in their data or in a setting are
     never averaged together, but the same images may have moved. A variant without final runs keeps
     its row.
     """
@@ -84,11 +84,11 @@ def make_table(
             done = [run for run in group if run["status"] == "done"]
             doubts = [*no_better_than_guessing(done, metrics), *stored_notes(done)]
             rows.append(row | {"note": joined_notes(["; ".join(own), *doubts])})
-    figures = [f"{metric}_{kind}" for metric in metrics for kind in ("mean", "std")]
-    further = [f"{metric}_{kind}" for metric in metrics for kind in ("n", "low", "high")]
-    columns = ["config", *settings, "n", "params", *figures, "failed", "note", "missing", "data"]
-    measured = [*figures, *(column for column in further if not column.endswith("_n"))]
-    return typed(rows, [*columns, *further], floats=measured)
+    spreads = [f"{metric}_{kind}" for metric in metrics for kind in ("mean", "std")]
+    intervals = [f"{metric}_{kind}" for metric in metrics for kind in ("n", "low", "high")]
+    columns = ["config", *settings, "n", "params", *spreads, "failed", "note", "missing", "data"]
+    measured = [*spreads, *(column for column in intervals if not column.endswith("_n"))]
+    return typed(rows, [*columns, *intervals], floats=measured)
 
 
 def variant_of(trial: str) -> str:
@@ -122,11 +122,11 @@ def described(metric: str, sample: Sample, confidence: float = 0.95) -> Row:
 
 
 def _metrics(runs: pd.DataFrame, wanted: Iterable[str]) -> list[str]:
-    figures = [column for column in runs if not is_setting(column) and column not in _NOT_METRICS]
-    metrics = [column for column in figures if column.endswith("_error")]
+    measured = [column for column in runs if not is_setting(column) and column not in _NOT_METRICS]
+    metrics = [column for column in measured if column.endswith("_error")]
     metrics += [column for column in _USUAL if column in runs]
-    metrics += [column for column in figures if column.endswith(("_elbo", *PART_MEASURES))]
-    return list(dict.fromkeys([*metrics, *(column for column in wanted if column in figures)]))
+    metrics += [column for column in measured if column.endswith(("_elbo", *PART_MEASURES))]
+    return list(dict.fromkeys([*metrics, *(column for column in wanted if column in measured)]))
 
 
 def _row(name: str, finals: list[Row], settings: list[str], metrics: list[str], seeds: int) -> Row:

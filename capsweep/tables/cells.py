@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any, NamedTuple
 
-from capsweep.formatting import spell
+from capsweep.formatting import format_value
 from capsweep.metrics import heading, is_percentage, is_setting
 from capsweep.study.row_names import relabelled, without_axes
 from capsweep.tables import captions
@@ -22,7 +22,7 @@ class Cell(NamedTuple):
 
 
 class Column(NamedTuple):
-    """`group` is the pivot's heading above it, if any. Text is set left, and figures right."""
+    """`group` is the pivot's heading above it, if any. Text is set left, and metrics right."""
 
     title: str
     cells: list[Cell]
@@ -31,7 +31,7 @@ class Column(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sheet:
+class FormattedTable:
     """Published lines follow the first `ours` lines."""
 
     columns: list[Column]
@@ -49,7 +49,7 @@ class Sheet:
         return list(zip(*(column.cells for column in self.columns), strict=True))
 
 
-def make_sheet(layout: Layout, for_print: bool = False, mark: str = "Bold") -> Sheet:
+def format_cells(layout: Layout, for_print: bool = False, mark: str = "Bold") -> FormattedTable:
     """`for_print` gives headings in words, in place of the names that one types."""
     choices = layout.choices
 
@@ -72,7 +72,7 @@ def make_sheet(layout: Layout, for_print: bool = False, mark: str = "Bold") -> S
     for pivot in layout.pivots:
         own = [_counts(layout, name, title(name), pivot) for name in each]
         for metric in layout.metrics:
-            own += _figures(layout, pivot, metric, title(metric), places[metric])
+            own += _metric_values(layout, pivot, metric, title(metric), places[metric])
         group = ", ".join(
             _pivot_title(key, value, title, choices.labels, for_print)
             for key, value in zip(choices.columns, pivot, strict=True)
@@ -80,7 +80,9 @@ def make_sheet(layout: Layout, for_print: bool = False, mark: str = "Bold") -> S
         columns += [column._replace(group=group) for column in own]
     ours = sum(not line.source for line in layout.lines)
     sentences = list(captions.sentences(layout, common_n, mark))
-    return Sheet(columns, ours, sentences, list(captions.notes(layout)), captions.citations(layout))
+    return FormattedTable(
+        columns, ours, sentences, list(captions.notes(layout)), captions.citations(layout)
+    )
 
 
 def _seeds(row: Row) -> str:
@@ -133,11 +135,11 @@ def _told_apart(cells: list[Cell], key: str, layout: Layout) -> list[Cell]:
     if len({text for text, _ in shown}) == len(shown):
         return cells
     pairs = zip(cells, values, strict=True)
-    return [Cell(spell(value, 6)) if type(value) is float else cell for cell, value in pairs]
+    return [Cell(format_value(value, 6)) if type(value) is float else cell for cell, value in pairs]
 
 
 def _spelled(value: Any, labels: dict[str, str], rounded: bool = False) -> str:
-    text = spell(value, 3 if rounded else 10)
+    text = format_value(value, 3 if rounded else 10)
     return labels.get(text, text)
 
 
@@ -145,7 +147,7 @@ def _pivot_title(
     key: str, value: Any, title: Callable[[str], str], labels: dict[str, str], for_print: bool
 ) -> str:
     text = _spelled(value, labels)
-    if not is_setting(key) or spell(value, 10) in labels:
+    if not is_setting(key) or format_value(value, 10) in labels:
         return text
     return f"{title(key)}{' = ' if for_print else '='}{text}"
 
@@ -164,7 +166,7 @@ def _places(layout: Layout, metric: str) -> int:
     return decimals(metric, [row[f"{metric}_mean"] for row in rows], spreads)
 
 
-def _figures(
+def _metric_values(
     layout: Layout, pivot: Pivot, metric: str, title: str, places: int
 ) -> Iterator[Column]:
     def figure(row: Row) -> Cell:

@@ -7,9 +7,9 @@ from typing import Protocol
 import pandas as pd
 from rich.cells import cell_len
 
-from capsweep.formatting import Grid, spell
+from capsweep.formatting import TextTable, format_value
 from capsweep.study.table_settings import TableChoices
-from capsweep.tables.cells import Column, Sheet, make_sheet
+from capsweep.tables.cells import Column, FormattedTable, format_cells
 from capsweep.tables.comparison import COMPARISON
 from capsweep.tables.frames import rows_of, to_csv, typed
 from capsweep.tables.latex import to_latex
@@ -23,8 +23,10 @@ class Format(Protocol):
         """Raises `InputError` if the choices do not fit the table."""
 
 
-def _names(sheet: Sheet) -> int:
-    return next((n for n, c in enumerate(sheet.columns) if not c.is_text), len(sheet.columns))
+def _names(formatted: FormattedTable) -> int:
+    return next(
+        (n for n, c in enumerate(formatted.columns) if not c.is_text), len(formatted.columns)
+    )
 
 
 def _one_line(text: str) -> str:
@@ -33,18 +35,22 @@ def _one_line(text: str) -> str:
 
 
 def _text(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
-    sheet = make_sheet(lay_out(table, choices), mark="*")
+    formatted = format_cells(lay_out(table, choices), mark="*")
 
     def texts(column: Column) -> list[str]:
         blank = "  " * any(cell.bold for cell in column.cells)
         return [_one_line(cell.text) + (" *" if cell.bold else blank) for cell in column.cells]
 
-    rows = [list(row) for row in zip(*map(texts, sheet.columns), strict=True)]
-    titles = [_one_line(column.title) for column in sheet.columns]
-    groups = [_one_line(column.group) for column in sheet.columns]
+    rows = [list(row) for row in zip(*map(texts, formatted.columns), strict=True)]
+    titles = [_one_line(column.title) for column in formatted.columns]
+    groups = [_one_line(column.group) for column in formatted.columns]
     above = [group if group not in groups[:n] else "" for n, group in enumerate(groups)]
-    grid = Grid(titles, rows, _names(sheet), above if any(above) else None)
-    return grid.text() + "\n" + "".join(f"{_one_line(n)}\n" for n in sheet.sentences + sheet.notes)
+    grid = TextTable(titles, rows, _names(formatted), above if any(above) else None)
+    return (
+        grid.text()
+        + "\n"
+        + "".join(f"{_one_line(n)}\n" for n in formatted.sentences + formatted.notes)
+    )
 
 
 def _escape_markdown(text: str) -> str:
@@ -58,22 +64,24 @@ def _paragraph(text: str) -> str:
 
 
 def _markdown(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
-    sheet = make_sheet(lay_out(table, choices))
-    titles = [f"{c.group}: {c.title}" if c.group else c.title for c in sheet.columns]
+    formatted = format_cells(lay_out(table, choices))
+    titles = [f"{c.group}: {c.title}" if c.group else c.title for c in formatted.columns]
     cells = [
         [f"**{c.text}**" if c.bold else _escape_markdown(c.text) for c in line]
-        for line in sheet.lines
+        for line in formatted.lines
     ]
-    grid = Grid(list(map(_escape_markdown, titles)), cells, _names(sheet))
+    grid = TextTable(list(map(_escape_markdown, titles)), cells, _names(formatted))
     header, *rows = grid.padded()
     dashes = ["-" * max(cell_len(cell) - 1, 2) for cell in header]
     rule = [f":{d}" if column < grid.names else f"{d}:" for column, d in enumerate(dashes)]
     lines = [f"| {' | '.join(line)} |\n" for line in (header, rule, *rows)]
-    return "".join(lines) + "".join(f"\n{_paragraph(n)}\n" for n in (sheet.caption, *sheet.notes))
+    return "".join(lines) + "".join(
+        f"\n{_paragraph(n)}\n" for n in (formatted.caption, *formatted.notes)
+    )
 
 
 def _latex(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
-    return to_latex(make_sheet(lay_out(table, choices), for_print=True), choices)
+    return to_latex(format_cells(lay_out(table, choices), for_print=True), choices)
 
 
 def _unrounded(table: pd.DataFrame, choices: TableChoices) -> pd.DataFrame:
@@ -110,7 +118,7 @@ def numbers(layout: Layout) -> pd.DataFrame:
     names: dict[tuple[Pivot, str], str] = {}
     for pivot in layout.pivots:
         pairs = zip(layout.choices.columns, pivot, strict=True)
-        ending = " ".join(f"{key}={spell(value)}" for key, value in pairs)
+        ending = " ".join(f"{key}={format_value(value)}" for key, value in pairs)
         names |= {(pivot, key): f"{key}[{ending}]" if pivot else key for key in own}
     quoted = any(line.source for line in layout.lines)
     labels = [*["config"] * quoted, *layout.labels, *["source"] * quoted]

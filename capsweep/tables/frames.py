@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from capsweep.metrics import is_figure
+from capsweep.metrics import is_metric
 
 Row = dict[str, Any]
 
@@ -29,7 +29,7 @@ def typed(rows: Sequence[Row], columns: Iterable[str], floats: Container[str] = 
         filled = kinds - {type(None)}
         if filled == {int} and column not in floats:
             series[column] = pd.Series(values, dtype=int if kinds == filled else "Int64")
-        elif is_figure(column) or column in floats or (filled and filled <= {int, float}):
+        elif is_metric(column) or column in floats or (filled and filled <= {int, float}):
             series[column] = pd.Series(values, dtype=float)
         else:
             series[column] = pd.Series(values, dtype=object).infer_objects()

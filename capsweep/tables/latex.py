@@ -6,7 +6,7 @@ import unicodedata
 from functools import lru_cache
 
 from capsweep.study.table_settings import TableChoices
-from capsweep.tables.cells import EMPTY, Cell, Column, Sheet
+from capsweep.tables.cells import EMPTY, Cell, Column, FormattedTable
 
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
 _GREEK += " upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
@@ -54,16 +54,16 @@ def _character(char: str) -> str:
     return rf"{_FALLBACK}{{{char * char.isprintable()}}}{{{ord(char):04X}}}"
 
 
-def to_latex(sheet: Sheet, choices: TableChoices) -> str:
-    columns = sheet.columns
+def to_latex(formatted: FormattedTable, choices: TableChoices) -> str:
+    columns = formatted.columns
     texts = [[escape(c.title), *(_cell(cell, c) for cell in c.cells)] for c in columns]
     widths = [min(max(map(len, column)), _ROOMY) for column in texts]
     header, *lines = (
         " & ".join(text.ljust(width) for text, width in zip(line, widths, strict=True)) + r" \\"
         for line in zip(*texts, strict=True)
     )
-    if 0 < sheet.ours < len(lines):
-        lines.insert(sheet.ours, r"\midrule")
+    if 0 < formatted.ours < len(lines):
+        lines.insert(formatted.ours, r"\midrule")
     tabular = [
         rf"\begin{{tabular}}{{{''.join('l' if c.is_text else 'r' for c in columns)}}}",
         r"\toprule",
@@ -74,12 +74,14 @@ def to_latex(sheet: Sheet, choices: TableChoices) -> str:
         r"\end{tabular}",
     ]
     width = sum(max(len(c.title), *(len(cell.text) for cell in c.cells), 0) + 2 for c in columns)
-    notes = [rf"{{\footnotesize\raggedright {_note(note, sheet)}\par}}" for note in sheet.notes]
+    notes = [
+        rf"{{\footnotesize\raggedright {_note(note, formatted)}\par}}" for note in formatted.notes
+    ]
     body = [
         *(_fitted(tabular) if width > _ROOMY else tabular),
         *([r"\par\smallskip", *notes] if notes else []),
     ]
-    whole = [r"% Needs \usepackage{booktabs}.", *_framed(body, escape(sheet.caption), choices)]
+    whole = [r"% Needs \usepackage{booktabs}.", *_framed(body, escape(formatted.caption), choices)]
     if any(_FALLBACK in line for line in whole):
         macro = r"[2]{\ifdefined\Umathchar#1\else[U+#2]\fi}"
         whole.insert(1, rf"\providecommand{{{_FALLBACK}}}{macro}")
@@ -100,11 +102,11 @@ def _framed(body: list[str], caption: str, choices: TableChoices) -> list[str]:
     ]
 
 
-def _note(note: str, sheet: Sheet) -> str:
+def _note(note: str, formatted: FormattedTable) -> str:
     opening, _, rest = note.rpartition("; ")
-    if opening not in sheet.citations:
+    if opening not in formatted.citations:
         return escape(note)
-    return rf"{escape(opening)}~\cite{{{sheet.citations[opening]}}}; {escape(rest)}"
+    return rf"{escape(opening)}~\cite{{{formatted.citations[opening]}}}; {escape(rest)}"
 
 
 def _cell(cell: Cell, column: Column) -> str:

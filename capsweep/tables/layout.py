@@ -1,4 +1,4 @@
-"""Arranging a table's rows into lines and pivoted columns. No figure is averaged here."""
+"""Arranging a table's rows into lines and pivoted columns. No metric is averaged here."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,17 +7,17 @@ from typing import Any
 import pandas as pd
 
 from capsweep.errors import InputError, suggestion
-from capsweep.formatting import spell
+from capsweep.formatting import format_value
 from capsweep.metrics import (
     as_accuracy,
     as_error,
     direction,
-    is_figure,
     is_for_choosing,
+    is_metric,
     is_setting,
 )
 from capsweep.study.row_names import without_axes
-from capsweep.study.table_settings import TESTS, TableChoices, figure_hint, filtered_key
+from capsweep.study.table_settings import TESTS, TableChoices, filtered_key, metric_hint
 from capsweep.tables import comparison, selection
 from capsweep.tables.averaging import metrics_of
 from capsweep.tables.frames import Row, rows_of
@@ -86,10 +86,10 @@ def _check(choices: TableChoices, columns: list[str]) -> None:
     for name in choices.metrics:
         if (
             f"{as_error(name)}_mean" not in columns
-            and not is_figure(as_error(name))
+            and not is_metric(as_error(name))
             and name not in ("n", TESTS)
         ):
-            raise InputError(f"metrics takes figures such as test_error; try rows={name}")
+            raise InputError(f"metrics takes metrics such as test_error; try rows={name}")
     if both := set(choices.rows) & set(choices.columns):
         raise InputError(f"{min(both)} is under both rows and columns; keep one")
 
@@ -98,11 +98,12 @@ def _nothing_passes(rows: list[Row], choices: TableChoices) -> str:
     for key, wanted in choices.where.items():
         if not any(selection.passes(row, {key: wanted}) for row in rows):
             name, metrics = filtered_key(key), metrics_of(rows[0])
-            if is_figure(as_error(name)) and as_error(name) not in (*metrics, "params"):
-                hint = figure_hint(name, [*metrics, *map(as_accuracy, metrics)])
+            if is_metric(as_error(name)) and as_error(name) not in (*metrics, "params"):
+                hint = metric_hint(name, [*metrics, *map(as_accuracy, metrics)])
                 return f"where names {name}, which no run has. {hint}"
-            values = (spell(row[key]) for row in rows if key in row)
-            return f"no row has {key}={spell(wanted)}. {suggestion(spell(wanted), values)}".strip()
+            values = (format_value(row[key]) for row in rows if key in row)
+            text = format_value(wanted)
+            return f"no row has {key}={text}. {suggestion(text, values)}".strip()
     return "no row meets all the conditions of where"
 
 

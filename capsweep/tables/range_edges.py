@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from capsweep.formatting import spell
+from capsweep.formatting import format_value
 from capsweep.tables.frames import rows_of
 from capsweep.tables.sources import Source
 
@@ -18,9 +18,9 @@ def edge_warnings(source: Source) -> Iterator[str]:
             if side := edge(winner.get(key), domain):
                 ends = domain.get("values") or (domain["low"], domain["high"])
                 yield (
-                    f"the winner of {winner['config']} has {key}={spell(winner[key], 3)}, at the "
-                    f"{side} edge of its range, {min(ends):g} to {max(ends):g}. A wider range may "
-                    "find a better one"
+                    f"the winner of {winner['config']} has {key}={format_value(winner[key], 3)}, "
+                    f"at the {side} edge of its range, {min(ends):g} to {max(ends):g}. A wider "
+                    "range may find a better one"
                 )
 
 

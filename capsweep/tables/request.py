@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from capsweep.errors import InputError, did_you_mean, suggestion
-from capsweep.formatting import spell
-from capsweep.metrics import as_accuracy, as_error, is_figure, is_setting
+from capsweep.formatting import format_value
+from capsweep.metrics import as_accuracy, as_error, is_metric, is_setting
 from capsweep.study.row_names import split_name, without_axes
 from capsweep.study.shipped import find_study
 from capsweep.study.table_settings import ROW_KEYS, TableChoices, read_choices
@@ -69,13 +69,13 @@ def unused_choices(
     sources: Sequence[Source], table: pd.DataFrame, choices: TableChoices
 ) -> Iterator[str]:
     """Warnings of names that match nothing. The runs may yet be scored on a metric."""
-    ours = {column for source in sources for column in source.runs if is_figure(column)}
+    ours = {column for source in sources for column in source.runs if is_metric(column)}
     ours |= {*map(as_accuracy, ours), "params"}
     quoted = list(dict.fromkeys(m for row in quoted_rows(choices) for m in metrics_of(row)))
     sort = [key.removeprefix("-") for key in choices.sort]
     for key, names in (("metrics", choices.metrics), ("sort", sort)):
         for name in names:
-            if is_figure(as_error(name)) and name not in ours and as_error(name) not in quoted:
+            if is_metric(as_error(name)) and name not in ours and as_error(name) not in quoted:
                 yield f"{key} names {name}, which no run has. {did_you_mean(name, ours)}".strip()
     for name in quoted:
         if name not in ours and (hint := did_you_mean(name, ours)):
@@ -89,7 +89,7 @@ def _unused_labels(table: pd.DataFrame, choices: TableChoices, metrics: set[str]
     known = set(ROW_KEYS)
     for row in (*rows_of(table), *quoted_rows(choices)):
         named = {key: row[key] for key in row if is_setting(key) or key in ("study", "data")}
-        known |= {*named, *(spell(v, digits) for v in named.values() for digits in (3, 10))}
+        known |= {*named, *(format_value(v, digits) for v in named.values() for digits in (3, 10))}
         name = row["config"]
         known |= {name, split_name(name)[0], without_axes(name, choices.columns)}
     variants = [split_name(name)[0] or name for name in table.config[:50]]

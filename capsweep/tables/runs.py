@@ -10,8 +10,8 @@ import pandas as pd
 from pydantic_core import from_json, to_json
 
 from capsweep.files import write_atomically
-from capsweep.formatting import spell
-from capsweep.metrics import MAJORITY, is_figure
+from capsweep.formatting import format_value
+from capsweep.metrics import MAJORITY, is_metric
 from capsweep.models.catalog import MODELS
 from capsweep.provenance import source_digest
 from capsweep.records.folder import StudyFolder
@@ -21,7 +21,7 @@ from capsweep.study.schema import look_up
 from capsweep.tables.frames import Row, rows_of, typed
 
 FIRST_COLUMNS = ["config", "seed", "stage", "status"]
-_FIGURES = ["params", "epochs", "seconds", "val_error", "val_loss", "test_error"]
+_METRICS = ["params", "epochs", "seconds", "val_error", "val_loss", "test_error"]
 _LAST = ["data", "mlflow_run_id", "cause", "notes"]
 
 Settings = Mapping[str, Any]  # by dotted name
@@ -33,11 +33,11 @@ def runs_frame(records: Sequence[RunRecord], mlflow_ids: Mapping[str, str]) -> p
     settings = {key: config.flat() for key, config in flats.items()}
     rows = [
         {"config": r.label, "seed": r.seed, "stage": r.stage, "status": r.status}
-        | figures
+        | metrics
         | {"params": r.params, "epochs": len(r.history), "seconds": round(r.seconds, 3)}
         | {"data": r.data, "mlflow_run_id": mlflow_ids.get(r.id), "cause": r.cause or None}
         | {"notes": joined_notes(r.all_notes)}
-        for r, figures in zip(records, _figures(records), strict=True)
+        for r, metrics in zip(records, _metric_values(records), strict=True)
     ]
     searched = (key for record in records for key in record.chosen)
     return frame_of(rows, [settings[id(record.config)] for record in records], searched)
@@ -52,14 +52,14 @@ def frame_of(
     cells = {key: {k: cell(look_up(flat, k)) for k in varied} for key, flat in distinct.items()}
     rows = [row | cells[id(flat)] for row, flat in zip(rows, settings, strict=True)]
     keys = dict.fromkeys(key for row in rows for key in row)
-    baselines = [key for key in keys if is_figure(key) and key.endswith(MAJORITY)]
-    found = (key for key in keys if is_figure(key) and key not in baselines)
-    figures = dict.fromkeys([*_FIGURES, *sorted(found, key=lambda key: not key.endswith("_error"))])
-    return typed(rows, [*FIRST_COLUMNS, *varied, *figures, *_LAST, *baselines])
+    baselines = [key for key in keys if is_metric(key) and key.endswith(MAJORITY)]
+    found = (key for key in keys if is_metric(key) and key not in baselines)
+    metrics = dict.fromkeys([*_METRICS, *sorted(found, key=lambda key: not key.endswith("_error"))])
+    return typed(rows, [*FIRST_COLUMNS, *varied, *metrics, *_LAST, *baselines])
 
 
 def cell(value: Any) -> Any:
-    return spell(value) if isinstance(value, list | dict) else value
+    return format_value(value) if isinstance(value, list | dict) else value
 
 
 def varied_settings(settings: Sequence[Settings], searched: Iterable[str] = ()) -> list[str]:
@@ -96,23 +96,23 @@ def _by_model(settings: Sequence[Settings], keys: set[str]) -> set[str]:
     return plain - changed
 
 
-def _figures(records: Sequence[RunRecord]) -> Iterator[dict[str, float]]:
+def _metric_values(records: Sequence[RunRecord]) -> Iterator[dict[str, float]]:
     """A test set that changed may have been scored again for only the first of a row's seeds.
 
-    The others' figures on it are then left out, so that two sets are never averaged together.
+    The others' metrics on it are then left out, so that two sets are never averaged together.
     """
     current: dict[tuple[str, str], str] = {}
     for record in records:
-        figures = {} if record.status == "failed" else record.metrics()
+        metrics = {} if record.status == "failed" else record.metrics()
         for name, digest in record.tested.items() if record.stage == "final" else ():
             if current.setdefault((record.variant, name), digest) != digest:
                 others = tuple(f"{set_}_" for set_ in record.tested if set_.startswith(f"{name}_"))
-                figures = {
+                metrics = {
                     key: value
-                    for key, value in figures.items()
+                    for key, value in metrics.items()
                     if not key.startswith(f"{name}_") or key.startswith(others)
                 }
-        yield figures
+        yield metrics
 
 
 _FEWEST_RUNS = 500

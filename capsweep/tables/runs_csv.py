@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from capsweep.errors import InputError
-from capsweep.metrics import is_figure, is_percentage, is_setting
+from capsweep.metrics import is_metric, is_percentage, is_setting
 from capsweep.models.catalog import MODELS
 from capsweep.study.yaml_files import scalar
 from capsweep.tables.frames import as_text, typed
@@ -129,7 +129,7 @@ def decimal_mark(cells: Iterable[tuple[str, str]]) -> str | None:
     """The one that a file's measurements use, from their columns and cells; `None` if unclear."""
     marks: set[str] = set()
     for column, cell in cells:
-        if ("," in cell or "." not in marks) and is_figure(column) and column not in _COUNTS:
+        if ("," in cell or "." not in marks) and is_metric(column) and column not in _COUNTS:
             found = readings(cell.strip())
             possible = [mark for mark, value in found.items() if not _broken_rule(column, value)]
             marks.update(possible if len(possible) == 1 else ())
@@ -139,7 +139,7 @@ def decimal_mark(cells: Iterable[tuple[str, str]]) -> str | None:
 def parse(column: str, cell: str, mark: str | None) -> Any:
     """`mark` is the file's decimal mark, if that is known. Raises `ValueError`."""
     cell = cell.strip()
-    if mark == "." and _PLAIN.fullmatch(cell) and is_figure(column):  # most cells
+    if mark == "." and _PLAIN.fullmatch(cell) and is_metric(column):  # most cells
         low, high, _ = _limits(column)
         if low <= (number := float(cell)) <= high and column not in _COUNTS:
             return number
@@ -149,7 +149,7 @@ def parse(column: str, cell: str, mark: str | None) -> Any:
         return cell.lower()
     if not cell and column in FIRST_COLUMNS:
         raise ValueError(f"{column} is empty")
-    if is_figure(column) or column == "seed":
+    if is_metric(column) or column == "seed":
         return _measurement(column, cell, mark)
     return _setting(column, as_text(cell), mark) if is_setting(column) else as_text(cell) or None
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from capsweep.errors import InputError
 from capsweep.fields import as_list
-from capsweep.formatting import spell
-from capsweep.metrics import as_accuracy, as_error, is_figure, is_for_choosing
+from capsweep.formatting import format_value
+from capsweep.metrics import as_accuracy, as_error, is_for_choosing, is_metric
 from capsweep.study.published import Published, published_rows
 from capsweep.study.row_names import is_called
-from capsweep.study.table_settings import TESTS, TableChoices, figure_hint, filtered_key
+from capsweep.study.table_settings import TESTS, TableChoices, filtered_key, metric_hint
 from capsweep.tables.averaging import described, metrics_of, sample_of
 from capsweep.tables.frames import Row
 from capsweep.tables.runs import cell
@@ -22,7 +22,7 @@ _ALSO_SHOWN = ("_auroc", "seconds")
 
 
 def quoted_rows(choices: TableChoices) -> list[Row]:
-    """Published figures, as rows that have a `source`. `<metric>_quoted` keeps their digits."""
+    """Published metrics, as rows that have a `source`. `<metric>_quoted` keeps their digits."""
     return list(map(_quoted, published_rows(choices.published)))
 
 
@@ -30,7 +30,7 @@ def _quoted(given: Published) -> Row:
     row: Row = {key: cell(value) for key, value in given.settings.items()}
     row |= {"config": given.config, "source": given.source, "n": given.n, "params": given.params}
     row |= {"short_params": given.short_params, "cite": given.cite}
-    for metric, (mean, spread) in given.figures.items():
+    for metric, (mean, spread) in given.metrics.items():
         forms: dict[str, Decimal] = {as_accuracy(metric): 100 - mean, metric: mean}
         for name, value in forms.items():
             row[f"{name}_quoted"] = f"{value:f}" + ("" if spread is None else f" ± {spread:f}")
@@ -40,7 +40,7 @@ def _quoted(given: Published) -> Row:
 
 
 def choose_metrics(rows: Sequence[Row], choices: TableChoices, every: bool) -> list[str]:
-    """Without a choice: `every` metric that has a figure, or the usual ones among them."""
+    """Without a choice: `every` metric that has a metric, or the usual ones among them."""
     keys = dict.fromkeys(itertools.chain.from_iterable(rows))
     filled = [m for m in metrics_of(keys) if any(r.get(f"{m}_mean") is not None for r in rows)]
     errors = [metric for metric in filled if metric.endswith("_error")]
@@ -81,8 +81,8 @@ def check_names(names: Sequence[str], columns: Sequence[str], lenient: bool) -> 
     plain = [c for c in columns if not any(c.startswith(f"{metric}_") for metric in metrics)]
     known = {*plain, *metrics, *map(as_accuracy, metrics)}
     for name in names:
-        if name not in known and not (lenient and is_figure(as_error(name))):
-            raise InputError(f"these runs have no {name}. {figure_hint(name, known)}")
+        if name not in known and not (lenient and is_metric(as_error(name))):
+            raise InputError(f"these runs have no {name}. {metric_hint(name, known)}")
 
 
 def passes(row: Row, where: dict[str, Any]) -> bool:
@@ -104,8 +104,8 @@ def _matches(value: Any, wanted: Any, is_name: bool) -> bool:
     """`32,8,8,8` may be one list or four values, so both readings count."""
     options = [wanted, *as_list(wanted)]
     if is_name:
-        return any(is_called(value, spell(option)) for option in options)
-    return any(value == option or spell(value) == spell(option) for option in options)
+        return any(is_called(value, format_value(option)) for option in options)
+    return any(value == option or format_value(value) == format_value(option) for option in options)
 
 
 def in_order(groups: list[list[Row]], keys: Sequence[str]) -> list[list[Row]]:
@@ -127,7 +127,7 @@ def natural(value: Any) -> list[tuple[int, Any]]:
     """A key that puts 32,8 before 128,8, and numbers before text."""
     if _is_number(value):
         return [(0, value)]
-    pieces = re.split(r"(\d{1,15}(?:\.\d{1,15})?)", spell(value).casefold())
+    pieces = re.split(r"(\d{1,15}(?:\.\d{1,15})?)", format_value(value).casefold())
     return [(0, float(p)) if i % 2 else (1, p) for i, p in enumerate(pieces) if p]
 
 

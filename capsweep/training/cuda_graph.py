@@ -49,7 +49,7 @@ class StepGraph:
 def graph_for(shape: str, learner: Learner, example: Sequence[Tensor]) -> StepGraph:
     """`shape` is equal for learners that differ in the values of their tensors alone."""
     forms = [(type(m).__name__, getattr(m, "form", None)) for m in learner.net.modules()]
-    key = repr((shape, forms, learner.batch, [tensor.shape for tensor in example], learner.team))
+    key = repr((shape, forms, learner.batch, [tensor.shape for tensor in example], learner.group))
     if (graph := _graphs.get(key)) is None:
         release()
         graph = _graphs[key] = StepGraph(learner, example)

@@ -13,6 +13,7 @@ from capsweep.models.losses import negative_log_likelihood
 from capsweep.models.optional_methods import find_method
 from capsweep.models.unsupervised.probed import Probed
 from capsweep.training.decoys import sureness
+from capsweep.training.schedules import Schedule
 
 
 @dataclass(frozen=True)
@@ -57,14 +58,13 @@ def class_weights(given: str | Sequence[float], labels: np.ndarray, classes: int
 
 
 def supervised(
-    net: nn.Module, images: Tensor, targets: Targets, classes: int, pace: Tensor
+    net: nn.Module, images: Tensor, targets: Targets, classes: int, schedule: Schedule
 ) -> tuple[Tensor, ...]:
     """The mean loss and the mean cross-entropy. Images beyond the labels are decoys.
 
     The loss is Equation 7 of De Sousa Ribeiro et al. 2020, negated, per training image; a model
     may put its own in the cross-entropy's place, and add a penalty.
     """
-    _, beta, progress, per_image = pace
     logits, count = net(images), len(targets.labels)
     if not isinstance(logits, Tensor) or logits.shape != (len(images), classes):
         got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
@@ -78,7 +78,7 @@ def supervised(
         present = torch.zeros_like(logits).scatter_(1, labels, 1.0)
         if targets.smoothing:
             present = present.lerp(present.mean(1, keepdim=True), targets.smoothing)
-        if own_loss and (own := own_loss(logits, present, progress)) is not None:
+        if own_loss and (own := own_loss(logits, present, schedule.progress)) is not None:
             return own
         if targets.smoothing:
             return F.cross_entropy(logits, present / labels.shape[1], reduction="none")
@@ -92,7 +92,7 @@ def supervised(
     if penalty := find_method(net, "penalty"):
         loss = loss + penalty()
     if kl := find_method(net, "kl"):
-        loss = loss + kl() * (beta * per_image)
+        loss = loss + kl() * (schedule.beta * schedule.per_image)
     return loss, cross_entropy
 
 
@@ -105,14 +105,14 @@ def bound(net: nn.Module, terms: list[float], images: int) -> dict[str, float]:
     misfit, *local = terms
     if local:
         return {"log_likelihood": -misfit, "kl": local[0], "elbo": -misfit - local[0]}
-    figures = {"cross_entropy": misfit, "log_likelihood": -misfit}
+    metrics = {"cross_entropy": misfit, "log_likelihood": -misfit}
     if kls := find_method(net, "kls"):
-        figures |= {f"kl_{name}": float(kl) for name, kl in kls().items()}
+        metrics |= {f"kl_{name}": float(kl) for name, kl in kls().items()}
     whole = float(kl()) if (kl := find_method(net, "kl")) else 0.0
-    return figures | {"kl": whole, "elbo": -misfit - whole / images}
+    return metrics | {"kl": whole, "elbo": -misfit - whole / images}
 
 
-def unsupervised(net: Probed, images: Tensor, pace: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def unsupervised(net: Probed, images: Tensor, schedule: Schedule) -> tuple[Tensor, Tensor, Tensor]:
     """The means of the loss, the negative log-likelihood and the KL."""
     likelihood, kl, penalty = (term.mean() for term in net.model.terms(images))
-    return pace[1] * kl + penalty - likelihood, -likelihood, kl
+    return schedule.beta * kl + penalty - likelihood, -likelihood, kl

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from capsweep.data.folds import fold
-from capsweep.data.loader import Feed
+from capsweep.data.loader import Loader
 from capsweep.data.multimnist import Pairs
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import Splits
 from capsweep.data.warps import rotated
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation import probing
 from capsweep.evaluation.inference import seed_torch
 from capsweep.evaluation.scoring import Scorer, test_scores
@@ -46,7 +46,7 @@ class DivergedError(ArithmeticError):
 
 def train(config: Config, seed: int, data: Splits, device: str = "cpu") -> "Run":
     """Train to the end. On a CPU, the same arguments and thread count give the same numbers."""
-    run = Run(config, seed, data, Team(torch.device(device)))
+    run = Run(config, seed, data, WorkerGroup(torch.device(device)))
     while not run.finished:
         run.train_epoch()
     return run
@@ -74,13 +74,13 @@ class Run:
         config: Config,
         seed: int,
         data: Splits,
-        team: Team,
+        group: WorkerGroup,
         final: bool = True,
         resources: Resources | None = None,
     ) -> None:
         if config.data.folds and not final:
             data = _one_fold(data, config, (seed - FIRST_SEARCH_SEED) % config.data.folds)
-        self.config, self.seed, self.data, self.team = config, seed, data, team
+        self.config, self.seed, self.data, self.group = config, seed, data, group
         self.resources = resources or Resources()
         self.history: list[dict[str, float]] = []
         self.snapshots = Snapshots()
@@ -88,20 +88,20 @@ class Run:
         images = data.training(config.data, seed, final)
         preprocessing = Preprocessing.of(config.data, data.channels)
         pairs = Pairs(images, config.data.pairs, seed=0) if config.data.paired else None
-        self.training = Feed(pairs or images, preprocessing, team, True, config.train.mixup)
+        self.training = Loader(pairs or images, preprocessing, group, True, config.train.mixup)
         self.batch_size = min(config.train.batch_size, len(images))
         self.steps_per_epoch = len(images) // self.batch_size  # the rest differ by epoch
         with self._seeded(epoch=0):
-            self.net = build_net(config, data.channels, len(data.classes)).to(team.device)
+            self.net = build_net(config, data.channels, len(data.classes)).to(group.device)
         check_methods(self.net)
-        if self.resources.triton and team.device.type == "cuda" and hasattr(self.net, "use_form"):
+        if self.resources.triton and group.device.type == "cuda" and hasattr(self.net, "use_form"):
             self.net.use_form("triton")  # type: ignore[operator]
-        if team.size > 1:
+        if group.size > 1:
             share_batch_statistics(self.net)
         classes, given = len(data.classes), config.train.class_weights
         weights = class_weights(given, images.labels, classes) if given else None
         self.learner = Learner(
-            self.net, preprocessing, classes, self.batch_size, team, config.train, weights
+            self.net, preprocessing, classes, self.batch_size, group, config.train, weights
         )
 
     @property
@@ -124,12 +124,12 @@ class Run:
         """
         started, settings = time.perf_counter(), self.config.train
         epoch, steps = len(self.history) + 1, self.steps_per_epoch
-        paces, taken, training_seconds = self.paces(epoch), 0, 0.0
+        rows, taken, training_seconds = self.schedule(epoch), 0, 0.0
         totals = torch.zeros((), dtype=torch.float64)
         line = self.history[-1] if self.history else {}
         with self._seeded(epoch) as data_seed:
             batches = self.training.shuffled(self.batch_size, data_seed, epoch - 1)
-            inputs = ([*batch, pace] for batch, pace in zip(batches, paces, strict=True))
+            inputs = ([*batch, row] for batch, row in zip(batches, rows, strict=True))
             while taken < steps and not self._stops_at(line):
                 step, resumed = (epoch - 1) * steps + taken, time.perf_counter()
                 error = line.get("match_error", line.get("val_error", 100))
@@ -143,10 +143,10 @@ class Run:
                 )
                 line = {key: line[key] for key in line.keys() & {"match_error"}}  # once matched
                 line |= self._validate(last=epoch == settings.epochs and taken == steps)
-        loss, *terms = (self.team.sum(totals.to(self.team.device)) / taken).tolist()
-        lr, beta = paces[taken - 1, :2].tolist()
+        loss, *terms = (self.group.sum(totals.to(self.group.device)) / taken).tolist()
+        last = schedules.Schedule(*rows[taken - 1].cpu())
         line = (
-            {"epoch": epoch, "loss": loss, "lr": lr, "beta": beta}
+            {"epoch": epoch, "loss": loss, "lr": float(last.lr), "beta": float(last.beta)}
             | bound(self.net, terms, len(self.training))
             | line
         )
@@ -158,8 +158,8 @@ class Run:
         if settings.keep == "best":
             self._keep_the_best()
 
-    def paces(self, epoch: int) -> Tensor:
-        """A row for each of the epoch's steps, as `Learner.step` takes it."""
+    def schedule(self, epoch: int) -> Tensor:
+        """A row for each of the epoch's steps, with the fields of a `Schedule`."""
         settings, total = self.config.train, self.config.train.epochs * self.steps_per_epoch
         steps = range((epoch - 1) * self.steps_per_epoch, epoch * self.steps_per_epoch)
         rates = (schedules.learning_rate, schedules.beta)
@@ -167,7 +167,7 @@ class Run:
             [*(rate(settings, step, total) for rate in rates), step / total, 1 / len(self.training)]
             for step in steps
         ]
-        return torch.tensor(rows, dtype=torch.float32, device=self.team.device)
+        return torch.tensor(rows, dtype=torch.float32, device=self.group.device)
 
     def take_steps(self, inputs: Iterator[list[Tensor]]) -> Tensor:
         """Returns the sums of the losses, on the CPU, which waits for the device to finish."""
@@ -182,7 +182,7 @@ class Run:
     def test(self) -> TestResults:
         """Score on the test sets, if this run was given any."""
         with self._seeded(epoch=0):
-            return test_scores(self.net, self.snapshots, self.config, self.data, self.team)
+            return test_scores(self.net, self.snapshots, self.config, self.data, self.group)
 
     def pictures(self) -> dict[str, bytes]:
         """Of an unsupervised model, by file name: after epochs 1, 2, 4 and so on, and the last."""
@@ -191,7 +191,7 @@ class Run:
             return {}
         with self._seeded(epoch=0):
             drawn = probing.pictures(
-                self.net, Feed(self.data.val, self.learner.preprocessing, self.team)
+                self.net, Loader(self.data.val, self.learner.preprocessing, self.group)
             )
             return {f"{name}-epoch{epoch:04}.png": content for name, content in drawn}
 
@@ -252,7 +252,7 @@ class Run:
         if isinstance(self.net, Probed):
             most = probing.FINAL_PROBE_IMAGES if last else probing.PROBE_IMAGES
             probing.fit_probes(self.net, self.training, self.batch_size, most)
-        scorer = Scorer(self.net, self.config, self.data, self.team)
+        scorer = Scorer(self.net, self.config, self.data, self.group)
         metrics = scorer.validation() if self.validates else {}
         target = self.config.train.target_error
         if target is not None and self._is_matching:
@@ -272,6 +272,6 @@ class Run:
         Yields a second seed for the data, and leaves the caller's random state as it was.
         """
         model_seed, data_seed = np.random.SeedSequence([self.seed, epoch]).generate_state(2)
-        with torch.random.fork_rng([self.team.device] if self.team.device.type == "cuda" else []):
-            seed_torch(int(model_seed), self.team.device)
+        with torch.random.fork_rng([self.group.device] if self.group.device.type == "cuda" else []):
+            seed_torch(int(model_seed), self.group.device)
             yield int(data_seed)

@@ -1,11 +1,23 @@
 """What changes from step to step: the learning rate, β, and when to look at validation."""
 
 import math
+from typing import NamedTuple
+
+from torch import Tensor
 
 from capsweep.study.schema import TrainSettings
 
 _BETA_CYCLES = 4
 _GAP_WHEN_FAR, _GAP_WHEN_NEAR = 0.25, 0.03  # of the steps taken so far
+
+
+class Schedule(NamedTuple):
+    """One step's values. They are tensors, so that one CUDA graph serves every step."""
+
+    lr: Tensor
+    beta: Tensor
+    progress: Tensor  # of the run, from 0 to 1
+    per_image: Tensor  # 1 over the number of training images
 
 
 def learning_rate(settings: TrainSettings, step: int, steps: int) -> float:

@@ -4,12 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from capsweep.data.preprocessing import Preprocessing
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.models.unsupervised.probed import Probed
 from capsweep.study.schema import TrainSettings
 from capsweep.training.decoys import with_decoys
 from capsweep.training.loss import Targets, mixed, supervised, unsupervised
 from capsweep.training.optimiser import Optimiser
+from capsweep.training.schedules import Schedule
 
 
 class Learner:
@@ -21,38 +22,39 @@ class Learner:
         preprocessing: Preprocessing,
         classes: int,
         batch: int,
-        team: Team,
+        group: WorkerGroup,
         settings: TrainSettings,
         class_weights: Tensor | None = None,
     ) -> None:
-        self.net, self.preprocessing, self.team = net, preprocessing, team
+        self.net, self.preprocessing, self.group = net, preprocessing, group
         self.classes, self.batch, self.settings = classes, batch, settings
-        self.class_weights = None if class_weights is None else class_weights.to(team.device)
+        self.class_weights = None if class_weights is None else class_weights.to(group.device)
         self.optimiser = Optimiser(net, settings.optimizer, settings.weight_decay)
 
-    def step(self, pixels: Tensor, labels: Tensor, draws: Tensor, pace: Tensor) -> Tensor:
-        """An update from a batch as `Feed.shuffled` gives it. Returns this worker's share of the
+    def step(self, pixels: Tensor, labels: Tensor, draws: Tensor, row: Tensor) -> Tensor:
+        """An update from a batch as `Loader.shuffled` gives it. Returns this worker's share of the
         loss, of the negative log-likelihood and, without labels, of the images' KL.
 
-        `pace` holds the learning rate, β, the run's progress from 0 to 1, and 1/m.
+        `row` holds the fields of a `Schedule`.
         """
+        schedule = Schedule(*row)
         images, partners, own = self.preprocessing.augmented(pixels, draws), None, None
         if self.settings.mixup:
             whole = (mixed(images, draws[:, -1]), labels, labels.roll(1, 0), draws[:, -1])
-            images, labels, partners, own = map(self.team.share, whole)
+            images, labels, partners, own = map(self.group.share, whole)
         losses: tuple[Tensor, ...]
         if isinstance(self.net, Probed):
-            losses = unsupervised(self.net, images, pace)
+            losses = unsupervised(self.net, images, schedule)
         else:
             images = with_decoys(images, self.settings.decoys)
             smoothing = self.settings.label_smoothing
             targets = Targets(labels, partners, own, self.class_weights, smoothing)
-            losses = supervised(self.net, images, targets, self.classes, pace)
+            losses = supervised(self.net, images, targets, self.classes, schedule)
         shares = torch.stack(losses) * (len(labels) / self.batch)
         self.optimiser.zero_grad()
         shares[0].backward()
-        self.team.sum_gradients(self.net)
-        self.optimiser.step(pace[0])
+        self.group.sum_gradients(self.net)
+        self.optimiser.step(schedule.lr)
         return shares.detach()
 
     def tensors(self) -> list[Tensor]:

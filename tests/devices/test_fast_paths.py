@@ -13,7 +13,7 @@ from faulty_paths import case
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import agreement, cache, fast_paths, packing, self_test
 from capsweep.devices.paths import PATHS, Case, use
 from capsweep.devices.self_test import Verdict
@@ -24,7 +24,7 @@ from capsweep.study.configs import make_config
 from capsweep.study.schema import Resources
 from capsweep.training import cuda_graph
 
-CPU = Team(torch.device("cpu"))
+CPU = WorkerGroup(torch.device("cpu"))
 EXTENT = Extent(1, 10, 100, 100)
 COMBINATIONS = [paths for size in (1, 2, 3) for paths in itertools.combinations(PATHS, size)]
 
@@ -176,7 +176,7 @@ def tested(monkeypatch):
     """Stands in for a card on which each path halves a step, and Triton fails at 7 filters."""
     calls = []
 
-    def pretend(asked, paths, team):
+    def pretend(asked, paths, group):
         calls.append(paths)
         filters = asked.config.model["widths"][0]
         if filters == 9:
@@ -215,7 +215,9 @@ def test_another_driver_code_or_card_is_tested_again(tested, monkeypatch, change
 def test_on_a_gpu_a_run_gets_booleans_lines_and_a_record(tested, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Card")
     asked = capsules(**{"model.widths.0": 7})
-    settled = fast_paths.settle(asked.config, EXTENT, Resources(), Team(torch.device("cuda")))
+    settled = fast_paths.settle(
+        asked.config, EXTENT, Resources(), WorkerGroup(torch.device("cuda"))
+    )
     assert settled.resources == Resources(cuda_graph=True, triton=False, tf32=True)
     assert settled.lines == ["triton is left out on Card: it crashed"]
     assert settled.environment["fast_paths"] == "cuda_graph,tf32"

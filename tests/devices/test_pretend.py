@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from capsweep.data.splits import load_splits
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.models import build
 from capsweep.models.catalog import MODELS
 from capsweep.models.settings import CapsuleSettings
@@ -50,7 +50,7 @@ def config_for(case, **more):
 def test_every_model_trains_and_a_step_stays_on_the_device(case, digits):
     """A user's routing method is checked once, which waits for the device."""
     with pretend_device(warm_up=case == "own routing") as device:
-        run = Run(config_for(case), 0, digits, Team(device))
+        run = Run(config_for(case), 0, digits, WorkerGroup(device))
         before = [weights.detach().cpu() for weights in run.net.parameters()]
         run.train_epoch()
         run.pictures()
@@ -66,7 +66,9 @@ def test_a_graphed_run_is_saved_resumed_and_tested_as_on_the_cpu(recipe, digits)
 
     def result(device, graphed):
         resources = Resources(cuda_graph=graphed)
-        first, run = (Run(config, 0, data, Team(device), resources=resources) for _ in range(2))
+        first, run = (
+            Run(config, 0, data, WorkerGroup(device), resources=resources) for _ in range(2)
+        )
         first.train_epoch()
         run.restore(Checkpoint.from_bytes(first.checkpoint().to_bytes()))
         run.train_epoch()
@@ -91,7 +93,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_caught(fault, digits):
     def train(device):
-        run = Run(config_for("cnn"), 0, digits, Team(device))
+        run = Run(config_for("cnn"), 0, digits, WorkerGroup(device))
         run.net.register_forward_hook(lambda net, images, logits: FAULTS[fault](logits))
         run.train_epoch()
 

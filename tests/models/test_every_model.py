@@ -1,4 +1,4 @@
-"""One suite that every model and prior passes. `training/test_team.py` has two workers."""
+"""One suite that every model and prior passes. `training/test_data_parallel.py` has two workers."""
 
 import copy
 import os

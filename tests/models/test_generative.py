@@ -34,8 +34,8 @@ def shake(module):
     return module
 
 
-def assign(paced, value):
-    paced.scaled.data[:] = torch.as_tensor(value) / paced.pace
+def assign(accelerated, value):
+    accelerated.scaled.data[:] = torch.as_tensor(value) / accelerated.lr_factor
 
 
 def switches(count):

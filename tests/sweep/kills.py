@@ -15,7 +15,7 @@ from helpers import epochs_done, records
 
 import capsweep
 from capsweep.records.folder import StudyFolder
-from capsweep.sweep.run_log import Ledger
+from capsweep.sweep.run_log import RunLog
 
 
 def fork(study, out):
@@ -32,7 +32,7 @@ def fork(study, out):
 
         return wrapper
 
-    StudyFolder.open, Ledger.apply = announced(StudyFolder.open), announced(Ledger.apply)
+    StudyFolder.open, RunLog.apply = announced(StudyFolder.open), announced(RunLog.apply)
     try:
         capsweep.run(study, out, debug=True)
     finally:

@@ -9,18 +9,18 @@ from cases import config_of
 from sklearn.metrics import log_loss, roc_auc_score
 
 from capsweep.data.images import Images
-from capsweep.data.loader import Feed
+from capsweep.data.loader import Loader
 from capsweep.data.multimnist import Pairs
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import load_splits
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation import classification
 from capsweep.evaluation.classification import auroc, evaluate
 from capsweep.evaluation.inference import entropy, predictor
 from capsweep.training.decoys import with_decoys
 from capsweep.training.run import train
 
-CPU = Team(torch.device("cpu"))
+CPU = WorkerGroup(torch.device("cpu"))
 
 
 def test_the_figures_equal_scikit_learns_and_the_binned_calibration_error():
@@ -32,7 +32,7 @@ def test_the_figures_equal_scikit_learns_and_the_binned_calibration_error():
     def predict(batch):
         return 6 * batch.flatten(1).double() + 800
 
-    result = evaluate(predict, Feed(images, Preprocessing(1, 2, 2), CPU), 64)
+    result = evaluate(predict, Loader(images, Preprocessing(1, 2, 2), CPU), 64)
     p = predict(torch.tensor(images.pixels) / 255).softmax(1).numpy()
     right, bins = p.argmax(1) == images.labels, (15 * p.max(1)).astype(int)
     ece = sum(
@@ -44,7 +44,7 @@ def test_the_figures_equal_scikit_learns_and_the_binned_calibration_error():
         "loss": log_loss(images.labels, p),
         "ece": 100 * ece,
     }
-    assert result.figures == pytest.approx(expected, rel=1e-5)
+    assert result.metrics == pytest.approx(expected, rel=1e-5)
     assert result.entropies == pytest.approx(-(p * np.log(p)).sum(1), rel=1e-5)
 
     familiar, strange = (
@@ -66,11 +66,11 @@ def test_pairs_have_both_errors_and_their_number_adds_no_memory(monkeypatch):
     for count in (20, 200):
         pairs = Pairs(digits, count, seed=0)
         tracemalloc.start()
-        result = evaluate(always_the_first_two, Feed(pairs, Preprocessing(1, 10, 10), CPU), 100)
+        result = evaluate(always_the_first_two, Loader(pairs, Preprocessing(1, 10, 10), CPU), 100)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     missed = 100 * (pairs.batch(np.arange(len(pairs)))[1] == 2).any(1).mean()
-    assert (result.figures["exact_error"], result.figures["error"]) == pytest.approx(
+    assert (result.metrics["exact_error"], result.metrics["error"]) == pytest.approx(
         (missed, missed / 2)
     )
     assert len(result.kept) == 50 and peaks[1] < 1.5 * peaks[0]

@@ -9,10 +9,10 @@ from torch import nn
 from torch.nn import functional as F
 
 from capsweep.data.augmentation import Augmentation
-from capsweep.data.loader import Feed
+from capsweep.data.loader import Loader
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import load_splits
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.errors import InputError
 from capsweep.evaluation.scoring import Scorer
 from capsweep.models import build
@@ -22,8 +22,9 @@ from capsweep.study.schema import Resources
 from capsweep.training.loss import Targets, class_weights, mixed, supervised
 from capsweep.training.optimiser import Optimiser
 from capsweep.training.run import Run, train
+from capsweep.training.schedules import Schedule
 
-CPU = Team(torch.device("cpu"))
+CPU = WorkerGroup(torch.device("cpu"))
 TINY = {"data.size": 17, "data.train_size": 70, "model.widths": [4, 2, 2, 2]}
 TINY |= {"train.epochs": 3, "train.batch_size": 32}
 LINEAR = {"model.name": "own_models:linear", "data.size": 8, "data.shift": 0}
@@ -134,7 +135,9 @@ def test_mixup_smoothing_and_weights_give_torchs_cross_entropy():
     assert weights.tolist() == [0.5, 2, 2] == class_weights([1, 4, 4], labels.numpy(), 3).tolist()
 
     def loss(*targets):
-        return supervised(nn.Identity(), logits, Targets(labels, *targets), 3, torch.ones(4))[0]
+        return supervised(
+            nn.Identity(), logits, Targets(labels, *targets), 3, Schedule(*torch.ones(4))
+        )[0]
 
     blend = mixed(F.one_hot(labels).float()[..., None, None], own)[..., 0, 0]
     expected = F.cross_entropy(logits, blend, label_smoothing=0.2)
@@ -261,7 +264,7 @@ def test_an_impossible_value_or_pairing_is_refused(settings, message):
 
 def test_images_that_are_resized_once_give_the_same_batches(data):
     preprocessing = Preprocessing(1, 3, 4, standardise=True)
-    feeds = [Feed(data.val, preprocessing, CPU, resident) for resident in (True, False)]
-    once, anew = (next(feed.shuffled(9, seed=0)) for feed in feeds)
+    loaders = [Loader(data.val, preprocessing, CPU, resident) for resident in (True, False)]
+    once, anew = (next(loader.shuffled(9, seed=0)) for loader in loaders)
     assert (once[0].shape[-1], anew[0].shape[-1]) == (4, 8) and torch.equal(once[1], anew[1])
     assert torch.equal(*(preprocessing.augmented(*batch[::2]) for batch in (once, anew)))

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from capsweep.data.splits import load_splits
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.devices.packing import best_crowd
 from capsweep.evaluation.classifier import Classifier
 from capsweep.evaluation.scoring import Scorer
@@ -23,7 +23,7 @@ TINY = {
     "train.epochs": 3,
     "train.batch_size": 32,
 }
-CPU = Team(torch.device("cpu"))
+CPU = WorkerGroup(torch.device("cpu"))
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 
 
@@ -32,14 +32,14 @@ def data():
     return load_splits(make_config(TINY).data)
 
 
-def figures(run):
+def metrics(run):
     return [{k: v for k, v in line.items() if "seconds" not in k} for line in run.history]
 
 
 def test_a_seed_gives_the_same_numbers_and_leaves_torchs_random_state_alone(data):
     state = torch.get_rng_state()
     first, again, other = (train(make_config(TINY), seed, data) for seed in (1, 1, 2))
-    assert figures(first) == figures(again) != figures(other)
+    assert metrics(first) == metrics(again) != metrics(other)
     assert torch.equal(torch.get_rng_state(), state)
 
 
@@ -54,7 +54,7 @@ def test_a_run_resumed_from_its_checkpoint_ends_with_the_same_numbers(data):
     resumed.restore(Checkpoint.from_bytes(cut.checkpoint().to_bytes()))
     while not resumed.finished:
         resumed.train_epoch()
-    assert figures(resumed) == figures(whole)
+    assert metrics(resumed) == metrics(whole)
     assert resumed.test() == whole.test()
 
 
@@ -88,7 +88,7 @@ def test_a_routing_methods_own_term_is_in_the_loss(data):
 def test_the_test_set_has_no_part_in_training(data):
     other = dataclasses.replace(data, tests={"test": data.val})
     runs = [train(make_config(TINY), 0, given) for given in (other, data.without_test())]
-    assert figures(runs[0]) == figures(runs[1])
+    assert metrics(runs[0]) == metrics(runs[1])
     assert runs[1].test().scores == {}
 
 
@@ -116,13 +116,13 @@ def test_a_run_stops_near_its_target_and_checks_do_not_change_its_course(data):
 def test_runs_of_one_shape_share_a_graph_and_end_as_they_would_without(data, device):
     cuda_graph._graphs.clear()
     for settings in ({}, {"model.concentration": 30, "train.beta": 0.1, "train.lr": 0.003}):
-        config, team = make_config(TINY | settings), Team(torch.device(device))
+        config, group = make_config(TINY | settings), WorkerGroup(torch.device(device))
         runs = [
-            Run(config, 1, data, team, resources=Resources(cuda_graph=on)) for on in (True, False)
+            Run(config, 1, data, group, resources=Resources(cuda_graph=on)) for on in (True, False)
         ]
         for run in (*runs, *runs):
             run.train_epoch()
-        for ours, theirs in zip(*map(figures, runs), strict=True):
+        for ours, theirs in zip(*map(metrics, runs), strict=True):
             assert ours == pytest.approx(
                 theirs, rel=0 if device == "cpu" else 0.2, abs=0 if device == "cpu" else 0.1
             )

@@ -87,7 +87,7 @@ class OfficialFiles:
 
     @contextmanager
     def reading(self, path: Path) -> Iterator[None]:
-        """Names the file, and the mend, in whatever goes wrong while it is parsed."""
+        """Names the file, and the fix, in whatever goes wrong while it is parsed."""
         try:
             _check_start(path)
             yield

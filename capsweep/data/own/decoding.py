@@ -1,4 +1,4 @@
-"""One picture of any ordinary kind, as bytes of one size. Training and `predict` share this."""
+"""One image of any ordinary kind, as bytes of one size. Training and `predict` share this."""
 
 import io
 import warnings
@@ -18,7 +18,7 @@ SUFFIXES = (
 )
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 
-# `decode` refuses such pictures itself, with the file's name.
+# `decode` refuses such images itself, with the file's name.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 

@@ -26,7 +26,7 @@ Parts = tuple[str, ...]
 
 @dataclass
 class Place:
-    """What a folder says about the pictures directly in it."""
+    """What a folder says about the images directly in it."""
 
     split: str | None = None
     split_folder: str | None = None
@@ -61,7 +61,7 @@ class Layout:
 
     @property
     def only_class(self) -> str:
-        """The name of the folder that holds every picture, if it could be a class's."""
+        """The name of the folder that holds every image, if it could be a class's."""
         names = (name for name in reversed(self.top.split("/")) if not _says_nothing(name))
         return "" if split_of(name := next(names, "")) else name
 
@@ -97,8 +97,8 @@ class Layout:
                 strays.append(path[0] if path else posixpath.basename(self._examples[folder]))
         if strays:
             beside = listed(sorted(name for some in names.values() for name in some))
-            mend = "move it away" if "train" in groups else "put the training images in train"
-            raise _Unclear(f"has {strays[0]} beside {beside}; {mend}")
+            fix = "move it away" if "train" in groups else "put the training images in train"
+            raise _Unclear(f"has {strays[0]} beside {beside}; {fix}")
         for split, some in names.items():
             if len({other_words(name) for name in some}) > 1:
                 raise _Unclear(

@@ -40,7 +40,7 @@ class Finder:
 
     @cached_property
     def _folders(self) -> set[str]:
-        """Those with a picture anywhere below."""
+        """Those with an image anywhere below."""
         direct = {tuple(name.split("/")[:-1]) for name in self.pictures}
         return {"/".join(parts[:end]) for parts in direct for end in range(len(parts) + 1)}
 
@@ -48,7 +48,7 @@ class Finder:
         return name.rpartition("/")[2].rpartition(".")[0].casefold() in self._by_name
 
     def find(self, folder: str, given: str) -> list[str]:
-        """Every file that fits. A table in a folder with no pictures may name any."""
+        """Every file that fits. A table in a folder with no images may name any."""
         given = posixpath.normpath(plain(given))
         if (name := posixpath.normpath(posixpath.join(folder, given))) in self.tree.stamps:
             return [name]
@@ -94,7 +94,7 @@ class Row:
 
 @dataclass
 class Annotations:
-    """One table's rows, by picture. Its faults matter only if the labels depend on it."""
+    """One table's rows, by image. Its faults matter only if the labels depend on it."""
 
     name: str
     columns: list[str]
@@ -130,7 +130,7 @@ def split_by_name(name: str) -> str | None:
 
 
 def possible_tables(tree: Tree, others: Collection[str], finder: Finder) -> Iterator[str]:
-    """Files that may list the pictures. Beside a metadata table, only lists of splits count."""
+    """Files that may list the images. Beside a metadata table, only lists of splits count."""
     has_metadata = any(map(is_metadata, others))
     for name in others:
         if is_metadata(name) or not name.lower().endswith(TABLE_SUFFIXES) or finder.has_stem(name):
@@ -143,7 +143,7 @@ def possible_tables(tree: Tree, others: Collection[str], finder: Finder) -> Iter
 
 
 def annotations(tree: Tree, name: str, finder: Finder, reading: Reading) -> Annotations | None:
-    """`None` if the file is no table of these pictures."""
+    """`None` if the file is no table of these images."""
     where, folder = tree.where(name), posixpath.dirname(name)
     table = _read(tree, name, finder)
     if table is None or (files := _file_column(table, folder, finder, is_metadata(name))) is None:
@@ -204,7 +204,7 @@ def _read(tree: Tree, name: str, finder: Finder) -> Table | None:
     index = posixpath.join(folder, "images.txt")
     if posixpath.basename(name) != "train_test_split.txt" or index not in tree.stamps:
         return table(name)
-    # CUB and NABirds give each picture a number in one file, and a split by number in another.
+    # CUB and NABirds give each image a number in one file, and a split by number in another.
     pictures = table(index)
     if pictures is None or len(pictures.columns) != 2:
         return None
@@ -216,7 +216,7 @@ def _read(tree: Tree, name: str, finder: Finder) -> Table | None:
 
 
 def _file_column(table: Table, folder: str, finder: Finder, required: bool) -> str | None:
-    """One with a usual name, or else the one that names the most pictures."""
+    """One with a usual name, or else the one that names the most images."""
     step = max(1, len(table.lines) // _SAMPLED_ROWS)
 
     def named(key: str) -> int:
@@ -233,7 +233,7 @@ def _file_column(table: Table, folder: str, finder: Finder, required: bool) -> s
     others = [key for key in table.columns if not key.startswith(("unnamed:", *LABEL_COLUMNS))]
     if others and named(best := max(others, key=rank)):
         cells = table.columns[best]
-        # Small whole numbers fit pictures that are called 1.png by chance.
+        # Small whole numbers fit images that are called 1.png by chance.
         by_chance = all(cell.isdecimal() for cell in cells) and table.has_header
         if not by_chance or rank(best)[1] > -len(_FILE_WORDS):
             return best

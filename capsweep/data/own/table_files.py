@@ -1,4 +1,4 @@
-"""The rows of a table of pictures, as any spreadsheet or program may have saved it."""
+"""The rows of a table of images, as any spreadsheet or program may have saved it."""
 
 import csv
 import io
@@ -18,7 +18,7 @@ FILE_COLUMNS = (
 )
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet")
 _MOST_TITLE_LINES = 50
-_LINES_SEARCHED = 500  # for one that names a picture
+_LINES_SEARCHED = 500  # for one that names an image
 
 Rows = list[tuple[int, list[str]]]
 

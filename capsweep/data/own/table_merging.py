@@ -43,7 +43,7 @@ class Tables:
         self.labelling: list[Annotations] = []
         self.unread: list[str] = []  # why, for each table that could not be read
         self.warnings: list[str] = []
-        self.labelled: dict[str, Annotations] = {}  # by picture, the table that gave its label
+        self.labelled: dict[str, Annotations] = {}  # by image, the table that gave its label
         self.splits: dict[str, tuple[str, Annotations]] = {}
         finder, metadata = Finder(tree, pictures), list(filter(table_columns.is_metadata, others))
         readable = [name for name in metadata if name.lower().endswith(TABLE_SUFFIXES)]
@@ -117,10 +117,10 @@ class Tables:
             raise InputError(table.faults[0])
         missing = f"{count(len(table.missing), 'missing file')}: {listed(table.missing)}"
         if table.missing and not (self.reading.skip_unreadable and table.rows):
-            mend = "Set data.skip_unreadable=true to leave out missing files"
+            fix = "Set data.skip_unreadable=true to leave out missing files"
             if table.encoding:
-                mend = f"It was read as {table.encoding}; if names look wrong, save it in UTF-8"
-            raise InputError(f"{where} lists {missing}. {mend}")
+                fix = f"It was read as {table.encoding}; if names look wrong, save it in UTF-8"
+            raise InputError(f"{where} lists {missing}. {fix}")
         if not table.rows:
             raise InputError(f"{where} lists no files")
         if table.missing:

@@ -1,4 +1,4 @@
-"""EM routing: Hinton et al. 2018, Procedure 1, with the mends of Gritzman 2019."""
+"""EM routing: Hinton et al. 2018, Procedure 1, with the fixes of Gritzman 2019."""
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,7 @@ from capsweep.models.votes.base import Votes
 
 
 class EmRouting(IterativeLayer):
-    """Gritzman's three mends: variances have a floor, for a parent with one child; the assigned
+    """Gritzman's three fixes: variances have a floor, for a parent with one child; the assigned
     data is divided by its mean; and parents at all positions compete for a part.
     """
 

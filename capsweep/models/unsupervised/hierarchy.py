@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from capsweep.models.unsupervised.parameters import Paced, Tied
+from capsweep.models.unsupervised.parameters import Accelerated, Tied
 
 PACE = 3.0
 SPARE = math.exp(-4)  # stands for the spare parent's presence when a child chooses
@@ -52,7 +52,7 @@ class Objects(nn.Module):
         super().__init__()
         self.count = count
         self.rate = 1 / max(count, 2)  # a lone object could otherwise never be absent
-        self.log_spread = Paced(torch.tensor([-1.5, -1.5, 0.0]), PACE)
+        self.log_spread = Accelerated(torch.tensor([-1.5, -1.5, 0.0]), PACE)
 
     def kl(self, belief: Belief) -> Tensor:
         """[B], in closed form."""

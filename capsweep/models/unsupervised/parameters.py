@@ -8,31 +8,31 @@ from torch import Tensor, nn
 _TEMPLATE_PACE = 10.0
 
 
-class Paced(nn.Module):
-    """A learned tensor whose steps are `pace` times as long. Call it for its value."""
+class Accelerated(nn.Module):
+    """A learned tensor whose steps are `lr_factor` times as long. Call it for its value."""
 
-    def __init__(self, initial: Tensor, pace: float) -> None:
+    def __init__(self, initial: Tensor, lr_factor: float) -> None:
         super().__init__()
-        self.pace = pace
-        self.scaled = nn.Parameter(initial / pace)
+        self.lr_factor = lr_factor
+        self.scaled = nn.Parameter(initial / lr_factor)
 
     def forward(self) -> Tensor:
-        return self.scaled * self.pace
+        return self.scaled * self.lr_factor
 
 
 class Tied(nn.Module):
     """`count` tensors, each a common value plus its own, so that idle ones follow the rest."""
 
-    def __init__(self, initial: Tensor, count: int, jitter: float, pace: float) -> None:
+    def __init__(self, initial: Tensor, count: int, jitter: float, lr_factor: float) -> None:
         super().__init__()
-        self.common = Paced(initial, pace)
-        self.own = Paced(jitter * torch.randn(count, *initial.shape), pace)
+        self.common = Accelerated(initial, lr_factor)
+        self.own = Accelerated(jitter * torch.randn(count, *initial.shape), lr_factor)
 
     def forward(self) -> Tensor:
         return self.common() + self.own()
 
 
-class Shade(Paced):
+class Shade(Accelerated):
     """Colours or opacities, between 0 and 1, from their initial logits."""
 
     def __init__(self, logits: Tensor) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from capsweep.models.unsupervised.hierarchy import PACE, Belief, Level, identity
-from capsweep.models.unsupervised.parameters import Paced
+from capsweep.models.unsupervised.parameters import Accelerated
 
 
 class Voting(nn.Module):
@@ -22,7 +22,7 @@ class Voting(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.log_sharpness = nn.Parameter(torch.tensor(math.log(0.1)))
-        self.bias = Paced(torch.tensor(1.5), PACE)
+        self.bias = Accelerated(torch.tensor(1.5), PACE)
 
     def forward(self, level: Level, children: Belief, log_spread_3: Tensor) -> Belief:
         """`log_spread_3` is that of a prior about the identity, which steadies the regression."""

@@ -19,7 +19,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.utils.file_utils import local_file_uri_to_path
 
-from capsweep.formatting import spell
+from capsweep.formatting import format_value
 from capsweep.models.catalog import MODELS
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.manifest import Manifest
@@ -152,10 +152,10 @@ class Experiment:
         status = next(s for s in ("running", "failed", "pruned", "done") if s in statuses)
         last = max(seeds, key=lambda record: record.updated)
         counted = "pruned" if status == "pruned" else "done"
-        figures = [record.metrics() for record in seeds if record.status == counted]
-        averages = {} if status == "running" else _averages(figures)
+        measured = [record.metrics() for record in seeds if record.status == counted]
+        averages = {} if status == "running" else _averages(measured)
         metrics = [
-            _metric(key, value, last, len(figures), again=key in parent.metrics)
+            _metric(key, value, last, len(measured), again=key in parent.metrics)
             for key, value in averages.items()
             if parent.metrics.get(key) != value
         ]
@@ -193,7 +193,7 @@ class Experiment:
             self.client.log_batch(
                 logged.run_id,
                 metrics,
-                [Param(key, spell(value)) for key, value in (params or {}).items()],
+                [Param(key, format_value(value)) for key, value in (params or {}).items()],
                 [RunTag(key, value) for key, value in tags.items()],
                 synchronous=True,
             )
@@ -272,16 +272,16 @@ def _tags(record: RunRecord, status: str, stopped: bool) -> dict[str, str]:
 
 
 def _metric(key: str, value: float, record: RunRecord, step: float, again: bool = False) -> Metric:
-    """A figure that is logged `again` is dated now: of two at one time, MLflow shows the higher."""
+    """A metric that is logged `again` is dated now: of two at one time, MLflow shows the higher."""
     return Metric(
         key, float(value), int(1000 * (time.time() if again else record.updated)), int(step)
     )
 
 
-def _averages(figures: list[dict[str, float]]) -> dict[str, float]:
-    averages: dict[str, float] = {"n": len(figures)}
-    for key in dict.fromkeys(key for run in figures for key in run):
-        values = [run[key] for run in figures if key in run]
+def _averages(metrics: list[dict[str, float]]) -> dict[str, float]:
+    averages: dict[str, float] = {"n": len(metrics)}
+    for key in dict.fromkeys(key for run in metrics for key in run):
+        values = [run[key] for run in metrics if key in run]
         if key == "params":
             averages[key] = values[0]
             continue

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from capsweep.environment import environment
 from capsweep.errors import InputError, suggestion
-from capsweep.metrics import is_figure, is_setting
+from capsweep.metrics import is_metric, is_setting
 from capsweep.records.mlflow import store
 from capsweep.records.notes import from_tags, joined_notes
 from capsweep.study.yaml_files import Entry, read_file, scalar
@@ -94,7 +94,7 @@ def _is_a_seed(run: "Run") -> bool:
 def _row(run: "Run") -> dict[str, Any]:
     tags, metrics = run.data.tags, run.data.metrics
     status = "running" if tags["status"] == "interrupted" else tags["status"]
-    row: dict[str, Any] = {k: v for k, v in metrics.items() if is_figure(k) and status != "failed"}
+    row: dict[str, Any] = {k: v for k, v in metrics.items() if is_metric(k) and status != "failed"}
     row |= {"params": int(metrics["params"]) if "params" in metrics else None}
     row |= {"epochs": int(metrics.get("epoch", 0)), "seed": int(run.data.params["seed"])}
     row |= {"seconds": round(metrics.get("seconds", 0.0), 3), "status": status}

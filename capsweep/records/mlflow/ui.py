@@ -23,10 +23,10 @@ def serve(out: Path, port: int) -> NoReturn:
     if not server:
         if not (out / store.DATABASE).is_file():
             inside = (out.parent / store.DATABASE).is_file()
-            mend = f"Use --out {out.parent}" if inside else "Run a study first, or give its --out"
+            fix = f"Use --out {out.parent}" if inside else "Run a study first, or give its --out"
             if not inside and (out / store.ARTIFACTS).is_dir():
-                mend = store.HOW_TO_REBUILD
-            raise InputError(f"{out} has no {store.DATABASE}. {mend}")
+                fix = store.HOW_TO_REBUILD
+            raise InputError(f"{out} has no {store.DATABASE}. {fix}")
         store.check_is_sound(out)
         try:
             store.relocate_artifacts(out)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from capsweep.formatting import spell
+from capsweep.formatting import format_value
 from capsweep.report.figures import style
 from capsweep.report.figures.curves import with_a_bound
 from capsweep.report.figures.material import Material, Variant, batches, pages
@@ -118,7 +118,7 @@ def _along(variants: Sequence[Variant], key: str) -> Series:
     series = {}
     for group in lines:
         names = {without_axes(one.label, [key]) for one in group}
-        told = " ".join(f"{k}={spell(group[0].settings.get(k), 3)}" for k in apart)
+        told = " ".join(f"{k}={format_value(group[0].settings.get(k), 3)}" for k in apart)
         series[(names.pop() if len(names) == 1 else "") or told or "these rows"] = group
     return series
 

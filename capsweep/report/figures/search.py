@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from capsweep.formatting import count, spell
+from capsweep.formatting import count, format_value
 from capsweep.metrics import heading
 from capsweep.report.figures import style
 from capsweep.report.figures.material import Material
@@ -165,7 +165,7 @@ def _placing(axes: Axes, which: str, search: Search, key: str) -> Callable[[Tria
     if not (listed := search.space[key].get("values")):
         return lambda trial: trial.settings[key]
     listed = sorted(listed, key=natural)
-    names = [spell(value, 4) for value in listed]
+    names = [format_value(value, 4) for value in listed]
     axis = axes.xaxis if which == "x" else axes.yaxis
     crowded = which == "x" and len("  ".join(names)) > 26
     slanted: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
@@ -173,7 +173,11 @@ def _placing(axes: Axes, which: str, search: Search, key: str) -> Callable[[Tria
 
     def place(trial: Trial) -> int:
         value = trial.settings[key]
-        return next(n for n, one in enumerate(listed) if one == value or spell(one) == spell(value))
+        return next(
+            n
+            for n, one in enumerate(listed)
+            if one == value or format_value(one) == format_value(value)
+        )
 
     return place
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from capsweep.formatting import spell
+from capsweep.formatting import format_value
 from capsweep.records.ranking import as_cost
 from capsweep.study.schema import FIRST_SEARCH_SEED
 from capsweep.tables.averaging import variant_of
@@ -77,7 +77,9 @@ class Search:
     def _as_listed(self, key: str, value: Any) -> Any:
         """A column of runs may have made a float of a listed whole number."""
         listed = self.space[key].get("values")
-        return spell(next((one for one in listed if one == value), value)) if listed else value
+        return (
+            format_value(next((one for one in listed if one == value), value)) if listed else value
+        )
 
 
 def _trial(runs: list[Row], objective: str, keys: list[str], winners: list[Row]) -> Trial:

@@ -7,7 +7,7 @@ from typing import Any
 import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution
 
-from capsweep.formatting import spell
+from capsweep.formatting import format_value
 
 _GOOD_SHARE = 0.3
 
@@ -15,7 +15,7 @@ _GOOD_SHARE = 0.3
 def importances(space: Mapping[str, Any], ranked: Sequence[dict[str, Any]]) -> dict[str, float]:
     """PED-ANOVA (Watanabe et al. 2023) goes by rank alone, so pruned trials can take part."""
     kinds = {
-        key: CategoricalDistribution([spell(value) for value in domain["values"]])
+        key: CategoricalDistribution([format_value(value) for value in domain["values"]])
         if "values" in domain
         else FloatDistribution(domain["low"], domain["high"], log=bool(domain.get("log")))
         for key, domain in space.items()

@@ -41,21 +41,21 @@ def for_shipping(data: Splits) -> Splits:
     return data.mapped(small_loaded)
 
 
-def start_courier(data: Mapping[str, Splits]) -> Any:
+def start_file_server(data: Mapping[str, Splits]) -> Any:
     """An actor on this node that serves the large files, or `None` if there are none."""
     paths = {f.key: f.path for s in data.values() for part in s.parts() for f in _files(part)}
     if not paths:
         return None
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    courier: Any = ray.remote(_Courier)
-    return courier.options(num_cpus=0, scheduling_strategy=here).remote(paths)
+    file_server: Any = ray.remote(_FileServer)
+    return file_server.options(num_cpus=0, scheduling_strategy=here).remote(paths)
 
 
-def on_this_node(data: Splits, courier: Any) -> Splits:
+def on_this_node(data: Splits, file_server: Any) -> Splits:
     """Fetches the files that this node lacks, once, into its own cache."""
     for file in (file for part in data.parts() for file in _files(part)):
         if not file.path.is_file():
-            file.path = _fetched(file.key, courier)
+            file.path = _fetched(file.key, file_server)
     return data
 
 
@@ -65,19 +65,19 @@ def _files(images: Images) -> Iterator[PixelFile]:
         yield from [maker] if isinstance(maker, PixelFile) else _files(maker.originals)  # type: ignore[attr-defined]
 
 
-def _fetched(key: str, courier: Any) -> Path:
+def _fetched(key: str, file_server: Any) -> Path:
     path = cache_folder() / "fetched" / f"{key}.pixels"
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             with path.with_suffix(".partial").open("wb") as file:
-                while block := ray.get(courier.read.remote(key, file.tell())):
+                while block := ray.get(file_server.read.remote(key, file.tell())):
                     file.write(block)
             path.with_suffix(".partial").replace(path)
     return path
 
 
-class _Courier:
+class _FileServer:
     """Keeps the files open, so that they outlast a change to the cache."""
 
     def __init__(self, paths: Mapping[str, Path]) -> None:
@@ -89,12 +89,12 @@ class _Courier:
 
 
 @dataclass(frozen=True)
-class Supplies:
+class WorkerInputs:
     """What every worker needs besides its job. Ray copies a data set to a node once."""
 
     data: Mapping[str, "ray.ObjectRef[Splits]"]
     module_roots: list[str]
-    courier: Any  # serves data sets that are too large for that
+    file_server: Any  # serves data sets that are too large for that
     folder: str = ""  # the driver's current one, where a model's relative paths start
     drivers_node: str = ""
     selector: dict[str, str] = field(default_factory=dict)  # the nodes that workers may use
@@ -106,7 +106,7 @@ class Supplies:
         with suppress(OSError):  # another node may have no such folder
             os.chdir(self.folder)
         look_in(self.module_roots)
-        return on_this_node(ray.get(self.data[job.config.data.split_key]), self.courier)
+        return on_this_node(ray.get(self.data[job.config.data.split_key]), self.file_server)
 
     def other_node(self) -> str:
         """This node's address, unless it is the driver's node."""

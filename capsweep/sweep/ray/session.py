@@ -20,7 +20,7 @@ from ray._private.utils import get_num_cpus
 from capsweep.environment import environment
 from capsweep.errors import InputError
 from capsweep.provenance import PACKAGE
-from capsweep.sweep.library_logs import native_chatter_too
+from capsweep.sweep.library_logs import native_logs_too
 from capsweep.sweep.machine import local_cpus
 from capsweep.sweep.ray.reaper import reaped
 from capsweep.user_code import Sources, is_installed
@@ -144,7 +144,7 @@ def _start_locally(home: Path, given: Mapping[str, str]) -> None:
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
     }
     if os.access(Path.home(), os.W_OK):  # the token stays the one in the real home
-        with native_chatter_too():
+        with native_logs_too():
             ensure_token_if_auth_enabled()
     if (token := Path.home() / ".ray" / "auth_token").exists():
         variables["RAY_AUTH_TOKEN_PATH"] = os.environ.get("RAY_AUTH_TOKEN_PATH", str(token))

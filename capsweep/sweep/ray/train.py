@@ -20,11 +20,11 @@ import torch
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.study.schema import Resources
 from capsweep.sweep.job import KILLED, Job, Report, WorkerDiedError
 from capsweep.sweep.ray.capacity import bundle
-from capsweep.sweep.ray.data_transfer import Supplies
+from capsweep.sweep.ray.data_transfer import WorkerInputs
 from capsweep.sweep.ray.rendezvous import Rendezvous
 from capsweep.sweep.worker import Worker
 from capsweep.training import cuda_graph
@@ -100,10 +100,10 @@ _STEP, _STOP = "step", "stop"
 _POLL_SECONDS = 0.5
 
 
-class Crew:
+class TrainWorkers:
     """The trial's end: it gives orders and reads the reports."""
 
-    def __init__(self, resources: Resources, supplies: Supplies) -> None:
+    def __init__(self, resources: Resources, inputs: WorkerInputs) -> None:
         os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
         self.alive = True
         self.group: PlacementGroup | None = None
@@ -113,13 +113,13 @@ class Crew:
         self._storage = tempfile.TemporaryDirectory()
         trainer = ray.train.torch.TorchTrainer(
             _serve,
-            train_loop_config={"mailbox": self._mailbox, "supplies": supplies},
+            train_loop_config={"mailbox": self._mailbox, "inputs": inputs},
             torch_config=Rendezvous(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=self._size,
                 use_gpu=bool(resources.gpus_per_worker),
                 resources_per_worker=bundle(resources),
-                label_selector=supplies.selector or None,
+                label_selector=inputs.selector or None,
             ),
             run_config=ray.train.RunConfig(
                 name=Path(self._storage.name).name, storage_path=self._storage.name
@@ -210,26 +210,28 @@ class _Mailbox:
 def _serve(config: dict[str, Any]) -> None:
     """What each Train worker runs."""
     mailbox, context = config["mailbox"], ray.train.get_context()
-    team = Team(ray.train.torch.get_device(), context.get_world_rank(), context.get_world_size())
-    supplies, group = config["supplies"], ray.util.get_current_placement_group()
-    ray.get(mailbox.arrive.remote(team.rank, ErrorLog.of_this_process(), group))
-    if team.device.type == "cuda":
-        torch.cuda.set_device(team.device)
+    group = WorkerGroup(
+        ray.train.torch.get_device(), context.get_world_rank(), context.get_world_size()
+    )
+    inputs, placement = config["inputs"], ray.util.get_current_placement_group()
+    ray.get(mailbox.arrive.remote(group.rank, ErrorLog.of_this_process(), placement))
+    if group.device.type == "cuda":
+        torch.cuda.set_device(group.device)
     try:
-        _follow_orders(mailbox, supplies, team)
+        _follow_orders(mailbox, inputs, group)
     finally:
         with suppress(RuntimeError):  # after a CUDA error, this process ends anyway
             cuda_graph.release()  # NCCL cannot shut down while a captured graph lives
 
 
-def _follow_orders(mailbox: Any, supplies: Supplies, team: Team) -> None:
-    while (order := ray.get(mailbox.next_order.remote(team.rank))) != _STOP:
+def _follow_orders(mailbox: Any, inputs: WorkerInputs, group: WorkerGroup) -> None:
+    while (order := ray.get(mailbox.next_order.remote(group.rank))) != _STOP:
         if isinstance(order, Job):
-            worker = Worker(order, supplies.unpack(order), team, supplies.other_node())
+            worker = Worker(order, inputs.unpack(order), group, inputs.other_node())
             reports = worker.prepare()
         else:
             reports = worker.step()
-        ray.get(mailbox.answer.remote(team.rank, reports))
+        ray.get(mailbox.answer.remote(group.rank, reports))
         if _is_out_of_step(reports):
             raise RuntimeError("a run failed, so the workers may be out of step")
 

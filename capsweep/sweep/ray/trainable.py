@@ -8,10 +8,10 @@ from ray import tune
 from ray.util.placement_group import PlacementGroup
 
 from capsweep.sweep.job import Job, Report, WorkerDiedError
-from capsweep.sweep.ray.data_transfer import Supplies
+from capsweep.sweep.ray.data_transfer import WorkerInputs
 
 if TYPE_CHECKING:
-    from capsweep.sweep.ray.train import Crew
+    from capsweep.sweep.ray.train import TrainWorkers
     from capsweep.sweep.worker import Worker
 
 
@@ -48,15 +48,15 @@ class Outcome:
 class RunTrainable(tune.Trainable):
     """A step is an epoch. It trains here with one worker, and through Ray Train with more."""
 
-    def setup(self, config: dict[str, Any], supplies: Supplies) -> None:  # type: ignore[override]
-        self.supplies = supplies
-        self.crew: Crew | None = None
+    def setup(self, config: dict[str, Any], inputs: WorkerInputs) -> None:  # type: ignore[override]
+        self.inputs = inputs
+        self.train_workers: TrainWorkers | None = None
         self.retiring = self.on_gpu = False
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.job: Job | None = new_config["job"].take()
-        self.worker: Worker | Crew | None = None
+        self.worker: Worker | TrainWorkers | None = None
         return True
 
     def step(self) -> dict[str, Any]:
@@ -72,8 +72,8 @@ class RunTrainable(tune.Trainable):
         return {"outcome": Parcel(outcome)}
 
     def cleanup(self) -> None:
-        if self.crew is not None:
-            self.crew.dismiss()
+        if self.train_workers is not None:
+            self.train_workers.dismiss()
 
     def _step(self) -> Outcome:
         if self.job is not None:
@@ -83,22 +83,22 @@ class RunTrainable(tune.Trainable):
         else:
             assert self.worker is not None
             reports = self.worker.step()
-        if self.crew is not None:  # it replaces its own workers
-            return Outcome(reports, group=self.crew.group)
+        if self.train_workers is not None:  # it replaces its own workers
+            return Outcome(reports, group=self.train_workers.group)
         # On a GPU, other errors too can leave a broken capture or much memory behind.
         failure = reports[-1].failure if reports else None
         spoiled = failure is not None and (failure.poisons or (self.on_gpu and not failure.lasting))
         return Outcome(reports, retiring=spoiled)
 
-    def _begin(self, job: Job) -> "Worker | Crew":
+    def _begin(self, job: Job) -> "Worker | TrainWorkers":
         """Imports torch here, not in `setup`, for which Tune waits."""
         if job.resources.workers == 1:
             from capsweep.sweep.worker import Worker
 
-            return Worker(job, self.supplies.unpack(job), node=self.supplies.other_node())
-        from capsweep.sweep.ray.train import Crew
+            return Worker(job, self.inputs.unpack(job), node=self.inputs.other_node())
+        from capsweep.sweep.ray.train import TrainWorkers
 
-        if self.crew is None or not self.crew.alive:
-            self.crew = Crew(job.resources, self.supplies)
-        self.crew.assign(job)
-        return self.crew
+        if self.train_workers is None or not self.train_workers.alive:
+            self.train_workers = TrainWorkers(job.resources, self.inputs)
+        self.train_workers.assign(job)
+        return self.train_workers

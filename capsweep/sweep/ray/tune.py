@@ -20,7 +20,7 @@ from capsweep.data.splits import Splits
 from capsweep.sweep.job import KILLED, OUT_OF_MEMORY
 from capsweep.sweep.plan import Plan
 from capsweep.sweep.ray.capacity import Capacity, bundle
-from capsweep.sweep.ray.data_transfer import Supplies, for_shipping, start_courier
+from capsweep.sweep.ray.data_transfer import WorkerInputs, for_shipping, start_file_server
 from capsweep.sweep.ray.nodes import GpuNodes
 from capsweep.sweep.ray.trainable import Outcome, Parcel, RunTrainable
 from capsweep.sweep.stages import Task
@@ -35,7 +35,7 @@ def run_with_tune(
     shipped = {key: for_shipping(splits) for key, splits in data.items()}
     stored = {key: ray.put(splits) for key, splits in shipped.items()}
     here = ray.get_runtime_context().get_node_id()
-    supplies = Supplies(stored, module_roots, start_courier(shipped), str(Path.cwd()), here)
+    inputs = WorkerInputs(stored, module_roots, start_file_server(shipped), str(Path.cwd()), here)
     gpu_nodes = GpuNodes()
     while not plan.finished:  # again whenever a new node changes where runs belong
         capacity = Capacity(plan.resources, joined, plan.say_once, gpu_nodes)
@@ -43,10 +43,10 @@ def run_with_tune(
             continue
         if capacity.resources.gpus_per_worker:
             capacity.pack(plan.candidates(), plan.waiting())
-        _tune(plan, capacity, replace(supplies, selector=capacity.selector))
+        _tune(plan, capacity, replace(inputs, selector=capacity.selector))
 
 
-def _tune(plan: Plan, capacity: Capacity, supplies: Supplies) -> None:
+def _tune(plan: Plan, capacity: Capacity, inputs: WorkerInputs) -> None:
     if plan.resources.workers == 1:
         selectors = [capacity.selector] if capacity.selector else None
         needs = tune.PlacementGroupFactory(
@@ -54,7 +54,7 @@ def _tune(plan: Plan, capacity: Capacity, supplies: Supplies) -> None:
         )
     else:  # such a trial only directs its workers, and must not take what they need
         needs = tune.PlacementGroupFactory([{"memory": 2.0**20}])
-    trainable = tune.with_parameters(RunTrainable, supplies=supplies)
+    trainable = tune.with_parameters(RunTrainable, inputs=inputs)
     scheduler = Scheduler(plan, capacity)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage:
         tuner = tune.Tuner(

@@ -1,12 +1,12 @@
-import team_member
+import parallel_worker
 import torch
 
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 
 
 def test_two_workers_compute_what_one_does(tmp_path):
-    torch.multiprocessing.spawn(team_member.main, (tmp_path,), nprocs=2)
-    alone = team_member.every_case(Team(torch.device("cpu")))
+    torch.multiprocessing.spawn(parallel_worker.main, (tmp_path,), nprocs=2)
+    alone = parallel_worker.every_case(WorkerGroup(torch.device("cpu")))
     for rank in (0, 1):
         torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), alone, rtol=1e-7, atol=1e-8)
     torch.testing.assert_close(*(torch.load(tmp_path / f"unlabelled{rank}.pt") for rank in (0, 1)))

@@ -1,10 +1,10 @@
-"""What each process of `training/test_team.py` does. Spawning needs an importable module."""
+"""What each process of `test_data_parallel.py` does. Spawning needs an importable module."""
 
 import torch
 from cases import CASES, config_of
 
 from capsweep.data.splits import load_splits
-from capsweep.data_parallel import Team
+from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation.scoring import Scorer
 from capsweep.study.configs import make_config
 from capsweep.training.optimiser import Optimiser
@@ -21,28 +21,28 @@ RECIPE |= {
 }
 
 
-def one_step(case, team, **more):
+def one_step(case, group, **more):
     """In float64, on a batch and a validation set that two workers cannot halve."""
     config = config_of(case, **COMMON, **more, **({"model.dropout": 0} if case == "cnn" else {}))
-    run = Run(config, 0, load_splits(config.data), team)
+    run = Run(config, 0, load_splits(config.data), group)
     run.net.double().register_forward_pre_hook(lambda _, inputs: inputs[0].double())
     run.learner.optimiser = Optimiser(run.net)
     torch.manual_seed(0)
-    pace = torch.tensor([0, 1, 0.5, 0.01], dtype=torch.float64)
-    losses = team.sum(run.learner.step(*next(run.training.shuffled(33, seed=0)), pace))
+    row = torch.tensor([0, 1, 0.5, 0.01], dtype=torch.float64)
+    losses = group.sum(run.learner.step(*next(run.training.shuffled(33, seed=0)), row))
     gradients = [parameter.grad for parameter in run.net.parameters()]
-    figures = Scorer(run.net, config, run.data, team).validation()
-    return losses, gradients, run.net.state_dict(), figures
+    metrics = Scorer(run.net, config, run.data, group).validation()
+    return losses, gradients, run.net.state_dict(), metrics
 
 
-def every_case(team):
-    recipe = {"recipe": one_step("dirichlet", team, **RECIPE)}
-    return {case: one_step(case, team) for case in CASES} | recipe
+def every_case(group):
+    recipe = {"recipe": one_step("dirichlet", group, **RECIPE)}
+    return {case: one_step(case, group) for case in CASES} | recipe
 
 
-def unlabelled(team):
+def unlabelled(group):
     config = make_config(COMMON | {"data.size": 17, "model.name": "generative", "model.parts": 4})
-    run = Run(config, 0, load_splits(config.data), team)
+    run = Run(config, 0, load_splits(config.data), group)
     run.train_epoch()
     return run.net.state_dict(), run.test().scores
 
@@ -50,6 +50,8 @@ def unlabelled(team):
 def main(rank, folder):
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{folder}/meet", world_size=2, rank=rank)
-    torch.save(every_case(Team(torch.device("cpu"), rank, 2)), folder / f"{rank}.pt")
-    torch.save(unlabelled(Team(torch.device("cpu"), rank, 2)), folder / f"unlabelled{rank}.pt")
+    torch.save(every_case(WorkerGroup(torch.device("cpu"), rank, 2)), folder / f"{rank}.pt")
+    torch.save(
+        unlabelled(WorkerGroup(torch.device("cpu"), rank, 2)), folder / f"unlabelled{rank}.pt"
+    )
     torch.distributed.destroy_process_group()
