@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from capsweep.data.settings import DataSettings
-from capsweep.errors import InputError, suggestion
+from capsweep.errors import InputError, did_you_mean, suggestion
 from capsweep.fields import Mark, Whole, as_list
 from capsweep.models import catalog
 from capsweep.study.configs import (
@@ -80,9 +80,8 @@ def check_key(entry: Entry, key: str, known: set[str], owner: str = "") -> None:
     """Raise unless `key`, which `entry` sets or searches, is a known setting."""
     if setting_of(key) not in known:
         section = [name for name in known if name.split(".")[0] == key.split(".")[0]]
-        hint = suggestion(setting_of(key), known)
-        if not hint.startswith("Did you mean"):
-            hint = suggestion(setting_of(key), section or known)
+        hint = did_you_mean(setting_of(key), sorted(known))
+        hint = hint or suggestion(setting_of(key), section or known)
         if key.startswith("search.") and setting_of(key.removeprefix("search.")) in known:
             hint = f"Did you mean search.space.{key.removeprefix('search.')}?"
         if ":" in key:

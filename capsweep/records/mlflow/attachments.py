@@ -25,11 +25,13 @@ def attach(folder: StudyFolder, records: list[RunRecord], files: Iterable[Path])
     if not logged or not (server or (out / store.DATABASE).is_file()):
         return "it does not have this study; capsweep run logs it, without training again"
     with environment(store.quiet_environment()):
+        from capsweep.records.mlflow.private import drop_connections
+
         try:
             if not server:
                 if store.is_damaged(out):
                     return f"{store.DATABASE} is damaged. {store.HOW_TO_REBUILD}"
-                store.drop_connections(out)
+                drop_connections(store.embedded_uri(out))
                 store.relocate_artifacts(out)
             _upload(server or store.embedded_uri(out), logged[0], folder, files)
         except Exception as error:  # whatever a server or a disk can raise

@@ -17,13 +17,12 @@ from typing import Any
 import numpy as np
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
-from mlflow.utils.file_utils import local_file_uri_to_path
 
 from capsweep.formatting import format_value
 from capsweep.models.catalog import MODELS
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.manifest import Manifest
-from capsweep.records.mlflow import store
+from capsweep.records.mlflow import private, store
 from capsweep.records.mlflow.model import save_pyfunc
 from capsweep.records.mlflow.naming import find_or_create
 from capsweep.records.mlflow.reader import all_runs
@@ -58,7 +57,7 @@ class Experiment:
         out, server = folder.path.parent, store.own_server()
         if server is None:
             store.create_embedded(out)
-            store.drop_connections(out)
+            private.drop_connections(store.embedded_uri(out))
             store.relocate_artifacts(out)
         self.client = MlflowClient(server or store.embedded_uri(out))
         self.id = find_or_create(self.client, manifest, out, server)
@@ -248,7 +247,7 @@ class Experiment:
 def _as_logged(run: Run) -> _Logged:
     deleted = run.info.lifecycle_stage == "deleted"
     embedded = store.own_server() is None and run.info.artifact_uri.startswith("file:")
-    artifacts = Path(local_file_uri_to_path(run.info.artifact_uri)) if embedded else None
+    artifacts = (private.local_path(run.info.artifact_uri)) if embedded else None
     metrics, tags = dict(run.data.metrics), dict(run.data.tags)
     return _Logged(run.info.run_id, run.info.status, metrics, tags, deleted, artifacts)
 

@@ -1,6 +1,5 @@
 """Reading a study's runs back from MLflow."""
 
-import sqlite3
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -51,7 +50,7 @@ def read_experiment(name: str, uri: str | None) -> Logged:
         if not runs:
             raise InputError(f"the experiment {name} has no run that capsweep logged")
         runs.sort(key=lambda run: run.info.start_time)
-        study = _study(client, found.tags.get(store.ATTACHED_TAG), runs[-1].info.run_id)
+        study = _study(client, uri, found.tags.get(store.ATTACHED_TAG), runs[-1].info.run_id)
     return Logged(list(map(_row, runs)), list(map(_settings, runs)), study)
 
 
@@ -81,9 +80,6 @@ def _checked(uri: str) -> str:
         )
     if path.name == store.DATABASE:
         store.check_is_sound(path.parent)
-    if path.name == store.DATABASE and (path.parent / store.ARTIFACTS).is_dir():
-        with suppress(sqlite3.Error):  # a read-only store can still give its runs
-            store.relocate_artifacts(path.parent)
     return store.embedded_uri(path.parent, path.name)
 
 
@@ -112,15 +108,23 @@ def _value(text: str) -> Any:
     return [scalar(item) for item in text.split(",")] if "," in text else scalar(text)
 
 
-def _study(client: "MlflowClient", attached: str | None, latest: str) -> list[Entry]:
+def _study(client: "MlflowClient", uri: str, attached: str | None, latest: str) -> list[Entry]:
     """The attached study is the current one; a run's own is as it was when the run began."""
     places = {attached: f"{store.ATTACHED}/study.yaml"} if attached else {}
     for run_id, path in (places | {latest: "study.yaml"}).items():
         with tempfile.TemporaryDirectory() as scratch, suppress(Exception):
-            return read_file(Path(client.download_artifacts(run_id, path, scratch)))
+            moved = _beside_the_database(uri, client.get_run(run_id).info.artifact_uri, path)
+            return read_file(moved or Path(client.download_artifacts(run_id, path, scratch)))
     print(
         "Warning: MLflow did not give the study file, so its table section is not used, and seeds "
         "that never started are not counted",
         file=sys.stderr,
     )
     return []
+
+
+def _beside_the_database(uri: str, artifacts: str, path: str) -> Path | None:
+    """A store that was copied still names its old folder, and reading must not rewrite it."""
+    inner = unquote(artifacts.rpartition(f"/{store.ARTIFACTS}/")[2])
+    file = Path(unquote(uri.removeprefix("sqlite:///"))).parent / store.ARTIFACTS / inner / path
+    return file if uri.startswith("sqlite:///") and file.is_file() else None

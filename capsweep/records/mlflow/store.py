@@ -66,7 +66,7 @@ def embedded_uri(out: Path, name: str = DATABASE) -> str:
 
 def create_embedded(out: Path) -> None:
     """Create the database under another name first: a half-made one cannot be opened."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+    from capsweep.records.mlflow.private import create_database
 
     with FileLock(out / f".{DATABASE}.lock"):
         if (out / DATABASE).exists():
@@ -75,18 +75,8 @@ def create_embedded(out: Path) -> None:
         for leftover in (*out.glob(f".{DATABASE}.partial*"), *side_files):
             leftover.unlink(missing_ok=True)
         partial = f".{DATABASE}.partial"
-        SqlAlchemyStore(embedded_uri(out, partial), (out / ARTIFACTS).as_uri()).engine.dispose()
+        create_database(embedded_uri(out, partial), out / ARTIFACTS)
         (out / partial).rename(out / DATABASE)
-
-
-def drop_connections(out: Path) -> None:
-    """MLflow remembers open files and artifact folders, even once they are replaced or moved."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-    from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
-
-    _artifact_repos_cache.clear()
-    if engine := SqlAlchemyStore._engine_map.get(embedded_uri(out)):
-        engine.dispose()
 
 
 def is_damaged(out: Path) -> bool:

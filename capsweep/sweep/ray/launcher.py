@@ -16,14 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import click
-from ray.autoscaler._private.local.config import LOCAL_CLUSTER_NODE_TYPE
-from ray.autoscaler._private.local.node_provider import (
-    LocalNodeProvider,
-    record_local_head_state_if_needed,
-)
-from ray.autoscaler._private.util import with_envs
 
 from capsweep.study.schema import flatten
+from capsweep.sweep.ray.private import LOCAL_NODE_TYPE, LocalNodeProvider, record_head, with_envs
 
 FOLDER = "~/capsweep-cluster"  # on every node; `ray submit` makes it match the checkout
 _ENVIRONMENT_FILE = f"{FOLDER}/.cluster-env"
@@ -100,7 +95,7 @@ class Refreshing:
         return config
 
 
-class Machines(Refreshing, LocalNodeProvider):  # type: ignore[misc]
+class Machines(Refreshing, LocalNodeProvider):
     """Ray's `local` provider: machines that already run, reached over SSH."""
 
     on_the_head = {"type": "external", "module": f"{__name__}.MachinesOnTheHead"}
@@ -116,9 +111,9 @@ class Machines(Refreshing, LocalNodeProvider):  # type: ignore[misc]
             )
         # The autoscaler counts the head towards its type's minimum, so workers get their own.
         types = config["available_node_types"]
-        for name, count in ((LOCAL_CLUSTER_NODE_TYPE, 0), (_WORKER_TYPE, len(workers))):
+        for name, count in ((LOCAL_NODE_TYPE, 0), (_WORKER_TYPE, len(workers))):
             counts = {"min_workers": count, "max_workers": count}
-            types[name] = types[LOCAL_CLUSTER_NODE_TYPE] | counts
+            types[name] = types[LOCAL_NODE_TYPE] | counts
         config["max_workers"] = len(workers)
         _export(config, "head_start_ray_commands", {"RAY_HEAD_IP": head})
         config["auth"].setdefault("ssh_user", getpass.getuser())
@@ -131,7 +126,7 @@ class MachinesOnTheHead(LocalNodeProvider):
     def __init__(self, provider_config: dict[str, Any], cluster_name: str) -> None:
         super().__init__(provider_config, cluster_name)
         self._just_terminated: set[str] = set()
-        record_local_head_state_if_needed(self)  # without a head, the autoscaler starts nothing
+        record_head(self)  # without a head, the autoscaler starts nothing
 
     def terminate_node(self, node_id: str) -> None:
         self._just_terminated.add(node_id)

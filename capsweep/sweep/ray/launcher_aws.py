@@ -6,11 +6,9 @@ from typing import Any
 
 import click
 from botocore.exceptions import BotoCoreError, ClientError
-from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
-from ray.autoscaler._private.aws.utils import client_cache
-from ray.autoscaler._private.cli_logger import cli_logger
 
 from capsweep.sweep.ray.launcher import Refreshing, completed, left_blank
+from capsweep.sweep.ray.private import AWSNodeProvider, aws_client, cli_logger
 
 # EC2's quotas of vCPUs, by the instance type's family and whether it is a spot instance.
 _QUOTAS = {
@@ -21,7 +19,7 @@ _QUOTAS = {
 }
 
 
-class Aws(Refreshing, AWSNodeProvider):  # type: ignore[misc]
+class Aws(Refreshing, AWSNodeProvider):
     """Ray's `aws` provider."""
 
     on_the_head = {"type": "aws"}
@@ -37,7 +35,7 @@ class Aws(Refreshing, AWSNodeProvider):  # type: ignore[misc]
         config = completed(cluster_config)
         check_resources_are_known(config)
         provider = config["provider"]
-        client = client_cache(
+        client = aws_client(
             "service-quotas", provider["region"], **provider.get("aws_credentials", {})
         )
         for warning in quota_warnings(config, client):

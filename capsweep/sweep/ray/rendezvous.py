@@ -13,10 +13,12 @@ from typing import Any
 
 import psutil
 import ray
-from ray.train.torch import config as ray_torch
+from ray.train.torch import TorchConfig
+
+from capsweep.sweep.ray.private import TorchBackend, set_torch_variables, set_up_process_group
 
 
-class Rendezvous(ray_torch.TorchConfig):
+class Rendezvous(TorchConfig):
     """Ray Train's set-up of torch: NCCL on GPUs and Gloo on CPUs."""
 
     @property
@@ -24,7 +26,7 @@ class Rendezvous(ray_torch.TorchConfig):
         return _Backend
 
 
-class _Backend(ray_torch._TorchBackend):
+class _Backend(TorchBackend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         if len(set(worker_group.execute(_node))) > 1:
             worker_group.execute(use_rays_interface)
@@ -33,11 +35,11 @@ class _Backend(ray_torch._TorchBackend):
         on_gpus = worker_group.get_resources_per_worker().get("GPU", 0) > 0
         file = worker_group.execute_single(0, _new_file)
         worker_group.execute(_use_loopback)
-        worker_group.execute(ray_torch._set_torch_distributed_env_vars)
+        worker_group.execute(set_torch_variables)
         joining = [
             worker_group.execute_single_async(
                 rank,
-                ray_torch._setup_torch_process_group,
+                set_up_process_group,
                 backend="nccl" if on_gpus else "gloo",
                 world_rank=rank,
                 world_size=len(worker_group),

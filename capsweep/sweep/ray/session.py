@@ -13,15 +13,13 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants
-from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-from ray._private.utils import get_num_cpus
 
 from capsweep.environment import environment
 from capsweep.errors import InputError
 from capsweep.provenance import PACKAGE
 from capsweep.sweep.library_logs import native_logs_too
 from capsweep.sweep.machine import local_cpus
+from capsweep.sweep.ray import private
 from capsweep.sweep.ray.reaper import reaped
 from capsweep.user_code import Sources, is_installed
 
@@ -124,8 +122,8 @@ def _own_folder() -> tuple[Path, dict[str, str]]:
 def _init(address: str, **options: Any) -> None:
     """Ray would replace the caller's handler of SIGTERM with two: one exits, and one aborts."""
     with (
-        patch("ray._private.utils.set_sigterm_handler"),
-        patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+        patch.object(private.utils, "set_sigterm_handler"),
+        patch.object(private.constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
     ):
         ray.init(address, configure_logging=False, **options)
 
@@ -141,25 +139,25 @@ def _start_locally(home: Path, given: Mapping[str, str]) -> None:
         "HOME": str(home),
         REAL_HOME: str(Path.home()),
         "PYTHONUSERBASE": site.getuserbase(),
-        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
+        private.constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
     }
     if os.access(Path.home(), os.W_OK):  # the token stays the one in the real home
         with native_logs_too():
-            ensure_token_if_auth_enabled()
+            private.ensure_token()
     if (token := Path.home() / ".ray" / "auth_token").exists():
         variables["RAY_AUTH_TOKEN_PATH"] = os.environ.get("RAY_AUTH_TOKEN_PATH", str(token))
     if not is_installed(PACKAGE.parent):
         paths = [str(PACKAGE.parent), os.environ.get("PYTHONPATH")]
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     # Ray counts a container's CPUs, but not which ones a batch job may use.
-    fewer_cpus = {"num_cpus": local_cpus()} if local_cpus() < get_num_cpus() else {}
-    listens_widely = ray_constants.ENABLE_RAY_CLUSTER  # this process has read the variable
-    ray_constants.ENABLE_RAY_CLUSTER = False
+    fewer_cpus = {"num_cpus": local_cpus()} if local_cpus() < private.utils.get_num_cpus() else {}
+    listens_widely = private.constants.ENABLE_RAY_CLUSTER  # this process has read the variable
+    private.constants.ENABLE_RAY_CLUSTER = False
     try:
         with environment(variables):
             _init("local", include_dashboard=False, **fewer_cpus)
     finally:
-        ray_constants.ENABLE_RAY_CLUSTER = listens_widely
+        private.constants.ENABLE_RAY_CLUSTER = listens_widely
 
 
 def _join(address: str, sources: Sequence[Sources]) -> None:

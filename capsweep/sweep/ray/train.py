@@ -23,6 +23,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from capsweep.data_parallel import WorkerGroup
 from capsweep.study.schema import Resources
 from capsweep.sweep.job import KILLED, Job, Report, WorkerDiedError
+from capsweep.sweep.ray import private
 from capsweep.sweep.ray.capacity import bundle
 from capsweep.sweep.ray.data_transfer import WorkerInputs
 from capsweep.sweep.ray.rendezvous import Rendezvous
@@ -44,7 +45,7 @@ class ErrorLog:
 
     @classmethod
     def of_this_process(cls) -> Self:
-        path = ray._private.worker.global_worker.get_err_file_path()
+        path = private.global_worker.get_err_file_path()
         return cls(ray.get_runtime_context().get_node_id(), path)
 
     def last_words(self) -> str | None:
