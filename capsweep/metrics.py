@@ -1,62 +1,73 @@
-"""The table of metrics: what each column that a run measures means, and its heading."""
+"""The table of metrics: each one's heading, unit, direction and limits.
 
+A metric of a set is named `<set>_<kind>`, as in `val_error`. The others stand alone.
+"""
+
+import math
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any, Literal
 
-PART_MEASURES = ("_parts_kept", "_pose_followed", "template_symmetry")
-LOCATIONS = ("data.root", "data.path", "data.tests")  # fingerprints tell whether images differ
 MAJORITY = "_majority_baseline"  # after a set's name: the error of guessing its commonest class
 MATCHED = "matched_"  # before a metric: as it was at the step where the model was matched
 MATCH_ERROR = "match_error"  # on the images that choose that step
-_ENDINGS = ("_error", "_loss", "_ece", "_auroc", "_elbo", MAJORITY, *PART_MEASURES)
-OF_A_RUN = ("params", "epochs", "seconds", "elbo", "kl", "reached_target", "kept_epoch")
-_LOWER_IS_BETTER = ("_error", "_loss", "_ece", "seconds")
-_HIGHER_IS_BETTER = ("_accuracy", "_auroc", "elbo", "_parts_kept", "_pose_followed")
+MAIN, TIE_BREAK = "val_error", "val_loss"  # what chooses a model unless a study says otherwise
+LOWER, HIGHER = -1, 1
 
 
-def is_setting(column: str) -> bool:
-    return column.startswith(("data.", "model.", "train."))
+@dataclass(frozen=True)
+class Metric:
+    """`averaged` says which sets' values a table has without being asked."""
+
+    heading: str
+    unit: str = ""
+    direction: int = 0  # which is better, if either is
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    averaged: Literal["all", "test", "none"] = "none"
+    objective: bool = False  # a search can optimise it, on validation
+    decimals: int | None = None  # by default three digits
+    on_every_set: bool = False  # and not just on validation and the main test set
+    of_parts: bool = False  # it is named for a move of the images, not for a set
+    plural: str = ""  # of a percentage, for captions
 
 
-@lru_cache(maxsize=1024)
-def is_metric(column: str) -> bool:
-    """Whether a run measures it."""
-    return column in OF_A_RUN or (column.endswith(_ENDINGS) and not is_setting(column))
+def _percentage(heading: str, plural: str, direction: int, **more: Any) -> Metric:
+    return Metric(heading, "%", direction, (0, 100), decimals=2, plural=plural, **more)
 
 
-def is_percentage(metric: str) -> bool:
-    return metric.endswith(("_error", "_accuracy", "_ece", MAJORITY))
-
-
-def is_for_choosing(metric: str) -> bool:
-    """Whether it is measured on images that choose a model, and so is no test."""
-    return metric.startswith("val_") or as_error(metric) == MATCH_ERROR
-
-
-def direction(metric: str) -> int:
-    """1 if higher is better, -1 if lower is, and 0 if neither."""
-    return int(metric.endswith(_HIGHER_IS_BETTER)) - int(metric.endswith(_LOWER_IS_BETTER))
-
-
-def as_accuracy(metric: str) -> str:
-    return _with_ending(metric, "_error", "_accuracy")
-
-
-def as_error(metric: str) -> str:
-    return _with_ending(metric, "_accuracy", "_error")
-
-
-def _with_ending(name: str, old: str, new: str) -> str:
-    return name.removesuffix(old) + new if name.endswith(old) and not is_setting(name) else name
-
-
-_WHOLE = {
+_POSITIVE, _SHARE = (0, math.inf), (0, 1)
+OF_A_SET = {
+    "error": _percentage(
+        "error", "errors", LOWER, averaged="all", objective=True, on_every_set=True
+    ),
+    "loss": Metric("loss", "", LOWER, _POSITIVE, "test", objective=True),
+    "ece": _percentage("ECE", "calibration errors", LOWER, averaged="test", objective=True),
+    "auroc": Metric("AUROC", "", HIGHER, _SHARE, "test", objective=True, decimals=3),
+    "elbo": Metric("ELBO", "", HIGHER, averaged="all", objective=True),
+    "parts_kept": Metric("parts kept", "", HIGHER, _SHARE, "all", of_parts=True),
+    "pose_followed": Metric("pose followed", "", HIGHER, averaged="all", of_parts=True),
+    MAJORITY[1:]: _percentage("majority baseline", "errors", 0),
+}
+OF_A_RUN = {
+    "params": Metric("Parameters", limits=_POSITIVE, objective=True),
+    "epochs": Metric("Epochs", limits=_POSITIVE),
+    "seconds": Metric("Time", "s", LOWER, _POSITIVE, "all", objective=True),
+    "elbo": Metric("ELBO", "", HIGHER, averaged="all", objective=True),
+    "kl": Metric("KL", averaged="all"),
+    "reached_target": Metric("Reached target", limits=_SHARE),
+    "kept_epoch": Metric("Kept epoch", limits=_POSITIVE),
+    "template_symmetry": Metric("Template symmetry", averaged="all"),
+}
+_ACCURACY = _percentage("accuracy", "accuracies", HIGHER)  # a table derives it from the error
+OBJECTIVES = (
+    *(f"val_{kind}" for kind, metric in OF_A_SET.items() if metric.objective),
+    *("val_exact_error", "val_affine_error"),
+    *(name for name, metric in OF_A_RUN.items() if metric.objective),
+)
+_HEADINGS = {
     "config": "Model",
     "n": "n",
-    "params": "Parameters",
-    "seconds": "Time (s)",
-    "elbo": "ELBO",
-    "kl": "KL",
-    "match_error": "Error on the matching images (%)",
+    MATCH_ERROR: "Error on the matching images (%)",
     "match_accuracy": "Accuracy on the matching images (%)",
     "data.name": "Data set",
     "data.size": "Image size",
@@ -65,17 +76,74 @@ _WHOLE = {
     "train.beta": "β",
     "train.lr": "Learning rate",
 }
-_WORDS = {"val": "validation", "auroc": "AUROC", "ece": "ECE", "elbo": "ELBO", "affnist": "affNIST"}
+_WORDS = {"val": "validation", "affnist": "affNIST"}
 
 
-def heading(name: str) -> str:
-    if name in _WHOLE:
-        return _WHOLE[name]
-    if name.startswith(MATCHED) and "_" in (metric := name.removeprefix(MATCHED)):
-        text, percent, _ = heading(metric).partition(" (%)")
-        return f"{text} when matched{percent}"
-    own = name.partition(".")[2] if is_setting(name) else name
-    first, *rest = own.replace(".", " ").replace("_", " ").split() or [""]
-    text = " ".join([_WORDS.get(first, first.capitalize()), *(_WORDS.get(w, w) for w in rest)])
-    text = text.replace("validation", "Validation", first == "val")
-    return text + " (%)" * (is_percentage(name) and not is_setting(name))
+def is_setting(column: str) -> bool:
+    return column.startswith(("data.", "model.", "train."))
+
+
+@lru_cache(maxsize=1024)
+def parts(column: str) -> tuple[str, Metric | None]:
+    """A column's set, if it has one, and its line of the table, if it is a metric."""
+    for kind, metric in () if is_setting(column) else [*OF_A_SET.items(), ("accuracy", _ACCURACY)]:
+        if column.endswith(f"_{kind}"):
+            return column.removesuffix(f"_{kind}"), metric
+    return "", OF_A_RUN.get(column)
+
+
+def metric_of(column: str) -> Metric:
+    """A column that is no metric has no unit, direction or limits."""
+    return parts(column)[1] or Metric(column)
+
+
+def is_metric(column: str) -> bool:
+    """Whether a run measures it."""
+    return parts(column)[1] not in (None, _ACCURACY)
+
+
+def is_percentage(column: str) -> bool:
+    return metric_of(column).unit == "%"
+
+
+def is_averaged(column: str) -> bool:
+    return metric_of(column).averaged in ("all", "test" if parts(column)[0] == "test" else "all")
+
+
+def is_for_choosing(column: str) -> bool:
+    """Whether it is measured on images that choose a model, and so is no test."""
+    return column.startswith("val_") or as_error(column) == MATCH_ERROR
+
+
+def direction(column: str) -> int:
+    return metric_of(column).direction
+
+
+def as_accuracy(column: str) -> str:
+    return _with_ending(column, "_error", "_accuracy")
+
+
+def as_error(column: str) -> str:
+    return _with_ending(column, "_accuracy", "_error")
+
+
+def heading(column: str) -> str:
+    """As a paper would print it."""
+    if column in _HEADINGS:
+        return _HEADINGS[column]
+    images, metric = parts(column)
+    if metric is None:
+        return _in_words(column.partition(".")[2] if is_setting(column) else column)
+    text = f"{_in_words(images.removeprefix(MATCHED))} {metric.heading}".strip()
+    text += " when matched" * images.startswith(MATCHED)
+    return f"{text} ({metric.unit})" if metric.unit else text
+
+
+def _in_words(name: str) -> str:
+    first, *rest = name.replace(".", " ").replace("_", " ").split() or [""]
+    first = "affNIST" if first == "affnist" else _WORDS.get(first, first).capitalize()
+    return " ".join([first, *(_WORDS.get(word, word) for word in rest)])
+
+
+def _with_ending(name: str, old: str, new: str) -> str:
+    return name.removesuffix(old) + new if name.endswith(old) and not is_setting(name) else name

@@ -29,7 +29,7 @@ def check_folds(train: Images, val: Images, classes: Sequence[str], settings: Da
     images = _pooled(train, val)
     units = np.unique(np.stack([images.labels, _groups(images, classes, settings)], 1), axis=0)
     sizes = np.bincount(units[:, 0])
-    scarce = min(np.flatnonzero(sizes), key=sizes.__getitem__)
+    scarce = min(np.flatnonzero(sizes).tolist(), key=sizes.__getitem__)
     if sizes[scarce] < (settings.folds or 0):
         unit = "groups of data.group_by" if settings.group_by else "images"
         raise InputError(

@@ -19,6 +19,7 @@ from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation import probing
 from capsweep.evaluation.classification import MOST_KEPT, Evaluation, auroc, evaluate
 from capsweep.evaluation.inference import predictor
+from capsweep.metrics import metric_of
 from capsweep.models.unsupervised.probed import MAIN_PROBE, Probed
 from capsweep.records.checkpoint import MATCHED, Snapshots
 from capsweep.records.record import TestResults
@@ -86,7 +87,11 @@ class Scorer:
         for name in self.data.tests if names is None else names:
             images = self._labelled(self.data.tests[name], self.config.data.test_pairs, seed=2)
             result = self._evaluate(images)
-            shown = (key for key in result.metrics if name == "test" or key.endswith("error"))
+            shown = (
+                key
+                for key in result.metrics
+                if name == "test" or metric_of(f"{name}_{key}").on_every_set
+            )
             results.scores.update({f"{name}_{key}": result.metrics[key] for key in shown})
             results.predictions[name] = self._parquet(result, images, labelled=True)
             results.digests[name] = self.data.test_digests[name]

@@ -11,6 +11,7 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from capsweep.metrics import MAIN, TIE_BREAK
 from capsweep.study.schema import Config
 
 FORMAT = 1
@@ -130,4 +131,4 @@ class Snapshots:
 
 def best_line(history: Sequence[Mapping[str, float]]) -> Mapping[str, float]:
     """The first epoch with the lowest validation error and, among those, the lowest loss."""
-    return min(history, key=lambda line: (line["val_error"], line["val_loss"]))
+    return min(history, key=lambda line: (line[MAIN], line[TIE_BREAK]))

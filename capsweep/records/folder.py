@@ -17,6 +17,7 @@ from pydantic_core import from_json, to_json
 
 from capsweep.errors import InputError
 from capsweep.files import rename_freely, write_atomically
+from capsweep.metrics import MAIN, TIE_BREAK
 from capsweep.records.manifest import FORMAT, Manifest
 from capsweep.records.record import RunRecord, file_name
 from capsweep.study.schema import Config
@@ -260,7 +261,7 @@ def read_checkpoint(path: Path) -> "Checkpoint | None":
 def _standing(run: RunRecord) -> tuple[float, float]:
     """Refitted runs have no validation metrics, so they tie and the first is taken."""
     metrics = run.metrics()
-    return metrics.get("val_error", 100), metrics.get("val_loss", 0)
+    return metrics.get(MAIN, 100), metrics.get(TIE_BREAK, 0)
 
 
 def _is_content(path: Path) -> bool:

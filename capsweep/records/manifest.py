@@ -11,9 +11,8 @@ from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError
 from capsweep.fields import Mark
 from capsweep.formatting import format_value, listed
-from capsweep.metrics import LOCATIONS
 from capsweep.study.configs import make_config
-from capsweep.study.schema import SearchSettings, flatten
+from capsweep.study.schema import LOCATIONS, SearchSettings, flatten
 from capsweep.study.study import Study, Variant
 
 if TYPE_CHECKING:

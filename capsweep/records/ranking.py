@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
+from capsweep.metrics import HIGHER, TIE_BREAK, direction
 from capsweep.records.record import RunRecord
-from capsweep.study.schema import MAXIMISED, SearchSettings
+from capsweep.study.schema import SearchSettings
 
 Trials = Mapping[int, Mapping[int, RunRecord]]  # by trial number, then by seed
 
@@ -24,7 +25,7 @@ def means(runs: Sequence[RunRecord], metrics: Iterable[str]) -> list[float]:
 
 def as_cost(metric: str, value: float) -> float:
     """Lower is better."""
-    return -value if metric in MAXIMISED else value
+    return -value if direction(metric) == HIGHER else value
 
 
 def costs(runs: Sequence[RunRecord], metrics: Sequence[str]) -> list[float]:
@@ -58,6 +59,6 @@ def finalists(trials: Trials, search: SearchSettings) -> list[int]:
 def _ranked(numbers: list[int], trials: Trials, seeds: range, search: SearchSettings) -> list[int]:
     def key(number: int) -> tuple[float, ...]:
         runs = done_runs(trials[number], seeds)
-        return (-len(runs), *costs(runs, [*search.objective, "val_loss"]), number)
+        return (-len(runs), *costs(runs, [*search.objective, TIE_BREAK]), number)
 
     return sorted(numbers, key=key)

@@ -16,24 +16,16 @@ from pydantic import (
 
 from capsweep.data.settings import DataSettings
 from capsweep.fields import Count, Mark, NonNegative, Positive, Settings, Whole, as_list
+from capsweep.metrics import MAIN, OBJECTIVES
 from capsweep.models.catalog import MODELS
 from capsweep.study.resources import Resources as Resources
 
-Objective = Literal[
-    "val_error",
-    "val_loss",
-    "val_ece",
-    "val_auroc",
-    "val_exact_error",
-    "val_affine_error",
-    "elbo",
-    "val_elbo",
-    "params",
-    "seconds",
-]
+# Where images are. Fingerprints, not these, tell whether they differ.
+LOCATIONS = ("data.path", *DataSettings.marked(Mark.SAME_MODEL, "data."))
+
+Objective = Literal[OBJECTIVES]  # type: ignore[valid-type]
 Objectives = Annotated[list[Objective], Field(min_length=1), BeforeValidator(as_list)]
 Weights = Literal["balanced"] | list[NonNegative]
-MAXIMISED = ("val_auroc", "elbo", "val_elbo")
 MOST_SEEDS = 10_000
 FIRST_SEARCH_SEED = 1_000_000
 
@@ -97,7 +89,7 @@ class SearchSettings(Settings):
     trials: Count = 24  #: The budget of each row. For a grid, the default is the grid's size.
     sampler: Literal["tpe", "random", "grid"] = "tpe"  #: How Optuna proposes trials.
     #: The metric to optimise, or a list of them. The first picks the winner.
-    objective: Objectives = ["val_error"]
+    objective: Objectives = [MAIN]
     #: `asha` stops weak trials early.
     pruner: Annotated[Literal["asha", "none"], BeforeValidator(lambda v: v or "none")] = "asha"
     seeds: Annotated[Count, Field(le=MOST_SEEDS)] = 1  #: How many seeds each trial averages.

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 from capsweep.errors import suggestion
 from capsweep.fields import Mark, Positive, Settings, Whole, as_list, describe
 from capsweep.formatting import format_value
-from capsweep.metrics import as_error, is_metric, is_setting
+from capsweep.metrics import MAIN, as_error, is_metric, is_setting
 from capsweep.study.published import KEY_RULE, is_latex_key, published_rows
 from capsweep.study.yaml_files import Entry, read_override
 
@@ -107,7 +107,7 @@ def check_settings(entries: Iterable[Entry], known: set[str]) -> None:
             if name in ROW_KEYS or is_metric(as_error(name)):
                 continue
             if not is_setting(name) or ".".join(name.split(".")[:2]) not in known:
-                usual = ("test_error", "val_error", "test_accuracy", "seconds", *ROW_KEYS)
+                usual = ("test_error", MAIN, "test_accuracy", "seconds", *ROW_KEYS)
                 hint = suggestion(name, known) if "." in name else metric_hint(name, usual)
                 raise entry.error(f"{entry.key} names {name}, which no run has. {hint}")
 

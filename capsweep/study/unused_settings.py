@@ -10,10 +10,11 @@ from capsweep.metrics import (
     MATCH_ERROR,
     MATCHED,
     OF_A_RUN,
-    PART_MEASURES,
+    OF_A_SET,
     as_accuracy,
     as_error,
     is_metric,
+    metric_of,
 )
 from capsweep.study.configs import setting_of
 from capsweep.study.published import published_rows
@@ -24,7 +25,7 @@ from capsweep.study.study import Study, Variant
 from capsweep.study.table_settings import TESTS, TableChoices, read_choices
 from capsweep.study.yaml_files import Entry
 
-_OF_A_SET = ("error", "accuracy", "loss", "ece", "auroc")
+_OF_A_SET = ("accuracy", *(kind for kind, metric in OF_A_SET.items() if metric.objective))
 _OF_NO_SET = (*OF_A_RUN, MATCH_ERROR)
 _UNSET_BY_NONE = ("data.tests.", "data.train_where.", "search.space.", "matrix.", "table.labels.")
 # A setting, its default, when it has an effect, and how to say so.
@@ -118,7 +119,7 @@ def _is_foreign(name: str, sets: set[str]) -> bool:
     if not is_metric(metric) or metric in _OF_NO_SET:
         return False
     starts = tuple(f"{start}{one}_" for one in sets for start in ("", MATCHED))
-    return not metric.startswith(starts) and not metric.endswith(PART_MEASURES)
+    return not metric.startswith(starts) and not metric_of(metric).of_parts
 
 
 def _as_shown(metric: str, choices: TableChoices) -> str:

@@ -16,6 +16,7 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from capsweep.formatting import count, duration
+from capsweep.metrics import MAIN
 from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
 
@@ -48,7 +49,7 @@ class RunCounts:
             self.running[run.id] = run
         else:
             self.running.pop(run.id, None)
-        validated = run.status == "done" and "val_error" in run.history[-1]
+        validated = run.status == "done" and MAIN in run.history[-1]
         if validated and (self.best is None or _error(run) < _error(self.best)):
             self.best = run.model_copy()
         return run.status not in ("running", status)
@@ -82,12 +83,12 @@ class RunCounts:
         ]
         line = ", ".join([*parts, f"{len(self.running)} {unfinished}", f"{self.left} left"])
         if self.best:
-            line += f"; best run so far {_error(self.best):.2f}% val_error ({self.best.label})"
+            line += f"; best run so far {_error(self.best):.2f}% {MAIN} ({self.best.label})"
         return line
 
 
 def _error(run: RunRecord) -> float:
-    return run.history[-1]["val_error"]
+    return run.history[-1][MAIN]
 
 
 def describe(run: RunRecord) -> str:
@@ -97,8 +98,8 @@ def describe(run: RunRecord) -> str:
         line += f"epoch {len(run.history)} of {run.config.train.epochs}"
     else:
         line += run.status
-    if "val_error" in run.metrics() and run.status != "failed":
-        line += f", val_error {_error(run):.2f}%"
+    if MAIN in run.metrics() and run.status != "failed":
+        line += f", {MAIN} {_error(run):.2f}%"
     if "test_error" in run.scores:
         line += f", test_error {run.scores['test_error']:.2f}%"
     return f"{line} ({run.cause})" if run.cause else line

@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from capsweep.metrics import MAIN
 from capsweep.records import ranking
 from capsweep.records.record import RunRecord
 from capsweep.study.schema import Config
@@ -191,7 +192,7 @@ class Search:
         if not (pruned := [run for run in runs if run.status == "pruned"]):
             return Outcome("done", ranking.means(runs, self.settings.objective))
         epoch = _common_epochs(runs)
-        values = [_mean_at(runs, epoch, self.watched or "val_error")] if epoch else []
+        values = [_mean_at(runs, epoch, self.watched or MAIN)] if epoch else []
         return Outcome("pruned", values, epoch, pruned[0].cause)
 
     def _judge(self, runs: list[RunRecord]) -> bool:

@@ -8,8 +8,9 @@ import pandas as pd
 
 from capsweep.data.catalog import UNOFFICIAL
 from capsweep.errors import InputError
-from capsweep.metrics import LOCATIONS, MAJORITY, MATCHED, PART_MEASURES, is_setting
+from capsweep.metrics import MAJORITY, MATCHED, is_averaged, is_setting
 from capsweep.records.notes import joined_notes, split_notes
+from capsweep.study.schema import LOCATIONS
 from capsweep.tables.frames import Row, rows_of, typed
 from capsweep.tables.statistics import Sample
 
@@ -46,7 +47,7 @@ def _baseline(run: Row, metric: str) -> float | None:
     return run.get(column, run.get(column.removeprefix(MATCHED)))
 
 
-_USUAL = ("seconds", "test_loss", "test_ece", "test_auroc", "elbo", "kl")
+_FIRST = ("seconds", "test_loss", "test_ece", "test_auroc", "elbo", "kl")
 _NOT_METRICS = {"config", "seed", "stage", "status", "params", "data", "mlflow_run_id"}
 _NOT_METRICS |= {"cause", "notes"}
 
@@ -124,8 +125,8 @@ def described(metric: str, sample: Sample, confidence: float = 0.95) -> Row:
 def _metrics(runs: pd.DataFrame, wanted: Iterable[str]) -> list[str]:
     measured = [column for column in runs if not is_setting(column) and column not in _NOT_METRICS]
     metrics = [column for column in measured if column.endswith("_error")]
-    metrics += [column for column in _USUAL if column in runs]
-    metrics += [column for column in measured if column.endswith(("_elbo", *PART_MEASURES))]
+    metrics += [column for column in _FIRST if column in runs]
+    metrics += [column for column in measured if is_averaged(column)]
     return list(dict.fromkeys([*metrics, *(column for column in wanted if column in measured)]))
 
 

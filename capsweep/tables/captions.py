@@ -19,7 +19,8 @@ def sentences(layout: Layout, common_n: int | None, mark: str) -> Iterator[str]:
     kinds = {"error": "errors", "accuracy": "accuracies", "ece": "calibration errors"}
     kinds["baseline"] = "errors"
     shares = dict.fromkeys(kinds[m.rpartition("_")[2]] for m in metrics if is_percentage(m))
-    opening = f"{' and '.join(shares).capitalize()} are percentages:" if shares else "Figures are"
+    kinds = " and ".join(shares)
+    opening = f"{kinds[:1].upper() + kinds[1:]} are percentages:" if shares else "Figures are"
     spread = "sample deviation" if choices.spread == "std" else f"half the {level} t interval"
     seeds = count(common_n, "seed") if common_n else "n seeds"
     yield f"{opening} {'from' if common_n == 1 else f'mean ± {spread} over'} {seeds}."

@@ -7,7 +7,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from capsweep.formatting import format_value
-from capsweep.metrics import heading, is_percentage, is_setting
+from capsweep.metrics import heading, is_setting, metric_of
 from capsweep.study.row_names import relabelled, without_axes
 from capsweep.tables import captions
 from capsweep.tables.frames import Row
@@ -202,8 +202,7 @@ _MOST_DECIMALS = 6
 def decimals(metric: str, means: Sequence[float], spreads: Sequence[float]) -> int:
     """For a whole column: two for percentages, else three digits; more if the spreads need it."""
     largest = max(map(abs, means), default=0)
-    usual = 2 if is_percentage(metric) or not largest else 2 - _exponent(largest)
-    usual = 3 if metric.endswith("_auroc") else usual
+    usual = metric_of(metric).decimals or (2 - _exponent(largest) if largest else 2)
     typical = median(spreads) if spreads else 0
     needed = -_exponent(2 * typical) if typical > 10**-_MOST_DECIMALS else 0
     return min(max(usual, needed, 0), _MOST_DECIMALS)

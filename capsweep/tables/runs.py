@@ -11,7 +11,7 @@ from pydantic_core import from_json, to_json
 
 from capsweep.files import write_atomically
 from capsweep.formatting import format_value
-from capsweep.metrics import MAJORITY, is_metric
+from capsweep.metrics import MAIN, MAJORITY, TIE_BREAK, is_metric
 from capsweep.models.catalog import MODELS
 from capsweep.provenance import source_digest
 from capsweep.records.folder import StudyFolder
@@ -21,7 +21,7 @@ from capsweep.study.schema import look_up
 from capsweep.tables.frames import Row, rows_of, typed
 
 FIRST_COLUMNS = ["config", "seed", "stage", "status"]
-_METRICS = ["params", "epochs", "seconds", "val_error", "val_loss", "test_error"]
+_METRICS = ["params", "epochs", "seconds", MAIN, TIE_BREAK, "test_error"]
 _LAST = ["data", "mlflow_run_id", "cause", "notes"]
 
 Settings = Mapping[str, Any]  # by dotted name

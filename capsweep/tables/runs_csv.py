@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import math
 import re
 import sys
 from collections.abc import Iterable
@@ -13,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 from capsweep.errors import InputError
-from capsweep.metrics import is_metric, is_percentage, is_setting
+from capsweep.metrics import is_metric, is_percentage, is_setting, metric_of
 from capsweep.models.catalog import MODELS
 from capsweep.study.yaml_files import scalar
 from capsweep.tables.frames import as_text, typed
@@ -184,15 +185,11 @@ def _broken_rule(column: str, value: int | float | str) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _limits(column: str) -> tuple[float, float, str]:
-    if is_percentage(column):
-        return 0, 100, "a percentage from 0 to 100"
-    if column.endswith(("_auroc", "_parts_kept")) or column == "reached_target":
-        return 0, 1, "from 0 to 1"
-    if column in _COUNTS:
-        return 0, _LARGEST, "a whole number, 0 or more"
-    if column == "seconds" or column.endswith("_loss"):
-        return 0, _LARGEST, "0 or more"
-    return -_LARGEST, _LARGEST, "a number"
+    low, high = (0, math.inf) if column in _COUNTS else metric_of(column).limits
+    if high < math.inf:
+        return low, high, "a percentage " * is_percentage(column) + f"from {low} to {high}"
+    rule = "a whole number, " * (column in _COUNTS) + "0 or more" if low == 0 else "a number"
+    return max(low, -_LARGEST), _LARGEST, rule
 
 
 def _setting(column: str, cell: str, mark: str | None) -> Any:

@@ -21,6 +21,7 @@ from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation import probing
 from capsweep.evaluation.inference import seed_torch
 from capsweep.evaluation.scoring import Scorer, test_scores
+from capsweep.metrics import MAIN
 from capsweep.models.optional_methods import check_methods, find_method
 from capsweep.models.unsupervised.probed import Probed
 from capsweep.records.checkpoint import BEST, MATCHED, Checkpoint, Snapshots, best_line
@@ -132,7 +133,7 @@ class Run:
             inputs = ([*batch, row] for batch, row in zip(batches, rows, strict=True))
             while taken < steps and not self._stops_at(line):
                 step, resumed = (epoch - 1) * steps + taken, time.perf_counter()
-                error = line.get("match_error", line.get("val_error", 100))
+                error = line.get("match_error", line.get(MAIN, 100))
                 seeks = self._is_matching or not self.config.data.match_on_test
                 gap = schedules.steps_to_next_check(settings, step, error) if seeks else math.inf
                 stretch = int(min(gap, steps - taken))
@@ -262,7 +263,7 @@ class Run:
         if self.data.matching is not None:
             metrics["reached_target"] = float(MATCHED in self.snapshots)
         elif target is not None and not self.config.data.match_on_test:
-            metrics["reached_target"] = float(metrics["val_error"] <= target)
+            metrics["reached_target"] = float(metrics[MAIN] <= target)
         return metrics
 
     @contextmanager

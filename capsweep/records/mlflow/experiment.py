@@ -19,6 +19,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
 from capsweep.formatting import format_value
+from capsweep.metrics import MAIN
 from capsweep.models.catalog import MODELS
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.manifest import Manifest
@@ -101,7 +102,7 @@ class Experiment:
             line = record.history[epoch - 1]
             outdated = any(
                 not math.isclose(child.metrics[key], line[key], rel_tol=1e-6)
-                for key in {"loss", "val_error"} & line.keys() & child.metrics.keys()
+                for key in {"loss", MAIN} & line.keys() & child.metrics.keys()
             )
         if outdated:
             self._log(child, [], {_KEY_TAG: f"{record.id} (replaced)"})

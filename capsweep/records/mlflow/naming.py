@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 
+from capsweep.metrics import MAIN
 from capsweep.records.folder import aside_name
 from capsweep.records.manifest import Manifest
 from capsweep.records.mlflow import store
@@ -49,6 +50,6 @@ def _view(manifest: Manifest) -> str:
         entry.settings.get("search", {}).get("space", {}) for entry in manifest.variants.values()
     )
     settings = list(dict.fromkeys(key for space in searched for key in space))[:_MOST_COLUMNS]
-    metrics = ["val_error_mean", "test_error_mean", "test_error_std", "val_error", "test_error"]
+    metrics = [f"{MAIN}_mean", "test_error_mean", "test_error_std", MAIN, "test_error"]
     columns = [*(f"metrics.`{name}`" for name in metrics), *(f"params.`{key}`" for key in settings)]
     return json.dumps({"selectedColumns": [*columns, "tags.`status`"]})

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from matplotlib.figure import Figure
 
+from capsweep.metrics import MAIN, heading
 from capsweep.report.figures import style
 from capsweep.report.figures.material import Material, Variant, batches
 from capsweep.report.figures.style import Plot
@@ -13,8 +14,10 @@ _BAND = "A line is the mean of a row's final seeds, and its band is their range.
 
 
 def learning_curves(material: Material) -> Iterator[Plot]:
-    labels = {"loss": "Training loss (each model's own)", "val_error": "Validation error (%)"}
-    labels["val_affine_error"] = "Validation affine error (%)"
+    labels = {
+        "loss": "Training loss (each model's own)",
+    }
+    labels |= {name: heading(name) for name in (MAIN, "val_affine_error")}
     for ending, variants in batches(material.variants):
         caption = f"{_BAND} Each model has its own loss, so compare the errors."
         if any(variant.settings.get("model.loss") == "spread" for variant in variants):

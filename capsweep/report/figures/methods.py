@@ -6,7 +6,7 @@ from statistics import fmean, median
 
 import numpy as np
 
-from capsweep.metrics import as_accuracy, heading
+from capsweep.metrics import MAIN, as_accuracy, heading
 from capsweep.records.record import RunRecord
 from capsweep.report.figures import style
 from capsweep.report.figures.material import Material, Variant
@@ -21,7 +21,7 @@ def error_and_time(material: Material) -> Iterator[Plot]:
         return
     found = [[run.metrics() | _step(run) for run in variant.runs] for variant in variants]
     have = {key for runs in found for figures in runs for key in figures}
-    errors = [key for key in _ERRORS if key in have] or ["val_error"]
+    errors = [key for key in _ERRORS if key in have] or [MAIN]
     keys = [key for key in (*errors, "step") if key in have]
     if not keys:
         return

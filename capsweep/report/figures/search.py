@@ -7,12 +7,11 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from capsweep.formatting import count, format_value
-from capsweep.metrics import heading
+from capsweep.metrics import HIGHER, MAIN, direction, heading
 from capsweep.report.figures import style
 from capsweep.report.figures.material import Material
 from capsweep.report.figures.style import COLOURS, GREY, Plot
 from capsweep.report.figures.trials import FEWEST_FOR_IMPORTANCES, Search, Trial
-from capsweep.study.schema import MAXIMISED
 from capsweep.tables import cells
 from capsweep.tables.selection import natural
 
@@ -27,7 +26,7 @@ def best_so_far(material: Material) -> Iterator[Plot]:
         figure, (axes,) = style.panels(1)
         _scatter(axes, search.trials, lambda trial: trial.number, lambda trial: trial.value)
         if finished := [trial for trial in search.trials if trial.finished]:
-            better = max if search.objective in MAXIMISED else min
+            better = max if direction(search.objective) == HIGHER else min
             best = list(itertools.accumulate((trial.value for trial in finished), better))
             numbers = [*(trial.number for trial in finished), search.trials[-1].number]
             axes.step(numbers, [*best, best[-1]], where="post", color="black", label="best so far")
@@ -86,7 +85,7 @@ def concentration_and_beta(material: Material) -> Iterator[Plot]:
         x, y = (_placing(axes, which, search, key) for which, key in zip("xy", keys, strict=True))
         _scatter(axes, [trial for trial in trials if not trial.finished], x, y)
         if done := [trial for trial in trials if trial.finished]:
-            colours = "viridis" if search.objective in MAXIMISED else "viridis_r"
+            colours = "viridis" if direction(search.objective) == HIGHER else "viridis_r"
             dots = axes.scatter(
                 [*map(x, done)],
                 [*map(y, done)],
@@ -119,7 +118,7 @@ def front(material: Material) -> Iterator[Plot]:
         _scatter(axes, trials, lambda trial: trial.params, lambda trial: trial.error)
         if best := unbeaten([(t.params or 0, t.error) for t in trials if t.finished]):
             axes.step(*zip(*best, strict=True), where="post", color="black", label="front")
-        axes.set(xlabel="Parameters", ylabel=heading("val_error"))
+        axes.set(xlabel="Parameters", ylabel=heading(MAIN))
         for which in "xy":
             style.logarithmic(axes, which)
         axes.xaxis.set_major_formatter(

@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from capsweep.formatting import format_value
+from capsweep.metrics import MAIN
 from capsweep.records.ranking import as_cost
 from capsweep.study.schema import FIRST_SEARCH_SEED
 from capsweep.tables.averaging import variant_of
@@ -88,7 +89,7 @@ def _trial(runs: list[Row], objective: str, keys: list[str], winners: list[Row])
         int(runs[0]["config"].rpartition("/")[2]),
         settings,
         fmean(run[objective] for run in runs),
-        fmean(run["val_error"] for run in runs),
+        fmean(run[MAIN] for run in runs),
         runs[0].get("params"),
         runs[0].get("epochs") or 0,
         all(run["status"] == "done" for run in runs),

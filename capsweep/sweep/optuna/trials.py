@@ -19,8 +19,8 @@ from optuna.storages import BaseStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
+from capsweep.metrics import HIGHER, direction
 from capsweep.records.record import Status
-from capsweep.study.schema import MAXIMISED
 from capsweep.study.space import Choices, Domain
 from capsweep.study.study import Variant
 
@@ -54,7 +54,8 @@ class OptunaTrials:
             study_name=variant.name,
             storage=storage,
             directions=[
-                "maximize" if name in MAXIMISED else "minimize" for name in variant.search.objective
+                "maximize" if direction(name) == HIGHER else "minimize"
+                for name in variant.search.objective
             ],
             load_if_exists=True,
         )
