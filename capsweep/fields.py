@@ -1,4 +1,7 @@
-"""The base class and field types of all settings, and their errors as sentences."""
+"""The base class and field types of all settings, and their errors as sentences.
+
+A `#:` comment above or after a setting gives its meaning. `make docs` puts it in docs/settings.md.
+"""
 
 import re
 from collections.abc import Iterable

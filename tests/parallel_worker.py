@@ -26,7 +26,7 @@ def one_step(case, group, **more):
     config = config_of(case, **COMMON, **more, **({"model.dropout": 0} if case == "cnn" else {}))
     run = Run(config, 0, load_splits(config.data), group)
     run.net.double().register_forward_pre_hook(lambda _, inputs: inputs[0].double())
-    run.learner.optimiser = Optimiser(run.net)
+    run.learner.optimiser = Optimiser(run.net, config.train)
     torch.manual_seed(0)
     row = torch.tensor([0, 1, 0.5, 0.01], dtype=torch.float64)
     losses = group.sum(run.learner.step(*next(run.training.shuffled(33, seed=0)), row))

@@ -63,6 +63,7 @@ def evaluate(predict: Callable[[Tensor], Tensor], loader: Loader, batch_size: in
 
 def auroc(familiar: NDArray[np.float64], strange: NDArray[np.float64]) -> float:
     """The chance that a strange image has more entropy than a familiar one; a tie counts half."""
-    ordered = np.sort(familiar)
-    below = np.searchsorted(ordered, strange, "left") + np.searchsorted(ordered, strange, "right")
-    return float(below.mean() / (2 * len(ordered)))
+    from sklearn.metrics import roc_auc_score
+
+    is_strange = np.repeat([False, True], [len(familiar), len(strange)])
+    return float(roc_auc_score(is_strange, np.nan_to_num(np.concatenate([familiar, strange]))))

@@ -57,7 +57,7 @@ def make_table(
 ) -> pd.DataFrame:
     """`variants` gives the number of seeds that each should have, where the study is at hand.
 
-    `wanted` may name intervals columns to average. Runs that differ in their data or in a setting are
+    `wanted` may name further columns to average. Runs that differ in their data or in a setting are
     never averaged together, but the same images may have moved. A variant without final runs keeps
     its row.
     """

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from capsweep.formatting import count, listed
-from capsweep.metrics import is_percentage
+from capsweep.metrics import is_percentage, metric_of
 from capsweep.records.notes import split_notes
 from capsweep.study.row_names import relabelled
 from capsweep.tables.frames import Row
@@ -16,9 +16,7 @@ def sentences(layout: Layout, common_n: int | None, mark: str) -> Iterator[str]:
     level = f"{100 * choices.confidence:g}%"
     if choices.caption:
         yield choices.caption.strip() + ("" if choices.caption.strip()[-1:] in ".?!" else ".")
-    kinds = {"error": "errors", "accuracy": "accuracies", "ece": "calibration errors"}
-    kinds["baseline"] = "errors"
-    shares = dict.fromkeys(kinds[m.rpartition("_")[2]] for m in metrics if is_percentage(m))
+    shares = dict.fromkeys(metric_of(name).plural for name in metrics if is_percentage(name))
     kinds = " and ".join(shares)
     opening = f"{kinds[:1].upper() + kinds[1:]} are percentages:" if shares else "Figures are"
     spread = "sample deviation" if choices.spread == "std" else f"half the {level} t interval"

@@ -28,7 +28,8 @@ def mark_best(rows: Sequence[Row], metric: str, choices: TableChoices) -> None:
     for group in (group for group in groups.values() if len(group) > 1):
         samples = [sample_of(row, metric) for row in group]
         best = max(samples, key=lambda one: (direction(metric) * one.mean, one.n))
-        ps = [math.nan if one is best else statistics.p_of_a_gap(one, best) for one in samples]
+        ps = statistics.ps_of_gaps([(one, best) for one in samples])
+        ps = [math.nan if one is best else p for one, p in zip(samples, ps, strict=True)]
         for row, one, p in zip(group, samples, statistics.holm(ps), strict=True):
             row[f"{metric}_best"] = one.mean == best.mean or p >= 1 - choices.confidence
             row[f"{metric}_untested"] = one is not best and math.isnan(p)
@@ -75,7 +76,8 @@ def compare(rows: Sequence[Row], bases: Sequence[Row | None], metric: str, level
     Also sets `rough_interval` where the seeds are such that Welch's may cover less than `level`.
     """
     pairs = [(row, base) for row, base in zip(rows, bases, strict=True) if base and base is not row]
-    gaps = [statistics.welch(sample_of(a, metric), sample_of(b, metric), level) for a, b in pairs]
+    samples = [(sample_of(row, metric), sample_of(base, metric)) for row, base in pairs]
+    gaps = statistics.welch(samples, level)
     corrected = statistics.holm([gap.p for gap in gaps])
     for (row, base), gap, adjusted in zip(pairs, gaps, corrected, strict=True):
         for kind, value in zip(COMPARISON, (*gap, adjusted), strict=True):

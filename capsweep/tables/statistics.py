@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from scipy.special import stdtr, stdtrit
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
 
 
 class Sample(NamedTuple):
@@ -40,28 +42,25 @@ class Difference(NamedTuple):
     p: float
 
 
-def welch(one: Sample, other: Sample, confidence: float = 0.95) -> Difference:
-    """With a single value on either side, only the difference is known."""
-    value = one.mean - other.mean
-    if min(one.n, other.n) < 2:
-        return Difference(value, math.nan, math.nan, math.nan)
-    errors = [side.std / math.sqrt(side.n) for side in (one, other)]
-    if not (error := math.hypot(*errors)):
-        return Difference(value, value, value, float(value == 0))
-    shares = [(own / error) ** 4 for own in errors]
-    freedom = 1 / (shares[0] / (one.n - 1) + shares[1] / (other.n - 1))
-    margin = _quantile(freedom, confidence) * error
-    return Difference(value, value - margin, value + margin, _p(freedom, value / error))
+def welch(pairs: Sequence[tuple[Sample, Sample]], confidence: float = 0.95) -> list[Difference]:
+    """For each pair. With a single value on either side, only the difference is known."""
+    (ns, means, stds), ps = _columns(pairs), _t_tests(pairs, equal_var=False)
+    with np.errstate(all="ignore"):  # SciPy gives no interval from summaries
+        variances = stds**2 / ns
+        freedom = 1 / ((variances / variances.sum(0)) ** 2 / (ns - 1)).sum(0)
+        errors = np.sqrt(variances.sum(0))
+        margins = np.where(errors == 0, 0, errors * stdtrit(freedom, (1 + confidence) / 2))
+    gaps = means[0] - means[1]
+    return list(
+        map(Difference._make, np.stack([gaps, gaps - margins, gaps + margins, ps], 1).tolist())
+    )
 
 
-def p_of_a_gap(one: Sample, other: Sample) -> float:
+def ps_of_gaps(pairs: Sequence[tuple[Sample, Sample]]) -> list[float]:
     """Welch's, except that a single value is taken to have the other side's deviation."""
-    few, many = sorted((one, other))
-    if few.n > 1 or many.n < 2:
-        return welch(one, other).p
-    if not many.std:
-        return float(few.mean == many.mean)
-    return _p(many.n - 1, (few.mean - many.mean) / (many.std * math.sqrt(1 + 1 / many.n)))
+    singles = [(few._replace(std=0), many) for few, many in map(sorted, pairs)]
+    pooled = _t_tests(singles, equal_var=True)
+    return np.where(_columns(pairs)[0].min(0) > 1, _t_tests(pairs, False), pooled).tolist()
 
 
 def holm(ps: Sequence[float]) -> list[float]:
@@ -78,5 +77,17 @@ def _quantile(freedom: float, confidence: float) -> float:
     return float(stdtrit(freedom, (1 + confidence) / 2))
 
 
-def _p(freedom: float, t: float) -> float:
-    return float(2 * stdtr(freedom, -abs(t)))
+def _columns(pairs: Sequence[tuple[Sample, Sample]]) -> NDArray[np.float64]:
+    """[n, mean or deviation; side; pair]."""
+    return np.array(pairs, float).reshape(-1, 2, 3).T
+
+
+def _t_tests(pairs: Sequence[tuple[Sample, Sample]], equal_var: bool) -> NDArray[np.float64]:
+    """Seeds that agree exactly on both sides differ for certain, or not at all."""
+    from scipy.stats import ttest_ind_from_stats
+
+    ns, means, stds = _columns(pairs)
+    with np.errstate(all="ignore"):
+        sides = (part[side] for side in (0, 1) for part in (means, stds, ns))
+        ps = ttest_ind_from_stats(*sides, equal_var=equal_var).pvalue
+    return np.where((stds == 0).all(0), means[0] == means[1], ps)

@@ -13,6 +13,7 @@ from torch.optim.sgd import sgd
 
 from capsweep.models.priors.base import Connections
 from capsweep.models.priors.gaussian import WeightNoise
+from capsweep.study.schema import TrainSettings
 
 _MOMENTUM = 0.9
 
@@ -20,11 +21,11 @@ _MOMENTUM = 0.9
 class Optimiser:
     """`state` is keyed by a parameter's number and a kind, as in `3/exp_avg`."""
 
-    def __init__(self, net: nn.Module, name: str = "adam", weight_decay: float = 0) -> None:
-        self.name, self.parameters = name, list(net.parameters())
+    def __init__(self, net: nn.Module, settings: TrainSettings) -> None:
+        self.name, self.parameters = settings.optimizer, list(net.parameters())
         decayed = {id(weights) for weights in _weights(net)}
-        self.decays = [weight_decay * (id(one) in decayed) for one in self.parameters]
-        self.kinds = ("momentum",) if name == "sgd" else ("exp_avg", "exp_avg_sq", "step")
+        self.decays = [settings.weight_decay * (id(one) in decayed) for one in self.parameters]
+        self.kinds = ("momentum",) if self.name == "sgd" else ("exp_avg", "exp_avg_sq", "step")
         self.state = {
             f"{index}/{kind}": parameter.new_zeros((), dtype=torch.float32)
             if kind == "step"

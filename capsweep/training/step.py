@@ -29,7 +29,7 @@ class Learner:
         self.net, self.preprocessing, self.group = net, preprocessing, group
         self.classes, self.batch, self.settings = classes, batch, settings
         self.class_weights = None if class_weights is None else class_weights.to(group.device)
-        self.optimiser = Optimiser(net, settings.optimizer, settings.weight_decay)
+        self.optimiser = Optimiser(net, settings)
 
     def step(self, pixels: Tensor, labels: Tensor, draws: Tensor, row: Tensor) -> Tensor:
         """An update from a batch as `Loader.shuffled` gives it. Returns this worker's share of the

@@ -6,11 +6,20 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capsweep.tables.statistics import Sample, holm, p_of_a_gap, welch
+from capsweep.tables.statistics import Sample, holm, ps_of_gaps
+from capsweep.tables.statistics import welch as welch_of_pairs
 
 VALUES = st.lists(
     st.integers(0, 10_000).map(lambda n: n / 100), min_size=2, max_size=9, unique=True
 )
+
+
+def welch(one, other, confidence=0.95):
+    return welch_of_pairs([(one, other)], confidence)[0]
+
+
+def p_of_a_gap(one, other):
+    return ps_of_gaps([(one, other)])[0]
 
 
 @given(VALUES, st.sampled_from([0.9, 0.95, 0.99]))
@@ -75,5 +84,5 @@ def test_the_interval_of_a_difference_covers(seeds, ratio):
     chance = np.random.default_rng(0)
     ones = chance.normal(5, 0.1, (20_000, seeds[0])).tolist()
     others = chance.normal(3, 0.1 * ratio, (20_000, seeds[1])).tolist()
-    gaps = [welch(Sample.of(a), Sample.of(b)) for a, b in zip(ones, others, strict=True)]
+    gaps = welch_of_pairs(list(zip(map(Sample.of, ones), map(Sample.of, others), strict=True)))
     assert 0.94 <= np.mean([gap.low <= 2 <= gap.high for gap in gaps]) <= 0.975

@@ -18,7 +18,7 @@ from capsweep.evaluation.scoring import Scorer
 from capsweep.models import build
 from capsweep.records.checkpoint import Checkpoint
 from capsweep.study.configs import make_config
-from capsweep.study.schema import Resources
+from capsweep.study.schema import Resources, TrainSettings
 from capsweep.training.loss import Targets, class_weights, mixed, supervised
 from capsweep.training.optimiser import Optimiser
 from capsweep.training.run import Run, train
@@ -110,7 +110,7 @@ def test_an_optimiser_equals_torchs(name, decay):
     torchs = kind(
         groups, lr=0.125, **({"momentum": 0.9, "nesterov": True} if name == "sgd" else {})
     )
-    mine = Optimiser(ours, name, decay)
+    mine = Optimiser(ours, TrainSettings(optimizer=name, weight_decay=decay))
     for _ in range(5):
         for first, second in zip(ours.parameters(), theirs.parameters(), strict=True):
             first.grad = torch.randn_like(first)
@@ -122,7 +122,11 @@ def test_an_optimiser_equals_torchs(name, decay):
 
 def test_weight_decay_leaves_posteriors_and_normalisations_alone():
     net = build("uncertain", channels=1, size=17, classes=3, weight_posterior="gaussian")
-    decays = zip(dict(net.named_parameters()), Optimiser(net, "adamw", 1).decays, strict=True)
+    decays = zip(
+        dict(net.named_parameters()),
+        Optimiser(net, TrainSettings(weight_decay=1)).decays,
+        strict=True,
+    )
     assert {name for name, decay in decays if decay} == {
         *(f"primary.{name}.weight" for name in ("conv", "to_logits", "to_poses")),
         *(f"layers.{number}.weights" for number in range(3)),
