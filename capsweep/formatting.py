@@ -1,6 +1,7 @@
 """Values, durations and grids of cells as text."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -70,3 +71,11 @@ def mean_and_deviation(mean: float, deviation: float | None) -> str:
     if deviation is None or math.isnan(deviation):
         return f"{mean:.2f}"
     return f"{mean:.2f} ± {deviation:.2f}"
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def one_line(error: object, most: int = 500) -> str:
+    return " ".join(str(error).split())[:most]

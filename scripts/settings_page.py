@@ -19,8 +19,7 @@ from capsweep.models.catalog import MODELS
 from capsweep.models.settings import CapsuleSettings
 from capsweep.models.unsupervised import settings as unsupervised
 from capsweep.study.configs import DEFAULT_MODEL, RECIPES
-from capsweep.study.resources import AUTO, Resources
-from capsweep.study.schema import SearchSettings, TrainSettings
+from capsweep.study.schema import AUTO, Resources, SearchSettings, TrainSettings
 from capsweep.study.table_settings import TableChoices
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"

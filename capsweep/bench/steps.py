@@ -1,7 +1,6 @@
 """Timing whole training steps, and how long their multiply-adds alone would take."""
 
 import statistics
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +9,7 @@ import torch
 
 from capsweep.devices.paths import use
 from capsweep.devices.timing import Extent, peak_bytes, stand_in, stepper, timed
+from capsweep.formatting import one_line, say
 from capsweep.models.geometry import ImageShape
 from capsweep.models.settings import UncertainSettings
 from capsweep.models.votes import Form
@@ -109,14 +109,12 @@ def time_steps(
                 if contender.graphed
                 else None
             )
-            peaks[name], steps[name] = (
-                peak_bytes(_stepper(eager, 1) if eager else step, device),
-                step,
-            )
+            peaks[name] = peak_bytes(_stepper(eager, 1) if eager else step, device)
+            steps[name] = step
         except Exception as error:  # compilers and drivers fail in ways of their own
             if name in (OURS, LITERAL):
                 raise
-            print(f"Left out {name}: {' '.join(str(error).split())[:200]}", file=sys.stderr)
+            say(f"Left out {name}: {one_line(error, 200)}")
     seconds: dict[str, list[float]] = {name: [] for name in steps}
     for _ in range(rounds):
         for name, step in steps.items():

@@ -2,7 +2,6 @@
 
 import math
 import platform
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -11,7 +10,6 @@ import torch
 
 from capsweep.bench import steps
 from capsweep.bench.steps import LITERAL, OURS, Contender, Workload, forms, time_steps
-from capsweep.bench.targets import against_literal
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices.fast_paths import settle
 from capsweep.devices.packing import throughputs
@@ -19,6 +17,7 @@ from capsweep.devices.timing import timed
 from capsweep.devices.usable import gpu_problem
 from capsweep.errors import InputError, suggestion
 from capsweep.evaluation.inference import predictor
+from capsweep.formatting import say
 from capsweep.models.catalog import MODELS
 from capsweep.models.settings import CapsuleSettings
 from capsweep.study.schema import Resources
@@ -64,17 +63,16 @@ def run_benchmarks(
     }
     for name, part in parts.items():
         if name in wanted or (name == "step" and "compiled" in wanted):
-            print(
+            say(
                 f"Timing: {name}"
-                + ", which compiles for minutes" * (name == "step" and "compiled" in wanted),
-                file=sys.stderr,
+                + ", which compiles for minutes" * (name == "step" and "compiled" in wanted)
             )
             try:
                 metrics |= part()
             except ImportError as error:  # the last two parts need more than torch
                 if only:
                     raise InputError(f"the benchmark's part {name} cannot run: {error}") from None
-                print(f"Left out {name}: {error}", file=sys.stderr)
+                say(f"Left out {name}: {error}")
     return metrics
 
 
@@ -98,7 +96,7 @@ def _targets(ours: Workload, rivals: Workload, device: torch.device) -> dict[str
     for name in _METHODS:
         rows[name] = row = against_literal(name, ours if name == "uncertain" else rivals, device)
         if row["speedup"]:
-            print(f"{name}: {row['speedup']:.1f}× its literal form", file=sys.stderr)
+            say(f"{name}: {row['speedup']:.1f}× its literal form")
     return {"targets": rows}
 
 
@@ -158,3 +156,37 @@ def _device(name: str | None) -> torch.device:
         why = f". For a GPU: {problem}" if problem and name.startswith("cuda") else ""
         raise InputError(f"this machine has no device {name}; use {' or '.join(known)}{why}")
     return torch.device(name or ("cuda" if gpus else "cpu"))
+
+
+# What a GPU should reach: the least speed-up, and the most memory as a share or in bytes.
+_OURS = {"speedup": 18, "memory_share": 0.2}
+_RIVALS = {"speedup": 5, "peak_bytes": 4 * 2**30}
+
+
+def against_literal(model: str, work: Workload, device: torch.device) -> dict[str, Any]:
+    """The literal form's metrics are `None` if it does not fit the device."""
+    settled = settle(work.config(model), work.extent, Resources(), WorkerGroup(device))
+    for line in settled.lines:
+        say(f"{model}: {line}")
+    paths = settled.resources
+    form: Any = "triton" if paths.triton else "auto"
+    fast = Contender(model, form, graphed=bool(paths.cuda_graph), tf32=bool(paths.tf32))
+    slow = replace(fast, form="literal", graphed=False, tf32=False)
+    timings = time_steps({model: fast, f"{model}, literal": slow}, work, device, rounds=3)
+    ours, literal = timings.get(model), timings.get(f"{model}, literal")
+    found: dict[str, Any] = {"peak_bytes": ours and ours.peak_bytes}
+    found["speedup"] = ours and literal and literal.median / ours.median
+    measured = ours and literal and ours.peak_bytes and literal.peak_bytes
+    found["memory_share"] = found["peak_bytes"] / measured if measured else None
+    target = _OURS if model == "uncertain" else _RIVALS
+    met = None
+    if device.type == "cuda" and all(found[key] for key in target):
+        met = all(found[k] >= v if k == "speedup" else found[k] <= v for k, v in target.items())
+    return found | {
+        "widths": work.widths,
+        "fast_paths": settled.environment["fast_paths"],
+        "step": ours and asdict(ours),
+        "literal": literal and asdict(literal),
+        "target": target,
+        "met": met,
+    }

@@ -10,6 +10,7 @@ import typer
 from capsweep.cli import images, machine, studies, tables
 from capsweep.cli.arguments import check_flags
 from capsweep.errors import InputError
+from capsweep.formatting import say
 
 app = typer.Typer(
     help="Capsule-network searches, from one study file to a seed-averaged table.",
@@ -43,14 +44,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
         check_flags(sys.argv[1:] if arguments is None else arguments)
         app(arguments, prog_name="capsweep")
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
+        say(f"error: {error}")
         sys.exit(2)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.EFBIG):
             raise
-        print(
+        say(
             f"error: cannot write {error.filename or 'results'}: {error.strerror}. "
-            "Finished runs are kept; mend that and run the same command again.",
-            file=sys.stderr,
+            "Finished runs are kept; mend that and run the same command again."
         )
         sys.exit(2)

@@ -3,7 +3,6 @@
 import itertools
 import os
 import re
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -13,10 +12,6 @@ import typer
 from capsweep.errors import InputError
 
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder of all results.")]
-
-
-def say(line: str) -> None:
-    print(line, file=sys.stderr)
 
 
 _KEYS = "name|seeds|rows|columns|metrics|accuracy|sort|baseline|digits|caption|label"

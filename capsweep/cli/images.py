@@ -8,11 +8,9 @@ from typing import Annotated
 import platformdirs
 import typer
 
-from capsweep.cli.arguments import (
-    check_model_is_first,
-    say,
-)
+from capsweep.cli.arguments import check_model_is_first
 from capsweep.errors import InputError
+from capsweep.formatting import say
 
 
 def predict(
@@ -43,7 +41,7 @@ def predict(
         run = StudyFolder(model).best_run()
         say(f"Using {run.variant}, seed {run.seed}, which is best on validation.")
     if samples and not can_sample(classifier.net):
-        print("Warning: this model has no posterior, so --samples changes nothing", file=sys.stderr)
+        say("Warning: this model has no posterior, so --samples changes nothing")
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(prediction.Prediction._fields)
     images = prediction.read_inputs(classifier, inputs, problems)
@@ -77,7 +75,7 @@ def data(
 
     text, picture, warnings = overview(*request)
     for warning in warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+        say(f"Warning: {warning}")
     print(text, end="")
     if sheet is None:  # not here, where it could land among the very images
         name = file_name(Path(given).absolute().stem)

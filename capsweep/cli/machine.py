@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from capsweep.cli.arguments import say
+from capsweep.formatting import say
 
 
 def bench(

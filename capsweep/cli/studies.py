@@ -3,16 +3,13 @@
 import os
 import shlex
 import signal
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from capsweep.cli.arguments import (
-    Out,
-    study_and_overrides,
-)
+from capsweep.cli.arguments import Out, study_and_overrides
+from capsweep.formatting import say
 
 
 def run(
@@ -61,7 +58,7 @@ def run(
         results = run_study(request)
     except KeyboardInterrupt:
         command = "The same command without --fresh" if fresh else "The same command"
-        print(f"Interrupted. {command} goes on from here.", file=sys.stderr, flush=True)
+        say(f"Interrupted. {command} goes on from here.")
         os._exit(130)  # all is saved; finalising Python under a busy MLflow thread can crash
 
     from capsweep.records.folder import StudyFolder
@@ -73,10 +70,9 @@ def run(
         ["capsweep", "ui", *([] if out == Path("results") else ["--out", str(out)])]
     )
     shown = out / results.folder.name
-    print(
+    say(
         f"\nResults are in {shown}. To browse them: {browse}\n"
-        f"For figures: {shlex.join(['capsweep', 'report', str(shown)])}",
-        file=sys.stderr,
+        f"For figures: {shlex.join(['capsweep', 'report', str(shown)])}"
     )
     if results.problems:
         raise typer.Exit(1)
@@ -90,7 +86,7 @@ def _print_saved_table(folder: Path) -> None:
     source = load_source(folder)
     print(saved_table(source, "text"), end="", flush=True)
     for warning in edge_warnings(source):
-        print(f"Warning: {warning}", file=sys.stderr)
+        say(f"Warning: {warning}")
 
 
 def list_() -> None:

@@ -11,10 +11,8 @@ from typing import Annotated
 
 import typer
 
-from capsweep.cli.arguments import (
-    say,
-    sources_and_choices,
-)
+from capsweep.cli.arguments import sources_and_choices
+from capsweep.formatting import say
 
 Layout = Annotated[
     str | None,

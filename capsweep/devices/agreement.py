@@ -12,7 +12,7 @@ from capsweep.data_parallel import WorkerGroup
 from capsweep.devices.paths import Case, use, with_paths
 from capsweep.devices.timing import stand_in, step_inputs, stepper, timed
 from capsweep.evaluation.inference import seed_torch
-from capsweep.models.priors.gamma import log_gamma
+from capsweep.models.priors.dirichlet import log_gamma
 from capsweep.training.run import Run
 
 _STEPS = 4

@@ -1,11 +1,13 @@
 """Trying some fast paths on this card, in a process of their own and under a time limit."""
 
+import os
 import socket
 import tempfile
 import time
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,6 @@ import torch.distributed as dist
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache
 from capsweep.devices.agreement import Comparison
-from capsweep.devices.groups import join
 from capsweep.devices.paths import Case
 from capsweep.devices.processes import START_SECONDS, Child, ChildError, LostWorker, OutOfMemory
 from capsweep.training import cuda_graph
@@ -103,3 +104,26 @@ def _compare(orders: Iterator[Any]) -> Iterator[Any]:
         seconds, plain_seconds = comparison.step_seconds()
         yield {"seconds": seconds, "plain_seconds": plain_seconds}
     next(orders)  # until it is ended, since the other workers' last exchange may need it
+
+
+def join(device: torch.device, group: dict[str, Any] | None) -> WorkerGroup:
+    """`group` has a backend, a rank, a size and a name.
+
+    With `one_node` the name is a file's. Otherwise it marks a corner of the store at
+    `$MASTER_ADDR` and `$MASTER_PORT`.
+    """
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)
+    if group is None:
+        return WorkerGroup(device)
+    store: dist.Store
+    if group["one_node"]:
+        store = dist.FileStore(group["name"], group["size"])
+    else:
+        address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+        server = dist.TCPStore(address, port, timeout=timedelta(seconds=START_SECONDS))
+        store = dist.PrefixStore(group["name"], server)
+    dist.init_process_group(
+        group["backend"], store=store, rank=group["rank"], world_size=group["size"]
+    )
+    return WorkerGroup(device, group["rank"], group["size"])

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from capsweep.data.catalog import proper_name
 from capsweep.data.settings import DataSettings
 from capsweep.devices.processes import ChildError
+from capsweep.formatting import one_line
 
 Status = Literal["ok", "warning", "failed"]  # after a warning a study still runs
 Result = tuple[Status, str]
@@ -23,7 +24,7 @@ def check(name: str, test: Callable[[], Result], on_error: Status = "failed") ->
     except ChildError as error:
         status, detail = on_error, f"it {error}"
     except Exception as error:  # whatever is broken, the other checks should still be seen
-        status, detail = on_error, f"{type(error).__name__}: {' '.join(str(error).split())[:500]}"
+        status, detail = on_error, f"{type(error).__name__}: {one_line(error)}"
     return line(name, status, detail, time.perf_counter() - started)
 
 
@@ -57,8 +58,8 @@ def data() -> Result:
     """It reads the embedded digits, and downloads nothing."""
     from capsweep.data.splits import load_splits
 
-    load_splits(DataSettings())
-    folder = DataSettings().folder
+    load_splits(DataSettings.model_validate({}))
+    folder = DataSettings.model_validate({}).folder
     names = sorted(filter(None, {proper_name(path.name) for path in folder.glob("*/")}))
     said = f"digits load; {folder} has folders for {', '.join(names) or 'no other named set'}"
     if os.environ.get("CAPSWEEP_DATA") and not folder.is_dir():

@@ -10,10 +10,9 @@ from typing import Any
 import torch
 
 from capsweep.data_parallel import WorkerGroup
-from capsweep.devices.groups import join
 from capsweep.devices.paths import Case, use, with_paths
 from capsweep.devices.processes import START_SECONDS, Child
-from capsweep.devices.self_test import self_test
+from capsweep.devices.self_test import join, self_test
 from capsweep.devices.timing import Extent, stand_in, stepper, timed
 from capsweep.doctor.checks import Result, step_time
 from capsweep.models import build

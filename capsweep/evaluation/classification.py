@@ -39,10 +39,8 @@ def evaluate(predict: Callable[[Tensor], Tensor], loader: Loader, batch_size: in
     totals, gaps = torch.zeros(3, **wide), torch.zeros(_BINS, **wide)
     kept = torch.zeros(min(len(loader), MOST_KEPT), 2 * answers + 2, **wide)
     for images, labels, rows in loader.in_order(batch_size):
-        log_probabilities, labels = (
-            predict(images).double().log_softmax(1),
-            labels.view(-1, answers),
-        )
+        log_probabilities = predict(images).double().log_softmax(1)
+        labels = labels.view(-1, answers)
         best, chosen = log_probabilities.topk(answers)
         right = (chosen[:, :, None] == labels[:, None]).any(1)
         whole, confidence = right.all(1), best.exp().sum(1)

@@ -12,8 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from capsweep.errors import InputError
-from capsweep.suggestions import nearest
+from capsweep.errors import InputError, nearest
 
 ARGUMENTS = {
     "loss": ("logits", "present", "progress"),

@@ -53,11 +53,9 @@ class PrimaryCapsules(nn.Module):
         return self._map("to_logits", features_HWFB), poses
 
     def _convolved(self, images: Tensor) -> Tensor:
-        (kernel, _), (stride, _), padding = (
-            self.conv.kernel_size,
-            self.conv.stride,
-            self.conv.padding,
-        )
+        kernel, _ = self.conv.kernel_size
+        stride, _ = self.conv.stride
+        padding = self.conv.padding
         pixels_HWCB = F.pad(images, [int(padding[0])] * 4).permute(2, 3, 1, 0).contiguous()
         patches = pixels_HWCB.unfold(0, kernel, stride).unfold(1, kernel, stride).movedim(3, -1)
         return self.norm(self._map("conv", patches.flatten(2, 4))).relu_()

@@ -8,12 +8,11 @@ from typing import Any
 
 from pydantic import create_model
 
-from capsweep.errors import InputError
+from capsweep.errors import InputError, nearest
 from capsweep.models.entry import Model, on_backbone
 from capsweep.models.geometry import ImageShape
 from capsweep.models.optional_methods import check_methods
 from capsweep.models.settings import CapsuleSettings, ModelSettings
-from capsweep.suggestions import nearest
 from capsweep.user_code import import_own
 
 _ROUTING_MODULE = "capsweep.models.routing.own"

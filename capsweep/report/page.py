@@ -2,7 +2,7 @@
 
 import base64
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from itertools import groupby
 from pathlib import Path
@@ -16,10 +16,11 @@ from capsweep.formatting import TextTable, duration, listed
 from capsweep.records.folder import StudyFolder
 from capsweep.records.mlflow.attachments import TABLE_FILES, attach
 from capsweep.records.record import RunRecord
-from capsweep.report.contents import CONTENTS
+from capsweep.report.figures import curves, effects, methods, pictures, routing, search, uncertainty
 from capsweep.report.figures.material import Material, Variant
-from capsweep.report.figures.style import styled
-from capsweep.study.row_names import relabelled
+from capsweep.report.figures.style import Plot, styled
+from capsweep.report.figures.trials import FEWEST_FOR_IMPORTANCES
+from capsweep.study.table_settings import relabelled
 from capsweep.study.yaml_files import Entry
 from capsweep.tables.averaging import variant_of
 from capsweep.tables.cells import format_cells
@@ -30,6 +31,48 @@ from capsweep.tables.request import chosen_table, unused_choices
 from capsweep.tables.runs import runs_frame
 from capsweep.tables.sources import Source, load_source
 from capsweep.user_code import look_in
+
+Drawer = Callable[[Material], Iterator[Plot]]
+
+CONTENTS: dict[str, dict[Drawer, str]] = {
+    "Training": {
+        curves.learning_curves: "Learning curves need a finished final run's record",
+        methods.error_and_time: "Error and step time need two rows",
+    },
+    "The search": {
+        search.best_so_far: "The best so far needs a search",
+        search.settings: "Settings against the objective need a search",
+        search.importances: (
+            f"Importances need {FEWEST_FOR_IMPORTANCES} trials over two or more settings"
+        ),
+        search.concentration_and_beta: "Concentration against β needs a search over both",
+        search.front: "The front of error against size needs trials of different sizes",
+    },
+    "Routing and the posterior": {
+        routing.distance_from_uniform: "The distance from uniform needs a routing model",
+        routing.simplex: "The simplex needs uncertain with the Dirichlet prior, and three classes",
+        routing.heat_maps: "Heat maps need uncertain with a posterior over its connections",
+        curves.bound_curves: "The ELBO through training needs a model with a posterior",
+        effects.bound_against_prior: (
+            "The ELBO against the prior needs rows or trials that differ in model.concentration "
+            "or train.beta"
+        ),
+    },
+    "Uncertainty": {
+        uncertainty.reliability: "Reliability needs a scored test set with one label an image",
+        uncertainty.entropies: "Entropy histograms need data.ood or a further test set",
+        uncertainty.viewpoints: (
+            "Entropy against viewpoint needs test images with an attribute such as azimuth"
+        ),
+    },
+    "Rotation and parts": {
+        effects.rotation: (
+            "Accuracy against rotation needs turned test sets, or rows that differ in data.rotation"
+        ),
+        pictures.generative: "Templates and coloured parts need an unsupervised model",
+    },
+}
+
 
 _MOST_ROWS = 28
 _METRICS = "figures"

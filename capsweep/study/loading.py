@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,13 +10,12 @@ from pathlib import Path
 
 from capsweep.errors import InputError, did_you_mean, suggestion
 from capsweep.fields import as_list
-from capsweep.formatting import format_value
+from capsweep.formatting import format_value, say
 from capsweep.study import unused_settings
 from capsweep.study.configs import DEFAULT_MODEL, model_keys, setting_of
 from capsweep.study.overrides import Layers, normalise, split_space_path
-from capsweep.study.row_names import is_called
 from capsweep.study.study import Study
-from capsweep.study.table_settings import check_settings, read_choices
+from capsweep.study.table_settings import check_settings, is_called, read_choices
 from capsweep.study.variants import COMMON_KEYS, check_key, known_keys, make_variant
 from capsweep.study.yaml_files import Entry, read_file, read_override
 from capsweep.user_code import look_in
@@ -63,7 +61,7 @@ def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
         unused_settings.unknown_metrics(study, draft.table, known),
     )
     for warning in dict.fromkeys(warnings):
-        print(f"Warning: {warning}", file=sys.stderr)
+        say(f"Warning: {warning}")
     return study
 
 

@@ -65,11 +65,9 @@ def _row(given: dict[str, Any]) -> Published:
         key for key in ("source", "config") if not format_value(given.get(key, "")).strip()
     ]:
         raise ValueError(f"has a row without {missing[0]}; a row is {_EXAMPLE}")
-    source, config, n = (
-        format_value(given.pop("source")),
-        format_value(given.pop("config")),
-        given.pop("n", None),
-    )
+    source = format_value(given.pop("source"))
+    config = format_value(given.pop("config"))
+    n = given.pop("n", None)
     if n is not None and (type(n) is not int or n < 1):
         raise ValueError(f"gives {config} the n {n!r}, which should be a number of seeds")
     params, short = _size(given.pop("params"), config) if "params" in given else (None, None)

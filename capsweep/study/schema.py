@@ -18,7 +18,6 @@ from capsweep.data.settings import DataSettings
 from capsweep.fields import Count, Mark, NonNegative, Positive, Settings, Whole, as_list
 from capsweep.metrics import MAIN, OBJECTIVES
 from capsweep.models.catalog import MODELS
-from capsweep.study.resources import Resources as Resources
 
 # Where images are. Fingerprints, not these, tell whether they differ.
 LOCATIONS = ("data.path", *DataSettings.marked(Mark.SAME_MODEL, "data."))
@@ -98,7 +97,7 @@ class SearchSettings(Settings):
     sampler_seed: Whole = 0  #: The seed of the sampler.
     max_hours: Positive | None = None  #: A time limit on the trials, added up over restarts.
     max_params: Count | None = None  #: A larger config is not trained, and costs no trial.
-    folds: Count = Field(1, exclude=True)  # `data.folds`, which is not set here
+    folds: Count = Field(default=1, exclude=True)  # `data.folds`, which is not set here
 
     @classmethod
     def stored(cls, tree: Mapping[str, Any]) -> "SearchSettings":
@@ -172,3 +171,24 @@ def look_up(flat: Mapping[str, Any], key: str) -> Any:
     if index.isdecimal() and isinstance(items := flat.get(name), list):
         return items[int(index)] if int(index) < len(items) else None
     return flat.get(key)
+
+
+AUTO = BeforeValidator(lambda value: None if str(value).lower() == "auto" else value)
+
+
+class Resources(Settings):
+    """What one run gets. `None` stands for `auto`."""
+
+    workers: Count = 1  #: Data-parallel Ray Train workers in one run.
+    cpus_per_worker: Count = 1  #: CPUs, and torch threads, for each worker.
+    #: `auto` is 1 if each worker can have a GPU, else 0. With a fraction, runs share a GPU.
+    gpus_per_worker: Annotated[Annotated[NonNegative, Field(le=1)] | None, AUTO] = None
+    #: The most runs at once. `auto` is as many as fit.
+    parallel_runs: Annotated[Count | None, AUTO] = None
+    cuda_graph: Annotated[bool | None, AUTO] = None  #: Capture the whole step as a CUDA graph.
+    triton: Annotated[bool | None, AUTO] = None  #: Route with Triton kernels.
+    tf32: Annotated[bool | None, AUTO] = None  #: Let matrix products round to TF32.
+    pack_gpus: Annotated[bool | None, AUTO] = None  #: Measure how many runs should share a GPU.
+
+    def to_tree(self) -> dict[str, Any]:
+        return {key: "auto" if value is None else value for key, value in self}

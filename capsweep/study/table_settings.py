@@ -1,6 +1,7 @@
 """The `table` section of a study: what its table shows."""
 
-from collections.abc import Collection, Iterable, Sequence
+import re
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field, ValidationError
@@ -160,3 +161,29 @@ def _check(tree: dict[str, Any], entry: Entry) -> None:
     for key, value in choices.where.items():
         if key != filtered_key(key) and type(value) not in (int, float):
             raise entry.error(f"table.where.{key} is {value!r}, but should be a number")
+
+
+_AXIS = re.compile(r"(?:^| )((?:data|model|train|resources|search)\.[\w.-]+|seeds)=")
+
+
+def split_name(name: str) -> tuple[str, dict[str, str]]:
+    variant, *rest = _AXIS.split(name) if "=" in name else [name]
+    return variant, dict(zip(rest[::2], rest[1::2], strict=True))
+
+
+def without_axes(name: str, dropped: Container[str]) -> str:
+    variant, axes = split_name(name)
+    kept = (f"{key}={value}" for key, value in axes.items() if key not in dropped)
+    return " ".join(filter(None, [variant, *kept]))
+
+
+def relabelled(name: str, labels: Mapping[str, str]) -> str:
+    """A variant's label also serves each of its rows in a matrix."""
+    variant = split_name(name)[0]
+    return labels.get(name, labels.get(variant, variant) + name[len(variant) :])
+
+
+def is_called(name: str, given: str) -> bool:
+    """Whether `given` is the whole name, the variant's, or one axis with or without its key."""
+    variant, axes = split_name(name)
+    return given in (name, variant, *axes.values(), *map("=".join, axes.items()))

@@ -18,11 +18,10 @@ from capsweep.metrics import (
 )
 from capsweep.study.configs import setting_of
 from capsweep.study.published import published_rows
-from capsweep.study.row_names import is_called
 from capsweep.study.schema import Config
 from capsweep.study.space import DOMAIN_KEYS
 from capsweep.study.study import Study, Variant
-from capsweep.study.table_settings import TESTS, TableChoices, read_choices
+from capsweep.study.table_settings import TESTS, TableChoices, is_called, read_choices
 from capsweep.study.yaml_files import Entry
 
 _OF_A_SET = ("accuracy", *(kind for kind, metric in OF_A_SET.items() if metric.objective))

@@ -6,7 +6,7 @@ from pathlib import Path
 from capsweep.data.splits import Splits
 from capsweep.errors import InputError
 from capsweep.records.folder import StudyFolder
-from capsweep.study.conflicts import weights_for
+from capsweep.study.configs import weights_for
 from capsweep.study.schema import Config
 from capsweep.study.study import Variant
 from capsweep.study.variants import corners

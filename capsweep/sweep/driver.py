@@ -1,6 +1,5 @@
 """Running a checked study from start to table."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
@@ -12,6 +11,7 @@ from capsweep.data.splits import SourceCache, Splits, load_splits
 from capsweep.environment import environment
 from capsweep.errors import InputError
 from capsweep.files import write_atomically
+from capsweep.formatting import say
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.records.mirror import Mirror, mirrored
@@ -64,7 +64,7 @@ def load_data(
 
 def run_study(request: Request) -> Results:
     """Train what the folder lacks, and write the outputs, even after an interruption."""
-    folder, say = request.folder, partial(print, file=sys.stderr)
+    folder = request.folder
     with folder.locked(), environment(store.quiet_environment()):
         data = load_data(request.study, say, None if request.fresh else folder)
         storage = _claim_storage(request)

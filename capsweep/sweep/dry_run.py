@@ -3,7 +3,6 @@
 import math
 import random
 import statistics
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,7 +20,7 @@ from capsweep.devices import fast_paths
 from capsweep.devices.timing import Extent, stand_in, stepper, timed
 from capsweep.errors import InputError
 from capsweep.evaluation.scoring import Scorer
-from capsweep.formatting import TextTable, count, duration
+from capsweep.formatting import TextTable, count, duration, say
 from capsweep.records.manifest import Manifest
 from capsweep.study.schema import Config, Resources
 from capsweep.study.study import Variant
@@ -57,7 +56,7 @@ def dry_run_text(request: Request) -> str:
     ended: Counter[tuple[str, str]] = Counter()
     if not request.fresh and folder.exists():
         if not folder.has_lost_its_manifest():
-            folder.check_fits(Manifest.of(study, load_data(study, _say, folder), initial_digests))
+            folder.check_fits(Manifest.of(study, load_data(study, say, folder), initial_digests))
         ended.update((r.variant, r.stage) for r in folder.records() if r.status != "running")
     estimates, seconds, gpu_seconds, at_once = [], 0.0, 0.0, []
     for asked in dict.fromkeys(variant.resources for variant in study.variants):
@@ -99,7 +98,7 @@ def _machines(request: Request, asked: Resources) -> Iterator[tuple[Resources, i
     if request.address is None:
         if request.debug:
             asked = asked.model_copy(update={"workers": 1, "parallel_runs": 1})
-        resources = settle_here(asked, _say)
+        resources = settle_here(asked, say)
         yield resources, local_slots(resources), partial(image_seconds, resources=resources)
         return
     from capsweep.sweep.ray.capacity import Capacity
@@ -109,7 +108,7 @@ def _machines(request: Request, asked: Resources) -> Iterator[tuple[Resources, i
     with ray_session(request.address, request.study.own_sources()):
         gpu_nodes, slots = GpuNodes(), 0
         while not slots:
-            capacity = Capacity(asked, joined=True, say=_say, gpu_nodes=gpu_nodes)
+            capacity = Capacity(asked, joined=True, say=say, gpu_nodes=gpu_nodes)
             slots = capacity.wait_for_slots()
         yield (
             capacity.resources,
@@ -140,10 +139,6 @@ def _extent(settings: DataSettings) -> Extent:
         return Extent.of(load_splits(settings))
     val = as_count(settings.val_size, named.training_images)
     return Extent(named.channels, len(named.classes), named.training_images - val, val)
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr)
 
 
 def _estimate(

@@ -1,6 +1,5 @@
 """`capsweep eval`: scoring a study's saved final models on further test sets."""
 
-import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -9,6 +8,7 @@ from capsweep.data.catalog import proper_name
 from capsweep.environment import environment
 from capsweep.errors import InputError
 from capsweep.files import write_atomically
+from capsweep.formatting import say
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.manifest import Manifest
 from capsweep.records.mlflow import store
@@ -43,7 +43,7 @@ def rescore(path: Path, overrides: Sequence[str]) -> Results:
 
         from capsweep.tables.outputs import write_outputs
 
-        return write_outputs(folder, _say, attached=logged)
+        return write_outputs(folder, say, attached=logged)
 
 
 def _as_test_set(override: str) -> str:
@@ -67,7 +67,7 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
     from capsweep.sweep.driver import load_data
     from capsweep.sweep.healing import lost_predictions
 
-    data = load_data(study, _say, folder, training=False)
+    data = load_data(study, say, folder, training=False)
     variants = {variant.name: variant for variant in study.variants}
     if conflict := next(folder.manifest().conflicts(Manifest.of(study, data)), None):
         raise InputError(f"cannot score the models of {folder.path}: {conflict}")
@@ -91,7 +91,7 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
         annotate(run, splits)
         folder.save(run)
         errors = (f"{name}_error {results.scores[f'{name}_error']:.2f}%" for name in names)
-        _say(f"{run.label} seed {run.seed}: {', '.join(errors)}")
+        say(f"{run.label} seed {run.seed}: {', '.join(errors)}")
 
 
 def _tell_mlflow(study: Study, folder: StudyFolder, records: list[RunRecord]) -> bool:
@@ -102,12 +102,8 @@ def _tell_mlflow(study: Study, folder: StudyFolder, records: list[RunRecord]) ->
 
     connect = partial(Experiment, folder, folder.manifest(), to_yaml(study.to_tree()))
     with logging_to(folder.path / "ray.log", printing_too=False):
-        heal_store(folder, _say)
-        with mirrored("MLflow", connect, records, _say) as mirror:
+        heal_store(folder, say)
+        with mirrored("MLflow", connect, records, say) as mirror:
             pass
     folder.save_mlflow_ids(folder.mlflow_ids() | mirror.ids)
     return mirror.caught_up
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr)

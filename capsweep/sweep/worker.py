@@ -11,6 +11,7 @@ from capsweep.data.splits import Splits
 from capsweep.data_parallel import LostWorkerError, WorkerGroup
 from capsweep.devices import fast_paths
 from capsweep.devices.timing import Extent
+from capsweep.formatting import one_line
 from capsweep.models.native.compiler import library_for
 from capsweep.models.optional_methods import unused_members
 from capsweep.provenance import library_versions
@@ -131,7 +132,7 @@ def explain(error: BaseException) -> Failure:
         error = error.__cause__ or error
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
         return Failure(OUT_OF_MEMORY, trace=trace)
-    message = " ".join(str(error).split())[:500]
+    message = one_line(error)
     return Failure(f"{type(error).__name__}: {message}", trace=trace, poisons=_is_cuda_error(error))
 
 

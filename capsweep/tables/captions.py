@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from capsweep.formatting import count, listed
 from capsweep.metrics import is_percentage, metric_of
 from capsweep.records.notes import split_notes
-from capsweep.study.row_names import relabelled
+from capsweep.study.table_settings import relabelled
 from capsweep.tables.frames import Row
 from capsweep.tables.layout import Layout
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from capsweep.formatting import format_value
 from capsweep.metrics import heading, is_setting, metric_of
-from capsweep.study.row_names import relabelled, without_axes
+from capsweep.study.table_settings import relabelled, without_axes
 from capsweep.tables import captions
 from capsweep.tables.frames import Row
 from capsweep.tables.layout import Layout, Line, Pivot

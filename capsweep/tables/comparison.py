@@ -8,8 +8,7 @@ from typing import Any
 from capsweep.errors import InputError
 from capsweep.formatting import listed
 from capsweep.metrics import direction
-from capsweep.study.row_names import is_called, split_name
-from capsweep.study.table_settings import TableChoices
+from capsweep.study.table_settings import TableChoices, is_called, split_name
 from capsweep.tables import statistics
 from capsweep.tables.averaging import sample_of
 from capsweep.tables.frames import Row

@@ -16,8 +16,13 @@ from capsweep.metrics import (
     is_metric,
     is_setting,
 )
-from capsweep.study.row_names import without_axes
-from capsweep.study.table_settings import TESTS, TableChoices, filtered_key, metric_hint
+from capsweep.study.table_settings import (
+    TESTS,
+    TableChoices,
+    filtered_key,
+    metric_hint,
+    without_axes,
+)
 from capsweep.tables import comparison, selection
 from capsweep.tables.averaging import metrics_of
 from capsweep.tables.frames import Row, rows_of

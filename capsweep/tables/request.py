@@ -9,9 +9,14 @@ import pandas as pd
 from capsweep.errors import InputError, did_you_mean, suggestion
 from capsweep.formatting import format_value
 from capsweep.metrics import as_accuracy, as_error, is_metric, is_setting
-from capsweep.study.row_names import split_name, without_axes
 from capsweep.study.shipped import find_study
-from capsweep.study.table_settings import ROW_KEYS, TableChoices, read_choices
+from capsweep.study.table_settings import (
+    ROW_KEYS,
+    TableChoices,
+    read_choices,
+    split_name,
+    without_axes,
+)
 from capsweep.study.yaml_files import Entry, read_file
 from capsweep.tables.averaging import metrics_of
 from capsweep.tables.comparison import is_baseline

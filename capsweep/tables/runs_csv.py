@@ -5,7 +5,6 @@ import io
 import itertools
 import math
 import re
-import sys
 from collections.abc import Iterable
 from functools import lru_cache, partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any
 import pandas as pd
 
 from capsweep.errors import InputError
+from capsweep.formatting import say
 from capsweep.metrics import is_metric, is_percentage, is_setting, metric_of
 from capsweep.models.catalog import MODELS
 from capsweep.study.yaml_files import scalar
@@ -40,7 +40,7 @@ def read_runs(path: Path) -> pd.DataFrame:
         if set(FIRST_COLUMNS) <= set(header) and any(name.endswith("_error") for name in header):
             if guessed:
                 warning = f"{path} is not UTF-8, and was read as {guessed}; check its names"
-                print(f"Warning: {warning}", file=sys.stderr)
+                say(f"Warning: {warning}")
             return _frame(path, header, _split(path, lines[start + 1 :], separator, start + 1))
     raise InputError(
         f"{path} is not a runs.csv: it needs the columns {', '.join(FIRST_COLUMNS)} and an error, "

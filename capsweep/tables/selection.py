@@ -11,8 +11,7 @@ from capsweep.fields import as_list
 from capsweep.formatting import format_value
 from capsweep.metrics import as_accuracy, as_error, is_for_choosing, is_metric
 from capsweep.study.published import Published, published_rows
-from capsweep.study.row_names import is_called
-from capsweep.study.table_settings import TESTS, TableChoices, filtered_key, metric_hint
+from capsweep.study.table_settings import TESTS, TableChoices, filtered_key, is_called, metric_hint
 from capsweep.tables.averaging import described, metrics_of, sample_of
 from capsweep.tables.frames import Row
 from capsweep.tables.runs import cell

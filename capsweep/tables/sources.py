@@ -1,6 +1,5 @@
 """Where runs come from: a study's folder, a `runs.csv`, or MLflow."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from capsweep.errors import InputError
+from capsweep.formatting import say
 from capsweep.metrics import as_error, is_setting
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
@@ -139,7 +139,7 @@ def _study_beside(folder: Path) -> list[Entry]:
         study = read_file(folder / "study.yaml") if (folder / "study.yaml").is_file() else []
         read_choices(study)
     except InputError as error:
-        print(f"Warning: the study file is not used: {error}", file=sys.stderr)
+        say(f"Warning: the study file is not used: {error}")
         return []
     return study
 

@@ -5,6 +5,7 @@ their state on the first step, which a CUDA graph could not share.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +15,6 @@ from torch.optim.sgd import sgd
 from capsweep.models.priors.base import Connections
 from capsweep.models.priors.gaussian import WeightNoise
 from capsweep.study.schema import TrainSettings
-
-_MOMENTUM = 0.9
 
 
 class Optimiser:
@@ -52,16 +51,17 @@ class Optimiser:
             }
             if moving:
                 states = [[self.state[f"{n}/{kind}"] for n in moving] for kind in self.kinds]
-                self._update([*map(list, zip(*moving.values(), strict=True)), *states], lr, decay)
+                parameters, gradients = map(list, zip(*moving.values(), strict=True))
+                self._update(parameters, gradients, states, lr=lr, weight_decay=decay)
 
-    def _update(self, tensors: list[list], lr: Tensor, decay: float) -> None:
-        """`tensors` are the parameters, their gradients, and each kind of state."""
-        shared: dict = {"fused": True, "lr": lr, "weight_decay": decay, "maximize": False}
+    def _update(self, weights: list, gradients: list, states: list, **shared: Any) -> None:
+        shared |= {"fused": True, "maximize": False}
         if self.name == "sgd":
-            sgd(*tensors, **shared, momentum=_MOMENTUM, dampening=0, nesterov=True)
+            sgd(weights, gradients, states[0], **shared, momentum=0.9, dampening=0, nesterov=True)
             return
-        shared |= {"amsgrad": False, "decoupled_weight_decay": self.name == "adamw"}
-        adam(*tensors[:4], [], tensors[4], **shared, beta1=0.9, beta2=0.999, eps=1e-8)
+        shared |= {"amsgrad": False, "decoupled_weight_decay": self.name == "adamw", "eps": 1e-8}
+        means, squares, steps = states
+        adam(weights, gradients, means, squares, [], steps, **shared, beta1=0.9, beta2=0.999)
 
 
 def _weights(net: nn.Module) -> list[Tensor]:

@@ -138,10 +138,8 @@ class Run:
                 gap = schedules.steps_to_next_check(settings, step, error) if seeks else math.inf
                 stretch = int(min(gap, steps - taken))
                 totals = totals + self.take_steps(itertools.islice(inputs, stretch))
-                taken, training_seconds = (
-                    taken + stretch,
-                    training_seconds + time.perf_counter() - resumed,
-                )
+                taken = taken + stretch
+                training_seconds = training_seconds + time.perf_counter() - resumed
                 line = {key: line[key] for key in line.keys() & {"match_error"}}  # once matched
                 line |= self._validate(last=epoch == settings.epochs and taken == steps)
         loss, *terms = (self.group.sum(totals.to(self.group.device)) / taken).tolist()

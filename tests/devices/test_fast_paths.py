@@ -18,7 +18,7 @@ from capsweep.devices import agreement, cache, fast_paths, packing, self_test
 from capsweep.devices.paths import PATHS, Case, use
 from capsweep.devices.self_test import Verdict
 from capsweep.devices.timing import Extent, stand_in
-from capsweep.models.priors.gamma import log_gamma
+from capsweep.models.priors.dirichlet import log_gamma
 from capsweep.models.votes.formed import FormedVotes
 from capsweep.study.configs import make_config
 from capsweep.study.schema import Resources

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capsweep import InputError
+from capsweep.errors import nearest
 from capsweep.study.configs import model_keys
 from capsweep.study.loading import load_study
 from capsweep.study.shipped import shipped_studies
 from capsweep.study.variants import COMMON_KEYS
-from capsweep.suggestions import nearest
 
 KEYS = (*COMMON_KEYS, *model_keys("uncertain"))
 QUOTED = "table: {published: [{source: s, config: a, %s}]}"

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from capsweep.models.priors.base import Connections
-from capsweep.models.priors.gamma import dirichlet_kl, log_gamma
+from capsweep.models.priors.dirichlet import dirichlet_kl, log_gamma
 
 
 class BetaConnections(Connections):

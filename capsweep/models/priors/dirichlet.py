@@ -1,11 +1,15 @@
 """The Dirichlet posterior: De Sousa Ribeiro et al. 2020, Equations 9 to 11."""
 
 import math
+import pkgutil
+from collections.abc import Callable
+from typing import Any
 
+import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from capsweep.models.priors.base import Connections
-from capsweep.models.priors.gamma import dirichlet_kl, log_gamma
 
 
 class DirichletConnections(Connections):
@@ -25,3 +29,44 @@ class DirichletConnections(Connections):
     def kl(self) -> Tensor:
         log_EIJ = self.log_concentration.view(self.shape)
         return dirichlet_kl(log_EIJ, self.prior, self.groups.total, self.groups.spread)
+
+
+def log_gamma(log_concentration: Tensor, fused: bool = False) -> Tensor:
+    """log Gamma(α) as log Gamma(α + 1) + log(U)/α, which cannot underflow for small α."""
+    if fused:
+        return pkgutil.resolve_name("capsweep.models.priors.fused:log_gamma")(log_concentration)
+    alpha = log_concentration.exp()
+    boosted = torch.distributions.Gamma(alpha + 1, torch.ones_like(alpha), False).rsample()
+    return boosted.log() + torch.log1p(-torch.rand_like(alpha)) / alpha
+
+
+def dirichlet_kl(
+    log_concentration: Tensor,
+    prior: Tensor,
+    total: Callable[[Tensor], Tensor],
+    spread: Callable[[Tensor], Tensor],
+) -> Tensor:
+    """Summed over the distributions. `total` adds up within each, and `spread` hands that back."""
+    return _DirichletKl.apply(log_concentration, prior, total, spread)
+
+
+class _DirichletKl(torch.autograd.Function):
+    """Its terms cancel, hence float64. Half of them drop out of the gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, log_alpha: Tensor, prior: Tensor, total: Any, spread: Any) -> Tensor:
+        alpha, prior = log_alpha.double().exp(), prior.double()
+        excess = alpha - prior
+        whole, whole_prior = total(alpha), total(prior.expand_as(alpha))
+        of_groups = whole.lgamma() - whole_prior.lgamma() - (whole - whole_prior) * whole.digamma()
+        of_connections = prior.lgamma() - alpha.lgamma() + excess * alpha.digamma()
+        ctx.save_for_backward(alpha, excess, whole, whole - whole_prior)
+        ctx.spread, ctx.dtype = spread, log_alpha.dtype
+        return (of_groups.sum() + of_connections.sum()).to(log_alpha.dtype)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_kl: Tensor) -> tuple[Tensor, None, None, None]:
+        alpha, excess, whole, whole_excess = ctx.saved_tensors
+        slope = excess * alpha.polygamma(1) - ctx.spread(whole_excess * whole.polygamma(1))
+        return (slope * alpha).to(ctx.dtype) * d_kl, None, None, None

@@ -20,11 +20,9 @@ class _LogGamma(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, log_alpha: Tensor) -> Tensor:
         seed = torch.randint(2**62, (1,), device=log_alpha.device)  # anew on each replay of a graph
-        draws, slopes, count = (
-            torch.empty_like(log_alpha),
-            torch.empty_like(log_alpha),
-            log_alpha.numel(),
-        )
+        draws = torch.empty_like(log_alpha)
+        slopes = torch.empty_like(log_alpha)
+        count = log_alpha.numel()
         draw_gamma[(triton.cdiv(count, BLOCK),)](log_alpha, seed, draws, slopes, count, BLOCK=BLOCK)
         ctx.save_for_backward(slopes)
         return draws

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from capsweep.errors import InputError
+from capsweep.errors import InputError, nearest
 from capsweep.models import optional_methods
 from capsweep.models.geometry import LayerShape
 from capsweep.models.routing.base import IterativeLayer
 from capsweep.models.settings import CapsuleSettings
 from capsweep.models.votes.base import Votes
 from capsweep.models.votes.formed import FormedVotes, gather_windows
-from capsweep.suggestions import nearest
 
 _MARGIN = 1e-6  # keeps the logit of an activation finite
 _SLACK = 1e-3  # for rounding

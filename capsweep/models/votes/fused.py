@@ -80,10 +80,8 @@ class _Launch:
         Each tile of images has sums of its own, which needs no atomics and so repeats exactly.
         """
         poses, weights, per_image = self.poses, self.weights, z.ndim == 5
-        d_poses, d_weights = (
-            torch.empty_like(poses),
-            z.new_empty(self.tiles, len(z), *weights.shape),
-        )
+        d_poses = torch.empty_like(poses)
+        d_weights = z.new_empty(self.tiles, len(z), *weights.shape)
         d_active = d_z = z.new_empty(1)
         if active is not None:
             d_active = torch.empty_like(active)

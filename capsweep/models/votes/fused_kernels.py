@@ -114,10 +114,8 @@ def score_votes(  # type: ignore[no-untyped-def]
             position = y // stride * side + x // stride
             for j in range(parents):
                 parent, link = position * parents + j, (k * parts + part % parts) * parents + j
-                at, slot = (
-                    parent * POSE * POSE * batch + places,
-                    (tile * side * side + position) * links + link,
-                )
+                at = parent * POSE * POSE * batch + places
+                slot = (tile * side * side + position) * links + link
                 votes = _votes(poses, weights, part, link, images, batch, POSE, WIDE)
                 votes -= tl.load(centres + at, exists, 0.0)
                 bend = tl.load(quadratics + at, exists, 0.0) * votes

@@ -1,6 +1,5 @@
 """Reading a study's runs back from MLflow."""
 
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +9,7 @@ from urllib.parse import unquote
 
 from capsweep.environment import environment
 from capsweep.errors import InputError, suggestion
+from capsweep.formatting import say
 from capsweep.metrics import is_metric, is_setting
 from capsweep.records.mlflow import store
 from capsweep.records.notes import from_tags, joined_notes
@@ -115,10 +115,9 @@ def _study(client: "MlflowClient", uri: str, attached: str | None, latest: str) 
         with tempfile.TemporaryDirectory() as scratch, suppress(Exception):
             moved = _beside_the_database(uri, client.get_run(run_id).info.artifact_uri, path)
             return read_file(moved or Path(client.download_artifacts(run_id, path, scratch)))
-    print(
+    say(
         "Warning: MLflow did not give the study file, so its table section is not used, and seeds "
-        "that never started are not counted",
-        file=sys.stderr,
+        "that never started are not counted"
     )
     return []
 

@@ -14,9 +14,7 @@ _BAND = "A line is the mean of a row's final seeds, and its band is their range.
 
 
 def learning_curves(material: Material) -> Iterator[Plot]:
-    labels = {
-        "loss": "Training loss (each model's own)",
-    }
+    labels = {"loss": "Training loss (each model's own)"}
     labels |= {name: heading(name) for name in (MAIN, "val_affine_error")}
     for ending, variants in batches(material.variants):
         caption = f"{_BAND} Each model has its own loss, so compare the errors."

@@ -10,7 +10,7 @@ from capsweep.report.figures.curves import with_a_bound
 from capsweep.report.figures.material import Material, Variant, batches, pages
 from capsweep.report.figures.style import COLOURS, Plot
 from capsweep.report.figures.trials import Search
-from capsweep.study.row_names import without_axes
+from capsweep.study.table_settings import without_axes
 from capsweep.tables.averaging import variant_of
 from capsweep.tables.frames import rows_of
 from capsweep.tables.runs import varied_settings

@@ -14,7 +14,7 @@ _GOOD_SHARE = 0.3
 
 def importances(space: Mapping[str, Any], ranked: Sequence[dict[str, Any]]) -> dict[str, float]:
     """PED-ANOVA (Watanabe et al. 2023) goes by rank alone, so pruned trials can take part."""
-    kinds = {
+    kinds: dict[str, Any] = {
         key: CategoricalDistribution([format_value(value) for value in domain["values"]])
         if "values" in domain
         else FloatDistribution(domain["low"], domain["high"], log=bool(domain.get("log")))

@@ -17,7 +17,7 @@ from ray.util.placement_group import (
     remove_placement_group,
 )
 
-from capsweep.formatting import count, duration
+from capsweep.formatting import count, duration, one_line
 
 _MOST_RUNS = 256  # asked for at once; the rest follow as those are met
 _CHECK_SECONDS = 2
@@ -106,7 +106,7 @@ def failed_launches() -> list[str]:
     except ray.exceptions.RayError:
         return []
     return [
-        f"a node of type {launch.ray_node_type_name}: {' '.join(str(launch.details).split())[:300]}"
+        f"a node of type {launch.ray_node_type_name}: {one_line(launch.details, 300)}"
         for launch in status.failed_launches
     ]
 

@@ -10,7 +10,7 @@ import ray
 
 from capsweep.data.splits import Splits
 from capsweep.errors import InputError
-from capsweep.formatting import count
+from capsweep.formatting import count, one_line
 from capsweep.study.schema import Config, Resources
 from capsweep.sweep import machine
 from capsweep.sweep.ray.autoscaling import WHY_UNMET, Demand, largest_cluster, on_kubernetes
@@ -115,7 +115,7 @@ class Capacity:
                 for extent, configs in by_extent.items()
             )
         except ray.exceptions.RayError as error:
-            cause = " ".join(str(getattr(error, "cause", "its process died")).split())[:300]
+            cause = one_line(getattr(error, "cause", "its process died"), 300)
             self._say(f"GPUs are not shared, because the measurement failed: {cause}")
             return
         self._say(f"Each GPU takes {count(packed, 'run')} at once")

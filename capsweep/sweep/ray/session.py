@@ -16,6 +16,7 @@ import ray
 
 from capsweep.environment import environment
 from capsweep.errors import InputError
+from capsweep.formatting import one_line
 from capsweep.provenance import PACKAGE
 from capsweep.sweep.library_logs import native_logs_too
 from capsweep.sweep.machine import local_cpus
@@ -64,7 +65,7 @@ def _enter_local_ray(stack: ExitStack) -> None:
                 _start_locally(home, variables)
                 return
             except Exception as error:  # Ray's time-out has no type of its own
-                cause = " ".join(str(error).split())
+                cause = one_line(error)
             stack.close()
     raise InputError(f"Ray did not start ({cause}). --debug trains without Ray")
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from ray import tune
 from ray.util.placement_group import PlacementGroup
 
+from capsweep.formatting import one_line
 from capsweep.sweep.job import Job, Report, WorkerDiedError
 from capsweep.sweep.ray.data_transfer import WorkerInputs
 
@@ -67,7 +68,7 @@ class RunTrainable(tune.Trainable):
         except Exception as error:
             _log.exception("A worker is lost")
             named = "" if isinstance(error, WorkerDiedError) else f"{type(error).__name__}: "
-            outcome = Outcome(crash=named + " ".join(str(error).split())[:600], retiring=True)
+            outcome = Outcome(crash=named + one_line(error, 600), retiring=True)
         self.retiring = outcome.retiring
         return {"outcome": Parcel(outcome)}
 
