@@ -20,6 +20,7 @@ class Reading:
     skip_unreadable: bool = False
     scale: Scale | None = None
     use: Literal["train", "test", "ood"] = "train"
+    outer_classes: bool = False  # of two levels of folders that could both be the classes
 
     @classmethod
     def of(cls, settings: DataSettings) -> "Reading":

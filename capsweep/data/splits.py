@@ -3,6 +3,7 @@
 import hashlib
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -107,15 +108,22 @@ def load_splits(
 ) -> Splits:
     """Load a set, downloading it if need be, and divide it. Raises `InputError`.
 
-    `stored` is the digest in a study that goes on. If that study took each file on the usual
-    scale of its kind, without measuring the set's own, it keeps those pixels.
+    `stored` is the digest in a study that goes on. It keeps its images if it took each file on the
+    usual scale of its kind, or the outer of two levels of folders for the classes.
     """
-    loaded = {} if sources is None else sources
-    splits = _load(settings, loaded, reading := Reading.of(settings))
-    if stored and stored != splits.digest and splits.decoding["scale"] and not settings.white:
-        unmeasured = _load(settings, loaded, replace(reading, scale=Scale()))
-        return unmeasured if unmeasured.digest == stored else splits
-    return splits
+    loaded, reading = {} if sources is None else sources, Reading.of(settings)
+
+    def as_stored(reading: Reading) -> Splits | None:
+        for scale in (reading.scale, reading.scale or Scale()) if stored else ():
+            with suppress(InputError):
+                if (
+                    found := _load(settings, loaded, replace(reading, scale=scale))
+                ).digest == stored:
+                    return found
+        return None
+
+    earlier = as_stored(reading) or as_stored(replace(reading, outer_classes=True))
+    return earlier or _load(settings, loaded, reading)
 
 
 def _load(settings: DataSettings, loaded: SourceCache, reading: Reading) -> Splits:

@@ -1,5 +1,6 @@
 """Which split and which class each picture gets, in the layouts that people keep."""
 
+import itertools
 import json
 from collections import Counter
 
@@ -447,3 +448,20 @@ def test_a_label_may_hold_the_separator(label, number):
     for form in ("{label}_{n}", "{n}_{label}", "{label}{n}", "x/{label}/{n}.png"):
         name = form.format(**fields).removesuffix(".png")
         assert Pattern(form).read(f"set/{name}.png") == fields
+
+
+def test_a_stored_study_keeps_the_outer_folders_as_its_classes(tmp_path):
+    """Its images are in the same order as if the inner folders were part of the files' names."""
+    for root, between in (("nested", "/"), ("flat", "-")):
+        names = itertools.product(("cat", "dog"), ("day", "night"), range(6))
+        images = {
+            f"{label}/{light}{between}{n}.png": png(place)
+            for place, (label, light, n) in enumerate(names)
+        }
+        write(tmp_path / root, images)
+    nested, flat = (DataSettings(path=str(tmp_path / root)) for root in ("nested", "flat"))
+    digest = load_splits(flat).digest
+    assert load_splits(nested, stored=digest).digest == digest
+    for stored in (None, "another"):
+        with pytest.raises(InputError, match="either could be the classes"):
+            load_splits(nested, stored=stored)

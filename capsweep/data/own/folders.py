@@ -45,10 +45,10 @@ class Layout:
     `problem` says why they give no labels, and reads on from the set's path.
     """
 
-    def __init__(self, folders: Mapping[str, str], has_table: bool) -> None:
+    def __init__(self, folders: Mapping[str, str], has_table: bool, outer_classes: bool) -> None:
         self.places = {folder: Place(masks=_holds_masks(folder, folders)) for folder in folders}
         self.problem: str | None = None
-        self._examples, self._has_table = folders, has_table
+        self._examples, self._has_table, self._outer_classes = folders, has_table, outer_classes
         kept = [folder for folder, place in self.places.items() if not place.masks]
         self.top = posixpath.commonpath(kept)
         start = len(self.top) + 1 if self.top else 0
@@ -159,7 +159,7 @@ class Layout:
                 if (place := self.places[folder]).split is None:
                     place.split, place.split_folder = split_of(path[depth + 1]), path[depth + 1]
             return
-        alike = len(shared) > 1 and 2 * len(shared) >= len(below)
+        alike = len(shared) > 1 and 2 * len(shared) >= len(below) and not self._outer_classes
         if alike and not all(map(_says_nothing, below)) and not _stem(below) & _FOLDS:
             rest = "/*" * (len(next(iter(paths.values()))) - depth - 1)
             raise _Unclear(

@@ -46,7 +46,8 @@ def list_items(tree: Tree, reading: Reading, table: str | None = None) -> Listin
     if not pictures:
         raise InputError(f"{tree.path} holds no pictures, and no .npz file")
     folders = [name.rpartition("/")[0] for name in pictures]
-    layout = Layout(dict(zip(folders[::-1], pictures[::-1], strict=True)), bool(tables.found))
+    examples = dict(zip(folders[::-1], pictures[::-1], strict=True))
+    layout = Layout(examples, bool(tables.found), reading.outer_classes)
     items, masks = {}, []
     for name, folder in zip(pictures, folders, strict=True):
         place = layout.places[folder]
