@@ -48,6 +48,13 @@ def test_the_saved_choices_make_the_same_table_from_every_source(study_file, out
         assert command(capsys, "table", *source, "--format", "latex") == latex
         again = json.loads(command(capsys, "table", *source, "table=none", "--format", "json"))
         assert again == [pytest.approx(row) for row in plain]
+    copied = shutil.copytree(out, tmp_path / "copy")
+    (out / store.ARTIFACTS).rename(out / "gone")
+    before = {file: file.read_bytes() for file in copied.glob("mlflow.db*")}
+    arguments = ["table", "mlflow:study", "--tracking-uri", copied, "--format", "latex"]
+    assert command(capsys, *arguments) == latex
+    assert {file: file.read_bytes() for file in copied.glob("mlflow.db*")} == before
+    (out / "gone").rename(out / store.ARTIFACTS)
     assert "Did you mean study?" in command(
         capsys, "table", "mlflow:stdy", "--tracking-uri", out, status=2, stream="err"
     )
