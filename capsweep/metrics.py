@@ -40,6 +40,7 @@ OF_A_SET = {
     "error": _percentage(
         "error", "errors", LOWER, averaged="all", objective=True, on_every_set=True
     ),
+    "f1": _percentage("F1", "F1 scores", HIGHER, objective=True, on_every_set=True),
     "loss": Metric("loss", "", LOWER, _POSITIVE, "test", objective=True),
     "ece": _percentage("ECE", "calibration errors", LOWER, averaged="test", objective=True),
     "auroc": Metric("AUROC", "", HIGHER, _SHARE, "test", objective=True, decimals=3),

@@ -1,4 +1,4 @@
-"""Error, likelihood, calibration and entropy on a split."""
+"""Error, F1, likelihood, calibration and entropy on a split."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -38,6 +38,7 @@ def evaluate(predict: Callable[[Tensor], Tensor], loader: Loader, batch_size: in
     answers = loader.images.batch(np.zeros(1, np.int64))[1].size
     totals, gaps = torch.zeros(3, **wide), torch.zeros(_BINS, **wide)
     kept = torch.zeros(min(len(loader), MOST_KEPT), 2 * answers + 2, **wide)
+    counts = torch.zeros(2, 1, **wide)  # for F1, by class: hits, and labels plus predictions
     for images, labels, rows in loader.in_order(batch_size):
         log_probabilities = predict(images).double().log_softmax(1)
         labels = labels.view(-1, answers)
@@ -46,12 +47,18 @@ def evaluate(predict: Callable[[Tensor], Tensor], loader: Loader, batch_size: in
         whole, confidence = right.all(1), best.exp().sum(1)
         loss = negative_log_likelihood(log_probabilities, labels).sum()
         totals += torch.stack([(~right).sum() / answers, (~whole).sum(), loss])
+        true, said = (
+            torch.zeros_like(log_probabilities).scatter_(1, x, 1) for x in (labels, chosen)
+        )
+        counts = counts + torch.stack([true * said, true + said]).sum(1)
         bins = (confidence.nan_to_num() * _BINS).long().clamp(max=_BINS - 1)
         gaps.index_add_(0, bins, confidence - whole.double())
         own = [labels, chosen, confidence[:, None], entropy(log_probabilities)[:, None]]
         kept[rows] = torch.cat(own, dim=1)[: len(kept[rows])]
     wrong, inexact, total_loss = loader.group.sum(totals).tolist()
     metrics = {"error": 100 * wrong / len(loader), "loss": total_loss / len(loader)}
+    hits, named = sum(loader.group.gather(counts.cpu().numpy()), np.zeros((2, 1)))
+    metrics["f1"] = 100 * float(np.mean(2 * hits[named > 0] / named[named > 0]))
     if answers > 1:
         metrics["exact_error"] = 100 * inexact / len(loader)
     else:
