@@ -8,8 +8,8 @@ from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError, suggestion
 from capsweep.study.configs import validate
 from capsweep.study.loading import load_study
-from capsweep.study.overrides import Layers
-from capsweep.study.yaml_files import read_override
+from capsweep.study.merging import Layers
+from capsweep.study.overrides import read_override
 from capsweep.user_code import look_in
 
 

@@ -13,13 +13,13 @@ import numpy as np
 from capsweep.data import sampling
 from capsweep.data.catalog import DATA_SETS, UNOFFICIAL
 from capsweep.data.folds import check_folds, matching_and_reported
+from capsweep.data.generated_sets import rotated
 from capsweep.data.images import Images, Source, digest, joined
 from capsweep.data.leaks import check_source, extra_set_warnings, missing_classes, split_warnings
 from capsweep.data.reading import USUAL, Reading
 from capsweep.data.scale import Scale
 from capsweep.data.settings import DataSettings, TestSet
 from capsweep.data.test_sets import extra_test_set, outliers
-from capsweep.data.warps import rotated
 from capsweep.errors import InputError
 from capsweep.fields import Mark
 from capsweep.formatting import listed

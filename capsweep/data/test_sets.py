@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from capsweep.data import sampling
+from capsweep.data.generated_sets import rotated
 from capsweep.data.images import Images, Source, joined
 from capsweep.data.settings import TestSet
-from capsweep.data.warps import rotated
 from capsweep.errors import InputError
 from capsweep.formatting import listed
 

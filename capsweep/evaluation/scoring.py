@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import nn
 
+from capsweep.data.generated_sets import affine
 from capsweep.data.images import Images
 from capsweep.data.loader import Loader
 from capsweep.data.multimnist import Pairs
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import Splits
-from capsweep.data.warps import affine
 from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation import probing
 from capsweep.evaluation.classification import MOST_KEPT, Evaluation, auroc, evaluate

@@ -17,7 +17,7 @@ from capsweep.records.folder import StudyFolder
 from capsweep.records.mlflow.attachments import TABLE_FILES, attach
 from capsweep.records.record import RunRecord
 from capsweep.report.figures import curves, effects, methods, pictures, routing, search, uncertainty
-from capsweep.report.figures.material import Material, Variant
+from capsweep.report.figures.inputs import Material, Variant
 from capsweep.report.figures.style import Plot, styled
 from capsweep.report.figures.trials import FEWEST_FOR_IMPORTANCES
 from capsweep.study.table_settings import relabelled

@@ -13,11 +13,12 @@ from capsweep.fields import as_list
 from capsweep.formatting import format_value, say
 from capsweep.study import unused_settings
 from capsweep.study.configs import DEFAULT_MODEL, model_keys, setting_of
-from capsweep.study.overrides import Layers, normalise, split_space_path
+from capsweep.study.merging import Layers, normalise, split_space_path
+from capsweep.study.overrides import read_override
 from capsweep.study.study import Study
 from capsweep.study.table_settings import check_settings, is_called, read_choices
 from capsweep.study.variants import COMMON_KEYS, check_key, known_keys, make_variant
-from capsweep.study.yaml_files import Entry, read_file, read_override
+from capsweep.study.yaml_files import Entry, read_file
 from capsweep.user_code import look_in
 
 _MOST_VARIANTS = 10_000

@@ -10,8 +10,9 @@ from capsweep.errors import suggestion
 from capsweep.fields import Mark, Positive, Settings, Whole, as_list, describe
 from capsweep.formatting import format_value
 from capsweep.metrics import MAIN, as_error, is_metric, is_setting
+from capsweep.study.overrides import read_override
 from capsweep.study.published import KEY_RULE, is_latex_key, published_rows
-from capsweep.study.yaml_files import Entry, read_override
+from capsweep.study.yaml_files import Entry
 
 Format = Literal["text", "md", "csv", "latex", "json"]
 ROW_KEYS = ("study", "config", "data", "n", "params", "failed", "missing")

@@ -20,7 +20,7 @@ from capsweep.study.configs import (
     setting_of,
     validate,
 )
-from capsweep.study.overrides import CONFIG_SECTIONS, Layers
+from capsweep.study.merging import CONFIG_SECTIONS, Layers
 from capsweep.study.schema import (
     MOST_SEEDS,
     Config,

@@ -1,4 +1,4 @@
-"""Study files and KEY=VALUE overrides, as entries that know where they came from; and back."""
+"""Study files as entries that know where they came from; and back."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,7 @@ _INTEGER = re.compile(r"[-+]?\d+(_\d+)*", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _WORDS = {"": None, "~": None, "null": None, "none": None, "true": True, "false": False}
 _TEXT_KEYS = ("name", "root", "path")  # so that `name: 1.10` and `name: none` stay as typed
-_OPTIONAL_TEXT = ("name_pattern", "label_column")  # as typed too, but `none` unsets them
+OPTIONAL_TEXT = ("name_pattern", "label_column")  # as typed too, but `none` unsets them
 _TABLE_TEXT = ("baseline", "caption", "label", "labels")
 _PUBLISHED = ("table", "published")
 _BARE_PATTERN = re.compile(r"name_pattern: +\{")
@@ -62,7 +62,7 @@ def read_file(path: Path) -> list[Entry]:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if len(content) > _LARGEST_FILE:
         raise InputError(f"{path} is larger than 1 MB, so it is not a study file")
-    reader = _Reader(str(path), path.resolve().parent, numbered=True)
+    reader = Reader(str(path), path.resolve().parent, numbered=True)
     documents = [node for node in reader.parse(content) if node.value != ""]
     if len(documents) > 1:
         raise InputError(f"{reader.where(documents[1])}: a file holds one study; remove the ---")
@@ -71,37 +71,10 @@ def read_file(path: Path) -> list[Entry]:
     return reader.entries(documents[0], ())
 
 
-def read_override(argument: str, variants: list[str], shown: str = "") -> list[Entry]:
-    """The entries of one KEY=VALUE. Commas make a list, and brackets start YAML."""
-    reader = _Reader(f"argument {shown or argument}", Path.cwd(), numbered=False)
-    named = [name for name in variants if re.match(rf"variants\.{re.escape(name)}[.=]", argument)]
-    start = ("variants", max(named, key=len)) if named else ()
-    key, equals, text = argument[len(".".join(start)) :].partition("=")
-    path = (*start, *(part.strip() for part in key.split(".") if part.strip()))
-    if not equals or not path:
-        raise InputError(f"{reader.source}: an override is KEY=VALUE, such as train.epochs=5")
-    text = text.strip()
-    if not text:
-        raise InputError(f"{reader.source}: the value is missing; write none to unset a key")
-    if path[0] == "table":
-        if _is_text(path) and text[0] not in "\"'":
-            return reader.entries(yaml.ScalarNode("", "" if text == "none" else text), path)
-    elif _is_text(path) and path[0] != "matrix" and "space" not in path:
-        if path[-1] in _OPTIONAL_TEXT and len(text) > 1 and text[0] == text[-1] in "\"'":
-            text = text[1:-1]
-        return reader.entries(yaml.ScalarNode("", text), path)
-    if "," in text and text[0] not in "[{\"'":
-        if re.search(r"(^|,)-?0,0\d|,00", text):  # 0,01 and 10,000 are not meant as lists
-            raise InputError(f"{reader.source}: write numbers as 10000 or 0.01, without commas")
-        text = f"[{text}]"
-    node = reader.parse(text)[0] if text[0] in "[{\"'" else yaml.ScalarNode("", text)
-    return reader.entries(node, path)
-
-
-def _is_text(path: tuple[str, ...]) -> bool:
+def holds_text(path: tuple[str, ...]) -> bool:
     if path[0] == "table":
         return len(path) > 1 and path[1] in _TABLE_TEXT
-    return path[-1] in (*_TEXT_KEYS, *_OPTIONAL_TEXT)
+    return path[-1] in (*_TEXT_KEYS, *OPTIONAL_TEXT)
 
 
 def _lacks_its_colon(value: yaml.Node) -> bool:
@@ -111,7 +84,7 @@ def _lacks_its_colon(value: yaml.Node) -> bool:
     return is_empty and (start.buffer or ":")[start.pointer - 1] != ":"
 
 
-class _Reader:
+class Reader:
     """Walks YAML's nodes itself, to keep line numbers and to see repeated keys."""
 
     def __init__(self, source: str, folder: Path, numbered: bool) -> None:
@@ -164,9 +137,9 @@ class _Reader:
                 parts = (name,) if path == ("variants",) else name.split(".")
                 yield from self._walk(child, (*path, *parts), child_key)
         elif path:
-            is_text = isinstance(node, yaml.ScalarNode) and _is_text(path)
+            is_text = isinstance(node, yaml.ScalarNode) and holds_text(path)
             is_text = is_text and node.value not in ("", "~", "null")
-            is_text = is_text and not (path[-1] in _OPTIONAL_TEXT and node.value.lower() == "none")
+            is_text = is_text and not (path[-1] in OPTIONAL_TEXT and node.value.lower() == "none")
             value = node.value if is_text else self._value(node, path == _PUBLISHED)
             yield Entry(path, value, self.where(key), self.folder)
 

@@ -20,7 +20,7 @@ from capsweep.records.record import RunRecord
 from capsweep.results import Results
 from capsweep.study.study import Study
 from capsweep.study.yaml_files import to_yaml
-from capsweep.sweep import healing
+from capsweep.sweep import repair
 from capsweep.sweep.data_checks import check_against_data, initial_digests
 from capsweep.sweep.library_logs import logging_to
 from capsweep.sweep.plan import MOST_FAILED_CONFIGS, Plan
@@ -70,14 +70,14 @@ def run_study(request: Request) -> Results:
         storage = _claim_storage(request)
         aside = folder.set_aside() if request.fresh else None
         if folder.has_lost_its_manifest():
-            healing.rebuild_manifest(folder, request.study, data)
+            repair.rebuild_manifest(folder, request.study, data)
             say("state/manifest.json was missing or damaged, and is rebuilt from study.yaml")
         if storage and request.fresh:
             storage.set_aside()
         elif storage:
-            healing.sound_records(folder, say)  # so that the stored copies take their place
+            repair.sound_records(folder, say)  # so that the stored copies take their place
             storage.restore()
-        records = healing.sound_records(folder, say)
+        records = repair.sound_records(folder, say)
         request = replace(request, study=_covering(request.study, records, folder))
         manifest = folder.open(Manifest.of(request.study, data, initial_digests))
         write_atomically(folder.path / "study.yaml", to_yaml(request.study.to_tree()))
@@ -152,8 +152,8 @@ def _train(
 ) -> bool:
     """Returns whether MLflow has every run."""
     # These are imported after MLflow is made quiet, and before the mirrors' threads start.
-    from capsweep.records.mlflow.experiment import Experiment
     from capsweep.records.mlflow.rebuilding import heal_store
+    from capsweep.records.mlflow.writer import Experiment
 
     if request.debug:
         from capsweep.sweep.inline import run_inline
@@ -172,7 +172,7 @@ def _train(
         mirrors: list[Mirror] = []
         run_log = RunLog(folder, data, mirrors, view, request.test)
         for record in records:
-            healing.reopen_if_incomplete(run_log, record)
+            repair.reopen_if_incomplete(run_log, record)
         connect = partial(Experiment, folder, manifest, to_yaml(study.to_tree()))
         ids: dict[str, str] = {}
         stack.callback(lambda: folder.save_mlflow_ids(folder.mlflow_ids() | ids))

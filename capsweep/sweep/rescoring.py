@@ -16,8 +16,9 @@ from capsweep.records.notes import annotate
 from capsweep.records.record import RunRecord, file_name
 from capsweep.results import Results
 from capsweep.study.loading import load_study
+from capsweep.study.overrides import read_override
 from capsweep.study.study import Study
-from capsweep.study.yaml_files import read_override, to_yaml
+from capsweep.study.yaml_files import to_yaml
 from capsweep.user_code import look_in
 
 
@@ -65,7 +66,7 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
     from capsweep.evaluation.scoring import test_scores
     from capsweep.records.checkpoint import Snapshots
     from capsweep.sweep.driver import load_data
-    from capsweep.sweep.healing import lost_predictions
+    from capsweep.sweep.repair import lost_predictions
 
     data = load_data(study, say, folder, training=False)
     variants = {variant.name: variant for variant in study.variants}
@@ -96,8 +97,8 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
 
 def _tell_mlflow(study: Study, folder: StudyFolder, records: list[RunRecord]) -> bool:
     from capsweep.records.mirror import mirrored
-    from capsweep.records.mlflow.experiment import Experiment
     from capsweep.records.mlflow.rebuilding import heal_store
+    from capsweep.records.mlflow.writer import Experiment
     from capsweep.sweep.library_logs import logging_to
 
     connect = partial(Experiment, folder, folder.manifest(), to_yaml(study.to_tree()))

@@ -9,10 +9,10 @@ from statistics import fmean
 from typing import Any
 
 from capsweep.metrics import MAIN
-from capsweep.records import ranking
 from capsweep.records.record import RunRecord
 from capsweep.study.schema import Config
 from capsweep.study.study import Variant
+from capsweep.sweep import ranking
 from capsweep.sweep.optuna.pruner import Pruner
 from capsweep.sweep.optuna.sampler import Proposals
 from capsweep.sweep.optuna.trials import (

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from capsweep.records import ranking
 from capsweep.records.record import RunRecord, Stage
 from capsweep.study.study import Variant
-from capsweep.sweep import healing
+from capsweep.sweep import ranking, repair
 from capsweep.sweep.run_log import RunLog
 from capsweep.sweep.search import Search
 
@@ -73,7 +72,7 @@ class Stages:
                 if is_new:  # a checkpoint here is of a trial that is lost without trace
                     self.run_log.folder.checkpoint(run).unlink(missing_ok=True)
                 else:
-                    healing.catch_up(self.run_log, run)
+                    repair.catch_up(self.run_log, run)
             # The study may have been stopped between an epoch's end and the verdict on it.
             if not is_new and (reason := self.search.reason_to_stop(runs)):
                 for run in task.unfinished:
@@ -117,7 +116,7 @@ class Stages:
             if run.status == "running":
                 run.status, run.cause = "pruned", "a longer search chose another winner"
             self.run_log.save(run)
-            healing.reopen_if_incomplete(self.run_log, run)
+            repair.reopen_if_incomplete(self.run_log, run)
 
     def _one_each(self, runs: Iterable[RunRecord]) -> list[Task]:
         return [Task(self.variant, [run]) for run in runs]

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from statistics import stdev
 
 from capsweep.formatting import TextTable, duration, format_value, mean_and_deviation
-from capsweep.records import ranking
 from capsweep.records.folder import StudyFolder
 from capsweep.records.record import RunRecord
 from capsweep.study.schema import SearchSettings
+from capsweep.sweep import ranking
 from capsweep.sweep.progress import RunCounts, describe
 
 _MOST_TRIALS_SHOWN = 5

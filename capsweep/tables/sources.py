@@ -13,7 +13,7 @@ from capsweep.formatting import say
 from capsweep.metrics import as_error, is_setting
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
-from capsweep.study.overrides import split_space_path
+from capsweep.study.merging import split_space_path
 from capsweep.study.schema import flatten, look_up
 from capsweep.study.table_settings import TableChoices, read_choices
 from capsweep.study.yaml_files import Entry, read_file

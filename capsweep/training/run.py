@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from capsweep.data.folds import fold
+from capsweep.data.generated_sets import rotated
 from capsweep.data.loader import Loader
 from capsweep.data.multimnist import Pairs
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import Splits
-from capsweep.data.warps import rotated
 from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation import probing
 from capsweep.evaluation.inference import seed_torch

@@ -16,7 +16,7 @@ import pytest
 import sklearn.datasets
 
 from capsweep import InputError
-from capsweep.data import warps
+from capsweep.data import generated_sets
 from capsweep.data.images import Images
 from capsweep.data.multimnist import Pairs
 from capsweep.data.named import cifar, digits, matlab, mnist, smallnorb
@@ -198,12 +198,12 @@ def test_generated_images_keep_their_ink_and_do_not_depend_on_the_batch():
     pixels = np.zeros((200, 1, 28, 28), np.uint8)
     pixels[:, 0, 4:14, 12:16] = 255
     images = Images(pixels, np.zeros(200, np.int64))
-    moved = np.asarray(warps.affine(images).pixels)
+    moved = np.asarray(generated_sets.affine(images).pixels)
     ink = moved.sum((1, 2, 3)) / pixels[0].sum()
     assert moved.shape == (200, 1, 40, 40) and 0.58 < ink.min() < 0.8 < 1.2 < ink.max() < 1.5
     assert moved.any(0)[0, [0, -1]].any(1).all()
-    assert np.array_equal(np.asarray(warps.affine(images)[150:].pixels), moved[150:])
+    assert np.array_equal(np.asarray(generated_sets.affine(images)[150:].pixels), moved[150:])
 
-    turned = np.asarray(warps.rotated(images, 45).pixels)[:, 0]
+    turned = np.asarray(generated_sets.rotated(images, 45).pixels)[:, 0]
     down, right = ((turned * grid).sum((1, 2)) for grid in np.indices((28, 28)) - 13.5)
     assert 40 < np.abs(np.degrees(np.arctan2(right, -down))).max() < 46

@@ -19,7 +19,7 @@ from capsweep.devices.paths import PATHS, Case, use
 from capsweep.devices.self_test import Verdict
 from capsweep.devices.timing import Extent, stand_in
 from capsweep.models.priors.dirichlet import log_gamma
-from capsweep.models.votes.formed import FormedVotes
+from capsweep.models.votes.literal import FormedVotes
 from capsweep.study.configs import make_config
 from capsweep.study.schema import Resources
 from capsweep.training import cuda_graph

@@ -14,7 +14,7 @@ from mlflow import MlflowClient
 import capsweep
 from capsweep.records import mirror
 from capsweep.records.folder import StudyFolder
-from capsweep.records.mlflow import experiment, store
+from capsweep.records.mlflow import store, writer
 from capsweep.records.mlflow.reader import read_experiment
 
 
@@ -37,8 +37,8 @@ def statuses(out):
 
 def test_a_mirror_with_no_time_to_catch_up_leaves_nothing_running(folder, out, monkeypatch):
     monkeypatch.setattr(mirror, "_SECONDS_AFTER_CTRL_C", 0)
-    connect, said = partial(experiment.Experiment, folder, folder.manifest(), ""), []
-    write = experiment.Experiment._write_child
+    connect, said = partial(writer.Experiment, folder, folder.manifest(), ""), []
+    write = writer.Experiment._write_child
 
     def held_up(self, record, *others):
         if record.seed == 1:
@@ -46,7 +46,7 @@ def test_a_mirror_with_no_time_to_catch_up_leaves_nothing_running(folder, out, m
         return write(self, record, *others)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(experiment.Experiment, "_write_child", held_up)
+        patch.setattr(writer.Experiment, "_write_child", held_up)
         with mirror.mirrored("MLflow", connect, folder.records(), said.append) as running:
             wait_for(lambda: running.ids)
             raise KeyboardInterrupt
@@ -59,8 +59,8 @@ def test_a_mirror_with_no_time_to_catch_up_leaves_nothing_running(folder, out, m
 
 
 def test_a_run_that_cannot_be_logged_leaves_nothing_running(folder, out, monkeypatch):
-    monkeypatch.setattr(experiment, "save_pyfunc", lambda *_: 1 / 0)
-    connect, said = partial(experiment.Experiment, folder, folder.manifest(), ""), []
+    monkeypatch.setattr(writer, "save_pyfunc", lambda *_: 1 / 0)
+    connect, said = partial(writer.Experiment, folder, folder.manifest(), ""), []
     with mirror.mirrored("MLflow", connect, folder.records(), said.append):
         pass
     assert "division by zero" in said[0] and set(statuses(out)) == {"KILLED"}
@@ -88,11 +88,11 @@ def test_on_databricks_an_experiment_is_named_by_a_path(folder, out, monkeypatch
     client = MlflowClient(store.embedded_uri(out))
     create = partial(client.create_experiment, artifact_location=(out / "workspace").as_uri())
     monkeypatch.setattr(client, "create_experiment", lambda name, _, tags: create(name, tags=tags))
-    for module in ("mlflow", "capsweep.records.mlflow.experiment"):
+    for module in ("mlflow", "capsweep.records.mlflow.writer"):
         monkeypatch.setattr(f"{module}.MlflowClient", lambda uri: client)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks")
     monkeypatch.setenv("CAPSWEEP_DATABRICKS_FOLDER", given)
-    logged = experiment.Experiment(folder, folder.manifest(), "name: study")
+    logged = writer.Experiment(folder, folder.manifest(), "name: study")
     list(logged.write(folder.records()[1:3], stopped=True))
     assert client.get_experiment(logged.id).name == name
     assert len(read_experiment("study", None).rows) == 2

@@ -13,9 +13,9 @@ from helpers import CAPSULES, LINEAR, command, mlflow_runs, numbers, records
 from pictures import png, two_classes, write
 
 import capsweep
+from capsweep.data.generated_sets import affine
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import load_splits
-from capsweep.data.warps import affine
 from capsweep.records.folder import StudyFolder
 from capsweep.study.loading import load_study
 from capsweep.study.shipped import find_study, shipped_studies

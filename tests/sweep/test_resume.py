@@ -115,7 +115,7 @@ def test_a_search_stopped_between_any_two_writes_ends_as_one_never_stopped(
 ):
     """MLflow is left out, which takes most of the time and has no say in a search."""
     from capsweep.records import folder
-    from capsweep.records.mlflow.experiment import Experiment
+    from capsweep.records.mlflow.writer import Experiment
     from capsweep.sweep import driver, run_log
 
     path = study_file(

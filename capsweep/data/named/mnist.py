@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from capsweep.data import warps
+from capsweep.data import generated_sets
 from capsweep.data.images import Images, Pixels, Source
 from capsweep.data.named.download import OfficialFiles, unpacked
 from capsweep.errors import InputError
@@ -56,14 +56,18 @@ def load_fashion(root: Path) -> Source:
 def load_affine(root: Path) -> Source:
     source = load(root)
     assert source.test is not None
-    return replace(source, train=warps.affine(source.train), test=warps.affine(source.test))
+    return replace(
+        source, train=generated_sets.affine(source.train), test=generated_sets.affine(source.test)
+    )
 
 
 def load_rotated(root: Path) -> Source:
     source = load(root)
     assert source.test is not None
     return replace(
-        source, train=warps.rotated(source.train, 180), test=warps.rotated(source.test, 180)
+        source,
+        train=generated_sets.rotated(source.train, 180),
+        test=generated_sets.rotated(source.test, 180),
     )
 
 

@@ -15,7 +15,7 @@ from capsweep.models.geometry import LayerShape
 from capsweep.models.routing.base import IterativeLayer
 from capsweep.models.settings import CapsuleSettings
 from capsweep.models.votes.base import Votes
-from capsweep.models.votes.formed import FormedVotes, gather_windows
+from capsweep.models.votes.literal import FormedVotes, gather_windows
 
 _MARGIN = 1e-6  # keeps the logit of an activation finite
 _SLACK = 1e-3  # for rounding

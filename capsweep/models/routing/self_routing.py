@@ -7,7 +7,7 @@ from capsweep.models.geometry import LayerShape
 from capsweep.models.routing.base import CapsuleLayer
 from capsweep.models.settings import SelfRoutingSettings
 from capsweep.models.votes.base import SUPPORT_FLOOR, Votes
-from capsweep.models.votes.formed import gather_windows
+from capsweep.models.votes.literal import gather_windows
 
 _MARGIN = 1e-6  # keeps the logit of an activation finite
 

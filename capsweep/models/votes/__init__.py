@@ -8,8 +8,8 @@ from torch import Tensor
 from capsweep.models.geometry import Window
 from capsweep.models.votes.base import Votes
 from capsweep.models.votes.factored import FactoredVotes
-from capsweep.models.votes.formed import FormedVotes
 from capsweep.models.votes.kernel import KernelVotes, kernel_for
+from capsweep.models.votes.literal import FormedVotes
 
 Form = Literal["auto", "factored", "literal", "triton"]
 

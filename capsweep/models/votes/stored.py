@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from capsweep.models.votes.base import VARIANCE_FLOOR, Moments
-from capsweep.models.votes.formed import FormedVotes
+from capsweep.models.votes.literal import FormedVotes
 
 
 class StoredVotes(FormedVotes):

@@ -9,7 +9,7 @@ from capsweep.records.folder import StudyFolder
 from capsweep.records.mirror import mirrored
 from capsweep.records.mlflow import store
 from capsweep.records.mlflow.attachments import TABLE_FILES, attach
-from capsweep.records.mlflow.experiment import Experiment
+from capsweep.records.mlflow.writer import Experiment
 
 
 def heal_store(folder: StudyFolder, say: Callable[[str], None]) -> None:

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from capsweep.metrics import MAIN, heading
 from capsweep.report.figures import style
-from capsweep.report.figures.material import Material, Variant, batches
+from capsweep.report.figures.inputs import Material, Variant, batches
 from capsweep.report.figures.style import Plot
 
 _BAND = "A line is the mean of a row's final seeds, and its band is their range."

@@ -7,7 +7,7 @@ from typing import Any
 from capsweep.formatting import format_value
 from capsweep.report.figures import style
 from capsweep.report.figures.curves import with_a_bound
-from capsweep.report.figures.material import Material, Variant, batches, pages
+from capsweep.report.figures.inputs import Material, Variant, batches, pages
 from capsweep.report.figures.style import COLOURS, Plot
 from capsweep.report.figures.trials import Search
 from capsweep.study.table_settings import without_axes

@@ -9,7 +9,7 @@ import numpy as np
 from capsweep.metrics import MAIN, as_accuracy, heading
 from capsweep.records.record import RunRecord
 from capsweep.report.figures import style
-from capsweep.report.figures.material import Material, Variant
+from capsweep.report.figures.inputs import Material, Variant
 from capsweep.report.figures.style import COLOURS, Plot
 
 _ERRORS = ["test_error", "novel_error"]

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from capsweep.records.record import RunRecord
-from capsweep.report.figures.material import Material
+from capsweep.report.figures.inputs import Material
 from capsweep.report.figures.style import Plot
 
 _AXES = {

@@ -12,7 +12,7 @@ from capsweep.errors import InputError
 from capsweep.models import catalog
 from capsweep.models.settings import CapsuleSettings
 from capsweep.report.figures import style
-from capsweep.report.figures.material import Material, Variant, batches, pages
+from capsweep.report.figures.inputs import Material, Variant, batches, pages
 from capsweep.report.figures.style import Plot
 
 _MOST_SEEDS, _MOST_MAPS, _MOST_CLASSES = 5, 4, 10

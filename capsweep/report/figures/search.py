@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from capsweep.formatting import count, format_value
 from capsweep.metrics import HIGHER, MAIN, direction, heading
 from capsweep.report.figures import style
-from capsweep.report.figures.material import Material
+from capsweep.report.figures.inputs import Material
 from capsweep.report.figures.style import COLOURS, GREY, Plot
 from capsweep.report.figures.trials import FEWEST_FOR_IMPORTANCES, Search, Trial
 from capsweep.tables import cells

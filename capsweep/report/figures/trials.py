@@ -6,8 +6,8 @@ from typing import Any
 
 from capsweep.formatting import format_value
 from capsweep.metrics import MAIN
-from capsweep.records.ranking import as_cost
 from capsweep.study.schema import FIRST_SEARCH_SEED
+from capsweep.sweep.ranking import as_cost
 from capsweep.tables.averaging import variant_of
 from capsweep.tables.frames import Row, rows_of
 from capsweep.tables.sources import Source

@@ -8,7 +8,7 @@ import pandas as pd
 
 from capsweep.records.record import RunRecord
 from capsweep.report.figures import style
-from capsweep.report.figures.material import Material, Variant, batches, pages
+from capsweep.report.figures.inputs import Material, Variant, batches, pages
 from capsweep.report.figures.style import COLOURS, GREY, Plot
 from capsweep.tables.selection import natural
 
