@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 comma := ,
 
-.PHONY: run test lint docs install install-dev torch
+.PHONY: run test test-fast lint docs install install-dev torch
 
 run: install
 	$(BIN)/capsweep run quickstart
 
 test: install-dev
 	$(BIN)/pytest -n 2 --dist worksteal
+
+test-fast: install-dev
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow and not isolated'
 
 lint: install-dev
 	$(BIN)/ruff check .

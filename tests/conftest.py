@@ -47,6 +47,7 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "isolated(*programs): runs with its own network, processes and mounts"
     )
+    config.addinivalue_line("markers", "slow: needs Ray or a browser, or takes seconds")
 
 
 def pytest_pyfunc_call(pyfuncitem):

@@ -3,6 +3,7 @@ import json
 import os
 import pty
 import re
+import shutil
 import subprocess
 import sys
 
@@ -10,10 +11,11 @@ import pytest
 from helpers import CAPSWEEP, LINEAR, cli, environment, free_port
 
 import capsweep
-from capsweep.bench import suite, tables
+from capsweep.bench import steps, suite, tables
 from capsweep.bench.steps import Workload
 from capsweep.bench.text import as_text
 from capsweep.cli import main
+from capsweep.models.votes import FactoredVotes, FormedVotes, Votes
 
 HEAVY = re.compile(r"\| +(torch|ray|mlflow|optuna|pandas|sklearn|numpy)$", re.MULTILINE)
 
@@ -95,14 +97,38 @@ def test_a_dry_run_counts_what_is_left_and_writes_nothing(study_file, out, capsy
     assert "Runs: 2," in dry_run("seeds=5")
 
 
-def test_the_benchmark_reports_the_ratios_of_what_it_timed(monkeypatch):
+def test_the_benchmark_times_the_forms_that_it_names(monkeypatch):
+    """On a clock that charges a layer by its kind of votes."""
+    prices, bill, cast = {FormedVotes: 40, FactoredVotes: 4}, [], Votes.__init__
+
+    def charged(votes, *layer):
+        bill.append(prices.get(type(votes), 1))
+        cast(votes, *layer)
+
+    def timed(action, device):
+        bill.clear()
+        action()
+        return sum(bill)
+
+    monkeypatch.setattr(Votes, "__init__", charged)
+    monkeypatch.setattr(steps, "timed", timed)
+    monkeypatch.setattr(steps, "flops_a_second", lambda device: 1)
+    metrics = suite.run_benchmarks("cpu", 3, ["step"], Workload((4, 2, 2, 2), batch=4, size=17))
+    ours = 1 if shutil.which("cc") else 4
+    assert {name: timing["median"] for name, timing in metrics["step_seconds"].items()} == {
+        "vote-free": 3 * ours,
+        "vote-free, no kernel": 3 * 4,
+        "literal": 3 * 40,
+    }
+    assert metrics["speedup"] == 40 / ours
+
+
+def test_the_benchmark_runs_every_part(monkeypatch):
     monkeypatch.setattr(suite, "local_cpus", lambda: 1)
     monkeypatch.setattr(tables, "_ROUNDS", 1)
     parts = [part for part in suite.PARTS if part != "compiled"]
     metrics = suite.run_benchmarks("cpu", 3, parts, Workload((4, 2, 2, 2), batch=4, size=17))
     metrics = json.loads(json.dumps(metrics))
-    steps = metrics["step_seconds"]
-    assert metrics["speedup"] == steps["literal"]["median"] / steps["vote-free"]["median"]
     assert len(metrics["routing_seconds"]) == 6 and len(metrics["packing"]["crowds"]) == 1
     rival = metrics["targets"]["em"]
     assert rival["speedup"] == rival["literal"]["median"] / rival["step"]["median"]

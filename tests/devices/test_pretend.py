@@ -1,14 +1,12 @@
 """Every model on a device that is not the CPU; see `pretend_device.py`."""
 
-import weakref
 from dataclasses import replace
 
 import pytest
 import torch
 from cases import CASES, config_of
+from live_bytes import LiveBytes
 from pretend_device import DeviceFault, pretend_device
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from capsweep.data.splits import load_splits
 from capsweep.data_parallel import WorkerGroup
@@ -100,22 +98,6 @@ def test_a_planted_fault_is_caught(fault, digits):
     train(torch.device("cpu"))
     with pretend_device() as device, pytest.raises(DeviceFault, match=fault):
         train(device)
-
-
-class LiveBytes(TorchDispatchMode):
-    """The most bytes that tensors held at once."""
-
-    def __init__(self):
-        super().__init__()
-        self.live, self.peak = weakref.WeakKeyDictionary(), 0
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        result = operation(*args, **kwargs or {})
-        for leaf in tree_leaves(result):
-            if isinstance(leaf, torch.Tensor):
-                self.live[leaf.untyped_storage()] = leaf.untyped_storage().nbytes()
-        self.peak = max(self.peak, sum(self.live.values()))
-        return result
 
 
 def peak_gib(name):

@@ -74,13 +74,16 @@ def assert_literal(form, question, tensors, window):
 def test_the_kernel_equals_the_literal_form(
     question, kernel, stride, margin, parts, parents, batch, shared, threads, pose
 ):
-    window, earlier = Window(kernel, stride), torch.get_num_threads()
+    window = Window(kernel, stride)
     tensors = random_layer(kernel + margin, window, parts, parents, batch, shared, pose)
     assert type(cast_votes("auto", tensors["poses"], tensors["weights"], window)) is KernelVotes
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch, "get_num_threads", lambda: threads)
+    earlier = torch.get_num_threads()
+    try:
+        torch.set_num_threads(threads)
         assert_literal("auto", question, tensors, window)
-    assert torch.get_num_threads() == earlier
+        assert torch.get_num_threads() == threads  # the kernel shares torch's OpenMP
+    finally:
+        torch.set_num_threads(earlier)
 
 
 @pytest.mark.parametrize("question", ["moments", "mean"])

@@ -112,7 +112,7 @@ def test_a_report_has_every_figure_and_opens_alone_in_a_browser(
     monkeypatch.setattr(routing, "_MOST_MAPS", 1)
     monkeypatch.setitem(style._SETTINGS, "savefig.dpi", 50)
     assert command(capsys, "report", folder) == f"{folder / 'report.html'}\n"
-    assert all(any(name.startswith(figure) for name in drawn) for figure in FIGURES), list(drawn)
+    assert {max(filter(name.startswith, FIGURES), key=len) for name in drawn} == set(FIGURES)
     for name in drawn:
         assert (folder / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
         assert (folder / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")

@@ -11,7 +11,7 @@ from capsweep.sweep.ray import train
 
 KILLED_DRIVER = """
 import os, pathlib, subprocess, sys
-from capsweep.sweep.reaper import reaped
+from capsweep.sweep.ray.reaper import reaped
 
 with reaped(pathlib.Path(sys.argv[1])) as variables:
     alone = {"start_new_session": True, "stdout": subprocess.DEVNULL}

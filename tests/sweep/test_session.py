@@ -10,7 +10,7 @@ from capsweep.sweep.ray import session
 PROGRAM = """
 import gc, threading, time
 import ray
-from capsweep.sweep.session import ray_session
+from capsweep.sweep.ray.session import ray_session
 
 def free_handles():
     while handles:

@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 import torch
 from cases import config_of
-from sklearn.metrics import log_loss, roc_auc_score
+from live_bytes import LiveBytes
+from sklearn.metrics import f1_score, log_loss, roc_auc_score
 
 from capsweep.data.images import Images
 from capsweep.data.loader import Loader
@@ -43,6 +44,7 @@ def test_the_figures_equal_scikit_learns_and_the_binned_calibration_error():
         "error": 100 * (~right).mean(),
         "loss": log_loss(images.labels, p),
         "ece": 100 * ece,
+        "f1": 100 * f1_score(images.labels, p.argmax(1), average="macro"),
     }
     assert result.metrics == pytest.approx(expected, rel=1e-5)
     assert result.entropies == pytest.approx(-(p * np.log(p)).sum(1), rel=1e-5)
@@ -66,14 +68,17 @@ def test_pairs_have_both_errors_and_their_number_adds_no_memory(monkeypatch):
     for count in (20, 200):
         pairs = Pairs(digits, count, seed=0)
         tracemalloc.start()
-        result = evaluate(always_the_first_two, Loader(pairs, Preprocessing(1, 10, 10), CPU), 100)
-        peaks.append(tracemalloc.get_traced_memory()[1])
+        with LiveBytes() as tensors:
+            loader = Loader(pairs, Preprocessing(1, 10, 10), CPU)
+            result = evaluate(always_the_first_two, loader, 100)
+        peaks.append((tracemalloc.get_traced_memory()[1], tensors.peak))
         tracemalloc.stop()
     missed = 100 * (pairs.batch(np.arange(len(pairs)))[1] == 2).any(1).mean()
     assert (result.metrics["exact_error"], result.metrics["error"]) == pytest.approx(
         (missed, missed / 2)
     )
-    assert len(result.kept) == 50 and peaks[1] < 1.5 * peaks[0]
+    (few_arrays, few_tensors), (arrays, tensors) = peaks
+    assert len(result.kept) == 50 and arrays < 1.5 * few_arrays and tensors == few_tensors > 0
 
 
 def test_decoys_make_a_model_unsure_of_other_things_and_leave_the_images_as_they_are():
