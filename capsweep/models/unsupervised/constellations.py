@@ -23,7 +23,7 @@ class Attention(nn.Module):
         super().__init__()
         self.query = nn.Linear(width, width)
         self.key_value = nn.Linear(width, 2 * width)
-        self.loader = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
+        self.feed = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
         self.first_norm = nn.LayerNorm(width)
         self.second_norm = nn.LayerNorm(width)
 
@@ -32,7 +32,7 @@ class Attention(nn.Module):
         scores_BQM = self.query(queries_BQF) @ keys_BMF.mT * keys_BMF.shape[2] ** -0.5
         weights_BQM = (scores_BQM + (presences_BM[:, None] + 1e-6).log()).softmax(2)
         mixed_BQF = self.first_norm(queries_BQF + weights_BQM @ values_BMF)
-        return self.second_norm(mixed_BQF + self.loader(mixed_BQF))
+        return self.second_norm(mixed_BQF + self.feed(mixed_BQF))
 
 
 class SetTransformer(nn.Module):
