@@ -9,9 +9,8 @@ from torch.distributions import Bernoulli, MultivariateNormal, Normal
 
 from capsweep.models.geometry import ImageShape
 from capsweep.models.unsupervised.generative import GenerativeCapsules
-from capsweep.models.unsupervised.hierarchy import SPARE, Belief, Level
+from capsweep.models.unsupervised.hierarchy import SPARE, Belief, Level, Voting
 from capsweep.models.unsupervised.settings import GenerativeSettings
-from capsweep.models.unsupervised.voting import Voting
 
 IDENTITY = torch.eye(2, 3)
 

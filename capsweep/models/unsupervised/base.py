@@ -1,4 +1,4 @@
-"""What training, probes and logging need of a model that sees no labels.
+"""What the models that see no labels share, and what training, probes and logging need of them.
 
 Shapes: B images, M parts, C channels, h and w a template's sides.
 """
@@ -12,6 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+_COLUMNS = 16
+_BORDER = 0.3
+_HUES = ("E69F00", "56B4E9", "009E73", "F0E442", "0072B2", "D55E00", "CC79A7", "FFFFFF")
 
 
 class Terms(NamedTuple):
@@ -59,11 +62,6 @@ def pixel_likelihood(images: Tensor, means: Tensor, noise: float) -> Tensor:
     return (images - means).square().sum((1, 2, 3)) * (-0.5 / noise**2) - constant
 
 
-_COLUMNS = 16
-_BORDER = 0.3
-_HUES = ("E69F00", "56B4E9", "009E73", "F0E442", "0072B2", "D55E00", "CC79A7", "FFFFFF")
-
-
 def palette(count: int) -> Tensor:
     """[count, 3]: Okabe and Ito's colours, with white for their black. Past eight they repeat."""
     return torch.tensor([[*bytes.fromhex(_HUES[n % len(_HUES)])] for n in range(count)]) / 255
@@ -82,3 +80,27 @@ def mosaic(*groups_NCHW: Tensor) -> Tensor:
         tiles = F.pad(tiles.detach().cpu().clamp(0, 1), (1, 0, 1, 0, 0, 0, 0, spare), value=_BORDER)
         rows += [torch.cat(list(row), 2) for row in tiles.split(columns)]
     return F.pad(torch.cat(rows, 1), (0, 1, 0, 1), value=_BORDER)
+
+
+class Accelerated(nn.Module):
+    """A tensor that Adam moves `lr_factor` times as fast as the weights. Call it for its value."""
+
+    def __init__(self, initial: Tensor, lr_factor: float) -> None:
+        super().__init__()
+        self.lr_factor = lr_factor
+        self.scaled = nn.Parameter(initial / lr_factor)
+
+    def forward(self) -> Tensor:
+        return self.scaled * self.lr_factor
+
+
+class Tied(nn.Module):
+    """`count` tensors, each a common value plus its own, so that idle ones follow the rest."""
+
+    def __init__(self, initial: Tensor, count: int, jitter: float, lr_factor: float) -> None:
+        super().__init__()
+        self.common = Accelerated(initial, lr_factor)
+        self.own = Accelerated(jitter * torch.randn(count, *initial.shape), lr_factor)
+
+    def forward(self) -> Tensor:
+        return self.common() + self.own()

@@ -7,12 +7,16 @@ template's side.
 Shapes: B images, M parts, C channels, W pixels of a window, S the image's side, T a template's.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from capsweep.models.unsupervised.base import Accelerated
+
+_TEMPLATE_PACE = 10.0
 _FLATTEST = 0.2  # a smaller determinant counts as this, which bounds an inverse's gradient
 _OPAQUE = 0.999  # the greatest alpha, so that the light let through has a logarithm
 _HAZE = 1e-3  # an optical depth on every pixel, so that bare ones do not divide by zero
@@ -91,3 +95,23 @@ class Canvas(nn.Module):
         tints_CM1 = (colours_MC - background_C).T[..., None]
         tint_BCSS = self.add(clear_B1MW * tints_CM1, alphas.pixels_BMW)
         return background_C[:, None, None] + tint_BCSS * ((1 - clear_B1SS.exp()) / clear_B1SS)
+
+
+class Shade(Accelerated):
+    """Colours or opacities, between 0 and 1, from their initial logits."""
+
+    def __init__(self, logits: Tensor) -> None:
+        super().__init__(logits, _TEMPLATE_PACE)
+
+    def forward(self) -> Tensor:
+        return super().forward().sigmoid()
+
+
+def smudges(parts: int, side: int) -> Tensor:
+    """[parts, 1, side, side] logits of faint ovals, each at its own angle, to start from."""
+    steps = torch.linspace(-1, 1, side)
+    y, x = torch.meshgrid(steps, steps, indexing="ij")
+    angles = torch.arange(parts).view(-1, 1, 1, 1) * math.pi / parts
+    along = y * angles.cos() + x * angles.sin()
+    across = x * angles.cos() - y * angles.sin()
+    return (-3 * along.square() - 10 * across.square()).clamp(min=-5)

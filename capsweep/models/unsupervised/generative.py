@@ -12,12 +12,10 @@ from torch.nn import functional as F
 
 from capsweep.models.geometry import ImageShape
 from capsweep.models.unsupervised.base import PartBased, Terms, mosaic, palette, pixel_likelihood
-from capsweep.models.unsupervised.canvas import Canvas
+from capsweep.models.unsupervised.canvas import Canvas, Shade, smudges
 from capsweep.models.unsupervised.encoder import PartEncoder
-from capsweep.models.unsupervised.hierarchy import Belief, Level, Objects
-from capsweep.models.unsupervised.parameters import Shade, smudges
+from capsweep.models.unsupervised.hierarchy import Belief, Level, Objects, Voting
 from capsweep.models.unsupervised.settings import GenerativeSettings
-from capsweep.models.unsupervised.voting import Voting
 
 _PRESENCE_GAIN = 4.0
 _WIDEST_POSTERIOR = 0.2  # of a part's pose; wider ones often draw flat poses
