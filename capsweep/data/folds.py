@@ -27,7 +27,8 @@ def fold(
 def check_folds(train: Images, val: Images, classes: Sequence[str], settings: DataSettings) -> None:
     """Raise unless every fold has images to validate on, and leaves enough to train on."""
     images = _pooled(train, val)
-    units = np.unique(np.stack([images.labels, _groups(images, classes, settings)], 1), axis=0)
+    groups = sampling.group_numbers(images, settings.group_by, classes)
+    units = np.unique(np.stack([images.labels, groups], 1), axis=0)
     sizes = np.bincount(units[:, 0])
     scarce = min(np.flatnonzero(sizes).tolist(), key=sizes.__getitem__)
     if sizes[scarce] < (settings.folds or 0):
@@ -83,12 +84,6 @@ def _pooled(first: Images, second: Images) -> Images:
     return Images(pixels, labels, attributes, first.framed)
 
 
-def _groups(images: Images, classes: Sequence[str], settings: DataSettings) -> Rows:
-    if settings.group_by:
-        return sampling.group_numbers(images, settings.group_by, classes)
-    return np.arange(len(images))
-
-
 def _folds(
     images: Images, classes: Sequence[str], settings: DataSettings
 ) -> list[tuple[Rows, Rows]]:
@@ -97,6 +92,6 @@ def _folds(
     if not settings.group_by:  # the images are in a random order already
         return list(StratifiedKFold(settings.folds).split(images.labels, images.labels))
     # scikit-learn's own shuffling upsets the strata in some releases, so the groups are renumbered.
-    groups = _groups(images, classes, settings)
+    groups = sampling.group_numbers(images, settings.group_by, classes)
     groups = np.random.RandomState(settings.split_seed).permutation(groups.max() + 1)[groups]
     return list(StratifiedGroupKFold(settings.folds).split(images.labels, images.labels, groups))

@@ -70,13 +70,6 @@ class Images:
     def loaded(self) -> "Images":
         return replace(self, pixels=np.asarray(self.pixels))
 
-    def content(self) -> list[Any]:
-        """Buffers that differ if an image or a label does."""
-        labels = self.labels.astype("<i8")
-        if isinstance(self.pixels, LazyPixels):
-            return [self.pixels.maker.key.encode(), self.pixels.numbers.astype("<i8"), labels]
-        return [np.ascontiguousarray(self.pixels), labels]
-
 
 @dataclass(frozen=True)
 class Source:
@@ -103,10 +96,14 @@ def image_hash(pixels: Pixels) -> bytes:
 
 
 def digest(*parts: Images) -> str:
+    """It differs if an image or a label does."""
     total = hashlib.sha256()
     for images in parts:
-        for buffer in images.content():
-            total.update(buffer)
+        if isinstance(pixels := images.pixels, LazyPixels):
+            total.update(pixels.maker.key.encode() + pixels.numbers.astype("<i8").tobytes())
+        else:
+            total.update(np.ascontiguousarray(pixels))
+        total.update(images.labels.astype("<i8"))
     return total.hexdigest()
 
 

@@ -50,7 +50,9 @@ def hold_out(labels: Rows, count: int, seed: int, groups: Rows | None) -> tuple[
 
 
 def group_numbers(images: Images, names: Sequence[str], classes: Sequence[str]) -> Rows:
-    """Equal for images that agree in all of these attributes."""
+    """Equal for images that agree in all of these attributes. With none, each is a group."""
+    if not names:
+        return np.arange(len(images))
     columns = [column(images, name, classes, "data.group_by") for name in names]
     codes = np.stack([np.unique(values, return_inverse=True)[1] for values in columns], axis=1)
     return np.unique(codes, axis=0, return_inverse=True)[1].ravel()

@@ -1,6 +1,7 @@
 """Training, validation and test images, and their fingerprint."""
 
 import hashlib
+import itertools
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -112,18 +113,13 @@ def load_splits(
     usual scale of its kind, or the outer of two levels of folders for the classes.
     """
     loaded, reading = {} if sources is None else sources, Reading.of(settings)
-
-    def as_stored(reading: Reading) -> Splits | None:
-        for scale in (reading.scale, reading.scale or Scale()) if stored else ():
-            with suppress(InputError):
-                if (
-                    found := _load(settings, loaded, replace(reading, scale=scale))
-                ).digest == stored:
-                    return found
-        return None
-
-    earlier = as_stored(reading) or as_stored(replace(reading, outer_classes=True))
-    return earlier or _load(settings, loaded, reading)
+    scales = (reading.scale, reading.scale or Scale()) if stored else ()
+    for outer, scale in itertools.product((False, True), scales):
+        with suppress(InputError):
+            found = _load(settings, loaded, replace(reading, scale=scale, outer_classes=outer))
+            if found.digest == stored:
+                return found
+    return _load(settings, loaded, reading)
 
 
 def _load(settings: DataSettings, loaded: SourceCache, reading: Reading) -> Splits:

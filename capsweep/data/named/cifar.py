@@ -3,6 +3,7 @@
 import io
 import pickle
 import tarfile
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -33,12 +34,10 @@ def load(root: Path) -> Source:
         found = _batches(path)
         if missing := [name for name in _BATCHES if name not in found]:
             raise ValueError(f"{missing[0]} is missing")
-    train, *others, test = (found[name] for name in _BATCHES)
-    for batch in others:
-        train = joined(train, batch)
+    *train, test = (found[name] for name in _BATCHES)
     whole = all(len(batch) == _IMAGES_A_BATCH for batch in found.values())
     official = whole and FILES.is_official(_ARCHIVE, path) is not False
-    return FILES.source(train, test, [] if official else [path])
+    return FILES.source(reduce(joined, train), test, [] if official else [path])
 
 
 def _batches(path: Path) -> dict[str, Images]:

@@ -4,13 +4,14 @@ import gzip
 import hashlib
 import http.client
 import os
+import shutil
 import struct
 import tarfile
 import urllib.request
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -105,9 +106,11 @@ class OfficialFiles:
         partial = path.with_name(f"{file}.partial")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(path.with_name(f".{file}.lock")):
+            with FileLock(path.with_name(f".{file}.lock")), ExitStack() as stack:
+                stack.callback(partial.unlink, missing_ok=True)
                 if not path.exists():
-                    _fetch(self.url + file, partial, lambda: self._verify(file, partial))
+                    _fetch(self.url + file, partial)
+                    self._verify(file, partial)
                     partial.replace(path)
         except (OSError, ValueError, http.client.HTTPException, *_DAMAGE) as error:
             missing = (name for name in self.sha256 if not self.find(root, name))
@@ -152,23 +155,16 @@ def _check_start(path: Path) -> None:
         raise ValueError("it is a Git LFS pointer, not the data")
 
 
-def _fetch(url: str, target: Path, verify: Callable[[], None]) -> None:
-    """Leaves `target` whole and verified, or not at all."""
-    try:
-        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-            size = int(response.headers.get("Content-Length", 0))
-            description = f"Downloading {url.rpartition('/')[2]}"
-            shown = rich.progress.wrap_file(
-                response, size, description=description, console=Console(stderr=True)
-            )
-            with shown as tracked, target.open("wb") as file:
-                while block := tracked.read(2**16):
-                    file.write(block)
-                file.flush()
-                os.fsync(file.fileno())
-        if target.stat().st_size < size:
-            raise ValueError("the download was cut off")
-        verify()
-    except BaseException:
-        target.unlink(missing_ok=True)
-        raise
+def _fetch(url: str, target: Path) -> None:
+    with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
+        size = int(response.headers.get("Content-Length", 0))
+        description = f"Downloading {url.rpartition('/')[2]}"
+        shown = rich.progress.wrap_file(
+            response, size, description=description, console=Console(stderr=True)
+        )
+        with shown as tracked, target.open("wb") as file:
+            shutil.copyfileobj(tracked, file)
+            file.flush()
+            os.fsync(file.fileno())
+    if target.stat().st_size < size:
+        raise ValueError("the download was cut off")

@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -42,16 +43,14 @@ def load_svhn(root: Path) -> Source:
 def load_affnist(root: Path) -> Source:
     """From the one file or the 32 batches, zipped or not. No checksum is published."""
     path = AFFNIST.path(root, "test.mat.zip", "test.mat", "test_batches.zip", "test_batches/1.mat")
-    with AFFNIST.reading(path):
+    with AFFNIST.reading(path), ExitStack() as stack:
+        files: list[Any] = list(path.parent.glob("[0-9]*.mat")) if path.name == "1.mat" else [path]
         if path.suffix == ".zip":
-            with zipfile.ZipFile(path) as archive:
-                names = [n for n in archive.namelist() if n.endswith(".mat") and "/._" not in n]
-                batches = [
-                    _affnist_batch(archive.read(name)) for name in sorted(names, key=_number)
-                ]
-        else:
-            files = path.parent.glob("[0-9]*.mat") if path.name == "1.mat" else [path]
-            batches = [_affnist_batch(file.read_bytes()) for file in sorted(files, key=_number)]
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            names = [n for n in archive.namelist() if n.endswith(".mat") and "/._" not in n]
+            files = [zipfile.Path(archive, name) for name in names]
+        files.sort(key=lambda file: file.stem.zfill(9))
+        batches = [_affnist_batch(file.read_bytes()) for file in files]
         if not batches:
             raise ValueError("it holds no .mat file")
     pixels, labels = (np.concatenate(parts) for parts in zip(*batches, strict=True))
@@ -76,7 +75,3 @@ def _variables(content: bytes, *names: str) -> list[Any]:
     if missing := [name for name in names if name not in found]:
         raise ValueError(f"it has no variable {missing[0]}")
     return [found[name] for name in names]
-
-
-def _number(name: str | Path) -> str:
-    return Path(name).stem.zfill(9)

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import struct
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -54,21 +55,15 @@ def load_fashion(root: Path) -> Source:
 
 
 def load_affine(root: Path) -> Source:
-    source = load(root)
-    assert source.test is not None
-    return replace(
-        source, train=generated_sets.affine(source.train), test=generated_sets.affine(source.test)
-    )
+    return _changed(load(root), generated_sets.affine)
 
 
 def load_rotated(root: Path) -> Source:
-    source = load(root)
-    assert source.test is not None
-    return replace(
-        source,
-        train=generated_sets.rotated(source.train, 180),
-        test=generated_sets.rotated(source.test, 180),
-    )
+    return _changed(load(root), lambda images: generated_sets.rotated(images, 180))
+
+
+def _changed(source: Source, change: Callable[[Images], Images]) -> Source:
+    return replace(source, train=change(source.train), test=source.test and change(source.test))
 
 
 def _load(files: OfficialFiles, twin: OfficialFiles, root: Path) -> Source:

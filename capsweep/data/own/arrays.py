@@ -123,7 +123,8 @@ class Arrays:
 
     def _labels(self, images: str, name: str) -> NDArray[Any]:
         labels, count = self._whole(name), self._header(images)[0][0]
-        if labels.ndim == 2 and labels.shape[1] > 1 and _is_one_hot(labels):
+        wide = labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "buif"
+        if wide and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():  # one-hot
             labels = labels.argmax(1)
         if labels.shape not in ((count,), (count, 1)):
             raise InputError(f"{self.where}: {name} has the shape {labels.shape}, not ({count},)")
@@ -175,8 +176,7 @@ class Arrays:
     def _blocks(self, name: str) -> Iterator[NDArray[Any]]:
         with self._reading(name), self.archive.open(self.members[name]) as file:
             shape, by_column, kind = _read_header(file)
-            if kind.kind not in "buif":
-                raise ValueError(f"it holds {kind}, not numbers")
+            kind_of(kind)  # refuses all but numbers
             size = math.prod(shape[1:]) * kind.itemsize
             step = shape[0] if by_column else max(1, _BLOCK_BYTES // size)
             for start in range(0, shape[0], step):
@@ -204,12 +204,6 @@ class Arrays:
             yield
         except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(f"cannot use {name} in {self.where}: {error}") from None
-
-
-def _is_one_hot(labels: NDArray[Any]) -> bool:
-    if labels.dtype.kind not in "buif":
-        return False
-    return bool(np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all())
 
 
 def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

@@ -53,18 +53,13 @@ def as_pixels(picture: Image.Image, side: int, meter: Meter) -> Pixels:
     if picture.mode.startswith("I") or picture.mode == "F":  # Pillow would clip these at 255
         picture = Image.fromarray(meter.to_bytes(np.asarray(picture), picture=True))
     else:
-        picture = _opaque(picture)
+        if picture.has_transparency_data:
+            paper = Image.new("RGBA", picture.size, "white")
+            picture = Image.alpha_composite(paper, picture.convert("RGBA"))
+        picture = picture if picture.mode in ("L", "RGB") else picture.convert("RGB")
         ends: Any = picture.getextrema()
         highest = ends[1] if picture.mode == "L" else max(high for _, high in ends)
         if (white := meter.white("uint8", highest)) != 255:
             picture = Image.fromarray(as_bytes(np.asarray(picture), white))
     resized = picture.resize((side, side), Image.Resampling.BILINEAR)
     return np.asarray(resized.convert("RGB") if resized.mode == "L" else resized).transpose(2, 0, 1)
-
-
-def _opaque(picture: Image.Image) -> Image.Image:
-    """In grey or RGB."""
-    if picture.has_transparency_data:
-        white = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    return picture if picture.mode in ("L", "RGB") else picture.convert("RGB")

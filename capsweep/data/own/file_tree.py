@@ -5,7 +5,7 @@ import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from capsweep.errors import InputError
@@ -124,8 +124,5 @@ def open_tree(path: Path) -> Iterator[Tree]:
         ) from None
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
-    try:
+    with archive or nullcontext():
         yield tree
-    finally:
-        if archive is not None:
-            archive.close()

@@ -7,7 +7,6 @@ from the pattern, else from a table's column or name, else from the folders.
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from capsweep.data.own.decoding import is_picture
 from capsweep.data.own.file_tree import Tree
@@ -26,17 +25,10 @@ _NOTES = (
 _SPLIT_IN_A_NAME = re.compile(r"(?:^|/)(train|test)(?:ing)?[\W_]?\d[^/]*$", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Listing:
-    """`items` are in the order of their names. `account` says where their labels are from."""
-
-    items: list[Item]
-    warnings: list[str]
-    account: dict[str, str]
-
-
-def list_items(tree: Tree, reading: Reading, table: str | None = None) -> Listing:
-    """`table` is the one table to read, if the user named one."""
+def list_items(
+    tree: Tree, reading: Reading, table: str | None
+) -> tuple[list[Item], list[str], dict[str, str]]:
+    """The images by name, warnings, and a `Source.account`. Given a `table`, no other is read."""
     pictures, others = list[str](), list[str]()
     for name in sorted(tree.stamps):
         (pictures if is_picture(name) else others).append(name)
@@ -72,7 +64,7 @@ def list_items(tree: Tree, reading: Reading, table: str | None = None) -> Listin
     account = _account({item.name: item for item in kept}, layout, tables, named, reading)
     for item in kept:
         item.split = item.split or "train"
-    return Listing(kept, warnings, account)
+    return kept, warnings, account
 
 
 def _read_names(tree: Tree, items: dict[str, Item], reading: Reading) -> dict[str, dict[str, str]]:

@@ -26,7 +26,7 @@ from capsweep.data.own.columns import (
 )
 from capsweep.data.own.decoding import decode, is_picture
 from capsweep.data.own.file_tree import Tree, open_tree, plain
-from capsweep.data.own.listing import Item, Listing, list_items
+from capsweep.data.own.listing import Item, list_items
 from capsweep.data.own.table_files import TABLE_SUFFIXES
 from capsweep.data.reading import USUAL, Reading
 from capsweep.data.scale import Meter, read_on_one_scale
@@ -59,16 +59,17 @@ def load_path(path: Path, side: int, reading: Reading = USUAL) -> Source:
             files = tree or stack.enter_context(open_tree(path))
             if not any(map(is_picture, files.stamps)) and (arrays := _arrays(files, stack)):
                 return arrays.contents(writer, reading)
-            return _pictures(files, list_items(files, reading, table), side, reading, writer)
+            return _pictures(files, table, side, reading, writer)
 
         return cached(origin, stamp, read)
 
 
 def _pictures(
-    tree: Tree, listing: Listing, side: int, reading: Reading, writer: PixelWriter
+    tree: Tree, table: str | None, side: int, reading: Reading, writer: PixelWriter
 ) -> Contents:
-    names, unreadable = [item.name for item in listing.items], dict[str, str]()
-    _classes(tree, listing.items)  # a slip in a label is told before the long wait
+    items, warnings, account = list_items(tree, reading, table)
+    names, unreadable = [item.name for item in items], dict[str, str]()
+    _classes(tree, items)  # a slip in a label is told before the long wait
 
     def decode_all(meter: Meter) -> None:
         unreadable.clear()
@@ -79,8 +80,8 @@ def _pictures(
         decode_all(meter := Meter(reading.scale))
     else:
         meter = read_on_one_scale(decode_all, None)
-    items = [item for item in listing.items if item.name not in unreadable]
-    warnings = [*listing.warnings, *meter.warnings()]
+    items = [item for item in items if item.name not in unreadable]
+    warnings += meter.warnings()
     if skipped := sorted(unreadable):
         warnings.append(
             f"{count(len(skipped), 'unreadable picture')} skipped: {listed(skipped, 3)}"
@@ -90,7 +91,7 @@ def _pictures(
         attributes[key] = attribute(
             key, [item.attributes.get(key, "") for item in items], warnings.append
         )
-    splits, account = [item.split for item in items], listing.account | {"Scale": meter.account()}
+    splits, account = [item.split for item in items], account | {"Scale": meter.account()}
     classes, labels = _classes(tree, items)
     warnings += doubtful_classes(classes)
     return Contents(classes, labels, splits, attributes, warnings, meter.scale, account)

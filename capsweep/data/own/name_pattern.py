@@ -37,7 +37,8 @@ class Pattern:
             return first.groupdict()
         if numbered := self._numbered.fullmatch(text):  # as in great_dane_12
             return numbered.groupdict()
-        field = next(key for key in ("label", *self.fields) if _differ(first, last, key))
+        keys = sorted(self.fields, key=lambda key: key != "label")
+        field = next(key for key in keys if first[key] != last[key])
         raise ValueError(
             f"its {field} could be {first[field]!r} or {last[field]!r}. Give each part of the "
             "name a field, or write * for what is left over"
@@ -54,10 +55,6 @@ class Pattern:
                 expression += f"(?P<{name}>{label if name in ('label', 'split') else other})"
             done = part.end()
         return re.compile(expression + re.escape(self.text[done:]), re.IGNORECASE)
-
-
-def _differ(first: re.Match[str], last: re.Match[str], field: str) -> bool:
-    return first.groupdict().get(field) != last.groupdict().get(field)
 
 
 def example_pattern(name: str) -> str:

@@ -37,7 +37,7 @@ class UnclearSplit(InputError):
 def words(name: str) -> tuple[str, ...]:
     """`TrainSet2`, `trainset2` and `train_set_2` all give train, set and 2."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
-    spaced = re.sub(r"\b(hold|held)[ _-]out|train[ _-]val\b", lambda m: _letters(m[0]), spaced)
+    spaced = re.sub(r"\b(hold|held)[ _-](out)|(train)[ _-](val)\b", r"\1\2\3\4", spaced)
     found: list[str] = []
     for word in re.findall(r"\d+|[^\W\d_]+", spaced):
         found += joined.groups() if (joined := _JOINED.fullmatch(word)) else [word]
@@ -97,10 +97,6 @@ def split_columns(
                 f"{listed(values)}. Write train, val or test in it, or rename it if it is no split"
             )
     return [], []
-
-
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalpha, text))
 
 
 def _holds_splits(name: str, cells: Sequence[str]) -> bool:

@@ -252,8 +252,8 @@ def _labels(
         found.label_column = key
         return columns.pop(key)
     classes = [key for key, cells in columns.items() if set(cells) <= _ONE_HOT.keys()]
-    rest = [key for key in columns if key not in classes]
-    if not table.has_header or len(classes) < 2 or not _hold_splits(columns, rest):
+    rest = (cell for key, cells in columns.items() if key not in classes for cell in set(cells))
+    if not table.has_header or len(classes) < 2 or not all(map(split_of, rest)):
         return None
     rows = zip(*(columns[key] for key in classes), strict=True)
     chosen = [[k for k, cell in zip(classes, row, strict=True) if _ONE_HOT[cell]] for row in rows]
@@ -269,7 +269,3 @@ def _labels(
     for key in classes:
         del columns[key]
     return [table.titles[keys[0]] if keys else "" for keys in chosen]
-
-
-def _hold_splits(columns: dict[str, list[str]], keys: list[str]) -> bool:
-    return all(all(map(split_of, set(columns[key]))) for key in keys)

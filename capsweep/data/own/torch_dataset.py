@@ -2,6 +2,7 @@
 
 import bisect
 import inspect
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -70,6 +71,7 @@ def _contents(path: str, side: int, reading: Reading, writer: PixelWriter) -> Co
     draws = torch.get_rng_state()
 
     def images(meter: Meter) -> Iterator[Pixels]:
+        channels = 0
         for key, dataset in datasets.items():
             for index in range(len(dataset)):
                 try:
@@ -84,23 +86,18 @@ def _contents(path: str, side: int, reading: Reading, writer: PixelWriter) -> Co
                         + ". data.skip_unreadable leaves such out" * isinstance(error, OSError)
                     ) from None
                 items.append(_Item(key, index, label, _class_names(dataset, index, label)))
-                yield pixels
+                if len(pixels) != (channels := channels or len(pixels)):
+                    where = f"item {index} of {path} ({key})"
+                    raise InputError(f"{where} has other channels than item 0")
+                yield pixels[None]
 
     def read(meter: Meter) -> None:
         del items[:], skipped[:]
         torch.set_rng_state(draws)
         if (first := next(rest := images(meter), None)) is None:
             raise InputError(f"no item of {path} can be read")
-
-        def blocks() -> Iterator[Pixels]:
-            yield first[None]
-            for pixels in rest:
-                if pixels.shape != first.shape:
-                    where = f"item {items[-1].index} of {path} ({items[-1].key})"
-                    raise InputError(f"{where} has other channels than item 0")
-                yield pixels[None]
-
-        writer.write(sum(map(len, datasets.values())), first.shape, blocks(), may_be_grey=True)
+        total, blocks = sum(map(len, datasets.values())), itertools.chain([first], rest)
+        writer.write(total, first.shape[1:], blocks, may_be_grey=True)
 
     meter = read_on_one_scale(read, reading.scale)
     splits, warnings = [split_of(item.key) or "" for item in items], list(meter.warnings())
