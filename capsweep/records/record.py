@@ -4,16 +4,12 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from capsweep.metrics import MAJORITY, MATCH_ERROR
 from capsweep.study.schema import Config
-
-if TYPE_CHECKING:
-    pass
-
 
 Stage = Literal["search", "final", "superseded"]
 Status = Literal["running", "done", "pruned", "failed"]

@@ -1,14 +1,9 @@
 """What the driver asks of a worker, and what comes back. Needs no torch."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from capsweep.records.record import TestResults
 from capsweep.study.schema import Config, Resources
-
-if TYPE_CHECKING:
-    pass
-
 
 OUT_OF_MEMORY = "out of memory; lower train.batch_size, model.widths or resources.parallel_runs"
 KILLED = f"it was killed or lost its node, or ran {OUT_OF_MEMORY}"

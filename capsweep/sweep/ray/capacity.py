@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import ray
 
@@ -130,7 +130,7 @@ class Capacity:
             label_selector=self.selector,
             max_retries=0,
         )(function)
-        return cast(_Result, ray.get(remote.remote(*arguments, **named)))
+        return ray.get(remote.remote(*arguments, **named))
 
     def _most_to_pack(self, runs: int) -> int:
         asked, nodes = self._asked, [node for node in self._nodes if node.get("GPU")]

@@ -6,30 +6,25 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ray
 from filelock import FileLock
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from capsweep.data.images import Images, LazyPixels
 from capsweep.data.own.cache import PixelFile, cache_folder
 from capsweep.data.splits import Splits
 from capsweep.errors import InputError
 from capsweep.sweep.job import Job
+from capsweep.sweep.ray.nodes import on_node
 from capsweep.sweep.ray.session import REAL_HOME
 from capsweep.user_code import look_in
-
-if TYPE_CHECKING:
-    pass
-
 
 _BLOCK_BYTES = 2**25
 
 
 def for_shipping(data: Splits) -> Splits:
     """Small sets go through Ray's object store, and large ones are mapped on each node."""
-
     given = os.environ.get("CAPSWEEP_MAP_ABOVE_MB", "512")
     if not given.isdecimal():
         raise InputError(f"CAPSWEEP_MAP_ABOVE_MB is {given!r}, not a whole number")
@@ -44,19 +39,8 @@ def for_shipping(data: Splits) -> Splits:
 def start_file_server(data: Mapping[str, Splits]) -> Any:
     """An actor on this node that serves the large files, or `None` if there are none."""
     paths = {f.key: f.path for s in data.values() for part in s.parts() for f in _files(part)}
-    if not paths:
-        return None
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    file_server: Any = ray.remote(_FileServer)
-    return file_server.options(num_cpus=0, scheduling_strategy=here).remote(paths)
-
-
-def on_this_node(data: Splits, file_server: Any) -> Splits:
-    """Fetches the files that this node lacks, once, into its own cache."""
-    for file in (file for part in data.parts() for file in _files(part)):
-        if not file.path.is_file():
-            file.path = _fetched(file.key, file_server)
-    return data
+    here = ray.get_runtime_context().get_node_id()
+    return on_node(_FileServer, here).remote(paths) if paths else None
 
 
 def _files(images: Images) -> Iterator[PixelFile]:
@@ -66,6 +50,7 @@ def _files(images: Images) -> Iterator[PixelFile]:
 
 
 def _fetched(key: str, file_server: Any) -> Path:
+    """Once for each node, into its own cache."""
     path = cache_folder() / "fetched" / f"{key}.pixels"
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
@@ -106,7 +91,11 @@ class WorkerInputs:
         with suppress(OSError):  # another node may have no such folder
             os.chdir(self.folder)
         look_in(self.module_roots)
-        return on_this_node(ray.get(self.data[job.config.data.split_key]), self.file_server)
+        data = ray.get(self.data[job.config.data.split_key])
+        for file in (file for part in data.parts() for file in _files(part)):
+            if not file.path.is_file():
+                file.path = _fetched(file.key, self.file_server)
+        return data
 
     def other_node(self) -> str:
         """This node's address, unless it is the driver's node."""

@@ -15,14 +15,18 @@ _SEES_EVERY_GPU = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
 _KEEPS_EVERY_GPU = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
 
 
+def on_node(target: Callable[..., Any], node: str, **options: Any) -> Any:
+    """A remote function or class that reserves nothing, so that a busy node runs it too."""
+    there = NodeAffinitySchedulingStrategy(node, soft=False)
+    return ray.remote(num_cpus=0, scheduling_strategy=there, **options)(target)
+
+
 class Node:
-    """A process on one node. It sees the GPUs without reserving them, so a busy node answers."""
+    """A process on one node. It sees the GPUs without reserving them."""
 
     def __init__(self, node: dict[str, Any]) -> None:
         self.address, self.resources = node["NodeManagerAddress"], node["Resources"]
-        there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        remote = ray.remote(num_cpus=0, scheduling_strategy=there, runtime_env=_KEEPS_EVERY_GPU)
-        self._actor: Any = remote(_Caller).remote()
+        self._actor = on_node(_Caller, node["NodeID"], runtime_env=_KEEPS_EVERY_GPU).remote()
 
     @classmethod
     def all_alive(cls) -> list["Node"]:
@@ -41,8 +45,7 @@ class GpuNodes:
     """Each node is asked once. Its GPUs count only when it has answered that they work."""
 
     def __init__(self, check: Callable[[], str | None] = gpu_problem) -> None:
-        # It reserves nothing, since other jobs may hold the GPUs, and its process ends with it.
-        self._check: Any = ray.remote(num_cpus=0, max_calls=1, runtime_env=_SEES_EVERY_GPU)(check)
+        self._check = check
         self._asked: dict[str, tuple[ray.ObjectRef[str | None], float]] = {}
         self._answers: dict[str, str | None] = {}
         self.working: set[str] = set()
@@ -52,9 +55,8 @@ class GpuNodes:
         """Without `wait`, a node that has just joined is left for a later call."""
         alive = {n["NodeID"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("GPU")}
         for node in alive - self._asked.keys():
-            there = NodeAffinitySchedulingStrategy(node, soft=False)
-            answer = self._check.options(scheduling_strategy=there).remote()
-            self._asked[node] = answer, time.monotonic() + _ANSWER_SECONDS
+            once = on_node(self._check, node, max_calls=1, runtime_env=_SEES_EVERY_GPU)
+            self._asked[node] = once.remote(), time.monotonic() + _ANSWER_SECONDS
         for node in alive - self._answers.keys():
             self._collect(node, wait)
         answers = {node: self._answers[node] for node in alive & self._answers.keys()}

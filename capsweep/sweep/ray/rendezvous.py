@@ -28,7 +28,7 @@ class Rendezvous(TorchConfig):
 
 class _Backend(TorchBackend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        if len(set(worker_group.execute(_node))) > 1:
+        if len(set(worker_group.execute(lambda: ray.get_runtime_context().get_node_id()))) > 1:
             worker_group.execute(use_rays_interface)
             super().on_start(worker_group, backend_config)
             return
@@ -49,10 +49,6 @@ class _Backend(TorchBackend):
             for rank in range(len(worker_group))
         ]
         ray.get(joining)
-
-
-def _node() -> str:
-    return ray.get_runtime_context().get_node_id()
 
 
 def _new_file() -> Path:

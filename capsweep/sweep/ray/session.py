@@ -152,13 +152,9 @@ def _start_locally(home: Path, given: Mapping[str, str]) -> None:
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     # Ray counts a container's CPUs, but not which ones a batch job may use.
     fewer_cpus = {"num_cpus": local_cpus()} if local_cpus() < private.utils.get_num_cpus() else {}
-    listens_widely = private.constants.ENABLE_RAY_CLUSTER  # this process has read the variable
-    private.constants.ENABLE_RAY_CLUSTER = False
-    try:
-        with environment(variables):
-            _init("local", include_dashboard=False, **fewer_cpus)
-    finally:
-        private.constants.ENABLE_RAY_CLUSTER = listens_widely
+    # This process has already read the variable that turns clusters off.
+    with patch.object(private.constants, "ENABLE_RAY_CLUSTER", False), environment(variables):
+        _init("local", include_dashboard=False, **fewer_cpus)
 
 
 def _join(address: str, sources: Sequence[Sources]) -> None:

@@ -18,18 +18,20 @@ import ray.train
 import ray.train.torch
 import torch
 from ray.util.placement_group import PlacementGroup
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from capsweep.data_parallel import WorkerGroup
+from capsweep.data_parallel import LostWorkerError, WorkerGroup
 from capsweep.study.schema import Resources
 from capsweep.sweep.job import KILLED, Job, Report, WorkerDiedError
 from capsweep.sweep.ray import private
 from capsweep.sweep.ray.capacity import bundle
 from capsweep.sweep.ray.data_transfer import WorkerInputs
+from capsweep.sweep.ray.nodes import on_node
 from capsweep.sweep.ray.rendezvous import Rendezvous
 from capsweep.sweep.worker import Worker
 from capsweep.training import cuda_graph
 
+_STEP, _STOP = "step", "stop"
+_POLL_SECONDS = 0.5
 _TAIL_BYTES = 2**16
 _READ_SECONDS = 30
 _UNCAUGHT = "what():"  # how C++ begins an uncaught exception's message
@@ -51,19 +53,14 @@ class ErrorLog:
     def last_words(self) -> str | None:
         if self.node == ray.get_runtime_context().get_node_id():
             return _uncaught_exception(self.path)
-        read: Any = ray.remote(_uncaught_exception)
-        there = NodeAffinitySchedulingStrategy(self.node, soft=False)
         with suppress(ray.exceptions.RayError):  # the node may be gone
-            answer = read.options(num_cpus=0, scheduling_strategy=there).remote(self.path)
-            words: str | None = ray.get(answer, timeout=_READ_SECONDS)
-            return words
+            answer = on_node(_uncaught_exception, self.node).remote(self.path)
+            return ray.get(answer, timeout=_READ_SECONDS)
         return None
 
 
 def cause_of_death(error: BaseException | None, logs: Mapping[int, ErrorLog]) -> str:
     """`error` is Ray Train's. It may tell only of the workers that lost touch with the dead one."""
-    from capsweep.data_parallel import LostWorkerError
-
     for rank, log in sorted(logs.items()):
         if words := log.last_words():
             return _with_advice(f"worker {rank} aborted: {words}")
@@ -97,10 +94,6 @@ def _uncaught_exception(path: str) -> str | None:
     return words.partition("Exception raised from")[0].strip() if found else None
 
 
-_STEP, _STOP = "step", "stop"
-_POLL_SECONDS = 0.5
-
-
 class TrainWorkers:
     """The trial's end: it gives orders and reads the reports."""
 
@@ -108,8 +101,8 @@ class TrainWorkers:
         os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
         self.alive = True
         self.group: PlacementGroup | None = None
-        self._size = resources.workers
-        self._mailbox: Any = ray.remote(num_cpus=0)(_Mailbox).remote(self._size)
+        mailbox: Any = ray.remote(_Mailbox)
+        self._mailbox = mailbox.options(num_cpus=0).remote(resources.workers)
         self._error: BaseException | None = None
         self._storage = tempfile.TemporaryDirectory()
         trainer = ray.train.torch.TorchTrainer(
@@ -117,7 +110,7 @@ class TrainWorkers:
             train_loop_config={"mailbox": self._mailbox, "inputs": inputs},
             torch_config=Rendezvous(),
             scaling_config=ray.train.ScalingConfig(
-                num_workers=self._size,
+                num_workers=resources.workers,
                 use_gpu=bool(resources.gpus_per_worker),
                 resources_per_worker=bundle(resources),
                 label_selector=inputs.selector or None,
@@ -147,7 +140,8 @@ class TrainWorkers:
         answer = self._mailbox.collect.remote()
         while not ray.wait([answer], timeout=_POLL_SECONDS)[0]:
             if not self._thread.is_alive():
-                raise self._died()
+                logs = ray.get(self._mailbox.error_logs.remote())
+                raise WorkerDiedError(cause_of_death(self._error, logs))
         reports: list[Report] = ray.get(answer)
         if _is_out_of_step(reports):
             self.alive = False
@@ -164,10 +158,6 @@ class TrainWorkers:
             trainer.fit()
         except Exception as error:
             self._error = error
-
-    def _died(self) -> WorkerDiedError:
-        logs = ray.get(self._mailbox.error_logs.remote())
-        return WorkerDiedError(cause_of_death(self._error, logs))
 
 
 class _Mailbox:

@@ -26,6 +26,10 @@ from capsweep.sweep.ray.trainable import Outcome, Parcel, RunTrainable
 from capsweep.sweep.stages import Task
 from capsweep.user_code import Sources
 
+_IDLE_SECONDS = 120  # after which a waiting worker is let go, so that a cluster can shrink
+_GRACE_SECONDS = 1  # lets a handover, or the next stage, get under way
+_CHECK_SECONDS = 1  # for hung trials and waiting work
+
 
 def run_with_tune(
     plan: Plan, data: Mapping[str, Splits], sources: list[Sources], joined: bool
@@ -76,21 +80,12 @@ def _tune(plan: Plan, capacity: Capacity, inputs: WorkerInputs) -> None:
         try:
             tuner.fit()
         except TuneError as error:
-            raise _unwrapped(error) from None
+            cause: BaseException = error  # what the plan raised, such as a full disk's error
+            while isinstance(cause, TuneError) and cause.__context__ is not None:
+                cause = cause.__context__
+            raise cause from None
         finally:
             capacity.withdraw()
-
-
-def _unwrapped(error: BaseException) -> BaseException:
-    """Tune wraps what the plan raises, such as a full disk's error, which callers must see."""
-    while isinstance(error, TuneError) and error.__context__ is not None:
-        error = error.__context__
-    return error
-
-
-_IDLE_SECONDS = 120  # after which a waiting worker is let go, so that a cluster can shrink
-_GRACE_SECONDS = 1  # lets a handover, or the next stage, get under way
-_CHECK_SECONDS = 1  # for hung trials and waiting work
 
 
 class Scheduler(FIFOScheduler):
