@@ -77,5 +77,9 @@ def say(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
+def first_line(error: object, most: int) -> str:
+    return str(error).strip().partition("\n")[0][:most]
+
+
 def one_line(error: object, most: int = 500) -> str:
     return " ".join(str(error).split())[:most]

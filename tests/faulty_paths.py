@@ -9,8 +9,7 @@ from torch import nn
 
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import fast_paths
-from capsweep.devices.paths import Case
-from capsweep.devices.timing import Extent
+from capsweep.devices.timing import Case, Extent
 from capsweep.study.configs import make_config
 from capsweep.study.schema import Resources
 

@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from capsweep.devices.paths import use
-from capsweep.devices.timing import Extent, peak_bytes, stand_in, stepper, timed
+from capsweep.devices.timing import Extent, peak_bytes, stand_in, stepper, timed, use
 from capsweep.formatting import one_line, say
 from capsweep.models.geometry import ImageShape
 from capsweep.models.settings import UncertainSettings
@@ -103,14 +102,10 @@ def time_steps(
         try:
             step = _stepper(contender.run(workload, device), count)
             step()
-            # A graph's memory is set aside when it is captured, so its eager twin is measured.
-            eager = (
-                replace(contender, graphed=False).run(workload, device)
-                if contender.graphed
-                else None
-            )
-            peaks[name] = peak_bytes(_stepper(eager, 1) if eager else step, device)
-            steps[name] = step
+            eager = step
+            if contender.graphed:  # its memory is set aside when it is captured, so measure a twin
+                eager = _stepper(replace(contender, graphed=False).run(workload, device), 1)
+            peaks[name], steps[name] = peak_bytes(eager, device), step
         except Exception as error:  # compilers and drivers fail in ways of their own
             if name in (OURS, LITERAL):
                 raise
@@ -130,8 +125,6 @@ def _stepper(run: Run, count: int) -> Callable[[], object]:
     take = stepper(run, count)
 
     def turn() -> object:
-        if run.group.device.type != "cuda":
-            return take()
         use(run.resources)
         try:
             return take()
@@ -148,14 +141,15 @@ _FOR_A_VOTE = 16 * 23
 
 def votes(workload: Workload) -> int:
     """In a batch."""
-    layers = _settings(workload).layer_shapes(_shape(workload))
+    shape = ImageShape(channels=workload.channels, size=workload.size, classes=_CLASSES)
+    layers = UncertainSettings(widths=list(workload.widths)).layer_shapes(shape)
     return workload.batch * sum(
         (n.side * n.window.kernel) ** 2 * n.parts * n.parents for n in layers
     )
 
 
 def step_flops(workload: Workload) -> int:
-    settings = _settings(workload)
+    settings = UncertainSettings(widths=list(workload.widths))
     (features, types, *_), (stem, _) = workload.widths, settings.windows()[0]
     convolution = 2 * features * workload.channels * stem.kernel**2  # images need no gradient
     primary = 3 * features * types * (1 + settings.pose_size**2)
@@ -169,12 +163,3 @@ def flops_a_second(device: torch.device) -> float:
     left, right, out = torch.rand(3, side, side, device=device)
     fastest = min(timed(lambda: torch.mm(left, right, out=out), device) for _ in range(8))
     return 2 * side**3 / fastest
-
-
-def _settings(workload: Workload) -> UncertainSettings:
-    return UncertainSettings(widths=list(workload.widths))
-
-
-def _shape(workload: Workload) -> ImageShape:
-    extent = workload.extent
-    return ImageShape(channels=extent.channels, size=workload.size, classes=extent.classes)

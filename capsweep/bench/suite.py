@@ -2,6 +2,7 @@
 
 import math
 import platform
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -13,7 +14,7 @@ from capsweep.bench.steps import LITERAL, OURS, Contender, Workload, forms, time
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices.fast_paths import settle
 from capsweep.devices.packing import throughputs
-from capsweep.devices.timing import timed
+from capsweep.devices.timing import Case, timed
 from capsweep.devices.usable import gpu_problem
 from capsweep.errors import InputError, suggestion
 from capsweep.evaluation.inference import predictor
@@ -30,6 +31,9 @@ PARTS = (
 _ROUNDS = 5
 _METHODS = [name for name, model in MODELS.items() if issubclass(model.settings, CapsuleSettings)]
 _GPU_WIDTHS, _SMALL_WIDTHS = (128, 16, 16, 16), (32, 8, 8, 8)
+# What a GPU should reach: the least speed-up, and the most memory as a share or in bytes.
+_OURS = {"speedup": 18, "memory_share": 0.2}
+_RIVALS = {"speedup": 5, "peak_bytes": 4 * 2**30}
 
 
 def run_benchmarks(
@@ -42,6 +46,8 @@ def run_benchmarks(
     on_gpu, wanted = device.type == "cuda", set(only or PARTS)
     if not (only or on_gpu):
         wanted.remove("targets")  # the rivals' literal forms would take many minutes and GiB
+    if compiled := "compiled" in wanted:
+        wanted.add("step")
     work = workload or (Workload(_GPU_WIDTHS) if on_gpu else Workload())
     metrics = {
         "device": torch.cuda.get_device_name(device) if on_gpu else f"{platform.machine()} CPU",
@@ -50,7 +56,7 @@ def run_benchmarks(
         "workload": asdict(work),
     }
     parts: dict[str, Callable[[], dict[str, Any]]] = {
-        "step": lambda: _step(work, device, "compiled" in wanted),
+        "step": lambda: _step(work, device, compiled),
         "routing": lambda: _routing(work, device),
         "targets": lambda: _targets(work, workload or Workload(), device),
         "inference": lambda: _inference(work, device),
@@ -62,11 +68,8 @@ def run_benchmarks(
         "table": lambda: _table(runs),
     }
     for name, part in parts.items():
-        if name in wanted or (name == "step" and "compiled" in wanted):
-            say(
-                f"Timing: {name}"
-                + ", which compiles for minutes" * (name == "step" and "compiled" in wanted)
-            )
+        if name in wanted:
+            say(f"Timing: {name}" + ", which compiles for minutes" * (name == "step" and compiled))
             try:
                 metrics |= part()
             except ImportError as error:  # the last two parts need more than torch
@@ -109,7 +112,7 @@ def _inference(work: Workload, device: torch.device) -> dict[str, Any]:
         {name: timed(lambda: way(images), device) for name, way in ways.items()}  # noqa: B023
         for _ in range(3 * _ROUNDS)
     ]
-    medians = {name: sorted(one[name] for one in rounds)[len(rounds) // 2] for name in ways}
+    medians = {name: statistics.median(one[name] for one in rounds) for name in ways}
     return {"inference_seconds": medians}
 
 
@@ -131,8 +134,8 @@ def _packing(work: Workload, device: torch.device) -> dict[str, Any]:
     counts = [runs for runs in (1, 2, 4, 8, 16) if runs <= cores]
     crowds = [(runs, 1 if on_gpu else min(cores, counts[-1]) // runs) for runs in counts]
     resources = settle(work.config(), work.extent, Resources(), WorkerGroup(device)).resources
-    rates = throughputs(work.config(), work.extent, resources, str(device), crowds)
-    rows = [{"runs": n, "threads": t, "steps_a_second": rate} for (n, t), rate in rates.items()]
+    rates = throughputs(Case(work.config(), work.extent, resources), str(device), crowds)
+    rows = [{"runs": n, "threads": t, "steps_a_second": rate} for (n, t), rate in rates]
     return {"packing": {"widths": work.widths, "crowds": rows}}
 
 
@@ -156,11 +159,6 @@ def _device(name: str | None) -> torch.device:
         why = f". For a GPU: {problem}" if problem and name.startswith("cuda") else ""
         raise InputError(f"this machine has no device {name}; use {' or '.join(known)}{why}")
     return torch.device(name or ("cuda" if gpus else "cpu"))
-
-
-# What a GPU should reach: the least speed-up, and the most memory as a share or in bytes.
-_OURS = {"speedup": 18, "memory_share": 0.2}
-_RIVALS = {"speedup": 5, "peak_bytes": 4 * 2**30}
 
 
 def against_literal(model: str, work: Workload, device: torch.device) -> dict[str, Any]:

@@ -10,9 +10,8 @@ import torch
 
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache
-from capsweep.devices.paths import PATHS, Case, use, with_paths
 from capsweep.devices.self_test import Verdict, self_test
-from capsweep.devices.timing import Extent
+from capsweep.devices.timing import PATHS, Case, Extent, use, with_paths
 from capsweep.devices.usable import device_name, driver
 from capsweep.models import catalog
 from capsweep.models.settings import CapsuleSettings
@@ -71,6 +70,7 @@ def choose_for(case: Case, group: WorkerGroup) -> Choice:
     """The first worker decides and keeps the verdicts. It calls on the others for each test."""
     setups = sorted(group.gather(cache.setup(group.device)), key=repr)
     if group.rank:
+        order: Any  # the paths to test, and at last the choice
         while not isinstance(order := group.gather(None)[0], Choice):
             self_test(case, order, group)
         return order

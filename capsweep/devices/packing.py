@@ -14,14 +14,14 @@ from capsweep.data import loader
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache
 from capsweep.devices.fast_paths import settle
-from capsweep.devices.paths import Case, use, with_paths
 from capsweep.devices.processes import START_SECONDS, Child, ChildError
-from capsweep.devices.timing import Extent, peak_bytes, stand_in, stepper
+from capsweep.devices.timing import Case, Extent, peak_bytes, stand_in, stepper, use
 from capsweep.evaluation.scoring import Scorer
 from capsweep.study.schema import Config, Resources
 
 _WORTH_IT = 1.1  # more runs at once also slow each down, and leave a search less to learn from
 _CROWDS = (1, 2, 4, 8, 16)
+_TIMED_SECONDS = 3
 _SHARE_OF_MEMORY = 0.8  # the rest is for fragments, and for a self-test at a new shape
 _CONTEXT_BYTES = 2**30  # what CUDA and its libraries take in each process, unseen by torch
 
@@ -54,7 +54,7 @@ def runs_to_pack(
 
     def measure() -> tuple[int, float]:
         crowds, rates = [(runs, resources.cpus_per_worker) for runs in counts], dict[int, float]()
-        for (runs, _), rate in _rates(replace(case, resources=settled), device, crowds):
+        for (runs, _), rate in throughputs(replace(case, resources=settled), device, crowds):
             rates[runs] = rate
             if best_crowd(rates) < runs / 2:  # more runs have stopped paying
                 break
@@ -63,77 +63,63 @@ def runs_to_pack(
     return cache.cached([setup, "packing", case.shape(), settled.to_tree(), counts], measure)
 
 
-def throughputs(
-    config: Config,
-    extent: Extent,
-    resources: Resources,
-    device: str,
-    crowds: Sequence[tuple[int, int]],
-    seconds: float = 3,
-) -> dict[tuple[int, int], float]:
-    """Steps a second in all, for each (runs, threads a run). Too large a crowd is left out."""
-    return dict(_rates(Case(config, extent, resources), device, crowds, seconds))
-
-
 def best_crowd(rates: Mapping[int, float]) -> int:
     """The fewest runs that come close to the best throughput."""
     return min((n for n in rates if rates[n] * _WORTH_IT >= max(rates.values())), default=1)
 
 
-def _rates(
-    case: Case, device: str, crowds: Iterable[tuple[int, int]], seconds: float = 3
+def throughputs(
+    case: Case, device: str, crowds: Iterable[tuple[int, int]]
 ) -> Iterator[tuple[tuple[int, int], float]]:
-    """Each run has a process, as in a sweep. It stops at the first crowd in which one fails."""
+    """Steps a second in all, for each (runs, threads a run), until a crowd is too large."""
     with ExitStack() as stack, suppress(ChildError):
         members: list[Child] = []
         for runs, threads in sorted(crowds):
             joining = [stack.enter_context(Child(_step)) for _ in range(runs - len(members))]
             for member in joining:
-                member.send([case.to_json(), device])
+                member.send((case, torch.device(device)))
             for member in joining:
                 member.answer(START_SECONDS)
             members += joining
             for member in members:
-                member.send([threads, seconds])
+                member.send(threads)
             yield (runs, threads), sum(member.answer(START_SECONDS) for member in members)
 
 
 def _step(orders: Iterator[Any]) -> Iterator[float]:
-    tree, device = next(orders)
-    case, steps = Case.from_json(tree), 1 if device == "cpu" else 20
+    """Each run has a process, as in a sweep."""
+    case, device = next(orders)
+    steps = 1 if device.type == "cpu" else 20
     use(case.resources)
-    take = stepper(stand_in(case.config, case.extent, case.resources, torch.device(device)), steps)
+    take = stepper(stand_in(case.config, case.extent, case.resources, device), steps)
     take()
     yield 0
-    for threads, seconds in orders:
+    for threads in orders:
         torch.set_num_threads(threads)
         started = time.perf_counter()
         for taken in itertools.count(steps, steps):
             take()
-            if (elapsed := time.perf_counter() - started) >= seconds:
+            if (elapsed := time.perf_counter() - started) >= _TIMED_SECONDS:
                 yield taken / elapsed
                 break
 
 
 def _measure_memory(cases: Sequence[Case], device: str) -> tuple[list[int], float]:
     needs = []
-    with Child(_weigh) as child:
+    with Child(_weigh) as child, suppress(ChildError):
         for case in cases:
-            child.send([case.to_json(), device])
-            try:
-                needs.append(child.answer(START_SECONDS))
-            except ChildError:
-                return [], cache.HOUR
-    return needs, cache.YEAR
+            child.send((case, torch.device(device)))
+            needs.append(child.answer(START_SECONDS))
+        return needs, cache.YEAR
+    return [], cache.HOUR
 
 
 def _weigh(orders: Iterator[Any]) -> Iterator[int]:
     """Two steps and a validation on the plain path, which a run may always fall back to."""
-    for tree, name in orders:
-        case, device = Case.from_json(tree), torch.device(name)
+    for case, device in orders:
 
         def work(case: Case = case, device: torch.device = device) -> None:
-            run = stand_in(case.config, case.extent, with_paths(case.resources, ()), device)
+            run = case.run((), WorkerGroup(device))
             stepper(run, 2)()
             Scorer(run.net, run.config, run.data, run.group).validation()
 

@@ -1,8 +1,8 @@
 """Running a generator in a process of its own, where a crash or a hang harms nothing else."""
 
 import faulthandler
-import json
 import os
+import pickle
 import pkgutil
 import queue
 import signal
@@ -11,8 +11,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from typing import Any, Self
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+from capsweep.formatting import first_line
 
 START_SECONDS = 300.0  # imports alone can take minutes on a shared disk
 _LONGEST_LIFE_SECONDS = 3600
@@ -32,8 +34,8 @@ class LostWorker(ChildError):
     """Another process of its group failed first."""
 
 
-class Child:
-    """Runs `function(orders)`. What is sent to `orders` and what it yields travel as JSON."""
+class Child(AbstractContextManager["Child"]):
+    """Runs `function(orders)`. What is sent to `orders` and what it yields are pickled."""
 
     def __init__(
         self,
@@ -43,7 +45,7 @@ class Child:
         name = f"{function.__module__}:{function.__qualname__}"
         paths = os.pathsep.join(map(os.path.abspath, sys.path))  # this very code, and a user's
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, name],
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({name!r})"],
             env={**os.environ, **(variables or {}), "PYTHONPATH": paths},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -51,12 +53,9 @@ class Child:
             text=True,
             errors="replace",
         )
-        self._answers: queue.Queue[dict[str, Any] | None] = queue.Queue()
+        self._answers: queue.Queue[bytes | None] = queue.Queue()
         self._last_words = ""
         threading.Thread(target=self._listen, daemon=True).start()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.end()
@@ -71,7 +70,7 @@ class Child:
 
     def send(self, order: Any) -> None:
         with suppress(OSError):  # the next answer says how it died
-            print(json.dumps(order), file=self._process.stdin, flush=True)
+            print(pickle.dumps(order).hex(), file=self._process.stdin, flush=True)
 
     def answer(self, seconds: float) -> Any:
         """What it yields next. Raises `ChildError`."""
@@ -85,43 +84,42 @@ class Child:
         if answer is None:
             how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             raise ChildError(f"crashed ({'; '.join(filter(None, [how, self._last_words]))})")
-        if "error" in answer:
-            kinds = {"memory": OutOfMemory, "group": LostWorker}
-            raise kinds.get(answer["kind"], ChildError)(answer["error"])
-        return answer["value"]
+        if isinstance(value := pickle.loads(answer), ChildError):
+            raise value
+        return value
 
     def _listen(self) -> None:
         assert self._process.stdout
-        with self._process.stdout as lines, suppress(ValueError):  # killed in mid-line
+        with self._process.stdout as lines, suppress(ValueError):
             for line in lines:
                 _, marked, answer = line.partition(_MARK)
-                if marked:
-                    self._answers.put(json.loads(answer))
-                elif line.strip():
+                if answer.endswith("\n"):  # or it was killed in mid-line
+                    self._answers.put(bytes.fromhex(answer))
+                elif line.strip() and not marked:
                     self._last_words = line.strip()[:_MOST_CHARACTERS]
         self._answers.put(None)
 
 
-def _serve(name: str) -> None:
+def serve(name: str) -> None:
     """Ends with its parent. It never finalises Python, which can hang after a CUDA error."""
     faulthandler.dump_traceback_later(_LONGEST_LIFE_SECONDS, exit=True)
-    orders: queue.Queue[Any] = queue.Queue()
+    orders: queue.Queue[bytes] = queue.Queue()
 
     def listen() -> None:
         for line in sys.stdin:
-            orders.put(json.loads(line))
+            orders.put(bytes.fromhex(line))
         os._exit(1)
 
     threading.Thread(target=listen, daemon=True).start()
     try:
-        for value in pkgutil.resolve_name(name)(iter(orders.get, None)):
-            _say({"value": value})
+        for value in pkgutil.resolve_name(name)(map(pickle.loads, iter(orders.get, b""))):
+            _say(value)
     except Exception as error:  # drivers, compilers and a user's model may raise anything
         _say(_explain(error))
     os._exit(0)
 
 
-def _explain(error: BaseException) -> dict[str, Any]:
+def _explain(error: BaseException) -> ChildError:
     """By the first error: after one in a CUDA graph's capture, ending the capture fails too."""
     import torch
 
@@ -130,19 +128,12 @@ def _explain(error: BaseException) -> dict[str, Any]:
     while error.__context__ is not None and not error.__suppress_context__:
         error = error.__context__
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
-        return {"error": "ran out of memory", "kind": "memory"}
+        return OutOfMemory("ran out of memory")
+    said = first_line(error, _MOST_CHARACTERS)
     if isinstance(error, LostWorkerError):
-        return {"error": f"lost another worker ({_one_line(error)})", "kind": "group"}
-    return {"error": f"raised {type(error).__name__}: {_one_line(error)}", "kind": "other"}
+        return LostWorker(f"lost another worker ({said})")
+    return ChildError(f"raised {type(error).__name__}: {said}")
 
 
-def _one_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:_MOST_CHARACTERS]
-
-
-def _say(answer: dict[str, Any]) -> None:
-    os.write(1, f"{_MARK}{json.dumps(answer)}\n".encode())
-
-
-if __name__ == "__main__":
-    _serve(sys.argv[1])
+def _say(answer: Any) -> None:
+    os.write(1, f"{_MARK}{pickle.dumps(answer).hex()}\n".encode())

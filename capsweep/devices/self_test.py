@@ -1,11 +1,13 @@
-"""Trying some fast paths on this card, in a process of their own and under a time limit."""
+"""Comparing fast paths with the plain one, in a process of their own and under a time limit."""
 
+import math
 import os
 import socket
+import statistics
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -13,16 +15,22 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch import Tensor, nn
 
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache
-from capsweep.devices.agreement import Comparison
-from capsweep.devices.paths import Case
 from capsweep.devices.processes import START_SECONDS, Child, ChildError, LostWorker, OutOfMemory
+from capsweep.devices.timing import Case, step_inputs, stepper, timed, use
+from capsweep.evaluation.inference import seed_torch
+from capsweep.models.priors.dirichlet import log_gamma
 from capsweep.training import cuda_graph
+from capsweep.training.run import Run
 
 LIMIT_SECONDS = 120.0  # for the fast paths, compiling included
 _LIMIT_FACTOR = 10  # and as many times what the plain path took, for a large model
+_STEPS = 4
+_LEARNING_RATE = 1e-4  # at a usual rate, rounding alone soon sets two runs apart
+_ROUNDS, _ROUND_SECONDS, _MOST_TIMED_STEPS = 3, 0.2, 30
 
 
 @dataclass(frozen=True)
@@ -49,27 +57,22 @@ def self_test(case: Case, paths: Sequence[str], group: WorkerGroup) -> Verdict:
     if group.device.type == "cuda":
         torch.cuda.empty_cache()
     with tempfile.TemporaryDirectory() as scratch:
-        order = {
-            "case": case.to_json(),
-            "paths": list(paths),
-            "device": str(group.device),
-            "group": _meeting(group, Path(scratch)) if group.size > 1 else None,
-        }
+        meeting = _meeting(group, Path(scratch)) if group.size > 1 else None
         with Child(_compare) as child:
-            if (verdict := _verdict(child, order)).problem:
+            child.send((case, paths, group.device, meeting))
+            if (verdict := _verdict(child)).problem:
                 child.end()  # which tells the others' processes, if they wait for this one
             verdicts = group.gather(verdict)
     failures = [verdict for verdict in verdicts if verdict.problem]
     return min(failures, key=lambda one: (one.follows, one.holds_for), default=verdicts[0])
 
 
-def _verdict(child: Child, order: dict[str, Any]) -> Verdict:
+def _verdict(child: Child) -> Verdict:
     """A failure that a busy machine may have caused is tried again sooner."""
-    child.send(order)
     plain_seconds = None
     try:
         plain_seconds = child.answer(START_SECONDS)
-        return Verdict(**child.answer(LIMIT_SECONDS + _LIMIT_FACTOR * plain_seconds))
+        return child.answer(LIMIT_SECONDS + _LIMIT_FACTOR * plain_seconds)
     except ChildError as error:
         untested = plain_seconds is None
         return Verdict(
@@ -92,17 +95,14 @@ def _meeting(group: WorkerGroup, scratch: Path) -> dict[str, Any]:
 
 
 def _compare(orders: Iterator[Any]) -> Iterator[Any]:
-    order = next(orders)
-    case, group = Case.from_json(order["case"]), join(torch.device(order["device"]), order["group"])
+    case, paths, device, meeting = next(orders)
+    group = join(device, meeting)
     torch.set_num_threads(case.resources.cpus_per_worker)
     started = time.perf_counter()
-    comparison = Comparison(case, order["paths"], group)
+    comparison = Comparison(case, paths, group)
     yield time.perf_counter() - started
-    if problem := next(filter(None, group.gather(comparison.disagreement())), None):
-        yield {"problem": problem}
-    else:
-        seconds, plain_seconds = comparison.step_seconds()
-        yield {"seconds": seconds, "plain_seconds": plain_seconds}
+    problem = next(filter(None, group.gather(comparison.disagreement())), None)
+    yield Verdict(problem) if problem else Verdict(None, *comparison.step_seconds())
     next(orders)  # until it is ended, since the other workers' last exchange may need it
 
 
@@ -127,3 +127,153 @@ def join(device: torch.device, group: dict[str, Any] | None) -> WorkerGroup:
         group["backend"], store=store, rank=group["rank"], world_size=group["size"]
     )
     return WorkerGroup(device, group["rank"], group["size"])
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Relative errors. Adam turns a gradient near zero into a whole step, so updates get more."""
+
+    loss: float
+    gradient: float
+    update: float
+
+
+# Rounding switches a few ReLUs, so gradients differ far more than losses. With rounding simulated
+# on a CPU, ResNet-20's differed most: by 0.8% in float32, and by 15% in TF32, which keeps 10 bits.
+FLOAT32 = Tolerance(loss=1e-3, gradient=0.03, update=0.25)
+TF32 = Tolerance(loss=3e-3, gradient=0.3, update=0.5)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What a few steps gave, from the same weights, batches and seeds on every path."""
+
+    loss: float
+    gradients: dict[str, Tensor]
+    repeats: list[float]  # the losses of one batch, again and again, without learning
+    later_loss: float  # summed over the optimiser's steps
+    updates: Tensor
+    state: list[Tensor]  # the buffers and the optimiser's state afterwards
+    python_state: list[str]  # the numbers outside tensors that those steps changed
+
+
+class Comparison:
+    """Making one runs the plain path alone, so an error there is no fast path's fault."""
+
+    def __init__(self, case: Case, paths: Collection[str], group: WorkerGroup) -> None:
+        self.case, self.paths, self.group = case, paths, group
+        self.plain = case.run((), group)
+        self.expected = _trace(self.plain)
+
+    def disagreement(self) -> str | None:
+        """How the fast paths differ from the plain one, as words to follow "it"."""
+        self.fast = self.case.run(self.paths, self.group)
+        found, expected, problems = _trace(self.fast), self.expected, list[str]()
+        if "cuda_graph" in self.paths and expected.python_state:
+            name = expected.python_state[0]
+            problems.append(f"would freeze {name}, which the model changes in Python at each step")
+        drawers = [n for n, m in self.plain.net.named_modules() if getattr(m, "fused", 0) is False]
+        if self.fast.resources.triton and drawers:
+            problems += _faults_of_gamma_draws(self.group.device)
+            # The kernel has its own stream of random numbers, so both sides must draw from it.
+            twin = self.case.run((), self.group)
+            for name in drawers:
+                twin.net.get_submodule(name).fused = True  # type: ignore[assignment]
+            expected = _trace(twin)
+        problems += _differences(found, expected, TF32 if "tf32" in self.paths else FLOAT32)
+        return problems[0] if problems else None
+
+    def step_seconds(self) -> tuple[float, float]:
+        """Of the fast paths and of the plain one, which take turns."""
+
+        def seconds(run: Run, steps: int) -> float:
+            use(run.resources)
+            return timed(stepper(run, steps), self.group.device) / steps
+
+        slowest = max(self.group.gather(seconds(self.plain, 1)))
+        steps = max(2, min(_MOST_TIMED_STEPS, int(_ROUND_SECONDS / slowest)))
+        rounds = [[seconds(run, steps) for run in (self.fast, self.plain)] for _ in range(_ROUNDS)]
+        fast, plain = map(statistics.median, zip(*rounds, strict=True))
+        return fast, plain
+
+
+def _trace(run: Run) -> Trace:
+    use(run.resources)
+    device, weights = run.group.device, dict(run.net.named_parameters())
+
+    def loss(inputs: Sequence[list[Tensor]]) -> float:
+        return float(run.take_steps(iter(inputs))[0])
+
+    def flat() -> Tensor:
+        return torch.cat([tensor.detach().flatten() for tensor in weights.values()])
+
+    seed_torch(0, device)
+    batch = step_inputs(run, seed=0)
+    repeats = [loss([batch]) for _ in range(_STEPS)]
+    seed_torch(1, device)  # a graph must follow the seed, and read its inputs anew
+    first = loss([step_inputs(run, seed=1)])
+    gradients = {name: w.grad.clone() for name, w in weights.items() if w.grad is not None}
+    before, numbers = flat(), _python_numbers(run.net)
+    later = loss([step_inputs(run, 2 + n, _LEARNING_RATE / (1 + n)) for n in range(_STEPS)])
+    others = {id(tensor) for tensor in weights.values()}
+    state = [tensor.clone() for tensor in run.learner.tensors() if id(tensor) not in others]
+    changed = [name for name, now in _python_numbers(run.net).items() if numbers.get(name) != now]
+    return Trace(first, gradients, repeats, later, flat() - before, state, changed)
+
+
+def _differences(found: Trace, expected: Trace, tolerance: Tolerance) -> Iterator[str]:
+    """Every comparison is written so that a NaN fails it."""
+    spread, usual = (max(trace.repeats) - min(trace.repeats) for trace in (found, expected))
+    if usual > 1e-5 * abs(expected.loss) and spread < usual / 20:
+        yield "repeats its random draws"
+    for ours, theirs in ((found.loss, expected.loss), (found.later_loss, expected.later_loss)):
+        if not abs(ours - theirs) <= tolerance.loss * max(abs(theirs), 0.1):
+            yield f"gives a loss of {ours:.5g} where the plain path gives {theirs:.5g}"
+    if found.gradients.keys() != expected.gradients.keys():
+        yield "gives gradients to other weights than the plain path does"
+        return
+    # A gradient that is zero in theory, such as a bias's before a normalisation, is all rounding.
+    floor = 1e-3 * math.hypot(*map(_norm, expected.gradients.values()))
+    for name, gradient in expected.gradients.items():
+        if not (error := _error(found.gradients[name], gradient, floor)) <= tolerance.gradient:
+            yield f"gives a gradient of {name} that is off by {error:.0%}"
+    if not (error := _error(found.updates, expected.updates)) <= tolerance.update:
+        yield f"gives updates that are off by {error:.0%} after {_STEPS} steps of the optimiser"
+    for tensor, twin in zip(found.state, expected.state, strict=True):
+        if not _error(tensor, twin, max(floor, 1e-3)) <= tolerance.update:
+            yield "leaves other running statistics or optimiser state than the plain path does"
+
+
+def _norm(tensor: Tensor) -> float:
+    return float(torch.linalg.vector_norm(tensor.double()))
+
+
+def _error(found: Tensor, expected: Tensor, floor: float = 0) -> float:
+    difference = torch.where(found == expected, 0, found.double() - expected.double())
+    return _norm(difference) / max(_norm(expected), floor, 1e-30)
+
+
+def _python_numbers(net: nn.Module) -> dict[str, float]:
+    return {
+        f"{type(module).__name__}.{key}" + f" in {name}" * bool(name): value
+        for name, module in net.named_modules()
+        for key, value in vars(module).items()
+        if isinstance(value, int | float) and not math.isnan(value)
+    }
+
+
+def _faults_of_gamma_draws(device: torch.device, count: int = 2**16) -> Iterator[str]:
+    """For x ~ Gamma(α), log x has the mean ψ(α) and the variance ψ'(α), which is dψ/dα too."""
+    for alpha in torch.tensor([0.1, 1, 100], dtype=torch.float64):
+        log_alpha = torch.full((count,), math.log(alpha), device=device, requires_grad=True)
+        draws = log_gamma(log_alpha, fused=True)
+        (slopes,) = torch.autograd.grad(draws.sum(), log_alpha)
+        mean, variance = float(alpha.digamma()), float(alpha.polygamma(1))
+        for what, values, exact in (
+            ("mean", draws, mean),
+            ("variance", (draws - mean).square(), variance),
+            ("gradient", slopes, float(alpha) * variance),
+        ):
+            deviation, average = map(float, torch.std_mean(values.detach().double()))
+            if not abs(average - exact) <= 6 * deviation / math.sqrt(count) + 1e-4 * abs(exact):
+                yield f"draws from Gamma({float(alpha):g}) with the wrong {what}"

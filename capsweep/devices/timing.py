@@ -1,12 +1,13 @@
-"""Measuring a config's time and memory, from a few steps on random pixels."""
+"""A config's training step on random pixels: its fast paths, time and memory."""
 
 import ctypes
 import gc
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,11 +15,13 @@ import torch
 from capsweep.data.images import Images
 from capsweep.data.splits import Splits
 from capsweep.data_parallel import WorkerGroup
+from capsweep.study.configs import source_digest
 from capsweep.study.schema import Config, Resources
 from capsweep.training.run import Run
 from capsweep.training.schedules import Schedule
 
 _VALIDATION_BATCHES = 4
+PATHS = ("cuda_graph", "triton", "tf32")
 
 
 @dataclass(frozen=True)
@@ -108,3 +111,49 @@ def peak_bytes(
 
 def _resident(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def use(resources: Resources) -> None:
+    """Set the flags of this process. torch's default leaves TF32 on for cuDNN's convolutions."""
+    torch.backends.cuda.matmul.allow_tf32 = bool(resources.tf32)
+    torch.backends.cudnn.allow_tf32 = bool(resources.tf32)
+
+
+def with_paths(resources: Resources, paths: Collection[str]) -> Resources:
+    """These on, and the others off."""
+    return resources.model_copy(update={path: path in paths for path in PATHS})
+
+
+@dataclass(frozen=True)
+class Case:
+    """A config's training step, on random pixels."""
+
+    config: Config
+    extent: Extent
+    resources: Resources
+
+    def run(self, paths: Collection[str], group: WorkerGroup) -> Run:
+        resources = with_paths(self.resources, paths)
+        return stand_in(self.config, self.extent, resources, group.device, group)
+
+    def family(self) -> list[Any]:
+        """Equal for steps of one model on one kind of image, whatever its widths and batch."""
+        model = self.config.model
+        choices = {key: value for key, value in model.items() if isinstance(value, str)}
+        images = [self.config.data.size, self.extent.channels, self.extent.classes]
+        return [choices, source_digest(self.config), images, self.resources.workers]
+
+    def shape(self) -> list[Any]:
+        """Equal for steps that differ in real numbers alone, such as a rate of dropout."""
+        config = self.config
+        batch = min(config.train.batch_size, config.data.train_size or self.extent.train)
+        rounded = {
+            "data": config.data.model_copy(update=_zero_or_one(dict(config.data))),
+            "model": config.model | _zero_or_one(config.model),
+            "train": config.train.model_copy(update=_zero_or_one(dict(config.train))),
+        }
+        return [*self.family(), config.model_copy(update=rounded).step_shape(), batch]
+
+
+def _zero_or_one(settings: dict[str, Any]) -> dict[str, float]:
+    return {key: float(bool(value)) for key, value in settings.items() if isinstance(value, float)}

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import torch
 
+from capsweep.formatting import first_line
+
 _CHOOSE_A_BUILD = "docs/gpus.md says how"
 
 
@@ -26,7 +28,7 @@ def gpu_problem() -> str | None:
         try:
             cards = [torch.cuda.get_device_properties(n) for n in range(torch.cuda.device_count())]
         except Exception as error:  # not every error of CUDA's start is a RuntimeError
-            return f"CUDA does not start ({_first_line(error)}); check the GPU with nvidia-smi"
+            return f"CUDA does not start ({first_line(error, 200)}); check the GPU with nvidia-smi"
     for card in cards if torch.version.cuda else ():
         if not has_kernels(torch.cuda.get_arch_list(), card.major, card.minor):
             return (
@@ -86,7 +88,3 @@ def _why_there_is_none(build: str) -> str:
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return f"{build} finds no GPU with CUDA_VISIBLE_DEVICES={visible!r}; change or unset it"
     return f"{build} finds no GPU; check the driver with nvidia-smi"
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200]

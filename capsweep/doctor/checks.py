@@ -15,6 +15,7 @@ from capsweep.formatting import one_line
 
 Status = Literal["ok", "warning", "failed"]  # after a warning a study still runs
 Result = tuple[Status, str]
+_ENOUGH_BYTES, _COMFORTABLE_BYTES = 10**8, 2 * 10**9
 
 
 def check(name: str, test: Callable[[], Result], on_error: Status = "failed") -> dict[str, Any]:
@@ -30,13 +31,6 @@ def check(name: str, test: Callable[[], Result], on_error: Status = "failed") ->
 
 def line(name: str, status: Status, detail: str, seconds: float = 0) -> dict[str, Any]:
     return {"name": name, "status": status, "detail": detail, "seconds": round(seconds, 3)}
-
-
-def step_time(seconds: float) -> str:
-    return f"{1000 * seconds:,.1f} ms a step"
-
-
-_ENOUGH_BYTES, _COMFORTABLE_BYTES = 10**8, 2 * 10**9
 
 
 def disk(folder: Path, fix: str) -> Result:
@@ -58,8 +52,8 @@ def data() -> Result:
     """It reads the embedded digits, and downloads nothing."""
     from capsweep.data.splits import load_splits
 
-    load_splits(DataSettings.model_validate({}))
-    folder = DataSettings.model_validate({}).folder
+    load_splits(settings := DataSettings.model_validate({}))
+    folder = settings.folder
     names = sorted(filter(None, {proper_name(path.name) for path in folder.glob("*/")}))
     said = f"digits load; {folder} has folders for {', '.join(names) or 'no other named set'}"
     if os.environ.get("CAPSWEEP_DATA") and not folder.is_dir():

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch.distributed as dist
 
-from capsweep.doctor import node, probes
+from capsweep.doctor import node
 from capsweep.doctor.checks import Result, check, line
+from capsweep.formatting import count
 from capsweep.sweep.ray import rendezvous
 from capsweep.sweep.ray.nodes import Node
 from capsweep.sweep.ray.session import ray_session
@@ -24,7 +25,7 @@ def _open_store(address: str) -> dict[str, str]:
 
 def _take_part(device: str, group: dict[str, Any], store: dict[str, str]) -> Result:
     rendezvous.use_rays_interface()
-    return probes.all_reduce([(device, group)], store)
+    return node.all_reduce([(device, group)], store)
 
 
 def examine_cluster(
@@ -33,7 +34,7 @@ def examine_cluster(
     """The report of each node that answers, and the checks of the whole."""
     with ray_session(address, []):
         alive = Node.all_alive()
-        say(f"Checking {len(alive)} node{'s' * (len(alive) > 1)}, which takes minutes on GPUs")
+        say(f"Checking {count(len(alive), 'node')}, which takes minutes on GPUs")
         asked = [
             one.call(node.examine, one.resources.get("GPU", 0), lambda _: None) for one in alive
         ]

@@ -1,11 +1,18 @@
-"""Examining the machine that this process is on. Needs torch, but not Ray, Optuna or MLflow."""
+"""Examining the machine that this process is on. Needs torch, but not Ray, Optuna or MLflow.
 
+Each check that computes runs in a process of its own, since it may crash or hang.
+"""
+
+import os
 import platform
 import shutil
 import socket
+import statistics
 import tempfile
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,18 +25,23 @@ from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache, usable
 from capsweep.devices.fast_paths import Paths, choose, unsuited
 from capsweep.devices.packing import runs_to_pack
-from capsweep.devices.paths import with_paths
-from capsweep.devices.self_test import Verdict, self_test
-from capsweep.doctor import checks as storage
-from capsweep.doctor import probes
-from capsweep.doctor.checks import Result, check, line, step_time
+from capsweep.devices.processes import START_SECONDS, Child
+from capsweep.devices.self_test import Verdict, join, self_test
+from capsweep.devices.timing import Case, Extent, stepper, timed, use, with_paths
+from capsweep.doctor.checks import Result, check, disk, line
 from capsweep.formatting import count
+from capsweep.models import build
+from capsweep.models.native.compiler import library_for
 from capsweep.provenance import code_version, library_versions
+from capsweep.study.configs import make_config
+from capsweep.study.schema import Resources
 from capsweep.sweep.machine import local_cpus
 
 _NEEDED = ("ray", "optuna", "mlflow")
 _MOST_PACKED = 4
 ALL_REDUCE_FIX = "runs with one worker do not need it. NCCL_DEBUG=INFO makes NCCL say more"
+_REDUCED = 2**18  # numbers, which is about a model's gradients
+_ROUNDS = 5
 
 
 def examine(counted: float | None = None, say: Callable[[str], None] = print) -> dict[str, Any]:
@@ -38,14 +50,14 @@ def examine(counted: float | None = None, say: Callable[[str], None] = print) ->
     problem = usable.gpu_problem()
     gpus = 0 if problem or counted == 0 else torch.cuda.device_count()
     device = torch.device("cuda:0" if gpus else "cpu")
-    versions = {key.removeprefix("version."): v for key, v in library_versions().items()}
-    versions |= code_version() | {"driver": usable.driver()}  # type: ignore[assignment]
+    found = library_versions() | code_version() | {"driver": usable.driver()}
+    versions = {key.removeprefix("version."): version for key, version in found.items()}
     versions |= {key: v for key, v in cache.setup(device).items() if key in ("cuda", "triton")}
     tests: dict[str, Callable[[], Result]] = {
         "libraries": partial(_libraries, versions),
         "device": partial(_device, problem, counted, gpus),
-        "C kernel": probes.c_kernel,
-        "plain step": partial(probes.plain_step, str(device)),
+        "C kernel": _c_kernel,
+        "plain step": partial(_ask, _time_a_step, device),
     }
     checks = []
     for name, test in tests.items():
@@ -59,11 +71,11 @@ def examine(counted: float | None = None, say: Callable[[str], None] = print) ->
         say("Checking: pack_gpus")
         checks += [*verdicts, check("pack_gpus", partial(_packing, paths, gpus), "warning")]
     say("Checking: all-reduce")
-    checks.append(check("all-reduce", partial(_all_reduce, gpus), "warning"))
+    checks.append(check("all-reduce", partial(_local_all_reduce, gpus), "warning"))
     if checks[-1]["status"] == "warning":
         checks[-1]["detail"] += f"; {ALL_REDUCE_FIX}"
-    checks.append(check("temporary files", _temporary))
-    checks.append(check("cache", _cache))
+    temporary = partial(disk, Path(tempfile.gettempdir()), "set TMPDIR to another folder")
+    checks += [check("temporary files", temporary), check("cache", _cache)]
     return {
         "name": socket.gethostname(),
         "system": platform.platform(),
@@ -81,7 +93,7 @@ def fast_paths(
     device: torch.device, say: Callable[[str], None]
 ) -> tuple[list[str], list[dict[str, Any]]]:
     """Those that a study of the default model would use, and a line for each test."""
-    case, lines = probes.usual_case(device.type == "cuda"), []
+    case, lines = usual_case(device.type == "cuda"), []
 
     def verdict_on(paths: Paths) -> Verdict:
         say(f"Checking: {(name := ' + '.join(paths))}")
@@ -89,7 +101,7 @@ def fast_paths(
         verdict = self_test(case, paths, WorkerGroup(device))
         result: Result = "warning", f"it {verdict.problem}"
         if verdict.seconds:
-            result = "ok", f"agrees; {step_time(verdict.seconds)}, {verdict.speedup:.1f}× as fast"
+            result = "ok", f"agrees; {_step_time(verdict.seconds)}, {verdict.speedup:.1f}× as fast"
         times = {"step_seconds": verdict.seconds, "plain_step_seconds": verdict.plain_seconds}
         lines.append(line(name, *result, time.perf_counter() - started) | times)
         return verdict
@@ -122,12 +134,12 @@ def _card(index: int) -> dict[str, Any]:
 
 
 def _packing(paths: list[str], gpus: int) -> Result:
-    case, most = probes.usual_case(True), min(_MOST_PACKED, max(1, local_cpus() // gpus))
+    case, most = usual_case(True), min(_MOST_PACKED, max(1, local_cpus() // gpus))
     runs = runs_to_pack([case.config], case.extent, with_paths(case.resources, paths), most)
     return "ok", f"a GPU takes {count(runs, 'run')} at once, of up to {most} tried"
 
 
-def _all_reduce(gpus: int) -> Result:
+def _local_all_reduce(gpus: int) -> Result:
     """Between all of the node's GPUs or, without two, between two processes on its CPU."""
     devices = [f"cuda:{index}" for index in range(gpus)] if gpus > 1 else ["cpu", "cpu"]
     interfaces = psutil.net_if_addrs().items()
@@ -137,14 +149,100 @@ def _all_reduce(gpus: int) -> Result:
         group = {"backend": "nccl" if gpus > 1 else "gloo", "size": len(devices), "one_node": True}
         group["name"] = str(Path(scratch, "group"))
         members = [(device, group | {"rank": rank}) for rank, device in enumerate(devices)]
-        return probes.all_reduce(members, variables)
-
-
-def _temporary() -> Result:
-    return storage.disk(Path(tempfile.gettempdir()), "set TMPDIR to another folder")
+        return all_reduce(members, variables)
 
 
 def _cache() -> Result:
     folder = platformdirs.user_cache_path("capsweep")
-    status, detail = storage.disk(folder, "set XDG_CACHE_HOME to another folder")
+    status, detail = disk(folder, "set XDG_CACHE_HOME to another folder")
     return "warning" if status == "failed" else status, detail
+
+
+def usual_case(on_gpu: bool, workers: int = 1) -> Case:
+    """The default model on MNIST's images; on a CPU a smaller one, as studies there have."""
+    widths, batch = ([64, 8, 16, 16], 128) if on_gpu else ([32, 8, 8, 8], 32)
+    config = make_config({"data.name": "mnist", "model.widths": widths, "train.batch_size": batch})
+    return Case(config, Extent(1, 10, 55_000, 5000), Resources(workers=workers))
+
+
+def _c_kernel() -> Result:
+    if os.environ.get("CAPSWEEP_KERNEL", "").lower() in ("off", "0", "false", "no"):
+        return "ok", "turned off by CAPSWEEP_KERNEL"
+    return _ask(_compare_the_kernel)
+
+
+def all_reduce(
+    members: Sequence[tuple[str, dict[str, Any]]], variables: Mapping[str, str]
+) -> Result:
+    """Among this node's members of a group, each a device and a place as `join` takes them."""
+    with ExitStack() as stack:
+        children = [stack.enter_context(Child(_reduce, variables)) for _ in members]
+        for child, member in zip(children, members, strict=True):
+            child.send(member)
+        results = [child.answer(START_SECONDS) for child in children]
+        results += [child.answer(3 * START_SECONDS) for child in children]
+    problems = [result for result in results if result[0] != "ok"]
+    return problems[0] if problems else ("ok", results[0][1] + results[len(members)][1])
+
+
+def _ask(function: Any, order: Any = None) -> Result:
+    with Child(function) as child:
+        child.send(order)
+        return child.answer(START_SECONDS)
+
+
+def _compare_the_kernel(orders: Iterator[Any]) -> Iterator[Result]:
+    with warnings.catch_warnings(record=True, action="always") as said:
+        library = library_for(torch.ones(1), "votes.c")
+    if library is None:
+        yield "warning", str(said[0].message) if said else "it is not used"
+        return
+    net = build("uncertain", channels=1, size=20, classes=3, widths=[4, 2, 2, 2])
+    images, results = torch.rand(19, 1, 20, 20), []
+    for form in ("auto", "literal"):
+        torch.manual_seed(0)
+        loss = net.use_form(form)(images).sin().sum()  # type: ignore[operator]
+        gradients = torch.autograd.grad(loss, list(net.parameters()))
+        results.append(torch.cat([gradient.flatten() for gradient in gradients]))
+    if (results[0] - results[1]).norm() <= 0.01 * results[1].norm():
+        yield "ok", "it compiles, and agrees with the literal form"
+    else:
+        yield "failed", "it gives wrong gradients; set CAPSWEEP_KERNEL=off, and report this"
+
+
+def _time_a_step(orders: Iterator[Any]) -> Iterator[Result]:
+    device = next(orders)
+    case = usual_case(device.type == "cuda")
+    torch.set_num_threads(case.resources.cpus_per_worker)
+    use(with_paths(case.resources, ()))
+    step = stepper(case.run((), WorkerGroup(device)))
+    if not torch.as_tensor(step()).isfinite().all():
+        yield "failed", "the loss is not a number; report this"
+        return
+    seconds = statistics.median(timed(step, device) for _ in range(_ROUNDS))
+    widths, batch = case.config.model["widths"], case.config.train.batch_size
+    yield "ok", f"{_step_time(seconds)} for widths {widths} at batch {batch}"
+
+
+def _reduce(orders: Iterator[Any]) -> Iterator[Result]:
+    """The sum itself, and then on GPUs a captured step that holds such sums."""
+    device, place = next(orders)
+    group = join(torch.device(device), place)
+    total = group.sum(torch.full((_REDUCED,), 1.0 + group.rank, device=device))
+    right = bool((total == group.size * (group.size + 1) / 2).all())
+    seconds = min(timed(lambda: group.sum(total), group.device) for _ in range(_ROUNDS))
+    said = f"{group.size} workers over {place['backend']} add up 1 MB in {1000 * seconds:.2f} ms"
+    yield ("ok", said) if right else ("failed", "the workers' sum is wrong; report this")
+    yield _shared_graph(group) if group.device.type == "cuda" else ("ok", "")
+    next(orders)  # until it is ended, since the others' last exchange may need it
+
+
+def _shared_graph(group: WorkerGroup) -> Result:
+    verdict = self_test(usual_case(True, group.size), ["cuda_graph"], group)
+    if verdict.problem or verdict.seconds is None:
+        return "warning", f"the sum is right, but with several workers cuda_graph {verdict.problem}"
+    return "ok", f"; with cuda_graph they take {_step_time(verdict.seconds)}"
+
+
+def _step_time(seconds: float) -> str:
+    return f"{1000 * seconds:,.1f} ms a step"

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from capsweep.doctor import checks as storage
-from capsweep.doctor.checks import check, line
+from capsweep.doctor.checks import check, data, disk, line
 from capsweep.errors import InputError
 from capsweep.formatting import count
 from capsweep.sweep.machine import cluster_address
@@ -27,8 +26,8 @@ def diagnose(address: str | None, say: Callable[[str], None]) -> dict[str, Any]:
         checks.append(line("cluster", "failed", str(error)))
     except (ImportError, OSError) as error:  # the latter from torch's shared libraries
         checks.append(line("libraries", "failed", f"{error}; pip install capsweep's folder"))
-    checks.append(check("data", storage.data))
-    checks.append(check("results", lambda: storage.disk(Path("results"), "use --out DIR")))
+    checks.append(check("data", data))
+    checks.append(check("results", lambda: disk(Path("results"), "use --out DIR")))
     return {"ok": not _failures(nodes, checks), "nodes": nodes, "checks": checks}
 
 

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -8,8 +9,8 @@ import torch
 from helpers import BIN, cli, command, environment, free_port
 
 from capsweep.devices.self_test import Verdict
-from capsweep.doctor import checks as storage
 from capsweep.doctor import node, report
+from capsweep.doctor.checks import disk
 
 WITHOUT_THE_SWEEP = """
 import sys
@@ -55,9 +56,9 @@ def test_a_cluster_that_does_not_answer_gives_status_1_and_the_cause(capsys):
 
 @pytest.mark.parametrize(("free", "status"), [(1e10, "ok"), (1e9, "warning"), (1e6, "failed")])
 def test_a_full_disk_is_reported(tmp_path, monkeypatch, free, status):
-    usage = storage.shutil.disk_usage(tmp_path)._replace(free=free)
-    monkeypatch.setattr(storage.shutil, "disk_usage", lambda _: usage)
-    assert storage.disk(tmp_path / "new" / "results", "the fix")[0] == status
+    usage = shutil.disk_usage(tmp_path)._replace(free=free)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    assert disk(tmp_path / "new" / "results", "the fix")[0] == status
 
 
 def test_each_fast_path_has_a_line_with_its_verdict_and_time(monkeypatch):

@@ -14,10 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capsweep.data_parallel import WorkerGroup
-from capsweep.devices import agreement, cache, fast_paths, packing, self_test
-from capsweep.devices.paths import PATHS, Case, use
+from capsweep.devices import cache, fast_paths, packing, self_test
 from capsweep.devices.self_test import Verdict
-from capsweep.devices.timing import Extent, stand_in
+from capsweep.devices.timing import PATHS, Case, Extent, stand_in, use
 from capsweep.models.priors.dirichlet import log_gamma
 from capsweep.models.votes.literal import FormedVotes
 from capsweep.study.configs import make_config
@@ -43,7 +42,7 @@ def capsules(**settings):
 
 
 def problem(asked, *paths):
-    return agreement.Comparison(asked, paths, CPU).disagreement()
+    return self_test.Comparison(asked, paths, CPU).disagreement()
 
 
 @pytest.mark.parametrize("asked", [case(), capsules(), capsules(**{"train.optimizer": "sgd"})])
@@ -108,7 +107,7 @@ def test_triton_is_compared_under_its_own_stream_of_draws(monkeypatch, scale, ag
 
     monkeypatch.setattr("capsweep.models.votes.fused.FusedVotes", Votes)
     monkeypatch.setattr("capsweep.models.priors.fused.log_gamma", draws)
-    monkeypatch.setattr(agreement, "stand_in", as_on_a_gpu)
+    monkeypatch.setattr("capsweep.devices.timing.stand_in", as_on_a_gpu)
     assert (problem(capsules(), "triton") is None) == agrees
 
 
@@ -122,9 +121,9 @@ def test_triton_is_compared_under_its_own_stream_of_draws(monkeypatch, scale, ag
     ],
 )
 def test_gamma_draws_are_held_to_their_distribution(monkeypatch, spoil, said):
-    monkeypatch.setattr(agreement, "log_gamma", lambda alphas, fused: spoil(log_gamma(alphas)))
+    monkeypatch.setattr(self_test, "log_gamma", lambda alphas, fused: spoil(log_gamma(alphas)))
     torch.manual_seed(0)
-    faults = {fault.split()[-1] for fault in agreement._faults_of_gamma_draws(CPU.device)}
+    faults = {fault.split()[-1] for fault in self_test._faults_of_gamma_draws(CPU.device)}
     assert faults == set(said.split() if said else ())
 
 
@@ -272,7 +271,7 @@ def test_packing_goes_by_the_config_that_needs_most_memory(monkeypatch):
         return ((crowd, min(crowd[0], 4)) for crowd in crowds)
 
     monkeypatch.setattr(packing, "_measure_memory", lambda *_: ([2**28, 3 * 2**30], cache.DAY))
-    monkeypatch.setattr(packing, "_rates", rates)
+    monkeypatch.setattr(packing, "throughputs", rates)
     found = []
     for gib in (8, 16, 80, 80):
         monkeypatch.setattr(packing, "_free_bytes", lambda device, gib=gib: gib * 2**30)
