@@ -102,8 +102,8 @@ def digest(*parts: Images) -> str:
         if isinstance(pixels := images.pixels, LazyPixels):
             total.update(pixels.maker.key.encode() + pixels.numbers.astype("<i8").tobytes())
         else:
-            total.update(np.ascontiguousarray(pixels))
-        total.update(images.labels.astype("<i8"))
+            total.update(np.ascontiguousarray(pixels).data)
+        total.update(images.labels.astype("<i8").tobytes())
     return total.hexdigest()
 
 

@@ -17,8 +17,8 @@ _KEEPS_EVERY_GPU = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": 
 
 def on_node(target: Callable[..., Any], node: str, **options: Any) -> Any:
     """A remote function or class that reserves nothing, so that a busy node runs it too."""
-    there = NodeAffinitySchedulingStrategy(node, soft=False)
-    return ray.remote(num_cpus=0, scheduling_strategy=there, **options)(target)
+    options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node, soft=False)
+    return ray.remote(num_cpus=0, **options)(target)
 
 
 class Node:

@@ -109,7 +109,7 @@ class TrainWorkers:
             _serve,
             train_loop_config={"mailbox": self._mailbox, "inputs": inputs},
             torch_config=Rendezvous(),
-            scaling_config=ray.train.ScalingConfig(
+            scaling_config=ray.train.ScalingConfig(  # type: ignore[call-arg]  # typed as V1's
                 num_workers=resources.workers,
                 use_gpu=bool(resources.gpus_per_worker),
                 resources_per_worker=bundle(resources),

@@ -142,7 +142,8 @@ class Scheduler(FIFOScheduler):
             if self.plan.is_hung(self.tasks[trial.trial_id], now - began):
                 del self.epochs[trial]
                 self.plan.end_hung(self.tasks.pop(trial.trial_id), now - began)
-                ray.kill(trial.temporary_state.ray_actor)
+                if actor := trial.temporary_state.ray_actor:
+                    ray.kill(actor)
 
     def _idle_too_long(self, tune_controller: Any) -> bool:
         """A lost node, or another job, can leave a trial in need of an idle one's room."""
