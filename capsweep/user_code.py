@@ -1,26 +1,36 @@
 """A user's own models, stems and data sets: importing them, and the files that they are made of."""
 
 import ast
+import functools
 import hashlib
 import importlib.util
 import pkgutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from capsweep.errors import InputError
+
+_Found = TypeVar("_Found")
+_imported: dict[Path, dict[str, tuple[Path, bytes]]] = {}  # by root, then by module
+_cache_clearers: list[Callable[[], None]] = []
 
 
 @dataclass(frozen=True)
 class Sources:
-    """`modules` are the top-level files and packages that workers need, all inside `root`."""
+    """`modules` are the top-level files and packages that workers need, all inside `root`.
+
+    `digest` leaves out comments, docstrings and formatting. Studies of format 1 and their
+    checkpoints have `file_digest`, which is of every byte.
+    """
 
     root: Path
     modules: tuple[Path, ...]
     digest: str
+    file_digest: str
 
 
 def is_installed(root: Path) -> bool:
@@ -50,9 +60,67 @@ def find_sources(module: str) -> Sources:
         if file.is_relative_to(root / top) or file == root / f"{top}.py":
             files[name] = file
             waiting += [name.rpartition(".")[0], *_imports(name, file)]
-    digest = hashlib.sha256(b"".join(files[name].read_bytes() for name in sorted(files)))
+    contents = {name: files[name].read_bytes() for name in sorted(files)}
+    if not is_installed(root):
+        read = {name: (files[name], content) for name, content in contents.items()}
+        _imported[root] = read | _imported.get(root, {})
     tops = {root / file.relative_to(root).parts[0] for file in files.values()}
-    return Sources(root, tuple(sorted(tops)), digest.hexdigest()[:12])
+    code = repr([list(_meaning(content)) for content in contents.values()]).encode()
+    digests = (hashlib.sha256(one).hexdigest()[:12] for one in (code, b"".join(contents.values())))
+    return Sources(root, tuple(sorted(tops)), *digests)
+
+
+def _meaning(source: bytes) -> Iterator[object]:
+    """The syntax tree without bare strings. Unlike `ast.dump`, it is the same in every Python."""
+    waiting: list[Any] = [ast.parse(source)]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, list):
+            yield len(node)
+            waiting += node
+        elif isinstance(node, ast.AST):
+            fields = {
+                name: [one for one in value if not _does_nothing(one)]
+                if isinstance(value, list)
+                else value
+                for name, value in ast.iter_fields(node)
+                if name != "kind"  # the u before a string
+            }
+            given = {name: value for name, value in fields.items() if value not in (None, [])}
+            yield type(node).__name__, *given
+            waiting += given.values()
+        else:
+            yield node
+
+
+def _does_nothing(node: object) -> bool:
+    is_constant = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return is_constant or isinstance(node, ast.Pass)
+
+
+def cached_until_edited(function: Callable[[str], _Found]) -> Callable[[str], _Found]:
+    """For what is worked out from a user's code. `forget_edited` empties the cache."""
+    cached = functools.cache(function)
+    _cache_clearers.append(cached.cache_clear)
+    return cached
+
+
+def forget_edited() -> None:
+    """Have a user's modules imported again if one of them has changed on disk.
+
+    In a notebook, workers would otherwise train the new code under the old code's digest.
+    """
+    for root, modules in list(_imported.items()):
+        if all(file.is_file() and file.read_bytes() == was for file, was in modules.values()):
+            continue
+        for name, (file, _) in _imported.pop(root).items():
+            if _file(name) == file:
+                del sys.modules[name]
+            with suppress(OSError):  # Python misses an edit of equal length within one second
+                Path(importlib.util.cache_from_source(str(file))).unlink()
+        importlib.invalidate_caches()
+        for clear in _cache_clearers:
+            clear()
 
 
 def _file(module: str) -> Path | None:

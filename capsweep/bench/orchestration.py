@@ -1,6 +1,7 @@
 """What one more run costs besides its own epochs: Ray, Optuna, records and MLflow."""
 
 import io
+import itertools
 import tempfile
 import threading
 import time
@@ -10,27 +11,38 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from capsweep import api
+from capsweep.bench.tables import made_up_records, save_study
 from capsweep.environment import environment
 from capsweep.records.folder import StudyFolder
+from capsweep.records.neighbours import neighbours
 from capsweep.study.yaml_files import to_yaml
 
 _KEEP_IT_LOCAL = {"MLFLOW_TRACKING_URI": "", "CAPSWEEP_STORAGE": ""}
+_RUNS_A_STORED_STUDY, _STORED_EPOCHS = 1000, 30
 
 
 @dataclass(frozen=True)
 class Cost:
-    """Of one run: the wall-clock time outside its epochs, and the driver's CPU time."""
+    """Of one run: the wall-clock time outside its epochs, and the driver's CPU time.
+
+    A command also finds the `stored_runs` of other studies once: by reading them the first time,
+    and later from their indexes.
+    """
 
     runs: int
     seconds: float
     driver_cpu_seconds: float
+    stored_runs: int
+    first_lookup_seconds: float
+    later_lookup_seconds: float
 
 
-def cost_of_a_run(runs: int) -> Cost:
+def cost_of_a_run(runs: int, stored_runs: int) -> Cost:
     """From a real TPE search of tiny runs, one at a time, so that nothing hides behind training.
 
     The clocks run from the end of the first run, which leaves out start-up, until the study
     returns, which counts shutting down, the tables and MLflow's last writes against the runs.
+    The stored runs are made up, and are not in MLflow.
     """
     study = {
         "data": {"name": "digits", "size": 17, "train_size": 32, "val_size": 32},
@@ -45,6 +57,8 @@ def cost_of_a_run(runs: int) -> Cost:
         },
     }
     with tempfile.TemporaryDirectory() as scratch, _cpu_clock() as readings:
+        _store(Path(scratch), stored_runs)
+        lookups = [_lookup_seconds(Path(scratch)) for _ in range(2)]
         path = Path(scratch, "bench.yaml")
         path.write_text(to_yaml(study))
         with environment(_KEEP_IT_LOCAL), redirect_stderr(io.StringIO()):
@@ -53,7 +67,23 @@ def cost_of_a_run(runs: int) -> Cost:
         first, *others = sorted(StudyFolder(results.folder).records(), key=lambda run: run.updated)
     cpu_started = max(cpu for moment, cpu in readings if moment <= first.updated)
     waited = ended - first.updated - sum(run.seconds for run in others)
-    return Cost(runs, waited / len(others), (cpu_ended - cpu_started) / len(others))
+    driver = (cpu_ended - cpu_started) / len(others)
+    return Cost(runs, waited / len(others), driver, stored_runs, *lookups)
+
+
+def _store(out: Path, runs: int) -> None:
+    records = itertools.islice(made_up_records(_STORED_EPOCHS), runs)
+    for number in itertools.count():
+        if not (some := list(itertools.islice(records, _RUNS_A_STORED_STUDY))):
+            return
+        save_study(StudyFolder(out / f"stored{number}"), some)
+
+
+def _lookup_seconds(out: Path) -> float:
+    started = time.perf_counter()
+    for other in neighbours(StudyFolder(out / "bench")):
+        other.addresses(save=True)
+    return time.perf_counter() - started
 
 
 @contextmanager

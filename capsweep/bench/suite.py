@@ -142,7 +142,7 @@ def _packing(work: Workload, device: torch.device) -> dict[str, Any]:
 def _orchestration(runs: int) -> dict[str, Any]:
     from capsweep.bench.orchestration import cost_of_a_run
 
-    return {"orchestration": asdict(cost_of_a_run(runs))}
+    return {"orchestration": asdict(cost_of_a_run(runs, 100 * runs))}
 
 
 def _table(runs: int) -> dict[str, Any]:

@@ -28,10 +28,10 @@ def table_seconds(runs: int) -> list[dict[str, Any]]:
     """Every run is a final one, so the table is as long as it can be, with a baseline."""
     with tempfile.TemporaryDirectory() as scratch:
         few, many, folder = (Path(scratch, name) for name in ("few.csv", "many.csv", "folder"))
-        records = list(itertools.islice(_records(_EPOCHS), runs))
+        records = list(itertools.islice(made_up_records(_EPOCHS), runs))
         few.write_text(to_csv(runs_frame(records, {})), "utf-8")
-        _save(StudyFolder(folder), records)
-        records = list(itertools.islice(_records(1), 10 * runs))
+        save_study(StudyFolder(folder), records)
+        records = list(itertools.islice(made_up_records(1), 10 * runs))
         many.write_text(to_csv(runs_frame(records, {})), "utf-8")
         cases = {few: ("runs.csv", runs), many: ("runs.csv", 10 * runs), folder: ("folder", runs)}
         first = {"from": "folder, the first time", "runs": runs, "seconds": _timed(folder)}
@@ -50,7 +50,7 @@ def _timed(path: Path) -> float:
     return time.perf_counter() - started
 
 
-def _records(epochs: int) -> Iterator[RunRecord]:
+def made_up_records(epochs: int) -> Iterator[RunRecord]:
     chance = random.Random(0)
     for row in itertools.count():
         config = make_config({"train.lr": chance.random(), "train.beta": chance.random()})
@@ -71,7 +71,7 @@ def _records(epochs: int) -> Iterator[RunRecord]:
             )
 
 
-def _save(folder: StudyFolder, records: list[RunRecord]) -> None:
+def save_study(folder: StudyFolder, records: list[RunRecord]) -> None:
     more = {"seeds": list(range(_SEEDS)), "resources": Resources().to_tree()}
     variants = {
         name: VariantEntry(

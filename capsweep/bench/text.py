@@ -58,8 +58,11 @@ def _sections(metrics: dict[str, Any]) -> Iterator[str]:
         yield TextTable(header, rows).text()
     if cost := metrics.get("orchestration"):
         yield (
-            f"In a search of {cost['runs']} runs, one more adds {cost['seconds']:.3f} s of "
-            f"orchestration and {cost['driver_cpu_seconds']:.3f} s of the driver's CPU.\n"
+            f"In a search of {cost['runs']} runs, beside {cost['stored_runs']:,} stored runs, one "
+            f"more adds {cost['seconds']:.3f} s of orchestration and "
+            f"{cost['driver_cpu_seconds']:.3f} s of the driver's CPU.\nA command finds the stored "
+            f"runs in {cost['later_lookup_seconds']:.2f} s, and the first command in "
+            f"{cost['first_lookup_seconds']:.2f} s.\n"
         )
     if tables := metrics.get("table"):
         rows = [

@@ -31,9 +31,11 @@ def run(
     ] = None,
     dry_run: Annotated[
         bool,
-        typer.Option("--dry-run", help="Count the runs and estimate their time; save nothing."),
+        typer.Option("--dry-run", help="Show the runs to keep and train; save nothing."),
     ] = False,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Set earlier results aside.")] = False,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Set earlier results aside, and reuse no run.")
+    ] = False,
     no_test: Annotated[bool, typer.Option("--no-test", help="Leave the test set unseen.")] = False,
     debug: Annotated[bool, typer.Option("--debug", help="Train here, without Ray.")] = False,
 ) -> None:
@@ -65,7 +67,10 @@ def run(
     from capsweep.sweep.status import leading_trials
 
     print(leading_trials(StudyFolder(results.folder)), end="")
-    _print_saved_table(results.folder)
+    options = {"--out": out != Path("results") and out, "--address": address, "--storage": storage}
+    flags = [word for flag, value in options.items() if value for word in (flag, str(value))]
+    flags += ["--no-test"] * no_test + ["--debug"] * debug
+    _print_saved_table(results.folder, [*filter(None, [study]), *overrides], flags)
     browse = shlex.join(
         ["capsweep", "ui", *([] if out == Path("results") else ["--out", str(out)])]
     )
@@ -78,14 +83,14 @@ def run(
         raise typer.Exit(1)
 
 
-def _print_saved_table(folder: Path) -> None:
+def _print_saved_table(folder: Path, arguments: list[str], flags: list[str]) -> None:
     from capsweep.tables.outputs import saved_table
     from capsweep.tables.range_edges import edge_warnings
     from capsweep.tables.sources import load_source
 
     source = load_source(folder)
     print(saved_table(source, "text"), end="", flush=True)
-    for warning in edge_warnings(source):
+    for warning in edge_warnings(source, arguments, flags):
         say(f"Warning: {warning}")
 
 

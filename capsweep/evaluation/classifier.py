@@ -12,7 +12,7 @@ from capsweep.errors import InputError
 from capsweep.evaluation.inference import can_sample
 from capsweep.records.checkpoint import Checkpoint, CheckpointError
 from capsweep.records.folder import StudyFolder, read_checkpoint
-from capsweep.study.configs import build_net, source_digest
+from capsweep.study.configs import build_net, is_same_source
 from capsweep.user_code import look_in
 
 
@@ -37,7 +37,7 @@ class Classifier(nn.Module):
         except RuntimeError:
             name = checkpoint.config.model["name"]
             raise CheckpointError(f"its weights do not fit the model {name} as it is now") from None
-        if checkpoint.source not in (None, source_digest(checkpoint.config)):
+        if not is_same_source(checkpoint.source, checkpoint.config):
             warnings.warn(
                 f"the source of {checkpoint.config.model['name']} has changed since this model was "
                 "trained, so its predictions may be wrong. MLflow's copy of the model has the "

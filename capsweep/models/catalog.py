@@ -1,6 +1,5 @@
 """The table of shipped models."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ from capsweep.models import settings
 from capsweep.models.entry import Model, deferred, on_backbone, probed
 from capsweep.models.unsupervised import settings as unsupervised
 from capsweep.models.user_models import imported_model
-from capsweep.user_code import Sources, import_own
+from capsweep.user_code import Sources, cached_until_edited, import_own
 
 MODELS = {
     "uncertain": Model(
@@ -104,6 +103,6 @@ def own_sources(model: Mapping[str, Any]) -> dict[str, Sources]:
     return found
 
 
-@functools.cache
+@cached_until_edited
 def _stem_sources(path: str) -> Sources:
     return import_own(path, "stem")[1]

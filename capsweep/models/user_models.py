@@ -13,12 +13,12 @@ from capsweep.models.entry import Model, on_backbone
 from capsweep.models.geometry import ImageShape
 from capsweep.models.optional_methods import check_methods
 from capsweep.models.settings import CapsuleSettings, ModelSettings
-from capsweep.user_code import import_own
+from capsweep.user_code import cached_until_edited, import_own
 
 _ROUTING_MODULE = "capsweep.models.routing.own"
 
 
-@functools.cache
+@cached_until_edited
 def imported_model(path: str) -> Model:
     found, sources = import_own(path, "model")
     own = sys.modules.get(_ROUTING_MODULE)  # a routing method has had to import it

@@ -6,7 +6,7 @@ import shlex
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from capsweep.records.checkpoint import Checkpoint
 
 _Stored = TypeVar("_Stored", bound=BaseModel)
-_MOST_CONFLICTS_SHOWN = 5
 _WAY_OUT = "Use name=OTHER or --out to keep both, or --fresh to set that folder aside."
 
 
@@ -92,31 +91,19 @@ class StudyFolder:
         if self.path.is_file() or any(map(_is_content, self.path.rglob("*"))):
             raise InputError(f"{self.path} exists, and is not a study's folder. {_WAY_OUT}")
 
-    def check_fits(self, new: Manifest) -> None:
-        """Raise unless the folder is free, or holds results that `new` continues."""
+    def check_fits(self, name: str) -> None:
+        """Raise unless the folder is free, or holds the study of this name."""
         if not self.exists():
             self.check_is_free()
-        else:
-            self.refuse(list(self.manifest().conflicts(new)))
+        elif (earlier := self.manifest().name) != name:
+            raise InputError(f"{self.path} holds the study {earlier}, not {name}. {_WAY_OUT}")
 
-    def refuse(self, conflicts: list[str]) -> None:
-        """Raise if there are any."""
-        if conflicts:
-            listed = "".join(f"\n  {conflict}" for conflict in conflicts[:_MOST_CONFLICTS_SHOWN])
-            raise InputError(
-                f"{self.path} holds results that this study cannot add to:{listed}\n{_WAY_OUT}"
-            )
-
-    def open(self, new: Manifest) -> Manifest:
-        """Start or continue the study. Returns its manifest, with any earlier id and date."""
-        self.check_fits(new)
-        if self.exists():
-            earlier = self.manifest()
-            new = new.model_copy(update={"id": earlier.id, "created": earlier.created})
+    def open(self, manifest: Manifest) -> None:
+        """Start or continue the study."""
+        self.check_fits(manifest.name)
         for name in ("runs", "checkpoints", "optuna"):
             (self.state / name).mkdir(parents=True, exist_ok=True)
-        self.save_manifest(new)
-        return new
+        self.save_manifest(manifest)
 
     def set_aside(self) -> Path | None:
         """Rename the folder, if there is one, and return its new path."""
@@ -152,6 +139,21 @@ class StudyFolder:
         to read, and must not be saved. A damaged record is an error, unless `on_damaged` takes it.
         """
         order = {name: place for place, name in enumerate(self.manifest().variants)}
+        paths = sorted((self.state / "runs").glob("[!.]*.json"))
+
+        def place(run: RunRecord) -> tuple[int, ...]:
+            row = order.get(run.variant, len(order))
+            return row, not run.of_search, run.trial or 0, run.revision, run.seed
+
+        return sorted(self.read_records(paths, curves, on_damaged), key=place)
+
+    def read_records(
+        self,
+        paths: Iterable[Path],
+        curves: bool = True,
+        on_damaged: Callable[[Path], None] | None = None,
+    ) -> Iterator[RunRecord]:
+        """Some of `records`, in the order of their files."""
         fix = f"{self.how_to_heal()}, which trains that run again."
         configs: dict[bytes, Config] = {}
 
@@ -163,18 +165,13 @@ class StudyFolder:
                 history[:-1] = [{"seconds": line["seconds"]} for line in history[:-1]]
             return RunRecord.model_validate(content | {"config": configs[key]})
 
-        records = []
-        for path in sorted((self.state / "runs").glob("[!.]*.json")):
+        for path in paths:
             try:
-                records.append(_read(path, parse, fix))
+                yield _read(path, parse, fix)
             except DamagedError:
                 if on_damaged is None:
                     raise
                 on_damaged(path)
-        return sorted(
-            records,
-            key=lambda r: (order.get(r.variant, 0), r.stage != "search", r.trial or 0, r.seed),
-        )
 
     def how_to_heal(self) -> str:
         """For the errors of commands that only read."""

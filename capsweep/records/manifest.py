@@ -1,5 +1,7 @@
-"""What a folder's results were produced from, and whether a study may add to them."""
+"""The study that a folder holds: what its results are made from, and how that has changed."""
 
+import hashlib
+import json
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -9,16 +11,17 @@ from pydantic import BaseModel, Field
 
 from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError
-from capsweep.fields import Mark
+from capsweep.fields import Mark, as_list
 from capsweep.formatting import format_value, listed
+from capsweep.records.record import RunRecord
 from capsweep.study.configs import make_config
-from capsweep.study.schema import LOCATIONS, SearchSettings, flatten
+from capsweep.study.schema import LOCATIONS, Config, SearchSettings, flatten
 from capsweep.study.study import Study, Variant
 
 if TYPE_CHECKING:
     from capsweep.data.splits import Splits
 
-FORMAT = 1
+FORMAT = 2
 _Digests = Callable[[Variant], dict[str, str]]
 _FREE_TO_CHANGE = (
     "seeds",
@@ -37,7 +40,46 @@ class VariantEntry(BaseModel):
     data: str
     sources: dict[str, str]  # digests of the user's own models
     starting_points: dict[str, str] = {}  # and of what `train.init_from` names
+    outliers: str = ""  # and of the images of `data.ood`
     most_runs: int
+    edition: str = ""  # it is new after each change that can bring another winner
+    search_key: str = ""  # equal for searches that differ at most in their trials, data and code
+    asked_trials: int = 0  # `settings` has more, if more have been made
+    file_digests: dict[str, str] = Field(default={}, exclude=True)  # `sources`, as in format 1
+
+    def inputs(self, config: Config) -> str:
+        """What a run depends on besides its config, its seed and its splits."""
+        digests, used = self.sources | self.starting_points, []
+        if digests:
+            values = [one for value in config.flat().values() for one in as_list(value)]
+            used = [digests[name] for name in sorted(digests) if name in values]
+        return "".join([*used, self.outliers])
+
+    def in_format_1(self) -> "VariantEntry":
+        return self.model_copy(update={"sources": self.file_digests, "outliers": ""})
+
+    def changes(self, now: "VariantEntry") -> Iterator[str]:
+        """Those that can make a run or a winner differ. A digest that is missing tells of none."""
+        old, new = flatten(self.settings), flatten(now.settings)
+        old = {key: value for key, value in _defaults(old).items() if key in new} | old
+        changed = [
+            key
+            for key in old | new
+            if not key.startswith(_FREE_TO_CHANGE)
+            and old.get(key, "unset") != new.get(key, "unset")
+        ]
+        for key in changed:
+            was, is_now = (format_value(one.get(key, "")) or "unset" for one in (old, new))
+            yield f"{key} was {was} and is now {is_now}"
+        images = ((self.data, now.data), (self.outliers, now.outliers))
+        if not changed and any(was and is_now not in ("", was) for was, is_now in images):
+            yield "the images or their labels have changed"
+        for name, digest in self.sources.items():
+            if now.sources.get(name, digest) != digest:
+                yield f"the source of the model {name} has changed"
+        for path, digest in self.starting_points.items():
+            if now.starting_points.get(path, digest) != digest:
+                yield f"the model at {path}, which train.init_from names, has changed"
 
 
 class Manifest(BaseModel):
@@ -50,6 +92,8 @@ class Manifest(BaseModel):
     variants: dict[str, VariantEntry]
     model_folders: list[str] = []
     table: dict[str, Any] = {}
+    dropped: dict[str, VariantEntry] = {}  # the rows that the study no longer has
+    fresh: bool = False  # it began with --fresh, so no run from before `created` serves it
 
     @classmethod
     def of(
@@ -58,12 +102,13 @@ class Manifest(BaseModel):
         data: Mapping[str, "Splits"] | None = None,
         starting_points: _Digests = lambda _: {},
     ) -> "Manifest":
-        """Without `data` it serves only to find conflicts quickly, all but those in files.
+        """Without `data` it serves only to find changes quickly, all but those in files.
 
         `starting_points` is left out where nothing trains, since those checkpoints may be gone.
         """
+        outliers = {key: _outliers(splits) for key, splits in (data or {}).items()}
         variants = {
-            variant.name: _entry(variant, data, starting_points(variant))
+            variant.name: _entry(variant, data, starting_points(variant), outliers)
             for variant in study.variants
         }
         folders, table = study.model_folders(), study.table.to_tree()
@@ -77,54 +122,66 @@ class Manifest(BaseModel):
         }
         return self.model_copy(update={"variants": variants, "table": new.table})
 
+    def in_format_1(self) -> "Manifest":
+        """With the digests that format 1 had."""
+        variants = {name: entry.in_format_1() for name, entry in self.variants.items()}
+        return self.model_copy(update={"format": 1, "variants": variants})
+
+    def inputs_of(self, run: RunRecord) -> str:
+        """The records of format 1 left them to the manifest."""
+        if self.format == 1 and not run.inputs and run.variant in self.variants:
+            return self.variants[run.variant].inputs(run.config)
+        return run.inputs
+
+    def changes(self, new: "Manifest") -> dict[str, list[str]]:
+        """By row, for each of this study's rows that `new` changes or drops."""
+        entries = (new.in_format_1() if self.format == 1 else new).variants
+        found = {
+            name: list(entry.changes(entries[name])) if name in entries else ["the row is dropped"]
+            for name, entry in self.variants.items()
+        }
+        return {name: changes for name, changes in found.items() if changes}
+
     def conflicts(self, new: "Manifest") -> Iterator[str]:
-        """The changes that would make this folder's runs incomparable with new ones."""
+        """The changes as clauses. One that several rows share is given once."""
+        rows: dict[str, list[str]] = {}
         if new.name != self.name:
             yield f"the name was {self.name}"
-        if lost := [name for name in self.variants if name not in new.variants]:
-            yield (
-                f"it has the row{'s' * (len(lost) > 1)} {listed(lost)}, which this study would "
-                f"drop; its rows are {listed(list(new.variants))}. Adding a matrix axis, or the "
-                "first variant, renames rows"
-            )
-        for name, earlier in self.variants.items():
-            if name not in new.variants:
-                continue
-            where = "" if list(self.variants) == [self.name] else f" in {name}"
-            yield from (change + where for change in _changes(earlier, new.variants[name]))
+        for name, changes in self.changes(new).items():
+            for change in changes:
+                rows.setdefault(change, []).append(name)
+        for change, names in rows.items():
+            is_plain = list(self.variants) == list(new.variants) == names
+            yield change if is_plain else f"{change} ({listed(names)})"
 
 
 def _entry(
-    variant: Variant, data: Mapping[str, "Splits"] | None, starts: dict[str, str]
+    variant: Variant,
+    data: Mapping[str, "Splits"] | None,
+    starts: dict[str, str],
+    outliers: Mapping[str, str],
 ) -> VariantEntry:
+    first, own, tree = variant.first_config(), variant.own_models(), variant.to_tree()
+    search = tree.get("search", {}) | {"trials": 0}
+    searched = json.dumps([first.identity(), search], sort_keys=True).encode()
     return VariantEntry(
-        settings=variant.to_tree(),
-        data=data[variant.first_config().data.split_key].digest if data else "",
-        sources={name: sources.digest for name, sources in variant.own_models().items()},
+        settings=tree,
+        data=data[first.data.split_key].digest if data else "",
+        sources={name: sources.digest for name, sources in own.items()},
+        file_digests={name: sources.file_digest for name, sources in own.items()},
         starting_points=starts,
+        outliers=outliers.get(first.data.split_key, ""),
         most_runs=variant.most_runs,
+        search_key=hashlib.sha256(searched).hexdigest()[:16] if variant.search else "",
+        asked_trials=variant.trials,
     )
 
 
-def _changes(earlier: VariantEntry, now: VariantEntry) -> Iterator[str]:
-    old, new = flatten(earlier.settings), flatten(now.settings)
-    old = {key: value for key, value in _defaults(old).items() if key in new} | old
-    changed = [
-        key
-        for key in old | new
-        if not key.startswith(_FREE_TO_CHANGE) and old.get(key, "unset") != new.get(key, "unset")
-    ]
-    for key in changed:
-        was, is_now = (format_value(settings.get(key, "")) or "unset" for settings in (old, new))
-        yield f"{key} was {was} and is now {is_now}"
-    if not changed and now.data not in ("", earlier.data):
-        yield "the images or their labels have changed"
-    for name, digest in earlier.sources.items():
-        if now.sources.get(name, digest) != digest:
-            yield f"the source of the model {name} has changed"
-    for path, digest in earlier.starting_points.items():
-        if now.starting_points.get(path, digest) != digest:
-            yield f"the model at {path}, which train.init_from names, has changed"
+def _outliers(splits: "Splits") -> str:
+    from capsweep.data.images import digest
+
+    parts = [images for images in (splits.ood_val, splits.ood_test) if images]
+    return digest(*parts)[:12] if parts else ""
 
 
 def _defaults(stored: dict[str, Any]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def annotate(run: RunRecord, splits: "Splits") -> bool:
 
     Scores outlive a test set that is changed or dropped from the study, and so do their notes.
     """
-    if run.stage == "search":
+    if run.of_search:
         return False
     outdated = {name for name, was in run.tested.items() if splits.test_digests.get(name) != was}
     found = [*splits.warnings, *_lost_classes(splits, run.config.data)]

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from capsweep.formatting import count
 from capsweep.metrics import MAJORITY, MATCH_ERROR
 from capsweep.study.schema import Config
 
@@ -22,11 +23,16 @@ def file_name(variant: str) -> str:
     return f"{readable}-{hashlib.sha256(variant.encode()).hexdigest()[:8]}"
 
 
+def run_key(config: Config, data: str, inputs: str) -> str:
+    return hashlib.sha256(f"{config.identity()}/{data}/{inputs}".encode()).hexdigest()[:20]
+
+
 class RunRecord(BaseModel):
     """One config with one seed.
 
-    A final run is `superseded` once a longer search has chosen another winner. A run that was
-    cut off stays `running` until it is resumed.
+    A run is `superseded` while it does not apply to the study as that now is, or is a final run
+    of a trial that no longer wins. Its id stays, and never passes to other training. A run that
+    was cut off stays `running` until it is resumed.
     """
 
     variant: str
@@ -36,6 +42,11 @@ class RunRecord(BaseModel):
     config: Config
     chosen: dict[str, Any]  # the values that the search picked
     data: str
+    inputs: str = ""  # digests of the user's code, the starting model and the outlier images
+    revision: int = 0  # counts the configs that a variant without a search has had
+    before: tuple[Stage, Status] | None = None  # of a superseded run
+    edition: str = ""  # of a final run: that of its variant when its trial was found to win
+    looks: list[str] = []  # the keys of other winners of its row that have seen its test set
     status: Status = "running"
     cause: str = ""
     lasting: bool = False  # the failure would come again
@@ -47,16 +58,27 @@ class RunRecord(BaseModel):
     started: float = 0
     updated: float = 0
     search_seconds: float = 0  # how long the variant's search had run at the last update
-    copy_of: str | None = None  # another variant's run, of the same config and seed
+    copy_of: str | None = None  # the run that is reused: its id, after `<study>/` if in another
     notes: list[str] = []  # on a final run's data and protocol
     model_notes: list[str] = []  # on what a user's model defines in vain
     majority_baselines: dict[str, float] = {}  # by set: the error of guessing its commonest class
 
     @property
+    def key(self) -> str:
+        """Equal for runs of the same config, data and code."""
+        return run_key(self.config, self.data, self.inputs)
+
+    @property
+    def of_search(self) -> bool:
+        """Whether it is a search's run, superseded or not. Such a run keeps no model."""
+        return (self.before[0] if self.before else self.stage) == "search"
+
+    @property
     def group(self) -> str:
         """Shared by the seeds of one config; safe in a file name."""
-        trial = "" if self.trial is None else f"-trial{self.trial}"
-        return f"{file_name(self.variant)}{trial}{'' if self.stage == 'search' else '-final'}"
+        place = "" if self.trial is None else f"-trial{self.trial}"
+        place += f"-revision{self.revision}" * bool(self.revision)
+        return f"{file_name(self.variant)}{place}{'' if self.of_search else '-final'}"
 
     @property
     def id(self) -> str:
@@ -65,7 +87,8 @@ class RunRecord(BaseModel):
     @property
     def label(self) -> str:
         """The `config` column of `runs.csv`."""
-        return self.variant if self.stage == "final" else f"{self.variant}/{self.trial}"
+        place = f"earlier{self.revision + 1}" if self.trial is None else self.trial
+        return self.variant if self.stage == "final" else f"{self.variant}/{place}"
 
     @property
     def seconds(self) -> float:
@@ -73,7 +96,26 @@ class RunRecord(BaseModel):
 
     @property
     def all_notes(self) -> list[str]:
-        return [*self.notes, *self.model_notes]
+        notes = [*self.notes, *self.model_notes]
+        if self.looks and self.stage == "final":
+            looks = count(len(self.looks) + bool(self.scores), "look")
+            earlier = count(len(self.looks), f"earlier {'winner' if self.chosen else 'config'}")
+            notes.append(f"{looks} at the test set, counting {earlier} of this row")
+        return notes
+
+    def supersede(self, cause: str) -> None:
+        """A run that was cut off ends for this cause, and keeps its checkpoint."""
+        if self.stage != "superseded":
+            self.before, self.stage = (self.stage, self.status), "superseded"
+            if self.status == "running":
+                self.status, self.cause = "pruned", cause
+
+    def reinstate(self) -> None:
+        """In format 1 only final runs were superseded, and they have no `before`."""
+        if self.stage == "superseded":
+            (self.stage, self.status), self.before = self.before or ("final", self.status), None
+            if self.status == "running":
+                self.cause = ""
 
     def metrics(self) -> dict[str, float]:
         """The latest of every metric. A refitted run has none from validation."""

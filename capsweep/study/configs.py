@@ -139,6 +139,12 @@ def source_digest(config: Config) -> str | None:
     return "".join(own.digest for own in catalog.own_sources(config.model).values()) or None
 
 
+def is_same_source(digest: str | None, config: Config) -> bool:
+    """Whether a checkpoint's digest, which may be of every byte, fits the code as it is now."""
+    files = "".join(own.file_digest for own in catalog.own_sources(config.model).values())
+    return digest in (None, source_digest(config), files)
+
+
 def clashes(
     data: DataSettings, name: str, supervised: bool, model: ModelSettings, train: TrainSettings
 ) -> Iterator[tuple[str, str]]:

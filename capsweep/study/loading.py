@@ -19,7 +19,7 @@ from capsweep.study.study import Study
 from capsweep.study.table_settings import check_settings, is_called, read_choices
 from capsweep.study.variants import COMMON_KEYS, check_key, known_keys, make_variant
 from capsweep.study.yaml_files import Entry, read_file
-from capsweep.user_code import look_in
+from capsweep.user_code import forget_edited, look_in
 
 _MOST_VARIANTS = 10_000
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
@@ -38,6 +38,7 @@ def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
     for argument in overrides:
         draft.override(read_override(argument, list(draft.variants)))
     name = _checked_name(draft.name)
+    forget_edited()
     look_in([Path.cwd(), path.resolve().parent, *draft.model_folders])
 
     rows = list(draft.rows(name))

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -18,6 +19,7 @@ from capsweep.data.settings import DataSettings
 from capsweep.fields import Count, Mark, NonNegative, Positive, Settings, Whole, as_list
 from capsweep.metrics import MAIN, OBJECTIVES
 from capsweep.models.catalog import MODELS
+from capsweep.models.settings import CapsuleSettings
 
 # Where images are. Fingerprints, not these, tell whether they differ.
 LOCATIONS = ("data.path", *DataSettings.marked(Mark.SAME_MODEL, "data."))
@@ -152,6 +154,45 @@ class Config(Settings):
 
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(self.flat(), sort_keys=True).encode()).hexdigest()[:16]
+
+    def completed(self) -> "Config":
+        """A stored config, with the defaults of the settings that its model has gained since."""
+        if shipped := MODELS.get(self.model["name"]):
+            with suppress(ValidationError):
+                settings = shipped.settings.model_validate(self.model_settings)
+                model = self.model | settings.model_dump(mode="json")
+                return self.model_copy(update={"model": model})
+        return self
+
+    def identity(self) -> str:
+        """Equal for configs that train alike on the same images, whichever release stored them.
+
+        So it leaves out defaults, and where and how the images are read. It imports no user's code.
+        """
+        shipped = MODELS.get(self.model["name"])
+        defaults = _defaults(shipped.settings if shipped else CapsuleSettings)
+        model = self.completed().model
+        reading = {"path", *self.data.marked(Mark.SAME_MODEL | Mark.OWN_FILES)}
+        parts = [
+            self.data.model_dump(mode="json", exclude=reading, exclude_defaults=True),
+            {key: value for key, value in model.items() if value != defaults.get(key, ...)},
+            self.train.model_dump(mode="json", exclude_defaults=True),
+        ]
+        return json.dumps(_without_points(parts), sort_keys=True)
+
+
+@cache
+def _defaults(settings: type[Settings]) -> dict[str, Any]:
+    return settings().model_dump(mode="json")
+
+
+def _without_points(value: Any) -> Any:
+    """A user's default may be 1 where the study file that is written from it gives 1.0."""
+    if isinstance(value, dict):
+        return {key: _without_points(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_without_points, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -20,6 +20,9 @@ class Choices:
 
     values: Sequence[Any]
 
+    def __contains__(self, value: object) -> bool:
+        return value in self.values
+
     def extremes(self) -> Sequence[Any]:
         return self.values
 
@@ -38,6 +41,11 @@ class Range:
     high: float
     log: bool = False
     step: float | None = None
+
+    def __contains__(self, value: Any) -> bool:
+        if not _is_number(value) or not self.low <= value <= self.high:
+            return False
+        return self.values is None or value in self.values
 
     @property
     def whole(self) -> bool:

@@ -1,9 +1,7 @@
 """Running a checked study from start to table."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -13,19 +11,18 @@ from capsweep.errors import InputError
 from capsweep.files import write_atomically
 from capsweep.formatting import say
 from capsweep.records.folder import StudyFolder
-from capsweep.records.manifest import Manifest
 from capsweep.records.mirror import Mirror, mirrored
 from capsweep.records.mlflow import store
-from capsweep.records.record import RunRecord
 from capsweep.results import Results
 from capsweep.study.study import Study
 from capsweep.study.yaml_files import to_yaml
 from capsweep.sweep import repair
-from capsweep.sweep.data_checks import check_against_data, initial_digests
+from capsweep.sweep.data_checks import check_against_data
 from capsweep.sweep.library_logs import logging_to
 from capsweep.sweep.plan import MOST_FAILED_CONFIGS, Plan
 from capsweep.sweep.progress import ProgressView
 from capsweep.sweep.request import Request
+from capsweep.sweep.revision import Revision
 from capsweep.sweep.run_log import RunLog
 from capsweep.tables.outputs import write_outputs
 
@@ -51,7 +48,9 @@ def load_data(
     for variant in sorted(study.variants, key=lambda variant: variant.name not in stored):
         settings = variant.first_config().data
         if settings.split_key not in data:
-            data[settings.split_key] = load_splits(settings, sources, stored.get(variant.name))
+            renamed = next(iter(stored.values()), None) if settings.own_origins() else None
+            digest = stored.get(variant.name, renamed)
+            data[settings.split_key] = load_splits(settings, sources, digest)
         sizes = variant.space.get("data.train_size")
         for size in sizes.extremes() if sizes else [settings.train_size]:
             data[settings.split_key].check_trainable(size, variant.resources.workers)
@@ -70,7 +69,7 @@ def run_study(request: Request) -> Results:
         storage = _claim_storage(request)
         aside = folder.set_aside() if request.fresh else None
         if folder.has_lost_its_manifest():
-            repair.rebuild_manifest(folder, request.study, data)
+            repair.rebuild_manifest(folder)
             say("state/manifest.json was missing or damaged, and is rebuilt from study.yaml")
         if storage and request.fresh:
             storage.set_aside()
@@ -78,18 +77,20 @@ def run_study(request: Request) -> Results:
             repair.sound_records(folder, say)  # so that the stored copies take their place
             storage.restore()
         records = repair.sound_records(folder, say)
-        request = replace(request, study=_covering(request.study, records, folder))
-        manifest = folder.open(Manifest.of(request.study, data, initial_digests))
-        write_atomically(folder.path / "study.yaml", to_yaml(request.study.to_tree()))
+        revision = Revision(request.study, data, folder, records, request.fresh)
+        revision.save()
+        write_atomically(folder.path / "study.yaml", to_yaml(revision.study.to_tree()))
         if storage:
             storage.upload_top()
-        with ProgressView(manifest, records, show_traces=request.debug) as view:
+        with ProgressView(revision.manifest, revision.records, show_traces=request.debug) as view:
             if aside:
                 view.say(f"Earlier results are now in {aside}")
-            for first, second in _identical_rows(request.study):
+            for line in revision.lines():
+                view.say(line)
+            for first, second in _identical_rows(revision.study):
                 view.say(f"Warning: the rows {first} and {second} have the same settings")
             try:
-                logged = _train(request, manifest, records, data, storage, view)
+                logged = _train(request, revision, data, storage, view)
             except BaseException:
                 with suppress(OSError):  # a full disk is reported once, by the first error
                     write_outputs(folder)
@@ -101,27 +102,6 @@ def run_study(request: Request) -> Results:
                 except InputError as error:
                     view.say(f"The tables were not uploaded: {error}")
         return results
-
-
-def _covering(study: Study, records: list[RunRecord], folder: StudyFolder) -> Study:
-    """The study with the seeds and trials that its folder already has, which stay in the table."""
-    seeds: dict[str, set[int]] = defaultdict(set)
-    trials: dict[str, set[int | None]] = defaultdict(set)
-    for record in records:
-        if record.stage == "search":
-            trials[record.variant].add(record.trial)
-        else:
-            seeds[record.variant].add(record.seed)
-    variants = []
-    for variant in study.variants:
-        search, started = variant.search, len(trials[variant.name])
-        if search and started > search.trials:
-            search = search.model_copy(update={"trials": started})
-        more = sorted(
-            seeds[variant.name].union(folder.damaged_seeds(variant.name)) - {*variant.seeds}
-        )
-        variants.append(replace(variant, seeds=(*variant.seeds, *more), search=search))
-    return replace(study, variants=tuple(variants))
 
 
 def _identical_rows(study: Study) -> Iterator[tuple[str, str]]:
@@ -144,8 +124,7 @@ def _claim_storage(request: Request) -> "S3Copy | None":
 
 def _train(
     request: Request,
-    manifest: Manifest,
-    records: list[RunRecord],
+    revision: Revision,
     data: Mapping[str, Splits],
     storage: "S3Copy | None",
     view: ProgressView,
@@ -161,7 +140,8 @@ def _train(
         from capsweep.sweep.ray.session import ray_session
         from capsweep.sweep.ray.tune import run_with_tune
 
-    study, folder = request.study, request.folder
+    study, folder = revision.study, request.folder
+    manifest, records = revision.manifest, revision.records
     with logging_to(folder.path / "ray.log", printing_too=not request.debug), ExitStack() as stack:
         heal_store(folder, view.say)
         if store.is_databricks(server := store.own_server()):
@@ -185,7 +165,8 @@ def _train(
             mirrors.append(stack.enter_context(copy))
         sources = study.own_sources()
         for resources in dict.fromkeys(variant.resources for variant in study.variants):
-            plan = Plan([v for v in study.variants if v.resources == resources], records, run_log)
+            rows = [row for row in revision.rows if row.variant.resources == resources]
+            plan = Plan(rows, revision.applying, revision.stored, run_log)
             if request.debug:
                 run_inline(plan, data)
             elif plan.has_work():

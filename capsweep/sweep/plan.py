@@ -10,9 +10,10 @@ from capsweep.errors import InputError
 from capsweep.formatting import duration
 from capsweep.records.record import RunRecord
 from capsweep.study.schema import Config, Resources
-from capsweep.study.study import Variant
 from capsweep.sweep.data_checks import initial_checkpoint
 from capsweep.sweep.job import Failure, Job, Report
+from capsweep.sweep.reuse import StoredRuns, replayed
+from capsweep.sweep.row import Row
 from capsweep.sweep.run_log import RunLog
 from capsweep.sweep.search import Search
 from capsweep.sweep.stages import Backlog, Stages, Task
@@ -32,27 +33,25 @@ class Plan:
     """The work of variants that have the same `resources`. They take turns."""
 
     def __init__(
-        self, variants: Sequence[Variant], records: list[RunRecord], run_log: RunLog
+        self, rows: Sequence[Row], records: list[RunRecord], stored: StoredRuns, run_log: RunLog
     ) -> None:
-        self.run_log, self.resources = run_log, variants[0].resources
-        own: dict[str, list[RunRecord]] = {variant.name: [] for variant in variants}
-        for record in records:
-            own.get(record.variant, []).append(record)
-        self._stages = {v.name: Stages(v, own[v.name], run_log) for v in variants}
+        """`records` are those that apply to the whole study."""
+        self.run_log, self.resources, self._stored = run_log, rows[0].variant.resources, stored
+        self._stages = {row.variant.name: Stages(row, run_log) for row in rows}
         self._turns = deque(self._stages.values())
         self._ready: deque[Task] = deque()
         self._active: set[Task] = set()
         # Variants can meet at one config. Its runs are then trained once, and copied.
-        self._outcomes: dict[_Key, RunRecord] = {}
         self._claimed: dict[_Key, Task] = {}
         self._waiting: dict[Task, list[Task]] = defaultdict(list)
-        self._remember([record for runs in own.values() for record in runs])
         self._worked = any(record.status == "done" for record in records)
         self._failed_configs: set[str] = set()
         self._said: set[str] = set()
         self._longest_epoch = {
-            name: max((line.get("seconds", 0) for run in runs for line in run.history), default=0)
-            for name, runs in own.items()
+            row.variant.name: max(
+                (line.get("seconds", 0) for run in row.records for line in run.history), default=0
+            )
+            for row in rows
         }
         self._backlog = Backlog(records)
 
@@ -194,10 +193,9 @@ class Plan:
 
     def _needs_training(self, task: Task) -> bool:
         """If not, the task has been closed, or set to wait for the one that trains its config."""
-        for run in task.unfinished:
-            twin = self._outcomes.get(_key(run))
-            if twin and twin is not run and self._is_an_outcome(twin) and _same_tests(twin, run):
-                self.run_log.copy(twin, run)
+        if not task.looked_up:
+            task.looked_up = True
+            self._reuse(task)
         if any(run.status in ("failed", "pruned") for run in task.runs):
             self._prune_if_need_be(task)
         if not task.unfinished:
@@ -206,8 +204,21 @@ class Plan:
         for run in task.unfinished:
             if (owner := self._claimed.get(_key(run))) is not None:
                 self._waiting[owner].append(task)
+                task.looked_up = False
                 return False
         return True
+
+    def _reuse(self, task: Task) -> None:
+        """A trial ends just as it would have by training. Failing that, finished runs are taken."""
+        row, search = self._stages[task.variant.name].row, self._search_of(task)
+        twins = {run.seed: twin for run in task.unfinished if (twin := self._stored.find(row, run))}
+        outcomes = {seed: t.record for seed, t in twins.items() if t.record.status != "pruned"}
+        if search and twins and len(twins) == len(task.unfinished):
+            outcomes = replayed(task.runs, twins, search.reason_to_stop) or outcomes
+        for run in task.unfinished:
+            if outcome := outcomes.get(run.seed):
+                self.run_log.copy(twins[run.seed], run, outcome)
+                self._worked = self._worked or outcome.status == "done"
 
     def _prune_if_need_be(self, task: Task) -> None:
         search = self._search_of(task)
@@ -221,19 +232,9 @@ class Plan:
         self._ready.extend(self._waiting.pop(task, []))
 
     def _close(self, task: Task) -> None:
-        self._remember(task.runs)
+        self._stored.add(task.runs)
         self._failed_configs |= {run.config.digest() for run in task.runs if run.status == "failed"}
         self._stages[task.variant.name].close(task)
-
-    def _remember(self, runs: list[RunRecord]) -> None:
-        self._outcomes |= {_key(run): run for run in runs if self._is_an_outcome(run)}
-
-    def _is_an_outcome(self, run: RunRecord) -> bool:
-        """Whether training the same config and seed now would give just what `run` holds."""
-        if run.status == "done":
-            tested = run.stage != "search" and self.run_log.test
-            return not self.run_log.lacks_scores(run) if tested else not run.scores
-        return run.status == "failed" and run.lasting
 
 
 def _largest(values: Sequence[Any]) -> Any:
@@ -245,8 +246,4 @@ def _largest(values: Sequence[Any]) -> Any:
 
 
 def _key(run: RunRecord) -> _Key:
-    return run.config.digest(), run.seed, run.stage == "search"
-
-
-def _same_tests(twin: RunRecord, run: RunRecord) -> bool:
-    return run.stage == "search" or twin.config.data.tests == run.config.data.tests
+    return run.key, run.seed, run.of_search

@@ -22,7 +22,7 @@ from capsweep.records.record import RunRecord
 
 
 class RunCounts:
-    """Each update costs the same, however many runs there are."""
+    """Of the runs that are not superseded. Each update costs the same, however many there are."""
 
     def __init__(self, manifest: Manifest, records: Iterable[RunRecord]) -> None:
         self.expected = {name: entry.most_runs for name, entry in manifest.variants.items()}
@@ -37,18 +37,21 @@ class RunCounts:
 
     def update(self, run: RunRecord) -> bool:
         """Returns whether the run has just ended."""
-        status, epochs = self._seen.get(run.id, ("", 0))
-        self._seen[run.id] = (run.status, len(run.history))
+        status, epochs = self._seen.pop(run.id, ("", 0))
+        self.running.pop(run.id, None)
+        self.epochs -= epochs
         if status:
             self.counts[status] -= 1
-        elif run.stage != "superseded":
-            self._started[run.variant] += 1
+            self._started[run.variant] -= 1
+        if run.stage == "superseded":
+            return False
+        trained = 0 if run.copy_of else len(run.history)
+        self._seen[run.id] = (run.status, trained)
+        self.epochs += trained
         self.counts[run.status] += 1
-        self.epochs += len(run.history) - epochs
+        self._started[run.variant] += 1
         if run.status == "running":
             self.running[run.id] = run
-        else:
-            self.running.pop(run.id, None)
         validated = run.status == "done" and MAIN in run.history[-1]
         if validated and (self.best is None or _error(run) < _error(self.best)):
             self.best = run.model_copy()
@@ -61,7 +64,7 @@ class RunCounts:
 
     def epochs_left(self) -> float:
         """Takes the runs to come to be as long as those that have ended, pruned ones included."""
-        running = list(self.running.values())
+        running = [run for run in self.running.values() if not run.copy_of]
         under_way = sum(len(run.history) for run in running)
         planned = sum(run.config.train.epochs for run in running)
         ended = len(self._seen) - len(running)
@@ -102,6 +105,7 @@ def describe(run: RunRecord) -> str:
         line += f", {MAIN} {_error(run):.2f}%"
     if "test_error" in run.scores:
         line += f", test_error {run.scores['test_error']:.2f}%"
+    line += ", reused" * bool(run.copy_of)
     return f"{line} ({run.cause})" if run.cause else line
 
 

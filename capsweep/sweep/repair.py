@@ -1,50 +1,60 @@
 """Finding what a study's folder has lost, so that it is rebuilt, trained or scored again."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from capsweep.data.splits import Splits
+from capsweep.errors import InputError
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.manifest import Manifest
 from capsweep.records.mlflow import store
-from capsweep.records.record import RunRecord
+from capsweep.records.record import RunRecord, file_name
+from capsweep.study.configs import is_same_source
 from capsweep.study.loading import load_study
-from capsweep.study.study import Study
+from capsweep.study.study import Variant
 from capsweep.sweep.data_checks import initial_digests
 
 if TYPE_CHECKING:
     from capsweep.sweep.run_log import RunLog
 
 
-def rebuild_manifest(folder: StudyFolder, study: Study, data: Mapping[str, Splits]) -> None:
-    """Make the checks that the manifest served from `study.yaml`, the records and the models."""
-    manifest, conflicts = Manifest.of(study, data, initial_digests), {}
-    earlier = Manifest.of(load_study(folder.path / "study.yaml"))
-    folder.refuse(list(earlier.conflicts(Manifest.of(study))))
-    variants = {variant.name: variant for variant in study.variants}
-    for path in (folder.state / "runs").glob("[!.]*.json"):
-        try:
-            run = RunRecord.model_validate_json(path.read_bytes())
-        except ValueError:
-            continue
-        config = variants[run.variant].config(run.chosen) if run.variant in variants else None
-        if config is None:
-            continue
-        if run.data != data[config.data.split_key].fingerprint(config.data):
-            conflicts["the images or their labels have changed"] = True
-        if (saved := read_checkpoint(folder.checkpoint(run))) and saved.source:
-            from capsweep.study.configs import source_digest
+def rebuild_manifest(folder: StudyFolder) -> None:
+    """From `study.yaml`. The records tell their own data and code.
 
-            if saved.source != source_digest(config):
-                conflicts[f"the source of the model {config.model['name']} has changed"] = True
-    folder.refuse(list(conflicts))
+    Those of format 1 do not tell their code, so that is taken from their models where it can be.
+    """
+    study = load_study(folder.path / "study.yaml")
+    manifest = Manifest.of(study, starting_points=_starting_points).in_format_1()
+    paths = (folder.state / "runs").glob("[!.]*.json")
+    for run in folder.read_records(paths, curves=False, on_damaged=lambda _: None):
+        if run.stage != "final" or (entry := manifest.variants.get(run.variant)) is None:
+            continue
+        entry.edition = run.edition
+        saved = entry.sources and not run.inputs and read_checkpoint(folder.checkpoint(run))
+        if saved and saved.source and not is_same_source(saved.source, run.config):
+            entry.sources = dict.fromkeys(entry.sources, saved.source)
     logged = next(iter(folder.mlflow_ids().values()), "")  # its artifacts lie under the study's id
     for artifacts in (folder.path.parent / store.ARTIFACTS).glob("*/"):
         if logged and (artifacts / logged).is_dir():
             manifest.id = artifacts.name
     folder.set_file_aside(folder.state / "manifest.json")
     folder.save_manifest(manifest)
+
+
+def _starting_points(variant: Variant) -> dict[str, str]:
+    try:
+        return initial_digests(variant)
+    except InputError:  # the study that is about to run may not need them
+        return {}
+
+
+def set_orphans_aside(folder: StudyFolder, variants: Collection[str]) -> None:
+    """Files whose record is lost. Once their variant changes, nothing says what they are of."""
+    starts = tuple(f"{file_name(variant)}-" for variant in variants)
+    for kind in ("checkpoints", "predictions", "pictures") if variants else ():
+        for path in list((folder.state / kind).glob("[!.]*")):
+            if path.name.startswith(starts) and not folder.has_record_for(path):
+                folder.set_file_aside(path)
 
 
 def sound_records(folder: StudyFolder, say: Callable[[str], None]) -> list[RunRecord]:

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from capsweep.errors import InputError
-from capsweep.models.catalog import MODELS
+from capsweep.models.catalog import find
 from capsweep.models.user_models import check_model_class
 from capsweep.records.folder import StudyFolder
-from capsweep.records.manifest import Manifest
 from capsweep.study.loading import load_study
 from capsweep.study.shipped import find_study
 from capsweep.study.study import Study
@@ -58,10 +57,19 @@ def make_request(
     if storage and not (storage.startswith("s3://") and storage[5:].strip("/")):
         raise InputError(f"storage is {storage!r}, but should look like s3://bucket/prefix")
     folder = StudyFolder(Path(out).expanduser().resolve() / checked.name)
-    if fresh or not folder.exists():  # a stored study goes on as it began
-        for name in dict.fromkeys(name for v in checked.variants for name in v.model_names):
-            if name not in MODELS:
-                check_model_class(name)
-    elif not folder.has_lost_its_manifest():
-        folder.check_fits(Manifest.of(checked))
+    _check_folder_and_models(checked, folder, fresh)
     return Request(checked, folder, address, storage, fresh, test, debug)
+
+
+def _check_folder_and_models(study: Study, folder: StudyFolder, fresh: bool) -> None:
+    """A model that a stored study has trained already goes on as it began."""
+    trained: set[str] = set()
+    if not fresh and folder.exists():
+        if folder.has_lost_its_manifest():
+            return
+        folder.check_fits(study.name)
+        entries = folder.manifest().variants.values()
+        trained = {digest for entry in entries for digest in entry.sources.values()}
+    for name in dict.fromkeys(name for v in study.variants for name in v.model_names):
+        if (own := find(name).sources) and not trained & {own.digest, own.file_digest}:
+            check_model_class(name)

@@ -2,19 +2,18 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from capsweep.data.splits import Splits
 from capsweep.files import write_atomically
-from capsweep.provenance import code_version
+from capsweep.provenance import code_version, source_digest
 from capsweep.records.folder import StudyFolder
 from capsweep.records.mirror import Mirror
 from capsweep.records.notes import annotate, tidied
-from capsweep.records.record import RunRecord, Stage, Status
+from capsweep.records.record import RunRecord, Status
 from capsweep.study.schema import Config
-from capsweep.study.study import Variant
 from capsweep.sweep.job import Failure, Report
 from capsweep.sweep.progress import ProgressView
+from capsweep.sweep.reuse import Twin, take_outcome
 
 
 class RunLog:
@@ -31,20 +30,6 @@ class RunLog:
         self.folder, self.data, self.test = folder, data, test
         self.mirrors, self.view = mirrors, view
         self._told: set[str] = set()
-
-    def new_record(
-        self, variant: Variant, stage: Stage, trial: int | None, seed: int, chosen: dict[str, Any]
-    ) -> RunRecord:
-        config = variant.config(chosen)
-        return RunRecord(
-            variant=variant.name,
-            stage=stage,
-            trial=trial,
-            seed=seed,
-            config=config,
-            chosen=chosen,
-            data=self.data[config.data.split_key].fingerprint(config.data),
-        )
 
     def lacks_scores(self, run: RunRecord) -> bool:
         """Whether a final run has test sets still to be scored on."""
@@ -63,6 +48,10 @@ class RunLog:
     def save(self, run: RunRecord) -> None:
         run.updated = time.time()
         run.started = run.started or run.updated
+        self.store(run)
+
+    def store(self, run: RunRecord) -> None:
+        """Save a run that has not trained, and so leave its times as they are."""
         annotate(run, self.data[run.config.data.split_key])
         self.folder.save(run)
         if run.status != "running" and (run.stage == "search" or run.lasting):
@@ -95,6 +84,7 @@ class RunLog:
             write_atomically(self.folder.pictures(run) / name, content)
         self.folder.save_predictions(run, report.tests.predictions)
         earlier = run.history == report.history  # scores that `eval` added are of this model
+        run.copy_of = run.copy_of if earlier else None
         run.scores = (run.scores if earlier else {}) | report.tests.scores
         run.tested = (run.tested if earlier else {}) | report.tests.digests
         run.history, run.params = report.history, report.params
@@ -114,14 +104,32 @@ class RunLog:
         run.status, run.cause = status, cause
         self.save(run)
 
-    def copy(self, source: RunRecord, run: RunRecord) -> None:
-        """Give `run` the outcome of another variant's run of the same config and seed."""
-        if (model := self.saved_checkpoint(source)) is not None:
-            write_atomically(self.folder.checkpoint(run), model)
-        saved = self.folder.predictions(source).items()
-        self.folder.save_predictions(run, {name: path.read_bytes() for name, path in saved})
-        outcome = ("lasting", "params", "history", "scores", "tested")
-        for field in (*outcome, "environment", "notes", "model_notes", "majority_baselines"):
-            setattr(run, field, getattr(source, field))
-        run.copy_of = source.id
-        self.end(run, source.status, source.cause)
+    def copy(self, twin: Twin, run: RunRecord, outcome: RunRecord) -> None:
+        """Reuse a stored run, as far as `outcome` goes. Its files are written before its record.
+
+        A final run takes the test scores only if they are just those that it would get. Otherwise
+        it stays open, and a worker scores the model.
+        """
+        take_outcome(run, twin, outcome)
+        source = twin.record
+        if run.stage == "final" and run.status == "done" and twin.model:
+            write_atomically(self.folder.checkpoint(run), twin.model)
+            for picture in twin.folder.pictures(source).glob("*.png"):
+                self.folder.pictures(run).mkdir(parents=True, exist_ok=True)
+                write_atomically(self.folder.pictures(run) / picture.name, picture.read_bytes())
+            for stale in self.folder.predictions(run).values():
+                stale.unlink()
+            if self.test and twin.has_scores_for(run, self.data[run.config.data.split_key]):
+                saved = twin.folder.predictions(source).items()
+                self.folder.save_predictions(run, {name: path.read_bytes() for name, path in saved})
+                run.scores, run.tested = source.scores, source.tested
+            if self.lacks_scores(run):
+                run.status = "running"
+        self.save(run)
+        trained_by = source.environment.get("code.digest")
+        if twin.study and trained_by != source_digest() and twin.study not in self._told:
+            self._told.add(twin.study)
+            self.view.say(
+                f"Runs that another version of capsweep trained are reused from {twin.study}. "
+                "--fresh trains them anew"
+            )

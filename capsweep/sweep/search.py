@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -32,6 +32,7 @@ class Search:
     """Goes through its trials in order, from the first, whether the study is new or resumed.
 
     The sampler and the pruner thus see what they would have seen had it never been stopped.
+    It passes over the `retired` numbers, which are those of superseded trials.
     """
 
     def __init__(
@@ -41,8 +42,11 @@ class Search:
         journal: Path,
         new_record: Callable[[int, int, dict[str, Any]], RunRecord],
         params_of: Callable[[Config], int],
+        retired: Collection[int] = (),
+        edition: str = "",
     ) -> None:
         assert variant.search is not None
+        self.retired, self.edition = retired, edition
         self.variant, self.settings, self.new_record = variant, variant.search, new_record
         self.trials = ranking.by_trial(records)
         self.watched = next(
@@ -58,11 +62,11 @@ class Search:
         self.stopped_earlier = {run.id for run in records if run.status in _STOPPED}
         self.entries: dict[int, Entry] = {}
         self.endings: dict[int, Outcome] = {}  # of the trials that had ended before this start
-        journalled, decision = read_journal(variant, journal)
-        self._recall(records, journalled)
+        journalled, decision = read_journal(variant, journal, edition)
+        self._recall(records, {n: entry for n, entry in journalled.items() if n not in retired})
         self.decision = decision or self._recorded_decision(records)
         self.proposals = Proposals(variant, (e.chosen for e in self.entries.values()), params_of)
-        self.journal = write_journal(variant, journal, self.entries, self.decision)
+        self.journal = write_journal(variant, journal, edition, self.entries, self.decision)
 
     @property
     def seconds(self) -> float:
@@ -79,10 +83,10 @@ class Search:
         It ends once the budget, the time or the space is used up.
         """
         self.started, last = time.monotonic(), max(self.entries, default=-1)
-        for number in itertools.count():
+        for place, number in enumerate(n for n in itertools.count() if n not in self.retired):
             if is_new := number not in self.entries:
                 in_time = number < last or not self.entries or not self.out_of_time
-                chosen = self.proposals.propose(number) if in_time and self._has_budget else None
+                chosen = self.proposals.propose(place) if in_time and self._has_budget else None
                 if chosen is None:
                     if number > last:
                         return
@@ -90,7 +94,7 @@ class Search:
                 self.entries[number] = Entry(chosen, Outcome())
                 self.journal.add(number, chosen)
             elif self._has_budget:
-                self.proposals.replay(number, self.entries[number].chosen)
+                self.proposals.replay(place)
             self.proposals.open(number, self.entries[number].chosen)
             runs = self.runs(number, self.settings.trial_seeds)
             if any(run.status == "running" for run in runs):
@@ -139,7 +143,7 @@ class Search:
         return None
 
     def choose_winner(self) -> int | None:
-        """Only more trials change it. Runs that were trained again may have other numbers."""
+        """Only more trials or an edit change it. Runs trained again may have other numbers."""
         if (winner := self.standing_winner()) is not None:
             return winner
         if not (leaders := ranking.finalists(self.trials, self.settings)):
@@ -177,7 +181,7 @@ class Search:
 
     def _recorded_decision(self, records: list[RunRecord]) -> Decision | None:
         """Without the journal's word: final runs that no search run has followed."""
-        finals = [run for run in records if run.stage == "final"]
+        finals = [run for run in records if run.stage == "final" and run.edition == self.edition]
         if not finals or finals[0].trial is None:
             return None
         decided = min(run.started for run in finals)

@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
-from capsweep.records.record import RunRecord, Stage
+from capsweep.records.record import RunRecord
 from capsweep.study.study import Variant
 from capsweep.sweep import ranking, repair
+from capsweep.sweep.row import Row
 from capsweep.sweep.run_log import RunLog
 from capsweep.sweep.search import Search
 
@@ -20,6 +21,7 @@ class Task:
     runs: list[RunRecord]
     is_trial: bool = False
     crashes: int = 0  # since the last epoch that ended
+    looked_up: bool = False  # among the stored runs
 
     @property
     def unfinished(self) -> list[RunRecord]:
@@ -29,17 +31,25 @@ class Task:
 class Stages:
     """Hands out a variant's tasks. A stage starts when the one before has no task left open."""
 
-    def __init__(self, variant: Variant, records: list[RunRecord], run_log: RunLog) -> None:
-        self.variant, self.run_log = variant, run_log
-        for record in records:  # its data may have moved, or gained test sets
-            record.config = variant.config(record.chosen)
+    def __init__(self, row: Row, run_log: RunLog) -> None:
+        variant, records = row.variant, row.records
+        self.row, self.variant, self.run_log = row, variant, run_log
+        for record in records:
             run_log.refresh(record)
         self.finals = [record for record in records if record.stage != "search"]
         self.search: Search | None = None
         if variant.search:
             self._retry_a_search_that_never_worked(records)
             journal = run_log.folder.journal(variant.name)
-            self.search = Search(variant, records, journal, self._search_record, run_log.params_of)
+            self.search = Search(
+                variant,
+                records,
+                journal,
+                partial(row.new_record, "search"),
+                run_log.params_of,
+                row.retired,
+                row.entry.edition,
+            )
         self.open = 0
         self._stages = deque([self._trials(), self._finalists(), self._final_runs()])
 
@@ -98,8 +108,8 @@ class Stages:
                 self.run_log.expect(self.variant.name, 0)
                 return
             chosen = self.search.entries[winner].chosen
-        for run in self.finals:
-            self._restage(run, "final" if run.trial == winner else "superseded")
+        for run in sorted(self.finals, key=lambda run: run.trial == winner):  # never two winners
+            self._restage(run, wins=run.trial == winner)
         runs = {run.seed: run for run in self.finals if run.stage == "final"}
         for run in runs.values():
             unscored = run.status == "done" and self.run_log.lacks_scores(run)
@@ -107,22 +117,22 @@ class Stages:
                 run.status, run.cause = "running", ""
         for seed in self.variant.seeds:
             if seed not in runs:
-                runs[seed] = self.run_log.new_record(self.variant, "final", winner, seed, chosen)
+                runs[seed] = self.row.new_record("final", winner, seed, chosen)
         yield from self._one_each(run for run in runs.values() if run.status == "running")
 
-    def _restage(self, run: RunRecord, stage: Stage) -> None:
-        if run.stage != stage:
-            run.stage = stage
-            if run.status == "running":
-                run.status, run.cause = "pruned", "a longer search chose another winner"
-            self.run_log.save(run)
+    def _restage(self, run: RunRecord, wins: bool) -> None:
+        was = run.model_copy()
+        if wins:
+            self.row.reinstate(run)
+        else:
+            run.supersede("the search chose another winner")
+        if run != was:
+            self.run_log.store(run)
+        if run.stage != was.stage:
             repair.reopen_if_incomplete(self.run_log, run)
 
     def _one_each(self, runs: Iterable[RunRecord]) -> list[Task]:
         return [Task(self.variant, [run]) for run in runs]
-
-    def _search_record(self, trial: int, seed: int, chosen: dict[str, Any]) -> RunRecord:
-        return self.run_log.new_record(self.variant, "search", trial, seed, chosen)
 
     @staticmethod
     def _retry_a_search_that_never_worked(records: list[RunRecord]) -> None:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from statistics import stdev
 
-from capsweep.formatting import TextTable, duration, format_value, mean_and_deviation
+from capsweep.formatting import TextTable, count, duration, format_value, mean_and_deviation
 from capsweep.records.folder import StudyFolder
 from capsweep.records.record import RunRecord
 from capsweep.study.schema import SearchSettings
@@ -56,7 +56,12 @@ def status(folder: StudyFolder) -> str:
         "running" if running else "stopped" if run_counts.running or run_counts.left else "finished"
     )
     lines = [f"{manifest.name}: {state}", run_counts.summary("running" if running else "cut off")]
-    lines += [f"  {describe(run)}" for run in records if run.status in ("running", "failed")]
+    live = [run for run in records if run.stage != "superseded"]
+    lines += [f"  {describe(run)}" for run in live if run.status in ("running", "failed")]
+    if reused := sum(bool(run.copy_of) for run in live):
+        lines.append(f"Reused, and not trained again: {count(reused, 'run')}.")
+    if superseded := len(records) - len(live):
+        lines.append(f"Kept as superseded: {count(superseded, 'run')}.")
     if held := sum(run.updated - run.started for run in records if not run.copy_of):
         lines_of = (line for run in records if not run.copy_of for line in run.history)
         share = sum(line["train_seconds"] for line in lines_of) / held

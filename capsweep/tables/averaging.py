@@ -49,7 +49,7 @@ def _baseline(run: Row, metric: str) -> float | None:
 
 _FIRST = ("seconds", "test_loss", "test_ece", "test_auroc", "elbo", "kl")
 _NOT_METRICS = {"config", "seed", "stage", "status", "params", "data", "mlflow_run_id"}
-_NOT_METRICS |= {"cause", "notes"}
+_NOT_METRICS |= {"cause", "notes", "reused"}
 
 
 def make_table(

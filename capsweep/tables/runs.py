@@ -22,7 +22,7 @@ from capsweep.tables.frames import Row, rows_of, typed
 
 FIRST_COLUMNS = ["config", "seed", "stage", "status"]
 _METRICS = ["params", "epochs", "seconds", MAIN, TIE_BREAK, "test_error"]
-_LAST = ["data", "mlflow_run_id", "cause", "notes"]
+_LAST = ["reused", "data", "mlflow_run_id", "cause", "notes"]
 
 Settings = Mapping[str, Any]  # by dotted name
 
@@ -36,7 +36,7 @@ def runs_frame(records: Sequence[RunRecord], mlflow_ids: Mapping[str, str]) -> p
         | metrics
         | {"params": r.params, "epochs": len(r.history), "seconds": round(r.seconds, 3)}
         | {"data": r.data, "mlflow_run_id": mlflow_ids.get(r.id), "cause": r.cause or None}
-        | {"notes": joined_notes(r.all_notes)}
+        | {"notes": joined_notes(r.all_notes), "reused": r.copy_of}
         for r, metrics in zip(records, _metric_values(records), strict=True)
     ]
     searched = (key for record in records for key in record.chosen)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from capsweep.errors import InputError
 from capsweep.formatting import say
-from capsweep.metrics import as_error, is_setting
+from capsweep.metrics import MAIN, TIE_BREAK, as_error, is_metric, is_setting
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.study.merging import split_space_path
@@ -44,7 +44,19 @@ class Source:
 
     def table(self, wanted: Iterable[str] = ()) -> pd.DataFrame:
         seeds = {name: len(keys.get("seeds", ())) for name, keys in self.variants.items()}
-        return make_table(self.runs, seeds, map(as_error, wanted))
+        return make_table(self._without_superseded(), seeds, map(as_error, wanted))
+
+    def _without_superseded(self) -> pd.DataFrame:
+        """And without the columns that only those bring: a table does not show a study's past."""
+        runs, live = self.runs, self.runs[self.runs.stage != "superseded"]
+        if len(live) in (0, len(runs)):
+            return runs
+        shown = {"train.recipe", *(key for name in self.variants for key in self.space(name))}
+        settings = [key for key in runs if is_setting(key) and key not in shown]
+        stale = [key for key in settings if live[key].nunique() <= 1 < runs[key].nunique()]
+        unfilled = (key for key in runs if live[key].isna().all() and runs[key].notna().any())
+        stale += [key for key in unfilled if is_setting(key) or is_metric(key)]
+        return live.drop(columns=list({*stale} - {MAIN, TIE_BREAK, "test_error", "params"}))
 
     def space(self, variant: str) -> dict[str, dict[str, Any]]:
         """Each searched setting's range or values."""

@@ -1,18 +1,24 @@
 """A study's saved choices, and the same table from its folder, its files and MLflow."""
 
 import json
+import shlex
 import shutil
+from pathlib import Path
 
+import pandas as pd
 import pytest
 from helpers import LINEAR, command, mlflow_runs, records
 
 import capsweep
 from capsweep.records.folder import StudyFolder
+from capsweep.records.manifest import Manifest
 from capsweep.records.mlflow import store
 from capsweep.study.loading import load_study
+from capsweep.study.yaml_files import to_yaml
 from capsweep.tables import runs
-from capsweep.tables.range_edges import edge
+from capsweep.tables.range_edges import edge, edge_warnings
 from capsweep.tables.runs import runs_frame
+from capsweep.tables.sources import Source
 
 STUDY = (
     LINEAR
@@ -139,3 +145,36 @@ def test_changed_records_are_never_served_from_the_cache(study_file, out, monkey
 )
 def test_the_edge_of_a_range(value, domain, side):
     assert edge(value, domain) == side
+
+
+@pytest.mark.parametrize(
+    ("key", "domain", "won", "overrides"),
+    [
+        ("train.lr", "{low: 1e-4, high: 1e-2, log: true}", 0.009, "high=0.1 search.trials=36"),
+        ("train.lr", "{low: 1e-4, high: 1e-2}", 0.0002, "low=1e-05 search.trials=36"),
+        ("train.epochs", "{low: 2, high: 30}", 2, "low=1 search.trials=36"),
+        ("train.beta", "{low: 0.1, high: 0.3, step: 0.1}", 0.3, "high=0.5 search.trials=36"),
+        ("model.widths.2", "[4, 8, 16]", 16, "values=4,8,16,32 search.trials=36"),
+        ("train.beta_ramp", "{low: 0.1, high: 0.9}", 0.9, "high=0.98 search.trials=36"),
+        ("train.beta_ramp", "{low: 0.1, high: 1}", 1.0, None),
+    ],
+)
+@pytest.mark.parametrize("other_row", [False, True])
+def test_the_edge_warning_gives_a_command_that_works(
+    study_file, tmp_path, key, domain, won, overrides, other_row
+):
+    rows = "variants: {'a b.c': {}, fixed: {search: none}}" * other_row
+    path = study_file(f"search.space.{key}: {domain}\n{rows}")
+    study, folder = load_study(path), StudyFolder(tmp_path / "study")
+    folder.open(manifest := Manifest.of(study))
+    (folder.path / "study.yaml").write_text(to_yaml(study.to_tree()))
+    finals = pd.DataFrame([{"config": study.variants[0].name, "stage": "final", key: won}])
+    warnings = edge_warnings(Source.of(folder, manifest, finals), [str(path)], ["--no-test"])
+    assert len(warnings) == bool(overrides)
+    for warning in warnings:
+        given, *words, flag = shlex.split(warning.partition("capsweep run ")[2])
+        assert (given == str(path), flag) == (not other_row, "--no-test")
+        assert " ".join(words).replace("variants.a b.c.", "") == f"search.space.{key}.{overrides}"
+        wider, *others = load_study(Path(given), words).variants
+        assert wider.space != study.variants[0].space and won in wider.space[key]
+        assert [one.to_tree() for one in others] == [one.to_tree() for one in study.variants[1:]]

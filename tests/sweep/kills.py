@@ -41,7 +41,7 @@ def fork(study, out):
 
 def main(study, out, kills, epochs):
     rng, folder = random.Random(epochs), out / "study"
-    capsweep.run(study, out, overrides=["name=warm", "search.trials=4", "seeds=1"], debug=True)
+    capsweep.run(study, out.parent / "warm", overrides=["search.trials=4", "seeds=1"], debug=True)
     for left in range(kills, 0, -1):
         share = max(0, epochs - epochs_done(folder)) / left
         ended = round(rng.uniform(0, 2 * share)) if left > 1 else int(share)

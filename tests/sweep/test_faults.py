@@ -67,7 +67,8 @@ def test_a_study_killed_at_random_moments_ends_as_one_never_killed(study_file, o
     trials = [r for r in after.values() if r.stage == "search"]
     assert len({r.trial for r in trials}) == len({r.config.digest() for r in trials}) == 2 * KILLS
     assert_mlflow_matches(out, "study")
-    calm = capsweep.run(path, out, overrides=["name=calm", "variants.searched=none"], debug=True)
+    apart = ["name=calm", "variants.searched=none"]
+    calm = capsweep.run(path, out, overrides=apart, fresh=True, debug=True)
     assert numbers(calm.folder).items() <= numbers(folder).items()
 
 

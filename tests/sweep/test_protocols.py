@@ -171,8 +171,8 @@ def test_own_pictures_go_from_a_study_to_predictions(tmp_path, out, capsys):
         capsweep.run(tmp_path / "study.yaml", out, overrides=again, debug=True).table.n
     ) == [2]
     write(moved, {"=dark/new.png": png(99)})
-    with pytest.raises(capsweep.InputError, match="images or their labels have changed"):
-        capsweep.run(tmp_path / "study.yaml", out, overrides=again, debug=True)
+    runs = capsweep.run(tmp_path / "study.yaml", out, overrides=again, debug=True).runs
+    assert list(runs.stage) == ["superseded"] * 2 + ["final"] * 2 and runs.data.nunique() == 2
 
 
 def test_eval_adds_a_column_without_training(study_file, out, tmp_path, capsys):

@@ -74,7 +74,11 @@ def test_runs_table_and_mlflow_agree(study_file, tmp_path):
     assert_mlflow_matches(out, "study")
     assert capsweep.load_model(folder)(torch.rand(2, 1, 8, 8)).shape == (2, 10)
 
-    inline = capsweep.run(folder / "best.yaml", out, debug=True)
+    copy = cli("run", folder / "study.yaml", "name=copy", "--out", out).stdout
+    assert copy.splitlines()[1:] == done.stdout.splitlines()[1:]
+    assert all(record.copy_of for record in records(out / "copy"))
+
+    inline = capsweep.run(folder / "best.yaml", out, fresh=True, debug=True)
     assert list(inline.runs.test_error) == pytest.approx(list(final.test_error), abs=1e-9)
     assert list(inline.runs.val_loss) == pytest.approx(list(final.val_loss), abs=1e-12)
 
@@ -121,7 +125,7 @@ def test_two_workers_train_through_ray_train_and_survive_a_death(study_file, out
     assert "dies lost its worker and will go on" in said
     assert len({line.split()[1] for line in notes.read_text().splitlines()}) == 4
 
-    capsweep.run(path, out, overrides=["name=alone"], debug=True)
+    capsweep.run(path, out, overrides=["name=alone"], fresh=True, debug=True)
     together, alone = numbers(out / "study"), numbers(out / "alone")
     assert together.keys() == alone.keys()
     for key, (status, history, _) in alone.items():

@@ -5,6 +5,7 @@ import pytest
 from helpers import CAPSULES, LINEAR, records
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.utils import parameters_to_vector
 
 import capsweep
 from capsweep.data.folds import check_folds, fold
@@ -72,17 +73,22 @@ def test_matched_errors_are_in_the_table_with_a_note(study_file, out):
 
 
 def test_a_study_starts_from_another_and_notices_when_that_changes(study_file, out):
+    def weights(results):  # not errors, since batch normalisation's statistics move at any rate
+        return parameters_to_vector(capsweep.load_model(results.folder).parameters()).detach()
+
     first = run(study_file, out, LINEAR, "name=first")
     frozen = [f"train.init_from={first.folder}", "train.lr=1e-9", "name=second"]
     second = run(study_file, out, LINEAR, *frozen)
-    assert second.table.test_error_mean[0] == first.table.test_error_mean[0]
+    assert np.allclose(earlier := weights(second), weights(first), atol=1e-6)
     with pytest.raises(capsweep.InputError, match="holds the model own_models:linear, not"):
         run(study_file, out, CAPSULES, *frozen, "name=third")
     with pytest.raises(capsweep.InputError, match=r"train\.init_from: cannot read"):
         run(study_file, out, LINEAR, "train.init_from=absent.safetensors")
-    run(study_file, out, LINEAR, "name=first", "train.epochs=1", fresh=True)
-    with pytest.raises(capsweep.InputError, match="has changed"):
-        run(study_file, out, LINEAR, *frozen)
+    first = run(study_file, out, LINEAR, "name=first", "train.epochs=1", fresh=True)
+    again = run(study_file, out, LINEAR, *frozen)
+    assert np.allclose(weights(again), weights(first), atol=1e-6)
+    assert not np.allclose(weights(again), earlier, atol=1e-3)
+    assert (again.runs.stage == "superseded").sum() == len(second.runs)
 
 
 def test_an_own_stem_trains_and_loads_and_a_bad_one_is_refused_first(study_file, out):

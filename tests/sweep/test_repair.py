@@ -132,16 +132,18 @@ def test_all_that_a_final_run_leaves_can_be_deleted(folder, finished, capsys):
     assert all(list(folder.predictions(record)) == ["test"] for record in (first, second))
 
 
-def test_a_lost_manifest_is_rebuilt_with_its_checks(folder, capsys):
+def test_a_lost_manifest_is_rebuilt_and_a_change_is_still_seen(folder, capsys):
     before, study = folder.records(), folder.manifest().id
     cut(folder.state / "manifest.json")
     assert "which rebuilds it" in command(capsys, "status", folder.path, status=2, stream="err")
-    with pytest.raises(InputError, match=r"train.beta was 1.0 and is now 2.0"):
-        run(folder, "train.beta=2")
     run(folder)
     (folder.state / "manifest.json").unlink()
     run(folder)
     assert (folder.records(), folder.manifest().id) == (before, study)
+    (folder.state / "manifest.json").unlink()
+    runs = run(folder, "train.beta=2", "search=none", "seeds=1").runs
+    assert "train.beta was 1.0 and is now 2.0" in capsys.readouterr().err
+    assert runs.stage.value_counts().to_dict() == {"superseded": len(before), "final": 1}
 
 
 def test_a_damaged_database_is_set_aside_and_rebuilt_for_every_study(folder, capsys):

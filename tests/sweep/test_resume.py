@@ -21,7 +21,6 @@ from helpers import (
 
 import capsweep
 from capsweep import InputError
-from capsweep.data.named import digits
 from capsweep.files import write_atomically
 from capsweep.records.folder import StudyFolder
 from capsweep.study.loading import load_study
@@ -124,7 +123,8 @@ def test_a_search_stopped_between_any_two_writes_ends_as_one_never_stopped(
         "search.space: {train.lr: {low: 0.001, high: 0.05, step: 0.001}, model.fault: [a, b, nan]}"
     )
     monkeypatch.setattr(Experiment, "write", lambda *_: iter(()))
-    whole = capsweep.run(path, out, overrides=["name=whole", "variants.v={}"], debug=True).folder
+    whole = capsweep.run(path, out, overrides=["variants.v={}"], debug=True).folder
+    whole = whole.rename(out.parent / "whole")
     rng, left, stops = random.Random(sampler), 0, 0
 
     def write(path, content):
@@ -150,7 +150,7 @@ def test_a_search_stopped_between_any_two_writes_ends_as_one_never_stopped(
 def test_a_cut_off_checkpoint_costs_only_its_own_runs_epochs(run, interrupt, out):
     whole = numbers(run("", "name=whole", "variants.v={}").folder)
     with interrupt(6):
-        run("variants: {v: {}}")
+        run("variants: {v: {}}", fresh=True)
     assert "2 of 3 seeds unfinished" in (out / "study" / "table.md").read_text()
     finished, cut = records(out / "study")
     checkpoint = StudyFolder(out / "study").checkpoint(cut)
@@ -165,40 +165,12 @@ def test_unseen_test_sets_are_scored_later_without_training(run, out):
     assert unseen.runs.test_error.isna().all()
     scored = run()
     assert scored.runs.seconds.equals(unseen.runs.seconds)
-    assert scored.runs.test_error.equals(run("", "name=direct").runs.test_error)
+    assert scored.runs.test_error.equals(run("", "name=direct", fresh=True).runs.test_error)
     logged = mlflow_runs(out, "study")[1]["study"].data.metrics
     assert logged["test_error_mean"] == pytest.approx(scored.table.test_error_mean[0])
 
 
-@pytest.mark.parametrize(
-    ("override", "said"),
-    [
-        ("train.lr=0.5", "train.lr was 0.01 and is now 0.5"),
-        ("data.split_seed=1", "data.split_seed was 0 and is now 1"),
-        (
-            "variants.other={}",
-            "it has the row study, which this study would drop; its rows are other",
-        ),
-    ],
-)
-def test_another_study_never_overwrites_results(run, override, said):
-    folder = run("seeds: 1").folder
-    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-    with pytest.raises(InputError, match=f"(?s){said}.*--fresh"):
-        run("seeds: 1", override)
-    assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == before
-
-
-def test_changed_images_are_refused(run, monkeypatch):
-    run("seeds: 1")
-    source = digits.load(None)
-    source.train.pixels[0] += 1
-    monkeypatch.setattr(digits, "load", lambda root: source)
-    with pytest.raises(InputError, match="images or their labels have changed"):
-        run("seeds: 1")
-
-
-def test_a_change_to_anything_that_a_users_model_imports_is_refused(study_file, out):
+def test_a_change_to_anything_that_a_users_model_imports_is_seen(study_file, out):
     path = study_file(LINEAR.replace("own_models:linear", "beside:build") + "seeds: 1")
     (path.parent / "sizes.py").write_text("HIDDEN = 4\n")
     (path.parent / "beside.py").write_text(
@@ -215,8 +187,8 @@ def test_a_change_to_anything_that_a_users_model_imports_is_refused(study_file, 
     program = f"import capsweep; capsweep.load_model({str(out / 'study')!r})"
     subprocess.run([sys.executable, "-c", program], env=environment(), check=True)
     (path.parent / "sizes.py").write_text("HIDDEN = 40\n")
-    refused = cli("run", out / "study" / "study.yaml", "--out", out, status=2)
-    assert "the source of the model beside:build has changed" in refused.stderr
+    told = cli("run", out / "study" / "study.yaml", "--out", out, "--dry-run").stdout
+    assert "the source of the model beside:build has changed" in told and "Runs: 1," in told
 
 
 def test_fresh_sets_the_folder_and_its_experiment_aside(run, out):

@@ -49,42 +49,44 @@ class Proposals:
         self.explorer = RandomSampler(seed ^ 0x5BD1E995)  # a stream that no nearby seed shares
         self.random = random.Random(self.settings.sampler_seed)
         self.tried = {variant.config(chosen).digest() for chosen in earlier}
-        self.refused: set[str] = set()
+        self.opened: set[str] = set()  # those of `tried` that the search has come to
+        self.digests: dict[str, str | None] = {}
         self.endings: set[str] = set()
         grid = self.settings.sampler == "grid"
         self.unvisited = shuffled_points(variant.space, seed) if grid else self._every_point()
 
-    def propose(self, number: int) -> dict[str, Any] | None:
-        """A new config's settings; `None` once the space is used up."""
+    def propose(self, place: int) -> dict[str, Any] | None:
+        """The settings of the trial at this place in the search; `None` if the space is used up."""
         if len(self.tried) >= self.variant.space_size:
             return None
-        chosen = next(
-            filter(self._is_new, itertools.chain(self._draws(number), self.unvisited)), None
-        )
+        draws = itertools.chain(self._draws(place), self.unvisited)
+        chosen = next((one for one in draws if self._is_new(one, self.tried)), None)
         if chosen is not None:
             self.tried.add(self.variant.config(chosen).digest())
         return chosen
 
-    def replay(self, number: int, chosen: Mapping[str, Any]) -> None:
-        """Make the draws that led to an earlier trial. Parallel trials may have had others."""
-        digest = self.variant.config(chosen).digest()
-        for drawn in self._draws(number):
-            with suppress(InputError):
-                if self.variant.config(drawn).digest() == digest or self._is_new(drawn):
-                    return
+    def replay(self, place: int) -> None:
+        """Make the draws that led to an earlier trial, whatever trials have followed it.
+
+        They give another config if trials ran in parallel, or if the space has changed since.
+        """
+        for drawn in self._draws(place):
+            if self._is_new(drawn, self.opened):
+                return
 
     def open(self, number: int, chosen: Mapping[str, Any]) -> None:
+        self.opened.add(self.variant.config(chosen).digest())
         self.trials.add(number, chosen)
 
     def close(self, number: int, outcome: Outcome) -> None:
         self.endings.add(outcome.status)
         self.trials.close(number, outcome)
 
-    def _draws(self, number: int) -> Iterator[dict[str, Any]]:
+    def _draws(self, place: int) -> Iterator[dict[str, Any]]:
         if self.settings.sampler == "grid":
             return
         study, space = self.trials.study, self.variant.space
-        study.sampler = self.explorer if self._explores(number) else self.sampler
+        study.sampler = self.explorer if self._explores(place) else self.sampler
         for _ in range(_SAMPLER_ATTEMPTS * (1 if self.settings.max_params is None else 4)):
             trial = study.ask(self.trials.distributions)
             study.tell(trial, state=TrialState.FAIL)  # samplers ignore it; `open` adds a real one
@@ -92,21 +94,20 @@ class Proposals:
         for _ in range(_RANDOM_ATTEMPTS):
             yield {key: domain.draw(self.random) for key, domain in space.items()}
 
-    def _explores(self, number: int) -> bool:
+    def _explores(self, place: int) -> bool:
         """While every trial has failed, TPE would take one of them for the best."""
-        if self.settings.sampler != "tpe" or number < _RANDOM_FIRST:
+        if self.settings.sampler != "tpe" or place < _RANDOM_FIRST:
             return False
-        return number in _RANDOM_LATER or self.endings == {"failed"}
+        return place in _RANDOM_LATER or self.endings == {"failed"}
 
-    def _is_new(self, chosen: Mapping[str, Any]) -> bool:
-        if (point := json.dumps(chosen)) in self.refused:
-            return False
-        with suppress(InputError):  # a combination in a space too vast to check beforehand
-            config, most = self.variant.config(chosen), self.settings.max_params
-            if config.digest() not in self.tried and (most is None or self._size(config) <= most):
-                return True
-        self.refused.add(point)
-        return False
+    def _is_new(self, chosen: Mapping[str, Any], known: set[str]) -> bool:
+        if (point := json.dumps(chosen)) not in self.digests:
+            self.digests[point] = None
+            with suppress(InputError):  # a combination in a space too vast to check beforehand
+                config, most = self.variant.config(chosen), self.settings.max_params
+                if most is None or self._size(config) <= most:
+                    self.digests[point] = config.digest()
+        return (digest := self.digests[point]) is not None and digest not in known
 
     def _size(self, config: Config) -> int:
         """A model that cannot be built counts as small, so that its run reports the cause."""

@@ -171,12 +171,16 @@ class Decision(NamedTuple):
     trials: int
 
 
-def read_journal(variant: Variant, path: Path) -> tuple[dict[int, Entry], Decision | None]:
-    """One that is missing or damaged holds nothing."""
+def read_journal(
+    variant: Variant, path: Path, edition: str
+) -> tuple[dict[int, Entry], Decision | None]:
+    """One that is missing, damaged, or of another edition of the variant holds nothing."""
     if not path.is_file():
         return {}, None
     try:
         study = optuna.load_study(study_name=variant.name, storage=_storage(path))
+        if study.user_attrs.get("edition", "") != edition:
+            return {}, None
         entries = {
             int(trial.user_attrs["trial"]): Entry(
                 chosen_of(variant.space, trial.params), outcome_of(trial)
@@ -192,13 +196,18 @@ def read_journal(variant: Variant, path: Path) -> tuple[dict[int, Entry], Decisi
 
 
 def write_journal(
-    variant: Variant, path: Path, entries: Mapping[int, Entry], decision: Decision | None
+    variant: Variant,
+    path: Path,
+    edition: str,
+    entries: Mapping[int, Entry],
+    decision: Decision | None,
 ) -> OptunaTrials:
     """Replace the journal in one step, and open it for more trials."""
     partial = path.with_name(f".{path.name}.partial")
     for stale in (partial, Path(f"{partial}.lock"), Path(f"{path}.lock")):
         stale.unlink(missing_ok=True)
     trials = OptunaTrials(variant, _storage(partial))
+    trials.study.set_user_attr("edition", edition)
     for number in sorted(entries):
         trials.add(number, *entries[number])
     if decision:
