@@ -28,7 +28,7 @@ def test_submit_runs_the_code_as_it_is_now_and_the_results_come_home(tmp_path):
     assert (on_the_head / "gone.yaml").exists() and not (on_the_head / ".venv").exists()
     (checkout / "gone.yaml").unlink()
     (checkout / "search_spaces" / "quickstart.yaml").write_text(CAPSULES + "seeds: 2")
-    worker = checkout / "capsweep" / "training" / "worker.py"
+    worker = checkout / "capsweep" / "sweep" / "worker.py"
     worker.write_text(worker.read_text().replace('"threads":', '"edited": "yes", "threads":'))
 
     assert "test_error" in ray("submit", "capsweep/run.py")
