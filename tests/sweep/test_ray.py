@@ -134,3 +134,31 @@ def test_two_workers_train_through_ray_train_and_survive_a_death(study_file, out
             assert ours["loss"] == pytest.approx(theirs["loss"], rel=0.01)
     assert {record.environment["workers"] for record in records(out / "study")} == {"2"}
     assert_mlflow_matches(out, "study")
+
+
+@pytest.mark.slow
+def test_the_searchs_rules_hold_under_ray_as_in_one_process(study_file, out, tmp_path):
+    path = study_file(
+        f"{LINEAR}seeds: 1\nresources.parallel_runs: 1\nvariants:\n"
+        "  ranges: {search: {trials: 7, finalists: 2, finalist_seeds: 2, space:\n"
+        "    {train.lr: {low: 1e-5, high: 0.1, log: true}}}}\n"
+        "  paired: {search: {seeds: 2, finalists: 1, sampler: grid, space:\n"
+        "    {train.lr: [1e-6, 1e-5, 1e-4, 0.03]}}}\n"
+        "  faulty: {search: {trials: 50, finalists: 1, space: {model.fault: [nan, raise, fine]}}}\n"
+    )
+    cli("run", path, "--out", out)
+    runs = pd.read_csv(out / "study" / "runs.csv", keep_default_na=False, na_values=[""])
+    search, final = runs[runs.stage == "search"], runs[runs.stage == "final"].set_index("config")
+    ranges, paired, faulty = (search[search.config.str.startswith(row)] for row in final.index)
+    assert search.test_error.isna().all() and final.test_error.notna().all()
+
+    errors = ranges.groupby("train.lr").val_error.agg(["mean", "size"]).query("size == 2")
+    assert len(errors) == 2 and final["train.lr"]["ranges"] == errors["mean"].idxmin()
+    assert "pruned" in set(ranges.status) & set(paired.status)
+    assert (paired.groupby("config")[["epochs", "status"]].nunique() == 1).all().all()
+    assert sorted(faulty.status) == ["done", "failed", "failed"]
+    assert final["model.fault"]["faulty"] == "fine"
+
+    inline = capsweep.run(path, tmp_path / "inline", debug=True).runs
+    columns = ["config", "seed", "status", "epochs", "val_error"]
+    assert runs[columns].round(6).to_numpy().tolist() == inline[columns].round(6).to_numpy().tolist()
