@@ -1,20 +1,24 @@
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from mlflow import MlflowClient
 
 from capsweep.cli import main
 from capsweep.records.folder import StudyFolder
 from capsweep.records.mlflow import store
+from capsweep.records.mlflow.attachments import attach
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
 CAPSWEEP = str(BIN / "capsweep")
+BROWSER = [shutil.which("chromium"), shutil.which("chromedriver")]
 
 # The real model, as small as it gets.
 CAPSULES = """\
@@ -92,6 +96,20 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def chromium():
+    """It can reach loopback only."""
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = BROWSER[0]
+    for flag in ("headless", "disable-dev-shm-usage", "disable-background-networking"):
+        options.add_argument(f"--{flag}")
+    if os.geteuid() == 0:  # Chromium refuses to start as root with its sandbox
+        options.add_argument("--no-sandbox")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    return webdriver.Chrome(options, webdriver.ChromeService(BROWSER[1]))
+
+
 def records(path):
     folder = StudyFolder(path)
     return folder.records() if folder.exists() else []
@@ -114,13 +132,15 @@ def numbers(path):
 
 
 def mlflow_runs(out, name, uri=None):
-    """The client, the parent runs by name, and the child runs."""
+    """The client, the parent runs by name, and the child runs. Only "superseded" marks a name."""
     client = MlflowClient(uri or store.embedded_uri(out))
     runs = client.search_runs([client.get_experiment_by_name(name).experiment_id])
     children = [run for run in runs if "mlflow.parentRunId" in run.data.tags]
     parents = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
     assert len({run.info.run_name for run in runs}) == len(runs)
-    return client, {run.info.run_name: run for run in parents}, children
+    marks = {"superseded": " (superseded)"}
+    names = [run.data.tags["config"] + marks.get(run.data.tags.get("stage"), "") for run in parents]
+    return client, dict(zip(names, parents, strict=True)), children
 
 
 def assert_mlflow_matches(out, name, uri=None):
@@ -136,3 +156,55 @@ def assert_mlflow_matches(out, name, uri=None):
             (line["epoch"], line["val_error"]) for line in record.history
         ]
         assert run.data.tags["status"] == record.status
+
+
+def history(client, run, key):
+    return sorted((m.step, m.value) for m in client.get_metric_history(run.info.run_id, key))
+
+
+def assert_the_row_has_the_mean_curve(out, seeds, uri=None):
+    client, parents, children = mlflow_runs(out, "study", uri)
+    row, runs = parents["study"], records(out / "study")
+    mean = np.mean([[line["val_error"] for line in run.history] for run in runs], axis=0)
+    assert len(runs) == row.data.metrics["n"] == seeds
+    assert np.allclose(history(client, row, "val_error"), [*enumerate(mean, 1)])
+    assert row.data.metrics["val_error_mean"] == pytest.approx(mean[-1])
+    for key in ("n", "val_error_mean", "test_error_mean", "test_error_std"):
+        assert {step for step, _ in history(client, row, key)} == {0}
+    assert {child.data.tags["mlflow.parentRunId"] for child in children} == {row.info.run_id}
+
+
+def attached(client, path, tmp_path, study="study"):
+    holder = client.get_experiment_by_name(study).tags[store.ATTACHED_TAG]
+    return Path(client.download_artifacts(holder, f"study/{path}", str(tmp_path))).read_text()
+
+
+def attach_a_report(folder):
+    (folder / "figures").mkdir(exist_ok=True)
+    files = [folder / "report.html", folder / "figures" / "methods.png"]
+    for file in files:
+        file.write_text("the conclusion")
+    assert attach(StudyFolder(folder), records(folder), files) is None
+
+
+def start_minio(folder, monkeypatch):
+    """For an isolated test. Returns a function that lists the bucket."""
+    from pyarrow import fs
+
+    variables = {
+        "AWS_ENDPOINT_URL": "http://127.0.0.1:9000",
+        "AWS_ACCESS_KEY_ID": "minioadmin",
+        "AWS_SECRET_ACCESS_KEY": "minioadmin",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    (folder / "lab").mkdir(parents=True)
+    subprocess.Popen(
+        ["minio", "server", "--quiet", "--address", "127.0.0.1:9000", folder],
+        env=os.environ
+        | {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "HOME": str(folder.parent)},
+    )
+    wait_for(lambda: is_listening(9000))
+    s3 = fs.S3FileSystem(endpoint_override=variables["AWS_ENDPOINT_URL"], region="us-east-1")
+    return lambda: [f.path for f in s3.get_file_info(fs.FileSelector("lab", recursive=True))]

@@ -25,7 +25,8 @@ _MOST_VARIANTS = 10_000
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _VARIANT_KEYS = ("data", "model", "train", "seeds", "resources", "search")
 _STUDY_KEYS = ("name", "variants", "matrix", "model_folders", "table")
-_TAKEN_NAMES = ("mlflow.db", "mlartifacts", "published")  # these lie beside study folders
+# These lie beside study folders.
+_TAKEN_NAMES = ("mlflow.db", "mlflow-ui.log", "mlartifacts", "published")
 
 
 def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:

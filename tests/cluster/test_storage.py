@@ -1,46 +1,23 @@
 """Keeping results on S3, against a real MinIO server on loopback."""
 
-import os
 import shutil
-import subprocess
 
 import pytest
 from helpers import (
     LINEAR,
     assert_mlflow_matches,
     cli,
-    is_listening,
     numbers,
     records,
     start,
+    start_minio,
     wait_for,
 )
-from pyarrow import fs
 
 import capsweep
 from capsweep import InputError
 
 STORAGE = "s3://lab/sweeps"
-
-
-def start_minio(folder, monkeypatch):
-    variables = {
-        "AWS_ENDPOINT_URL": "http://127.0.0.1:9000",
-        "AWS_ACCESS_KEY_ID": "minioadmin",
-        "AWS_SECRET_ACCESS_KEY": "minioadmin",
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
-    (folder / "lab").mkdir(parents=True)
-    subprocess.Popen(
-        ["minio", "server", "--quiet", "--address", "127.0.0.1:9000", folder],
-        env=os.environ
-        | {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "HOME": str(folder.parent)},
-    )
-    wait_for(lambda: is_listening(9000))
-    s3 = fs.S3FileSystem(endpoint_override=variables["AWS_ENDPOINT_URL"], region="us-east-1")
-    return lambda: [f.path for f in s3.get_file_info(fs.FileSelector("lab", recursive=True))]
 
 
 @pytest.mark.isolated("minio")

@@ -14,7 +14,7 @@ from mlflow import MlflowClient
 import capsweep
 from capsweep.records import mirror
 from capsweep.records.folder import StudyFolder
-from capsweep.records.mlflow import store, writer
+from capsweep.records.mlflow import model, store, writer
 from capsweep.records.mlflow.reader import read_experiment
 
 
@@ -59,7 +59,7 @@ def test_a_mirror_with_no_time_to_catch_up_leaves_nothing_running(folder, out, m
 
 
 def test_a_run_that_cannot_be_logged_leaves_nothing_running(folder, out, monkeypatch):
-    monkeypatch.setattr(writer, "save_pyfunc", lambda *_: 1 / 0)
+    monkeypatch.setattr(model, "save_pyfunc", lambda *_: 1 / 0)
     connect, said = partial(writer.Experiment, folder, folder.manifest(), ""), []
     with mirror.mirrored("MLflow", connect, folder.records(), said.append):
         pass

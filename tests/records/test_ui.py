@@ -1,11 +1,26 @@
 import os
 import signal
 import socket
+import sqlite3
 import urllib.request
+from contextlib import closing
+from functools import partial
 
-from helpers import LINEAR, cli, command, free_port, is_listening, start, wait_for
+import pytest
+from helpers import (
+    BROWSER,
+    LINEAR,
+    chromium,
+    cli,
+    command,
+    free_port,
+    is_listening,
+    start,
+    wait_for,
+)
 
 import capsweep
+from capsweep.records.mlflow import store
 
 
 def test_moved_results_open_in_the_ui_with_their_artifacts(study_file, out, tmp_path, capsys):
@@ -20,12 +35,48 @@ def test_moved_results_open_in_the_ui_with_their_artifacts(study_file, out, tmp_
         served = command(
             capsys, "table", "mlflow:study", "--tracking-uri", f"http://127.0.0.1:{port}"
         )
+        with closing(sqlite3.connect(moved / store.DATABASE)) as database:
+            database.execute("DROP TABLE experiment_tags")
+        with pytest.raises(urllib.error.HTTPError):
+            urllib.request.urlopen(f"http://127.0.0.1:{port}/")
     finally:
-        os.killpg(server.pid, signal.SIGTERM)
+        os.killpg(server.pid, signal.SIGINT)
         said = server.communicate()[0]
+    assert server.returncode == 0 and len(said.splitlines()) == 2
+    assert "Traceback" in (moved / store.UI_LOG).read_text() and store.UI_LOG in said
     assert served == command(capsys, "table", moved / "study")
     assert f"study: http://127.0.0.1:{port}/#/experiments/1/runs?" in said
     assert capsweep.load_model(tmp_path / "model.safetensors").classes == list("0123456789")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not all(BROWSER), reason="needs chromium and chromedriver")
+def test_the_results_stay_in_view_in_a_browser(study_file, out):
+    search = "seeds: 2\nsearch: {trials: 2, space: {train.lr: {low: 1e-6, high: 1e-5}}}"
+    capsweep.run(study_file(LINEAR + search), out, debug=True)
+    port = free_port()
+    server = start("ui", "--out", out, "--port", port)
+
+    def shows(*texts):
+        page = partial(browser.execute_script, "return document.body.innerText")
+        return wait_for(lambda: all(text in page() for text in texts), 60)
+
+    results = ("study (winner, trial", "(won)", "val_error_mean", "stage", "e-06", "Models")
+    try:
+        with chromium() as browser:
+            browser.set_window_size(1920, 1000)
+            wait_for(lambda: is_listening(port))
+            browser.get(f"http://127.0.0.1:{port}/#/experiments/1/runs")
+            shows(*results)
+            browser.find_element("partial link text", "study (winner").click()
+            shows("exact.train.lr")
+            browser.back()
+            shows(*results)
+            browser.refresh()
+            shows(*results)
+    finally:
+        os.killpg(server.pid, signal.SIGTERM)
+        server.communicate()
 
 
 def test_no_results_and_a_taken_port_are_named(out, tmp_path):

@@ -13,6 +13,7 @@ import capsweep
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.records.mlflow import store
+from capsweep.records.mlflow.description import legible
 from capsweep.study.loading import load_study
 from capsweep.study.yaml_files import to_yaml
 from capsweep.tables import runs
@@ -71,7 +72,7 @@ def test_the_saved_choices_make_the_same_table_from_every_source(study_file, out
     assert holder == parents["plain train.lr=0.01"].info.run_id
     client.download_artifacts(holder, "study", str(tmp_path))
     assert (tmp_path / "study" / "table.tex").read_text() == latex
-    assert (folder / "table.md").read_text() in experiment.tags["mlflow.note.content"]
+    assert legible((folder / "table.md").read_text()) in experiment.tags["mlflow.note.content"]
 
     client.set_experiment_tag(experiment.experiment_id, "mlflow.note.content", "mine")
     before = records(folder)

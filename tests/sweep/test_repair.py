@@ -126,7 +126,7 @@ def test_all_that_a_final_run_leaves_can_be_deleted(folder, finished, capsys):
     results = run(folder, "seeds=1")
     assert numbers(folder.path) == numbers(finished)
     assert results.runs.mlflow_run_id.notna().all()
-    assert len(list((out / store.ARTIFACTS).rglob("model.safetensors"))) == 2
+    assert len(list((out / store.ARTIFACTS).rglob("model.safetensors"))) == 4  # runs and Models
     shutil.rmtree(folder.state / "predictions")
     command(capsys, "eval", folder.path)
     assert all(list(folder.predictions(record)) == ["test"] for record in (first, second))

@@ -4,25 +4,34 @@ import json
 from pathlib import Path
 
 from mlflow import MlflowClient
+from mlflow.entities import Experiment, ViewType
 
 from capsweep.metrics import MAIN
 from capsweep.records.folder import aside_name
 from capsweep.records.manifest import Manifest
 from capsweep.records.mlflow import store
 
-_MOST_COLUMNS = 12
+_MOST_SETTINGS = 12
+_NAME_COLUMN = "tags.`mlflow.runName`"
 
 
 def find_or_create(client: MlflowClient, manifest: Manifest, out: Path, server: str | None) -> str:
-    """An experiment of the same name from another folder's study is never written to."""
+    """The user may have renamed it. Another study's experiment of this name is never written to."""
     plain_name = store.experiment_name(manifest.name, server)
-    own_name = f"{plain_name}.{manifest.id[:8]}"
-    for name in (own_name, plain_name):
-        found = client.get_experiment_by_name(name)
-        if found and found.tags.get(store.STUDY_TAG) == manifest.id:
-            if found.lifecycle_stage == "deleted":
-                client.restore_experiment(found.experiment_id)
-            return found.experiment_id
+    own_name, view = f"{plain_name}.{manifest.id[:8]}", _view(manifest)
+
+    def preference(experiment: Experiment) -> tuple[bool, bool]:
+        return experiment.lifecycle_stage == "active", experiment.name in (own_name, plain_name)
+
+    is_own = f"tags.`{store.STUDY_TAG}` = '{manifest.id}'"
+    if own := client.search_experiments(ViewType.ALL, filter_string=is_own):
+        experiment = max(own, key=preference)
+        if experiment.lifecycle_stage == "deleted":
+            client.restore_experiment(experiment.experiment_id)
+        if experiment.tags.get(store.VIEW_TAG) != view:
+            client.set_experiment_tag(experiment.experiment_id, store.VIEW_TAG, view)
+        return experiment.experiment_id
+    found = client.get_experiment_by_name(plain_name)
     if (
         found
         and not server
@@ -39,17 +48,26 @@ def find_or_create(client: MlflowClient, manifest: Manifest, out: Path, server: 
         store.STUDY_TAG: manifest.id,
         "capsweep.created": str(manifest.created),
         "mlflow.experimentKind": "custom_model_development",
-        f"mlflow.sharedViewState.{store.VIEW}": _view(manifest),
+        store.VIEW_TAG: view,
     }
     return client.create_experiment(own_name if found else plain_name, artifacts, tags)
 
 
 def _view(manifest: Manifest) -> str:
-    """The columns that `capsweep ui` links to; MLflow by itself shows no metric or setting."""
+    """The columns of the table of runs; MLflow by itself shows no metric or setting."""
     searched = (
         entry.settings.get("search", {}).get("space", {}) for entry in manifest.variants.values()
     )
-    settings = list(dict.fromkeys(key for space in searched for key in space))[:_MOST_COLUMNS]
-    metrics = [f"{MAIN}_mean", "test_error_mean", "test_error_std", MAIN, "test_error"]
-    columns = [*(f"metrics.`{name}`" for name in metrics), *(f"params.`{key}`" for key in settings)]
-    return json.dumps({"selectedColumns": [*columns, "tags.`status`"]})
+    settings = list(dict.fromkeys(key for space in searched for key in space))[:_MOST_SETTINGS]
+    columns = [
+        "tags.`stage`",
+        *(f"metrics.`{name}`" for name in ("n", f"{MAIN}_mean", "test_error_mean")),
+        *("metrics.`test_error_std`", "tags.`cause`"),
+        *(f"params.`{key}`" for key in settings),
+        *(f"metrics.`{MAIN}`", "metrics.`test_error`", "tags.`status`"),
+    ]
+    widths = {column: max(60, 8 * len(column.split("`")[1]) + 44) for column in columns}
+    widths[_NAME_COLUMN] = min(500, 8 * max(map(len, manifest.variants)) + 230)  # and its marks
+    widths |= {"tags.`stage`": 110, "tags.`cause`": 220}
+    order = [_NAME_COLUMN, "attributes.start_time", *columns]
+    return json.dumps({"selectedColumns": columns, "columnOrder": order, "columnWidths": widths})

@@ -1,7 +1,11 @@
 """Every private part of MLflow that is used. A test calls each, so an upgrade fails there."""
 
+import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 from mlflow.utils.file_utils import local_file_uri_to_path
@@ -20,3 +24,25 @@ def drop_connections(uri: str) -> None:
 
 def local_path(uri: str) -> Path:
     return Path(local_file_uri_to_path(uri))
+
+
+def delete_artifacts(root: str, path: str, tracking_uri: str) -> None:
+    get_artifact_repository(root, tracking_uri).delete_artifacts(path)
+
+
+def server_app(uri: str, artifacts: Path, script: Callable[[], str]) -> Any:
+    """What `mlflow server` serves, with a script that runs before MLflow's own in the browser."""
+    from mlflow.server import constants
+
+    root = "mlflow-artifacts:/"
+    os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = uri
+    os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = root
+    os.environ[constants.SERVE_ARTIFACTS_ENV_VAR] = "true"
+    os.environ[constants.ARTIFACTS_DESTINATION_ENV_VAR] = artifacts.as_uri()
+
+    from mlflow.server import app, fastapi_app, handlers
+
+    handlers.initialize_backend_stores(uri, uri, root)
+    page = Path(str(app.static_folder), "index.html").read_text("utf-8")
+    app.view_functions["serve"] = lambda: page.replace("<head>", f"<head>{script()}", 1)
+    return fastapi_app.app

@@ -90,17 +90,21 @@ def _is_a_seed(run: "Run") -> bool:
 def _row(run: "Run") -> dict[str, Any]:
     tags, metrics = run.data.tags, run.data.metrics
     status = "running" if tags["status"] == "interrupted" else tags["status"]
-    row: dict[str, Any] = {k: v for k, v in metrics.items() if is_metric(k) and status != "failed"}
+    kept = {k.removeprefix("kept_"): v for k, v in metrics.items() if k.startswith("kept_")}
+    measured = {k: v for k, v in metrics.items() if k == "kept_epoch" or not k.startswith("kept_")}
+    measured |= kept  # under `train.keep: best`, the kept model's values count
+    row: dict[str, Any] = {k: v for k, v in measured.items() if is_metric(k) and status != "failed"}
     row |= {"params": int(metrics["params"]) if "params" in metrics else None}
     row |= {"epochs": int(metrics.get("epoch", 0)), "seed": int(run.data.params["seed"])}
     row |= {"seconds": round(metrics.get("seconds", 0.0), 3), "status": status}
-    row |= {key: tags.get(key) or None for key in ("config", "stage", "data", "cause")}
+    row |= {key: tags.get(key) or None for key in ("config", "stage", "data", "cause", "reused")}
     row["notes"] = joined_notes(from_tags(tags))
     return row | {"mlflow_run_id": run.info.run_id}
 
 
 def _settings(run: "Run") -> dict[str, Any]:
-    return {key: _value(text) for key, text in run.data.params.items() if is_setting(key)}
+    params = run.data.params
+    return {k: _value(params.get(store.EXACT + k, params[k])) for k in params if is_setting(k)}
 
 
 def _value(text: str) -> Any:

@@ -17,9 +17,19 @@ ARTIFACTS = "mlartifacts"
 ATTACHED = "study"  # the folder of artifacts that holds a study's table and report
 ATTACHED_TAG = "capsweep.attached"  # on an experiment: the run that has that folder
 DATABASE = "mlflow.db"
+EXACT = "exact."  # before the name of a parameter that is also there rounded
 STUDY_TAG = "capsweep.study"  # on an experiment: the id in its study's manifest
 VIEW = "capsweep"  # the name of the saved choice of columns
+VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
+UI_LOG = "mlflow-ui.log"
 HOW_TO_REBUILD = "Run any of its studies again, which rebuilds it from the records"
+_ARTIFACT_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 _SIDE_FILES = ("-journal", "-wal", "-shm")  # SQLite would apply them to a new database
 
 
@@ -114,17 +124,21 @@ def relocate_artifacts(out: Path) -> None:
     """MLflow stores absolute paths; after a copy or a move, point them at this folder."""
     here, marker = (out / ARTIFACTS).as_uri() + "/", f"/{ARTIFACTS}/"
     with closing(sqlite3.connect(out / DATABASE, timeout=30)) as database, database:
-        experiments = database.execute("SELECT experiment_id, artifact_location FROM experiments")
-        for experiment, old in experiments.fetchall():
+        experiments = database.execute("SELECT artifact_location FROM experiments")
+        for (old,) in experiments.fetchall():
             if not old.startswith("file:") or marker not in old or old.startswith(here):
                 continue
             new = here + old.rpartition(marker)[2]
-            database.execute(
-                "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?",
-                (new, experiment),
-            )
-            database.execute(
-                "UPDATE runs SET artifact_uri = ? || substr(artifact_uri, ?) "
-                "WHERE experiment_id = ? AND substr(artifact_uri, 1, ?) = ?",
-                (new, len(old) + 1, experiment, len(old), old),
-            )
+            for table, column in _ARTIFACT_COLUMNS:
+                database.execute(
+                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                    f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
+                    {"old": old, "new": new},
+                )
+
+
+def erase_metrics(out: Path, run_id: str) -> None:
+    """MLflow's client has no call for this."""
+    with closing(sqlite3.connect(out / DATABASE, timeout=30)) as database, database:
+        for table in ("metrics", "latest_metrics"):
+            database.execute(f"DELETE FROM {table} WHERE run_uuid = ?", (run_id,))

@@ -1,19 +1,43 @@
 """Serving MLflow's UI over a folder of results."""
 
+import json
 import os
 import socket
 import sqlite3
 import sys
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING
 
 from capsweep.errors import InputError
+from capsweep.formatting import say
 from capsweep.records.mlflow import store
 
+if TYPE_CHECKING:
+    from mlflow.entities import Experiment
 
-def serve(out: Path, port: int) -> NoReturn:
-    """Become an MLflow server that listens on loopback."""
+# MLflow keeps its mode and its columns in the browser alone, and forgets those of a link on
+# reloading. So they are stored there, once for each study, and what the user then changes stays.
+_REMEMBER = """<script>
+localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
+for (const [id, text] of Object.entries(VIEWS)) {
+  const key = `MLflowLocalStorage-1.1-ExperimentPage-["${id}"]-ReactComponentState`;
+  const given = `capsweep.view.${id}`;
+  if (localStorage[given] === text) continue;
+  const read = (json) => JSON.parse(json ?? "{}");
+  const [state, earlier, view] = [localStorage[key], localStorage[given], text].map(read);
+  if (!view.selectedColumns) continue;
+  const own = (state.selectedColumns ?? []).filter((c) => !earlier.selectedColumns?.includes(c));
+  const selectedColumns = [...new Set([...view.selectedColumns, ...own])];
+  localStorage[key] = JSON.stringify({ ...state, ...view, selectedColumns });
+  localStorage[given] = text;
+}
+</script>"""
+
+
+def serve(out: Path, port: int) -> None:
+    """Be an MLflow server that listens on loopback, until a signal stops it."""
     server = store.own_server()
     if server and server.startswith(("http:", "https:", "databricks")):
         raise InputError(
@@ -33,36 +57,59 @@ def serve(out: Path, port: int) -> NoReturn:
         except sqlite3.Error as error:
             raise InputError(f"cannot open {out / store.DATABASE}: {error}") from None
     try:
-        socket.create_server(("127.0.0.1", port)).close()
+        listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         reason = os.strerror(error.errno or 0)
         raise InputError(f"cannot use port {port} ({reason}); choose another with --port") from None
 
-    print(f"MLflow is starting at http://127.0.0.1:{port} (Ctrl-C stops it)")
-    for experiment, name in [] if server else _studies(out):
-        query = f"workflowType=machine_learning&viewStateShareKey={store.VIEW}"
-        print(f"  {name}: http://127.0.0.1:{port}/#/experiments/{experiment}/runs?{query}")
-    sys.stdout.flush()
-    options = {
-        "--backend-store-uri": server or store.embedded_uri(out),
-        "--artifacts-destination": (out / store.ARTIFACTS).as_uri(),
-        "--host": "127.0.0.1",
-        "--port": str(port),
-        "--workers": "1",
-        "--uvicorn-opts": "--log-level warning",
-    }
-    arguments = [f"{option}={value}" for option, value in options.items()]
-    variables = {**os.environ, **store.quiet_environment()}
-    variables["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
-    variables.setdefault("PYTHONWARNINGS", "ignore")
-    os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *arguments], variables)
+    os.environ.update(store.quiet_environment(), MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
+    uri, log = server or store.embedded_uri(out), out / store.UI_LOG
+    with listener, _errors_to(log), suppress(KeyboardInterrupt):
+        import uvicorn
+
+        from capsweep.records.mlflow.private import server_app
+
+        try:
+            app = server_app(uri, out / store.ARTIFACTS, lambda: _script(uri))
+            studies = _studies(uri)
+        except Exception as error:  # whatever a database can raise
+            raise InputError(f"MLflow cannot start: {store.cause(error)}") from None
+        address = f"http://127.0.0.1:{port}"
+        print(f"MLflow is at {address} (Ctrl-C stops it). Its own messages go to {log}")
+        for study in studies:
+            page = f"#/experiments/{study.experiment_id}/runs?workflowType=machine_learning"
+            print(f"  {study.name}: {address}/{page}")
+        sys.stdout.flush()
+        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
 
 
-def _studies(out: Path) -> list[tuple[int, str]]:
-    """Each study's experiment, for a link to its runs; MLflow opens on a page about tracing."""
-    query = (
-        "SELECT experiment_id, name FROM experiments JOIN experiment_tags USING (experiment_id) "
-        "WHERE key = ? AND lifecycle_stage = 'active' ORDER BY experiment_id"
-    )
-    with closing(sqlite3.connect(out / store.DATABASE, timeout=30)) as database:
-        return database.execute(query, (store.STUDY_TAG,)).fetchall()
+@contextmanager
+def _errors_to(log: Path) -> Iterator[None]:
+    """All that is written to standard error, by any library's logger or by none."""
+    try:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        file = log.open("ab")
+    except OSError as error:  # results that are read-only can still be browsed
+        say(f"Warning: MLflow's own messages are dropped: cannot write {log} ({error.strerror})")
+        file = Path(os.devnull).open("ab")  # noqa: SIM115
+    terminal = os.dup(2)
+    with file:
+        os.dup2(file.fileno(), 2)
+        try:
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(terminal, 2)
+            os.close(terminal)
+
+
+def _studies(uri: str) -> list["Experiment"]:
+    from mlflow import MlflowClient
+
+    is_a_study = f"tags.`{store.STUDY_TAG}` != ''"
+    return MlflowClient(uri).search_experiments(filter_string=is_a_study, order_by=["name"])
+
+
+def _script(uri: str) -> str:
+    views = {study.experiment_id: study.tags.get(store.VIEW_TAG, "{}") for study in _studies(uri)}
+    return _REMEMBER.replace("VIEWS", json.dumps(views).replace("<", r"\u003c"))
