@@ -3,10 +3,10 @@
 import os
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from capsweep.results import Results
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    study: str | os.PathLike[str] | None = None,
+    study: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     out: str | os.PathLike[str] = "results",
     *,
     overrides: Sequence[str] = (),
@@ -29,6 +29,7 @@ def run(
 ) -> Results:
     """Run a study or resume it, as `capsweep run` does. `overrides` are KEY=VALUE strings.
 
+    `study` is a file, a shipped study's name, or a dict with a file's keys.
     Raises `InputError` for bad input. Failed runs raise nothing: see `Results.problems`.
     """
     from capsweep.sweep.request import make_request
@@ -75,11 +76,14 @@ def load_table(*paths: str | os.PathLike[str]) -> "pd.DataFrame":
     return outputs.load_table([Path(path).expanduser() for path in paths])
 
 
-def load_model(path: str | os.PathLike[str]) -> "Classifier":
+def load_model(
+    path: str | os.PathLike[str], variant: str | None = None, seed: int | None = None
+) -> "Classifier":
     """A checkpoint, or the final model of a study folder that is best on validation.
 
+    With `variant` or `seed`, it is the best among the final models that have those.
     It is on the CPU in evaluation mode, takes NCHW images in [0, 1], and has `.classes`.
     """
     from capsweep.evaluation.classifier import load_classifier
 
-    return load_classifier(Path(path).expanduser())
+    return load_classifier(Path(path).expanduser(), variant, seed)

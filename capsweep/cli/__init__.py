@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from capsweep.cli import images, machine, studies, tables
+from capsweep.cli import export, images, machine, studies, tables
 from capsweep.cli.arguments import check_flags
 from capsweep.errors import InputError
 from capsweep.formatting import say
@@ -29,6 +29,7 @@ app.command(epilog=tables.CHOICES)(tables.table)
 app.command(epilog=tables.CHOICES)(tables.report)
 app.command("eval")(studies.eval_)
 app.command()(images.predict)
+app.command()(export.export)
 app.command()(images.data)
 app.command()(studies.ui)
 app.command()(machine.bench)

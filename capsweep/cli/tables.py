@@ -31,6 +31,7 @@ Choices, which a study saves under table:
   "labels.cnn=Plain CNN"         other text for a row, a heading or a value
   "caption=Error on pets"        the caption's opening
   label=tab:main                 for LaTeX's \\ref
+  math=true                      $...$ in labels is LaTeX's mathematics
   digits=1  bold=none            decimals, and no bold
   table=none                     leave the saved choices aside
 Rows quoted from papers go in the study file, under table.published."""

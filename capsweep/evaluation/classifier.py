@@ -85,14 +85,16 @@ class Classifier(nn.Module):
         return self.net.sample_logits(self.prepare(images), samples)  # type: ignore[operator]
 
 
-def load_classifier(file: Path) -> Classifier:
-    """A checkpoint, or the best final model of a study's folder."""
+def load_classifier(file: Path, variant: str | None = None, seed: int | None = None) -> Classifier:
+    """A checkpoint, or the best final model of a study's folder with that variant and seed."""
+    if file.is_file() and (variant, seed) != (None, None):
+        raise InputError(f"{file} is one model; a variant or a seed needs a study's folder")
     look_in([Path.cwd()])
     folder = StudyFolder(file if file.is_dir() or len(file.parents) < 3 else file.parents[2])
     if not file.is_dir() and not folder.exists():
         return Classifier.from_file(file)
     look_in(folder.manifest().model_folders)
-    file = folder.best_model() if file.is_dir() else file
+    file = folder.checkpoint(folder.best_run(variant, seed)) if file.is_dir() else file
     try:
         return Classifier.from_file(file)
     except InputError as error:

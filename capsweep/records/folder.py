@@ -15,8 +15,9 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, TypeAdapter
 from pydantic_core import from_json, to_json
 
-from capsweep.errors import InputError
+from capsweep.errors import InputError, suggestion
 from capsweep.files import rename_freely, write_atomically
+from capsweep.formatting import listed
 from capsweep.metrics import MAIN, TIE_BREAK
 from capsweep.records.manifest import FORMAT, Manifest
 from capsweep.records.record import RunRecord, file_name
@@ -229,18 +230,29 @@ class StudyFolder:
     def best_model(self) -> Path:
         return self.checkpoint(self.best_run())
 
-    def best_run(self) -> RunRecord:
-        """Of the variant with the lowest mean validation error, the seed with the lowest."""
+    def best_run(self, variant: str | None = None, seed: int | None = None) -> RunRecord:
+        """Of the variant with the lowest mean validation error, the seed with the lowest.
+
+        Either may be given instead. A seed does not change which variant is best.
+        """
         finals = defaultdict(list)
         for record in self.records():
             if record.stage == "final" and record.status == "done":
                 finals[record.variant].append(record)
-        if not finals:
-            raise InputError(f"{self.path} has no finished final run, so it has no model yet")
-        best = min(
-            finals.values(), key=lambda runs: statistics.fmean(_standing(r)[0] for r in runs)
-        )
-        return min(best, key=_standing)
+        if variant is not None and variant not in (names := self.manifest().variants):
+            hint = suggestion(str(variant), names)
+            raise InputError(f"{self.path} has no variant {variant}. {hint}")
+        if variant is None and finals:
+            variant = min(
+                finals, key=lambda v: statistics.fmean(_standing(r)[0] for r in finals[v])
+            )
+        whose = self.path if variant is None else f"the variant {variant} of {self.path}"
+        if variant not in finals:
+            raise InputError(f"{whose} has no finished final run, so it has no model yet")
+        if not (runs := [run for run in finals[variant] if seed in (None, run.seed)]):
+            seeds = listed([run.seed for run in finals[variant]], 20)
+            raise InputError(f"{whose} has no model with the seed {seed!r}; it has {seeds}")
+        return min(runs, key=_standing)
 
 
 def read_checkpoint(path: Path) -> "Checkpoint | None":

@@ -4,7 +4,6 @@ import base64
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +22,9 @@ from capsweep.report.figures.trials import FEWEST_FOR_IMPORTANCES
 from capsweep.study.table_settings import relabelled
 from capsweep.study.yaml_files import Entry
 from capsweep.tables.averaging import variant_of
-from capsweep.tables.cells import format_cells
+from capsweep.tables.cells import Cell, Column, format_cells
 from capsweep.tables.frames import rows_of
+from capsweep.tables.html import fitting
 from capsweep.tables.layout import Layout, lay_out
 from capsweep.tables.range_edges import edge_warnings
 from capsweep.tables.request import chosen_table, unused_choices
@@ -102,9 +102,9 @@ def write_report(
     page = _template().render(
         name=source.name,
         sheet=sheet,
-        groups=[(name, len([*own])) for name, own in groupby(c.group for c in sheet.columns)],
+        table=fitting(sheet.columns, sheet.ours, "results"),
         warnings=[_sentence(text) for text in material.warnings],
-        cost=cost(source, records),
+        cost=fitting(_columns(cost(source, records)), 0, "costs"),
         provenance=provenance(records),
         sections=sections,
         needs=needs,
@@ -219,6 +219,13 @@ def cost(source: Source, records: Sequence[RunRecord]) -> TextTable:
         for stage, total in totals.items()
     ]
     return TextTable(["Stage", *map(str.capitalize, counts), "Worker time"], rows)
+
+
+def _columns(table: TextTable) -> list[Column]:
+    return [
+        Column(title, [Cell(row[place]) for row in table.rows], is_text=place < table.names)
+        for place, title in enumerate(table.header)
+    ]
 
 
 def provenance(records: Sequence[RunRecord]) -> dict[str, str]:

@@ -4,14 +4,15 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from capsweep.errors import InputError, did_you_mean, suggestion
 from capsweep.fields import as_list
 from capsweep.formatting import format_value, say
-from capsweep.study import unused_settings
+from capsweep.study import dict_studies, unused_settings
 from capsweep.study.configs import DEFAULT_MODEL, model_keys, setting_of
 from capsweep.study.merging import Layers, normalise, split_space_path
 from capsweep.study.overrides import read_override
@@ -29,13 +30,15 @@ _STUDY_KEYS = ("name", "variants", "matrix", "model_folders", "table")
 _TAKEN_NAMES = ("mlflow.db", "mlflow-ui.log", "mlartifacts", "published")
 
 
-def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
+def load_study(given: Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> Study:
     """Read and check a study. Raises `InputError`, naming the file and line or the argument.
 
     What the study says in vain is told on stderr.
     """
+    path = given if isinstance(given, Path) else Path(dict_studies.SOURCE)
+    entries = read_file(given) if isinstance(given, Path) else dict_studies.read_dict(given)
     draft = _Draft(Entry(("name",), path.stem, str(path), path.parent))
-    draft.base = draft.sort(entries := read_file(path), None)
+    draft.base = draft.sort(entries, None)
     for argument in overrides:
         draft.override(read_override(argument, list(draft.variants)))
     name = _checked_name(draft.name)

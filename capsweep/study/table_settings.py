@@ -1,5 +1,6 @@
 """The `table` section of a study: what its table shows."""
 
+import itertools
 import re
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, get_args
@@ -19,6 +20,7 @@ ROW_KEYS = ("study", "config", "data", "n", "params", "failed", "missing")
 TESTS = "tests"  # under `metrics`: the error on every test set
 BOUNDS = ("min", "max")
 _BOLD = {True: "same_data", False: "none", None: "none"}
+_FORMULA = re.compile(r"\\.|(\$(?:\\.|[^\\$])+\$)")
 
 
 def _names(given: Any) -> Any:
@@ -58,6 +60,7 @@ class TableChoices(Settings):
     labels: Annotated[dict[str, str], Mark.MAPPING] = {}
     #: The start of the caption. What ± and bold mean always follows.
     caption: Annotated[str, Field(max_length=2000)] | None = None  # TeX cannot measure a longer one
+    math: bool = False  #: In LaTeX, `$...$` in `labels` and `caption` is mathematics, not text.
     label: str | None = None  #: The key for LaTeX's `\ref`. The default is `tab:<study>`.
     #: `table*` spans two columns. `tabular` is for your own float.
     environment: Literal["table", "table*", "tabular"] = "table"
@@ -69,11 +72,30 @@ class TableChoices(Settings):
     def to_tree(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)
 
+    def formulas(self) -> list[str]:
+        """Each `$...$` that is mathematics. Raises `ValueError` if one would break the LaTeX."""
+        texts = {f"labels.{key}": text for key, text in self.labels.items()}
+        texts["caption"] = self.caption or ""
+        return [one for key in texts if self.math for one in _formulas(key, texts[key])]
+
     def named(self) -> list[str]:
         """The settings and metrics that these choices refer to."""
         metrics = (name for name in self.metrics if name != TESTS)
         keys = [*self.rows, *self.columns, *metrics, *map(filtered_key, self.where)]
         return list(dict.fromkeys([*keys, *(key.removeprefix("-") for key in self.sort)]))
+
+
+def _formulas(key: str, text: str) -> list[str]:
+    if "$" in _FORMULA.sub("", text):
+        raise ValueError(rf"{key} has a lone $. With math, write \$ for a dollar sign")
+    for formula in (found := list(filter(None, _FORMULA.findall(text)))):
+        bare = re.sub(r"\\[^\\]", "", formula)
+        depths = list(itertools.accumulate((char == "{") - (char == "}") for char in bare))
+        if min(depths) < 0 or depths[-1] or set(bare) & set("%#&\\"):
+            raise ValueError(
+                rf"{key} has {formula}; pair its braces, write \%, \# and \&, and leave out \\"
+            )
+    return found
 
 
 def filtered_key(key: str) -> str:
@@ -159,6 +181,10 @@ def _check(tree: dict[str, Any], entry: Entry) -> None:
         published_rows(choices.published)
     except ValueError as error:
         raise entry.error(f"table.published {error}") from None
+    try:
+        choices.formulas()
+    except ValueError as error:
+        raise entry.error(f"table.{error}") from None
     for key, value in choices.where.items():
         if key != filtered_key(key) and type(value) not in (int, float):
             raise entry.error(f"table.where.{key} is {value!r}, but should be a number")

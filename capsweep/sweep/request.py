@@ -2,9 +2,10 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from capsweep.errors import InputError
 from capsweep.models.catalog import find
@@ -30,7 +31,7 @@ class Request:
 
 
 def make_request(
-    study: str | os.PathLike[str] | None,
+    study: str | os.PathLike[str] | Mapping[str, Any] | None,
     overrides: Sequence[str],
     out: str | os.PathLike[str],
     address: str | None,
@@ -40,11 +41,12 @@ def make_request(
     debug: bool,
 ) -> Request:
     """Raises `InputError`."""
-    if not isinstance(study, str | os.PathLike | None):
-        raise InputError(f"study is a path or a shipped study's name, not a {type(study).__name__}")
+    if not isinstance(study, str | os.PathLike | Mapping | None):
+        kind = type(study).__name__
+        raise InputError(f"study is a dict, a path or a shipped study's name, not a {kind}")
     if isinstance(overrides, str) or not isinstance(overrides, Sequence):
         raise InputError('overrides is a list of KEY=VALUE strings, such as ["seeds=5"]')
-    checked = load_study(find_study(study), overrides)
+    checked = load_study(study if isinstance(study, Mapping) else find_study(study), overrides)
     if not test and any(variant.first_config().data.match_on_test for variant in checked.variants):
         raise InputError("data.match_on_test looks at test images, so it cannot go with --no-test")
     if debug and address:

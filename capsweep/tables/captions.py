@@ -21,20 +21,28 @@ def sentences(layout: Layout, common_n: int | None, mark: str) -> Iterator[str]:
     opening = f"{kinds[:1].upper() + kinds[1:]} are percentages:" if shares else "Figures are"
     spread = "sample deviation" if choices.spread == "std" else f"half the {level} t interval"
     seeds = count(common_n, "seed") if common_n else "n seeds"
-    yield f"{opening} {'from' if common_n == 1 else f'mean ± {spread} over'} {seeds}."
+    if max((row[f"{metric}_n"] for row in rows for metric in metrics), default=0) == 1:
+        yield f"{opening} from 1 seed."
+    else:
+        yield f"{opening} mean ± {spread} over {seeds}."
+    unequal = ", or Banerjee's at unequal n," * _any(rows, metrics, "unequal_to_best")
+    test = f"Welch's test{unequal} with Holm's correction, at {100 * (1 - choices.confidence):.3g}%"
+    among = " among rows on the same data" * (choices.bold == "same_data" and _apart(layout))
     if _any(rows, metrics, "best"):
-        among = " among rows on the same data" * (choices.bold == "same_data" and _apart(layout))
-        yield (
-            f"{mark} marks each column's best{among}, and whatever cannot be told from it "
-            f"(Welch's test with Holm's correction, at {100 * (1 - choices.confidence):.3g}%)."
-        )
+        rest = "whatever cannot be told from it"
+        yield f"{mark} marks each column's best{among}, and {rest} ({test})."
+        if _any(rows, metrics, "tied"):
+            yield "Where no row can be told from the best, none is marked."
+    elif _any(rows, metrics, "tied"):
+        yield f"No row is marked as best, because none can be told from the best{among} ({test})."
     if _any(rows, metrics, "untested"):
         yield "Two single seeds cannot be tested, so there only the best is marked."
     if layout.compared:
         baseline = choices.labels.get(str(choices.baseline), choices.baseline)
+        unequal = ", or Banerjee's at unequal n" * _any(rows, metrics, "unequal_to_baseline")
         yield (
-            f"Δ is the difference from {baseline}, with its {level} Welch interval; p has Holm's "
-            "correction."
+            f"Δ is the difference from {baseline}, with its {level} Welch interval{unequal}; p has "
+            "Holm's correction."
         )
 
 
@@ -44,10 +52,7 @@ def notes(layout: Layout) -> Iterator[str]:
     if apart := [_name(row, labels) for row in rows if row.get("on_other_data")]:
         yield f"Not on the baseline's data or splits: {listed(apart)}."
     if rough := [_name(row, labels) for row in rows if row.get("rough_interval")]:
-        yield (
-            "With two seeds, or another number than the baseline's, the interval of Δ may be too "
-            f"narrow: {listed(rough)}."
-        )
+        yield f"With two seeds a side, the interval of Δ may be too narrow: {listed(rough)}."
     if _apart(layout):
         yield "The rows are not all on the same data and splits."
     if empty := [m for m in layout.metrics if not any(row[f"{m}_n"] for row in rows)]:

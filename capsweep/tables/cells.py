@@ -28,6 +28,8 @@ class Column(NamedTuple):
     cells: list[Cell]
     group: str = ""
     is_text: bool = False
+    is_label: bool = False  # it is a name or a setting
+    compares: str = ""  # of Δ and p: their metric's title
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,9 @@ def _seeds(row: Row) -> str:
 def _size(row: Row) -> str:
     if row.get("params") is None:
         return EMPTY
-    return row.get("short_params") or size(row["params"])
+    if row.get("short_params"):  # a paper's own digits
+        return row["short_params"] if row["params"] >= 100_000 else f"{row['params'] / 1000:g}K"
+    return size(row["params"])
 
 
 _COUNTS = {"n": _seeds, "params": _size}
@@ -125,7 +129,7 @@ def _labels(layout: Layout, title: Callable[[str], str], for_print: bool) -> Ite
             text = relabelled(name, labels) if key == "config" and name else text
             cells.append(Cell(f"{text} {marks[line.source]}" if line.source and marked else text))
         is_text = not is_setting(key) or key == keys[0]
-        yield Column(title(key), _told_apart(cells, key, layout), is_text=is_text)
+        yield Column(title(key), _told_apart(cells, key, layout), is_text=is_text, is_label=True)
 
 
 def _told_apart(cells: list[Cell], key: str, layout: Layout) -> list[Cell]:
@@ -191,9 +195,11 @@ def _metric_values(
     rows = [line.rows.get(pivot, {}) for line in layout.lines]
     yield Column(title, list(map(figure, rows)))
     if metric in layout.compared:
-        yield Column("Δ", list(map(gap, rows)))
+        yield Column("Δ", list(map(gap, rows)), compares=title)
         ps = (row.get(f"{metric}_p_holm") for row in rows)
-        yield Column("p", [Cell(EMPTY if p is None else probability(p)) for p in ps])
+        yield Column(
+            "p", [Cell(EMPTY if p is None else probability(p)) for p in ps], compares=title
+        )
 
 
 _MOST_DECIMALS = 6
@@ -214,9 +220,11 @@ def fixed(value: float, places: int, signed: bool = False) -> str:
 
 
 def size(params: float) -> str:
-    """0.14M, as papers give it; a tiny model's count in full."""
-    if params < 10_000:
+    """9,980 or 45.6K; and from there 0.14M, as papers give it."""
+    if round(params) < 10_000:
         return f"{params:,.0f}"
+    if params < 99_950:
+        return f"{params / 1000:.1f}K"
     return f"{params / 1e6:.{2 if params < 995_000 else 1}f}M"
 
 

@@ -17,7 +17,10 @@ COMPARISON = ("diff", "diff_low", "diff_high", "p", "p_holm")
 
 
 def mark_best(rows: Sequence[Row], metric: str, choices: TableChoices) -> None:
-    """Sets `<metric>_best` in rows that have a rival, and `_untested` where no test is possible."""
+    """Sets `<metric>_best` in rows that have a rival, and `_untested` where no test is possible.
+
+    Where every row would be best, none is, and `_tied` is set.
+    """
     if choices.bold == "none" or not direction(metric):
         return
     groups: dict[Any, list[Row]] = defaultdict(list)
@@ -29,9 +32,18 @@ def mark_best(rows: Sequence[Row], metric: str, choices: TableChoices) -> None:
         best = max(samples, key=lambda one: (direction(metric) * one.mean, one.n))
         ps = statistics.ps_of_gaps([(one, best) for one in samples])
         ps = [math.nan if one is best else p for one, p in zip(samples, ps, strict=True)]
-        for row, one, p in zip(group, samples, statistics.holm(ps), strict=True):
-            row[f"{metric}_best"] = one.mean == best.mean or p >= 1 - choices.confidence
-            row[f"{metric}_untested"] = one is not best and math.isnan(p)
+        tests = list(zip(samples, statistics.holm(ps), strict=True))
+        near = [one.mean == best.mean or p >= 1 - choices.confidence for one, p in tests]
+        tied = all(near)
+        for row, (one, p), is_near in zip(group, tests, near, strict=True):
+            row[f"{metric}_best"], row[f"{metric}_tied"] = is_near and not tied, tied
+            row[f"{metric}_untested"] = one is not best and math.isnan(p) and not tied
+            row[f"{metric}_unequal_to_best"] = _are_unequal(one, best)
+
+
+def _are_unequal(one: statistics.Sample, other: statistics.Sample) -> bool:
+    """Whether the test is Banerjee's."""
+    return 1 < one.n != other.n > 1
 
 
 def is_baseline(row: Row, name: str) -> bool:
@@ -72,17 +84,17 @@ def baselines(rows: Sequence[Row], name: str) -> list[Row | None]:
 def compare(rows: Sequence[Row], bases: Sequence[Row | None], metric: str, level: float) -> None:
     """Sets `<metric>_diff` and the rest. The column's tests are Holm's family.
 
-    Also sets `rough_interval` where the seeds are such that Welch's may cover less than `level`.
+    Also sets `rough_interval` at two seeds each, where Welch's may cover less than `level`.
     """
     pairs = [(row, base) for row, base in zip(rows, bases, strict=True) if base and base is not row]
     samples = [(sample_of(row, metric), sample_of(base, metric)) for row, base in pairs]
-    gaps = statistics.welch(samples, level)
+    gaps = statistics.differences(samples, level)
     corrected = statistics.holm([gap.p for gap in gaps])
-    for (row, base), gap, adjusted in zip(pairs, gaps, corrected, strict=True):
+    for (row, _), (one, base), gap, adjusted in zip(pairs, samples, gaps, corrected, strict=True):
         for kind, value in zip(COMPARISON, (*gap, adjusted), strict=True):
             row[f"{metric}_{kind}"] = None if math.isnan(value) else value
-        seeds = {row[f"{metric}_n"], base[f"{metric}_n"]}
-        if not math.isnan(gap.p) and (len(seeds) > 1 or 2 in seeds):
+        row[f"{metric}_unequal_to_baseline"] = _are_unequal(one, base)
+        if one.n == base.n == 2:
             row["rough_interval"] = True
 
 

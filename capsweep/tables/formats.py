@@ -12,6 +12,7 @@ from capsweep.study.table_settings import TableChoices
 from capsweep.tables.cells import Column, FormattedTable, format_cells
 from capsweep.tables.comparison import COMPARISON
 from capsweep.tables.frames import rows_of, to_csv, typed
+from capsweep.tables.html import for_notebook
 from capsweep.tables.latex import to_latex
 from capsweep.tables.layout import Layout, Pivot, lay_out
 
@@ -84,6 +85,10 @@ def _latex(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
     return to_latex(format_cells(lay_out(table, choices), for_print=True), choices)
 
 
+def _html(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+    return for_notebook(format_cells(lay_out(table, choices), for_print=True))
+
+
 def _unrounded(table: pd.DataFrame, choices: TableChoices) -> pd.DataFrame:
     return table if choices == _PLAIN else numbers(lay_out(table, choices, every_metric=True))
 
@@ -102,6 +107,7 @@ FORMATS: dict[str, Format] = {
     "csv": _csv,
     "latex": _latex,
     "json": _json,
+    "html": _html,
 }
 
 

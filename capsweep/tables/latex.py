@@ -3,6 +3,7 @@
 import itertools
 import re
 import unicodedata
+from collections.abc import Callable
 from functools import lru_cache
 
 from capsweep.study.table_settings import TableChoices
@@ -35,6 +36,8 @@ _ONLY_IN_T1 = "ąĄęĘįĮųŲðÐþÞđĐŋŊ«»„"
 _FALLBACK = r"\capsweepchar"
 _ROOMY = 60  # characters that fit a line of any usual page
 
+Escape = Callable[[str], str]
+
 
 def escape(text: str) -> str:
     """Where pdflatex's fonts lack a character, it prints the code point."""
@@ -54,9 +57,32 @@ def _character(char: str) -> str:
     return rf"{_FALLBACK}{{{char * char.isprintable()}}}{{{ord(char):04X}}}"
 
 
+def _escaper(choices: TableChoices) -> Escape:
+    """With `math`, the user's formulas pass as they are, wherever their labels are shown."""
+    if not choices.math:
+        return escape
+    kept = {formula: "".join(map(_in_math, formula)) for formula in choices.formulas()}
+    kept[r"\$"] = r"\$"
+    pattern = re.compile(f"( ?(?:{'|'.join(map(re.escape, kept))}) ?)")
+
+    def escaped(text: str) -> str:
+        pieces = pattern.split(text)
+        pieces[::2] = map(escape, pieces[::2])
+        pieces[1::2] = [one.replace(one.strip(), kept[one.strip()]) for one in pieces[1::2]]
+        return "".join(pieces)
+
+    return escaped
+
+
+def _in_math(char: str) -> str:
+    if char.isascii():
+        return char if char.isprintable() else " "
+    return f"\\{_MATH[char]} " if char in _MATH else rf"{{\mbox{{{_character(char)}}}}}"
+
+
 def to_latex(formatted: FormattedTable, choices: TableChoices) -> str:
-    columns = formatted.columns
-    texts = [[escape(c.title), *(_cell(cell, c) for cell in c.cells)] for c in columns]
+    columns, escape = formatted.columns, _escaper(choices)
+    texts = [[escape(c.title), *(_cell(cell, c, escape) for cell in c.cells)] for c in columns]
     widths = [min(max(map(len, column)), _ROOMY) for column in texts]
     header, *lines = (
         " & ".join(text.ljust(width) for text, width in zip(line, widths, strict=True)) + r" \\"
@@ -67,7 +93,7 @@ def to_latex(formatted: FormattedTable, choices: TableChoices) -> str:
     tabular = [
         rf"\begin{{tabular}}{{{''.join('l' if c.is_text else 'r' for c in columns)}}}",
         r"\toprule",
-        *_groups(columns),
+        *_groups(columns, escape),
         *([header, r"\midrule"] if columns else []),
         *lines,
         r"\bottomrule",
@@ -75,7 +101,8 @@ def to_latex(formatted: FormattedTable, choices: TableChoices) -> str:
     ]
     width = sum(max(len(c.title), *(len(cell.text) for cell in c.cells), 0) + 2 for c in columns)
     notes = [
-        rf"{{\footnotesize\raggedright {_note(note, formatted)}\par}}" for note in formatted.notes
+        rf"{{\footnotesize\raggedright {_note(note, formatted, escape)}\par}}"
+        for note in formatted.notes
     ]
     body = [
         *(_fitted(tabular) if width > _ROOMY else tabular),
@@ -102,23 +129,23 @@ def _framed(body: list[str], caption: str, choices: TableChoices) -> list[str]:
     ]
 
 
-def _note(note: str, formatted: FormattedTable) -> str:
+def _note(note: str, formatted: FormattedTable, escape: Escape) -> str:
     opening, _, rest = note.rpartition("; ")
     if opening not in formatted.citations:
         return escape(note)
     return rf"{escape(opening)}~\cite{{{formatted.citations[opening]}}}; {escape(rest)}"
 
 
-def _cell(cell: Cell, column: Column) -> str:
+def _cell(cell: Cell, column: Column, escape: Escape) -> str:
     if cell.text == EMPTY:
         return "--"
     text = escape(cell.text)
-    if not column.is_text:
+    if not column.is_text and "$" not in cell.text:
         text = re.sub(r"(^|\{\[\}| )-(?=\d)", r"\1$-$", text)
     return rf"\textbf{{{text}}}" if cell.bold else text
 
 
-def _groups(columns: list[Column]) -> list[str]:
+def _groups(columns: list[Column], escape: Escape) -> list[str]:
     cells, rules, first = [], [], 1
     for group, members in itertools.groupby(columns, lambda column: column.group):
         span = len(list(members))

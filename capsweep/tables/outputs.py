@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,7 @@ def write_outputs(
         say(f"MLflow did not get the table ({problem}).")
     troubled = table[(table.failed > 0) | (table.n == 0)]
     problems = [f"{row.config}: {split_notes(row.note)[0]}" for row in troubled.itertuples()]
-    return Results(runs, table, folder.path, problems)
+    return Results(runs, table, folder.path, problems, partial(saved_table, source))
 
 
 def saved_table(source: Source, kind: str, say: Callable[[str], None] = lambda _: None) -> str:

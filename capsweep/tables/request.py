@@ -33,7 +33,7 @@ def table_text(
     layout: str | None = None,
     say: Callable[[str], None] = lambda _: None,
 ) -> str:
-    table, choices = chosen_table(sources, kind, given, layout)
+    table, choices = chosen_table(sources, "md" if kind == "html" else kind, given, layout)
     if kind == "latex" and not choices.label:
         name = re.sub(r"[^\w.+-]+", "-", "+".join(s.name for s in sources), flags=re.ASCII)
         choices = choices.model_copy(update={"label": f"tab:{name}"})

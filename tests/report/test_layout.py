@@ -118,9 +118,12 @@ def test_each_row_is_set_against_the_baseline_on_its_own_data(table):
         expected = scipy.stats.ttest_ind(ours, ERRORS["cnn", size], equal_var=False)
         assert row["baseline"] == f"cnn data.train_size={size}"
         interval = (row["test_error_diff_low"], row["test_error_diff_high"])
-        assert interval == pytest.approx(expected.confidence_interval())
-        assert row["test_error_p"] == pytest.approx(expected.pvalue)
-        ps.append(expected.pvalue)
+        if len(ours) == 3:
+            assert interval == pytest.approx(expected.confidence_interval())
+            assert row["test_error_p"] == pytest.approx(expected.pvalue)
+        else:  # Banerjee: √(12.706² × 0.0025 + 4.303² × 0.03)
+            assert interval == pytest.approx((-5.25 - 0.979, -5.25 + 0.979), abs=1e-3)
+        ps.append(row["test_error_p"])
     assert min(row["test_error_p_holm"] for row in found[:4]) == pytest.approx(4 * min(ps))
     assert found[4]["test_error_diff"] is None
     assert re.search(r"-4\.90 \[-5\.3\d, -4\.\d\d\] +<0\.001", table("baseline=cnn"))
@@ -129,7 +132,7 @@ def test_each_row_is_set_against_the_baseline_on_its_own_data(table):
 
 @pytest.mark.parametrize(
     ("ours", "theirs", "warned"),
-    [(3, 3, False), (5, 5, False), (1, 3, False), (2, 2, True), (3, 5, True), (5, 3, True)],
+    [(3, 3, False), (5, 5, False), (1, 3, False), (2, 2, True), (3, 5, False), (5, 2, False)],
 )
 def test_a_note_names_rows_whose_interval_is_rough(tmp_path, capsys, ours, theirs, warned):
     lines = [
@@ -141,6 +144,31 @@ def test_a_note_names_rows_whose_interval_is_rough(tmp_path, capsys, ours, their
     printed = command(capsys, "table", tmp_path / "runs.csv", "baseline=cnn")
     assert "Δ is the difference from cnn" in printed
     assert ("may be too narrow: caps." in printed) == warned
+    assert ("interval, or Banerjee's at unequal n" in printed) == (1 < ours != theirs)
+
+
+def test_where_every_row_would_be_bold_none_is_and_the_caption_says_why(table):
+    close = ["where.config=caps,wide", "metrics=test_error"]
+    for kind, bold in (("text", " *"), ("md", "**"), ("latex", r"\textbf")):
+        printed = table("--format", kind, *close, "where.data.train_size=100")
+        assert bold not in printed and "marks each" not in printed
+        assert "No row is marked as best, because none can be told from the best" in printed
+    assert [row["test_error_best"] for row in rows(table, *close)] == [False, False, False, True]
+    assert "Where no row can be told from the best, none is marked." in table(*close)
+    assert "none is marked" not in table("metrics=test_error")
+
+
+def test_only_labels_and_the_caption_hold_mathematics_and_only_when_asked(tmp_path, capsys):
+    runs = write_runs(tmp_path / "runs.csv", {"wide": "$y_1$"})
+    choices = [r"labels.caps=Ours $\beta = 10^{-2}$ & $γ$", r"caption=At \$5, $x_1$", "rows=config"]
+    choices += ["baseline=caps", "labels.test_error=$E$ (%)"]
+    plain, asked = (
+        command(capsys, "table", runs, "--format", "latex", *choices, f"math={math}")
+        for math in ("false", "true")
+    )
+    assert r"Ours \$\textbackslash{}beta" in plain and r"\$y\_1\$" in plain
+    assert asked.count(r"Ours $\beta = 10^{-2}$ \& $\gamma $") == 3
+    assert r"\caption{At \$5, $x_1$. " in asked and r"$E$ (\%)" in asked and r"\$y\_1\$" in asked
 
 
 def test_the_interval_can_stand_after_the_sign(table):
@@ -193,6 +221,7 @@ def test_published_rows_keep_their_digits_and_source_and_stay_out_of_the_statist
 def test_a_published_row_that_fits_no_column_is_left_out_with_a_note(table):
     quoted = "published=[{source: s, config: ViT, params: 86M, test_error: 1}]"
     assert cells(table("--format", "md", quoted, "rows=config", "metrics=params"))[-1][-1] == "86M"
+    assert " 68K\n" in table(quoted.replace("86M", "0.068M"), "rows=config", "metrics=params")
     printed = table(quoted, "columns=data.train_size")
     assert "give no data.train_size are left out: ViT." in printed and "=none" not in printed
 
@@ -258,6 +287,9 @@ def test_runs_that_differ_in_a_setting_are_not_averaged(tmp_path, capsys):
         (["published=[{source: s, config: a, test_accuracy: 0.875}]"], "write 87.5, or 0.875%"),
         (["published=[{source: s, cite: 'a}', config: a, test_error: 1}]"], "a LaTeX key has only"),
         (["label=a}\\input{x"], "a LaTeX key has only"),
+        (["math=true", "labels.cnn=5$"], "labels.cnn has a lone $"),
+        (["caption=$x}{$", "math=true"], "pair its braces"),
+        (["math=true", "caption=$5%$"], "caption has $5%$"),
         (["label.cnn=CNN"], "did you mean labels.cnn?"),
         (["format=latex"], "--format latex"),
         (["formats=latex"], "--format latex"),
@@ -289,8 +321,9 @@ def test_digits(metric, means, spreads, places):
 
 
 def test_sizes_and_signs():
-    sizes = [1200, 45_556, 143_000, 999_000, 24_600_000]
-    assert list(map(digits.size, sizes)) == ["1,200", "0.05M", "0.14M", "1.0M", "24.6M"]
+    sizes = {9980: "9,980", 10_000: "10.0K", 45_556: "45.6K", 99_960: "0.10M", 143_000: "0.14M"}
+    sizes |= {999_000: "1.0M", 24_600_000: "24.6M"}
+    assert {params: digits.size(params) for params in sizes} == sizes
     assert digits.fixed(-0.001, 2) == "0.00"
 
 
@@ -316,7 +349,7 @@ def test_the_latex_compiles_with_awkward_names(tmp_path, capsys, packages):
                 "rows=config",
                 r"caption=100% {, 模ą \end{table}",
             ],
-            ["--layout", layout, "labels.params=#", "labels.100=a_b"],
+            ["--layout", layout, "labels.params=#", r"labels.100=a_b $\alpha_β^é$", "math=true"],
             [],
             ["environment=tabular", "rows=config", "metrics=test_error", "caption=a\nb \\x"],
         )

@@ -19,7 +19,9 @@ from capsweep.evaluation import inspection
 from capsweep.records.mlflow import store
 from capsweep.report import page
 from capsweep.report.figures import routing, search, style, uncertainty
+from capsweep.report.figures.inputs import Material, Variant
 from capsweep.report.figures.trials import Search, Trial
+from capsweep.tables.sources import Source
 
 AWKWARD = "_<img src=x onerror=alert(1)> $\\frac$ & 模型"
 STUDY = f"""\
@@ -51,6 +53,7 @@ variants:
         train.beta: {{low: 0.1, high: 1}}
         model.widths.0: [2, 4, 8]
 table:
+  baseline: em
   published: [{{source: <b>Others</b>, config: theirs, test_error: 1.4}}]
 """
 FIGURES = [
@@ -74,6 +77,13 @@ FIGURES = [
     "rotation-trained",
     "generative",
 ]
+IN_VIEW = """
+const right = element => element.getBoundingClientRect().right;
+const inView = cell => right(cell) <= right(document.body) + 1;
+return [...document.querySelector('.fitting').querySelectorAll('table')]
+  .filter(table => table.checkVisibility())
+  .map(table => [...table.rows].map(row => [...row.cells].filter(inView).map(c => c.textContent)));
+"""
 BROWSER = [shutil.which("chromium"), shutil.which("chromedriver")]
 
 
@@ -146,6 +156,16 @@ def test_a_report_has_every_figure_and_opens_alone_in_a_browser(
         assert "Quoted from <b>Others</b>" in text and "z is global" in text
         assert "no data for" not in text and "Worker time" in text
         assert not browser.get_log("browser")
+        whole = ask("return [...results.rows].map(r => [...r.cells].map(c => c.textContent))")
+        for width, media in ((1280, "screen"), (360, "screen"), (703, "print")):  # A4, less margins
+            metrics = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+            browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+            browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": media})
+            parts = ask(IN_VIEW)
+            assert len(parts) > 1 and ask("return document.documentElement.scrollWidth") <= width
+            assert all([row[0] for row in part[1:]] == names for part in parts)
+            shown = [[c for part in parts for c in part[n][1:]] for n in range(1, len(whole))]
+            assert shown == [row[1:] for row in whole[1:]], width
 
 
 def chromium():
@@ -220,6 +240,35 @@ def test_the_setting_that_decides_the_objective_matters_most():
     space = {"a": {"low": 0, "high": 1}, "b": {"low": 0, "high": 1}, "c": {"values": [0, 1]}}
     shares = Search("val_error", space, trials).importances()
     assert shares["a"] > 0.6 and sum(shares.values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("failing", [(), (1, 6), range(7)])
+def test_search_figures_show_failed_trials_and_captions_name_only_what_is_drawn(failing):
+    space = {"model.concentration": (1, 7), "train.beta": (10, 70)}
+    keys = {"search.objective": ["val_error"], "seeds": [0]}
+    for key, ends in space.items():
+        keys |= {f"search.space.{key}.{end}": ends[n] for n, end in enumerate(("low", "high"))}
+    runs = pd.DataFrame(
+        {"config": f"v/{n}", "seed": 10**6, "stage": "search", "params": 9000 + 500 * n}
+        | {"model.concentration": n + 1, "train.beta": 10 * n + 10, "epochs": 1}
+        | ({"status": "failed"} if n in failing else {"status": "done", "val_error": 9.0 - n})
+        for n in range(7)
+    )
+    material = Material(Source("v", "v", runs, {"v": keys}), None, [Variant("v", "v", 0, [])])
+    places = {
+        search.best_so_far: list(failing),
+        search.settings: [n + 1 for n in failing],
+        search.concentration_and_beta: [n + 1 for n in failing],
+        search.front: [9000 + 500 * n for n in failing],
+    }
+    for draw, expected in places.items():
+        (plot,) = draw(material)
+        axes = plot.figure.axes[0]
+        marks = [one for one in axes.collections if one.get_label() == "failed"]
+        assert [x for one in marks for x, _ in one.get_offsets()] == expected
+        assert all(axes.get_xlim()[0] < x < axes.get_xlim()[1] for x in expected)
+        assert ("failed trial" in plot.caption) == bool(failing) and "pruned" not in plot.caption
+    assert len(list(search.importances(material))) == (len(failing) < 7)
 
 
 def test_the_front_and_the_calibration_bins():

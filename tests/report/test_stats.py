@@ -6,8 +6,8 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capsweep.tables.statistics import Sample, holm, ps_of_gaps
-from capsweep.tables.statistics import welch as welch_of_pairs
+from capsweep.tables import statistics
+from capsweep.tables.statistics import Sample, differences, holm, ps_of_gaps
 
 VALUES = st.lists(
     st.integers(0, 10_000).map(lambda n: n / 100), min_size=2, max_size=9, unique=True
@@ -15,7 +15,7 @@ VALUES = st.lists(
 
 
 def welch(one, other, confidence=0.95):
-    return welch_of_pairs([(one, other)], confidence)[0]
+    return differences([(one, other)], confidence)[0]
 
 
 def p_of_a_gap(one, other):
@@ -32,11 +32,32 @@ def test_the_interval_is_scipys(values, confidence):
 
 
 @given(VALUES, VALUES, st.sampled_from([0.9, 0.95]))
-def test_welchs_test_is_scipys(one, other, confidence):
+def test_at_equal_n_the_test_is_scipys_welch(one, other, confidence):
+    one, other = one[: len(other)], other[: len(one)]
     expected = scipy.stats.ttest_ind(one, other, equal_var=False)
     gap = welch(Sample.of(one), Sample.of(other), confidence)
     assert (gap.low, gap.high) == pytest.approx(expected.confidence_interval(confidence))
     assert gap.p == pytest.approx(expected.pvalue)
+
+
+@given(VALUES, VALUES)
+def test_p_is_the_level_at_which_the_interval_reaches_zero(one, other):
+    pair = Sample.of(one), Sample.of(other)
+    gap = welch(*pair)
+    assert gap.p == p_of_a_gap(*pair) == pytest.approx(welch(*pair[::-1]).p)
+    assert gap.p >= scipy.stats.ttest_ind(one, other, equal_var=False).pvalue - 1e-9
+    if 1e-6 < gap.p < 0.99:
+        at_p = welch(*pair, confidence=1 - gap.p)
+        assert at_p.high - at_p.value == pytest.approx(abs(gap.value), rel=1e-5)
+
+
+def test_a_case_of_unequal_n_worked_by_hand():
+    """The means' variances are 1 and 1/3; the 97.5% points on 1 and 2 degrees are as below."""
+    gap = welch(Sample.of([1, 3]), Sample.of([4, 5, 6]))
+    margin = (12.706**2 + 4.303**2 / 3) ** 0.5
+    assert gap[:3] == pytest.approx((-3, -3 - margin, -3 + margin), abs=1e-3)
+    steady = welch(Sample.of([2, 2]), Sample.of([4, 5, 6]))
+    assert steady.p == pytest.approx(scipy.stats.ttest_1samp([4, 5, 6], 2).pvalue)
 
 
 def test_a_case_worked_by_hand():
@@ -84,5 +105,18 @@ def test_the_interval_of_a_difference_covers(seeds, ratio):
     chance = np.random.default_rng(0)
     ones = chance.normal(5, 0.1, (20_000, seeds[0])).tolist()
     others = chance.normal(3, 0.1 * ratio, (20_000, seeds[1])).tolist()
-    gaps = welch_of_pairs(list(zip(map(Sample.of, ones), map(Sample.of, others), strict=True)))
+    gaps = differences(list(zip(map(Sample.of, ones), map(Sample.of, others), strict=True)))
     assert 0.94 <= np.mean([gap.low <= 2 <= gap.high for gap in gaps]) <= 0.975
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seeds", [(2, 10), (3, 5)])
+def test_the_interval_covers_at_unequal_n_whichever_side_varies_more(seeds, monkeypatch):
+    """Welch's covers 88% at 2 and 10. The bound is 2.6 standard errors under 95%."""
+    monkeypatch.setattr(statistics, "_HALVINGS", 0)  # p plays no part
+    random = np.random.default_rng(0)
+    for ratio in (0.1, 1, 3, 30):
+        draws = [random.normal(0, sd, (5000, n)) for n, sd in zip(seeds, (ratio, 1), strict=True)]
+        sides = ([Sample.of(values) for values in side.tolist()] for side in draws)
+        gaps = differences(list(zip(*sides, strict=True)))
+        assert 0.942 <= np.mean([gap.low <= 0 <= gap.high for gap in gaps]) < 0.999, ratio

@@ -18,7 +18,7 @@ from capsweep.models.votes.stored import StoredVotes
 
 def window_product(weights_POL: Tensor, inputs_HWFN: Tensor, window: Window) -> Tensor:
     """Multiply each position's weights by its window of the inputs, to [P, O, N]."""
-    if inputs_HWFN.device.type == "cpu":
+    if inputs_HWFN.device.type == "cpu" and not torch.compiler.is_exporting():
         return _RowProducts.apply(weights_POL, inputs_HWFN.contiguous(), window)
     return gathered_product(weights_POL, inputs_HWFN, window)
 
@@ -133,6 +133,9 @@ class _PoseProducts(torch.autograd.Function):
     def forward(ctx: Any, active_HWIB: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
         pose = poses.shape[3]
         first = (active_HWIB[:, :, :, None, None] * poses).contiguous()
+        if torch.compiler.is_exporting():  # a file would copy the whole result for each block
+            blocks = [first[:, :, :, : pose - gap] * poses[:, :, :, gap:] for gap in range(pose)]
+            return first, torch.cat(blocks, 3)
         second = first.new_empty(*first.shape[:3], pose * (pose + 1) // 2, *first.shape[4:])
         for gap, block in enumerate(second.split(list(range(pose, 0, -1)), dim=3)):
             torch.mul(first[:, :, :, : pose - gap], poses[:, :, :, gap:], out=block)

@@ -7,28 +7,31 @@ from matplotlib.figure import Figure
 
 from capsweep.metrics import MAIN, heading
 from capsweep.report.figures import style
-from capsweep.report.figures.inputs import Material, Variant, batches
+from capsweep.report.figures.inputs import Material, Variant, batches, most_seeds
 from capsweep.report.figures.style import Plot
-
-_BAND = "A line is the mean of a row's final seeds, and its band is their range."
 
 
 def learning_curves(material: Material) -> Iterator[Plot]:
-    labels = {"loss": "Training loss (each model's own)"}
+    labels = {"loss": "Training loss"}
     labels |= {name: heading(name) for name in (MAIN, "val_affine_error")}
     for ending, variants in batches(material.variants):
-        caption = f"{_BAND} Each model has its own loss, so compare the errors."
+        figure = _by_epoch(variants, labels)
+        caption = f"The final runs, by epoch. {style.band_caption(figure, most_seeds(variants))}"
+        if len({(v.settings["model.name"], v.settings.get("model.loss")) for v in variants}) > 1:
+            caption += " Each model has its own loss, so their losses cannot be compared."
         if any(variant.settings.get("model.loss") == "spread" for variant in variants):
             caption += " The spread loss may rise, since its margin grows through training."
-        yield Plot(f"curves{ending}", "Learning curves", caption, _by_epoch(variants, labels))
+        yield Plot(f"curves{ending}", "Learning curves", caption, figure)
 
 
 def bound_curves(material: Material) -> Iterator[Plot]:
     labels = {"elbo": "ELBO (nats an image)", "kl": "KL from the prior (nats)"}
     for ending, variants in batches(with_a_bound(material)):
-        caption = f"After the paper's Figure 4. {_BAND}"
+        figure = _by_epoch(variants, labels)
+        seeds = style.band_caption(figure, most_seeds(variants))
+        caption = f"The final runs, by epoch, after the paper's Figure 4. {seeds}"
         title = "The ELBO and the KL through training"
-        yield Plot(f"bound-curves{ending}", title, caption, _by_epoch(variants, labels))
+        yield Plot(f"bound-curves{ending}", title, caption, figure)
 
 
 def with_a_bound(material: Material) -> list[Variant]:

@@ -1,13 +1,15 @@
 """Rows against a setting that tells them apart: the prior, β, or rotation."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+
+from matplotlib.figure import Figure
 
 from capsweep.formatting import format_value
 from capsweep.report.figures import style
 from capsweep.report.figures.curves import with_a_bound
-from capsweep.report.figures.inputs import Material, Variant, batches, pages
+from capsweep.report.figures.inputs import Material, Variant, batches, most_seeds, pages
 from capsweep.report.figures.style import COLOURS, Plot
 from capsweep.report.figures.trials import Search
 from capsweep.study.table_settings import without_axes
@@ -17,12 +19,10 @@ from capsweep.tables.runs import varied_settings
 
 _PRIOR = {"model.concentration": "Concentration of the prior", "train.beta": "β"}
 _BOUND = {"elbo": "ELBO (nats an image)", "kl": "KL from the prior (nats)"}
-_BAND = "Points are means over seeds, and bands their range."
 Series = dict[str, list[Variant]]
 
 
 def bound_against_prior(material: Material) -> Iterator[Plot]:
-    title = "The ELBO and the KL against the prior and β"
     found = {key: series for key in _PRIOR if (series := _along(with_a_bound(material), key))}
     if found:
         figure, every = style.panels(2 * len(found), most=2)
@@ -35,15 +35,25 @@ def bound_against_prior(material: Material) -> Iterator[Plot]:
             style.logarithmic(axes, "x")
             style.logarithmic(axes, "y")
         style.legend(figure)
+        rows = (row for series in found.values() for line in series.values() for row in line)
         caption = (
             "After the paper's Figure 4, at the last epoch. A line joins rows that differ in that "
-            f"setting alone. {_BAND} The ELBO counts the whole KL, whatever β is."
-        )
-        yield Plot("bound", title, caption, figure)
-    yield from _bound_in_searches(material, title)
+            f"setting alone. {_points(figure, rows)} The ELBO counts the whole KL, whatever β is."
+        ) + f" Only the first {len(COLOURS)} lines are drawn." * (len(names) > len(COLOURS))
+        yield Plot("bound", _bound_title(found), caption, figure)
+    yield from _bound_in_searches(material)
 
 
-def _bound_in_searches(material: Material, title: str) -> Iterator[Plot]:
+def _bound_title(keys: Iterable[str]) -> str:
+    names = ("β" if key == "train.beta" else "the concentration" for key in keys)
+    return f"The ELBO and the KL against {' and '.join(names)}"
+
+
+def _points(figure: Figure, variants: Iterable[Variant]) -> str:
+    return style.band_caption(figure, most_seeds(variants), "A point")
+
+
+def _bound_in_searches(material: Material) -> Iterator[Plot]:
     runs, several = material.source.runs, len(material.source.variants) > 1
     for row in material.rows:
         search = Search.of(material.source, row.name)
@@ -60,11 +70,11 @@ def _bound_in_searches(material: Material, title: str) -> Iterator[Plot]:
             style.logarithmic(axes, "x")
             style.logarithmic(axes, "y")
         caption = (
-            "After the paper's Figure 4, but from the search's finished runs, in which the other "
-            "searched settings vary too. The ELBO counts the whole KL, whatever β is."
-        )
+            "After the paper's Figure 4, but a dot is a finished run of the search. The ELBO "
+            "counts the whole KL, whatever β is."
+        ) + " Other settings vary too." * (len(material.source.space(row.name)) > 1)
         name = f"bound-search{f'-{row.slug}' * several}"
-        yield Plot(name, title + f": {row.label}" * several, caption, figure)
+        yield Plot(name, _bound_title(keys) + f": {row.label}" * several, caption, figure)
 
 
 def rotation(material: Material) -> Iterator[Plot]:
@@ -80,7 +90,8 @@ def rotation(material: Material) -> Iterator[Plot]:
             style.band(axes, seeds, variant.index, variant.label)
         axes.set(xlabel=f"{x} of the test images", ylabel="Test accuracy (%)")
         style.legend(figure)
-        caption = f"Each test image is turned by a random angle up to the one shown. {_BAND}"
+        caption = "Each test image is turned by a random angle up to the one shown. "
+        caption += _points(figure, variants)
         yield Plot(f"rotation-tested{ending}", f"{title} at test time", caption, figure)
     scored = [variant for variant in material.variants if "test_error" in variant.runs[0].scores]
     for ending, some in pages(list(_along(scored, "data.rotation").items()), len(COLOURS)):
@@ -90,7 +101,8 @@ def rotation(material: Material) -> Iterator[Plot]:
             style.band(axes, {a: [100 - e for e in es] for a, es in errors.items()}, index, name)
         axes.set(xlabel=f"{x} in training and testing", ylabel="Test accuracy (%)")
         style.legend(figure)
-        caption = f"Each point is a model that was trained with such rotations. {_BAND}"
+        caption = "Each row was trained and tested with such rotations. "
+        caption += _points(figure, (row for _, line in some for row in line))
         yield Plot(f"rotation-trained{ending}", f"{title} in training", caption, figure)
 
 

@@ -1,6 +1,6 @@
 """What a report is drawn from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -100,6 +100,10 @@ class Material:
                     f"figures that need the images are drawn without them, or left out: {error}"
                 )
         return self._images[run.data]
+
+
+def most_seeds(variants: Iterable[Variant]) -> int:
+    return max(len(variant.runs) for variant in variants)
 
 
 def batches(variants: Sequence[Variant]) -> Iterator[tuple[str, list[Variant]]]:

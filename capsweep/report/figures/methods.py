@@ -40,12 +40,15 @@ def error_and_time(material: Material) -> Iterator[Plot]:
     every[0].set_yticks(range(len(variants)), [_label(variant, told) for variant in variants])
     every[0].invert_yaxis()
     figure.supylabel("Model")
-    caption = (
-        "After the paper's Figure 4. Bars are means and dots are seeds. Step times are medians "
-        "over epochs, at each row's own batch size and with whatever else the machine ran; "
-        "capsweep bench --only routing times the methods side by side."
-    )
-    yield Plot("methods", "Error and step time by method and activation", caption, figure)
+    caption = "After the paper's Figure 4. Bars are means and dots are seeds."
+    if "step" in keys:
+        caption += (
+            " Step times are medians over epochs, at each row's own batch size and with whatever "
+            "else the machine ran; capsweep bench --only routing times the methods side by side."
+        )
+    kinds = ["accuracy" if material.accuracy else "error"] * (keys[0] != "step")
+    title = " and ".join([*kinds, *["step time"] * ("step" in keys)]).capitalize()
+    yield Plot("methods", f"{title} of each row", caption, figure)
 
 
 def _step(run: RunRecord) -> dict[str, float]:

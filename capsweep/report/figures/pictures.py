@@ -16,6 +16,11 @@ _AXES = {
     "reconstructions": ("Validation image", ["Input", "Reconstruction", "Parts"]),
     "samples": ("Draw from the prior", ["Sample"]),
 }
+_CONTENTS = {
+    "templates": "the learned templates",
+    "reconstructions": "validation images over their reconstructions",
+    "samples": "images drawn from the prior",
+}
 _MOST_ROWS = 8
 
 
@@ -40,8 +45,8 @@ def generative(material: Material) -> Iterator[Plot]:
             axes.tick_params(length=0)
             axes.grid(False)
         figure.supylabel("What is shown")
-        caption = "From the first seed."
-        if "templates" in pictures:
+        caption = f"From the first seed: {', '.join(_CONTENTS[name] for name in pictures)}."
+        if {"templates", "reconstructions"} <= pictures.keys():
             caption += (
                 " A part has the same colour in both panels; past eight parts, colours repeat."
             )

@@ -12,7 +12,7 @@ from capsweep.errors import InputError
 from capsweep.models import catalog
 from capsweep.models.settings import CapsuleSettings
 from capsweep.report.figures import style
-from capsweep.report.figures.inputs import Material, Variant, batches, pages
+from capsweep.report.figures.inputs import Material, Variant, batches, most_seeds, pages
 from capsweep.report.figures.style import Plot
 
 _MOST_SEEDS, _MOST_MAPS, _MOST_CLASSES = 5, 4, 10
@@ -42,10 +42,14 @@ def distance_from_uniform(material: Material) -> Iterator[Plot]:
         style.legend(figure)
         caption = (
             "The share of a part's routing weight that would have to move to make it uniform, "
-            "averaged over parts: the total variation. Near 0, the routing decides nothing. It is "
-            "the posterior's centre for uncertain, and for other methods their last assignment on "
-            f"validation images. Bands are the range over up to {_MOST_SEEDS} seeds."
+            "averaged over parts: the total variation. Near 0, the routing decides nothing. "
         )
+        if any(map(_is_global, variants)):
+            caption += "For uncertain, the routing is the posterior's centre. "
+        if not all(map(_is_global, variants)):
+            caption += "Routing that depends on the image is its last round on validation images. "
+        caption += style.band_caption(figure, most_seeds(variants), "A point")
+        caption += f" Only {_MOST_SEEDS} seeds are used." * (most_seeds(variants) > _MOST_SEEDS)
         yield Plot(
             f"routing{ending}", "How far each layer's routing is from uniform", caption, figure
         )
@@ -72,9 +76,9 @@ def simplex(material: Material) -> Iterator[Plot]:
         figure.supxlabel("A part's connection, shared among three classes")
         figure.supylabel("Model")
         caption = (
-            "After the paper's Figure 2. The Dirichlet posteriors of two random parts in the class "
-            "layer, of the first seed, over the first three classes; the titles give their "
-            "concentrations. At a corner, the part belongs wholly to that class."
+            "After the paper's Figure 2. The Dirichlet prior, and the posteriors of two random "
+            "parts in the class layer, of the first seed, over the first three classes; the titles "
+            "give their concentrations. At a corner, the part belongs wholly to that class."
         )
         yield Plot(f"simplex{ending}", "Posteriors on a simplex", caption, figure)
 
@@ -138,10 +142,16 @@ def heat_maps(material: Material) -> Iterator[Plot]:
             "After the paper's Figure 5, for the first seed. z is global: one set of connections "
             "serves every image, so a class's z map is the same whatever input lies under it. It "
             "shows where that class usually draws on parts, and does not explain any one "
-            "prediction. Only a · z, which weights z by the parts' activations, depends on the "
-            f"image. The maps have {maps.side} × {maps.side} values, set at the centres of fields "
-            f"{maps.field} pixels wide and smoothed. Inputs are validation images, in grey."
+            f"prediction. The maps have {maps.side} × {maps.side} values, set at the centres of "
+            f"fields {maps.field} pixels wide and smoothed."
         )
+        if "Input" in rows:
+            caption += (
+                " Only a · z, which weights z by the parts' activations, depends on the image. "
+                "Inputs are validation images, in grey, and a black line is their outline."
+            )
+        if columns < len(model.classes):
+            caption += f" It shows {columns} of the {len(model.classes)} classes."
         several = len(material.source.variants) > 1
         title = "The class layer's connections" + f": {variant.label}" * several
         yield Plot("heat-maps" + f"-{variant.slug}" * several, title, caption, figure)

@@ -114,6 +114,16 @@ def band(axes: Axes, seeds: Mapping[float, Sequence[float]], index: int, label: 
         axes.vlines(xs, lows, highs, color=style["color"])
 
 
+def band_caption(figure: Figure, seeds: int, what: str = "A line") -> str:
+    """What `band` drew, for rows that have up to that many seeds."""
+    if seeds < 2:
+        return f"{what} is one seed."
+    spread = (
+        "bar" if all(len(a.lines[0].get_xydata()) < 2 for a in figure.axes if a.lines) else "band"
+    )
+    return f"{what} is the mean over seeds, and its {spread} is their range."
+
+
 def legend(figure: Figure) -> None:
     """One under all the panels, which makes room for itself."""
     lines = (a for axes in figure.axes for a in (*axes.lines, *axes.collections, *axes.patches))

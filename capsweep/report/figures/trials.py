@@ -1,6 +1,7 @@
 """A variant's search, trial by trial, and how much each setting mattered in it."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
@@ -17,7 +18,10 @@ FEWEST_FOR_IMPORTANCES = 6
 
 @dataclass(frozen=True)
 class Trial:
-    """`value` is the objective, as a mean over the seeds that every trial has."""
+    """`value` is the objective, as a mean over the seeds that every trial has.
+
+    A failed trial's `value` and `error` are NaN.
+    """
 
     number: int
     settings: dict[str, Any]
@@ -34,6 +38,7 @@ class Search:
     objective: str
     space: dict[str, dict[str, Any]]
     trials: list[Trial]  # those that ended with a figure, in order
+    failed: list[Trial] = field(default_factory=list)
 
     @classmethod
     def of(cls, source: Source, variant: str) -> "Search | None":
@@ -47,15 +52,15 @@ class Search:
         groups: dict[str, list[Row]] = {}
         for run in rows_of(own[own.config.map(variant_of) == variant]):
             groups.setdefault(run["config"], []).append(run)
-        trials = [
-            _trial(group, objective, list(space), winners)
-            for group in groups.values()
-            if all(
-                r["status"] in ("done", "pruned") and r.get(objective) is not None for r in group
-            )
-        ]
-        trials.sort(key=lambda trial: trial.number)
-        return cls(objective, space, trials) if trials else None
+        trials, failed = [], []
+        for group in sorted(groups.values(), key=_number):
+            if any(run["status"] == "failed" for run in group):
+                failed.append(_trial(group, objective, list(space), []))
+            elif all(
+                run["status"] != "running" and run.get(objective) is not None for run in group
+            ):
+                trials.append(_trial(group, objective, list(space), winners))
+        return cls(objective, space, trials, failed) if trials or failed else None
 
     def is_logarithmic(self, key: str) -> bool:
         return bool(self.space[key].get("log"))
@@ -71,6 +76,7 @@ class Search:
                 as_cost(self.objective, t.value),
             ),
         )
+        ranked += self.failed
         known = ({k: v for k, v in trial.settings.items() if v is not None} for trial in ranked)
         points = [{key: self._as_listed(key, v) for key, v in one.items()} for one in known]
         return importances(self.space, points)
@@ -83,13 +89,18 @@ class Search:
         )
 
 
+def _number(runs: list[Row]) -> int:
+    return int(runs[0]["config"].rpartition("/")[2])
+
+
 def _trial(runs: list[Row], objective: str, keys: list[str], winners: list[Row]) -> Trial:
+    failed = any(run["status"] == "failed" for run in runs)
     settings = {key: runs[0].get(key) for key in keys}
     return Trial(
-        int(runs[0]["config"].rpartition("/")[2]),
+        _number(runs),
         settings,
-        fmean(run[objective] for run in runs),
-        fmean(run[MAIN] for run in runs),
+        math.nan if failed else fmean(run[objective] for run in runs),
+        math.nan if failed else fmean(run[MAIN] for run in runs),
         runs[0].get("params"),
         runs[0].get("epochs") or 0,
         all(run["status"] == "done" for run in runs),

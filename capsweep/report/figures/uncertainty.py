@@ -8,7 +8,7 @@ import pandas as pd
 
 from capsweep.records.record import RunRecord
 from capsweep.report.figures import style
-from capsweep.report.figures.inputs import Material, Variant, batches, pages
+from capsweep.report.figures.inputs import Material, Variant, batches, most_seeds, pages
 from capsweep.report.figures.style import COLOURS, GREY, Plot
 from capsweep.tables.selection import natural
 
@@ -48,9 +48,12 @@ def viewpoints(material: Material) -> Iterator[Plot]:
         figure.supylabel(f"Mean {_ENTROPY.lower()}")
         style.legend(figure)
         caption = (
-            "After the paper's Figure 2. The mean over the test images at each viewpoint; the band "
-            f"is the range over seeds. {_draws(variants)}"
+            "After the paper's Figure 2. The mean over the test images at each viewpoint. "
+            + style.band_caption(figure, most_seeds(variants))
         )
+        if any(one.get_label() == "trained on" for axes in every for one in axes.collections):
+            caption += " Grey bars mark the viewpoints of training."
+        caption += _draws(variants)
         yield Plot(f"viewpoints{ending}", "Entropy against viewpoint", caption, figure)
 
 
@@ -98,10 +101,12 @@ def entropies(material: Material) -> Iterator[Plot]:
         figure.supylabel("Share of the set's images (%)")
         style.legend(figure)
         caption = (
-            "After the paper's Figure 3, with the seeds pooled. A model that knows its limits "
-            "puts unfamiliar images to the right. "
-            f"{_draws([variant for variant, _ in some])}"
+            "After the paper's Figure 3. A histogram for each set, of all seeds' predictions; the "
+            "scale is logarithmic above 1%. A model that knows its limits puts unfamiliar images "
+            f"to the right.{_draws([variant for variant, _ in some])}"
         )
+        if len(names) < len(every_set):
+            caption += f" It shows {len(names)} of the {len(every_set)} sets."
         yield Plot(f"entropy{ending}", "Entropy in and out of distribution", caption, figure)
 
 
@@ -125,8 +130,9 @@ def reliability(material: Material) -> Iterator[Plot]:
         style.logarithmic(counts, "y")
         style.legend(figure)
         caption = (
-            f"Test images in {_BINS} bins of confidence, with the seeds pooled. Below the diagonal "
-            f"a model is too sure. The left panel omits bins of under {_FEWEST_IN_A_BIN} images."
+            f"Test images in {_BINS} bins of confidence, from all seeds. Left: the accuracy in "
+            f"each bin of {_FEWEST_IN_A_BIN} images or more; below the diagonal, a model is too "
+            "sure. Right: each bin's share of the images."
         )
         yield Plot(f"reliability{ending}", "Reliability", caption, figure)
 
@@ -153,6 +159,7 @@ def _set_name(variant: Variant, name: str) -> str:
 
 
 def _draws(variants: list[Variant]) -> str:
-    if all(variant.runs[0].config.train.eval_samples for variant in variants):
-        return "Predictions average posterior draws."
-    return "Without train.eval_samples, a prediction uses the posterior's mean."
+    """How the rows with a posterior predict."""
+    runs = [variant.runs[0] for variant in variants if variant.runs[0].history[-1].get("kl")]
+    kinds = {"draws" if run.config.train.eval_samples else "its mean" for run in runs}
+    return f" A model with a posterior predicts with {' or '.join(sorted(kinds))}." * bool(kinds)

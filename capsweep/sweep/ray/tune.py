@@ -74,6 +74,7 @@ def _tune(plan: Plan, capacity: Capacity, inputs: WorkerInputs) -> None:
                 name=Path(storage).name,
                 storage_path=storage,
                 verbose=0,
+                progress_reporter=tune.CLIReporter(),  # a notebook's would clear the cell's output
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         )

@@ -1,0 +1,48 @@
+"""The command export."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from capsweep.errors import InputError
+from capsweep.formatting import say
+
+_SUFFIXES = (".onnx", ".pt2")
+
+
+def export(
+    model: Annotated[
+        Path,
+        typer.Argument(metavar="MODEL", help="A checkpoint, or a study's folder for its best."),
+    ],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A name ending in .onnx or .pt2.")],
+    variant: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The variant to take from the folder.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="The seed to take.")] = None,
+) -> None:
+    """Write a model with its preprocessing, for ONNX or torch.export."""
+    if file.suffix.lower() not in _SUFFIXES:
+        if model.suffix.lower() in _SUFFIXES:
+            raise InputError(f"the model comes first: capsweep export {file} {model}")
+        raise InputError(f"{file} should end in {' or '.join(_SUFFIXES)}, which sets the format")
+    if not model.exists():
+        raise InputError(f"{model} does not exist")
+    if file.is_dir() or any(parent.is_file() for parent in file.parents):
+        raise InputError(f"cannot write {file}: it is a folder, or lies under a file")
+
+    from capsweep.api import load_model
+    from capsweep.evaluation.export import export as write
+    from capsweep.records.folder import StudyFolder
+
+    classifier = load_model(model, variant, seed)
+    if model.is_dir():
+        run = StudyFolder(model).best_run(variant, seed)
+        say(f"Using {run.variant}, seed {run.seed}.")
+    gap, side = write(classifier, file), classifier.stored_side
+    say(
+        f"The file takes [batch, {classifier.channels}, {side}, {side}] floats from 0 to 1. "
+        f"On trial images, its logits are within {gap:.1g} of the model's."
+    )
+    print(file)

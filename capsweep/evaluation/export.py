@@ -1,0 +1,148 @@
+"""A model with its preprocessing, as a file that runs without capsweep."""
+
+import io
+import json
+import logging
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.nn import functional as F
+
+from capsweep.errors import InputError
+from capsweep.evaluation.classifier import Classifier
+from capsweep.files import write_atomically
+from capsweep.formatting import one_line
+
+_TRACED_BATCH = 3
+_CHECKED_BATCHES = (1, 7)
+_TOLERANCE = 1e-3  # of a logit, and as much again for each unit of the largest
+_RULES = (
+    "In evaluation mode, a model must draw nothing at random, stay in torch, and not branch or "
+    "loop on its tensors' values or on the batch size"
+)
+
+Runner = Callable[[Tensor], Tensor]
+
+
+def export(model: Classifier, file: Path) -> float:
+    """Writes `file` only if it gives the model's logits. Returns the largest difference seen."""
+    name = model.config.model["name"]
+    samples = [_images(model, count) for count in _CHECKED_BATCHES]
+    with torch.no_grad(), _quietly():
+        try:
+            expected = torch.cat([model(images) for images in samples])
+            content, run = _FORMATS[file.suffix.lower()](_traced(model), _facts(model))
+            gap = float((torch.cat([run(images) for images in samples]) - expected).abs().max())
+        except Exception as error:  # tracing runs the user's code
+            raise InputError(
+                f"cannot export the model {name} as {file.suffix} ({_cause(error)}). {_RULES}"
+                + ". A .pt2 file can hold operations that ONNX lacks" * (file.suffix != ".pt2")
+            ) from error
+    if not gap <= _TOLERANCE * (1 + float(expected.abs().max())):
+        raise InputError(
+            f"cannot export the model {name} as {file.suffix}: the file's logits would be off by "
+            f"{gap:.2g}. {_RULES}"
+        )
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(file, content)
+    return gap
+
+
+class _Whole(nn.Module):
+    """Resizes by two matrix products, since ONNX's filters are not quite torch's."""
+
+    resizing: Tensor | None
+
+    def __init__(self, model: Classifier) -> None:
+        super().__init__()
+        self.preprocessing = model.preprocessing
+        self.net = folded() if callable(folded := getattr(model.net, "folded", None)) else model.net
+        self.dtype = next(model.parameters()).dtype
+        stored, side = model.stored_side, model.preprocessing.resize
+        columns = torch.eye(stored)[None, None]
+        matrix = F.interpolate(columns, (side, stored), mode="bilinear", antialias=True)[0, 0]
+        self.register_buffer("resizing", None if stored == side else matrix)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.resizing is not None:
+            images = self.resizing @ images @ self.resizing.T
+        with _attributes_kept(self.net):
+            return self.net(self.preprocessing.plain(images).to(self.dtype))
+
+
+def _traced(model: Classifier) -> ExportedProgram:
+    whole, images = _Whole(model).eval().requires_grad_(False), _images(model, _TRACED_BATCH)
+    with ExitStack() as stack:
+        for name in {type(part).__module__ for part in whole.modules()}:
+            if name.partition(".")[0] != "torch":
+                stack.enter_context(patch.object(sys.modules[name], "len", _length, create=True))
+        batch = {"images": {0: torch.export.Dim("batch")}}
+        return torch.export.export(whole, (images,), dynamic_shapes=batch, strict=False)
+
+
+def _length(sized: Any) -> int:
+    """Python's `len` must give a plain number, so `len(images)` would fix the batch size."""
+    return sized.shape[0] if isinstance(sized, Tensor) else len(sized)
+
+
+@contextmanager
+def _attributes_kept(net: nn.Module) -> Iterator[None]:
+    """A model may keep tensors for its loss, which the tracer does not allow."""
+    earlier = [(vars(module), dict(vars(module))) for module in net.modules()]
+    yield
+    for attributes, values in earlier:
+        attributes.clear()
+        attributes.update(values)
+
+
+def _images(model: Classifier, count: int) -> Tensor:
+    """Smooth patches, which are more like pictures than noise is."""
+    coarse = torch.rand(count, model.channels, 6, 6, generator=torch.Generator().manual_seed(count))
+    return F.interpolate(coarse.square(), model.stored_side, mode="bilinear").contiguous()
+
+
+def _facts(model: Classifier) -> dict[str, str]:
+    return {"classes": json.dumps(model.classes), "white": json.dumps(model.white)}
+
+
+def _as_pt2(program: ExportedProgram, facts: dict[str, str]) -> tuple[bytes, Runner]:
+    torch.export.save(program, saved := io.BytesIO(), extra_files=facts)
+    return saved.getvalue(), torch.export.load(io.BytesIO(saved.getvalue())).module()
+
+
+def _as_onnx(program: ExportedProgram, facts: dict[str, str]) -> tuple[bytes, Runner]:
+    from capsweep.evaluation.onnx_format import run_onnx, to_onnx
+
+    content = to_onnx(program, facts)
+    return content, run_onnx(content)
+
+
+_FORMATS = {".pt2": _as_pt2, ".onnx": _as_onnx}
+
+
+def _cause(error: BaseException) -> str:
+    """The first line of the innermost error: torch wraps it in pages of advice to developers."""
+    while error.__cause__:
+        error = error.__cause__
+    first = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {one_line(first, 200)}"
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """torch's tracer logs warnings, and prints the whole graph when it fails."""
+    earlier = logging.root.manager.disable
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(earlier)
