@@ -1,25 +1,35 @@
-# Every model on MNIST, each with the same search budget and at most 300,000 parameters.
+# Every method on smallNORB with one search budget, the rivals in their authors' forms and sizes.
 #
 # Source:   the routing methods that docs/methods.md lists.
 # Command:  capsweep run compare-models
-# Cost:     up to 200 runs of 30 epochs. It is meant for GPUs.
-# Expected: not run. results/published/mnist-models has every model at its defaults.
+# Cost:     up to 430 runs of 50 epochs. It is meant for GPUs.
+# Expected: not run at this size.
 name: compare-models
 data:
-  name: mnist
+  name: smallnorb
+  folds: 5 # each holds out one object of every class
+  contrast: 0.5
+  brightness: 1
 train:
-  epochs: 30
+  epochs: 50
+  batch_size: 64
 seeds: 3
-matrix:
-  model.name: [uncertain, em, vb, dynamic, self_routing, inverted_attention, cnn, resnet20]
+variants: # with their parameters here, and in the paper or its code
+  uncertain: {model.concentration: 10} # 0.15M; 0.14M
+  uniform: {model.prior: uniform} # the control: the same network, without routing
+  pooled_cnn: {model: {name: pooled_cnn, filters: [32, 48, 72, 72, 80]}} # 0.15M
+  em: {model: em_authors} # 0.32M; 0.31M
+  vb: {model: {name: vb_authors, widths: [64, 16, 32, 16]}} # 0.17M; 0.17M
+  dynamic: {model: dynamic_authors} # 9.3M; 8.2M, which these widths have on MNIST
+  self_routing: {model: self_routing_authors} # 0.82M; 0.81M with one camera
+  inverted_attention: {model: inverted_attention_authors} # 1.8M; the widths for CIFAR-10
+  heinsen: {model: heinsen} # 0.27M; 0.27M, on 96×96 images
+  resnet20: {model: resnet20} # 0.27M
 search:
-  trials: 16
-  max_params: 300000 # a larger proposal is passed over, and costs no trial
-  space: # each model searches the settings that it has
-    train.lr: {low: 3e-4, high: 3e-2, log: true}
-    model.widths: {values: [[32, 8, 8, 8], [64, 8, 16, 16], [64, 16, 16, 16], [128, 16, 32, 32]]}
-    model.concentration: {low: 1, high: 100, log: true}
-    model.iterations: {values: [2, 3]}
-    model.filters: {values: [[16, 32, 64], [24, 48, 96], [32, 64, 96]]}
-    model.hidden: {values: [64, 128, 256]}
-    model.base_filters: {values: [8, 12, 16]}
+  trials: 8
+  finalists: 1
+  space:
+    train.lr: {low: 2e-4, high: 3e-2, log: true}
+table:
+  rows: [config]
+  metrics: [tests, params]

@@ -1,6 +1,6 @@
-# Every model with its defaults, on a subset of MNIST.
+# Our forms of the routing methods on one backbone, and two CNNs, on a subset of MNIST.
 #
-# Source:   the routing methods that docs/methods.md lists.
+# Source:   docs/methods.md. For the rivals in their authors' forms, see compare-models.
 # Command:  capsweep run mnist-models
 # Cost:     about twelve minutes on two CPU cores.
 # Expected: see results/published/mnist-models.

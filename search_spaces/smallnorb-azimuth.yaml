@@ -22,7 +22,7 @@ variants:
   capsules 64-8-16-16: {model.widths: [64, 8, 16, 16]}
   capsules 64-16-16-16: {model.widths: [64, 16, 16, 16]}
   capsules 128-16-32-32: {model.widths: [128, 16, 32, 32]}
-  em: {model: {name: em, widths: [64, 16, 16, 16]}}
+  em: {model: {name: em_authors, widths: [64, 16, 32, 16]}} # 0.17M parameters
   uniform 32-8-8-8: {model: {widths: [32, 8, 8, 8], prior: uniform}}
   pooled_cnn: {model: pooled_cnn}
 table:

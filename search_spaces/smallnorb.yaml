@@ -17,7 +17,7 @@ variants:
   capsules 32-8-8-8: {model.widths: [32, 8, 8, 8]}
   capsules 64-8-16-16: {model.widths: [64, 8, 16, 16]}
   capsules 64-16-16-16: {model.widths: [64, 16, 16, 16]}
-  em: {model: {name: em, widths: [64, 16, 16, 16]}}
+  em: {model: {name: em_authors, widths: [64, 16, 32, 16]}} # 0.17M parameters
   cnn: {model: cnn}
   resnet20: {model: resnet20}
 table:

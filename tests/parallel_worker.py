@@ -25,7 +25,8 @@ def one_step(case, group, **more):
     """In float64, on a batch and a validation set that two workers cannot halve."""
     config = config_of(case, **COMMON, **more, **({"model.dropout": 0} if case == "cnn" else {}))
     run = Run(config, 0, load_splits(config.data), group)
-    run.net.double().register_forward_pre_hook(lambda _, inputs: inputs[0].double())
+    first = getattr(run.net.double(), "primary", run.net)
+    first.register_forward_pre_hook(lambda _, inputs: inputs[0].double())
     run.learner.optimiser = Optimiser(run.net, config.train)
     torch.manual_seed(0)
     row = torch.tensor([0, 1, 0.5, 0.01], dtype=torch.float64)

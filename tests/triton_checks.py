@@ -1,6 +1,7 @@
 """Run by `models/test_votes.py`: on a GPU if there is one, else in Triton's interpreter."""
 
 import sys
+from unittest import mock
 
 import scipy.special
 import scipy.stats
@@ -8,10 +9,13 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from capsweep.models.geometry import Window
+from capsweep.models.geometry import LayerShape, Window
 from capsweep.models.priors import fused as gamma
+from capsweep.models.routing.example import Agreement
+from capsweep.models.settings import CapsuleSettings
 from capsweep.models.votes import cast_votes
 from capsweep.models.votes import fused_kernels as fused
+from capsweep.models.votes.fused import FusedVotes
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -37,6 +41,22 @@ def votes_equal_the_literal_form(size, window, pose, batch, shared, questions):
         outputs += [votes.distance(centres, precisions)] if "distance" in questions else []
         loss = sum(output.sin().sum() for output in outputs)
         results.append([*outputs, *torch.autograd.grad(loss, inputs, materialize_grads=True)])
+    torch.testing.assert_close(*results, rtol=1e-6, atol=1e-6)
+
+
+def a_users_class_runs_on_the_kernels():
+    layer = Agreement(LayerShape(3, Window(2, 1), 1, 2, pose=2), CapsuleSettings())
+    layer.to(DEVICE, torch.float64)
+    shapes, results = [(3, 3, 1, 3), (3, 3, 1, 2, 2, 3)], []
+    inputs = [torch.rand(s, dtype=torch.float64, device=DEVICE, requires_grad=True) for s in shapes]
+    for form in ("triton", "literal"):
+        layer.form = form
+        spy = mock.patch.object(FusedVotes, "_layer", autospec=True, side_effect=FusedVotes._layer)
+        with spy as used:
+            outputs = layer(*inputs)
+        assert used.call_count == (2 if form == "triton" else 0)  # the agreement and the last mean
+        loss = sum(output.sin().sum() for output in [*outputs, *layer.terms])
+        results.append([*outputs, *torch.autograd.grad(loss, [*inputs, layer.weights])])
     torch.testing.assert_close(*results, rtol=1e-6, atol=1e-6)
 
 
@@ -74,4 +94,5 @@ if __name__ == "__main__":
         votes_equal_the_literal_form(3, Window(2, 1), 3, 3, False, ["shared", "distance"])
         votes_equal_the_literal_form(3, Window(2, 2), 4, 35, True, ["shared", "agreement"])
         votes_equal_the_literal_form(3, Window(2, 2), 2, 35, False, ["by image"])
+        a_users_class_runs_on_the_kernels()
         draws_have_the_gammas_distribution_and_gradient()

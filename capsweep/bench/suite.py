@@ -29,7 +29,12 @@ PARTS = (
     *("orchestration", "table"),
 )
 _ROUNDS = 5
-_METHODS = [name for name, model in MODELS.items() if issubclass(model.settings, CapsuleSettings)]
+_METHODS = [
+    name
+    for name, model in MODELS.items()
+    if issubclass(model.settings, CapsuleSettings) and model.form != "authors"  # on one backbone
+]
+_EXAMPLE = {"manual's example": Contender("capsweep.models.routing.example:Agreement")}
 _GPU_WIDTHS, _SMALL_WIDTHS = (128, 16, 16, 16), (32, 8, 8, 8)
 # What a GPU should reach: the least speed-up, and the most memory as a share or in bytes.
 _OURS = {"speedup": 18, "memory_share": 0.2}
@@ -90,7 +95,8 @@ def _step(work: Workload, device: torch.device, compiled: bool) -> dict[str, Any
 
 
 def _routing(work: Workload, device: torch.device) -> dict[str, Any]:
-    timings = time_steps({name: Contender(name) for name in _METHODS}, work, device, _ROUNDS)
+    contenders = {name: Contender(name) for name in _METHODS} | _EXAMPLE
+    timings = time_steps(contenders, work, device, _ROUNDS)
     return {"routing_seconds": {name: asdict(timing) for name, timing in timings.items()}}
 
 

@@ -10,6 +10,7 @@ from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.scale import Scale
 from capsweep.errors import InputError
 from capsweep.evaluation.inference import can_sample
+from capsweep.models.capsnet import CapsNet, Capsules
 from capsweep.records.checkpoint import Checkpoint, CheckpointError
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.study.configs import build_net, is_same_source
@@ -77,6 +78,21 @@ class Classifier(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.net(self.prepare(images))
+
+    @torch.no_grad()
+    def capsules(self, images: Tensor) -> list[Capsules]:
+        """Each layer's activations and poses: the primary capsules first, and the classes last."""
+        if not isinstance(self.net, CapsNet):
+            raise InputError(f"the model {self.config.model['name']} has no routing layers")
+        return self.net.capsules(self.prepare(images))
+
+    @torch.no_grad()
+    def reconstruct(self, images: Tensor) -> Tensor:
+        """What the decoder draws from the pose of each image's predicted class."""
+        if not isinstance(self.net, CapsNet) or self.net.decoder is None:
+            raise InputError("this model has no decoder; train one with model.reconstruction")
+        logits, poses = self.net.logits_and_poses(self.prepare(images))
+        return self.net.decoder(poses, logits.topk(1 + self.config.data.paired).indices)
 
     def sample_logits(self, images: Tensor, samples: int) -> Tensor:
         """[samples, batch, classes]; all alike if the model has no posterior."""

@@ -17,7 +17,6 @@ from capsweep.evaluation.classifier import Classifier
 from capsweep.evaluation.inference import seed_torch
 from capsweep.models.priors.base import Connections
 from capsweep.models.priors.dirichlet import DirichletConnections
-from capsweep.models.routing.own import OwnRouting
 
 _ROUTED_IMAGES = 32
 Array = NDArray[Any]
@@ -39,30 +38,16 @@ class ClassMaps:
 def distances_from_uniform(model: Classifier, images: Images | None) -> dict[int, float]:
     """The mean total variation, by layer from 1. Routing that depends on the input needs images.
 
-    A user's method is measured where it calls `softmax_over_parents`.
+    A method on formed votes is measured where it calls `softmax_over_parents`.
     """
     layers: Any = model.net.layers
     if isinstance(getattr(layers[0], "connections", None), Connections):
         return {n: _distance(*_centre(layer.connections)) for n, layer in enumerate(layers, 1)}
     if images is None:
         return {}
-    found = {n: 0.0 for n, layer in enumerate(layers, 1) if not isinstance(layer, OwnRouting)}
-
-    def watched(number: int, compete: Any) -> Any:
-        def measure(logits: Tensor) -> Tensor:
-            found[number] = _distance(z := compete(logits), compete(torch.zeros_like(logits)))
-            return z
-
-        return measure
-
-    for number, layer in enumerate(layers, 1):
-        layer.compete = watched(number, layer.compete)
-    try:
-        model.net(_prepared(model, images, _ROUTED_IMAGES)[0])
-    finally:
-        for layer in layers:
-            del layer.compete
-    return found
+    every = model.net.routing_weights(_prepared(model, images, _ROUTED_IMAGES)[0])  # type: ignore[operator]
+    found = {n: one.movedim(0, -1) for n, one in enumerate(every, 1) if one is not None}
+    return {n: _distance(z, layers[n - 1].links.evened(z)) for n, z in found.items()}
 
 
 def _centre(connections: Connections) -> tuple[Tensor, Tensor]:

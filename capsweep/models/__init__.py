@@ -8,9 +8,20 @@ from capsweep.models import catalog
 if TYPE_CHECKING:
     from torch import nn
 
-    from capsweep.models.routing.own import Capsules, Routing
+    from capsweep.models.capsnet import Capsules
+    from capsweep.models.routing.base import CapsuleLayer
+    from capsweep.models.routing.check import check_routing
+    from capsweep.models.routing.operations import LayerVotes
+    from capsweep.models.routing.own import Routing
 
-__all__ = ["Capsules", "Routing", "build"]
+__all__ = ["CapsuleLayer", "Capsules", "LayerVotes", "Routing", "build", "check_routing"]
+_MODULES = {
+    "CapsuleLayer": "routing.base",
+    "Capsules": "capsnet",
+    "LayerVotes": "routing.operations",
+    "Routing": "routing.own",
+    "check_routing": "routing.check",
+}
 
 
 def build(name: str, *, channels: int, size: int, classes: int, **settings: Any) -> "nn.Module":
@@ -24,6 +35,6 @@ def build(name: str, *, channels: int, size: int, classes: int, **settings: Any)
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("Capsules", "Routing"):
-        return getattr(importlib.import_module("capsweep.models.routing.own"), name)
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

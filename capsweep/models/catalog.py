@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from capsweep.errors import InputError, suggestion
+from capsweep.models import authors_settings as authors
 from capsweep.models import settings
 from capsweep.models.entry import Model, deferred, on_backbone, probed
 from capsweep.models.unsupervised import settings as unsupervised
@@ -17,30 +18,80 @@ MODELS = {
         on_backbone("routing.uncertain:UncertainRouting"),
     ),
     "em": Model(
-        "EM routing (Hinton et al. 2018)",
+        "EM routing (Hinton et al. 2018), in our form",
         settings.EmSettings,
         on_backbone("routing.em:EmRouting"),
+        form="ours",
     ),
     "vb": Model(
-        "Variational Bayes routing (De Sousa Ribeiro et al., AAAI 2020)",
+        "Variational Bayes routing (De Sousa Ribeiro et al., AAAI 2020), in our form",
         settings.VbSettings,
         on_backbone("routing.vb:VbRouting"),
         {"lr": 5e-3},
+        form="ours",
     ),
     "dynamic": Model(
-        "Dynamic routing (Sabour et al. 2017)",
+        "Dynamic routing (Sabour et al. 2017), in our form",
         settings.DynamicSettings,
         on_backbone("routing.dynamic:DynamicRouting"),
+        form="ours",
     ),
     "self_routing": Model(
-        "Self-routing (Hahn et al. 2019)",
+        "Self-routing (Hahn et al. 2019), in our form",
         settings.SelfRoutingSettings,
         on_backbone("routing.self_routing:SelfRouting"),
+        form="ours",
     ),
     "inverted_attention": Model(
-        "Inverted dot-product attention routing (Tsai et al. 2020)",
+        "Inverted dot-product attention routing (Tsai et al. 2020), in our form",
         settings.InvertedAttentionSettings,
         on_backbone("routing.inverted_attention:InvertedAttentionRouting"),
+        form="ours",
+    ),
+    "em_authors": Model(
+        "EM routing in its authors' form",
+        authors.AuthorsEmSettings,
+        on_backbone("routing.em:AuthorsEmRouting", "em"),
+        form="authors",
+    ),
+    "vb_authors": Model(
+        "Variational Bayes routing in its authors' form",
+        authors.AuthorsVbSettings,
+        on_backbone("routing.vb:AuthorsVbRouting"),
+        {"lr": 1e-3},
+        form="authors",
+    ),
+    "dynamic_authors": Model(
+        "Dynamic routing in its authors' form, with their decoder",
+        authors.AuthorsDynamicSettings,
+        on_backbone("routing.dynamic:AuthorsDynamicRouting", "dynamic"),
+        {"lr": 1e-3},
+        form="authors",
+    ),
+    "self_routing_authors": Model(
+        "Self-routing in its authors' form",
+        authors.AuthorsSelfRoutingSettings,
+        on_backbone("routing.self_routing:AuthorsSelfRouting", "self_routing"),
+        {"lr": 1e-3},
+        form="authors",
+    ),
+    "inverted_attention_authors": Model(
+        "Inverted dot-product attention routing in its authors' form, on their ResNet",
+        authors.AuthorsInvertedAttentionSettings,
+        on_backbone(
+            "routing.inverted_attention:AuthorsInvertedAttention",
+            "inverted_attention",
+            "routing.inverted_attention:ConcurrentCapsNet",
+        ),
+        {"lr": 1e-3},
+        form="authors",
+    ),
+    "heinsen": Model(
+        "Heinsen's routing (2019) in its author's form, on the network for smallNORB",
+        authors.HeinsenSettings,
+        on_backbone("routing.heinsen:HeinsenRouting", "heinsen"),
+        {"lr": 5e-4},
+        form="authors",
     ),
     "cnn": Model(
         "A plain CNN, with 2.4M parameters at 32×32",

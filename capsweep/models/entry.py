@@ -3,7 +3,7 @@
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ValidationError
 
@@ -29,6 +29,7 @@ class Model:
     train: Mapping[str, Any] = field(default_factory=dict)
     supervised: bool = True
     sources: Sources | None = None  # of a user's own model
+    form: Literal["ours", "authors"] | None = None  # of a rival routing method
 
     def check(
         self, channels: int, size: int, classes: int, settings: Mapping[str, Any]
@@ -50,10 +51,18 @@ def deferred(path: str) -> Builder:
     return lambda shape, settings: _resolve(path)(shape, settings)
 
 
-def on_backbone(layer: str | Callable[..., Any]) -> Builder:
-    """The capsule backbone with this routing layer, given as for `deferred` or in itself."""
-    return lambda shape, settings: _resolve("capsnet:CapsNet")(
-        shape, settings, _resolve(layer) if isinstance(layer, str) else layer
+def on_backbone(
+    layer: str | Callable[..., Any], primary: str | None = None, net: str = "capsnet:CapsNet"
+) -> Builder:
+    """The capsule backbone with this routing layer, given as for `deferred` or in itself.
+
+    `primary` is a function in `authors_primary.py`, for what `stem: conv` means in this model.
+    """
+    return lambda shape, settings: _resolve(net)(
+        shape,
+        settings,
+        _resolve(layer) if isinstance(layer, str) else layer,
+        primary and _resolve(f"authors_primary:{primary}"),
     )
 
 

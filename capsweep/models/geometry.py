@@ -37,6 +37,7 @@ class LayerShape:
     pose: int = 4  # a pose is a `pose` × `pose` matrix
     index: int = 0  # from the lowest routing layer
     is_last: bool = False  # the class layer, which shares its matrices over positions
+    image_size: int = 0  # the side of the model's input, for the class layer's coordinates
 
     @property
     def side(self) -> int:

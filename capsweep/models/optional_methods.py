@@ -8,11 +8,12 @@ import dis
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
 from capsweep.errors import InputError, nearest
+from capsweep.models.settings import CapsuleSettings
 
 ARGUMENTS = {
     "loss": ("logits", "present", "progress"),
@@ -71,8 +72,33 @@ def unused_members(net: Any) -> Iterator[str]:
     if not type(net).__module__.startswith("capsweep."):
         yield from _unused_methods(net)
     for module in net.modules():
-        if _is_shipped(type(module)) and hasattr(module, "unused_members"):
+        if any(_is_shipped(base) and "unused_members" in vars(base) for base in type(module).mro()):
             yield from module.unused_members()
+
+
+def unused_in_routing(
+    kind: type, settings: type[CapsuleSettings], called: Collection[str]
+) -> Iterator[str]:
+    """The same for a routing method's class. `called` are the members that capsweep uses."""
+    backbone = CapsuleSettings.model_fields
+    for name in (name for name in unread_members(kind) if name not in called):
+        whole = f"{kind.__name__}.{name}"
+        if callable(getattr(kind, name)):
+            if nearest(name, ARGUMENTS):
+                yield f"{whole} is never called (a routing method has add_loss for its terms)"
+            elif name == "forward" or nearest(name, ["route", "init"]):
+                yield f"{whole} is never called (capsweep calls __init__ and route)"
+        elif name in backbone:
+            if not any(name in inspect.get_annotations(base) for base in kind.__mro__):
+                yield f"{whole} is not used, as only an attribute with a type is a setting"
+        elif near := nearest(name, backbone):
+            yield f"{whole} is never read (the backbone's setting is {near[0]})"
+    for name in (name for base in own_classes(kind) for name in vars(base)):
+        if name in ("_init_", "__init", "__init_", "_init__", "__int__", "__innit__"):
+            yield f"{kind.__name__}.{name} is never called (Python calls __init__)"
+    for name in sorted(settings.model_fields.keys() - backbone.keys()):
+        if own_classes(kind) and is_overwritten(kind, name):
+            yield f"model.{name} is not used, as {kind.__name__}.__init__ overwrites it"
 
 
 def _unused_methods(net: object) -> Iterator[str]:

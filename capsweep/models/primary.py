@@ -19,7 +19,7 @@ class PrimaryCapsules(nn.Module):
 
     def __init__(self, shape: ImageShape, settings: CapsuleSettings, activations: bool) -> None:
         super().__init__()
-        (features, types), self.pose = settings.widths[:2], settings.pose_size
+        (features, types), self.pose = settings.widths[:2], settings.primary_pose
         self.stem: nn.Module | None
         if settings.stem == "conv":
             (window, padding), self.grid = settings.windows()[0], settings.grid(shape.size)
@@ -29,7 +29,7 @@ class PrimaryCapsules(nn.Module):
         else:
             self.stem, features, self.grid = build_stem(shape, settings)
         self.to_logits = nn.Linear(features, types, bias=False) if activations else None
-        self.to_poses = nn.Linear(features, types * self.pose**2, bias=False)
+        self.to_poses = nn.Linear(features, types * settings.pose_entries(0), bias=False)
         self.noise = nn.ModuleDict(
             {
                 name: weight_noise(weight, weight[0].numel() ** -0.5, settings.weight_prior)
@@ -47,7 +47,7 @@ class PrimaryCapsules(nn.Module):
             features_HWFB = self._convolved(images)
         else:
             features_HWFB = self.stem(images).permute(2, 3, 1, 0)
-        poses = self._map("to_poses", features_HWFB).unflatten(2, (-1, self.pose, self.pose))
+        poses = self._map("to_poses", features_HWFB).unflatten(2, (-1, *self.pose))
         if self.to_logits is None:
             return poses.new_zeros(poses[:, :, :, 0, 0].shape), poses
         return self._map("to_logits", features_HWFB), poses

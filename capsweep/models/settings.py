@@ -1,5 +1,6 @@
 """Settings of the shipped models, apart from their code so that checking them needs no torch."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, ValidationInfo, field_validator, model_validator
@@ -25,7 +26,11 @@ Concentrations = Annotated[
 Iterations = Annotated[Count, Field(le=100)]
 PoseNorm = Annotated[bool | Literal["by_type"], one_rule("should be true, false or by_type")]
 Loss = Literal["cross_entropy", "spread", "margin"]
-Probabilities = Literal["softmax", "proportional"]
+Probabilities = Literal["softmax", "proportional", "softmax_of_activations"]
+Depth = Annotated[Whole, Field(le=32)] | None
+Widths = Annotated[list[Count], Field(min_length=2, max_length=34)]
+Sizes = Annotated[list[Count], Field(min_length=1)]
+Paddings = Annotated[list[Whole], Field(min_length=1)]
 
 _USUAL_DEPTH = 2
 
@@ -43,25 +48,29 @@ class CapsuleSettings(ModelSettings):
     #: The first layers: `conv`; `deep`, with two more 3×3 convolutions; or your `my_module:build`.
     stem: str = "conv"
     #: The number of convolutional capsule layers; by default, from `widths`. Lists are cut to fit.
-    depth: Annotated[Whole, Field(le=32)] | None = None
+    depth: Depth = None
     #: The convolution's filters, then the capsule types of each layer below the classes.
-    widths: Annotated[list[Count], Field(min_length=2, max_length=34)] = [64, 8, 16, 16]
+    widths: Widths = [64, 8, 16, 16]
     #: The window of the convolution, then of each capsule layer. The last item repeats.
-    kernels: Annotated[list[Count], Field(min_length=1)] = [5, 3, 3]
+    kernels: Sizes = [5, 3, 3]
     #: The strides of the same layers. Raise them for larger images.
-    strides: Annotated[list[Count], Field(min_length=1)] = [2, 2, 1]
+    strides: Sizes = [2, 2, 1]
     #: The padding of the same layers. Capsule layers are padded with inactive parts.
-    padding: Annotated[list[Whole], Field(min_length=1)] = [0, 0, 0]
+    padding: Paddings = [0, 0, 0]
     pose_size: Annotated[Count, Field(le=8)] = 4  #: The side of a pose matrix.
     input_norm: bool = False  #: Standardise each image inside the model.
-    #: How transformation matrices start: with deviation 0.1, or at 0.1·I plus noise up to 0.01.
+    #: How transformation matrices start: at random, or at 0.1·I plus noise up to 0.01.
     matrix_init: Literal["normal", "identity"] = "normal"
     #: Batch-normalise the poses that enter a routing layer. `by_type` keeps each pose's shape.
     pose_norm: PoseNorm = True
     activation_norm: bool = True  #: Batch-normalise the activation logits, also of the classes.
-    #: The softmax of the class logits, or proportional to their logistic activations.
+    #: The softmax of the class logits, proportional to their logistic activations, or the softmax
+    #: of those.
     probabilities: Probabilities = "softmax"
     loss: Loss = "cross_entropy"  #: `spread` and `margin` act on the class activations.
+    #: The weight of a decoder's summed squared error, for which Sabour et al. have 0.0005. With 0
+    #: there is no decoder.
+    reconstruction: NonNegative = 0.0
 
     @field_validator("stem")
     @classmethod
@@ -103,6 +112,19 @@ class CapsuleSettings(ModelSettings):
         """The deviation of the weights' prior, if they have one."""
         return None
 
+    @property
+    def primary_pose(self) -> tuple[int, int]:
+        """The columns and rows of a primary capsule's pose."""
+        return self.pose_size, self.pose_size
+
+    def pose_entries(self, index: int) -> int:
+        """Of the capsules that enter this routing layer."""
+        return self.pose_size**2 if index else math.prod(self.primary_pose)
+
+    def affine_norms(self, index: int) -> tuple[bool, bool]:
+        """Whether the normalisations of their logits and of their poses learn a gain and shift."""
+        return True, index == 0
+
     def windows(self) -> list[tuple[Window, int]]:
         """Each window and its padding: the convolution's, then the capsule layers'."""
         return [
@@ -122,8 +144,8 @@ class CapsuleSettings(ModelSettings):
             layers.append(LayerShape(size, window, *types, padding, self.pose_size, index))
             size = layers[-1].side
         types = (_at(self.widths, len(layers) + 1), shape.classes)
-        last = LayerShape(size, Window(size, 1), *types, 0, self.pose_size, len(layers), True)
-        return [*layers, last]
+        place = (len(layers), True, shape.size)
+        return [*layers, LayerShape(size, Window(size, 1), *types, 0, self.pose_size, *place)]
 
     def smallest_input(self, first: int = 0) -> int:
         """The side that the window with this number needs."""

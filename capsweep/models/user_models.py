@@ -1,9 +1,11 @@
 """Users' own models and routing methods, named by import path."""
 
 import functools
+import importlib
 import inspect
 import sys
 import typing
+from dataclasses import replace
 from typing import Any
 
 from pydantic import create_model
@@ -11,30 +13,21 @@ from pydantic import create_model
 from capsweep.errors import InputError, nearest
 from capsweep.models.entry import Model, on_backbone
 from capsweep.models.geometry import ImageShape
-from capsweep.models.optional_methods import check_methods
+from capsweep.models.optional_methods import check_methods, own_classes
 from capsweep.models.settings import CapsuleSettings, ModelSettings
 from capsweep.user_code import cached_until_edited, import_own
 
-_ROUTING_MODULE = "capsweep.models.routing.own"
+_LAYER_MODULE = "capsweep.models.routing.base"
+_OWN_MODULE = "capsweep.models.routing.own"
+_OF_A_LAYER = ("shape", "settings", "terms", "links", "weights", "noise", "form", "training")
 
 
 @cached_until_edited
 def imported_model(path: str) -> Model:
     found, sources = import_own(path, "model")
-    own = sys.modules.get(_ROUTING_MODULE)  # a routing method has had to import it
     try:
-        if own and isinstance(found, type) and issubclass(found, own.Routing):
-            if inspect.getattr_static(found, "route") is own.Routing.route:
-                near = [
-                    name for name in vars(found) if nearest(name, ("route", "routing", "forward"))
-                ]
-                hint = f"; is {near[0]} meant to be that?" if near else ""
-                raise InputError(
-                    f"the routing method {path} needs a method route(parts, votes){hint}"
-                )
-            settings = _settings(CapsuleSettings, _class_fields(found, own.Routing))
-            layer = functools.partial(own.OwnRouting, kind=found)
-            return Model(path, settings, on_backbone(layer), sources=sources)
+        if _is_routing(found):
+            return replace(routing_model(found, path), sources=sources)
         settings = _settings(ModelSettings, _argument_fields(found, path))
     except InputError:
         raise
@@ -45,16 +38,42 @@ def imported_model(path: str) -> Model:
     return Model(path, settings, lambda shape, s: found(**dict(shape), **dict(s)), sources=sources)
 
 
+def routing_model(kind: Any, path: str = "") -> Model:
+    """The backbone with a subclass of `CapsuleLayer` or of `Routing`."""
+    path = path or kind.__name__
+    if not _is_routing(kind):
+        raise InputError(f"{path} is not a subclass of CapsuleLayer or Routing")
+    own = importlib.import_module(_OWN_MODULE)
+    is_layer = issubclass(kind, own.CapsuleLayer)
+    base = own.CapsuleLayer if is_layer else own.Routing
+    if inspect.getattr_static(kind, "route") is base.route:
+        near = [name for name in vars(kind) if nearest(name, ("route", "routing", "forward"))]
+        hint = f"; is {near[0]} meant to be that?" if near else ""
+        arguments = "votes" if is_layer else "parts, votes"
+        raise InputError(f"the routing method {path} needs a method route({arguments}){hint}")
+    fields = _class_fields(kind, base)
+    for name in (n for one in own_classes(kind) for n in vars(one)) if is_layer else ():
+        if name in _OF_A_LAYER or (name in fields and hasattr(base, name)):
+            raise InputError(f"rename {kind.__name__}.{name}, as CapsuleLayer uses that name")
+    layer = kind if is_layer else functools.partial(own.OwnRouting, kind=kind)
+    return Model(path, _settings(CapsuleSettings, fields), on_backbone(layer))
+
+
 def check_model_class(path: str) -> None:
     """Raise `InputError` for a method with wrong arguments, if that shows without building."""
     found, _ = import_own(path, "model")
-    if not isinstance(found, type):
-        return
-    own = sys.modules.get(_ROUTING_MODULE)
-    if own and issubclass(found, own.Routing):
-        own.check_signatures(found)
-    else:
+    if _is_routing(found):
+        importlib.import_module(_OWN_MODULE).check_signatures(found)
+    elif isinstance(found, type):
         check_methods(found)
+
+
+def _is_routing(found: Any) -> bool:
+    """A routing method has had to import its base class, so no other model waits for torch."""
+    if not isinstance(found, type) or _LAYER_MODULE not in sys.modules:
+        return False
+    own = importlib.import_module(_OWN_MODULE)
+    return issubclass(found, own.CapsuleLayer | own.Routing)
 
 
 def _settings(base: type[ModelSettings], fields: dict[str, Any]) -> type[ModelSettings]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from capsweep.data.settings import DataSettings
 from capsweep.fields import Mark
 from capsweep.formatting import count, listed
+from capsweep.models.catalog import MODELS
 from capsweep.records.record import RunRecord
 
 if TYPE_CHECKING:
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
 _BETWEEN, _ESCAPED = " | ", r" \| "
 
 
+_FORMS = {
+    "ours": "The routing is in capsweep's form, not its authors'.",
+    "authors": "The routing is in its authors' form.",
+}
 _TAG = "note."
 _LONGEST = 2000  # characters of a note; MLflow limits a tag's length
 
@@ -91,6 +96,8 @@ def _lost_classes(splits: "Splits", settings: DataSettings) -> Iterator[str]:
 def protocol_notes(settings: Mapping[str, Any]) -> list[str]:
     """Sentences, from a run's settings by dotted name."""
     notes = []
+    if (model := MODELS.get(settings.get("model.name", ""))) and model.form:
+        notes.append(_FORMS[model.form])
     if settings.get("data.match_on_test"):
         notes.append(
             "As the protocol asks, a fixed half of the familiar test images chooses the step at "

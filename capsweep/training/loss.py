@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from capsweep.models.capsnet import CapsNet
 from capsweep.models.losses import negative_log_likelihood
 from capsweep.models.optional_methods import find_method
 from capsweep.models.unsupervised.probed import Probed
@@ -63,9 +65,11 @@ def supervised(
     """The mean loss and the mean cross-entropy. Images beyond the labels are decoys.
 
     The loss is Equation 7 of De Sousa Ribeiro et al. 2020, negated, per training image; a model
-    may put its own in the cross-entropy's place, and add a penalty.
+    may put its own in the cross-entropy's place, and add a penalty or a decoder's error.
     """
-    logits, count = net(images), len(targets.labels)
+    count, decoder = len(targets.labels), net.decoder if isinstance(net, CapsNet) else None
+    capsnet: Any = net
+    logits, poses = capsnet.logits_and_poses(images) if decoder else (net(images), None)
     if not isinstance(logits, Tensor) or logits.shape != (len(images), classes):
         got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
         raise ValueError(f"the model should return {[len(images), classes]} logits, not {got}")
@@ -87,6 +91,9 @@ def supervised(
     loss = targets.mean(image_losses)
     unweighted = Targets(targets.labels, targets.partners, targets.own)
     cross_entropy = unweighted.mean(partial(negative_log_likelihood, logits.detach()))
+    if decoder and poses is not None:
+        errors = targets.mean(lambda labels: decoder.errors(poses[:count], labels, images[:count]))
+        loss = loss + capsnet.settings.reconstruction * errors
     if len(of_decoys):
         loss = loss + sureness(of_decoys).sum() / count
     if penalty := find_method(net, "penalty"):

@@ -86,8 +86,9 @@ def test_a_faulty_graph_is_caught(monkeypatch, name, fault, said):
     assert said in problem(case(), "cuda_graph")
 
 
+@pytest.mark.parametrize("model", ["uncertain", "capsweep.models.routing.example:Agreement"])
 @pytest.mark.parametrize(("scale", "agrees"), [(1, True), (1.1, False)])
-def test_triton_is_compared_under_its_own_stream_of_draws(monkeypatch, scale, agrees):
+def test_triton_is_compared_under_its_own_stream_of_draws(monkeypatch, model, scale, agrees):
     """Its interpreter would take minutes, so torch stands in for the kernels."""
     pytest.importorskip("triton")
 
@@ -95,6 +96,9 @@ def test_triton_is_compared_under_its_own_stream_of_draws(monkeypatch, scale, ag
         def moments(self, active, z):
             moments = super().moments(active, z)
             return moments._replace(support_PJB=moments.support_PJB**scale)
+
+        def agreement(self, targets):
+            return super().agreement(targets) * scale**8
 
     def draws(log_alpha):
         torch.rand(1)
@@ -108,7 +112,9 @@ def test_triton_is_compared_under_its_own_stream_of_draws(monkeypatch, scale, ag
     monkeypatch.setattr("capsweep.models.votes.fused.FusedVotes", Votes)
     monkeypatch.setattr("capsweep.models.priors.fused.log_gamma", draws)
     monkeypatch.setattr("capsweep.devices.timing.stand_in", as_on_a_gpu)
-    assert (problem(capsules(), "triton") is None) == agrees
+    asked = capsules(**{"model.name": model})
+    assert not fast_paths.unsuited(asked.config, CPU.device)
+    assert (problem(asked, "triton") is None) == agrees
 
 
 @pytest.mark.parametrize(

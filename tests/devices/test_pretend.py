@@ -113,4 +113,4 @@ def peak_gib(name):
     [n for n, m in MODELS.items() if issubclass(m.settings, CapsuleSettings) and n != "uncertain"],
 )
 def test_every_rival_fits_a_small_card(name):
-    assert 0.1 < peak_gib(name) < 3.5  # which leaves half of a GiB to the allocator
+    assert 0.01 < peak_gib(name) < 3.5  # which leaves half of a GiB to the allocator

@@ -47,7 +47,7 @@ class Case:
         return self.poses[part][..., 0].T
 
     def votes(self, prepare=lambda pose: pose):
-        weights = self.layer.gain * self.layer.weights
+        weights = self.layer._matrices()
         return {
             (i, j): (prepare(self.pose(i)) @ weights[offset, i[2], j[2]]).flatten()
             for (i, j), offset in self.offsets.items()

@@ -1,7 +1,7 @@
-"""What every capsule layer shares. Shapes are those of `votes/base.py`."""
+"""What every capsule layer shares. Shapes are those of `operations.py` and `votes/base.py`."""
 
 import math
-from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
@@ -9,53 +9,124 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from capsweep.models.connectivity import Groups, window_entries
 from capsweep.models.geometry import LayerShape
+from capsweep.models.optional_methods import unused_in_routing
 from capsweep.models.priors.gaussian import weight_noise
+from capsweep.models.routing.links import Links
+from capsweep.models.routing.operations import LayerVotes
 from capsweep.models.settings import CapsuleSettings
 from capsweep.models.votes import Form, cast_votes
-from capsweep.models.votes.base import Votes
+from capsweep.models.votes.literal import FormedVotes
+from capsweep.models.votes.stored import StoredVotes
 
 GAUSSIAN_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)  # at unit variance
 _SQUARE_FLOOR = 1e-12
 
 
-class CapsuleLayer(nn.Module, ABC):
-    """Holds the transformation matrices, and leaves `route` to the method."""
+class CapsuleLayer(nn.Module):
+    """Subclass this and write `route`. Class attributes with a type become settings.
+
+    A model makes one instance for each layer. It holds the transformation matrices; to give it
+    more parameters, extend `__init__`.
+    """
 
     uses_activations: ClassVar[bool] = True  # if not, its parts are all fully active
     weight_spread: ClassVar[float] = 0.1  # at the start
     form: Form = "auto"
-    gain = 1.0  # of the matrices, for a method that needs larger votes to start learning
 
     def __init__(self, shape: LayerShape, settings: CapsuleSettings) -> None:
         super().__init__()
+        self.__dict__.update({name: one for name, one in settings if hasattr(type(self), name)})
         self.shape = shape
         self.settings: Any = settings
-        offsets = 1 if shape.is_last else shape.window.kernel**2
-        matrices = (offsets, shape.parts, shape.parents, shape.pose, shape.pose)
-        self.weights = nn.Parameter(self.weight_spread * _start(settings.matrix_init, matrices))
+        self.terms: list[Tensor] = []
+        self.links = Links(shape)
+        sizes = self._matrix_sizes()
+        if settings.matrix_init == "identity":  # votes then agree from the first step
+            start = self.weight_spread * (torch.eye(*sizes[-2:]) + 0.1 * torch.rand(sizes))
+        else:
+            start = self._random_matrices(sizes)
+        self.weights = nn.Parameter(start)
         self.noise = weight_noise(self.weights, self.weight_spread, settings.weight_prior)
 
-    def forward(self, active_HWIB: Tensor, poses_HWICRB: Tensor) -> tuple[Tensor, Tensor]:
+    def route(self, votes: LayerVotes) -> tuple[Tensor, Tensor]:
+        """The parents' activation logits [P, 1, J, B] and poses [P, D, J, B]."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method route(votes)")
+
+    def add_loss(self, term: Tensor) -> None:
+        """Add a scalar, meant as a mean over the batch, to this step's loss."""
+        if not isinstance(term, Tensor) or term.ndim:
+            raise ValueError("add_loss takes a scalar tensor; take the mean first")
+        if not torch.compiler.is_exporting():
+            self.terms.append(term)
+
+    def forward(
+        self, active_HWIB: Tensor, poses_HWICRB: Tensor, *more: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """The parents' activation logits and poses, laid out like the parts."""
+        self.terms = []
         with _full_precision(self.weights.device.type):
-            active = self._padded(active_HWIB.to(self.weights.dtype))
-            poses = self._padded(self.prepare(poses_HWICRB.to(self.weights.dtype)))
-            weights = self.noise(self.weights if self.gain == 1 else self.gain * self.weights)
-            logits, poses = self.route(
-                active, cast_votes(self.form, poses, weights, self.shape.window)
+            dtype = self.weights.dtype
+            parents = self.route(self._votes(active_HWIB.to(dtype), poses_HWICRB.to(dtype)), *more)
+        side, types, pose = self.shape.side, self.shape.parents, self.shape.pose
+        wanted = [[side**2, n, types, active_HWIB.shape[-1]] for n in (1, pose**2)]
+        got = [list(getattr(part, "shape", ())) for part in parents] if parents is not None else []
+        if got != wanted:
+            raise ValueError(
+                f"{type(self).__name__}.route should return {wanted[0]} logits and {wanted[1]} "
+                f"poses, not shapes {got}"
             )
-        grid = (self.shape.side, self.shape.side)
-        return logits.unflatten(0, grid), poses.unflatten(0, grid)
+        logits, poses_PJQRB = parents[0][:, 0], parents[1].transpose(1, 2).unflatten(2, (pose, -1))
+        return logits.unflatten(0, (side, side)), poses_PJQRB.unflatten(0, (side, side))
 
-    def prepare(self, poses_HWICRB: Tensor) -> Tensor:
+    def unused_members(self) -> Iterator[str]:
+        """Sentences on what a user's class defines that has no effect."""
+        return unused_in_routing(type(self), type(self.settings), dir(CapsuleLayer))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"terms": []}  # a step's graph cannot be copied
+
+    # What follows is for the shipped methods to override.
+
+    @staticmethod
+    def _as_capsules(active: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
+        """The activations and poses [..., D, J, B] that a layer's output stands for."""
+        return active, poses
+
+    def _matrix_sizes(self) -> tuple[int, ...]:
+        """[K, I, J, C, Q]. With C = D, a vote is a vector times a matrix, and is stored."""
+        shape = self.shape
+        offsets = 1 if shape.is_last else shape.window.kernel**2
+        return offsets, shape.parts, shape.parents, shape.pose, shape.pose
+
+    def _random_matrices(self, sizes: tuple[int, ...]) -> Tensor:
+        return self.weight_spread * torch.randn(sizes)
+
+    def _matrices(self) -> Tensor:
+        return self.weights
+
+    def _prepare(self, poses_HWDIB: Tensor) -> Tensor:
         """The poses that vote."""
-        return poses_HWICRB
+        return poses_HWDIB
 
-    @abstractmethod
-    def route(self, active_HWIB: Tensor, votes: Votes) -> tuple[Tensor, Tensor]:
-        """The parents' activation logits [P, J, B] and poses [P, J, Q, R, B]."""
+    def _offsets(self) -> Tensor | None:
+        """[N or 1, D, J or 1] to add to the votes, which are stored if it has N."""
+        return None
+
+    def _votes(self, active_HWIB: Tensor, poses_HWICRB: Tensor) -> LayerVotes:
+        weights, window, offsets = self.noise(self._matrices()), self.shape.window, self._offsets()
+        poses_HWIDB = self._prepare(poses_HWICRB.flatten(3, 4).transpose(2, 3)).transpose(2, 3)
+        poses = self._padded(poses_HWIDB.unflatten(3, (weights.shape[3], -1)))
+        active, literal = self._padded(active_HWIB), self.form == "literal"
+        is_square = poses.shape[3] == poses.shape[4] == weights.shape[4]
+        if is_square and (offsets is None or (len(offsets) == 1 and not literal)):
+            shift = None if offsets is None else offsets[0, :, :, None]
+            votes = cast_votes(self.form, poses, weights, window)
+            return LayerVotes(votes, active, self.links, shift)
+        formed = (FormedVotes if literal else StoredVotes)(poses, weights, window)
+        if offsets is not None:
+            formed.add(offsets.mT)
+        return LayerVotes(formed, active, self.links)
 
     def _padded(self, grid: Tensor) -> Tensor:
         """Padding is inactive, so it adds nothing to any parent."""
@@ -64,33 +135,14 @@ class CapsuleLayer(nn.Module, ABC):
         return F.pad(grid, [0, 0] * (grid.ndim - 2) + [padding] * 4)
 
 
-class IterativeLayer(CapsuleLayer):
-    """A layer in which all of a part's parents compete for it, whatever their positions."""
-
-    uniform_PKIJ: Tensor
-
-    def __init__(self, shape: LayerShape, settings: CapsuleSettings) -> None:
-        super().__init__(shape, settings)
-        self.groups = Groups(window_entries(shape)[0], axis=2)
-        z_shape = (shape.side**2, shape.window.kernel**2, shape.parts, shape.parents)
-        uniform_PKIJ = self.compete(torch.zeros(z_shape, device="cpu"))
-        self.register_buffer("uniform_PKIJ", uniform_PKIJ, persistent=False)
-
-    def compete(self, logits_PKIJB: Tensor) -> Tensor:
-        """A softmax over each part's parents."""
-        return self.groups.softmax(logits_PKIJB.flatten(0, 1)).view_as(logits_PKIJB)
-
-
 def length_logit(poses: Tensor) -> Tensor:
-    """For [..., Q, R, B]. Its logistic function is the squashed length, |s|² / (1 + |s|²)."""
-    return (poses.square().sum((-3, -2)) + _SQUARE_FLOOR).log()
+    """For [..., D, J, B]. Its logistic function is the squashed length, |s|² / (1 + |s|²)."""
+    return (poses.square().sum(-3, keepdim=True) + _SQUARE_FLOOR).log()
 
 
-def _start(kind: str, shape: tuple[int, ...]) -> Tensor:
-    """Near the identity, votes agree from the first step, whatever the routing draws."""
-    if kind == "identity":
-        return torch.eye(shape[-1]) + 0.1 * torch.rand(shape)
-    return torch.randn(shape)
+def truncated_normal(sizes: tuple[int, ...], deviation: float) -> Tensor:
+    """Cut off at two deviations, as TensorFlow does it."""
+    return deviation * nn.init.trunc_normal_(torch.empty(sizes))
 
 
 def _full_precision(device: str) -> AbstractContextManager[object]:

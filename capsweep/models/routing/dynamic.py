@@ -1,39 +1,71 @@
 """Dynamic routing: Sabour et al. 2017, Procedure 1."""
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from capsweep.models.geometry import LayerShape
-from capsweep.models.routing.base import IterativeLayer, length_logit
+from capsweep.models.routing.base import CapsuleLayer, length_logit, truncated_normal
+from capsweep.models.routing.operations import LayerVotes
 from capsweep.models.settings import DynamicSettings
-from capsweep.models.votes.base import Votes
 
 
-class DynamicRouting(IterativeLayer):
+class _Squashing(CapsuleLayer):
     """A capsule's length is its activation. Each layer squashes the poses that it is given."""
 
     uses_activations = False
 
+    @staticmethod
+    def _as_capsules(active: Tensor, poses: Tensor) -> tuple[Tensor, Tensor]:
+        return length_logit(poses).sigmoid(), squash(poses)
+
+    def _prepare(self, poses_HWDIB: Tensor) -> Tensor:
+        return squash(poses_HWDIB)
+
+
+class DynamicRouting(_Squashing):
+    """With matrices for poses, and parents at all positions competing for a part."""
+
     def __init__(self, shape: LayerShape, settings: DynamicSettings) -> None:
         super().__init__(shape, settings)
         # Squashing squares a short length, so small votes would die out within two layers.
-        self.gain = 5 / float(self.uniform_PKIJ.square().sum((1, 2)).mean().sqrt())
+        self.gain = 5 / float(self.links.uniform().square().sum(1).mean().sqrt())
 
-    def prepare(self, poses_HWICRB: Tensor) -> Tensor:
-        return squash(poses_HWICRB)
+    def _matrices(self) -> Tensor:
+        return self.gain * self.weights
 
-    def route(self, active_HWIB: Tensor, votes: Votes) -> tuple[Tensor, Tensor]:
-        z, outputs = self.uniform_PKIJ, None
-        for step in range(1, self.settings.iterations + 1):
-            support, mean = votes.mean(active_HWIB, z)
-            total_PJQRB = mean * support[:, :, None, None]
-            if step < self.settings.iterations:
-                # The logits add up the agreements so far, which is the agreement with a sum.
-                outputs = squash(total_PJQRB) + (0 if outputs is None else outputs)
-                z = self.compete(votes.agreement(outputs))
-        return length_logit(total_PJQRB), total_PJQRB
+    def route(self, votes: LayerVotes) -> tuple[Tensor, Tensor]:
+        s, v = votes.sum(votes.uniform), []
+        for _ in range(self.settings.iterations - 1):
+            v.append(squash(s))
+            b = votes.agreement(sum(v[1:], v[0]))  # the agreements so far, added up
+            s = votes.sum(votes.softmax_over_parents(b))
+        return length_logit(s), s
+
+
+class AuthorsDynamicRouting(_Squashing):
+    """As released: poses are vectors, each position has its own matrices, and s has a bias."""
+
+    def __init__(self, shape: LayerShape, settings: DynamicSettings) -> None:
+        super().__init__(shape, settings)
+        self.bias = nn.Parameter(torch.full((shape.pose**2, shape.parents, 1), 0.1))
+
+    def _matrix_sizes(self) -> tuple[int, ...]:
+        shape, entries = self.shape, self.settings.pose_entries(self.shape.index)
+        return shape.window.kernel**2, shape.parts, shape.parents, entries, shape.pose**2
+
+    def _random_matrices(self, sizes: tuple[int, ...]) -> Tensor:
+        return truncated_normal(sizes, 0.1)
+
+    def route(self, votes: LayerVotes) -> tuple[Tensor, Tensor]:
+        s, v = votes.sum(1 / self.shape.parents) + self.bias, []
+        for _ in range(self.settings.iterations - 1):
+            v.append(squash(s))
+            b = votes.agreement(sum(v[1:], v[0]))
+            s = votes.sum(votes.softmax_over_types(b)) + self.bias
+        return length_logit(s), s
 
 
 def squash(poses: Tensor) -> Tensor:
-    """Equation 1, for [..., Q, R, B]."""
-    logit = length_logit(poses)[..., None, None, :]
+    """Equation 1, for [..., D, J, B]."""
+    logit = length_logit(poses)
     return poses * (logit.sigmoid() * (-0.5 * logit).exp())

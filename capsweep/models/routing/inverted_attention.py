@@ -1,17 +1,20 @@
 """Inverted dot-product attention routing: Tsai et al. 2020, Procedure 1."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
+from capsweep.models.capsnet import CapsNet, Grids
 from capsweep.models.geometry import LayerShape
-from capsweep.models.routing.base import IterativeLayer
+from capsweep.models.routing.base import CapsuleLayer
+from capsweep.models.routing.operations import LayerVotes
 from capsweep.models.settings import InvertedAttentionSettings
-from capsweep.models.votes.base import Votes
 
 _EPSILON = 1e-5
 
 
-class InvertedAttentionRouting(IterativeLayer):
+class InvertedAttentionRouting(CapsuleLayer):
     """Capsules have poses alone. A class's logit is a linear function of its pose."""
 
     uses_activations = False
@@ -23,23 +26,62 @@ class InvertedAttentionRouting(IterativeLayer):
         if shape.is_last:
             self.readout = nn.Parameter(torch.randn(shape.pose, shape.pose, 1) / shape.pose)
 
-    def prepare(self, poses_HWICRB: Tensor) -> Tensor:
-        return self.primary_norm(poses_HWICRB)
+    def _prepare(self, poses_HWDIB: Tensor) -> Tensor:
+        return self.primary_norm(poses_HWDIB)
 
-    def route(self, active_HWIB: Tensor, votes: Votes) -> tuple[Tensor, Tensor]:
-        z = self.uniform_PKIJ  # what parents that start at zero give
-        for step in range(1, self.settings.iterations + 1):
-            support_PJB, mean = votes.mean(active_HWIB, z)
-            poses = self.norm(mean * support_PJB[:, :, None, None])
-            if step < self.settings.iterations:
-                z = self.compete(votes.agreement(poses / self.shape.pose))
+    def route(self, votes: LayerVotes) -> tuple[Tensor, Tensor]:
+        p = self.norm(votes.sum(votes.uniform))  # what parents that start at zero give
+        for _ in range(self.settings.iterations - 1):
+            r = votes.softmax_over_parents(votes.agreement(p / self.shape.pose))
+            p = self.norm(votes.sum(r))
+        return self._logits(p), p
+
+    def _logits(self, poses: Tensor) -> Tensor:
         if self.shape.is_last:
-            return (poses * self.readout).sum((2, 3)), poses
-        return torch.zeros_like(support_PJB), poses
+            return (poses * self.readout.view(-1, 1, 1)).sum(1, keepdim=True)
+        return torch.zeros_like(poses[:, :1])
+
+
+class AuthorsInvertedAttention(InvertedAttentionRouting):
+    """As released, with whole windows. It takes one round; `ConcurrentCapsNet` repeats them."""
+
+    def __init__(self, shape: LayerShape, settings: InvertedAttentionSettings) -> None:
+        super().__init__(shape, settings)
+        if shape.is_last:
+            nn.init.uniform_(self.readout, -1 / shape.pose, 1 / shape.pose)
+            self.readout_bias = nn.Parameter(torch.zeros(1))
+
+    def _matrix_sizes(self) -> tuple[int, ...]:
+        return self.shape.window.kernel**2, *super()._matrix_sizes()[1:]
+
+    def _random_matrices(self, sizes: tuple[int, ...]) -> Tensor:
+        offsets, parts, parents, rows, _ = sizes
+        return math.sqrt(parents / (rows * offsets * parts)) * torch.randn(sizes)
+
+    def route(self, votes: LayerVotes, earlier: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """`earlier` is this layer's poses from the round before, as it returned them."""
+        r: Tensor | float = 1 / self.shape.parents
+        if earlier is not None:
+            p = earlier.flatten(3, 4).flatten(0, 1).transpose(1, 2)
+            r = votes.softmax_over_types(votes.agreement(p / self.shape.pose))
+        p = self.norm(votes.sum(r))
+        return self._logits(p) + (self.readout_bias if self.shape.is_last else 0), p
+
+
+class ConcurrentCapsNet(CapsNet):
+    """Each later round updates all layers at once, from the poses of the round before."""
+
+    def _route(self, active: Tensor, poses: Tensor) -> list[Grids]:
+        grids, depth = super()._route(active, poses), len(self.layers)
+        for left in reversed(range(1, self.settings.iterations)):  # type: ignore[attr-defined]
+            # A change rises by one layer a round, so a lower one could not reach the classes.
+            for index in reversed(range(max(0, depth - left), depth)):
+                grids[index + 1] = self._layer(index, *grids[index], grids[index + 1][1])
+        return grids
 
 
 class PoseNorm(nn.Module):
-    """Layer normalisation of each pose in [..., Q, R, B]."""
+    """Layer normalisation of each pose in [..., D, J, B]."""
 
     def __init__(self, pose: int) -> None:
         super().__init__()
@@ -47,6 +89,6 @@ class PoseNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(pose, pose, 1))
 
     def forward(self, poses: Tensor) -> Tensor:
-        centred = poses - poses.mean((-3, -2), keepdim=True)
-        scale = (centred.square().mean((-3, -2), keepdim=True) + _EPSILON).rsqrt()
-        return torch.addcmul(self.bias, centred * scale, self.weight)
+        centred = poses - poses.mean(-3, keepdim=True)
+        scale = (centred.square().mean(-3, keepdim=True) + _EPSILON).rsqrt()
+        return torch.addcmul(self.bias.view(-1, 1, 1), centred * scale, self.weight.view(-1, 1, 1))

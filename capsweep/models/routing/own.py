@@ -1,31 +1,23 @@
-"""A user's own routing method: the class to subclass, and the layer that runs it.
+"""A user's routing method that takes formed votes: its base class, and the layer that runs it.
 
 Shapes: B batch; P parent positions; N parts in a window; J parent types; D numbers in a pose.
 """
 
 import inspect
 from collections.abc import Iterator
-from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from capsweep.errors import InputError, nearest
-from capsweep.models import optional_methods
+from capsweep.errors import InputError
+from capsweep.models.capsnet import Capsules
 from capsweep.models.geometry import LayerShape
-from capsweep.models.routing.base import IterativeLayer
+from capsweep.models.optional_methods import unused_in_routing
+from capsweep.models.routing.base import CapsuleLayer
+from capsweep.models.routing.operations import LayerVotes
 from capsweep.models.settings import CapsuleSettings
-from capsweep.models.votes.base import Votes
-from capsweep.models.votes.literal import FormedVotes, gather_windows
 
 _MARGIN = 1e-6  # keeps the logit of an activation finite
 _SLACK = 1e-3  # for rounding
-
-
-class Capsules(NamedTuple):
-    """`activations` is [B, P, N or J], from 0 to 1, and `poses` is [B, P, N or J, D]."""
-
-    activations: Tensor
-    poses: Tensor
 
 
 class Routing(nn.Module):
@@ -44,16 +36,19 @@ class Routing(nn.Module):
 
     def softmax_over_parents(self, logits: Tensor) -> Tensor:
         """For [B, P, N, J]: over all of a part's parents, at whatever position."""
-        return self.__dict__["_layer"].compete_batch_first(logits)
+        return self.__dict__["_layer"].softmax_over_parents(logits)
 
     def add_loss(self, term: Tensor) -> None:
         """Add a scalar, meant as a mean over the batch, to this step's loss."""
-        self.__dict__["_layer"].add_term(term)
+        self.__dict__["_layer"].add_loss(term)
 
 
-def check_signatures(kind: type[Routing]) -> None:
+def check_signatures(kind: type) -> None:
     """Raise `InputError` unless the class can be made and called as the backbone does it."""
+    calls: dict[str, tuple[str, ...]]
     calls = {"__init__": ("parts", "parents", "pose"), "route": ("parts", "votes")}
+    if issubclass(kind, CapsuleLayer):
+        calls = {"__init__": ("shape", "settings"), "route": ("votes",)}
     for name, arguments in calls.items():
         if inspect.isfunction(function := inspect.getattr_static(kind, name)):
             try:
@@ -65,12 +60,11 @@ def check_signatures(kind: type[Routing]) -> None:
                 ) from None
 
 
-class OwnRouting(IterativeLayer):
+class OwnRouting(CapsuleLayer):
     """Forms the votes, and translates to and from the batch-first layout."""
 
     def __init__(self, shape: LayerShape, settings: CapsuleSettings, kind: type[Routing]) -> None:
         super().__init__(shape, settings)
-        self.terms: list[Tensor] = []
         self.checked = False
         method = kind.__new__(kind)
         own = type(settings).model_fields.keys() - CapsuleSettings.model_fields.keys()
@@ -78,20 +72,14 @@ class OwnRouting(IterativeLayer):
         sizes = (shape.window.kernel**2 * shape.parts, shape.parents, shape.pose**2)
         kind.__init__(method, *sizes)
         self.method = method
-        self.own_settings = sorted(own)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"terms": []}  # a step's graph cannot be copied
-
-    def route(self, active_HWIB: Tensor, votes: Votes) -> tuple[Tensor, Tensor]:
-        formed = FormedVotes(votes.poses_HWICRB, votes.weights_KIJCQ, votes.window).formed_PKIJQRB
+    def route(self, votes: LayerVotes) -> tuple[Tensor, Tensor]:
+        formed_BPNJD = self._transposed(votes.formed().permute(4, 0, 1, 3, 2))
         parts = Capsules(
-            gather_windows(active_HWIB, votes.window).flatten(1, 2).movedim(-1, 0),
-            _batch_first(gather_windows(votes.poses_HWICRB, votes.window)),
+            votes.activations[:, :, 0].movedim(-1, 0), self._transposed(votes.poses.movedim(-1, 0))
         )
-        self.terms = []
-        parents = self.method.route(parts, _batch_first(formed))
-        wanted = [formed.shape[-1], len(formed), self.shape.parents]
+        parents = self.method.route(parts, formed_BPNJD)
+        wanted = [*formed_BPNJD.shape[:2], self.shape.parents]
         got = [list(getattr(part, "shape", ())) for part in parents or ()]
         if got != [wanted, [*wanted, self.shape.pose**2]]:
             raise ValueError(
@@ -106,41 +94,17 @@ class OwnRouting(IterativeLayer):
                     "if they are logits, take their sigmoid"
                 )
             self.checked = True
-        poses_PJQRB = poses.unflatten(-1, (self.shape.pose, -1)).mT.movedim(0, -1)
-        return activations.logit(_MARGIN).movedim(0, -1).contiguous(), poses_PJQRB.contiguous()
+        logits_PJB = activations.logit(_MARGIN).movedim(0, -1).contiguous()
+        poses_PJDB = self._transposed(poses).movedim(0, -1).contiguous()
+        return logits_PJB[:, None], poses_PJDB.transpose(1, 2)
 
-    def compete_batch_first(self, logits_BPNJ: Tensor) -> Tensor:
-        logits_PKIJB = logits_BPNJ.movedim(0, -1).unflatten(1, (-1, self.shape.parts))
-        return self.compete(logits_PKIJB.contiguous()).flatten(1, 2).movedim(-1, 0)
+    def softmax_over_parents(self, logits_BPNJ: Tensor) -> Tensor:
+        weights = self.links.softmax(logits_BPNJ.movedim(0, -1), floor=0)
+        return self.links.in_force(weights).movedim(-1, 0)
 
     def unused_members(self) -> Iterator[str]:
-        """Sentences on what the user's class defines that has no effect."""
-        kind, backbone = type(self.method), CapsuleSettings.model_fields
-        for name in optional_methods.unread_members(kind):
-            whole = f"{kind.__name__}.{name}"
-            if callable(getattr(kind, name)):
-                if nearest(name, optional_methods.ARGUMENTS):
-                    yield f"{whole} is never called (a routing method has add_loss for its terms)"
-                elif name == "forward" or (name != "route" and nearest(name, ["route", "init"])):
-                    yield f"{whole} is never called (capsweep calls __init__ and route)"
-            elif name in backbone:
-                if not any(name in inspect.get_annotations(base) for base in kind.__mro__):
-                    yield f"{whole} is not used, as only an attribute with a type is a setting"
-            elif near := nearest(name, backbone):
-                yield f"{whole} is never read (the backbone's setting is {near[0]})"
-        for name in (name for base in optional_methods.own_classes(kind) for name in vars(base)):
-            if name in ("_init_", "__init", "__init_", "_init__", "__int__", "__innit__"):
-                yield f"{kind.__name__}.{name} is never called (Python calls __init__)"
-        for name in self.own_settings:
-            if optional_methods.is_overwritten(kind, name):
-                yield f"model.{name} is not used, as {kind.__name__}.__init__ overwrites it"
+        return unused_in_routing(type(self.method), type(self.settings), ["route"])
 
-    def add_term(self, term: Tensor) -> None:
-        if not isinstance(term, Tensor) or term.ndim:
-            raise ValueError("add_loss takes a scalar tensor; take the mean first")
-        self.terms.append(term)
-
-
-def _batch_first(matrices: Tensor) -> Tensor:
-    """[P, K, I, ..., C, R, B] to [B, P, N, ..., D], with each matrix row by row."""
-    return matrices.flatten(1, 2).movedim(-1, 0).mT.flatten(-2)
+    def _transposed(self, poses: Tensor) -> Tensor:
+        """Matrices [..., D], from column by column to row by row, or back."""
+        return poses.unflatten(-1, (self.shape.pose, -1)).mT.flatten(-2)

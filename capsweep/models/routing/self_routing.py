@@ -1,13 +1,15 @@
 """Self-routing: Hahn et al. 2019, section 4."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
 from capsweep.models.geometry import LayerShape
 from capsweep.models.routing.base import CapsuleLayer
+from capsweep.models.routing.operations import LayerVotes
 from capsweep.models.settings import SelfRoutingSettings
-from capsweep.models.votes.base import SUPPORT_FLOOR, Votes
-from capsweep.models.votes.literal import gather_windows
+from capsweep.models.votes.base import SUPPORT_FLOOR
 
 _MARGIN = 1e-6  # keeps the logit of an activation finite
 
@@ -15,21 +17,42 @@ _MARGIN = 1e-6  # keeps the logit of an activation finite
 class SelfRouting(CapsuleLayer):
     """Each part chooses among the parent types of a window from its own pose, in one pass."""
 
+    router_spread = 0.1  # at the start
+
     def __init__(self, shape: LayerShape, settings: SelfRoutingSettings) -> None:
         super().__init__(shape, settings)
         links = self.weights.shape[:3]
-        self.router = nn.Parameter(0.1 * torch.randn(*links, shape.pose**2))
+        self.router = nn.Parameter(self.router_spread * torch.randn(*links, shape.pose**2))
         self.bias = nn.Parameter(torch.zeros(*links, 1))
-        if shape.is_last:  # nothing reads the classes' poses, so they have no parameters
+        self.has_poses = not shape.is_last or bool(settings.reconstruction)
+        if not self.has_poses:  # nothing reads them, so they have no parameters
             unused = self._parameters.pop("weights")
             self.register_buffer("weights", torch.zeros_like(unused), persistent=False)  # type: ignore[arg-type]
 
-    def compete(self, logits_PKIJB: Tensor) -> Tensor:
-        return logits_PKIJB.softmax(3)
+    def route(self, votes: LayerVotes) -> tuple[Tensor, Tensor]:
+        c = votes.softmax_over_types(self._each(self.router) @ votes.poses + self._each(self.bias))
+        if self.has_poses:
+            support, poses = votes.mean(c)
+        else:
+            support = (c * votes.activations).sum(1, keepdim=True)
+            poses = torch.zeros_like(support).expand(-1, self.shape.pose**2, -1, -1)
+        active = support / support.sum(2, keepdim=True).clamp_min(SUPPORT_FLOOR)
+        return active.logit(_MARGIN), poses
 
-    def route(self, active_HWIB: Tensor, votes: Votes) -> tuple[Tensor, Tensor]:
-        poses_PKIDB = gather_windows(votes.poses_HWICRB.flatten(3, 4), votes.window)
-        z_PKIJB = self.compete(self.router @ poses_PKIDB + self.bias)
-        support_PJB, mean = votes.mean(active_HWIB, z_PKIJB)
-        active_PJB = support_PJB / support_PJB.sum(1, keepdim=True).clamp_min(SUPPORT_FLOOR)
-        return active_PJB.logit(_MARGIN), mean
+    def _each(self, parameter: Tensor) -> Tensor:
+        """[K or 1, I, ...] to [N, ...]."""
+        return parameter.expand(self.shape.window.kernel**2, -1, -1, -1).flatten(0, 1)
+
+
+class AuthorsSelfRouting(SelfRouting):
+    """As released: poses are vectors, and the class layer has a router for each position."""
+
+    router_spread = 0
+
+    def _matrix_sizes(self) -> tuple[int, ...]:
+        shape = self.shape
+        return shape.window.kernel**2, shape.parts, shape.parents, shape.pose**2, shape.pose**2
+
+    def _random_matrices(self, sizes: tuple[int, ...]) -> Tensor:
+        bound = math.sqrt(6 / math.prod(sizes[2:]))
+        return torch.empty(sizes).uniform_(-bound, bound)

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from capsweep.models.geometry import LayerShape
 from capsweep.models.priors import PRIORS
 from capsweep.models.routing.base import GAUSSIAN_ENTROPY, CapsuleLayer, length_logit
+from capsweep.models.routing.operations import LayerVotes
 from capsweep.models.settings import UncertainSettings
-from capsweep.models.votes.base import Votes
 
 
 class UncertainRouting(CapsuleLayer):
@@ -14,16 +14,18 @@ class UncertainRouting(CapsuleLayer):
 
     def __init__(self, shape: LayerShape, settings: UncertainSettings) -> None:
         super().__init__(shape, settings)
+        self.links.over_parts = settings.normalise_over == "parts"
         concentrations = settings.concentrations(shape.index)
         connections = PRIORS[settings.prior](shape, settings.normalise_over, *concentrations)
         self.connections: nn.Module = connections
         self.expected_support = connections.expected_support
 
-    def route(self, active_HWIB: Tensor, votes: Votes) -> tuple[Tensor, Tensor]:
+    def route(self, votes: LayerVotes) -> tuple[Tensor, Tensor]:
         """Equations 12 and 13."""
+        z = self.connections().flatten(1, 2)[..., None]
         if self.settings.activation == "norm":
-            _, mean = votes.mean(active_HWIB, self.connections())
+            _, mean = votes.mean(z)
             return length_logit(mean), mean
-        support, mean, _, log_variance = votes.moments(active_HWIB, self.connections())
-        entropy_PJB = 0.5 * log_variance + GAUSSIAN_ENTROPY
-        return -support / self.expected_support * entropy_PJB - 1, mean
+        support, mean, _, log_variance = votes.moments(z)
+        entropy = 0.5 * log_variance + GAUSSIAN_ENTROPY
+        return -support / self.expected_support * entropy - 1, mean

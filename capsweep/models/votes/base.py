@@ -55,6 +55,12 @@ class Votes(ABC):
     def distance(self, centres_PJQRB: Tensor, precisions_PJQRB: Tensor) -> Tensor:
         """Each vote's squared Mahalanobis distance from its parent, [P, K, I, J, B]."""
 
+    def shifted_distance(
+        self, centres_PJQRB: Tensor, precisions_PJQRB: Tensor, offsets_PJB: Tensor
+    ) -> Tensor:
+        """The distance plus a number for each parent."""
+        return self.distance(centres_PJQRB, precisions_PJQRB) + offsets_PJB[:, None, None]
+
     def all_weights(self) -> Tensor:
         """With K in full."""
         return self.weights_KIJCQ.expand(self.window.kernel**2, -1, -1, -1, -1)

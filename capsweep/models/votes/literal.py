@@ -20,9 +20,16 @@ class FormedVotes(Votes):
         if self._formed is None:
             poses_PKICRB = gather_windows(self.poses_HWICRB, self.window)
             votes = self.all_weights().mT.flatten(2, 3) @ poses_PKICRB.flatten(4)
-            parents = self.weights_KIJCQ.shape[2]
-            self._formed = votes.view(*votes.shape[:3], parents, *poses_PKICRB.shape[3:])
+            *_, parents, _, columns = self.weights_KIJCQ.shape
+            self._formed = votes.view(*votes.shape[:3], parents, columns, *poses_PKICRB.shape[4:])
         return self._formed
+
+    def add(self, offsets_NJD: Tensor) -> None:
+        """To every vote, for N = K·I and D = Q·R. Axes of length one broadcast."""
+        votes = self.formed_PKIJQRB
+        _, places, parts, _, columns, rows, _ = votes.shape
+        offsets = offsets_NJD.expand(places * parts, -1, -1).unflatten(2, (columns, rows))
+        self._formed = votes + offsets.unflatten(0, (places, parts))[..., None]
 
     def moments(self, active_HWIB: Tensor, z: Tensor) -> Moments:
         votes = self.formed_PKIJQRB

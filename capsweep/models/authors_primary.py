@@ -1,0 +1,143 @@
+"""The convolutions and primary capsules of the rivals' released networks."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from capsweep.models import authors_settings as kinds
+from capsweep.models.baselines import convolution
+from capsweep.models.geometry import ImageShape
+from capsweep.models.routing.base import truncated_normal
+from capsweep.models.settings import CapsuleSettings
+
+
+class ConvPrimary(nn.Module):
+    """A stem and two heads, all on [batch, features, side, side] maps."""
+
+    def __init__(
+        self,
+        shape: ImageShape,
+        settings: CapsuleSettings,
+        stem: list[nn.Module],
+        to_poses: nn.Module,
+        to_logits: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        self.grid, self.pose = settings.grid(shape.size), settings.primary_pose
+        self.stem, self.to_poses, self.to_logits = nn.Sequential(*stem), to_poses, to_logits
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """As `PrimaryCapsules` gives them."""
+        maps = self.stem(images.clone(memory_format=torch.channels_last))
+        poses = _batch_last(self.to_poses(maps)).unflatten(2, (-1, *self.pose))
+        if self.to_logits is None:
+            return torch.zeros_like(poses[:, :, :, 0, 0]), poses
+        return _batch_last(self.to_logits(maps)), poses
+
+
+def em(shape: ImageShape, settings: kinds.AuthorsEmSettings) -> ConvPrimary:
+    """The backbone's convolution with a bias, and no normalisation."""
+    (window, padding), (filters, types) = settings.windows()[0], settings.widths[:2]
+    first = nn.Conv2d(shape.channels, filters, window.kernel, window.stride, padding)
+    to_poses = nn.Conv2d(filters, types * settings.pose_size**2, 1, bias=False)
+    to_logits = nn.Sequential(_started(nn.Conv2d(filters, types, 1, bias=False), 3), _LessOne())
+    stem = [_started(first, 0.05), nn.ReLU(inplace=True)]
+    return ConvPrimary(shape, settings, stem, _started(to_poses, 0.5), to_logits)
+
+
+def dynamic(shape: ImageShape, settings: kinds.AuthorsDynamicSettings) -> ConvPrimary:
+    (first, second), (filters, types) = settings.convolutions(shape.size), settings.widths[:2]
+    stem = [_started(nn.Conv2d(shape.channels, filters, *first), 0.05), nn.ReLU(inplace=True)]
+    to_poses = _SharedAmongTypes(filters, types * settings.primary_size, *second)
+    to_poses.types = types
+    return ConvPrimary(shape, settings, stem, _started(to_poses, 0.1))
+
+
+def self_routing(shape: ImageShape, settings: kinds.AuthorsSelfRoutingSettings) -> ConvPrimary:
+    """The filters double at each stride, up to the first of `widths`."""
+    (filters, types), stem, before = settings.widths[:2], [], shape.channels
+    for (_, stride, _), part in zip(
+        settings.convolutions(shape.size), (8, 4, 4, 2, 2, 1), strict=True
+    ):
+        after = max(1, filters // part)
+        stem += [*convolution(before, after, stride), nn.ReLU(inplace=True)]
+        before = after
+    to_poses = convolution(filters, types * settings.pose_size**2)[0]  # `pose_norm` follows
+    return ConvPrimary(shape, settings, stem, to_poses, nn.Sequential(*convolution(filters, types)))
+
+
+def inverted_attention(
+    shape: ImageShape, settings: kinds.AuthorsInvertedAttentionSettings
+) -> ConvPrimary:
+    """A ResNet of three blocks at half the filters, then four at half the size."""
+    filters, types = settings.widths[:2]
+    half = max(1, filters // 2)
+    stem = [*convolution(shape.channels, half), nn.ReLU(inplace=True)]
+    stem += [_Residual(half, half, 1) for _ in range(3)]
+    stem += [_Residual(half, filters, 2), *(_Residual(filters, filters, 1) for _ in range(3))]
+    to_poses = nn.Conv2d(filters, types * settings.pose_size**2, 1, bias=False)
+    return ConvPrimary(shape, settings, stem, to_poses)
+
+
+def heinsen(shape: ImageShape, settings: kinds.HeinsenSettings) -> ConvPrimary:
+    (filters, types), before = settings.widths[:2], shape.channels + 2
+    stem: list[nn.Module] = [_WithCoordinates()]
+    for sizes in settings.convolutions(shape.size):
+        layer = nn.Conv2d(before, filters, *sizes)
+        nn.init.kaiming_normal_(layer.weight)
+        nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
+        stem += [nn.BatchNorm2d(before), layer, nn.SiLU()]
+        before = filters
+    to_poses, to_logits = (
+        nn.Sequential(nn.BatchNorm2d(filters), nn.Conv2d(filters, types * entries, 1))
+        for entries in (settings.pose_size**2, 1)
+    )
+    return ConvPrimary(shape, settings, stem, to_poses, to_logits)
+
+
+class _LessOne(nn.Module):
+    def forward(self, logits: Tensor) -> Tensor:
+        return logits - 1
+
+
+class _SharedAmongTypes(nn.Conv2d):
+    """The release routes the features once, uniformly, which divides them by the types."""
+
+    types = 1
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.conv2d(input / self.types, self.weight, self.bias, self.stride)
+
+
+class _Residual(nn.Module):
+    def __init__(self, channels: int, filters: int, stride: int) -> None:
+        super().__init__()
+        first = convolution(channels, filters, stride)
+        self.body = nn.Sequential(*first, nn.ReLU(inplace=True), *convolution(filters, filters))
+        self.shortcut = nn.Sequential(
+            *(convolution(channels, filters, stride, 1, 0) if stride > 1 else [])
+        )
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return (self.body(maps) + self.shortcut(maps)).relu_()
+
+
+class _WithCoordinates(nn.Module):
+    """Adds each pixel's row and column as channels, from −1 to 1."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        places = torch.linspace(-1, 1, images.shape[-1], device=images.device, dtype=images.dtype)
+        blank = torch.zeros_like(images[:, :1])
+        maps = torch.cat([images, blank + places[:, None], blank + places], 1)
+        return maps.contiguous(memory_format=torch.channels_last)
+
+
+def _started(layer: nn.Conv2d, deviation: float) -> nn.Conv2d:
+    layer.weight.data = truncated_normal(layer.weight.shape, deviation)
+    if layer.bias is not None:
+        nn.init.constant_(layer.bias, 0.1)
+    return layer
+
+
+def _batch_last(maps: Tensor) -> Tensor:
+    return maps.permute(2, 3, 1, 0).contiguous()

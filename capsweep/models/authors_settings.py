@@ -1,0 +1,126 @@
+"""Settings of the rivals in their authors' form. The defaults are the released networks'."""
+
+import itertools
+from dataclasses import replace
+from typing import Self
+
+from pydantic import model_validator
+
+from capsweep.fields import Count, NonNegative, Positive, SettingProblem
+from capsweep.models import settings
+from capsweep.models.geometry import ImageShape, LayerShape, Window
+from capsweep.models.settings import (
+    CapsuleSettings,
+    Depth,
+    Iterations,
+    Paddings,
+    PoseNorm,
+    Probabilities,
+    Sizes,
+    Widths,
+)
+
+Convolutions = list[tuple[int, int, int]]  # each one's kernel, stride and padding
+
+
+class _WithCoordinates(CapsuleSettings):
+    #: Add to two entries of the class layer's votes, as the authors' code does.
+    coordinate_addition: bool = True
+
+    @model_validator(mode="after")
+    def _poses_hold_coordinates(self) -> Self:
+        if self.coordinate_addition and self.pose_size < 2:
+            raise SettingProblem("pose_size", "should be at least 2 for coordinate_addition")
+        return self
+
+
+class _OwnConvolutions(CapsuleSettings):
+    """`stem: conv` means the authors' convolutions, in place of the first window."""
+
+    def convolutions(self, size: int) -> Convolutions:
+        raise NotImplementedError
+
+    def grid(self, size: int) -> int:
+        if self.stem != "conv":
+            return super().grid(size)
+        for kernel, stride, padding in self.convolutions(size):
+            size = Window(kernel, stride).positions(size + 2 * padding)
+        return size
+
+    def smallest_input(self, first: int = 0) -> int:
+        if first or self.stem != "conv":
+            return super().smallest_input(first)
+        needed = super().smallest_input(1)
+        return next(size for size in itertools.count(1) if self.grid(size) >= needed)
+
+
+class AuthorsEmSettings(settings.EmSettings, _WithCoordinates):
+    widths: Widths = [32, 32, 32, 32]
+    pose_norm: PoseNorm = False
+    activation_norm: bool = False
+    #: λ is this times 1 − 0.95^round, and a quarter of that in the class layer.
+    inverse_temperature: Positive = 0.01
+    extra_variance: Positive = 5e-4
+
+
+class AuthorsVbSettings(settings.VbSettings, _WithCoordinates):
+    pose_norm: PoseNorm = "by_type"
+    probabilities: Probabilities = "softmax_of_activations"
+
+    def affine_norms(self, index: int) -> tuple[bool, bool]:
+        return index == 0, index == 0
+
+
+class AuthorsDynamicSettings(settings.DynamicSettings, _OwnConvolutions):
+    depth: Depth = 0
+    widths: Widths = [256, 32]
+    reconstruction: NonNegative = 5e-4
+    primary_size: Count = 8  #: The numbers in a primary capsule's pose.
+
+    @property
+    def primary_pose(self) -> tuple[int, int]:
+        return self.primary_size, 1
+
+    def convolutions(self, size: int) -> Convolutions:
+        return [(9, 1, 0), (9, 2, 0)]
+
+
+class AuthorsSelfRoutingSettings(settings.SelfRoutingSettings, _OwnConvolutions):
+    depth: Depth = 0
+    widths: Widths = [128, 32]
+    strides: Sizes = [2, 1]
+    padding: Paddings = [0, 1]
+
+    def affine_norms(self, index: int) -> tuple[bool, bool]:
+        return True, True
+
+    def convolutions(self, size: int) -> Convolutions:
+        return [(3, 1, 1), (3, 2, 1)] * 3
+
+
+class AuthorsInvertedAttentionSettings(settings.InvertedAttentionSettings, _OwnConvolutions):
+    widths: Widths = [128, 32, 32, 32]
+
+    def convolutions(self, size: int) -> Convolutions:
+        return [(3, 2, 1)]  # the others keep the size
+
+
+class HeinsenSettings(_OwnConvolutions):
+    depth: Depth = 1
+    widths: Widths = [64, 64, 64]
+    pose_norm: PoseNorm = False
+    activation_norm: bool = False
+    iterations: Iterations = 3  #: Rounds of routing.
+
+    def convolutions(self, size: int) -> Convolutions:
+        padding = int(size < 64)  # without it, 32 pixels would leave one position, and 28 none
+        return [(3, 1, padding), (3, 2, padding)] * 3
+
+    def windows(self) -> list[tuple[Window, int]]:
+        """The layers have none: each takes the whole grid, which `layer_shapes` knows."""
+        return [super().windows()[0], *[(Window(1, 1), 0)] * (self.routing_layers - 1)]
+
+    def layer_shapes(self, shape: ImageShape, grid: int | None = None) -> list[LayerShape]:
+        first, *later = super().layer_shapes(shape, grid)
+        whole = replace(first, window=Window(first.size, 1))
+        return [whole, *(replace(layer, size=1, window=Window(1, 1)) for layer in later)]
