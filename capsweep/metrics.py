@@ -4,6 +4,8 @@ A metric of a set is named `<set>_<kind>`, as in `val_error`. The others stand a
 """
 
 import math
+import re
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
@@ -13,6 +15,10 @@ MATCHED = "matched_"  # before a metric: as it was at the step where the model w
 MATCH_ERROR = "match_error"  # on the images that choose that step
 MAIN, TIE_BREAK = "val_error", "val_loss"  # what chooses a model unless a study says otherwise
 LOWER, HIGHER = -1, 1
+MI_AUROC = "val_mi_auroc"  # with the mutual information as the score
+# What a study's `metrics` may list besides import paths.
+OPTIONAL = LATENCY, MUTUAL_INFORMATION, ROUTING = "latency", "mutual_information", "routing"
+VIEWPOINTS = ("azimuth", "elevation", "polar", "viewpoint", "angle", "yaw", "pitch")  # attributes
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class Metric:
     objective: bool = False  # a search can optimise it, on validation
     decimals: int | None = None  # by default three digits
     on_every_set: bool = False  # and not just on validation and the main test set
-    of_parts: bool = False  # it is named for a move of the images, not for a set
+    of_parts: bool = False  # it is named for a layer or a move of the images, not for a set
     plural: str = ""  # of a percentage, for captions
 
 
@@ -47,10 +53,15 @@ OF_A_SET = {
     "elbo": Metric("ELBO", "", HIGHER, averaged="all", objective=True),
     "parts_kept": Metric("parts kept", "", HIGHER, _SHARE, "all", of_parts=True),
     "pose_followed": Metric("pose followed", "", HIGHER, averaged="all", of_parts=True),
+    "dead_capsules": _percentage("dead capsules", "shares", 0, averaged="all", of_parts=True),
+    "routing_change": _percentage("routing change", "shares", 0, averaged="all", of_parts=True),
+    "linearity": Metric("linearity", "", 0, (-math.inf, 1), "all", decimals=3, of_parts=True),
     MAJORITY[1:]: _percentage("majority baseline", "errors", 0),
 }
 OF_A_RUN = {
     "params": Metric("Parameters", limits=_POSITIVE, objective=True),
+    "flops": Metric("FLOPs", limits=_POSITIVE),
+    LATENCY: Metric("Latency", "ms", LOWER, _POSITIVE, "all"),
     "epochs": Metric("Epochs", limits=_POSITIVE),
     "seconds": Metric("Time", "s", LOWER, _POSITIVE, "all", objective=True),
     "elbo": Metric("ELBO", "", HIGHER, averaged="all", objective=True),
@@ -62,9 +73,11 @@ OF_A_RUN = {
 _ACCURACY = _percentage("accuracy", "accuracies", HIGHER)  # a table derives it from the error
 OBJECTIVES = (
     *(f"val_{kind}" for kind, metric in OF_A_SET.items() if metric.objective),
-    *("val_exact_error", "val_affine_error"),
+    *("val_balanced_error", "val_exact_error", "val_affine_error", MI_AUROC),
     *(name for name, metric in OF_A_RUN.items() if metric.objective),
 )
+# Our columns of a set that take the line of their last word, as `test_exact_error` does.
+_VARIETIES = ("balanced_error", "exact_error", "affine_error", "uniform_routing_error", "mi_auroc")
 _HEADINGS = {
     "config": "Model",
     "n": "n",
@@ -77,7 +90,17 @@ _HEADINGS = {
     "train.beta": "β",
     "train.lr": "Learning rate",
 }
-_WORDS = {"val": "validation", "affnist": "affNIST"}
+_WORDS = {"val": "validation", "train": "training", "affnist": "affNIST", "mi": "MI"}
+
+
+def own_paths(metrics: Iterable[str]) -> dict[str, str]:
+    """The import paths among a study's `metrics`, by their functions' names."""
+    return {re.split("[:.]", path)[-1]: path for path in metrics if path not in OPTIONAL}
+
+
+def is_taken(name: str) -> bool:
+    """Whether a user's metric of this name would take one of our columns."""
+    return name in (*OF_A_SET, *_VARIETIES, *OPTIONAL)
 
 
 def is_setting(column: str) -> bool:
@@ -111,12 +134,40 @@ def is_averaged(column: str) -> bool:
     return metric_of(column).averaged in ("all", "test" if parts(column)[0] == "test" else "all")
 
 
+def usual_errors(columns: Collection[str]) -> list[str]:
+    """The errors that a table has without being asked: not the training or the balanced ones.
+
+    A test set may itself be named `test_balanced`, and then has an F1 of its own.
+    """
+
+    def is_balanced(stem: str) -> bool:
+        is_a_set = any(f"{stem}{kind}" in columns for kind in ("_f1", MAJORITY))
+        return f"{stem.removesuffix('_balanced')}_f1" in columns and not is_a_set
+
+    stems = (column.removesuffix("_error") for column in columns if column.endswith("_error"))
+    return [
+        f"{stem}_error"
+        for stem in stems
+        if stem != "train"
+        and not (stem.endswith("_balanced") and is_balanced(stem.removeprefix(MATCHED)))
+    ]
+
+
+def without_set(values: Mapping[str, float], name: str, sets: Iterable[str]) -> dict[str, float]:
+    """Without the metrics of one of these sets. The name of another may begin with its name."""
+    others = tuple(f"{other}_" for other in sets if other.startswith(f"{name}_"))
+    return {k: v for k, v in values.items() if not k.startswith(f"{name}_") or k.startswith(others)}
+
+
 def is_for_choosing(column: str) -> bool:
     """Whether it is measured on images that choose a model, and so is no test."""
     return column.startswith("val_") or as_error(column) == MATCH_ERROR
 
 
 def direction(column: str) -> int:
+    """As in scikit-learn, a user's objective is a score, unless it ends in _error or _loss."""
+    if column.startswith("val_") and parts(column)[1] is None:
+        return HIGHER
     return metric_of(column).direction
 
 

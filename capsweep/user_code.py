@@ -42,8 +42,11 @@ def look_in(folders: Iterable[Path | str]) -> None:
     sys.path += [name for name in dict.fromkeys(map(str, folders)) if name not in sys.path]
 
 
-def find_sources(module: str) -> Sources:
-    """An imported module, and what it imports from the same folder, directly or not."""
+def find_sources(module: str, only: str = "") -> Sources:
+    """An imported module, and what it imports from the same folder, directly or not.
+
+    With `only`, a name in the module, `digest` leaves out the definitions that it does not need.
+    """
     start = _file(module)
     if start is None:
         raise ValueError(f"{module} has no source file that workers could import")
@@ -65,14 +68,44 @@ def find_sources(module: str) -> Sources:
         read = {name: (files[name], content) for name, content in contents.items()}
         _imported[root] = read | _imported.get(root, {})
     tops = {root / file.relative_to(root).parts[0] for file in files.values()}
-    code = repr([list(_meaning(content)) for content in contents.values()]).encode()
+    trees = {name: ast.parse(content) for name, content in contents.items()}
+    if only and module in trees:
+        trees[module].body = _needed_for(only, trees[module].body)
+    code = repr([list(_meaning(tree)) for tree in trees.values()]).encode()
     digests = (hashlib.sha256(one).hexdigest()[:12] for one in (code, b"".join(contents.values())))
     return Sources(root, tuple(sorted(tops)), *digests)
 
 
-def _meaning(source: bytes) -> Iterator[object]:
+def _needed_for(name: str, body: list[ast.stmt]) -> list[ast.stmt]:
+    """Without the plain functions, constants and imports that nothing else here mentions."""
+    statements: list[ast.stmt] = []
+    for node in body:
+        if isinstance(node, ast.ImportFrom):
+            statements += [ast.ImportFrom(node.module, [one], node.level) for one in node.names]
+        else:
+            statements.append(node)
+    mentioned, kept = {name, None}, set[ast.stmt]()
+    while new := {node for node in statements if _defines(node) in mentioned} - kept:
+        kept |= new
+        mentioned |= {one.id for node in new for one in ast.walk(node) if isinstance(one, ast.Name)}
+    return [node for node in statements if node in kept]
+
+
+def _defines(node: ast.stmt) -> str | None:
+    """The one name that a statement binds, if it does nothing else."""
+    match node:
+        case ast.FunctionDef(name=name, decorator_list=[]):
+            return name
+        case ast.Assign(targets=[ast.Name(id=name)], value=ast.Constant()):
+            return name
+        case ast.Import(names=[one]) | ast.ImportFrom(names=[one]) if one.name != "*":
+            return one.asname or one.name.partition(".")[0]
+    return None
+
+
+def _meaning(tree: ast.Module) -> Iterator[object]:
     """The syntax tree without bare strings. Unlike `ast.dump`, it is the same in every Python."""
-    waiting: list[Any] = [ast.parse(source)]
+    waiting: list[Any] = [tree]
     while waiting:
         node = waiting.pop()
         if isinstance(node, list):
@@ -141,14 +174,18 @@ def _imports(module: str, file: Path) -> list[str]:
     return names
 
 
-def import_own(path: str, what: str) -> tuple[Any, Sources]:
-    """The object at `module:name`, and the files that it is made of."""
+def import_own(path: str, what: str, alone: bool = False) -> tuple[Any, Sources]:
+    """The object at `module:name`, and the files that it is made of.
+
+    If it is taken `alone`, other functions of its module may change without changing its digest.
+    """
+    module, _, name = path.partition(":")
     if path.startswith("__main__:"):
         raise InputError(f"workers cannot import {path}; move the {what} to a module of its own")
     if ".py:" in path:
         raise InputError(f"name the {what} by its module, as {path.replace('.py:', ':')}")
     try:
-        return pkgutil.resolve_name(path), find_sources(path.partition(":")[0])
+        return pkgutil.resolve_name(path), find_sources(module, name.partition(".")[0] * alone)
     except SystemExit as error:
         raise InputError(
             f"cannot import the {what} {path}: its module exits ({error.code}) when it is "

@@ -42,6 +42,7 @@ as `train.epochs=5`. An empty default means that the setting is not set.
 | `name` | the file's stem | Names the results folder and the MLflow experiment. |
 | `seeds` | 3 | Seeds of the final runs: a count, from seed 0, or a list. |
 | `variants`, `matrix` | | [The table's rows](studies.md#compare-variants). |
+| `metrics` | | [More metrics](evidence.md#more-metrics), capsweep's or your own. |
 | `model_folders` | | More folders in which to find [your own models](extending.md). |
 
 ## `data`

@@ -126,12 +126,12 @@ def eval_(
         list[str] | None,
         typer.Argument(
             metavar="[KEY=VALUE]...",
-            help="Test sets, such as data.tests=affnist or data.tests.new.path=my/images.",
+            help="Test sets or metrics, as in data.tests.noisy.noise=0.2 or metrics=routing.",
             show_default=False,
         ),
     ] = None,
 ) -> None:
-    """Score the saved final models on further test sets, and add the columns."""
+    """Score the saved final models on further test sets or metrics, and add the columns."""
     from capsweep.sweep.rescoring import rescore
 
     results = rescore(folder, overrides or [])

@@ -10,6 +10,7 @@ from capsweep.data.images import Images, LazyPixels, Pixels, Rows, digest
 from capsweep.data.sampling import uniform
 
 AFFINE_SIDE = 40
+_SEED = 7
 _DEGREES, _SHEAR, _SCALE = 20, 0.2, 0.2
 
 
@@ -34,7 +35,7 @@ class _Warp:
 
         warped = np.zeros((len(numbers), *self.image_shape), np.uint8)
         centre = (np.array(self.originals.pixels.shape[2:]) - 1) / 2
-        pixels, draws = np.asarray(self.originals.pixels[numbers]), uniform(numbers, 7, 6).T
+        pixels, draws = np.asarray(self.originals.pixels[numbers]), uniform(numbers, _SEED, 6).T
         for image, target, draw in zip(pixels, warped, draws, strict=True):
             matrix, place = self._map(image, centre, draw)
             inverse = np.linalg.inv(matrix)
@@ -62,6 +63,11 @@ class _Warp:
 def rotated(images: Images, degrees: float) -> Images:
     """Each by an angle drawn evenly from within ± `degrees`."""
     return _warped(images, degrees) if degrees else images
+
+
+def angles(count: int, degrees: float) -> NDArray[np.float64]:
+    """By which `rotated` turns a set of so many images."""
+    return degrees * (2 * uniform(np.arange(count), _SEED, 1)[0] - 1)
 
 
 def affine(images: Images) -> Images:

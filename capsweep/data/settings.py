@@ -35,6 +35,7 @@ _SPLIT = Mark.LOADING | Mark.SAME_STEP
 _READING = _SPLIT | Mark.OWN_FILES
 _OWN_DEFAULTS = NamedSet("", "", 0, (), 0, size=32, val_size=0.15, shift=2)
 _TAKEN_NAMES = ("test", "val", "novel", "ood", "train")
+_PGD_STEPS = 10
 _FIT_THE_AFFINE_CANVAS = ("mnist", "fashion-mnist")
 
 
@@ -101,11 +102,46 @@ class TestSet(_Origin):
     where: Where = {}  #: Keep only the images with these attribute values, as in `{label: 7}`.
     rotation: Degrees = 0  #: Turn each image by a fixed angle of up to this many degrees.
     test_size: Share | None = None  #: Use only this many of the images, or this fraction.
+    #: Enlarge each image by this factor, about its centre. Below 1 it shrinks.
+    scale: Annotated[Positive, Field(ge=0.1, le=10)] | None = None
+    #: Move each row sideways by this much of its distance from the centre.
+    shear: Annotated[NonNegative, Field(le=2)] | None = None
+    occlusion: Fraction | None = None  #: Cover this share of each image with a black box.
+    noise: Fraction | None = None  #: Add Gaussian noise of this deviation, where white is 1.
+    attack: Literal["fgsm", "pgd"] | None = None  #: Attack each model with its own gradient.
+    epsilon: Fraction | None = None  #: The most that the attack changes a pixel, where white is 1.
+    steps: Annotated[Count, Field(le=1000)] | None = None  #: The steps of `pgd`; by default 10.
+
+    @property
+    def strengths(self) -> dict[str, float]:
+        """Of the corruptions and the attack that are asked for, by their names."""
+        given = {name: getattr(self, name) for name in ("scale", "shear", "occlusion", "noise")}
+        given |= {self.attack: self.epsilon} if self.attack else {}
+        return {name: strength for name, strength in given.items() if strength is not None}
+
+    @property
+    def attack_steps(self) -> int:
+        return 1 if self.attack == "fgsm" else self.steps or _PGD_STEPS
+
+    @property
+    def attack_key(self) -> str:
+        """It joins the images' digest, since the attack is made only when a model is scored."""
+        return f"/{self.attack}/{self.epsilon}/{self.attack_steps}" if self.attack else ""
 
     @model_validator(mode="before")
     @classmethod
     def _may_be_a_name(cls, given: Any) -> Any:
         return {"name": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _is_a_whole_attack(self) -> Self:
+        if self.attack and self.epsilon is None:
+            raise SettingProblem("epsilon", "an attack needs it, such as 0.03 for 8 of 255")
+        if self.epsilon is not None and not self.attack:
+            raise SettingProblem("epsilon", "needs attack: fgsm or pgd beside it")
+        if self.steps and self.attack != "pgd":
+            raise SettingProblem("steps", "needs attack: pgd beside it")
+        return self
 
 
 def _check_names(tests: dict[str, TestSet]) -> dict[str, TestSet]:
@@ -116,7 +152,7 @@ def _check_names(tests: dict[str, TestSet]) -> dict[str, TestSet]:
                 f"and none of {', '.join(_TAKEN_NAMES)}"
             )
         made = test.rotation or (test.named and test.named.generated)
-        if made and (official := proper_name(key)) and official != test.name:
+        if (official := proper_name(key)) and (test.strengths or (made and official != test.name)):
             raise ValueError(f"generated images cannot be called {key}; choose another name")
     return tests
 
@@ -258,6 +294,8 @@ class DataSettings(_Origin):
             raise SettingProblem("label_column", "cannot go with {label} in data.name_pattern")
         if self.ood and not (self.ood.name or self.ood.path):
             raise SettingProblem("ood", "needs a name or a path")
+        if self.ood and self.ood.attack:
+            raise SettingProblem("ood", "cannot be attacked, since its images have no class")
         if self.affine_val and self.name not in _FIT_THE_AFFINE_CANVAS:
             rule = f"needs the 28×28 images of {' or '.join(_FIT_THE_AFFINE_CANVAS)}"
             raise SettingProblem("affine_val", rule)

@@ -144,7 +144,8 @@ def _load(settings: DataSettings, loaded: SourceCache, reading: Reading) -> Spli
         check_folds(train, val, source.classes, settings)
     for name, wanted in settings.tests.items():
         if not (wanted.name or wanted.path):
-            own = replace(source, test=whole_test)
+            is_changed = wanted.strengths and not wanted.where  # so it compares with test_error
+            own = replace(source, test=tests["test"] if is_changed else whole_test)
             tests[name] = extra_test_set(name, wanted, own, source.classes, train)
             continue
         other = load(wanted, replace(reading, scale=scale, use="test"))
@@ -163,11 +164,12 @@ def _load(settings: DataSettings, loaded: SourceCache, reading: Reading) -> Spli
         warnings += extra_set_warnings("data.ood", ood_test, train, val, settings)
     for name in () if settings.own_origins() else settings.marked(Mark.OWN_FILES):
         warnings += [f"data.{name} does not apply to a named set"] * bool(getattr(settings, name))
+    attacks = {name: wanted.attack_key for name, wanted in settings.tests.items()}
     return replace(
         splits,
         unrotated_val=val if settings.rotation else None,
         digest=digest(train, splits.val, tests["test"]),
-        test_digests={name: digest(images)[:12] for name, images in tests.items()},
+        test_digests={n: digest(part)[:12] + attacks.get(n, "") for n, part in tests.items()},
         warnings=list(dict.fromkeys(warnings)),
         unofficial=unofficial,
         matching=matching,

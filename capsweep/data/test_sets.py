@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from capsweep.data import sampling
+from capsweep.data.corruptions import corrupted
 from capsweep.data.generated_sets import rotated
 from capsweep.data.images import Images, Source, joined
 from capsweep.data.settings import TestSet
@@ -66,4 +67,4 @@ def _chosen(images: Images, wanted: TestSet, source: Source, setting: str, train
         images = images[np.flatnonzero(sampling.matching(images, *arguments))]
         if not len(images):
             raise InputError(f"no image has all the values of {setting}.where")
-    return rotated(sampling.subset(images, wanted.test_size), wanted.rotation)
+    return corrupted(rotated(sampling.subset(images, wanted.test_size), wanted.rotation), wanted)

@@ -1,6 +1,7 @@
-"""Error, F1, likelihood, calibration and entropy on a split."""
+"""Errors, F1, likelihood, calibration, entropy and a user's own metrics on a split."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from capsweep.data.loader import Loader
+from capsweep.errors import InputError
 from capsweep.evaluation.inference import entropy
+from capsweep.formatting import one_line
 from capsweep.models.losses import negative_log_likelihood
 
 MOST_KEPT = 100_000  # images of a split whose own results are kept, so that memory is bounded
@@ -29,7 +32,12 @@ class Evaluation:
         return self.kept[:, -1]
 
 
-def evaluate(predict: Callable[[Tensor], Tensor], loader: Loader, batch_size: int) -> Evaluation:
+def evaluate(
+    predict: Callable[[Tensor], Tensor],
+    loader: Loader,
+    batch_size: int,
+    own_metrics: Mapping[str, Callable[..., Any]] | None = None,
+) -> Evaluation:
     """`predict` gives logits. Errors are percentages. Counts are summed, not batch means.
 
     With two labels an image, `error` counts digits and `exact_error` images.
@@ -38,7 +46,8 @@ def evaluate(predict: Callable[[Tensor], Tensor], loader: Loader, batch_size: in
     answers = loader.images.batch(np.zeros(1, np.int64))[1].size
     totals, gaps = torch.zeros(3, **wide), torch.zeros(_BINS, **wide)
     kept = torch.zeros(min(len(loader), MOST_KEPT), 2 * answers + 2, **wide)
-    counts = torch.zeros(2, 1, **wide)  # for F1, by class: hits, and labels plus predictions
+    counts = torch.zeros(3, 1, **wide)  # by class: hits, labels and predictions
+    batches = []  # for the user's metrics
     for images, labels, rows in loader.in_order(batch_size):
         log_probabilities = predict(images).double().log_softmax(1)
         labels = labels.view(-1, answers)
@@ -50,15 +59,25 @@ def evaluate(predict: Callable[[Tensor], Tensor], loader: Loader, batch_size: in
         true, said = (
             torch.zeros_like(log_probabilities).scatter_(1, x, 1) for x in (labels, chosen)
         )
-        counts = counts + torch.stack([true * said, true + said]).sum(1)
+        counts = counts + torch.stack([true * said, true, said]).sum(1)
         bins = (confidence.nan_to_num() * _BINS).long().clamp(max=_BINS - 1)
         gaps.index_add_(0, bins, confidence - whole.double())
         own = [labels, chosen, confidence[:, None], entropy(log_probabilities)[:, None]]
         kept[rows] = torch.cat(own, dim=1)[: len(kept[rows])]
+        if own_metrics:
+            arrays = (log_probabilities.exp(), labels.squeeze(1))
+            batches.append((rows.start, *(array.cpu().numpy() for array in arrays)))
     wrong, inexact, total_loss = loader.group.sum(totals).tolist()
     metrics = {"error": 100 * wrong / len(loader), "loss": total_loss / len(loader)}
-    hits, named = sum(loader.group.gather(counts.cpu().numpy()), np.zeros((2, 1)))
+    hits, present, predicted = sum(loader.group.gather(counts.cpu().numpy()), np.zeros((3, 1)))
+    named = present + predicted
     metrics["f1"] = 100 * float(np.mean(2 * hits[named > 0] / named[named > 0]))
+    metrics["balanced_error"] = 100 * float(np.mean(1 - hits[present > 0] / present[present > 0]))
+    if own_metrics and math.isfinite(total_loss):  # a model that has diverged is to blame itself
+        in_order = sorted(batch for share in loader.group.gather(batches) for batch in share)
+        _, *columns = zip(*in_order, strict=True)
+        whole_set = [np.concatenate(column) for column in columns]
+        metrics |= {name: own_score(name, one, *whole_set) for name, one in own_metrics.items()}
     if answers > 1:
         metrics["exact_error"] = 100 * inexact / len(loader)
     else:
@@ -66,8 +85,35 @@ def evaluate(predict: Callable[[Tensor], Tensor], loader: Loader, batch_size: in
     return Evaluation(metrics, loader.group.sum(kept).cpu().numpy())
 
 
+def own_score(name: str, function: Callable[..., Any], *arrays: NDArray[Any]) -> float:
+    """The function gets copies of the probabilities and labels, which it may change."""
+    try:
+        value = function(*(array.copy() for array in arrays))
+    except (Exception, SystemExit) as error:  # the user's code may raise anything
+        raise InputError(
+            f"the metric {name}(probabilities, labels) raised {type(error).__name__}: "
+            f"{one_line(error)}"
+        ) from error
+    number = np.asarray(value, dtype=None if np.isscalar(value) or hasattr(value, "shape") else "O")
+    if number.ndim or number.dtype.kind not in "biuf" or not np.isfinite(number):
+        given = f"an array of shape {number.shape}" if number.ndim else repr(value)[:60]
+        raise InputError(f"the metric {name} should give one finite number, not {given}")
+    return float(number)
+
+
+def per_image(
+    score: Callable[[Tensor], Tensor], loader: Loader, batch_size: int
+) -> NDArray[np.float64]:
+    """A number for each of the images whose results are kept."""
+    values = torch.zeros(min(len(loader), MOST_KEPT), dtype=torch.float64)
+    values = values.to(loader.group.device)
+    for images, _, rows in loader.in_order(batch_size, MOST_KEPT):
+        values[rows] = score(images)
+    return loader.group.sum(values).cpu().numpy()
+
+
 def auroc(familiar: NDArray[np.float64], strange: NDArray[np.float64]) -> float:
-    """The chance that a strange image has more entropy than a familiar one; a tie counts half."""
+    """The chance that a strange image has a higher score than a familiar one; a tie counts half."""
     from sklearn.metrics import roc_auc_score
 
     is_strange = np.repeat([False, True], [len(familiar), len(strange)])

@@ -11,6 +11,7 @@ from capsweep.data.scale import Scale
 from capsweep.errors import InputError
 from capsweep.evaluation.inference import can_sample
 from capsweep.models.capsnet import CapsNet, Capsules
+from capsweep.models.pretrained import without_pretrained_weights
 from capsweep.records.checkpoint import Checkpoint, CheckpointError
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.study.configs import build_net, is_same_source
@@ -31,7 +32,7 @@ class Classifier(nn.Module):
         self.scale = Scale(**decoding.get("scale", {}))
         self.picture_side = self.config.data.stored_side if decoding else self.stored_side
         self._takes_canvases = decoding.get("canvas", True)
-        with torch.random.fork_rng([]):
+        with torch.random.fork_rng([]), without_pretrained_weights():
             self.net = build_net(checkpoint.config, self.channels, len(self.classes))
         try:
             self.net.load_state_dict(checkpoint.weights)

@@ -17,20 +17,40 @@ def predictor(net: nn.Module, samples: int) -> Callable[[Tensor], Tensor]:
     With `samples` it is Equation 14 of De Sousa Ribeiro et al. 2020. Every batch gets the same
     draws, so that an image's result does not depend on the batch that it is in.
     """
-    net.eval()
-    if not (samples and can_sample(net)):
-        fixed = folded() if callable(folded := getattr(net, "folded", None)) else net
-        return torch.no_grad()(lambda images: fixed(images).log_softmax(1))
+    logits = differentiable(net, samples)
+    if samples and can_sample(net):
+        return torch.no_grad()(logits)
+    return torch.no_grad()(lambda images: logits(images).log_softmax(1))
 
-    @torch.no_grad()
-    def averaged(images: Tensor) -> Tensor:
-        gpus = [images.device] if images.is_cuda else []
-        with torch.random.fork_rng(gpus):
-            seed_torch(_SAMPLING_SEED, images.device)
-            draws = net.sample_logits(images, samples)  # type: ignore[operator]
-        return draws.log_softmax(2).logsumexp(0) - math.log(samples)
 
-    return averaged
+def differentiable(net: nn.Module, samples: int) -> Callable[[Tensor], Tensor]:
+    """The logits behind `predictor`, with their gradient."""
+    if not (samples and can_sample(net.eval())):
+        return for_evaluation(net)
+    return lambda images: _draws(net, images, samples).logsumexp(0) - math.log(samples)
+
+
+def for_evaluation(net: nn.Module) -> nn.Module:
+    """The model in evaluation mode, or its faster copy."""
+    return folded() if callable(folded := getattr(net.eval(), "folded", None)) else net
+
+
+@torch.no_grad()
+def mutual_information(net: nn.Module, images: Tensor, samples: int) -> Tensor:
+    """In nats: the entropy of the draws' mean prediction, less their mean entropy.
+
+    It is high where the draws disagree, and not where all of them are unsure.
+    """
+    draws = _draws(net.eval(), images, samples).double()
+    each = entropy(draws.flatten(0, 1)).view(samples, -1)
+    return (entropy(draws.logsumexp(0)) - each.mean(0)).clamp_min(0)
+
+
+def _draws(net: nn.Module, images: Tensor, samples: int) -> Tensor:
+    """[samples, batch, classes] log-probabilities."""
+    with torch.random.fork_rng([images.device] if images.is_cuda else []):
+        seed_torch(_SAMPLING_SEED, images.device)
+        return net.sample_logits(images, samples).log_softmax(2)  # type: ignore[operator]
 
 
 def can_sample(net: nn.Module) -> bool:

@@ -7,25 +7,31 @@ from functools import partial
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
-from capsweep.data.generated_sets import affine
+from capsweep.data.generated_sets import affine, rotated
 from capsweep.data.images import Images
 from capsweep.data.loader import Loader
 from capsweep.data.multimnist import Pairs
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import Splits
 from capsweep.data_parallel import WorkerGroup
-from capsweep.evaluation import probing
-from capsweep.evaluation.classification import MOST_KEPT, Evaluation, auroc, evaluate
-from capsweep.evaluation.inference import predictor
-from capsweep.metrics import metric_of
+from capsweep.evaluation import cost, diagnostics, probing
+from capsweep.evaluation.attacks import AttackedLoader
+from capsweep.evaluation.classification import MOST_KEPT, Evaluation, auroc, evaluate, per_image
+from capsweep.evaluation.inference import can_sample, mutual_information, predictor
+from capsweep.metrics import LATENCY, MI_AUROC, MUTUAL_INFORMATION, ROUTING, metric_of
+from capsweep.models.capsnet import CapsNet
 from capsweep.models.unsupervised.probed import MAIN_PROBE, Probed
 from capsweep.records.checkpoint import MATCHED, Snapshots
 from capsweep.records.record import TestResults
+from capsweep.study.own_metrics import own_metrics
 from capsweep.study.schema import Config
 
 _MOST_VALIDATION_PAIRS = 2  # for each digit
+_MOST_TRAINING_IMAGES = 5000  # for the training error
+_DRAWS = 10  # for the mutual information, unless `train.eval_samples` has several
 _BATCH_FACTOR = 2  # without gradients, that still needs less memory than a training step
 
 
@@ -52,7 +58,9 @@ class Scorer:
     """For the model's weights as they are when it is made."""
 
     def __init__(self, net: nn.Module, config: Config, data: Splits, group: WorkerGroup) -> None:
-        self.config, self.data, self.group = config, data, group
+        self.net, self.config, self.data, self.group = net, config, data, group
+        self.own = own_metrics(config)
+        self._informs = MUTUAL_INFORMATION in config.metrics and can_sample(net)
         self.probed = net if isinstance(net, Probed) else None
         self.predict = predictor(net, config.train.eval_samples)
         self._batch = _BATCH_FACTOR * config.train.batch_size
@@ -60,7 +68,8 @@ class Scorer:
 
     def validation(self) -> dict[str, float]:
         pairs = min(self.config.data.pairs, _MOST_VALIDATION_PAIRS)
-        result = self._evaluate(self._labelled(self.data.val, pairs, seed=1))
+        images = self._labelled(self.data.val, pairs, seed=1)
+        result = evaluate(self.predict, self._loader(images), self._batch, self.own)
         metrics = {f"val_{name}": value for name, value in result.metrics.items()}
         if self.probed:
             metrics |= self._other_probes(self.probed, "val", self.data.val)
@@ -74,6 +83,8 @@ class Scorer:
             metrics["val_auroc"] = auroc(
                 result.entropies, self._outliers(self.data.ood_val).entropies
             )
+        if self.data.ood_val and self._informs:
+            metrics[MI_AUROC] = auroc(*map(self._information, (images, self.data.ood_val)))
         return metrics
 
     def match_error(self) -> float:
@@ -86,14 +97,16 @@ class Scorer:
         results = TestResults()
         for name in self.data.tests if names is None else names:
             images = self._labelled(self.data.tests[name], self.config.data.test_pairs, seed=2)
-            result = self._evaluate(images)
+            result = self._tested(name, images)
             shown = (
                 key
                 for key in result.metrics
-                if name == "test" or metric_of(f"{name}_{key}").on_every_set
+                if name == "test" or key in self.own or metric_of(f"{name}_{key}").on_every_set
+                if f"{name}_{key}".removesuffix("_error") not in self.data.tests.keys() - {name}
             )
             results.scores.update({f"{name}_{key}": result.metrics[key] for key in shown})
-            results.predictions[name] = self._parquet(result, images, labelled=True)
+            information = self._information(images) if name == "test" and self._informs else None
+            results.predictions[name] = self._parquet(result, images, True, information)
             results.digests[name] = self.data.test_digests[name]
             if self.probed:
                 results.scores.update(self._other_probes(self.probed, name, self.data.tests[name]))
@@ -102,8 +115,48 @@ class Scorer:
             if name == "test" and self.data.ood_test:
                 strange = self._outliers(self.data.ood_test)
                 results.scores["test_auroc"] = auroc(result.entropies, strange.entropies)
-                results.predictions["ood"] = self._parquet(strange, self.data.ood_test, False)
+                theirs = None
+                if information is not None:
+                    theirs = self._information(self.data.ood_test)
+                    results.scores["test_mi_auroc"] = auroc(information, theirs)
+                results.predictions["ood"] = self._parquet(
+                    strange, self.data.ood_test, False, theirs
+                )
         return results
+
+    def of_the_model(self, seed: int) -> dict[str, float]:
+        """What a final run has besides its scores on each test set."""
+        data, asked = self.config.data, self.config.metrics
+        trained = self.data.training(data, seed, final=True)[:_MOST_TRAINING_IMAGES]
+        trained_on = self._labelled(rotated(trained, data.rotation), 1, seed=0)
+        test = self._labelled(self.data.tests["test"], data.test_pairs, seed=2)
+        alone = WorkerGroup(self.group.device)
+        image = next(Loader(test, self.preprocessing, alone).in_order(1))[0]
+        metrics = {"train_error": self._evaluate(trained_on).metrics["error"]}
+        metrics["flops"] = float(cost.flops(self.net, image))
+        if LATENCY in asked:
+            metrics[LATENCY] = cost.latency(self.predict, image)
+        if ROUTING in asked and isinstance(self.net, CapsNet):
+            with self.net.eval().uniform_routing(), torch.no_grad():
+                result = evaluate(self.net, self._loader(test), self._batch)
+            metrics["test_uniform_routing_error"] = result.metrics["error"]
+            metrics |= diagnostics.diagnose(self.net, test, self.preprocessing, self.group.device)
+        if (self.own or self._informs) and not data.refit:  # they may be newer than the history
+            names = {MI_AUROC, *(f"val_{name}" for name in self.own)}
+            metrics |= {key: value for key, value in self.validation().items() if key in names}
+        return metrics
+
+    def _tested(self, name: str, images: Images | Pairs) -> Evaluation:
+        loader, batch, train = self._loader(images), self._batch, self.config.train
+        if (wanted := self.config.data.tests.get(name)) and wanted.attack:
+            loader = AttackedLoader(loader, self.net, train.eval_samples, wanted)
+            batch = max(1, train.batch_size // max(1, train.eval_samples))  # a step's memory
+        return evaluate(self.predict, loader, batch, self.own)
+
+    def _information(self, images: Images | Pairs) -> NDArray[np.float64]:
+        samples = self.config.train.eval_samples
+        score = partial(mutual_information, self.net, samples=samples if samples > 1 else _DRAWS)
+        return per_image(score, self._loader(images), self._batch)
 
     def _labelled(self, images: Images, pairs: int, seed: int) -> Images | Pairs:
         return Pairs(images, pairs, seed) if self.config.data.paired else images
@@ -126,7 +179,13 @@ class Scorer:
             errors[f"{split}_{probe}_error"] = result.metrics["error"]
         return errors
 
-    def _parquet(self, result: Evaluation, images: Images | Pairs, labelled: bool) -> bytes:
+    def _parquet(
+        self,
+        result: Evaluation,
+        images: Images | Pairs,
+        labelled: bool,
+        information: NDArray[np.float64] | None,
+    ) -> bytes:
         import pyarrow.parquet
 
         classes, answers = np.array(self.data.classes), (result.kept.shape[1] - 2) // 2
@@ -136,6 +195,7 @@ class Scorer:
         columns = {name: c for name, c in columns.items() if labelled or name != "label"}
         columns |= {"confidence": result.kept[:, -2].astype("f4")}
         columns |= {"entropy": result.entropies.astype("f4")}
+        columns |= {} if information is None else {MUTUAL_INFORMATION: information.astype("f4")}
         if isinstance(images, Images):
             for name, values in images[:MOST_KEPT].shown_attributes().items():
                 columns[f"image_{name}" if name in columns else name] = values

@@ -149,8 +149,9 @@ def own_sources(model: Mapping[str, Any]) -> dict[str, Sources]:
     """By import path: the user's own code in a config's `model`, which is the model or its stem."""
     entry = find(model["name"])
     found = {model["name"]: entry.sources} if entry.sources else {}
-    if issubclass(entry.settings, settings.CapsuleSettings) and ":" in model.get("stem", ""):
-        found[model["stem"]] = _stem_sources(model["stem"])
+    stem = model.get("stem", "") if issubclass(entry.settings, settings.CapsuleSettings) else ""
+    if ":" in stem and not stem.startswith(settings.TIMM):
+        found[stem] = _stem_sources(stem)
     return found
 
 

@@ -32,6 +32,7 @@ Widths = Annotated[list[Count], Field(min_length=2, max_length=34)]
 Sizes = Annotated[list[Count], Field(min_length=1)]
 Paddings = Annotated[list[Whole], Field(min_length=1)]
 
+TIMM = "timm:"  # before the name of a pretrained stem
 _USUAL_DEPTH = 2
 
 
@@ -45,8 +46,12 @@ class ModelSettings(Settings):
 class CapsuleSettings(ModelSettings):
     """The backbone. Lists run from the convolution upwards, and their last item repeats."""
 
-    #: The first layers: `conv`; `deep`, with two more 3×3 convolutions; or your `my_module:build`.
+    #: The first layers: `conv`; `deep`, with two more 3×3 convolutions; a pretrained
+    #: `timm:NAME`; or your `my_module:build`.
     stem: str = "conv"
+    #: The last stage of a `timm:` stem, from 0. By default, the deepest that is large enough.
+    stem_stage: Annotated[Whole, Field(le=64)] | None = None
+    stem_frozen: bool = True  #: Keep the weights of a `timm:` stem as they were published.
     #: The number of convolutional capsule layers; by default, from `widths`. Lists are cut to fit.
     depth: Depth = None
     #: The convolution's filters, then the capsule types of each layer below the classes.
@@ -76,7 +81,7 @@ class CapsuleSettings(ModelSettings):
     @classmethod
     def _is_a_stem(cls, stem: str) -> str:
         if stem not in ("conv", "deep") and ":" not in stem:
-            raise ValueError("should be conv, deep, or your own as my_module:build")
+            raise ValueError("should be conv, deep, timm:NAME, or your own as my_module:build")
         return stem
 
     @field_validator("widths")

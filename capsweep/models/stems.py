@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from capsweep.errors import InputError
 from capsweep.models.baselines import convolution
 from capsweep.models.geometry import ImageShape
-from capsweep.models.settings import CapsuleSettings
+from capsweep.models.pretrained import PretrainedStem
+from capsweep.models.settings import TIMM, CapsuleSettings
 
 
 class DeepStem(nn.Sequential):
@@ -30,6 +31,9 @@ def build_stem(shape: ImageShape, settings: CapsuleSettings) -> tuple[nn.Module,
     """The stem, the number of its feature maps, and their side."""
     if settings.stem == "deep":
         return DeepStem(shape.channels, settings), settings.widths[0], settings.grid(shape.size)
+    if settings.stem.startswith(TIMM):
+        pretrained = PretrainedStem(shape, settings)
+        return pretrained, pretrained.features, pretrained.side
     build = pkgutil.resolve_name(settings.stem)
     offered = {"channels": shape.channels, "size": shape.size, "filters": settings.widths[0]}
     wanted = inspect.signature(build).parameters

@@ -15,6 +15,7 @@ from capsweep.fields import Mark, as_list
 from capsweep.formatting import format_value, listed
 from capsweep.records.record import RunRecord
 from capsweep.study.configs import make_config
+from capsweep.study.own_metrics import own_digests
 from capsweep.study.schema import LOCATIONS, Config, SearchSettings, flatten
 from capsweep.study.study import Study, Variant
 
@@ -25,6 +26,7 @@ FORMAT = 2
 _Digests = Callable[[Variant], dict[str, str]]
 _FREE_TO_CHANGE = (
     "seeds",
+    "metrics",
     "resources.",
     "search.trials",
     "search.max_hours",
@@ -41,6 +43,7 @@ class VariantEntry(BaseModel):
     sources: dict[str, str]  # digests of the user's own models
     starting_points: dict[str, str] = {}  # and of what `train.init_from` names
     outliers: str = ""  # and of the images of `data.ood`
+    metrics: dict[str, str] = {}  # and of the user's own metrics, by name
     most_runs: int
     edition: str = ""  # it is new after each change that can bring another winner
     search_key: str = ""  # equal for searches that differ at most in their trials, data and code
@@ -77,6 +80,10 @@ class VariantEntry(BaseModel):
         for name, digest in self.sources.items():
             if now.sources.get(name, digest) != digest:
                 yield f"the source of the model {name} has changed"
+        for name, digest in self.metrics.items():
+            is_objective = f"val_{name}" in new.get("search.objective", ())
+            if is_objective and now.metrics.get(name, digest) != digest:
+                yield f"the source of the metric {name}, which the search optimises, has changed"
         for path, digest in self.starting_points.items():
             if now.starting_points.get(path, digest) != digest:
                 yield f"the model at {path}, which train.init_from names, has changed"
@@ -171,6 +178,7 @@ def _entry(
         file_digests={name: sources.file_digest for name, sources in own.items()},
         starting_points=starts,
         outliers=outliers.get(first.data.split_key, ""),
+        metrics=own_digests(first),
         most_runs=variant.most_runs,
         search_key=hashlib.sha256(searched).hexdigest()[:16] if variant.search else "",
         asked_trials=variant.trials,

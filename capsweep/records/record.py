@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from capsweep.formatting import count
-from capsweep.metrics import MAJORITY, MATCH_ERROR
+from capsweep.metrics import MAJORITY, MATCH_ERROR, without_set
 from capsweep.study.schema import Config
 
 Stage = Literal["search", "final", "superseded"]
@@ -54,6 +54,9 @@ class RunRecord(BaseModel):
     history: list[dict[str, float]] = []
     scores: dict[str, float] = {}
     tested: dict[str, str] = {}  # the fingerprint of each set that `scores` covers
+    measured: dict[str, str] = {}  # and the digest of each of `metrics` that it covers, by name
+    validated_by: dict[str, str] = {}  # the digest of each of the user's metrics in `history`
+    outdated: list[str] = []  # those of them that the study no longer has, with that code
     environment: dict[str, str] = {}
     started: float = 0
     updated: float = 0
@@ -124,9 +127,27 @@ class RunRecord(BaseModel):
         last = self.history[-1]  # under `train.keep: best`, the kept model's values count
         last = last | {k.removeprefix("kept_"): v for k, v in last.items() if k.startswith("kept_")}
         kept = {key: value for key, value in last.items() if key.startswith("val_") or key in _KEPT}
+        for name in self.outdated:
+            kept.pop(f"val_{name}", None)
         metrics = {"params": self.params or 0, "seconds": self.seconds, **kept, **self.scores}
         baselines = self.majority_baselines.items()
         return metrics | {name + MAJORITY: e for name, e in baselines if f"{name}_error" in metrics}
+
+    def compare_metrics(self, digests: Mapping[str, str]) -> None:
+        """With the user's metrics as they now are. A curve by two functions has no digest."""
+        had = self.validated_by
+        if not self.history:
+            self.validated_by = dict(digests)
+        elif self.status == "running" and not self.scores:
+            self.validated_by = {n: had[n] if had.get(n) == digests.get(n) else "" for n in had}
+            self.validated_by |= dict.fromkeys(digests.keys() - had.keys(), "")
+        self.outdated = sorted(n for n, was in self.validated_by.items() if digests.get(n) != was)
+
+    def forget_other_images(self, digests: Mapping[str, str]) -> None:
+        """Before these sets are scored: a metric that is not measured again must not stay."""
+        for name, digest in digests.items():
+            if self.tested.get(name, digest) != digest:
+                self.scores = without_set(self.scores, name, self.tested)
 
     def untested(self, digests: Mapping[str, str]) -> list[str]:
         """The test sets that this run has not been scored on as they now are."""

@@ -15,7 +15,16 @@ from capsweep.formatting import TextTable, duration, listed
 from capsweep.records.folder import StudyFolder
 from capsweep.records.mlflow.attachments import TABLE_FILES, attach
 from capsweep.records.record import RunRecord
-from capsweep.report.figures import curves, effects, methods, pictures, routing, search, uncertainty
+from capsweep.report.figures import (
+    curves,
+    effects,
+    evidence,
+    methods,
+    pictures,
+    routing,
+    search,
+    uncertainty,
+)
 from capsweep.report.figures.inputs import Material, Variant
 from capsweep.report.figures.style import Plot, styled
 from capsweep.report.figures.trials import FEWEST_FOR_IMPORTANCES
@@ -39,6 +48,12 @@ CONTENTS: dict[str, dict[Drawer, str]] = {
         curves.learning_curves: "Learning curves need a finished final run's record",
         methods.error_and_time: "Error and step time need two rows",
     },
+    "Errors and robustness": {
+        evidence.confusion: "A confusion matrix needs a scored test set with one label an image",
+        evidence.robustness: (
+            "Error against strength needs data.tests with noise, scale, shear, occlusion or attack"
+        ),
+    },
     "The search": {
         search.best_so_far: "The best so far needs a search",
         search.settings: "Settings against the objective need a search",
@@ -50,6 +65,7 @@ CONTENTS: dict[str, dict[Drawer, str]] = {
     },
     "Routing and the posterior": {
         routing.distance_from_uniform: "The distance from uniform needs a routing model",
+        evidence.routing_diagnostics: "Routing diagnostics need capsules, and metrics: [routing]",
         routing.simplex: "The simplex needs uncertain with the Dirichlet prior, and three classes",
         routing.heat_maps: "Heat maps need uncertain with a posterior over its connections",
         curves.bound_curves: "The ELBO through training needs a model with a posterior",

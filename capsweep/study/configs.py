@@ -12,7 +12,8 @@ from capsweep.fields import Mark, Settings, describe
 from capsweep.formatting import count, listed
 from capsweep.models import build, catalog
 from capsweep.models.geometry import ImageShape
-from capsweep.models.settings import ModelSettings
+from capsweep.models.settings import TIMM, ModelSettings
+from capsweep.study.own_metrics import own_metrics
 from capsweep.study.schema import Config, TrainSettings
 from capsweep.study.space import DOMAIN_KEYS
 
@@ -61,7 +62,10 @@ def make_config(settings: Mapping[str, Any]) -> Config:
     own = set(model_keys(name)) - {"model.name"}
     model = catalog.find(name)
     defaults = {f"train.{key}": value for key, value in model.train.items()}
-    settings = {**defaults, **RECIPES.get(str(settings.get("train.recipe")), {}), **settings}
+    defaults |= RECIPES.get(str(settings.get("train.recipe")), {})
+    if "model.stem" in own and str(settings.get("model.stem")).startswith(TIMM):
+        defaults |= {"data.standardise": False, "model.input_norm": False}  # it has its own
+    settings = {**defaults, **settings}
     data = validate(DataSettings, "data", settings)
     train = validate(TrainSettings, "train", settings)
     given = {key: value for key, value in settings.items() if setting_of(key) in own}
@@ -78,7 +82,15 @@ def make_config(settings: Mapping[str, Any]) -> Config:
         checked.check_fit(shape)
     except ValueError as error:
         raise SettingError("data.size", f"data.{error}") from None
-    return Config(data=data, model={"name": name} | checked.model_dump(mode="json"), train=train)
+    of_model = {"name": name} | checked.model_dump(mode="json")
+    try:
+        config = Config(data=data, model=of_model, train=train, metrics=settings.get("metrics", []))
+        own_metrics(config)
+    except ValidationError as error:
+        raise SettingError(*describe(error, ())) from None
+    except InputError as error:
+        raise SettingError("metrics", str(error)) from None
+    return config
 
 
 Section = TypeVar("Section", bound=Settings)
@@ -173,6 +185,11 @@ def clashes(
             "train.label_smoothing",
             f"train.label_smoothing needs model.loss: cross_entropy, not the {loss} loss",
         )
+    if str(getattr(model, "stem", "")).startswith(TIMM):
+        inside = getattr(model, "input_norm", False)
+        norms = {"data.standardise": data.standardise, "model.input_norm": inside}
+        for key in filter(norms.get, norms):
+            yield key, f"a timm stem normalises its input as it was trained; set {key}: false"
     if supervised:
         return
     if data.paired:

@@ -24,7 +24,7 @@ from capsweep.user_code import forget_edited, look_in
 
 _MOST_VARIANTS = 10_000
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
-_VARIANT_KEYS = ("data", "model", "train", "seeds", "resources", "search")
+_VARIANT_KEYS = ("data", "model", "train", "seeds", "resources", "search", "metrics")
 _STUDY_KEYS = ("name", "variants", "matrix", "model_folders", "table")
 # These lie beside study folders.
 _TAKEN_NAMES = ("mlflow.db", "mlflow-ui.log", "mlartifacts", "published")
@@ -54,12 +54,13 @@ def load_study(given: Path | Mapping[str, Any], overrides: Sequence[str] = ()) -
     if repeated:
         raise InputError(f"{path}: two rows are named {min(repeated)!r}; rename a variant")
     table = read_choices(draft.table)
-    check_settings(draft.table, known)
+    variants = tuple(make_variant(row, layers, str(path)) for row, layers in rows)
+    check_settings(draft.table, known, unused_settings.own_columns(variants))
     if table.baseline and not any(is_called(row, table.baseline) for row, _ in rows):
         blamed = [entry for entry in draft.table if entry.key == "table.baseline"][-1]
         hint = suggestion(table.baseline, (row for row, _ in rows))
         raise blamed.error(f"table.baseline is {table.baseline!r}, which names no row. {hint}")
-    study = Study(name, tuple(make_variant(row, layers, str(path)) for row, layers in rows), table)
+    study = Study(name, variants, table)
     warnings = itertools.chain(
         unused_settings.empty_keys(entries),
         draft.unused_entries(),

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -10,23 +11,27 @@ from typing import Annotated, Any, Literal
 from pydantic import (
     BeforeValidator,
     Field,
+    SerializerFunctionWrapHandler,
     ValidationError,
     ValidatorFunctionWrapHandler,
     field_validator,
+    model_serializer,
 )
 
 from capsweep.data.settings import DataSettings
+from capsweep.errors import suggestion
 from capsweep.fields import Count, Mark, NonNegative, Positive, Settings, Whole, as_list
-from capsweep.metrics import MAIN, OBJECTIVES
+from capsweep.metrics import MAIN, OBJECTIVES, OPTIONAL, is_taken, own_paths
 from capsweep.models.catalog import MODELS
 from capsweep.models.settings import CapsuleSettings
 
 # Where images are. Fingerprints, not these, tell whether they differ.
 LOCATIONS = ("data.path", *DataSettings.marked(Mark.SAME_MODEL, "data."))
 
-Objective = Literal[OBJECTIVES]  # type: ignore[valid-type]
+Objective = Literal[OBJECTIVES] | str  # type: ignore[valid-type]
 Objectives = Annotated[list[Objective], Field(min_length=1), BeforeValidator(as_list)]
 Weights = Literal["balanced"] | list[NonNegative]
+_METRIC_PATH = r"[\w.]+:([\w.]+\.)?[A-Za-z][A-Za-z0-9_]{0,49}"
 MOST_SEEDS = 10_000
 FIRST_SEARCH_SEED = 1_000_000
 
@@ -89,7 +94,8 @@ class SearchSettings(Settings):
 
     trials: Count = 24  #: The budget of each row. For a grid, the default is the grid's size.
     sampler: Literal["tpe", "random", "grid"] = "tpe"  #: How Optuna proposes trials.
-    #: The metric to optimise, or a list of them. The first picks the winner.
+    #: The metric to optimise, or a list of them. The first picks the winner. One of your own
+    #: `metrics` is `val_NAME`.
     objective: Objectives = [MAIN]
     #: `asha` stops weak trials early.
     pruner: Annotated[Literal["asha", "none"], BeforeValidator(lambda v: v or "none")] = "asha"
@@ -135,6 +141,26 @@ class Config(Settings):
     data: DataSettings
     model: dict[str, Any]
     train: TrainSettings
+    metrics: list[str] = []  # they leave the trained model as it is
+
+    @field_validator("metrics", mode="before")
+    @classmethod
+    def _are_metrics(cls, given: Any) -> Any:
+        given = [] if given is None else as_list(given)
+        for path in given:
+            if path not in OPTIONAL and not re.fullmatch(_METRIC_PATH, str(path)):
+                hint = suggestion(str(path), OPTIONAL)
+                raise ValueError(f"{path} is no metric. {hint} Name your own as my_module:function")
+        paths = own_paths(given := list(dict.fromkeys(given)))
+        if taken := [name for name in paths if is_taken(name)]:
+            raise ValueError(f"capsweep has its own {taken[0]}; rename the function")
+        if lost := [path for path in given if path not in (*OPTIONAL, *paths.values())]:
+            raise ValueError(f"another function has the name of {lost[0]}; rename one")
+        return given
+
+    @model_serializer(mode="wrap")
+    def _without_no_metrics(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if key != "metrics" or value}
 
     @property
     def model_settings(self) -> dict[str, Any]:
@@ -143,6 +169,7 @@ class Config(Settings):
     def flat(self) -> dict[str, Any]:
         """The settings by dotted name, without those that leave the trained model as it is."""
         tree = self.model_dump(mode="json", exclude={"data": {*self.data.marked(Mark.SAME_MODEL)}})
+        tree.pop("metrics", None)
         return {key: value for key, value in flatten(tree).items() if value != {}}
 
     def step_shape(self) -> str:

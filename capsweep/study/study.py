@@ -7,12 +7,14 @@ from typing import Any
 
 from capsweep.models import catalog
 from capsweep.study.configs import make_config, setting_of
+from capsweep.study.merging import CONFIG_SECTIONS
+from capsweep.study.own_metrics import metric_sources
 from capsweep.study.schema import Config, Resources, SearchSettings
 from capsweep.study.space import Domain
 from capsweep.study.table_settings import TableChoices
 from capsweep.user_code import Sources, import_own, is_installed
 
-_SET_DEFAULTS = ("model.name", "train.recipe", "data.size", "data.resize")
+_SET_DEFAULTS = ("model.name", "model.stem", "train.recipe", "data.size", "data.resize")
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class Variant:
         for key in self.space.keys() & _SET_DEFAULTS:
             for value in self.space[key].extremes():
                 other = self.config(first | {key: value}).model_dump(mode="json")
-                for section, values in tree.items():
+                for section, values in ((name, tree[name]) for name in CONFIG_SECTIONS):
                     for name in [n for n in values if values[n] != other[section].get(n)]:
                         if f"{section}.{name}" not in named:
                             del values[name]
@@ -107,9 +109,11 @@ class Study:
     table: TableChoices = field(default_factory=TableChoices)
 
     def own_sources(self) -> list[Sources]:
-        """Of the user's own models and torch data sets."""
+        """Of the user's own models, metrics and torch data sets."""
         models = {own for variant in self.variants for own in variant.own_models().values()}
-        data = [variant.first_config().data for variant in self.variants]
+        configs = [variant.first_config() for variant in self.variants]
+        models |= {own for config in configs for own in metric_sources(config).values()}
+        data = [config.data for config in configs]
         origins = (one for some in data for one in (some, some.ood, *some.tests.values()) if one)
         imported = {one.name for one in origins if one.name and not one.named}
         return list(models | {import_own(path, "data set")[1] for path in imported})

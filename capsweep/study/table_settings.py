@@ -124,11 +124,14 @@ def choice_arguments(arguments: Sequence[str]) -> list[Entry]:
     return entries
 
 
-def check_settings(entries: Iterable[Entry], known: set[str]) -> None:
-    """Raise for a name that no run of the study could have, before anything is trained."""
+def check_settings(entries: Iterable[Entry], known: set[str], own: Collection[str] = ()) -> None:
+    """Raise for a name that no run of the study could have, before anything is trained.
+
+    `known` has its settings, and `own` the columns of its own metrics.
+    """
     for entry in entries:
         for name in read_choices([entry]).named():
-            if name in ROW_KEYS or is_metric(as_error(name)):
+            if name in ROW_KEYS or is_metric(as_error(name)) or name in own:
                 continue
             if not is_setting(name) or ".".join(name.split(".")[:2]) not in known:
                 usual = ("test_error", MAIN, "test_accuracy", "seconds", *ROW_KEYS)

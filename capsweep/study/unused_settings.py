@@ -15,7 +15,9 @@ from capsweep.metrics import (
     as_error,
     is_metric,
     metric_of,
+    own_paths,
 )
+from capsweep.models.settings import TIMM
 from capsweep.study.configs import setting_of
 from capsweep.study.published import published_rows
 from capsweep.study.schema import Config
@@ -42,6 +44,14 @@ _NEEDS: dict[str, tuple[object, Callable[[Config], object], str]] = {
     "data.redraw": (False, lambda config: config.data.train_size, "data.train_size"),
     "data.pairs": (1000, lambda config: config.data.paired, "two labels an image"),
     "data.test_pairs": (1, lambda config: config.data.paired, "two labels an image"),
+    **{
+        f"model.{name}": (
+            default,
+            lambda config: str(config.model.get("stem", TIMM)).startswith(TIMM),
+            "model.stem: timm:NAME",
+        )
+        for name, default in (("stem_stage", None), ("stem_frozen", True))
+    },
     "model.weight_prior_deviation": (
         1,
         lambda config: config.model.get("weight_posterior", "gaussian") == "gaussian",
@@ -103,6 +113,13 @@ def unknown_metrics(study: Study, entries: Sequence[Entry], settings: set[str]) 
         if (shown := _as_shown(key, choices)) not in choices.labels:
             where = places[f"table.labels.{key}"]
             yield f"{where}: table.labels.{key} is not used, since the table shows {shown}"
+
+
+def own_columns(variants: Sequence[Variant]) -> set[str]:
+    """Those of the user's own metrics."""
+    having = [variant for variant in variants if variant.settings.get("metrics")]
+    names = {name for variant in having for name in own_paths(variant.first_config().metrics)}
+    return {f"{images}_{name}" for images in _sets(having) for name in names}
 
 
 def _sets(variants: Sequence[Variant]) -> set[str]:

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError, did_you_mean, suggestion
 from capsweep.fields import Mark, Whole, as_list
+from capsweep.metrics import MI_AUROC, MUTUAL_INFORMATION, OBJECTIVES, own_paths
 from capsweep.models import catalog
 from capsweep.study.configs import (
     DEFAULT_MODEL,
@@ -39,6 +40,10 @@ _SEEDS = TypeAdapter(list[Whole])
 
 _OBJECTIVES_NEED: dict[str, tuple[Callable[[Config], bool], str]] = {
     "val_auroc": (lambda config: config.data.ood is not None, "images under data.ood"),
+    MI_AUROC: (
+        lambda config: config.data.ood is not None and MUTUAL_INFORMATION in config.metrics,
+        f"images under data.ood, and {MUTUAL_INFORMATION} among the metrics",
+    ),
     "val_affine_error": (lambda config: config.data.affine_val, "data.affine_val: true"),
     "val_exact_error": (lambda config: config.data.paired, "two labels an image"),
     "val_elbo": (
@@ -50,6 +55,7 @@ _OBJECTIVES_NEED: dict[str, tuple[Callable[[Config], bool], str]] = {
 
 COMMON_KEYS = (
     "seeds",
+    "metrics",
     "search.space",
     *(
         f"{section}.{field}"
@@ -109,7 +115,8 @@ def make_variant(name: str, layers: Layers, source: str) -> Variant:
 
 
 def _assemble(name: str, values: dict[str, Any], searched: dict[str, dict[str, Entry]]) -> Variant:
-    settings = {key: value for key, value in values.items() if key.startswith(CONFIG_SECTIONS)}
+    of_a_config = (*CONFIG_SECTIONS, "metrics")
+    settings = {key: value for key, value in values.items() if key.startswith(of_a_config)}
     given = {
         key: {field: entry.value for field, entry in fields.items()}
         for key, fields in searched.items()
@@ -197,6 +204,12 @@ def corners(space: Mapping[str, Domain]) -> Iterator[dict[str, Any]]:
 
 def _check_together(variant: Variant, chosen: dict[str, Any]) -> None:
     config, resources = variant.config(chosen), variant.resources
+    known = [*OBJECTIVES, *(f"val_{name}" for name in own_paths(config.metrics))]
+    for objective in variant.search.objective if variant.search else ():
+        if objective not in known:
+            meant = f"val_{objective}"
+            hint = suggestion(meant if meant in known else objective, known)
+            raise SettingError("search.objective", f"unknown search.objective {objective}. {hint}")
     for objective, needs in _OBJECTIVES_NEED.items():
         if variant.search and objective in variant.search.objective and not needs[0](config):
             raise SettingError("search.objective", f"the objective {objective} needs {needs[1]}")

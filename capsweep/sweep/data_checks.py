@@ -5,6 +5,7 @@ from pathlib import Path
 
 from capsweep.data.splits import Splits
 from capsweep.errors import InputError
+from capsweep.metrics import MI_AUROC, own_paths
 from capsweep.records.folder import StudyFolder
 from capsweep.study.configs import weights_for
 from capsweep.study.schema import Config
@@ -39,10 +40,31 @@ def check_against_data(variant: Variant, data: Splits) -> None:
         if (key := repr((config.data.size, config.model, config.train.init_from))) not in checked:
             checked.add(key)
             _check_the_model(config, data)
+    check_evaluation(variant, data)
+
+
+def check_evaluation(variant: Variant, data: Splits) -> None:
+    """torch is imported only for an attack, or a metric that may not fit. Raises `InputError`."""
+    first, objectives = variant.first_config(), variant.search.objective if variant.search else []
+    if own_paths(first.metrics):
+        from capsweep.evaluation.checks import check_own_metrics
+
+        check_own_metrics(first, data)
+    if MI_AUROC in objectives or any(test.attack for test in first.data.tests.values()):
+        from capsweep.evaluation.checks import check_the_model
+
+        configs = map(variant.config, corners(variant.space))
+        for config in {_kind_of_model(config): config for config in configs}.values():
+            check_the_model(config, data, objectives)
+
+
+def _kind_of_model(config: Config) -> tuple[str | bool, ...]:
+    """Its choices, without its sizes."""
+    return tuple(value for value in config.model.values() if isinstance(value, str | bool))
 
 
 def _check_the_model(config: Config, data: Splits) -> None:
-    """torch is imported only for a user's own stem, or a checkpoint to start from."""
+    """torch is imported only for a pretrained or a user's stem, or a checkpoint to start from."""
     if ":" in str(stem := config.model.get("stem")):
         from capsweep.training.run import count_params
 

@@ -1,14 +1,17 @@
-"""`capsweep eval`: scoring a study's saved final models on further test sets."""
+"""`capsweep eval`: scoring a study's saved final models on further test sets and metrics."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from capsweep.data.catalog import proper_name
 from capsweep.environment import environment
 from capsweep.errors import InputError
+from capsweep.fields import as_list
 from capsweep.files import write_atomically
 from capsweep.formatting import say
+from capsweep.metrics import MATCHED, OPTIONAL
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.manifest import Manifest
 from capsweep.records.mlflow import store
@@ -17,6 +20,7 @@ from capsweep.records.record import RunRecord, file_name
 from capsweep.results import Results
 from capsweep.study.loading import load_study
 from capsweep.study.overrides import read_override
+from capsweep.study.own_metrics import metric_digests
 from capsweep.study.study import Study
 from capsweep.study.yaml_files import to_yaml
 from capsweep.user_code import look_in
@@ -28,11 +32,11 @@ def rescore(path: Path, overrides: Sequence[str]) -> Results:
     earlier = folder.manifest()
     look_in(earlier.model_folders)
     with folder.locked(), environment(store.quiet_environment()):
-        study = load_study(folder.path / "study.yaml", [_as_test_set(one) for one in overrides])
+        study = _extended(folder.path / "study.yaml", overrides)
         if conflict := next(earlier.conflicts(Manifest.of(study)), None):
             raise InputError(
-                f"eval trains nothing, so it can only add test sets, but {conflict}. "
-                "Give data.tests=NAME, or data.tests.KEY.path=FOLDER"
+                f"eval trains nothing, so it can only add test sets and metrics, but {conflict}. "
+                "Give data.tests=NAME, data.tests.KEY.path=FOLDER, or metrics=NAME"
             )
         records = folder.records()
         if not (finals := [r for r in records if r.stage == "final" and r.status == "done"]):
@@ -45,6 +49,19 @@ def rescore(path: Path, overrides: Sequence[str]) -> Results:
         from capsweep.tables.outputs import write_outputs
 
         return write_outputs(folder, say, attached=logged)
+
+
+def _extended(path: Path, overrides: Sequence[str]) -> Study:
+    """`metrics=` adds to each row's list, in which a search may have its objective."""
+    lists = [one for one in overrides if one.partition("=")[0].strip() == "metrics"]
+    study = load_study(path, [_as_test_set(one) for one in overrides if one not in lists])
+    entries = [entry for one in lists for entry in read_override(one, []) if entry.value]
+    more = [name for entry in entries for name in as_list(entry.value)]
+    variants = (
+        replace(one, settings={**one.settings, "metrics": [*one.first_config().metrics, *more]})
+        for one in study.variants
+    )
+    return replace(study, variants=tuple(variants)) if more else study
 
 
 def _as_test_set(override: str) -> str:
@@ -63,8 +80,9 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
 
     from capsweep.data_parallel import WorkerGroup
     from capsweep.evaluation.classifier import load_classifier
-    from capsweep.evaluation.scoring import test_scores
+    from capsweep.evaluation.scoring import Scorer, test_scores
     from capsweep.records.checkpoint import Snapshots
+    from capsweep.sweep.data_checks import check_evaluation
     from capsweep.sweep.driver import load_data
     from capsweep.sweep.repair import lost_predictions
 
@@ -72,11 +90,19 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
     variants = {variant.name: variant for variant in study.variants}
     if conflict := next(folder.manifest().conflicts(Manifest.of(study, data)), None):
         raise InputError(f"cannot score the models of {folder.path}: {conflict}")
+    for variant in study.variants:
+        check_evaluation(variant, data[variant.first_config().data.split_key])
     for run in finals:
         config, asked = variants[run.variant].config(run.chosen), variants[run.variant].resources
         splits = data[config.data.split_key]
         lost = lost_predictions(folder, run, splits.test_digests)
-        if not (names := list(dict.fromkeys([*run.untested(splits.test_digests), *lost]))):
+        anew = list(dict.fromkeys([*run.untested(splits.test_digests), *lost]))
+        digests = metric_digests(config)
+        unmeasured = [name for name in digests if run.measured.get(name) != digests[name]]
+        own = [name for name in unmeasured if name not in OPTIONAL]
+        is_old = "flops" not in run.scores  # it lacks what every final run now has
+        needed = splits.tests if own or is_old else [*anew, *["test"] * bool(unmeasured)]
+        if not (names := [name for name in splits.tests if name in needed]):
             if annotate(run, splits):
                 folder.save(run)
             continue
@@ -87,12 +113,32 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
         results = test_scores(
             net, Snapshots(saved.snapshots if saved else {}), config, splits, group, names
         )
+        if unmeasured or is_old:
+            results.scores.update(Scorer(net, config, splits, group).of_the_model(run.seed))
         folder.save_predictions(run, results.predictions)
-        run.scores, run.tested = run.scores | results.scores, run.tested | results.digests
+        run.forget_other_images(results.digests)
+        run.scores |= _news(results.scores, run, anew, own)
+        run.tested, run.measured = run.tested | results.digests, digests
+        run.config = run.config.model_copy(update={"metrics": config.metrics, "data": config.data})
         annotate(run, splits)
         folder.save(run)
-        errors = (f"{name}_error {results.scores[f'{name}_error']:.2f}%" for name in names)
+        errors = (f"{name}_error {run.scores[f'{name}_error']:.2f}%" for name in names)
         say(f"{run.label} seed {run.seed}: {', '.join(errors)}")
+
+
+def _news(
+    scores: dict[str, float], run: RunRecord, sets: list[str], metrics: list[str]
+) -> dict[str, float]:
+    """Those that the run lacks, or that are of these sets or metrics. Another CPU would round the
+    others differently.
+    """
+    starts = tuple(f"{start}{name}_" for name in sets for start in ("", MATCHED))
+    ends = tuple(f"_{name}" for name in metrics)
+    return {
+        key: value
+        for key, value in scores.items()
+        if key not in run.scores or key.startswith(starts) or key.endswith(ends)
+    }
 
 
 def _tell_mlflow(study: Study, folder: StudyFolder, records: list[RunRecord]) -> bool:

@@ -10,6 +10,7 @@ from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.manifest import Manifest
 from capsweep.records.neighbours import Neighbour, address, neighbours
 from capsweep.records.record import RunRecord
+from capsweep.study.own_metrics import metric_digests, own_digests
 from capsweep.sweep.row import Row
 
 
@@ -28,10 +29,12 @@ class Twin:
         return path.read_bytes() if saved and saved.history == self.record.history else None
 
     def has_scores_for(self, run: RunRecord, data: Splits) -> bool:
-        """Whether it was scored on just the test sets of `run`, as they now are."""
+        """Whether it was scored on just the test sets and metrics of `run`, as they now are."""
         source, files = self.record, {*data.test_digests, *["ood"] * bool(data.ood_test)}
         return (
             source.tested == data.test_digests
+            and source.measured == metric_digests(run.config)
+            and "flops" in source.scores  # or an older release scored it
             and source.config.data.tests == run.config.data.tests
             and self.folder.predictions(source).keys() >= files
         )
@@ -111,7 +114,9 @@ def take_outcome(run: RunRecord, twin: Twin, outcome: RunRecord) -> None:
     run.status, run.cause, run.history = outcome.status, outcome.cause, outcome.history
     run.lasting = source.lasting and outcome.status == "failed"
     run.params, run.model_notes = source.params, source.model_notes
-    run.environment, run.scores, run.tested = source.environment, {}, {}
+    run.environment, run.scores, run.tested, run.measured = source.environment, {}, {}, {}
+    run.validated_by = source.validated_by
+    run.compare_metrics(own_digests(run.config))
     run.copy_of = f"{twin.study}/{source.id}" if twin.study else source.id
 
 

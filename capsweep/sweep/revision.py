@@ -140,4 +140,4 @@ class Revision:
 
 def _standing(run: RunRecord) -> tuple[object, ...]:
     """What a revision may alter, and must then save."""
-    return run.stage, run.inputs, run.chosen, run.looks, run.edition
+    return run.stage, run.inputs, run.chosen, run.looks, run.edition, run.validated_by, run.outdated

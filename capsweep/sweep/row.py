@@ -41,6 +41,7 @@ class Row:
             data=self.data[config.data.split_key].fingerprint(config.data),
             inputs=self.entry.inputs(config),
             revision=self.revision,
+            validated_by=self.entry.metrics,
         )
         if stage == "final":
             self.reinstate(run)
@@ -58,7 +59,9 @@ class Row:
         return {run_key(run.config, run.data, one) for one in inputs}
 
     def can_rank(self, run: RunRecord) -> bool:
-        """Whether a search's run has measured what this search optimises."""
+        """Whether a search's run has measured what this search optimises, with the same code."""
+        if run.validated_by:
+            (run := run.model_copy()).compare_metrics(self.entry.metrics)
         objective = self.variant.search.objective if self.variant.search else []
         return not (run.of_search and run.history) or run.metrics().keys() >= {*objective}
 
@@ -98,6 +101,7 @@ class Row:
                     run.config, run.chosen, run.inputs = new.config, new.chosen, new.inputs
                     if run.of_search:
                         run.reinstate()
+                    run.compare_metrics(self.entry.metrics)
                 self.records += reversed(runs)
             self.note_looks(runs, runs[0].key)
         self.records.reverse()

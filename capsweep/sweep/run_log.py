@@ -10,6 +10,7 @@ from capsweep.records.folder import StudyFolder
 from capsweep.records.mirror import Mirror
 from capsweep.records.notes import annotate, tidied
 from capsweep.records.record import RunRecord, Status
+from capsweep.study.own_metrics import metric_digests
 from capsweep.study.schema import Config
 from capsweep.sweep.job import Failure, Report
 from capsweep.sweep.progress import ProgressView
@@ -32,8 +33,9 @@ class RunLog:
         self._told: set[str] = set()
 
     def lacks_scores(self, run: RunRecord) -> bool:
-        """Whether a final run has test sets still to be scored on."""
-        return self.test and bool(run.untested(self.data[run.config.data.split_key].test_digests))
+        """Whether a final run has test sets still to be scored on, or metrics to measure."""
+        sets = run.untested(self.data[run.config.data.split_key].test_digests)
+        return self.test and bool(sets or metric_digests(run.config).items() - run.measured.items())
 
     def params_of(self, config: Config) -> int:
         from capsweep.training.run import count_params
@@ -85,8 +87,12 @@ class RunLog:
         self.folder.save_predictions(run, report.tests.predictions)
         earlier = run.history == report.history  # scores that `eval` added are of this model
         run.copy_of = run.copy_of if earlier else None
+        run.forget_other_images(report.tests.digests)
         run.scores = (run.scores if earlier else {}) | report.tests.scores
         run.tested = (run.tested if earlier else {}) | report.tests.digests
+        run.measured = run.measured if earlier else {}
+        if report.tests.digests:
+            run.measured = metric_digests(run.config)
         run.history, run.params = report.history, report.params
         run.model_notes = tidied(report.notes)
         for note in (note for note in run.model_notes if note not in self._told):
@@ -122,7 +128,7 @@ class RunLog:
             if self.test and twin.has_scores_for(run, self.data[run.config.data.split_key]):
                 saved = twin.folder.predictions(source).items()
                 self.folder.save_predictions(run, {name: path.read_bytes() for name, path in saved})
-                run.scores, run.tested = source.scores, source.tested
+                run.scores, run.tested, run.measured = source.scores, source.tested, source.measured
             if self.lacks_scores(run):
                 run.status = "running"
         self.save(run)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from capsweep.data.catalog import UNOFFICIAL
 from capsweep.errors import InputError
-from capsweep.metrics import MAJORITY, MATCHED, is_averaged, is_setting
+from capsweep.metrics import MAJORITY, MATCHED, is_averaged, is_setting, usual_errors
 from capsweep.records.notes import joined_notes, split_notes
 from capsweep.study.schema import LOCATIONS
 from capsweep.tables.frames import Row, rows_of, typed
@@ -124,9 +124,9 @@ def described(metric: str, sample: Sample, confidence: float = 0.95) -> Row:
 
 def _metrics(runs: pd.DataFrame, wanted: Iterable[str]) -> list[str]:
     measured = [column for column in runs if not is_setting(column) and column not in _NOT_METRICS]
-    metrics = [column for column in measured if column.endswith("_error")]
+    metrics = usual_errors(measured)
     metrics += [column for column in _FIRST if column in runs]
-    metrics += [column for column in measured if is_averaged(column)]
+    metrics += [name for name in measured if is_averaged(name) and not name.endswith("_error")]
     return list(dict.fromkeys([*metrics, *(column for column in wanted if column in measured)]))
 
 

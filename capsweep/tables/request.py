@@ -74,7 +74,7 @@ def unused_choices(
     sources: Sequence[Source], table: pd.DataFrame, choices: TableChoices
 ) -> Iterator[str]:
     """Warnings of names that match nothing. The runs may yet be scored on a metric."""
-    ours = {column for source in sources for column in source.runs if is_metric(column)}
+    ours = {column for source in sources for column in source.runs if is_metric(as_error(column))}
     ours |= {*map(as_accuracy, ours), "params"}
     quoted = list(dict.fromkeys(m for row in quoted_rows(choices) for m in metrics_of(row)))
     sort = [key.removeprefix("-") for key in choices.sort]

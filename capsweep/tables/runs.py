@@ -11,7 +11,7 @@ from pydantic_core import from_json, to_json
 
 from capsweep.files import write_atomically
 from capsweep.formatting import format_value
-from capsweep.metrics import MAIN, MAJORITY, TIE_BREAK, is_metric
+from capsweep.metrics import MAIN, MAJORITY, TIE_BREAK, is_metric, without_set
 from capsweep.models.catalog import MODELS
 from capsweep.provenance import source_digest
 from capsweep.records.folder import StudyFolder
@@ -53,7 +53,8 @@ def frame_of(
     rows = [row | cells[id(flat)] for row, flat in zip(rows, settings, strict=True)]
     keys = dict.fromkeys(key for row in rows for key in row)
     baselines = [key for key in keys if is_metric(key) and key.endswith(MAJORITY)]
-    found = (key for key in keys if is_metric(key) and key not in baselines)
+    others = {*FIRST_COLUMNS, *varied, *_LAST, *baselines}
+    found = (key for key in keys if key not in others)  # a user's metric may have any name
     metrics = dict.fromkeys([*_METRICS, *sorted(found, key=lambda key: not key.endswith("_error"))])
     return typed(rows, [*FIRST_COLUMNS, *varied, *metrics, *_LAST, *baselines])
 
@@ -100,18 +101,17 @@ def _metric_values(records: Sequence[RunRecord]) -> Iterator[dict[str, float]]:
     """A test set that changed may have been scored again for only the first of a row's seeds.
 
     The others' metrics on it are then left out, so that two sets are never averaged together.
+    The same holds for a user's metric whose code changed.
     """
     current: dict[tuple[str, str], str] = {}
     for record in records:
         metrics = {} if record.status == "failed" else record.metrics()
         for name, digest in record.tested.items() if record.stage == "final" else ():
             if current.setdefault((record.variant, name), digest) != digest:
-                others = tuple(f"{set_}_" for set_ in record.tested if set_.startswith(f"{name}_"))
-                metrics = {
-                    key: value
-                    for key, value in metrics.items()
-                    if not key.startswith(f"{name}_") or key.startswith(others)
-                }
+                metrics = without_set(metrics, name, record.tested)
+        for name, digest in record.measured.items() if record.stage == "final" else ():
+            if current.setdefault((record.variant, f":{name}"), digest) != digest:
+                metrics = {key: v for key, v in metrics.items() if not key.endswith(f"_{name}")}
         yield metrics
 
 

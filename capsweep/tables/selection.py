@@ -9,7 +9,7 @@ from typing import Any
 from capsweep.errors import InputError
 from capsweep.fields import as_list
 from capsweep.formatting import format_value
-from capsweep.metrics import as_accuracy, as_error, is_for_choosing, is_metric
+from capsweep.metrics import LATENCY, as_accuracy, as_error, is_for_choosing, is_metric, parts
 from capsweep.study.published import Published, published_rows
 from capsweep.study.table_settings import TESTS, TableChoices, filtered_key, is_called, metric_hint
 from capsweep.tables.averaging import described, metrics_of, sample_of
@@ -17,7 +17,7 @@ from capsweep.tables.frames import Row
 from capsweep.tables.runs import cell
 from capsweep.tables.statistics import Sample
 
-_ALSO_SHOWN = ("_auroc", "seconds")
+_ALSO_SHOWN = ("_auroc", "seconds", LATENCY)
 
 
 def quoted_rows(choices: TableChoices) -> list[Row]:
@@ -44,7 +44,8 @@ def choose_metrics(rows: Sequence[Row], choices: TableChoices, every: bool) -> l
     filled = [m for m in metrics_of(keys) if any(r.get(f"{m}_mean") is not None for r in rows)]
     errors = [metric for metric in filled if metric.endswith("_error")]
     usual = [m for m in filled if every or m.endswith(_ALSO_SHOWN) or f"{m}_quoted" in keys]
-    tests = [metric for metric in errors if not is_for_choosing(metric)]
+    usual += [m for m in filled if m.startswith("test_") and parts(m)[0] != "test"]  # a user's own
+    tests = [m for m in errors if not is_for_choosing(m) and m != "train_error"]
     untested = not any(row.get(f"{m}_n") and not row.get("source") for m in tests for row in rows)
     meanings = {TESTS: errors if untested else tests, "n": [], "params": []}
     chosen = [one for name in choices.metrics for one in meanings.get(name, [name])]
@@ -57,8 +58,9 @@ def choose_metrics(rows: Sequence[Row], choices: TableChoices, every: bool) -> l
 def restate(row: Row, metrics: Sequence[str], confidence: float) -> None:
     """Give the row each metric's columns, accuracies among them, at this confidence."""
     for metric in metrics:
-        n, mean, std = sample_of(row, as_error(metric))
-        mean = mean if metric == as_error(metric) else 100 - mean
+        stored = _stored_as(row, metric)
+        n, mean, std = sample_of(row, stored)
+        mean = mean if metric == stored else 100 - mean
         if not row.get("source"):
             row |= described(metric, Sample(n, mean, std), confidence)
         elif f"{metric}_quoted" in row:
@@ -70,8 +72,13 @@ def value_of(row: Row, key: str) -> Any:
     """A name, a setting, a count, or a metric's mean."""
     if key in row:
         return row[key]
-    mean = row.get(f"{as_error(key)}_mean")
-    return mean if mean is None or key == as_error(key) else 100 - mean
+    mean = row.get(f"{_stored_as(row, key)}_mean")
+    return mean if mean is None or key == _stored_as(row, key) else 100 - mean
+
+
+def _stored_as(row: Row, metric: str) -> str:
+    """An accuracy comes from its error, unless it is a user's own metric."""
+    return metric if f"{metric}_mean" in row and not row.get("source") else as_error(metric)
 
 
 def check_names(names: Sequence[str], columns: Sequence[str], lenient: bool) -> None:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from capsweep.errors import InputError
 from capsweep.formatting import say
-from capsweep.metrics import MAIN, TIE_BREAK, as_error, is_metric, is_setting
+from capsweep.metrics import MAIN, TIE_BREAK, as_error, is_metric, is_setting, own_paths
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.study.merging import split_space_path
@@ -44,7 +44,10 @@ class Source:
 
     def table(self, wanted: Iterable[str] = ()) -> pd.DataFrame:
         seeds = {name: len(keys.get("seeds", ())) for name, keys in self.variants.items()}
-        return make_table(self._without_superseded(), seeds, map(as_error, wanted))
+        listed = (path for keys in self.variants.values() for path in keys.get("metrics") or ())
+        names = [*wanted, *(f"test_{name}" for name in own_paths(listed))]
+        runs = self._without_superseded()
+        return make_table(runs, seeds, (name if name in runs else as_error(name) for name in names))
 
     def _without_superseded(self) -> pd.DataFrame:
         """And without the columns that only those bring: a table does not show a study's past."""

@@ -181,7 +181,11 @@ class Run:
     def test(self) -> TestResults:
         """Score on the test sets, if this run was given any."""
         with self._seeded(epoch=0):
-            return test_scores(self.net, self.snapshots, self.config, self.data, self.group)
+            results = test_scores(self.net, self.snapshots, self.config, self.data, self.group)
+            if self.data.tests:
+                scorer = Scorer(self.net, self.config, self.data, self.group)
+                results.scores.update(scorer.of_the_model(self.seed))
+        return results
 
     def pictures(self) -> dict[str, bytes]:
         """Of an unsupervised model, by file name: after epochs 1, 2, 4 and so on, and the last."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from capsweep.errors import InputError
 from capsweep.models import build
+from capsweep.models.pretrained import without_pretrained_weights
 from capsweep.records.checkpoint import Checkpoint
 from capsweep.study.schema import Config
 
@@ -39,6 +40,6 @@ def starting_weights(
 
 def _shapes(config: Config, channels: int, classes: int) -> dict[str, list[int]]:
     shape = {"channels": channels, "size": config.data.size, "classes": classes}
-    with torch.random.fork_rng([]):
+    with torch.random.fork_rng([]), without_pretrained_weights():
         net = build(config.model["name"], **shape, **config.model_settings)
     return {key: list(weights.shape) for key, weights in net.state_dict().items()}

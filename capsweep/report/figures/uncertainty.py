@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from capsweep.metrics import VIEWPOINTS
 from capsweep.records.record import RunRecord
 from capsweep.report.figures import style
 from capsweep.report.figures.inputs import Material, Variant, batches, most_seeds, pages
 from capsweep.report.figures.style import COLOURS, GREY, Plot
 from capsweep.tables.selection import natural
 
-_VIEWPOINTS = ("azimuth", "elevation", "polar", "viewpoint", "angle", "yaw", "pitch")
 _MOST_ANGLES = 72
 _BINS, _FEWEST_IN_A_BIN = 10, 10
 _ENTROPY = "Predictive entropy (nats)"
@@ -68,7 +68,7 @@ def _by_viewpoint(
         tests = variant.runs[0].config.data.tests
         sets |= {name: frames[name] for name in tests if name in frames and tests[name].where}
         for name, frame in sets.items():
-            for angle in (column for column in frame if column.lower() in _VIEWPOINTS):
+            for angle in (column for column in frame if column.lower() in VIEWPOINTS):
                 values = pd.to_numeric(frame[angle], errors="coerce")
                 if values.nunique() > _MOST_ANGLES:
                     width = (values.max() - values.min()) / (_MOST_ANGLES // 2)
