@@ -37,6 +37,7 @@ def votes_equal_the_literal_form(size, window, pose, batch, shared, questions):
         votes = cast_votes(form, poses, weights, window)
         outputs = [*votes.moments(active, z)] if "shared" in questions else []
         outputs += votes.moments(active, z_by_image) if "by image" in questions else []
+        outputs += votes.moments(active, z[0].expand_as(z)) if "one z" in questions else []
         outputs += [votes.agreement(centres)] if "agreement" in questions else []
         outputs += [votes.distance(centres, precisions)] if "distance" in questions else []
         loss = sum(output.sin().sum() for output in outputs)
@@ -91,7 +92,7 @@ if __name__ == "__main__":
     if sys.argv[1] == "compile":
         both_compile_for_an_h100()
     else:
-        votes_equal_the_literal_form(3, Window(2, 1), 3, 3, False, ["shared", "distance"])
+        votes_equal_the_literal_form(3, Window(2, 1), 3, 3, False, ["one z", "distance"])
         votes_equal_the_literal_form(3, Window(2, 2), 4, 35, True, ["shared", "agreement"])
         votes_equal_the_literal_form(3, Window(2, 2), 2, 35, False, ["by image"])
         a_users_class_runs_on_the_kernels()

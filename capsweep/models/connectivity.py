@@ -9,8 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
 
 from capsweep.models.geometry import LayerShape
+from capsweep.models.native.compiler import library_for
+from capsweep.models.native.softmax import LinkSoftmax
 
 
 def window_entries(layer: LayerShape) -> tuple[Tensor, Tensor]:
@@ -22,6 +25,17 @@ def window_entries(layer: LayerShape) -> tuple[Tensor, Tensor]:
     read = grid.flatten()
     places = torch.stack([read // padded, read % padded]) - layer.padding
     return read, ((places >= 0) & (places < layer.size)).all(0)
+
+
+def shared_offsets(layer: LayerShape) -> Tensor:
+    """For connections that all positions share: a key for each offset of the window.
+
+    Offsets that lie whole strides apart hold the same part, for different parents, so they have one
+    key. The class layer has one offset, as its matrices do.
+    """
+    side, stride = 1 if layer.is_last else layer.window.kernel, layer.window.stride
+    phases = torch.arange(side, device="cpu") % stride
+    return (phases[:, None] * stride + phases).flatten()
 
 
 def expected_support(layer: LayerShape) -> float:
@@ -38,11 +52,15 @@ class Groups(nn.Module):
     """
 
     group_E: Tensor
+    members_E: Tensor  # the links, group by group
+    starts: Tensor  # of each group among them, and the last one's end
 
     def __init__(self, keys_E: Tensor, axis: int) -> None:
         super().__init__()
-        keys, group_E = keys_E.unique(return_inverse=True)
+        keys, group_E, sizes = keys_E.unique(return_inverse=True, return_counts=True)
         self.register_buffer("group_E", group_E, persistent=False)
+        self.register_buffer("members_E", group_E.argsort(stable=True), persistent=False)
+        self.register_buffer("starts", F.pad(sizes.cumsum(0), [1, 0]), persistent=False)
         self.count, self.axis = len(keys), axis
 
     def total(self, values: Tensor) -> Tensor:
@@ -55,6 +73,9 @@ class Groups(nn.Module):
         return of_groups.index_select(0, self.group_E)
 
     def softmax(self, logits: Tensor) -> Tensor:
+        per_image = self.axis == 2 and logits.ndim == 4 and len(logits) == len(self.group_E)
+        if per_image and library_for(logits, "softmax.c") is not None:
+            return LinkSoftmax.apply(logits, self.starts, self.members_E)
         return _Softmax.apply(logits, self)
 
 

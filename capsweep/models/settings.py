@@ -177,6 +177,8 @@ class UncertainSettings(CapsuleSettings):
     initial_concentration: Annotated[Concentrations | None, Mark.SAME_STEP] = None
     #: With `parts`, each parent's connections sum to one, as in attention.
     normalise_over: Literal["objects", "parts"] = "objects"
+    #: One posterior for all positions, so that the model's size does not grow with the image.
+    share_connections: bool = False
     #: A parent's activation comes from its votes' entropy, or from its pose's squashed length.
     activation: Literal["entropy", "norm"] = "entropy"
     #: `gaussian` learns a mean-field posterior on matrices and filters; of stems, only on `conv`.

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.distributions import Beta, Dirichlet, Normal, kl_divergence
 
+from capsweep.models import build
 from capsweep.models.geometry import LayerShape, Window
 from capsweep.models.priors import PRIORS
 from capsweep.models.priors.gaussian import WeightNoise
@@ -123,6 +124,45 @@ def test_the_gaussian_kls_match_monte_carlo_estimates():
     weights = torch.stack([noise(mean) for _ in range(2000)])
     own = Normal(mean, noise.log_deviation.exp())
     assert_near(noise.kl(mean), (own.log_prob(weights) - Normal(0, 2).log_prob(weights)).sum(1))
+
+
+@pytest.mark.parametrize("kind", ["dirichlet", "logistic_normal", "uniform"])
+@given(**SHAPES)
+def test_shared_connections_sum_to_one_away_from_the_edge(
+    kind, kernel, stride, margin, padding, over
+):
+    layer = layer_of(kernel, stride, margin + 3 * max(kernel, stride), padding)
+    connections = PRIORS[kind](layer, over, 1.0, 1.0, shared=True)
+    z = connections()
+    assert z.shape == PRIORS[kind](layer, over, 1.0, 1.0)().shape and (z == z[0]).all()
+    groups = grouped([z[position, offset] for position, offset, *_ in links(layer)], layer, over)
+    inner = range(kernel - 1, (layer.side - 1) * stride - layer.padding + 1)
+    for key, group in groups.items():
+        whole = len(group) == 2 * kernel**2 if over == "parts" else {*key[:2]} <= {*inner}
+        assert group.sum() < 1 + 1e-5 and (group.sum() > 1 - 1e-5 or not whole)
+
+
+@pytest.mark.parametrize("kind", PRIORS)
+@given(**SHAPES, is_last=st.booleans())
+def test_shared_connections_expect_the_support_that_their_prior_gives(
+    kind, kernel, stride, margin, padding, over, is_last
+):
+    layer = layer_of(kernel, stride, margin, padding)
+    layer = LayerShape(kernel, Window(kernel, 1), 2, 3, is_last=True) if is_last else layer
+    connections = PRIORS[kind](layer, over, 1.0, 1.0, shared=True).eval()
+    z = connections()
+    total = sum(z[position, offset].sum().item() for position, offset, *_ in links(layer))
+    assert total / (3 * layer.side**2) == pytest.approx(connections.expected_support, 1e-5)
+
+
+def test_a_model_with_shared_connections_does_not_grow_with_the_image():
+    small, large = (
+        build("uncertain", channels=3, size=size, classes=10, share_connections=True)
+        for size in (32, 96)
+    )
+    large.load_state_dict(small.state_dict())
+    large(torch.rand(2, 3, 96, 96)).sin().sum().backward()
+    assert all(layer.connections.log_concentration.grad.any() for layer in large.layers)
 
 
 def test_edges_have_fewer_parents_and_some_parts_none():

@@ -27,6 +27,10 @@ QUESTIONS = {
     "mean by image": lambda votes, t: votes.mean(t["active"], t["z by image"]),
     "agreement": lambda votes, t: [votes.agreement(t["centres"])],
     "distance": lambda votes, t: [votes.distance(t["centres"], t["precisions"])],
+    "shifted distance": lambda votes, t: [
+        votes.shifted_distance(t["centres"], t["precisions"], t["centres"][:, :, 0, 0])
+    ],
+    "moments under one z": lambda votes, t: votes.moments(t["active"], t["z"][0].expand_as(t["z"])),
 }
 LAYERS = {
     "kernel": st.integers(1, 4),
@@ -34,7 +38,7 @@ LAYERS = {
     "margin": st.integers(0, 5),
     "parts": st.integers(1, 3),
     "parents": st.integers(1, 3),
-    "batch": st.integers(1, 19),
+    "batch": st.integers(1, 19) | st.just(70),
     "shared": st.booleans(),
 }
 
@@ -86,7 +90,7 @@ def test_the_kernel_equals_the_literal_form(
         torch.set_num_threads(earlier)
 
 
-@pytest.mark.parametrize("question", ["moments", "mean"])
+@pytest.mark.parametrize("question", ["moments", "mean", "moments under one z"])
 @pytest.mark.parametrize("product", [factored.window_product, factored.gathered_product])
 @given(**LAYERS)
 def test_the_factored_form_equals_the_literal_form(

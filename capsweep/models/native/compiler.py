@@ -8,6 +8,7 @@ import os
 import platform
 import shlex
 import shutil
+import struct
 import subprocess
 import tempfile
 import warnings
@@ -21,12 +22,11 @@ from torch import Tensor
 
 _C_TYPES = {torch.float32: "float", torch.float64: "double"}
 _FLAGS = ("-O3", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC")
-# In order of preference. On macOS a second OpenMP runtime beside torch's would abort the process.
-_OPTIONS = (
-    *([("-march=native", "-fopenmp")] if platform.system() == "Linux" else []),
-    ("-march=native", "-fopenmp-simd"),
-    (),
-)
+# The kernels run on torch's own threads, so they need no OpenMP from the compiler. Before torch
+# 2.10 they do, and only on Linux is that safe: on macOS a second runtime aborts the process.
+_PARALLEL_FOR = getattr(ctypes.CDLL(torch._C.__file__), "torch_parallel_for", None)
+_OPENMP = _PARALLEL_FOR is None and platform.system() == "Linux"
+_OPTIONS = (*([("-march=native", "-fopenmp")] if _OPENMP else []), ("-march=native",), ())
 
 
 def library_for(tensor: Tensor, file: str, pose: int = 4) -> ctypes.CDLL | None:
@@ -45,12 +45,31 @@ def library_for(tensor: Tensor, file: str, pose: int = 4) -> ctypes.CDLL | None:
     return _library(file, _C_TYPES[tensor.dtype], pose, os.environ.get("CC", ""))
 
 
+def call(
+    like: Tensor, file: str, function: str, *fields: Tensor | float | None, pose: int = 4
+) -> None:
+    """Call a kernel with its `Job`, whose fields are int64, double, or contiguous tensors."""
+    layout = "".join("d" if isinstance(field, float) else "q" for field in fields)
+    values = (field.data_ptr() if isinstance(field, Tensor) else field or 0 for field in fields)
+    library = _library(file, _C_TYPES[like.dtype], pose, os.environ.get("CC", ""))
+    if getattr(library, function)(struct.pack(layout, *values)):
+        raise MemoryError("the capsule kernel could not allocate memory")
+
+
 @functools.cache
 def _library(file: str, real: str, pose: int, given: str) -> ctypes.CDLL | None:
+    if (library := _compiled(file, real, pose, given)) is not None:
+        threads = ctypes.c_void_p.in_dll(library, "parallel_for")
+        threads.value = _PARALLEL_FOR and ctypes.cast(_PARALLEL_FOR, ctypes.c_void_p).value
+    return library
+
+
+def _compiled(file: str, real: str, pose: int, given: str) -> ctypes.CDLL | None:
     source = Path(__file__).with_name(file)
     compiler = shlex.split(given) or [n for n in ("cc", "gcc", "clang") if shutil.which(n)][:1]
     command = [*compiler, *_FLAGS, f"-DREAL={real}", f"-DPOSE={pose}"]
-    recipe = repr((command, _processor(), platform.libc_ver())).encode() + source.read_bytes()
+    texts = [path.read_bytes() for path in (source, *sorted(source.parent.glob("*.h")))]
+    recipe = repr((command, _OPTIONS, _processor(), platform.libc_ver(), texts)).encode()
     name = f"{source.stem}-{hashlib.sha256(recipe).hexdigest()[:16]}.so"
     kept = platformdirs.user_cache_path("capsweep") / "kernels" / name
     with suppress(OSError):

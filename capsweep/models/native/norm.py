@@ -3,14 +3,13 @@
 torch's own goes feature by feature, which in this layout jumps about in memory.
 """
 
-import ctypes
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from capsweep.models.native.compiler import library_for, output
+from capsweep.models.native.compiler import call, output
 
 
 class RowNorm(torch.autograd.Function):
@@ -47,7 +46,7 @@ class RowNorm(torch.autograd.Function):
 
 def _means(a: Tensor, a0: Tensor, b: Tensor, b0: Tensor) -> tuple[Tensor, ...]:
     sums = a.new_empty(*a.shape[:2], 2)
-    _call("row_sums", a, a0, b, b0, sums)
+    _call("row_sums", a, b, torch.stack([a0, b0]), sums)
     return (sums.sum(0) / (len(a) * a.shape[2])).unbind(1)
 
 
@@ -59,5 +58,4 @@ def _lines(a: Tensor, b: Tensor, *terms: Tensor) -> Tensor:
 
 def _call(function: str, rows: Tensor, *others: Tensor) -> None:
     sizes = (rows.shape[0] * rows.shape[1], *rows.shape[1:], torch.get_num_threads())
-    pointers = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (rows, *others))
-    getattr(library_for(rows, "rows.c"), function)(*map(ctypes.c_int64, sizes), *pointers)
+    call(rows, "rows.c", function, *sizes, rows, *others)

@@ -16,7 +16,7 @@ class BetaConnections(Connections):
 
     def start(self, initial: float) -> None:
         self.log_on, self.log_off = self.filled(math.log(initial)), self.filled(math.log(initial))
-        self.expected_support = 0.5 * self.shape[0] * self.shape[1] / self.z_shape[0]
+        self.expected_support, self.scale = 0.5 * self.voters, 1.0
 
     def draw(self) -> Tensor:
         on, off = log_gamma(self._both(), self.fused)

@@ -32,7 +32,7 @@ class FixedConnections(nn.Module):
 
     def __init__(self, z_PKIJ: Tensor) -> None:
         super().__init__()
-        self.register_buffer("z_PKIJ", z_PKIJ)
+        self.register_buffer("z_PKIJ", z_PKIJ.contiguous())
 
     def forward(self) -> Tensor:
         return self.z_PKIJ

@@ -16,7 +16,9 @@ class UncertainRouting(CapsuleLayer):
         super().__init__(shape, settings)
         self.links.over_parts = settings.normalise_over == "parts"
         concentrations = settings.concentrations(shape.index)
-        connections = PRIORS[settings.prior](shape, settings.normalise_over, *concentrations)
+        connections = PRIORS[settings.prior](
+            shape, settings.normalise_over, *concentrations, settings.share_connections
+        )
         self.connections: nn.Module = connections
         self.expected_support = connections.expected_support
 

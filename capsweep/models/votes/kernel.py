@@ -1,4 +1,4 @@
-"""Votes on a CPU, through `native/votes.c`. Shapes are those of `base.py`."""
+"""Votes on a CPU, through `native/votes.c` and `gradients.c`. Shapes are those of `base.py`."""
 
 import ctypes
 from typing import Any
@@ -8,24 +8,13 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from capsweep.models.geometry import Window
-from capsweep.models.native.compiler import library_for, output
+from capsweep.models.native.compiler import call, library_for, output
 from capsweep.models.votes.base import SUPPORT_FLOOR, VARIANCE_FLOOR, Moments, Votes
 
-_SIZES = ("size", "kernel", "stride", "side", "parts", "parents", "batch", "threads")
-_TENSORS = (
-    *("active", "poses", "z", "weights"),
-    *("support", "mean", "variance", "log_variance"),
-    *("d_support", "d_mean", "d_variance", "d_log_variance"),
-    *("d_active", "d_poses", "d_z", "d_weights"),
-)
-
-
-class _Job(ctypes.Structure):
-    _fields_ = [
-        *((name, ctypes.c_int64) for name in (*_SIZES, "per_image", "second", "raw")),
-        *((name, ctypes.c_double) for name in ("support_floor", "variance_floor")),
-        *((name, ctypes.c_void_p) for name in _TENSORS),
-    ]
+_MOMENTS = ("support", "mean", "variance", "log_variance")
+_FORM = ("centre", "linear", "quadratic", "offset")
+_TENSORS = ("active", "poses", "z", "weights", *_MOMENTS, *_FORM)  # in the order of `layer.h`
+Named = dict[str, Tensor | None]
 
 
 def kernel_for(poses_HWICRB: Tensor) -> ctypes.CDLL | None:
@@ -36,19 +25,29 @@ class KernelVotes(Votes):
     """Making a vote again wherever it is needed costs less than storing it."""
 
     def moments(self, active_HWIB: Tensor, z: Tensor) -> Moments:
-        return Moments(*_Moments.apply(*self._layer(), active_HWIB, z, True))
+        return Moments(*_Moments.apply(*self._layer(), active_HWIB, _distinct(z), True))
 
     def mean(self, active_HWIB: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
-        return _Moments.apply(*self._layer(), active_HWIB, z, False)
+        return _Moments.apply(*self._layer(), active_HWIB, _distinct(z), False)
 
     def agreement(self, targets_PJQRB: Tensor) -> Tensor:
-        return _Scores.apply(*self._layer(), targets_PJQRB, None, None)
+        return _Scores.apply(*self._layer(), None, targets_PJQRB, None, None)
 
     def distance(self, centres_PJQRB: Tensor, precisions_PJQRB: Tensor) -> Tensor:
-        return _Scores.apply(*self._layer(), None, centres_PJQRB, precisions_PJQRB)
+        return _Scores.apply(*self._layer(), centres_PJQRB, None, precisions_PJQRB, None)
+
+    def shifted_distance(
+        self, centres_PJQRB: Tensor, precisions_PJQRB: Tensor, offsets_PJB: Tensor
+    ) -> Tensor:
+        return _Scores.apply(*self._layer(), centres_PJQRB, None, precisions_PJQRB, offsets_PJB)
 
     def _layer(self) -> tuple[Tensor, Tensor, Window]:
         return self.poses_HWICRB.contiguous(), self.all_weights().contiguous(), self.window
+
+
+def _distinct(z: Tensor) -> Tensor:
+    """A z that is expanded over the positions is read, and its gradient summed, as one."""
+    return z[:1] if z.ndim == 4 and z.stride(0) == 0 else z
 
 
 class _Call:
@@ -56,37 +55,49 @@ class _Call:
 
     def __init__(self, poses: Tensor, weights: Tensor, window: Window, second: bool) -> None:
         size, _, parts, pose, _, batch = poses.shape
-        side, parents = window.positions(size), weights.shape[2]
+        side, parents, offsets = window.positions(size), weights.shape[2], window.kernel**2
         self.poses, self.weights, self.second = poses, weights, second
-        self.sizes = (size, window.kernel, window.stride, side, parts, parents, batch)
-        self.PJB, self.PJQRB = (side**2, parents, batch), (side**2, parents, pose, pose, batch)
-        self.PKIJB = (side**2, window.kernel**2, parts, parents, batch)
+        self.threads = torch.get_num_threads()
+        self.sizes = (size, window.kernel, window.stride, side, parts, parents, batch, self.threads)
+        self.PKIJB = (side**2, offsets, parts, parents, batch)
+        self.shapes: dict[str, tuple[int, ...]] = {
+            **dict.fromkeys((*_MOMENTS, *_FORM), (side**2, parents, pose, pose, batch)),
+            **dict.fromkeys(("support", "log_variance", "offset"), (side**2, parents, batch)),
+            "active": (size, size, parts, batch),
+            "poses": poses.shape,
+            "z": self.PKIJB,
+        }
 
-    def sums(self, active: Tensor | None, z: Tensor, raw: bool) -> dict[str, Tensor]:
-        shapes: dict[str, tuple[int, ...]] = {"support": self.PJB, "mean": self.PJQRB}
-        shapes |= {"variance": self.PJQRB, "log_variance": self.PJB} if self.second else {}
-        outputs = {name: output(self.poses, shape) for name, shape in shapes.items()}
-        wanted = {name: t for name, t in outputs.items() if not (raw and name == "log_variance")}
-        self.run("sum_votes", z.ndim == 5, raw, active=active, z=z, **wanted)
-        return wanted
+    def new(self, *names: str) -> dict[str, Any]:
+        return {name: output(self.poses, self.shapes[name]) for name in names}
 
-    def gradients(self, z: Tensor, raw: bool, **tensors: Tensor | None) -> tuple[Tensor, Tensor]:
-        d_poses, d_weights = output(self.poses, self.poses.shape), torch.zeros_like(self.weights)
-        self.run(
-            "score_votes", z.ndim == 5, raw, z=z, d_poses=d_poses, d_weights=d_weights, **tensors
-        )
-        return d_poses, d_weights
+    def read(self, **tensors: Tensor | None) -> Named:
+        """As the kernel reads them. One that does not fit the layer is an error here."""
+        return {
+            name: tensor.to(self.poses.dtype).expand(self._shape(name, tensor)).contiguous()
+            for name, tensor in tensors.items()
+            if tensor is not None
+        }
 
-    def run(self, function: str, per_image: bool, raw: bool, **tensors: Tensor | None) -> None:
-        tensors |= {"poses": self.poses, "weights": self.weights}
-        held = {n: t.to(self.poses.dtype).contiguous() for n, t in tensors.items() if t is not None}
-        job = _Job(
-            *(*self.sizes, torch.get_num_threads(), per_image, self.second, raw),
-            *(SUPPORT_FLOOR, VARIANCE_FLOOR),
-            **{name: tensor.data_ptr() for name, tensor in held.items()},
-        )
-        if getattr(kernel_for(self.poses), function)(ctypes.byref(job)):
-            raise MemoryError("the capsule kernel could not allocate memory")
+    def gradients(self, values: Named, gradients: Named) -> tuple[Tensor, Tensor]:
+        """Of the poses and the weights. The others are written into `gradients`."""
+        own = self.new("poses") | {
+            "weights": self.poses.new_empty(self.threads, *self.weights.shape)
+        }
+        self.run("gradients.c", "vote_gradients", values, gradients | own)
+        return own["poses"], own["weights"].sum(0)
+
+    def run(self, file: str, function: str, values: Named, gradients: Named) -> None:
+        z, values = values.get("z"), values | {"poses": self.poses, "weights": self.weights}
+        flags = (z is None or z.ndim == 5, z is None or len(z) > 1, self.second)
+        tensors = (named.get(name) for named in (values, gradients) for name in _TENSORS)
+        fields = (*self.sizes, *flags, SUPPORT_FLOOR, VARIANCE_FLOOR, *tensors)
+        call(self.poses, file, function, *fields, pose=self.poses.shape[3])
+
+    def _shape(self, name: str, tensor: Tensor) -> tuple[int, ...]:
+        if name == "z" and tensor.ndim == 4:
+            return (1 if len(tensor) == 1 else self.PKIJB[0], *self.PKIJB[1:4])
+        return self.shapes[name]
 
 
 class _Moments(torch.autograd.Function):
@@ -100,63 +111,53 @@ class _Moments(torch.autograd.Function):
         z: Tensor,
         second: bool,
     ) -> tuple[Tensor, ...]:
-        outputs = _Call(poses, weights, window, second).sums(active, z, raw=False)
-        ctx.save_for_backward(poses, weights, active, z, *outputs.values())
+        layer = _Call(poses, weights, window, second)
+        inputs, outputs = layer.read(active=active, z=z), layer.new(*_MOMENTS[: 4 if second else 2])
+        layer.run("votes.c", "sum_votes", inputs | outputs, {})
+        ctx.save_for_backward(poses, weights, *inputs.values(), *outputs.values())
         ctx.set_materialize_grads(False)
-        ctx.window, ctx.second, ctx.names = window, second, list(outputs)
+        ctx.window, ctx.second = window, second
         return tuple(outputs.values())
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *d_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
         poses, weights, active, z, *outputs = ctx.saved_tensors
-        d_active, d_z = poses.new_empty(active.shape), None
+        layer = _Call(poses, weights, ctx.window, ctx.second)
+        d_inputs = layer.new("active") if ctx.needs_input_grad[3] else {}
         if ctx.needs_input_grad[4]:
-            d_z = output(poses, z.shape) if z.ndim == 5 else poses.new_zeros(z.shape)
-        tensors = dict(zip(ctx.names, outputs, strict=True))
-        tensors |= {f"d_{name}": d for name, d in zip(ctx.names, d_outputs, strict=True)}
-        d_poses, d_weights = _Call(poses, weights, ctx.window, ctx.second).gradients(
-            z, False, active=active, d_active=d_active, d_z=d_z, **tensors
+            d_inputs |= (
+                layer.new("z") if z.ndim == 5 else {"z": z.new_zeros(layer.threads, *z.shape)}
+            )
+        d_layer = layer.gradients(
+            {"active": active, "z": z, **dict(zip(_MOMENTS, outputs, strict=False))},
+            d_inputs | layer.read(**dict(zip(_MOMENTS, d_outputs, strict=False))),
         )
-        return d_poses, d_weights, None, d_active, d_z, None
+        if z.ndim == 4 and "z" in d_inputs:
+            d_inputs["z"] = d_inputs["z"].sum(0)
+        return *d_layer, None, d_inputs.get("active"), d_inputs.get("z"), None
 
 
 class _Scores(torch.autograd.Function):
-    """Either Σ v·linear, or Σ quadratic·(v − centre)², for every vote v."""
+    """Either Σ linear·v, or offset + Σ quadratic·(v − centre)², for every vote v."""
 
     @staticmethod
     def forward(
-        ctx: Any,
-        poses: Tensor,
-        weights: Tensor,
-        window: Window,
-        linear: Tensor | None,
-        centre: Tensor | None,
-        quadratic: Tensor | None,
+        ctx: Any, poses: Tensor, weights: Tensor, window: Window, *given: Tensor | None
     ) -> Tensor:
-        call = _Call(poses, weights, window, second=quadratic is not None)
-        scores = output(poses, call.PKIJB)
-        form = {"d_mean": linear, "mean": centre, "d_variance": quadratic}
-        call.run("score_votes", True, True, d_z=scores, **form)
-        ctx.save_for_backward(poses, weights, linear, centre, quadratic)
-        ctx.window = window
-        return scores
+        layer = _Call(poses, weights, window, second=given[0] is not None)
+        form, scores = layer.read(**dict(zip(_FORM, given, strict=True))), layer.new("z")
+        layer.run("votes.c", "score_votes", form | scores, {})
+        ctx.save_for_backward(poses, weights, *form.values())
+        ctx.window, ctx.names = window, list(form)
+        return scores["z"]
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_scores: Tensor) -> tuple[Tensor | None, ...]:
-        poses, weights, linear, centre, quadratic = ctx.saved_tensors
-        call = _Call(poses, weights, ctx.window, second=quadratic is not None)
-        d_scores = d_scores.contiguous()
-        d_layer = call.gradients(d_scores, True, d_mean=linear, mean=centre, d_variance=quadratic)
-        total, first, *second = call.sums(None, d_scores, raw=True).values()
-        if not second:
-            return *d_layer, None, first, None, None
-        centred = first - centre * total[:, :, None, None]
-        return (
-            *d_layer,
-            None,
-            None,
-            -2 * quadratic * centred,
-            second[0] - centre * (first + centred),
-        )
+        poses, weights, *form = ctx.saved_tensors
+        layer = _Call(poses, weights, ctx.window, second="centre" in ctx.names)
+        d_form = layer.new(*ctx.names)
+        values = dict(zip(ctx.names, form, strict=True))
+        d_layer = layer.gradients(values, d_form | layer.read(z=d_scores))
+        return *d_layer, None, *map(d_form.get, _FORM)

@@ -1,0 +1,161 @@
+"""The C kernels under other compilers and for other processors, and their threads."""
+
+import copy
+import ctypes
+import functools
+import os
+import platform
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from capsweep.models import build, normalisation
+from capsweep.models.connectivity import Groups
+from capsweep.models.native import compiler, norm, softmax
+from capsweep.models.votes import kernel
+
+pytestmark = pytest.mark.skipif(
+    compiler.library_for(torch.ones(1), "votes.c") is None, reason="needs a C compiler"
+)
+long = pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="compiles it all again")
+x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 processor")
+ARM, QEMU = "aarch64-linux-gnu-gcc", ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+
+
+def needs(*programs):
+    return pytest.mark.skipif(
+        not all(map(shutil.which, programs)), reason=f"needs {' and '.join(programs)}"
+    )
+
+
+def logits_and_gradients(net, images):
+    torch.manual_seed(1)
+    logits = net(images)
+    gradients = torch.autograd.grad(logits.sin().sum(), list(net.parameters()))
+    return logits, torch.cat([gradient.flatten() for gradient in gradients])
+
+
+def small(name, **settings):
+    torch.manual_seed(0)
+    net = build(name, channels=1, size=20, classes=3, widths=[4, 3, 2, 2], **settings)
+    return net, torch.rand(37, 1, 20, 20)
+
+
+def assert_float32_equals_the_literal_form(monkeypatch):
+    """Between them, the three call every function of every kernel."""
+    monkeypatch.setattr(normalisation, "_WORTH_A_KERNEL", 0)
+    cases = {"uncertain": {}, "em": {"iterations": 2}, "dynamic": {"iterations": 2}}
+    for name, settings in cases.items():
+        net, images = small(name, **settings)
+        ours = logits_and_gradients(copy.deepcopy(net), images)
+        with monkeypatch.context() as patch:
+            patch.setenv("CAPSWEEP_KERNEL", "off")
+            literal = logits_and_gradients(net.use_form("literal"), images)
+        for one, other in zip(ours, literal, strict=True):
+            assert (one - other).norm() < 1e-3 * other.norm(), name
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:capsule layers run on slower")
+@pytest.mark.parametrize(
+    "command",
+    [
+        pytest.param("", id="the usual one"),
+        pytest.param("clang", marks=needs("clang")),
+        pytest.param("gcc -mno-avx512f", marks=[long, x86, needs("gcc")]),
+        pytest.param("gcc -mno-avx", marks=[long, x86, needs("gcc")]),
+        pytest.param("clang -mno-avx512f", marks=[long, x86, needs("clang")]),
+    ],
+)
+def test_each_compiler_gives_the_literal_form(command, monkeypatch):
+    monkeypatch.setenv("CC", command)
+    assert_float32_equals_the_literal_form(monkeypatch)
+
+
+@pytest.mark.slow
+@needs(ARM, QEMU[0])
+@pytest.mark.parametrize(
+    "command",
+    [ARM, pytest.param("clang --target=aarch64-linux-gnu", marks=[long, needs("clang")])],
+)
+def test_64_bit_arm_gives_the_literal_form(command, monkeypatch, tmp_path):
+    """Every call of a kernel goes to its Arm build, in an emulator."""
+    replay = tmp_path / "replay"
+    subprocess.run([ARM, Path(__file__).parents[1] / "replay.c", "-o", replay], check=True)
+
+    @functools.cache
+    def library(file):
+        source, built = Path(compiler.__file__).with_name(file), tmp_path / f"{file}.so"
+        flags = [*compiler._FLAGS, "-DREAL=float", "-DPOSE=4"]
+        subprocess.run([*command.split(), *flags, source, "-o", built], check=True)
+        return built
+
+    def emulated(like, file, function, *fields, pose=4):
+        given = struct.pack("q", len(fields))
+        for field in fields:
+            if isinstance(field, torch.Tensor):
+                given += struct.pack("qq", 0, field.nbytes) + field.detach().numpy().tobytes()
+            else:
+                given += struct.pack("dq" if isinstance(field, float) else "qq", field or 0, 0)
+        arguments = [*QEMU, replay, library(file), function]
+        left = subprocess.run(arguments, input=given, stdout=subprocess.PIPE, check=True).stdout
+        for field in fields:
+            if isinstance(field, torch.Tensor):
+                ctypes.memmove(field.data_ptr(), left, field.nbytes)
+                left = left[field.nbytes :]
+
+    for module in (kernel, norm, softmax):
+        monkeypatch.setattr(module, "call", emulated)
+    assert_float32_equals_the_literal_form(monkeypatch)
+    assert library.cache_info().currsize == 4
+
+
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="an older torch does not lend its threads")
+def test_the_kernels_run_on_torchs_threads_and_repeat_exactly():
+    library = compiler.library_for(torch.ones(1), "gradients.c")
+    assert ctypes.c_void_p.in_dll(library, "parallel_for").value
+    earlier, (net, images) = torch.get_num_threads(), small("uncertain")
+    alone = logits_and_gradients(net, images)
+    torch.set_num_threads(3)
+    try:
+        first, second = (logits_and_gradients(net, images) for _ in range(2))
+    finally:
+        torch.set_num_threads(earlier)
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    torch.testing.assert_close(first, alone, rtol=1e-3, atol=1e-3)
+
+
+@given(
+    keys=st.lists(st.integers(0, 4), min_size=1, max_size=9),
+    sizes=st.tuples(st.integers(1, 3), st.integers(1, 3), st.integers(1, 70)),
+    spread=st.sampled_from([1, 30, 1000]),
+    dtype=st.sampled_from([torch.float32, torch.float64]),
+)
+def test_the_softmax_kernel_equals_torchs(keys, sizes, spread, dtype):
+    torch.manual_seed(0)
+    keys = torch.tensor(keys)
+    logits = spread * torch.randn(len(keys), *sizes, dtype=dtype)
+    logits[:, :, 1:, ::3] = -torch.inf  # as a mask leaves them
+    ours, theirs = Groups(keys, axis=2).softmax(logits.requires_grad_()), torch.empty_like(logits)
+    assert "LinkSoftmax" in ours.grad_fn.name()
+    for key in keys.unique():
+        own = logits[keys == key]
+        theirs[keys == key] = (own - own.detach().amax((0, 2), keepdim=True)).exp()
+        theirs[keys == key] /= theirs[keys == key].sum((0, 2), keepdim=True)
+    weights = torch.randn_like(logits)
+    torch.testing.assert_close(
+        *([z, *torch.autograd.grad(z, logits, weights)] for z in (ours, theirs))
+    )
+
+
+@pytest.mark.parametrize("name", ["uncertain", "em"])
+def test_a_nan_is_not_lost(name):
+    net, images = small(name)
+    net.layers[1].weights.data[0, 0, 0, 0, 0] = torch.nan
+    assert net(images).isnan().all()
