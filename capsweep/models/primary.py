@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from capsweep.models.geometry import ImageShape
+from capsweep.models.native.linear import RowMap, suits_the_kernel
 from capsweep.models.normalisation import GridNorm
 from capsweep.models.priors.gaussian import weight_noise
 from capsweep.models.settings import CapsuleSettings
@@ -63,9 +64,12 @@ class PrimaryCapsules(nn.Module):
     def _map(self, name: str, grid_HWFB: Tensor) -> Tensor:
         """A product at each position leaves the batch innermost, so nothing is transposed."""
         layer, columns_PFB = getattr(self, name), grid_HWFB.flatten(0, 1)
-        weight = self.noise[name](layer.weight).flatten(1).expand(len(columns_PFB), -1, -1)
-        if layer.bias is None:
-            result = torch.bmm(weight, columns_PFB)
+        weight = self.noise[name](layer.weight).flatten(1)
+        each = weight.expand(len(columns_PFB), -1, -1)
+        if layer.bias is not None:
+            result = torch.baddbmm(layer.bias[:, None], each, columns_PFB)
+        elif suits_the_kernel(weight, columns_PFB):
+            result = RowMap.apply(weight, columns_PFB)
         else:
-            result = torch.baddbmm(layer.bias[:, None], weight, columns_PFB)
+            result = torch.bmm(each, columns_PFB)
         return result.unflatten(0, grid_HWFB.shape[:2])

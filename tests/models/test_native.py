@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from capsweep.models import build, normalisation
 from capsweep.models.connectivity import Groups
-from capsweep.models.native import compiler, norm, softmax
+from capsweep.models.native import compiler, linear, norm, softmax
 from capsweep.models.votes import kernel
 
 pytestmark = pytest.mark.skipif(
@@ -110,10 +110,10 @@ def test_64_bit_arm_gives_the_literal_form(command, monkeypatch, tmp_path):
                 ctypes.memmove(field.data_ptr(), left, field.nbytes)
                 left = left[field.nbytes :]
 
-    for module in (kernel, norm, softmax):
+    for module in (kernel, linear, norm, softmax):
         monkeypatch.setattr(module, "call", emulated)
     assert_float32_equals_the_literal_form(monkeypatch)
-    assert library.cache_info().currsize == 4
+    assert library.cache_info().currsize == 5
 
 
 @pytest.mark.skipif(torch.__version__ < "2.10", reason="an older torch does not lend its threads")
@@ -152,6 +152,21 @@ def test_the_softmax_kernel_equals_torchs(keys, sizes, spread, dtype):
     torch.testing.assert_close(
         *([z, *torch.autograd.grad(z, logits, weights)] for z in (ours, theirs))
     )
+
+
+@given(
+    sizes=st.tuples(st.integers(1, 9), st.integers(1, 19), st.integers(1, 70)),
+    outputs=st.integers(1, 19),
+    dtype=st.sampled_from([torch.float32, torch.float64]),
+)
+def test_the_linear_kernel_equals_torchs(sizes, outputs, dtype):
+    torch.manual_seed(0)
+    rows = torch.randn(sizes, dtype=dtype, requires_grad=True)
+    matrix = torch.randn(outputs, sizes[1], dtype=dtype, requires_grad=True)
+    both = linear.RowMap.apply(matrix, rows), matrix @ rows
+    weights = torch.randn_like(both[0])
+    found = ([one, *torch.autograd.grad(one, [matrix, rows], weights)] for one in both)
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["uncertain", "em"])

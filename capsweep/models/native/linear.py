@@ -6,7 +6,18 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from capsweep.models.native.compiler import call, output
+from capsweep.models.native.compiler import call, library_for, output
+
+_FEWEST_IMAGES = 16  # fewer leave the widest vectors partly empty
+
+
+def suits_the_kernel(matrix: Tensor, rows: Tensor) -> bool:
+    return (
+        library_for(rows, "linear.c") is not None
+        and rows.shape[2] >= _FEWEST_IMAGES
+        and (matrix.dtype, matrix.device) == (rows.dtype, rows.device)
+        and not torch.is_autocast_enabled("cpu")
+    )
 
 
 class RowMap(torch.autograd.Function):
