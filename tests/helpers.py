@@ -206,5 +206,6 @@ def start_minio(folder, monkeypatch):
         | {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "HOME": str(folder.parent)},
     )
     wait_for(lambda: is_listening(9000))
-    s3 = fs.S3FileSystem(endpoint_override=variables["AWS_ENDPOINT_URL"], region="us-east-1")
+    keys = {"access_key": "minioadmin", "secret_key": "minioadmin", "region": "us-east-1"}
+    s3 = fs.S3FileSystem(endpoint_override=variables["AWS_ENDPOINT_URL"], **keys)
     return lambda: [f.path for f in s3.get_file_info(fs.FileSelector("lab", recursive=True))]

@@ -73,7 +73,7 @@ def _timm(stem: str) -> Any:
     try:
         import timm
     except ImportError:
-        raise InputError(f"the stem {stem} needs timm: pip install 'capsweep[timm]'") from None
+        raise InputError(f"the stem {stem} needs timm: pip install timm") from None
     name, tagged = stem.removeprefix(TIMM), timm.list_pretrained()
     if name not in tagged and name not in timm.list_models(pretrained=True, include_tags=False):
         alike = [one for one in tagged if one.startswith(name[:3])]

@@ -10,6 +10,7 @@ import mlflow
 import numpy as np
 import pytest
 from helpers import (
+    BIN,
     LINEAR,
     assert_mlflow_matches,
     assert_the_row_has_the_mean_curve,
@@ -33,7 +34,7 @@ IMAGES = np.random.default_rng(0).integers(0, 256, (3, 8, 8), np.uint8)
 def start_mlflow(port, *arguments):
     """It ends with the test's namespace."""
     variables = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    variables["PATH"] = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
+    variables["PATH"] = f"{BIN}:{os.environ['PATH']}"
     options = ["--host=127.0.0.1", f"--port={port}", "--workers=1"]
     server = subprocess.Popen(
         [sys.executable, "-m", "mlflow", *arguments, *options], env=os.environ | variables

@@ -20,7 +20,6 @@ from capsweep.metrics import heading
 from capsweep.records import notes
 from capsweep.records.notes import joined_notes, split_notes
 from capsweep.report import page
-from capsweep.tables.formats import FORMATS
 
 OWN = """\
 data: {path: data, size: 8, shift: 0}
@@ -47,7 +46,8 @@ def run(path, out, *overrides):
 
 
 def printed(capsys, *source):
-    return {kind: command(capsys, "table", *source, "--format", kind) for kind in FORMATS}
+    kinds = ("text", "md", "csv", "latex", "json")
+    return {kind: command(capsys, "table", *source, "--format", kind) for kind in kinds}
 
 
 def test_repeated_pictures_are_told_in_every_format_from_every_source(

@@ -1,6 +1,5 @@
 """`capsweep report`, on one small study that has the data for every figure."""
 
-import os
 import shutil
 
 import matplotlib.colors
@@ -9,8 +8,7 @@ import official_files
 import pandas as pd
 import pytest
 import torch
-from helpers import CAPSULES, ROOT, command, mlflow_runs
-from selenium import webdriver
+from helpers import BROWSER, CAPSULES, ROOT, chromium, command, mlflow_runs
 
 import capsweep
 from capsweep.data.named import download
@@ -31,7 +29,7 @@ data:
   train_size: 20
   test_size: 60
   train_where: {{azimuth: [0, 20]}}
-  tests: {{turned: {{rotation: 45, test_size: 20}}}}
+  tests: {{turned: {{rotation: 45, test_size: 20}}, noisy: {{noise: 0.2}}}}
 model: {{widths: [4, 2, 2, 2]}}
 train: {{epochs: 1, batch_size: 10}}
 resources: {{gpus_per_worker: 0}}
@@ -40,7 +38,7 @@ variants:
   '{AWKWARD}': {{seeds: 2}}
   peaked: {{model.concentration: 10}}
   turning: {{data.rotation: 90}}
-  em: {{model.name: em}}
+  em: {{model.name: em, metrics: [routing]}}
   parts: {{model: {{name: generative, widths: [4, 4, 4], parts: 4}}}}
   searched:
     model.prior: beta
@@ -59,6 +57,9 @@ table:
 FIGURES = [
     "curves",
     "methods",
+    "confusion",
+    "robustness",
+    "diagnostics",
     "search-best",
     "search-settings",
     "search-importances",
@@ -84,7 +85,6 @@ return [...document.querySelector('.fitting').querySelectorAll('table')]
   .filter(table => table.checkVisibility())
   .map(table => [...table.rows].map(row => [...row.cells].filter(inView).map(c => c.textContent)));
 """
-BROWSER = [shutil.which("chromium"), shutil.which("chromedriver")]
 
 
 def assert_legible(figure):
@@ -166,17 +166,6 @@ def test_a_report_has_every_figure_and_opens_alone_in_a_browser(
             assert all([row[0] for row in part[1:]] == names for part in parts)
             shown = [[c for part in parts for c in part[n][1:]] for n in range(1, len(whole))]
             assert shown == [row[1:] for row in whole[1:]], width
-
-
-def chromium():
-    options = webdriver.ChromeOptions()
-    options.binary_location = BROWSER[0]
-    for flag in ("headless", "disable-dev-shm-usage", "disable-background-networking"):
-        options.add_argument(f"--{flag}")
-    if os.geteuid() == 0:  # Chromium refuses to start as root with its sandbox
-        options.add_argument("--no-sandbox")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
-    return webdriver.Chrome(options, webdriver.ChromeService(BROWSER[1]))
 
 
 def test_a_report_does_without_what_is_gone_and_keeps_the_users_files(

@@ -128,11 +128,11 @@ def test_trials_are_never_ranked_or_shown_by_another_function_of_the_same_name(l
     search = [MINE, "search={finalists: 1, pruner: none, space: {train.lr: [0.001, 0.03]}}"]
     by_mine = [*search, "search.objective=val_mine"]
     assert offsets(lab.run(*by_mine), "val") == {0} and lab.epochs == 6
-    lab.write(offset=0, more="def other(p, y):\n    return 1")
+    lab.write(offset=0, more=(other := "def other(p, y):\n    return 1"))
     rescore(lab.out / "study", ["metrics=edited:other"])
     assert len(lab.run(*by_mine, "name=copy")) == 3 and lab.epochs == 0
 
-    lab.write(offset=7)
+    lab.write(offset=7, more=other)
     with pytest.raises(InputError, match="the metric mine, which the search optimises, has chan"):
         rescore(lab.out / "study", [])
     by_error = lab.run(*search, "name=by-error")

@@ -65,7 +65,7 @@ def _draw_matrix(axes: Axes, matrix: pd.DataFrame) -> Any:
         colour = "white" if shares[row, column] > 55 else "black"
         text = str(counts[row, column])
         axes.text(column, row, text, color=colour, size=6, ha="center", va="center")
-    return axes.imshow(shares, "Blues", vmin=0, vmax=100)
+    return axes.imshow(shares, "viridis_r", vmin=0, vmax=100)
 
 
 def robustness(material: Material) -> Iterator[Plot]:
