@@ -29,6 +29,8 @@ def one_step(case, group, **more):
     first.register_forward_pre_hook(lambda _, inputs: inputs[0].double())
     run.learner.optimiser = Optimiser(run.net, config.train)
     torch.manual_seed(0)
+    if case == "self_routing_authors":  # its routers start at zero, where all classes tie
+        run.net.layers[-1].router.data.normal_(std=0.1)
     row = torch.tensor([0, 1, 0.5, 0.01], dtype=torch.float64)
     losses = group.sum(run.learner.step(*next(run.training.shuffled(33, seed=0)), row))
     gradients = [parameter.grad for parameter in run.net.parameters()]

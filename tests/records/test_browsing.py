@@ -132,7 +132,7 @@ def test_an_interrupted_study_says_that_its_table_is_out_of_date(run, out, tmp_p
     run("seeds: 2")
     client = MlflowClient(store.embedded_uri(out))
     description = client.get_experiment("1").tags[DESCRIPTION]
-    assert description.startswith("**The runs have changed") and "Test error" in description
+    assert description.startswith("**The runs have changed") and "|1,242&emsp;" in description
     assert "There is no report" in attached(client, "report.html", tmp_path)
 
 
@@ -157,7 +157,9 @@ def test_an_experiment_of_the_first_release_is_brought_up_to_date(run, out):
 
 
 def test_a_table_from_mlflow_has_exact_settings_and_the_kept_epoch(run, out, capsys):
-    folder = run("seeds: 1", "train.lr=0.912345678912", "train.keep=best").folder
+    folder = run(
+        "seeds: 1", "train.lr=0.912345678912", "train.keep=best", "train.warmup_steps=99"
+    ).folder
     (child,), (record,) = mlflow_runs(out, "study")[2], records(folder)
     assert child.data.params["train.lr"] == "0.912"
     logged = read_experiment("study", str(out))
@@ -177,10 +179,12 @@ def test_a_registered_model_loads_after_the_results_have_moved(run, out, tmp_pat
     assert (model.name, model.status, model.params["seed"]) == ("lr_ 1_2_5_ seed 0", "READY", "0")
     assert {m.key: m.value for m in model.metrics} == records(folder)[0].metrics()
     assert [output.model_id for output in source.outputs.model_outputs] == [model.model_id]
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store.embedded_uri(out))
     client.create_registered_model("digits")
     client.create_model_version("digits", model.model_uri, model_id=model.model_id)
     client.delete_logged_model(other.model_id)
 
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
     moved = shutil.move(out, tmp_path / "moved")
     capsweep.run(moved / "study" / "study.yaml", moved, debug=True)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", store.embedded_uri(moved))

@@ -25,9 +25,8 @@ def trials(*errors, losses=None, stage="search"):
         )
         for number, seeds in enumerate(errors)
         for place, error in enumerate(seeds)
-        for value, loss in [
-            (0 if isinstance(error, str) else error, losses[number] if losses else 1)
-        ]
+        for value in [0 if isinstance(error, str) else error]
+        for loss in [losses[number] if losses else 1]
     )
 
 

@@ -75,7 +75,7 @@ def test_runs_table_and_mlflow_agree(study_file, tmp_path):
     assert capsweep.load_model(folder)(torch.rand(2, 1, 8, 8)).shape == (2, 10)
 
     copy = cli("run", folder / "study.yaml", "name=copy", "--out", out).stdout
-    assert copy.splitlines()[1:] == done.stdout.splitlines()[1:]
+    assert copy.replace("copy", "study").split() == done.stdout.split()
     assert all(record.copy_of for record in records(out / "copy"))
 
     inline = capsweep.run(folder / "best.yaml", out, fresh=True, debug=True)
@@ -152,7 +152,7 @@ def test_the_searchs_rules_hold_under_ray_as_in_one_process(study_file, out, tmp
     ranges, paired, faulty = (search[search.config.str.startswith(row)] for row in final.index)
     assert search.test_error.isna().all() and final.test_error.notna().all()
 
-    errors = ranges.groupby("train.lr").val_error.agg(["mean", "size"]).query("size == 2")
+    errors = ranges.groupby("train.lr").val_error.agg(["mean", "size"]).query("size == 3")
     assert len(errors) == 2 and final["train.lr"]["ranges"] == errors["mean"].idxmin()
     assert "pruned" in set(ranges.status) & set(paired.status)
     assert (paired.groupby("config")[["epochs", "status"]].nunique() == 1).all().all()

@@ -7,7 +7,7 @@ import pytest
 import torch
 from cases import config_of
 from live_bytes import LiveBytes
-from sklearn.metrics import f1_score, log_loss, roc_auc_score
+from sklearn.metrics import balanced_accuracy_score, f1_score, log_loss, roc_auc_score
 
 from capsweep.data.images import Images
 from capsweep.data.loader import Loader
@@ -45,6 +45,7 @@ def test_the_figures_equal_scikit_learns_and_the_binned_calibration_error():
         "loss": log_loss(images.labels, p),
         "ece": 100 * ece,
         "f1": 100 * f1_score(images.labels, p.argmax(1), average="macro"),
+        "balanced_error": 100 - 100 * balanced_accuracy_score(images.labels, p.argmax(1)),
     }
     assert result.metrics == pytest.approx(expected, rel=1e-5)
     assert result.entropies == pytest.approx(-(p * np.log(p)).sum(1), rel=1e-5)
