@@ -20,6 +20,7 @@ for name in (
     "CAPSWEEP_STUDY",
     "CAPSWEEP_STORAGE",
     "CAPSWEEP_DATA",
+    "PYTHONDONTWRITEBYTECODE",  # or each of the many processes would compile the package again
 ):
     os.environ.pop(name, None)
 
@@ -48,6 +49,12 @@ def pytest_configure(config):
         "markers", "isolated(*programs): runs with its own network, processes and mounts"
     )
     config.addinivalue_line("markers", "slow: needs Ray or a browser, or takes seconds")
+    config.addinivalue_line("markers", "long: runs only if CAPSWEEP_TEST_LONG is set")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("long") and "CAPSWEEP_TEST_LONG" not in os.environ:
+        pytest.skip("set CAPSWEEP_TEST_LONG")
 
 
 def pytest_pyfunc_call(pyfuncitem):

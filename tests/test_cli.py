@@ -20,6 +20,7 @@ from capsweep.models.votes import FactoredVotes, FormedVotes, Votes
 HEAVY = re.compile(r"\| +(torch|ray|mlflow|optuna|pandas|sklearn|numpy)$", re.MULTILINE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "status", "said"),
     [
@@ -56,17 +57,19 @@ def test_help_and_bad_input_load_no_heavy_library_and_write_nothing(
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_gpu_that_the_machine_lacks_is_refused(tmp_path):
     hidden = environment(CUDA_VISIBLE_DEVICES="")
     done = cli("run", "resources.gpus_per_worker=0.5", status=2, cwd=tmp_path, env=hidden)
     assert "needs 0.5 GPU" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_view(study_file, out):
     ours, theirs = pty.openpty()
     path = study_file(LINEAR + "variants: {'[bold]x': {model.pause: 0.25}}\nseeds: 3")
     process = subprocess.Popen(
-        [CAPSWEEP, "run", path, "resources.parallel_runs=1", "--out", out],
+        [CAPSWEEP, "run", path, "--debug", "--out", out],
         stdout=subprocess.DEVNULL,
         stderr=theirs,
         env=environment(TERM="xterm", COLUMNS="150"),
@@ -82,6 +85,7 @@ def test_a_terminal_gets_a_live_view(study_file, out):
     assert re.search(rb"\[bold\]x seed \d: epoch \d of 4", shown)
 
 
+@pytest.mark.slow
 def test_a_dry_run_counts_what_is_left_and_writes_nothing(study_file, out, capsys):
     path = study_file(LINEAR + "search: {trials: 5, space: {model.hidden: {low: 2, high: 99}}}")
 
@@ -123,6 +127,7 @@ def test_the_benchmark_times_the_forms_that_it_names(monkeypatch):
     assert metrics["speedup"] == 40 / ours
 
 
+@pytest.mark.slow
 def test_the_benchmark_runs_every_part(monkeypatch):
     monkeypatch.setattr(suite, "local_cpus", lambda: 1)
     monkeypatch.setattr(tables, "_ROUNDS", 1)

@@ -5,6 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pytest
 from helpers import ROOT, command
 from pictures import two_classes, write
 
@@ -50,12 +51,14 @@ def follow(page, capsys, smaller):
     return [command(capsys, *one, *quick * (one[0] == "run")) for one in commands(page)]
 
 
+@pytest.mark.slow
 def test_the_readme_can_be_followed(tmp_path, out, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     printed = follow("README.md", capsys, [*SMALLER, "seeds=1"])
     assert r"\label{tab:my-study}" in printed[-1] and (out / "my-study" / "best.yaml").exists()
 
 
+@pytest.mark.slow
 def test_the_tutorial_can_be_followed(tmp_path, out, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(style.Plot, "files", lambda _: {"png": b"", "pdf": b""})
@@ -70,6 +73,7 @@ def test_the_tutorial_can_be_followed(tmp_path, out, monkeypatch, capsys):
     assert r"\ref{tab:pets}" in blocks("docs/tutorial.md", "latex")[0]
 
 
+@pytest.mark.slow
 def test_the_page_on_tables_can_be_followed(tmp_path, out, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (out / "published").symlink_to(ROOT / "results" / "published")
@@ -106,6 +110,7 @@ def test_every_page_that_the_code_names_exists():
                     assert (ROOT / page).exists(), f"{path} names {page}"
 
 
+@pytest.mark.slow
 def test_the_python_examples_run(tmp_path, monkeypatch, study_file, out):
     for name, code in zip(
         ["my_routing", "my_models"], blocks("docs/extending.md", "python"), strict=True

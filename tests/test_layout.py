@@ -31,6 +31,7 @@ def test_no_modules_import_each_other_in_a_circle():
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(graph.modules)
 
 
+@pytest.mark.slow
 def test_private_parts_of_ray_and_mlflow_are_named_in_one_module_each():
     private = re.compile(
         r"\b(ray|mlflow)(\.\w+)*\._[a-z]|\bmlflow\.(store|utils)\.\w+(\.\w+)? import", re.I

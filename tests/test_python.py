@@ -82,3 +82,8 @@ def test_a_dict_runs_its_results_display_and_any_of_its_models_loads(out):
         weights(seed=0)
     with pytest.raises(capsweep.InputError, match="needs a study's folder"):
         weights(StudyFolder(results.folder).checkpoint(narrow), seed=3)
+
+
+def test_a_missing_checkpoint_near_the_root_is_named():
+    with pytest.raises(capsweep.InputError, match="safetensors"):
+        capsweep.load_model("/no/such/model.safetensors")

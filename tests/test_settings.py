@@ -29,6 +29,7 @@ class Unexplained(TrainSettings):
     second: int = 0  # an ordinary comment
 
 
+@pytest.mark.slow
 def test_the_page_is_current_and_has_every_setting():
     page = SCRIPT["PAGE"].read_text(encoding="utf-8")
     assert page == SCRIPT["page"](), "docs/settings.md is out of date; run make docs"

@@ -1,5 +1,6 @@
 """A model with its preprocessing, as a file that runs without capsweep."""
 
+import builtins
 import io
 import json
 import logging
@@ -90,7 +91,7 @@ def _traced(model: Classifier) -> ExportedProgram:
 
 def _length(sized: Any) -> int:
     """Python's `len` must give a plain number, so `len(images)` would fix the batch size."""
-    return sized.shape[0] if isinstance(sized, Tensor) else len(sized)
+    return sized.shape[0] if isinstance(sized, Tensor) else builtins.len(sized)
 
 
 @contextmanager

@@ -48,7 +48,7 @@ class StudyFolder:
         self._manifest = self.state / "manifest.json"
         self._mlflow_ids = self.state / "mlflow.json"
         real = path.resolve()  # the lock lies outside, to hold while the folder is set aside
-        self._lock = real.with_name(f".{real.name}.lock")
+        self._lock = real.parent / f".{real.name}.lock"
 
     def exists(self) -> bool:
         return self._manifest.is_file()

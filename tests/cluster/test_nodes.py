@@ -72,13 +72,17 @@ def runs_under_way(folder):
     return sum(run.status == "running" and bool(run.history) for run in records(folder))
 
 
-@pytest.mark.isolated()
-def test_a_study_grows_onto_a_second_node_and_outlives_it(tmp_path):
+def start_lab(tmp_path):
     work = tmp_path / "work"
     work.mkdir()
     shutil.copy(ROOT / "tests" / "own_models.py", work)
     (work / "study.yaml").write_text(LINEAR + "seeds: 3")
-    variables = start_head(tmp_path)
+    return work, start_head(tmp_path)
+
+
+@pytest.mark.isolated()
+def test_a_study_grows_onto_a_second_node_and_outlives_it(tmp_path):
+    work, variables = start_lab(tmp_path)
     address = ("--address", f"{HEAD}:6379")
 
     slow = ("train.epochs=25", "model.pause=0.1")
@@ -94,6 +98,12 @@ def test_a_study_grows_onto_a_second_node_and_outlives_it(tmp_path):
     alone = capsweep.run(work / "study.yaml", tmp_path, overrides=slow[:1], debug=True)
     assert numbers(folder) == numbers(alone.folder)
 
+
+@pytest.mark.long
+@pytest.mark.isolated()
+def test_workers_on_two_nodes_share_a_run_and_ray_job_submit_works(tmp_path):
+    work, variables = start_lab(tmp_path)
+    address = ("--address", f"{HEAD}:6379")
     node = start_node("10.77.0.3", variables, work)
     pair = ("name=pair", "resources.workers=2", "seeds=1")
     np.savez(work / "own.npz", images=noise(400, 8, 8), labels=np.arange(400) % 2)
@@ -101,12 +111,11 @@ def test_a_study_grows_onto_a_second_node_and_outlives_it(tmp_path):
     cli("run", "study.yaml", *pair, "data.path=own.npz", *address, env=mapped, cwd=work)
     fetched = next(cache_folder().glob("fetched/*.pixels"))
     assert fetched.read_bytes() == noise(400, 8, 8).tobytes()
-    if "CAPSWEEP_TEST_LONG" in os.environ:  # a file that only the head has
-        shutil.copy(ROOT / "tests" / "faulty_models.py", work)
-        (work / "builds.txt").touch()
-        local_file = ("name=file", *pair[1:], "model.name=faulty_models:faulty", *address)
-        failed = cli("run", "study.yaml", *local_file, status=1, env=variables, cwd=work)
-        assert "'builds.txt' on 10.77.0.3; only modules are sent" in failed.stdout
+    shutil.copy(ROOT / "tests" / "faulty_models.py", work)
+    (work / "builds.txt").touch()  # a file that only the head has
+    local_file = ("name=file", *pair[1:], "model.name=faulty_models:faulty", *address)
+    failed = cli("run", "study.yaml", *local_file, status=1, env=variables, cwd=work)
+    assert "'builds.txt' on 10.77.0.3; only modules are sent" in failed.stdout
     node.kill()
     assert [run.environment["workers"] for run in records(work / "results" / "pair")] == ["2"]
 

@@ -27,7 +27,6 @@ import capsweep
 from capsweep.records.mlflow import store
 
 URI = "http://127.0.0.1:5000"
-LONG = pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="starts more servers")
 IMAGES = np.random.default_rng(0).integers(0, 256, (3, 8, 8), np.uint8)
 
 
@@ -43,7 +42,7 @@ def start_mlflow(port, *arguments):
 
 
 @pytest.mark.isolated("minio")
-@pytest.mark.parametrize("through_the_server", [True, pytest.param(False, marks=LONG)])
+@pytest.mark.parametrize("through_the_server", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_a_study_grows_on_a_server_with_s3(
     through_the_server, study_file, out, tmp_path, monkeypatch, capsys
 ):

@@ -14,8 +14,6 @@ from ssh_hosts import PROGRAMS, Laptop
 
 from capsweep.records.mlflow import store
 
-long = pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="set CAPSWEEP_TEST_LONG")
-
 
 @pytest.mark.isolated(*PROGRAMS)
 def test_submit_runs_the_code_as_it_is_now_and_the_results_come_home(tmp_path):
@@ -46,7 +44,7 @@ def test_submit_runs_the_code_as_it_is_now_and_the_results_come_home(tmp_path):
     assert len(client.list_artifacts(children[0].info.run_id)) == 2
 
 
-@long
+@pytest.mark.long
 @pytest.mark.isolated(*PROGRAMS)
 def test_the_several_gpu_study_gives_a_table_from_two_cpu_workers(tmp_path):
     """On noise in MNIST's format, unless `CAPSWEEP_TEST_MNIST` names the real set's folder."""
@@ -100,7 +98,7 @@ for node in nodes:
 """
 
 
-@long
+@pytest.mark.long
 @pytest.mark.isolated(*PROGRAMS)
 def test_a_lab_file_starts_both_of_its_workers(tmp_path):
     """`test_files.py` puts the same file to Ray's autoscaler, without machines."""

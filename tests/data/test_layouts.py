@@ -252,6 +252,7 @@ READ = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", READ)
 def test_each_picture_gets_its_split_and_its_class(tmp_path, layout):
     files, settings, sizes, *said = READ[layout]

@@ -24,6 +24,7 @@ main(["doctor", "--json"])
 """
 
 
+@pytest.mark.slow
 def test_the_doctor_and_the_benchmark_need_no_ray_mlflow_or_optuna(tmp_path):
     blocked, work = tmp_path / "blocked", tmp_path / "work"
     for folder in (blocked, work):
@@ -74,7 +75,7 @@ def test_each_fast_path_has_a_line_with_its_verdict_and_time(monkeypatch):
     ]
 
 
-@pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="set CAPSWEEP_TEST_LONG")
+@pytest.mark.long
 @pytest.mark.isolated
 def test_every_node_of_a_cluster_is_checked(tmp_path):
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # no asking which cloud

@@ -1,7 +1,6 @@
 """The verdicts on fast paths, with paths that are made to be wrong, to crash and to hang."""
 
 import itertools
-import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -45,6 +44,7 @@ def problem(asked, *paths):
     return self_test.Comparison(asked, paths, CPU).disagreement()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("asked", [case(), capsules(), capsules(**{"train.optimizer": "sgd"})])
 def test_a_sound_path_agrees(asked):
     assert problem(asked, "cuda_graph") is None
@@ -86,6 +86,7 @@ def test_a_faulty_graph_is_caught(monkeypatch, name, fault, said):
     assert said in problem(case(), "cuda_graph")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["uncertain", "capsweep.models.routing.example:Agreement"])
 @pytest.mark.parametrize(("scale", "agrees"), [(1, True), (1.1, False)])
 def test_triton_is_compared_under_its_own_stream_of_draws(monkeypatch, model, scale, agrees):
@@ -133,6 +134,7 @@ def test_gamma_draws_are_held_to_their_distribution(monkeypatch, spoil, said):
     assert faults == set(said.split() if said else ())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "said"),
     [("crash", "crashed (Killed; an illegal memory access)"), ("hang", "did not finish in 1 s")],
@@ -145,6 +147,7 @@ def test_a_crash_or_a_hang_costs_only_its_own_process(monkeypatch, fault, said):
     assert verdict == Verdict(said, holds_for=cache.DAY)
 
 
+@pytest.mark.slow
 def test_workers_test_together_and_all_leave_out_what_fails_on_one(tmp_path):
     torch.multiprocessing.spawn(faulty_paths.worker, (tmp_path,), nprocs=2)
     first, second = ((tmp_path / rank).read_text() for rank in "01")
@@ -285,7 +288,7 @@ def test_packing_goes_by_the_config_that_needs_most_memory(monkeypatch):
     assert found == [1, 3, 4, 4] and timed == ["em", "em"]
 
 
-@pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="set CAPSWEEP_TEST_LONG")
+@pytest.mark.long
 def test_memory_is_measured_in_a_process():
     small = case(hidden=4)
     large = case(hidden=100_000)

@@ -44,6 +44,7 @@ def config_for(case, **more):
     return make_config(SMALL | {"model.name": case} | more)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [*CASES, *OTHERS])
 def test_every_model_trains_and_a_step_stays_on_the_device(case, digits):
     """A user's routing method is checked once, which waits for the device."""
@@ -57,6 +58,7 @@ def test_every_model_trains_and_a_step_stays_on_the_device(case, digits):
     assert run.history[0]["steps"] == 2 and not all(map(torch.equal, before, after))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_graphed_run_is_saved_resumed_and_tested_as_on_the_cpu(recipe, digits):
     config = config_for("shallow", **RECIPES[recipe])
@@ -108,6 +110,7 @@ def peak_gib(name):
     return memory.peak / 2**30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [n for n, m in MODELS.items() if issubclass(m.settings, CapsuleSettings) and n != "uncertain"],

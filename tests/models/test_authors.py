@@ -97,6 +97,7 @@ def summed(weights, values):
     return (weights[..., None] * values).sum(1)
 
 
+@pytest.mark.slow
 @both_layers
 def test_em(index):
     case = Case("em_authors", index, size=22)

@@ -151,6 +151,7 @@ def test_images_of_another_size_are_refused():
         build("uncertain", **SMALL)(torch.rand(2, 1, 28, 28))
 
 
+@pytest.mark.slow
 def test_building_imports_neither_ray_nor_mlflow():
     program = (
         "import sys; from capsweep.models import build;"

@@ -1,7 +1,6 @@
 """One suite that every model and prior passes. `training/test_data_parallel.py` has two workers."""
 
 import copy
-import os
 
 import pytest
 import torch
@@ -34,6 +33,7 @@ def test_the_cases_cover_the_catalogue():
     assert {case["name"] for case in CASES.values()} >= supervised
 
 
+@pytest.mark.slow
 @every_case
 def test_any_batch_size_and_awkward_images_give_finite_gradients(case):
     net = net_of(case)
@@ -47,6 +47,7 @@ def test_any_batch_size_and_awkward_images_give_finite_gradients(case):
         assert all(parameter.grad.isfinite().all() for parameter in used)
 
 
+@pytest.mark.slow
 @every_case
 @pytest.mark.parametrize("samples", [0, 3])
 def test_evaluation_does_not_depend_on_the_batch(case, samples):
@@ -57,6 +58,7 @@ def test_evaluation_does_not_depend_on_the_batch(case, samples):
     torch.testing.assert_close(parts, predict(images), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 @every_case
 def test_folding_changes_nothing(case):
     net, images = net_of(case).double(), torch.rand(7, 2, 18, 18, dtype=torch.float64)
@@ -68,6 +70,7 @@ def test_folding_changes_nothing(case):
     torch.testing.assert_close(net.state_dict(), before, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [case for case in CASES if case not in AUTHORS])
 def test_it_learns_a_small_set_and_is_the_same_when_loaded(case, digits):
     settings = {"data.train_size": 960, "train.epochs": 3, "train.beta": 0.01}
@@ -76,6 +79,7 @@ def test_it_learns_a_small_set_and_is_the_same_when_loaded(case, digits):
     assert_the_same_when_loaded(run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", AUTHORS)
 def test_an_authors_form_lowers_its_loss_and_is_the_same_when_loaded(case):
     """Cut down this far, they learn too slowly for the test above."""
@@ -94,7 +98,7 @@ def assert_the_same_when_loaded(run):
     torch.testing.assert_close(loaded(images), run.net.eval()(images), rtol=0, atol=0)
 
 
-@pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="set CAPSWEEP_TEST_LONG")
+@pytest.mark.long
 @every_case
 def test_three_thousand_steps_give_no_nan(case, digits):
     settings = {"data.train_size": 1200, "train.batch_size": 4, "train.epochs": 10}

@@ -87,6 +87,7 @@ def random_belief(images, count):
     return Belief(torch.randn(images, count), means, torch.rand_like(means) - 2)
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_a_levels_kl_and_each_parents_effect_match_enumeration():
     level, children = shake(Level(2, 3)), random_belief(4, 3)
@@ -99,6 +100,7 @@ def test_a_levels_kl_and_each_parents_effect_match_enumeration():
         torch.testing.assert_close(effects, flips, atol=1e-4, rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("middle", [[], [2]])
 @torch.no_grad()
 def test_the_elbos_terms_match_enumeration_of_every_discrete_variable(middle):
@@ -161,6 +163,7 @@ def test_voting_is_bayesian_regression():
     torch.testing.assert_close(belief.logits_BM[0], logits, atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_training_recovers_the_likelihood_of_a_known_model():
     truth = tiny(size=10, noise=0.1).requires_grad_(False)
     level = truth.levels[0]

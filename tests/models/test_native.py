@@ -3,7 +3,6 @@
 import copy
 import ctypes
 import functools
-import os
 import platform
 import shutil
 import struct
@@ -23,7 +22,6 @@ from capsweep.models.votes import kernel
 pytestmark = pytest.mark.skipif(
     compiler.library_for(torch.ones(1), "votes.c") is None, reason="needs a C compiler"
 )
-long = pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="compiles it all again")
 x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 processor")
 ARM, QEMU = "aarch64-linux-gnu-gcc", ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
 
@@ -68,9 +66,9 @@ def assert_float32_equals_the_literal_form(monkeypatch):
     [
         pytest.param("", id="the usual one"),
         pytest.param("clang", marks=needs("clang")),
-        pytest.param("gcc -mno-avx512f", marks=[long, x86, needs("gcc")]),
-        pytest.param("gcc -mno-avx", marks=[long, x86, needs("gcc")]),
-        pytest.param("clang -mno-avx512f", marks=[long, x86, needs("clang")]),
+        pytest.param("gcc -mno-avx512f", marks=[pytest.mark.long, x86, needs("gcc")]),
+        pytest.param("gcc -mno-avx", marks=[pytest.mark.long, x86, needs("gcc")]),
+        pytest.param("clang -mno-avx512f", marks=[pytest.mark.long, x86, needs("clang")]),
     ],
 )
 def test_each_compiler_gives_the_literal_form(command, monkeypatch):
@@ -82,7 +80,10 @@ def test_each_compiler_gives_the_literal_form(command, monkeypatch):
 @needs(ARM, QEMU[0])
 @pytest.mark.parametrize(
     "command",
-    [ARM, pytest.param("clang --target=aarch64-linux-gnu", marks=[long, needs("clang")])],
+    [
+        ARM,
+        pytest.param("clang --target=aarch64-linux-gnu", marks=[pytest.mark.long, needs("clang")]),
+    ],
 )
 def test_64_bit_arm_gives_the_literal_form(command, monkeypatch, tmp_path):
     """Every call of a kernel goes to its Arm build, in an emulator."""

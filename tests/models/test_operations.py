@@ -82,6 +82,7 @@ def test_the_manuals_first_example_is_the_one_that_the_benchmark_times():
     assert inspect.getsource(example).endswith(first) and first.count("\n") < 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method", [example.Agreement, "uncertain", *(n for n, one in MODELS.items() if one.form)]
 )
@@ -128,6 +129,7 @@ class Turned(Plain):
         return votes.uniform.transpose(1, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "error", "said"),
     [
@@ -185,6 +187,7 @@ def test_a_layer_has_settings_and_a_loss_and_is_told_of_mistakes():
         check_model_class(f"{__name__}:TwoArguments")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ROUTED)
 @torch.no_grad()
 def test_a_model_shows_its_capsules_and_routing_and_can_route_uniformly(case):

@@ -53,6 +53,7 @@ def grouped(values_EIJ, layer, over):
     return {key: torch.cat(rows) for key, rows in found.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["dirichlet", "logistic_normal", "uniform"])
 @given(**SHAPES, training=st.booleans())
 def test_each_group_sums_to_one_and_padding_has_nothing(
@@ -69,6 +70,7 @@ def test_each_group_sums_to_one_and_padding_has_nothing(
     assert z.sum((1, 2)).mean().item() == pytest.approx(connections.expected_support, 1e-6)
 
 
+@pytest.mark.slow
 @given(**SHAPES, prior=st.sampled_from([0.1, 1.0, 30.0]))
 def test_the_dirichlets_kl_and_its_gradient_equal_torchs(
     kernel, stride, margin, padding, over, prior
@@ -89,6 +91,7 @@ def assert_near(kl, log_ratios):
     assert error < 0.03 * kl and abs(kl - log_ratios.mean()) < 4 * error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["dirichlet objects", "dirichlet parts", "beta objects"])
 def test_a_kl_matches_a_monte_carlo_estimate_from_the_layers_own_draws(case):
     (kind, over), layer = case.split(), LayerShape(3, Window(2, 1), 1, 2)
@@ -126,6 +129,7 @@ def test_the_gaussian_kls_match_monte_carlo_estimates():
     assert_near(noise.kl(mean), (own.log_prob(weights) - Normal(0, 2).log_prob(weights)).sum(1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["dirichlet", "logistic_normal", "uniform"])
 @given(**SHAPES)
 def test_shared_connections_sum_to_one_away_from_the_edge(
@@ -142,6 +146,7 @@ def test_shared_connections_sum_to_one_away_from_the_edge(
         assert group.sum() < 1 + 1e-5 and (group.sum() > 1 - 1e-5 or not whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", PRIORS)
 @given(**SHAPES, is_last=st.booleans())
 def test_shared_connections_expect_the_support_that_their_prior_gives(
@@ -155,6 +160,7 @@ def test_shared_connections_expect_the_support_that_their_prior_gives(
     assert total / (3 * layer.side**2) == pytest.approx(connections.expected_support, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_model_with_shared_connections_does_not_grow_with_the_image():
     small, large = (
         build("uncertain", channels=3, size=size, classes=10, share_connections=True)

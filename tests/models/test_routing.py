@@ -95,6 +95,7 @@ def test_uncertain(activation):
     case.check(a, mu)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", [0, 0.5])
 def test_em(extra):
     case = Case("em", extra_variance=extra)

@@ -44,6 +44,7 @@ def loss(net, images):
     return (kl + penalty - likelihood).mean()
 
 
+@pytest.mark.slow
 @every_model
 @pytest.mark.parametrize(("channels", "size"), [(1, 17), (2, 30), (3, 48)])
 def test_shapes_and_ranges(name, channels, size):
@@ -91,6 +92,7 @@ def test_latents_depend_on_the_image_and_the_saved_state_alone(name):
         torch.testing.assert_close(features[:1], alone[key], atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["generative", "scae", "vae"])
 def test_training_fits_digits_and_a_probe_reads_them(name):
     digits = load_digits()

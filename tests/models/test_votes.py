@@ -72,6 +72,7 @@ def assert_literal(form, question, tensors, window):
     torch.testing.assert_close(ours, literal, rtol=1e-6, atol=1e-6)
 
 
+@pytest.mark.slow
 @needs_a_compiler
 @pytest.mark.parametrize("question", QUESTIONS)
 @given(**LAYERS, threads=st.integers(1, 3), pose=st.sampled_from([4, 4, 3]))
@@ -90,6 +91,7 @@ def test_the_kernel_equals_the_literal_form(
         torch.set_num_threads(earlier)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("question", ["moments", "mean", "moments under one z"])
 @pytest.mark.parametrize("product", [factored.window_product, factored.gathered_product])
 @given(**LAYERS)
@@ -103,6 +105,7 @@ def test_the_factored_form_equals_the_literal_form(
         assert_literal("factored", question, tensors, window)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("question", ["moments by image", "distance"])
 @given(**LAYERS, strength=st.sampled_from([1, 1e-9]))
 def test_stored_votes_equal_the_literal_form(
@@ -129,6 +132,7 @@ def test_float32_holds_where_votes_nearly_agree(form):
     assert ours.variance_PJQRB.min() >= 0.999 * VARIANCE_FLOOR
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["uncertain", "em", "vb", "dynamic", "self_routing", "inverted_attention"]
 )
@@ -182,6 +186,7 @@ def test_tracing_gets_torchs_own_operations():
     torch.testing.assert_close(traced(images), net(images), rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["interpret", "compile"])
 def test_the_triton_kernels(how, tmp_path):
     """Triton decides on import whether it interprets, so each check has a process of its own."""

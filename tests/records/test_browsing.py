@@ -157,9 +157,8 @@ def test_an_experiment_of_the_first_release_is_brought_up_to_date(run, out):
 
 
 def test_a_table_from_mlflow_has_exact_settings_and_the_kept_epoch(run, out, capsys):
-    folder = run(
-        "seeds: 1", "train.lr=0.912345678912", "train.keep=best", "train.warmup_steps=99"
-    ).folder
+    wild = ["train.lr=0.912345678912", "train.schedule=constant", "train.epochs=8"]
+    folder = run("seeds: 1", "train.keep=best", *wild).folder
     (child,), (record,) = mlflow_runs(out, "study")[2], records(folder)
     assert child.data.params["train.lr"] == "0.912"
     logged = read_experiment("study", str(out))

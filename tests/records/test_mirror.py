@@ -1,6 +1,5 @@
 """What MLflow holds after an interruption, and what it is sent on Databricks."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -35,6 +34,7 @@ def statuses(out):
     return [run.info.status for run in (*parents.values(), *children)]
 
 
+@pytest.mark.slow
 def test_a_mirror_with_no_time_to_catch_up_leaves_nothing_running(folder, out, monkeypatch):
     monkeypatch.setattr(mirror, "_SECONDS_AFTER_CTRL_C", 0)
     connect, said = partial(writer.Experiment, folder, folder.manifest(), ""), []
@@ -58,6 +58,7 @@ def test_a_mirror_with_no_time_to_catch_up_leaves_nothing_running(folder, out, m
     assert statuses(out) == ["FINISHED"] * 7
 
 
+@pytest.mark.slow
 def test_a_run_that_cannot_be_logged_leaves_nothing_running(folder, out, monkeypatch):
     monkeypatch.setattr(model, "save_pyfunc", lambda *_: 1 / 0)
     connect, said = partial(writer.Experiment, folder, folder.manifest(), ""), []
@@ -66,7 +67,7 @@ def test_a_run_that_cannot_be_logged_leaves_nothing_running(folder, out, monkeyp
     assert "division by zero" in said[0] and set(statuses(out)) == {"KILLED"}
 
 
-@pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="starts another Python")
+@pytest.mark.long
 def test_sigterm_lets_a_python_program_end_its_runs_first(study_file, out):
     path = study_file(LINEAR.replace("epochs: 4", "epochs: 100000") + "model.pause: 0.05")
     program = f"import capsweep; capsweep.run({str(path)!r}, {str(out)!r}, debug=True)"
@@ -80,6 +81,7 @@ def test_sigterm_lets_a_python_program_end_its_runs_first(study_file, out):
     assert set(statuses(out)) == {"KILLED"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "name"), [("", "/Shared/study"), ("/Users/me/", "/Users/me/study")]
 )

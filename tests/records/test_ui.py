@@ -23,6 +23,7 @@ import capsweep
 from capsweep.records.mlflow import store
 
 
+@pytest.mark.slow
 def test_moved_results_open_in_the_ui_with_their_artifacts(study_file, out, tmp_path, capsys):
     results = capsweep.run(study_file(LINEAR + "seeds: 1"), out, debug=True)
     moved, port = out.rename(tmp_path / "brought home"), free_port()

@@ -327,6 +327,7 @@ def test_sizes_and_signs():
     assert digits.fixed(-0.001, 2) == "0.00"
 
 
+@pytest.mark.slow
 @given(st.text())
 def test_any_text_is_escaped_with_balanced_braces(text):
     escaped = re.sub(r"\\[&%$#_{}^~]", "", latex.escape(text))
@@ -334,6 +335,7 @@ def test_any_text_is_escaped_with_balanced_braces(text):
     assert escaped.count("{") == escaped.count("}") and escaped.count("$") % 2 == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 @pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
 def test_the_latex_compiles_with_awkward_names(tmp_path, capsys, packages):

@@ -50,6 +50,7 @@ def printed(capsys, *source):
     return {kind: command(capsys, "table", *source, "--format", kind) for kind in kinds}
 
 
+@pytest.mark.slow
 def test_repeated_pictures_are_told_in_every_format_from_every_source(
     study_file, out, capsys, monkeypatch
 ):
@@ -70,6 +71,7 @@ def test_repeated_pictures_are_told_in_every_format_from_every_source(
     assert "identical image" in html and "&lt;b&gt;&amp;_" in html and "<b>&_" not in html
 
 
+@pytest.mark.slow
 def test_notes_follow_a_further_test_set(study_file, out, capsys):
     path = study_file(OWN)
     draw(path.parent / "data", range(20))
@@ -89,6 +91,7 @@ def test_notes_follow_a_further_test_set(study_file, out, capsys):
     assert not any("identical" in command(capsys, "table", *source) for source in sources)
 
 
+@pytest.mark.slow
 def test_a_skipped_file_and_a_missing_class_are_told(study_file, out):
     path = study_file(OWN)
     draw(path.parent / "data" / "train", range(20), ("dark", "grey", "light"))
@@ -99,6 +102,7 @@ def test_a_skipped_file_and_a_missing_class_are_told(study_file, out):
     assert "dark/7.png" in note and "none of the class light" in note
 
 
+@pytest.mark.slow
 def test_a_stored_study_gains_its_notes_when_it_is_run_again(out, capsys):
     folder = shutil.copytree(ROOT / "tests" / "stored" / "format-1", out / "format-1")
     (before,) = (r for r in records(folder) if r.stage == "final" and r.status == "done")
@@ -110,6 +114,7 @@ def test_a_stored_study_gains_its_notes_when_it_is_run_again(out, capsys):
     assert list(results.runs)[-3:] == ["notes", "val_majority_baseline", "test_majority_baseline"]
 
 
+@pytest.mark.slow
 def test_a_model_that_learns_nothing_and_a_protocol_are_told(study_file, out, capsys):
     path = study_file(LINEAR + "seeds: 1\nvariants: {flat: {model: 'own_models:Flat'}, fit: {}}")
     results = run(path, out, "variants.fit.data.shear=0.1", "train.warmup_steps=0")

@@ -103,6 +103,7 @@ def assert_legible(figure):
         assert {one.get_cmap().name.removesuffix("_r") for one in shaded} <= {"viridis", "PuOr"}
 
 
+@pytest.mark.slow
 def test_a_report_has_every_figure_and_opens_alone_in_a_browser(
     study_file, out, tmp_path, capsys, monkeypatch
 ):
@@ -168,6 +169,7 @@ def test_a_report_has_every_figure_and_opens_alone_in_a_browser(
             assert shown == [row[1:] for row in whole[1:]], width
 
 
+@pytest.mark.slow
 def test_a_report_does_without_what_is_gone_and_keeps_the_users_files(
     study_file, out, tmp_path, capsys, monkeypatch
 ):
@@ -190,6 +192,7 @@ def test_a_report_does_without_what_is_gone_and_keeps_the_users_files(
     assert "does not exist" in command(capsys, "report", out / "other", status=2, stream="err")
 
 
+@pytest.mark.slow
 def test_a_folder_of_format_1_has_a_report(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(style.Plot, "files", lambda _: {"png": b"", "pdf": b""})
     folder = shutil.copytree(ROOT / "tests" / "stored" / "format-1", tmp_path / "format-1")
@@ -201,6 +204,7 @@ def test_a_folder_of_format_1_has_a_report(tmp_path, capsys, monkeypatch):
     assert "search-best.png" in names
 
 
+@pytest.mark.slow
 def test_what_is_read_from_a_model(study_file, out):
     path = study_file(CAPSULES + "seeds: 1")
     results = capsweep.run(path, out, overrides=["data.size=21", "train.epochs=1"], debug=True)

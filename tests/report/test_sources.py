@@ -40,6 +40,7 @@ table:
 )
 
 
+@pytest.mark.slow
 def test_the_saved_choices_make_the_same_table_from_every_source(study_file, out, capsys, tmp_path):
     path = study_file(STUDY)
     results = capsweep.run(path, out, overrides=["train.epochs=1"], debug=True)
@@ -98,6 +99,7 @@ def test_a_bad_section_is_refused_before_any_training(study_file, override, said
         load_study(study_file(STUDY), [override])
 
 
+@pytest.mark.slow
 def test_records_read_without_their_curves_give_the_same_runs(study_file, out):
     path = study_file(LINEAR + "seeds: 2")
     folder = StudyFolder(capsweep.run(path, out, overrides=["train.epochs=3"], debug=True).folder)
@@ -106,6 +108,7 @@ def test_records_read_without_their_curves_give_the_same_runs(study_file, out):
     assert runs_frame(brief, {}).equals(runs_frame(whole, {}))
 
 
+@pytest.mark.slow
 def test_changed_records_are_never_served_from_the_cache(study_file, out, monkeypatch, capsys):
     monkeypatch.setattr(runs, "_FEWEST_RUNS", 1)
     path = study_file(LINEAR + "seeds: 3")

@@ -100,6 +100,7 @@ def test_the_interval_of_a_mean_covers(seeds):
     assert 0.94 <= np.mean(covered) <= 0.96
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seeds", "ratio"), [((3, 3), 1), ((3, 3), 3), ((5, 5), 5), ((10, 5), 2)])
 def test_the_interval_of_a_difference_covers(seeds, ratio):
     chance = np.random.default_rng(0)

@@ -139,6 +139,7 @@ def test_a_data_root_is_relative_to_the_file(study_file):
     assert load_study(path).variants[0].first_config().data.folder == path.parent / "images"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [

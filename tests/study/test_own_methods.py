@@ -97,6 +97,7 @@ def run(study_file, out, name):
     return capsweep.run(study_file(LINEAR), out, overrides=overrides, debug=True)
 
 
+@pytest.mark.slow
 def test_a_static_loss_is_used_and_a_misspelt_method_reaches_the_table(study_file, out, capsys):
     results = run(study_file, out, "StaticLoss")
     assert records(results.folder)[0].history[0]["loss"] == 7

@@ -35,6 +35,7 @@ def two_gpus():
             yield
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("asked", "gpus", "slots"),
     [
@@ -101,6 +102,7 @@ def test_all_the_work_that_waits_is_asked_for(cloud, limit, waiting, asked):
     assert pending_requests() == []
 
 
+@pytest.mark.slow
 def test_an_unmet_request_is_explained(cloud, monkeypatch):
     refusal = autoscaler_pb2.FailedInstanceRequest(
         ray_node_type_name="spot", count=1, reason="MaxSpotInstanceCountExceeded"
@@ -120,6 +122,7 @@ def test_an_unmet_request_is_explained(cloud, monkeypatch):
     assert pending_requests() == []
 
 
+@pytest.mark.slow
 def test_a_request_that_is_met_gives_its_room_back():
     demand = autoscaling.Demand([{"GPU": 2}], {}, print)
     demand.ask_for(2)
@@ -132,6 +135,7 @@ def test_a_request_that_is_met_gives_its_room_back():
     ray.util.remove_placement_group(real_run)
 
 
+@pytest.mark.slow
 def test_a_gpu_that_torch_cannot_use_means_the_cpu_or_an_error():
     said, nodes = [], GpuNodes(lambda: "the driver is too old")
     capacity = Capacity(Resources(), False, said.append, nodes)
@@ -150,6 +154,7 @@ def test_too_few_gpus_for_a_runs_workers_is_said():
     assert said[0].endswith("has 2. To use GPUs, set resources.workers=2")
 
 
+@pytest.mark.slow
 def test_a_gpu_node_that_joins_late_moves_the_study(monkeypatch):
     said, nodes = [], GpuNodes(lambda: None)
     with monkeypatch.context() as patch:
@@ -176,6 +181,7 @@ def test_nothing_is_placed_on_a_node_that_is_avoided():
         ray.util.remove_placement_group(group)
 
 
+@pytest.mark.slow
 def test_runs_that_are_moved_end_with_the_same_numbers(study_file, out, monkeypatch):
     path, made = study_file(LINEAR + "seeds: 2\nresources.parallel_runs: 1"), []
 
@@ -222,6 +228,7 @@ def test_when_gpus_are_shared(candidates, monkeypatch, asked, runs, share):
     assert capacity.resources.gpus_per_worker == share
 
 
+@pytest.mark.slow
 def test_sharing_is_measured_on_a_whole_gpu_and_makes_room(candidates, monkeypatch):
     def runs_to_pack(configs, extent, resources, most):
         assert ray.get_runtime_context().get_assigned_resources()["GPU"] == 1
@@ -236,6 +243,7 @@ def test_sharing_is_measured_on_a_whole_gpu_and_makes_room(candidates, monkeypat
     assert (said[-1], capacity.wait_for_slots()) == ("Each GPU takes 3 runs at once", 6)
 
 
+@pytest.mark.slow
 def test_a_failed_measurement_leaves_each_run_a_whole_gpu(candidates, monkeypatch):
     def call(*_):
         raise ray.exceptions.WorkerCrashedError

@@ -162,6 +162,7 @@ def test_a_new_user_widens_adds_a_variant_edits_a_comment_and_copies(logged_lab,
     assert_mlflow_matches(lab.out, "copy")
 
 
+@pytest.mark.slow
 def test_a_changed_setting_starts_a_new_search_and_the_old_one_comes_back(lab, capsys):
     first = lab.run(SEARCH)
     before = numbers(first.folder)
@@ -177,6 +178,7 @@ def test_a_changed_setting_starts_a_new_search_and_the_old_one_comes_back(lab, c
     assert "2 looks at the test set" in back.table.note[0]
 
 
+@pytest.mark.slow
 def test_the_trials_in_a_changed_space_stay_and_inform_the_sampler(lab, monkeypatch, capsys):
     from optuna.samplers import TPESampler
 
@@ -200,6 +202,7 @@ def test_the_trials_in_a_changed_space_stay_and_inform_the_sampler(lab, monkeypa
     lab.assert_nothing_was_trained_twice()
 
 
+@pytest.mark.slow
 def test_a_renamed_or_copied_search_keeps_trials_that_the_sampler_would_not_draw_again(lab):
     lab.run(SEARCH)
     wider = ["search.space.train.lr.high=0.1", "search.trials=6"]
@@ -213,6 +216,7 @@ def test_a_renamed_or_copied_search_keeps_trials_that_the_sampler_would_not_draw
     assert lab.trained >= 6
 
 
+@pytest.mark.slow
 def test_a_search_is_the_same_whatever_is_stored_beside_it(lab):
     text = "search: {sampler: grid, finalists: 1, space: {train.lr: [1e-5, 1e-4, 1e-3, 0.03]}}"
     alone = lab.run(text, "variants.v={}")
@@ -225,6 +229,7 @@ def test_a_search_is_the_same_whatever_is_stored_beside_it(lab):
     assert not lab.trained and numbers(beside.folder) == expected
 
 
+@pytest.mark.slow
 def test_a_reused_run_has_just_the_test_scores_that_its_study_asks_for(lab):
     lab.run("", "name=unseen", test=False)
     turned = lab.run("", "name=turned", "data.tests.turned.rotation=90")
@@ -248,6 +253,7 @@ def test_a_run_whose_model_is_damaged_does_not_serve(lab):
     assert list(lab.run("").runs.reused.notna()) == [True, False] and not lab.trained
 
 
+@pytest.mark.slow
 def test_fresh_trains_anew_even_when_it_is_resumed(lab):
     lab.run("", "name=other")
     lab.run("", "seeds=1", fresh=True)
@@ -290,6 +296,7 @@ def test_a_dry_run_shows_what_is_kept_and_trained_and_writes_nothing(lab, capsys
     assert f"Runs: {lab.trained}," in shown
 
 
+@pytest.mark.slow
 def test_a_folder_of_format_1_can_change_and_change_back(lab, monkeypatch):
     monkeypatch.setattr(digits, "load", lambda _: DIGITS)
     folder = shutil.copytree(ROOT / "tests" / "stored" / "format-1", lab.out / "format-1")
@@ -306,6 +313,7 @@ def test_a_folder_of_format_1_can_change_and_change_back(lab, monkeypatch):
     assert sum(numbers(folder)[key] == run for key, run in before.items()) == 3
 
 
+@pytest.mark.slow
 def test_format_1_knew_its_code_by_every_byte(lab):
     folder = StudyFolder(lab.run("").folder)
     manifest = json.loads((folder.state / "manifest.json").read_text()) | {"format": 1}

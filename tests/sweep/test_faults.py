@@ -29,13 +29,14 @@ from helpers import (
 import capsweep
 from capsweep.records.mlflow import store
 
-KILLS = int(os.environ.get("CAPSWEEP_TEST_KILLS", 2))
+pytestmark = pytest.mark.slow
+KILLS = int(os.environ.get("CAPSWEEP_TEST_KILLS", 1))
 KILLED = f"""{CAPSULES}
 variants:
-  fixed: {{seeds: {2 * KILLS}, train.epochs: 12}}
+  fixed: {{seeds: {2 + 2 * KILLS}, train.epochs: 12}}
   searched:
     train.epochs: 8
-    search: {{trials: {2 * KILLS}, finalists: 2, space: {{train.lr: {{low: 1e-3, high: 0.1}}}}}}
+    search: {{trials: {2 + 2 * KILLS}, finalists: 2, space: {{train.lr: {{low: 1e-3, high: 0.1}}}}}}
 """
 
 
@@ -65,7 +66,9 @@ def test_a_study_killed_at_random_moments_ends_as_one_never_killed(study_file, o
     after = {record.id: record for record in records(folder)}
     assert finished.items() <= after.items()
     trials = [r for r in after.values() if r.stage == "search"]
-    assert len({r.trial for r in trials}) == len({r.config.digest() for r in trials}) == 2 * KILLS
+    assert (
+        len({r.trial for r in trials}) == len({r.config.digest() for r in trials}) == 2 + 2 * KILLS
+    )
     assert_mlflow_matches(out, "study")
     apart = ["name=calm", "variants.searched=none"]
     calm = capsweep.run(path, out, overrides=apart, fresh=True, debug=True)

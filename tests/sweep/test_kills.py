@@ -25,7 +25,7 @@ from helpers import (
 import capsweep
 from capsweep.records.mlflow import store
 
-pytestmark = pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="takes minutes")
+pytestmark = pytest.mark.long
 STUDY = """
 resources.parallel_runs: 1
 seeds: 5

@@ -22,6 +22,7 @@ def with_plan(study_file, out, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_the_count_of_waiting_tasks_is_what_could_start(with_plan):
     waves = []
 
@@ -54,6 +55,7 @@ def test_the_widest_config_of_each_searched_model_is_a_candidate_for_packing(wit
     assert widest == {"em", "uncertain", "vb"}
 
 
+@pytest.mark.slow
 def test_a_path_that_is_left_out_is_said_once_and_recorded(study_file, out, monkeypatch, capsys):
     settle, line = fast_paths.settle, "triton is left out on this card: it crashed"
 

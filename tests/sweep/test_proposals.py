@@ -65,6 +65,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", CASES)
 def test_a_budget_raised_in_steps_gives_the_trials_of_the_whole_budget(search, text):
     whole, records = search(text, "search.trials=14", journal="whole"), []
@@ -74,6 +75,7 @@ def test_a_budget_raised_in_steps_gives_the_trials_of_the_whole_budget(search, t
     assert records == whole
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "journal"), [(CASES[0], "journal"), *((c, "lost") for c in CASES[:4])]
 )
@@ -91,6 +93,7 @@ def test_the_journal_restores_trials_that_the_sampler_would_not_draw_again(searc
     assert longer[:8] == whole and len({run.config.digest() for run in longer}) == 10
 
 
+@pytest.mark.slow
 def test_divergence_steers_the_sampler_away(search):
     text = (
         "search: {trials: 16, space: {train.lr: [0.01, 0.02, 1e30], train.beta: {low: 0, high: 1}}}"

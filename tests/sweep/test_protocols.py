@@ -35,6 +35,7 @@ def root(tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("study", "more", "columns"),
     [
@@ -80,6 +81,7 @@ def test_a_protocol_runs_with_a_small_override(root, out, study, more, columns, 
         assert ("val_error" in run.metrics()) != run.config.data.refit
 
 
+@pytest.mark.slow
 def test_a_search_can_aim_at_affine_copies_of_the_validation_images(root, out, study_file):
     path = study_file(
         f"data: {{name: mnist, root: {root}, size: 20, resize: 14, train_size: 32, val_size: 30}}\n"
@@ -124,6 +126,7 @@ def test_a_recipe_gives_defaults_which_the_study_can_still_set():
     assert settings("train.lr=0.5")[0] == 0.5
 
 
+@pytest.mark.slow
 def test_own_pictures_go_from_a_study_to_predictions(tmp_path, out, capsys):
     folder = write(tmp_path / "my pictures", two_classes(count=20))
     (tmp_path / "study.yaml").write_text("data: {path: my pictures, size: 18}\ntrain: {lr: 0.03}")
@@ -175,6 +178,7 @@ def test_own_pictures_go_from_a_study_to_predictions(tmp_path, out, capsys):
     assert list(runs.stage) == ["superseded"] * 2 + ["final"] * 2 and runs.data.nunique() == 2
 
 
+@pytest.mark.slow
 def test_eval_adds_a_column_without_training(study_file, out, tmp_path, capsys):
     path = study_file(CAPSULES + "seeds: 2")
     folder = capsweep.run(path, out, debug=True).folder
@@ -205,6 +209,7 @@ def test_eval_adds_a_column_without_training(study_file, out, tmp_path, capsys):
     )
 
 
+@pytest.mark.slow
 def test_a_search_keeps_under_its_cap_and_can_maximise(study_file, out):
     space = "space: {model.hidden: {low: 1, high: 40}}"
     path = study_file(

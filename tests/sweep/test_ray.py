@@ -23,6 +23,7 @@ from helpers import (
 import capsweep
 from capsweep.sweep.machine import local_cpus
 
+pytestmark = pytest.mark.slow
 two_cores = pytest.mark.skipif(local_cpus() < 2, reason="needs two cores")
 SEARCH = """\
 search:
@@ -136,7 +137,6 @@ def test_two_workers_train_through_ray_train_and_survive_a_death(study_file, out
     assert_mlflow_matches(out, "study")
 
 
-@pytest.mark.slow
 def test_the_searchs_rules_hold_under_ray_as_in_one_process(study_file, out, tmp_path):
     path = study_file(
         f"{LINEAR}seeds: 1\nresources.parallel_runs: 1\nvariants:\n"

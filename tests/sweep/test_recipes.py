@@ -22,6 +22,7 @@ def run(study_file, out, text, *overrides, **options):
     return capsweep.run(path, out, overrides=overrides, debug=True, **options)
 
 
+@pytest.mark.slow
 @given(st.integers(2, 4), st.integers(2, 5), st.integers(0, 9), st.booleans())
 def test_folds_hold_each_image_once_and_whole_objects_of_every_class(classes, folds, seed, grouped):
     labels, objects, _ = np.indices((classes, folds, 3)).reshape(3, -1)
@@ -44,6 +45,7 @@ def test_folds_hold_each_image_once_and_whole_objects_of_every_class(classes, fo
         check_folds(*arguments[:3], settings.model_copy(update={"folds": 16}))
 
 
+@pytest.mark.slow
 def test_a_trial_is_the_mean_over_its_folds_and_the_winner_is_refitted(study_file, out):
     results = run(study_file, out, LINEAR + SEARCH, "data.folds=3", "search.pruner=none")
     search = results.runs[results.runs.stage == "search"].groupby("train.lr").val_error
@@ -72,6 +74,7 @@ def test_matched_errors_are_in_the_table_with_a_note(study_file, out):
     assert "half of the familiar test images" in (results.folder / "table.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_study_starts_from_another_and_notices_when_that_changes(study_file, out):
     def weights(results):  # not errors, since batch normalisation's statistics move at any rate
         return parameters_to_vector(capsweep.load_model(results.folder).parameters()).detach()
@@ -91,6 +94,7 @@ def test_a_study_starts_from_another_and_notices_when_that_changes(study_file, o
     assert (again.runs.stage == "superseded").sum() == len(second.runs)
 
 
+@pytest.mark.slow
 def test_an_own_stem_trains_and_loads_and_a_bad_one_is_refused_first(study_file, out):
     results = run(study_file, out, CAPSULES, "model.stem=own_stems:pooling")
     assert capsweep.load_model(results.folder).net.primary.to_poses.in_features == 5

@@ -58,6 +58,7 @@ def trials(path):
     return [(record.id, record.stage, record.chosen, record.cause) for record in records(path)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("journal_too", [False, True])
 def test_lost_records_of_trials_are_the_same_trials_again(folder, finished, journal_too, capsys):
     before, searched = finals(folder), folder.records()[:-2]
@@ -77,6 +78,7 @@ def test_lost_records_of_trials_are_the_same_trials_again(folder, finished, jour
     assert_mlflow_matches(folder.path.parent, "study")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("journal_too", [False, True])
 def test_the_winner_stays_though_its_trial_comes_out_worse(folder, journal_too, monkeypatch):
     """As it may on a GPU, where a run does not repeat exactly."""
@@ -97,6 +99,7 @@ def test_the_winner_stays_though_its_trial_comes_out_worse(folder, journal_too, 
     assert_mlflow_matches(folder.path.parent, "study")
 
 
+@pytest.mark.slow
 def test_a_damaged_model_is_trained_again_and_lost_predictions_are_made_again(folder, finished):
     best = folder.best_run()
     (other,) = (record for record in finals(folder) if record != best)
@@ -116,6 +119,7 @@ def test_a_damaged_model_is_trained_again_and_lost_predictions_are_made_again(fo
     assert_mlflow_matches(folder.path.parent, "study")
 
 
+@pytest.mark.slow
 def test_all_that_a_final_run_leaves_can_be_deleted(folder, finished, capsys):
     first, second = finals(folder)
     out = folder.path.parent
@@ -132,6 +136,7 @@ def test_all_that_a_final_run_leaves_can_be_deleted(folder, finished, capsys):
     assert all(list(folder.predictions(record)) == ["test"] for record in (first, second))
 
 
+@pytest.mark.slow
 def test_a_lost_manifest_is_rebuilt_and_a_change_is_still_seen(folder, capsys):
     before, study = folder.records(), folder.manifest().id
     cut(folder.state / "manifest.json")
@@ -146,6 +151,7 @@ def test_a_lost_manifest_is_rebuilt_and_a_change_is_still_seen(folder, capsys):
     assert runs.stage.value_counts().to_dict() == {"superseded": len(before), "final": 1}
 
 
+@pytest.mark.slow
 def test_a_damaged_database_is_set_aside_and_rebuilt_for_every_study(folder, capsys):
     out, before = folder.path.parent, folder.records()
     small = ["name=other", "search=none", "seeds=1", "train.epochs=1"]

@@ -26,6 +26,7 @@ from capsweep.records.folder import StudyFolder
 from capsweep.study.loading import load_study
 from capsweep.sweep.worker import Worker
 
+pytestmark = pytest.mark.slow
 SEARCH = "search: {trials: 4, seeds: 2, finalists: 2, space: {train.lr: {low: 1e-4, high: 0.1}}}\n"
 
 

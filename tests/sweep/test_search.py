@@ -10,6 +10,8 @@ from capsweep.study.loading import load_study
 from capsweep.study.schema import SearchSettings
 from capsweep.sweep import ranking
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(study_file, out):

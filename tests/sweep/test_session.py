@@ -28,6 +28,7 @@ print("survived", gc.isenabled())
 """
 
 
+@pytest.mark.slow
 def test_another_threads_garbage_collection_cannot_end_the_process_as_ray_shuts_down():
     assert subprocess.check_output([sys.executable, "-c", PROGRAM], text=True) == "survived True\n"
 
@@ -40,7 +41,7 @@ def test_a_ray_that_fails_to_start_is_tried_again_and_then_named(monkeypatch):
         raise Exception("The current node timed out during startup.")
 
     monkeypatch.setattr(ray, "init", init)
-    monkeypatch.setattr(session, "get_num_cpus", lambda: 10**6)
+    monkeypatch.setattr(session.private.utils, "get_num_cpus", lambda: 10**6)
     with (
         pytest.raises(InputError, match=r"Ray did not start .* timed out"),
         session.ray_session(None, []),

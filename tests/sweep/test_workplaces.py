@@ -21,7 +21,6 @@ model: {name: "faulty_models:faulty"}
 train: {epochs: 2, batch_size: 32}
 seeds: 1
 """
-long = pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="takes minutes")
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +47,7 @@ def processes_of(folder):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
 def test_a_batch_job_with_a_useless_gpu_and_harmful_models(study_file, out, tmp_path):
     """It has a long TMPDIR and one CPU, so all runs share a process until one poisons it."""
@@ -81,8 +81,9 @@ def test_a_batch_job_with_a_useless_gpu_and_harmful_models(study_file, out, tmp_
     assert_mlflow_matches(out, "study")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(local_cpus() < 2, reason="needs two cores")
-@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=long)])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.long)])
 def test_max_hours_ends_a_hung_trial_and_frees_its_workers(study_file, out, workers):
     """The budget is met by making the search's clock jump once the second trial hangs."""
     path = study_file(
@@ -104,7 +105,7 @@ capsweep.run({str(path)!r}, {str(out)!r})
     assert_mlflow_matches(out, "study")
 
 
-@long
+@pytest.mark.long
 @pytest.mark.skipif(local_cpus() < 2, reason="needs two cores")
 def test_several_workers_outlive_a_cuda_error_and_name_an_abort(study_file, out, tmp_path):
     path = study_file(
@@ -119,6 +120,7 @@ def test_several_workers_outlive_a_cuda_error_and_name_an_abort(study_file, out,
     assert processes_of(tmp_path) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
 def test_no_process_outlives_a_command_stopped_while_workers_start(study_file, out, tmp_path, stop):
     driver = start("run", study_file(LINEAR), "--out", out)
@@ -141,6 +143,7 @@ def test_no_process_outlives_a_command_stopped_while_workers_start(study_file, o
     assert processes_of(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_debug_ends_a_hung_trial_and_survives_an_exit(study_file, out, monkeypatch):
     monkeypatch.setattr(plan, "HUNG_SECONDS_WITH_NO_RESULT", 1)
     search = "{max_hours: 1e-9, space: {train.lr: [0.1, 0.2]}}"

@@ -1,9 +1,11 @@
 import parallel_worker
+import pytest
 import torch
 
 from capsweep.data_parallel import WorkerGroup
 
 
+@pytest.mark.slow
 def test_two_workers_compute_what_one_does(tmp_path):
     torch.multiprocessing.spawn(parallel_worker.main, (tmp_path,), nprocs=2)
     alone = parallel_worker.every_case(WorkerGroup(torch.device("cpu")))

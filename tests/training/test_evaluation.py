@@ -59,6 +59,7 @@ def test_the_figures_equal_scikit_learns_and_the_binned_calibration_error():
     )
 
 
+@pytest.mark.slow
 def test_pairs_have_both_errors_and_their_number_adds_no_memory(monkeypatch):
     monkeypatch.setattr(classification, "MOST_KEPT", 50)
     digits, peaks = Images(np.zeros((30, 1, 2, 2), np.uint8), np.arange(30) % 3), []
@@ -82,6 +83,7 @@ def test_pairs_have_both_errors_and_their_number_adds_no_memory(monkeypatch):
     assert len(result.kept) == 50 and arrays < 1.5 * few_arrays and tensors == few_tensors > 0
 
 
+@pytest.mark.slow
 def test_decoys_make_a_model_unsure_of_other_things_and_leave_the_images_as_they_are():
     images = torch.rand(8, 2, 9, 9) - 3
     batch = with_decoys(images, 0.25)
@@ -99,6 +101,7 @@ def test_decoys_make_a_model_unsure_of_other_things_and_leave_the_images_as_they
     assert entropies[0] + 0.2 < entropies[1] > 2.1  # of at most log 10
 
 
+@pytest.mark.slow
 def test_samples_share_the_primary_capsules_and_use_their_own_statistics():
     config = config_of("beta", **{"train.epochs": 2, "train.eval_samples": 4, "data.ood": "digits"})
     run = train(config, 0, load_splits(config.data))

@@ -1,7 +1,6 @@
 """`capsweep export`. Files are run by a process that cannot import capsweep."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -89,7 +88,7 @@ def test_files_give_the_logits_without_capsweep(tmp_path, capsys):
     assert_files_match(capsys, models, tmp_path)
 
 
-@pytest.mark.skipif("CAPSWEEP_TEST_LONG" not in os.environ, reason="set CAPSWEEP_TEST_LONG")
+@pytest.mark.long
 def test_files_of_every_supervised_model_do(tmp_path, capsys):
     models = {}
     for number, (name, model) in enumerate((CASES | MORE).items()):

@@ -28,6 +28,7 @@ def test_a_probe_equals_scikit_learns_regression(seen):
     assert probe(latents).softmax(1)[:, seen].numpy() == pytest.approx(expected, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["generative", "scae", "vae"])
 def test_labels_reach_the_probes_alone(name):
     config = make_config(SMALL | {"model.name": name})
@@ -41,6 +42,7 @@ def test_labels_reach_the_probes_alone(name):
     assert true.history[-1]["val_error"] < 75 < false.history[-1]["val_error"]
 
 
+@pytest.mark.slow
 def test_a_search_on_the_elbo_logs_pictures_and_gives_a_classifier(study_file, out):
     path = study_file(
         "data: {size: 17, train_size: 96, val_size: 40, test_size: 50, tests.turned.rotation: 90}\n"

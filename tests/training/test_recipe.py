@@ -149,6 +149,7 @@ def test_mixup_smoothing_and_weights_give_torchs_cross_entropy():
     torch.testing.assert_close(loss(None, None, weights), F.cross_entropy(logits, labels, weights))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_the_whole_recipe_resumes_exactly_and_runs_from_a_graph(data, optimizer):
     config = make_config(TINY | EVERYTHING | {"train.optimizer": optimizer})
@@ -161,6 +162,7 @@ def test_the_whole_recipe_resumes_exactly_and_runs_from_a_graph(data, optimizer)
     assert metrics(run) == metrics(whole) and run.test() == whole.test()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", [key for key in EVERYTHING if key != "train.keep"])
 def test_every_setting_changes_the_training(data, key):
     base = TINY | {"train.epochs": 1, "train.weight_decay": 0.5}
@@ -179,6 +181,7 @@ def test_patience_stops_a_run_and_the_best_epoch_is_the_model(data):
     assert not saved(run).snapshots
 
 
+@pytest.mark.slow
 def test_a_run_is_matched_on_half_of_the_test_images_and_goes_on_to_its_end():
     plain = LINEAR | {"train.lr": 3e-3, "train.epochs": 6, "train.batch_size": 16}
     plain |= {"data.refit": True}
@@ -196,6 +199,7 @@ def test_a_run_is_matched_on_half_of_the_test_images_and_goes_on_to_its_end():
     resumed = Run(config, 0, data, CPU)
     resumed.restore(saved(run))
     found = resumed.test().scores
+    assert found.pop("matched_test_balanced_error") > found["test_balanced_error"] + 3
     assert found.pop("matched_test_error") > found["test_error"] + 3 and found == scores
 
     trial = Run(config, 0, data.without_test(), CPU, final=False)
@@ -247,7 +251,7 @@ def test_the_pooled_cnn_has_five_convolutions_and_no_dense_layer():
         ({"data.scale": 1}, "data.scale is 1, but should be less than 1"),
         ({"data.standardise": "before"}, "should be true, false or after_crop"),
         ({"model.pose_norm": "type"}, "should be true, false or by_type"),
-        ({"model.stem": "shallow"}, "should be conv, deep, or your own"),
+        ({"model.stem": "shallow"}, "should be conv, deep, timm:NAME, or your own"),
         ({"model.stem": "nowhere:build"}, "cannot import the stem nowhere:build"),
         ({"train.class_weights": [1, 2]}, "has 2 weights, but needs one for each of the 10"),
         ({"train.class_weights": [0] * 10}, "not all of them 0"),

@@ -58,6 +58,7 @@ def test_a_run_resumed_from_its_checkpoint_ends_with_the_same_numbers(data):
     assert resumed.test() == whole.test()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_it_learns_and_the_saved_model_scores_what_the_run_did(data, device):
     settings = {"data.train_size": 600, "model.widths": [16, 4, 4, 4], "model.concentration": 10}
@@ -92,6 +93,7 @@ def test_the_test_set_has_no_part_in_training(data):
     assert runs[1].test().scores == {}
 
 
+@pytest.mark.slow
 def test_a_run_stops_near_its_target_and_checks_do_not_change_its_course(data):
     linear = {
         "model.name": "own_models:linear",
