@@ -39,7 +39,7 @@ class PretrainedStem(nn.Module):
         super().__init__()
         timm, name = _timm(settings.stem), settings.stem.removeprefix(TIMM)
         channels = 3 if shape.channels == 1 else shape.channels  # grey is repeated
-        how = {"features_only": True, "in_chans": channels}
+        how: dict[str, Any] = {"features_only": True, "in_chans": channels}
         whole = timm.create_model(name, **how).eval()
         with torch.no_grad():
             stages = whole(torch.zeros(1, channels, shape.size, shape.size))

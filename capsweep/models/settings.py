@@ -1,6 +1,7 @@
 """Settings of the shipped models, apart from their code so that checking them needs no torch."""
 
 import math
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, ValidationInfo, field_validator, model_validator
@@ -149,8 +150,8 @@ class CapsuleSettings(ModelSettings):
             layers.append(LayerShape(size, window, *types, padding, self.pose_size, index))
             size = layers[-1].side
         types = (_at(self.widths, len(layers) + 1), shape.classes)
-        place = (len(layers), True, shape.size)
-        return [*layers, LayerShape(size, Window(size, 1), *types, 0, self.pose_size, *place)]
+        last = LayerShape(size, Window(size, 1), *types, 0, self.pose_size, len(layers))
+        return [*layers, replace(last, is_last=True, image_size=shape.size)]
 
     def smallest_input(self, first: int = 0) -> int:
         """The side that the window with this number needs."""

@@ -247,7 +247,7 @@ class StudyFolder:
                 finals, key=lambda v: statistics.fmean(_standing(r)[0] for r in finals[v])
             )
         whose = self.path if variant is None else f"the variant {variant} of {self.path}"
-        if variant not in finals:
+        if variant is None or variant not in finals:
             raise InputError(f"{whose} has no finished final run, so it has no model yet")
         if not (runs := [run for run in finals[variant] if seed in (None, run.seed)]):
             seeds = listed([run.seed for run in finals[variant]], 20)

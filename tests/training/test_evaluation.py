@@ -26,9 +26,8 @@ CPU = WorkerGroup(torch.device("cpu"))
 
 def test_the_figures_equal_scikit_learns_and_the_binned_calibration_error():
     rng = np.random.default_rng(0)
-    images = Images(
-        rng.integers(256, size=(500, 1, 2, 2), dtype=np.uint8), rng.integers(4, size=500)
-    )
+    pixels = np.stack([rng.choice(256, 4, replace=False) for _ in range(500)])  # with no ties
+    images = Images(pixels.astype(np.uint8).reshape(-1, 1, 2, 2), rng.integers(4, size=500))
 
     def predict(batch):
         return 6 * batch.flatten(1).double() + 800

@@ -1,6 +1,8 @@
 """The first example of docs/extending.md, which `capsweep bench` times."""
 
-from capsweep.models import CapsuleLayer
+from torch import Tensor
+
+from capsweep.models import CapsuleLayer, LayerVotes
 
 
 class Agreement(CapsuleLayer):
@@ -9,7 +11,7 @@ class Agreement(CapsuleLayer):
     sharpness: float = 1.0  # the setting model.sharpness, which can be searched
     balance: float = 0.01
 
-    def route(self, votes):
+    def route(self, votes: LayerVotes) -> tuple[Tensor, Tensor]:
         _, consensus = votes.mean(votes.uniform)  # [P, D, J, B]
         agreement = votes.agreement(self.sharpness * consensus)  # [P, N, J, B]
         support, poses = votes.mean(votes.softmax_over_parents(agreement))

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -120,7 +121,7 @@ def routing_diagnostics(material: Material) -> Iterator[Plot]:
                 if seeds := layers[variant.name].get(kind):
                     style.band(axes, seeds, variant.index, variant.label)
                 if pixels := _scores(variant, f"pixels_{kind}"):
-                    axes.axhline(np.mean(pixels), color=style.GREY, linewidth=0.8, label="pixels")
+                    axes.axhline(fmean(pixels), color=style.GREY, linewidth=0.8, label="pixels")
         first.set_xticks([0, 1], ["as trained", "uniform"])
         first.set(xlabel="Routing", ylabel="Test error (%)", xlim=(-0.3, 1.3))
         for axes, kind in zip(others, kinds, strict=True):

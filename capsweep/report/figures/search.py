@@ -18,7 +18,7 @@ from capsweep.tables.selection import natural
 _PRUNED_TRIAL = {"marker": "x", "s": 20, "color": GREY, "label": "pruned"}
 _FINISHED = {"s": 20, "color": COLOURS[0], "label": "finished"}
 _WINNER = {"marker": "*", "s": 150, "color": COLOURS[1], "zorder": 3, "label": "winner"}
-_FAILED = {"marker": "^", "s": 30, "color": COLOURS[6], "label": "failed"}
+_FAILED: dict[str, Any] = {"marker": "^", "s": 30, "color": COLOURS[6], "label": "failed"}
 
 
 def best_so_far(material: Material) -> Iterator[Plot]:

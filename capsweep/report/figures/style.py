@@ -118,9 +118,8 @@ def band_caption(figure: Figure, seeds: int, what: str = "A line") -> str:
     """What `band` drew, for rows that have up to that many seeds."""
     if seeds < 2:
         return f"{what} is one seed."
-    spread = (
-        "bar" if all(len(a.lines[0].get_xydata()) < 2 for a in figure.axes if a.lines) else "band"
-    )
+    firsts = (axes.lines[0].get_path() for axes in figure.axes if axes.lines)
+    spread = "bar" if all(len(points) < 2 for points in firsts) else "band"
     return f"{what} is the mean over seeds, and its {spread} is their range."
 
 
