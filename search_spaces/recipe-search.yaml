@@ -1,9 +1,9 @@
-# The search that gave `train.recipe: strong`, on folds of smallNORB's training objects.
+# A search for a training recipe, on folds of smallNORB's training objects.
 #
 # Source:   ours. It has the familiar azimuths of the paper's Table 1, and sees no test image.
 # Command:  capsweep run recipe-search --no-test
-# Cost:     up to 80 runs of 500 steps; about an hour on two CPU cores.
-# Expected: see results/published/recipe-search.
+# Cost:     up to 80 runs of 500 steps.
+# Expected: not run.
 name: recipe-search
 data:
   name: smallnorb

@@ -1,4 +1,4 @@
-"""A user's own metrics, and a model that cannot be attacked."""
+"""A user's own metrics, and models that are awkward to measure."""
 
 import numpy as np
 from torch import nn
@@ -40,3 +40,11 @@ class Thresholded(nn.Linear):
 
     def forward(self, images):
         return super().forward((images.round() if self.rounds else images.detach()).flatten(1))
+
+
+class Squeezing(nn.Linear):
+    def __init__(self, channels, size, classes):
+        super().__init__(channels * size * size, classes)
+
+    def forward(self, images):
+        return super().forward(images.squeeze().flatten(1))

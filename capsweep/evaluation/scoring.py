@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -133,7 +134,8 @@ class Scorer:
         alone = WorkerGroup(self.group.device)
         image = next(Loader(test, self.preprocessing, alone).in_order(1))[0]
         metrics = {"train_error": self._evaluate(trained_on).metrics["error"]}
-        metrics["flops"] = float(cost.flops(self.net, image))
+        with suppress(Exception):  # a user's model may refuse a batch of one, or being watched
+            metrics["flops"] = float(cost.flops(self.net, image))
         if LATENCY in asked:
             metrics[LATENCY] = cost.latency(self.predict, image)
         if ROUTING in asked and isinstance(self.net, CapsNet):

@@ -100,7 +100,7 @@ def _score(study: Study, folder: StudyFolder, finals: list[RunRecord]) -> None:
         digests = metric_digests(config)
         unmeasured = [name for name in digests if run.measured.get(name) != digests[name]]
         own = [name for name in unmeasured if name not in OPTIONAL]
-        is_old = "flops" not in run.scores  # it lacks what every final run now has
+        is_old = "train_error" not in run.scores  # it lacks what every final run now has
         needed = splits.tests if own or is_old else [*anew, *["test"] * bool(unmeasured)]
         if not (names := [name for name in splits.tests if name in needed]):
             if annotate(run, splits):

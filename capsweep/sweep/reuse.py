@@ -34,7 +34,7 @@ class Twin:
         return (
             source.tested == data.test_digests
             and source.measured == metric_digests(run.config)
-            and "flops" in source.scores  # or an older release scored it
+            and "train_error" in source.scores  # or an older release scored it
             and source.config.data.tests == run.config.data.tests
             and self.folder.predictions(source).keys() >= files
         )

@@ -27,6 +27,7 @@ from capsweep.evaluation.cost import flops
 from capsweep.evaluation.inference import mutual_information
 from capsweep.metrics import usual_errors
 from capsweep.models import build
+from capsweep.study.configs import make_config
 from capsweep.training.run import train
 
 CPU = WorkerGroup(torch.device("cpu"))
@@ -171,6 +172,14 @@ def test_the_diagnostics_see_planted_dead_capsules_and_routing_that_changes(scor
     found = diagnostics.diagnose(net, run.data.val, run.learner.preprocessing, CPU.device)
     assert found["layer0_dead_capsules"] == 25
     assert found["layer1_routing_change"] > 1 and found["layer2_routing_change"] == 0
+
+
+def test_a_model_that_cannot_take_one_image_is_still_scored():
+    config = make_config(
+        {"model.name": "own_metrics:Squeezing", "data.train_size": 64, "train.epochs": 1}
+    )
+    scores = train(config, 0, load_splits(config.data)).test().scores
+    assert "flops" not in scores and {"test_error", "train_error"} <= scores.keys()
 
 
 def test_linearity_is_high_only_for_a_linear_relation_within_each_class():
