@@ -96,7 +96,10 @@ class Revision:
             yield f"Reused from the same search: {count(len(self.inherited), 'run')}"
         intact = (row for row in self.rows if not row.retired & {run.trial for run in moved})
         if names := [row.variant.name for row in intact if self._has_no_trial_left(row)]:
-            yield f"No trial is left for the new space of {listed(names)}. Raise search.trials"
+            yield (
+                f"The trials of {listed(names)} are kept, and already fill the budget. Raise "
+                "search.trials for new ones in the new space"
+            )
 
     def _moved(self, run: RunRecord) -> bool:
         return run.id not in self._stored_as or self._stored_as[run.id][0] != run.stage

@@ -108,6 +108,11 @@ class Stages:
                 self.run_log.expect(self.variant.name, 0)
                 return
             chosen = self.search.entries[winner].chosen
+        if earlier := {run.trial for run in self.finals if run.stage == "final"} - {winner, None}:
+            self.run_log.view.say(
+                f"{self.variant.name} has a new winner, trial {winner}. The final runs of trial "
+                f"{min(map(str, earlier))} are superseded"
+            )
         for run in sorted(self.finals, key=lambda run: run.trial == winner):  # never two winners
             self._restage(run, wins=run.trial == winner)
         runs = {run.seed: run for run in self.finals if run.stage == "final"}

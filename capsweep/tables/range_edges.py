@@ -52,7 +52,10 @@ def edge_warnings(
         replaced = tuple(word.partition("=")[0] + "=" for word in overrides if are_common)
         words = [*(word for word in arguments if not word.startswith(replaced)), *overrides, *flags]
         command = ending.format(f"capsweep run {shlex.join(words)}")
-        warnings[-1] += f". One command widens the search, and keeps its runs{command}"
+        warnings[-1] += (
+            ". One command widens the search, and keeps its runs. Run it, and copy its overrides "
+            f"into your study file{command}"
+        )
     return warnings
 
 
