@@ -119,11 +119,12 @@ def test_a_callers_autocast_leaves_the_routing_in_full_precision():
     assert all(parameter.grad.isfinite().all() for parameter in net.parameters())
 
 
-def test_nothing_is_tied_to_the_cpu():
+def test_nothing_is_tied_to_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch, "_standard_gamma", torch.clone)  # torch 2.8 has no meta form of it
     net = build("uncertain", **SMALL).to("meta")
     images = torch.rand(4, 1, 20, 20, device="meta")
     assert net(images).device.type == "meta"
-    (net.eval()(images).sum() + net.kl()).backward()  # a Gamma draw's gradient has no meta form
+    (net.eval()(images).sum() + net.kl()).backward()
     assert {parameter.grad.device.type for parameter in net.parameters()} == {"meta"}
 
 
