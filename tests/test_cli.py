@@ -69,7 +69,7 @@ def test_a_terminal_gets_a_live_view(study_file, out):
     ours, theirs = pty.openpty()
     path = study_file(LINEAR + "variants: {'[bold]x': {model.pause: 0.25}}\nseeds: 3")
     process = subprocess.Popen(
-        [CAPSWEEP, "run", path, "--debug", "--out", out],
+        [CAPSWEEP, "run", path, "resources.parallel_runs=1", "--out", out],
         stdout=subprocess.DEVNULL,
         stderr=theirs,
         env=environment(TERM="xterm", COLUMNS="150"),

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from onnxscript import FLOAT, INT64
 from onnxscript import opset18 as op
 from torch import Tensor
 from torch.export import ExportedProgram
@@ -50,27 +51,30 @@ def _number(value: float, like: Any) -> Any:
     return op.CastLike(op.Constant(value_float=float(value)), like)
 
 
-def _sigmoid(x: Any) -> Any:
+# torch 2.8 takes these only if their arguments have the names and types of the operator's own.
+
+
+def _sigmoid(self: FLOAT) -> FLOAT:
     """ONNX Runtime's own is right to 1e-7, and routing divides by smaller activations."""
-    return op.Reciprocal(op.Add(_number(1, x), op.Exp(op.Neg(x))))
+    return op.Reciprocal(op.Add(_number(1, self), op.Exp(op.Neg(self))))
 
 
-def _log_sigmoid(x: Any) -> Any:
-    return op.Neg(op.Softplus(op.Neg(x)))
+def _log_sigmoid(self: FLOAT) -> FLOAT:
+    return op.Neg(op.Softplus(op.Neg(self)))
 
 
-def _digamma(x: Any) -> Any:
+def _digamma(self: FLOAT) -> FLOAT:
     """For x > 0: ψ(x) = ψ(x + 1) − 1/x, until the asymptotic series is exact in float32."""
-    steps = [op.Reciprocal(op.Add(x, _number(step, x))) for step in range(_SHIFT + 1)]
-    inverse, series = steps.pop(), _number(0, x)
+    steps = [op.Reciprocal(op.Add(self, _number(step, self))) for step in range(_SHIFT + 1)]
+    inverse, series = steps.pop(), _number(0, self)
     for coefficient in (1 / 252, 0, -1 / 120, 0, 1 / 12, 1 / 2):
-        series = op.Mul(op.Add(series, _number(coefficient, x)), inverse)
+        series = op.Mul(op.Add(series, _number(coefficient, self)), inverse)
     return op.Neg(op.Sum(op.Log(inverse), series, *steps))
 
 
-def _index_add(x: Any, dim: int, index: Any, source: Any, alpha: float = 1) -> Any:
+def _index_add(self: FLOAT, dim: int, index: INT64, source: FLOAT, alpha: float = 1) -> FLOAT:
     """torch writes ScatterND, in which ONNX Runtime's threads race where an index repeats."""
-    shape = [-1 if axis == dim % len(x.shape) else 1 for axis in range(len(x.shape))]
+    shape = [-1 if axis == dim % len(self.shape) else 1 for axis in range(len(self.shape))]
     indices = op.Expand(op.Reshape(index, op.Constant(value_ints=shape)), op.Shape(source))
-    added = op.Mul(source, _number(alpha, x))
-    return op.ScatterElements(x, indices, added, axis=dim, reduction="add")
+    added = op.Mul(source, _number(alpha, self))
+    return op.ScatterElements(self, indices, added, axis=dim, reduction="add")

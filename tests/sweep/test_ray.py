@@ -161,6 +161,4 @@ def test_the_searchs_rules_hold_under_ray_as_in_one_process(study_file, out, tmp
 
     inline = capsweep.run(path, tmp_path / "inline", debug=True).runs
     columns = ["config", "seed", "status", "epochs", "val_error"]
-    assert (
-        runs[columns].round(6).to_numpy().tolist() == inline[columns].round(6).to_numpy().tolist()
-    )
+    assert runs[columns].round(6).to_csv() == inline[columns].round(6).to_csv()
