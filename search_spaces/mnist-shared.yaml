@@ -2,7 +2,7 @@
 #
 # Source:   Ours.
 # Command:  capsweep run mnist-shared
-# Cost:     about a minute on two CPU cores.
+# Cost:     a few minutes on two CPU cores.
 # Expected: see results/published/mnist-shared.
 name: mnist-shared
 data:
