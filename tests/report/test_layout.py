@@ -158,6 +158,15 @@ def test_where_every_row_would_be_bold_none_is_and_the_caption_says_why(table):
     assert "none is marked" not in table("metrics=test_error")
 
 
+def test_bold_has_holms_correction(tmp_path, capsys):
+    """Against the best, Welch's p is 0.038 for `near`, which counts twice beside `close`."""
+    gaps = {"best": 0, "near": 2.5, "close": 1, "far": 30}
+    lines = [f"{name},{seed},{gap + seed}" for name, gap in gaps.items() for seed in range(3)]
+    (tmp_path / "runs.csv").write_text("\n".join(["config,seed,test_error", *lines]))
+    printed = command(capsys, "table", tmp_path / "runs.csv", "--format", "md")
+    assert re.findall(r"\| (\w+) .*\*\*", printed) == ["best", "near", "close"]
+
+
 def test_only_labels_and_the_caption_hold_mathematics_and_only_when_asked(tmp_path, capsys):
     runs = write_runs(tmp_path / "runs.csv", {"wide": "$y_1$"})
     choices = [r"labels.caps=Ours $\beta = 10^{-2}$ & $γ$", r"caption=At \$5, $x_1$", "rows=config"]
