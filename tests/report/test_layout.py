@@ -161,8 +161,10 @@ def test_where_every_row_would_be_bold_none_is_and_the_caption_says_why(table):
 def test_bold_has_holms_correction(tmp_path, capsys):
     """Against the best, Welch's p is 0.038 for `near`, which counts twice beside `close`."""
     gaps = {"best": 0, "near": 2.5, "close": 1, "far": 30}
-    lines = [f"{name},{seed},{gap + seed}" for name, gap in gaps.items() for seed in range(3)]
-    (tmp_path / "runs.csv").write_text("\n".join(["config,seed,test_error", *lines]))
+    lines = [
+        f"{name},{seed},final,done,{gap + seed}" for name, gap in gaps.items() for seed in range(3)
+    ]
+    (tmp_path / "runs.csv").write_text("\n".join(["config,seed,stage,status,test_error", *lines]))
     printed = command(capsys, "table", tmp_path / "runs.csv", "--format", "md")
     assert re.findall(r"\| (\w+) .*\*\*", printed) == ["best", "near", "close"]
 
