@@ -84,8 +84,8 @@ import os, time, ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as On
 
 def settings():
-    from capsweep.sweep import rendezvous
-    rendezvous._use_rays_interface()
+    from capsweep.sweep.ray import rendezvous
+    rendezvous.use_rays_interface()
     return [os.environ[name] for name in ("NCCL_SOCKET_IFNAME", "NCCL_DEBUG_FILE")]
 
 ray.init()
