@@ -101,6 +101,7 @@ def test_a_dry_run_counts_what_is_left_and_writes_nothing(study_file, out, capsy
     assert "Runs: 2," in dry_run("seeds=5")
 
 
+@pytest.mark.slow
 def test_the_benchmark_times_the_forms_that_it_names(monkeypatch):
     """On a clock that charges a layer by its kind of votes."""
     prices, bill, cast = {FormedVotes: 40, FactoredVotes: 4}, [], Votes.__init__

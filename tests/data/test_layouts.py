@@ -443,6 +443,7 @@ def test_the_overview_says_how_the_set_was_read(tmp_path):
     assert scale.startswith("Scale: 255 is white")
 
 
+@pytest.mark.slow
 @given(st.from_regex(r"[a-zé]+(_[a-z]+){0,2}", fullmatch=True), st.integers(0, 999))
 def test_a_label_may_hold_the_separator(label, number):
     fields = {"label": label, "n": str(number)}

@@ -56,6 +56,7 @@ def deep(white, kind):
     return np.round(BYTES * (white / 255)).astype(kind)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("values", "expected"),
     [

@@ -60,6 +60,7 @@ def test_unknown_models_are_named(name, named):
         build(name, channels=1, size=20, classes=4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("norms", list(itertools.product([True, False], repeat=3)))
 @pytest.mark.parametrize("probabilities", ["softmax", "proportional"])
 def test_every_choice_has_finite_gradients_for_awkward_images(norms, probabilities):

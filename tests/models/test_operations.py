@@ -37,6 +37,7 @@ class Shifted(CapsuleLayer):
         return self.added
 
 
+@pytest.mark.slow
 @given(
     kernel=st.integers(1, 3),
     stride=st.integers(1, 2),
@@ -147,6 +148,7 @@ def test_the_check_names_what_is_wrong(method, error, said):
         check_routing(method)
 
 
+@pytest.mark.slow
 def test_the_check_finds_a_wrong_path(monkeypatch):
     def halved(self, targets):
         return (self.formed_PKIJQRB * targets[:, None, None]).sum((4, 5)) / 2

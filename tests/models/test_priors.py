@@ -111,6 +111,7 @@ def test_a_kl_matches_a_monte_carlo_estimate_from_the_layers_own_draws(case):
     assert_near(q.kl(), log_ratios)
 
 
+@pytest.mark.slow
 def test_the_gaussian_kls_match_monte_carlo_estimates():
     q = posterior(LayerShape(3, Window(2, 1), 1, 2), "logistic_normal", prior=4.0)
     own = Normal(q.mean.flatten(), q.log_deviation.exp().flatten())

@@ -71,6 +71,7 @@ def test_shapes_and_ranges(name, channels, size):
         assert net.templates().shape == (parts, channels, side, side)
 
 
+@pytest.mark.slow
 @every_model
 @pytest.mark.parametrize("level", [0.0, 0.5, 1.0])
 def test_constant_images_give_every_parameter_a_finite_gradient(name, level):

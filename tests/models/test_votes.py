@@ -178,6 +178,7 @@ def test_without_a_compiler_the_model_warns_and_gives_the_same(monkeypatch):
         torch.testing.assert_close(net(images), expected, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_tracing_gets_torchs_own_operations():
     net = build("uncertain", channels=1, size=20, classes=3, widths=[4, 2, 2, 2]).eval()

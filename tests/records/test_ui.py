@@ -80,6 +80,7 @@ def test_the_results_stay_in_view_in_a_browser(study_file, out):
         server.communicate()
 
 
+@pytest.mark.slow
 def test_no_results_and_a_taken_port_are_named(out, tmp_path):
     assert "Run a study first" in cli("ui", "--out", tmp_path / "none", status=2).stderr
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -151,6 +151,7 @@ def test_the_edge_of_a_range(value, domain, side):
     assert edge(value, domain) == side
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "domain", "won", "overrides"),
     [

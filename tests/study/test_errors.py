@@ -89,6 +89,7 @@ BAD_FILES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("text", "said"), BAD_FILES, ids=[said for _, said in BAD_FILES])
 def test_a_bad_file_is_named_with_its_cause(study_file, text, said):
     path = study_file(text)

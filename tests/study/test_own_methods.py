@@ -105,6 +105,7 @@ def test_a_static_loss_is_used_and_a_misspelt_method_reaches_the_table(study_fil
     assert capsys.readouterr().err.count("Warning: StaticLoss.penalti") == 1
 
 
+@pytest.mark.slow
 def test_a_loss_with_other_arguments_is_refused_before_training(study_file, out):
     with pytest.raises(capsweep.InputError, match=r"WrongLoss.loss takes \(logits, labels\)"):
         run(study_file, out, "WrongLoss")

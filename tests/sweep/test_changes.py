@@ -246,6 +246,7 @@ def test_a_reused_run_has_just_the_test_scores_that_its_study_asks_for(lab):
     assert lab.trained == 1  # its trial, although a tested run has that config and seed
 
 
+@pytest.mark.slow
 def test_a_run_whose_model_is_damaged_does_not_serve(lab):
     folder = StudyFolder(lab.run("").folder)
     folder.checkpoint(folder.records()[0]).write_bytes(b"")
@@ -265,6 +266,7 @@ def test_fresh_trains_anew_even_when_it_is_resumed(lab):
     assert lab.trained == 2  # what was set aside serves no study
 
 
+@pytest.mark.slow
 def test_an_index_saves_reading_and_never_misleads(lab, monkeypatch):
     monkeypatch.setattr(neighbours, "_FEWEST_RUNS", 1)
     lab.run("")
@@ -281,6 +283,7 @@ def test_an_index_saves_reading_and_never_misleads(lab, monkeypatch):
     assert lab.run("", "name=newer").runs.reused.notna().all()
 
 
+@pytest.mark.slow
 def test_a_dry_run_shows_what_is_kept_and_trained_and_writes_nothing(lab, capsys):
     lab.run("variants: {a: {}, b: {model.hidden: 2}, c: {model.hidden: 3}}")
     text = "variants: {a: {seeds: 3}, b: {model.hidden: 5}, renamed: {model.hidden: 3}}"

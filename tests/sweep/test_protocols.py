@@ -102,6 +102,7 @@ def test_a_search_can_aim_at_affine_copies_of_the_validation_images(root, out, s
     assert results.table.val_affine_error_mean[0] == pytest.approx(100 * wrong.mean())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", shipped_studies())
 def test_every_shipped_study_loads_and_opens_with_its_facts(name):
     assert load_study(find_study(name)).name == name

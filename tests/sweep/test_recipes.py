@@ -58,6 +58,7 @@ def test_a_trial_is_the_mean_over_its_folds_and_the_winner_is_refitted(study_fil
     assert "val_error" not in final.metrics() and "test_error" in final.metrics()
 
 
+@pytest.mark.slow
 def test_the_table_has_the_metrics_of_the_epoch_that_was_kept(study_file, out):
     unsteady = ["train.lr=3", "train.schedule=constant", "train.epochs=50"]
     results = run(study_file, out, LINEAR, *unsteady, "train.keep=best", "train.patience=2")
@@ -65,6 +66,7 @@ def test_the_table_has_the_metrics_of_the_epoch_that_was_kept(study_file, out):
     assert results.table.val_error_mean[0] == pytest.approx(min(errors)) != errors[-1]
 
 
+@pytest.mark.slow
 def test_matched_errors_are_in_the_table_with_a_note(study_file, out):
     matched = ["data.match_on_test=true", "train.target_error=60", "data.refit=true"]
     with pytest.raises(capsweep.InputError, match="cannot go with --no-test"):

@@ -43,6 +43,7 @@ def test_a_seed_gives_the_same_numbers_and_leaves_torchs_random_state_alone(data
     assert torch.equal(torch.get_rng_state(), state)
 
 
+@pytest.mark.slow
 def test_a_run_resumed_from_its_checkpoint_ends_with_the_same_numbers(data):
     config = make_config(TINY)
     cut, resumed, whole = (
@@ -78,6 +79,7 @@ def test_the_loss_is_cross_entropy_plus_beta_times_the_kl_per_image(data):
     assert line["kl"] == pytest.approx(sum(line[f"kl_layer{n}"] for n in (1, 2, 3)))
 
 
+@pytest.mark.slow
 def test_a_routing_methods_own_term_is_in_the_loss(data):
     own = TINY | {"model.name": "own_models:Attention", "train.lr": 1e-9}
     lines = [train(make_config(own | {"model.spread": s}), 0, data).history[0] for s in (0, 2)]
@@ -114,6 +116,7 @@ def test_a_run_stops_near_its_target_and_checks_do_not_change_its_course(data):
     assert not never.history[-1]["reached_target"] and never.test() == plain.test()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_runs_of_one_shape_share_a_graph_and_end_as_they_would_without(data, device):
     cuda_graph._graphs.clear()
