@@ -2,8 +2,8 @@
 
 import io
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
