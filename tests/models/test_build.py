@@ -121,7 +121,8 @@ def test_a_callers_autocast_leaves_the_routing_in_full_precision():
 
 
 def test_nothing_is_tied_to_the_cpu(monkeypatch):
-    monkeypatch.setattr(torch, "_standard_gamma", torch.clone)  # torch 2.8 has no meta form of it
+    # In torch 2.8, a Gamma draw has no meta form.
+    monkeypatch.setattr(torch, "_standard_gamma", lambda alpha, **_: alpha.clone())
     net = build("uncertain", **SMALL).to("meta")
     images = torch.rand(4, 1, 20, 20, device="meta")
     assert net(images).device.type == "meta"
