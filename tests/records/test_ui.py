@@ -75,6 +75,8 @@ def test_the_results_stay_in_view_in_a_browser(study_file, out):
             shows(*results)
             browser.refresh()
             shows(*results)
+            name = browser.find_element("css selector", '.ag-header-cell[col-id*="Run Name"]')
+            assert name.size["width"] > 250  # MLflow's own width cuts the marks off
     finally:
         os.killpg(server.pid, signal.SIGTERM)
         server.communicate()

@@ -12,7 +12,7 @@ from capsweep.records.manifest import Manifest
 from capsweep.records.mlflow import store
 
 _MOST_SETTINGS = 12
-_NAME_COLUMN = "tags.`mlflow.runName`"
+_NAME_COLUMN = "attributes.`Run Name`"
 
 
 def find_or_create(client: MlflowClient, manifest: Manifest, out: Path, server: str | None) -> str:
@@ -69,5 +69,5 @@ def _view(manifest: Manifest) -> str:
     widths = {column: max(60, 8 * len(column.split("`")[1]) + 44) for column in columns}
     widths[_NAME_COLUMN] = min(500, 8 * max(map(len, manifest.variants)) + 230)  # and its marks
     widths |= {"tags.`stage`": 110, "tags.`cause`": 220}
-    order = [_NAME_COLUMN, "attributes.start_time", *columns]
+    order = [_NAME_COLUMN, "runDateAndNestInfo", *columns]
     return json.dumps({"selectedColumns": columns, "columnOrder": order, "columnWidths": widths})
