@@ -419,7 +419,7 @@ EDITS = {
 @pytest.mark.parametrize("seed", range(40 if "CAPSWEEP_TEST_LONG" in os.environ else 2))
 def test_after_any_edits_a_row_is_of_one_config_data_and_code(lab, kill_after, seed):
     rng, state = random.Random(seed), {key: values[0] for key, values in EDITS.items()}
-    ended = {}
+    ended, finished = {}, set()
     for _ in range(8):
         for key in rng.sample(sorted(EDITS), rng.randint(1, 3)):
             state[key] = rng.choice([one for one in EDITS[key] if one != state[key]])
@@ -428,14 +428,15 @@ def test_after_any_edits_a_row_is_of_one_config_data_and_code(lab, kill_after, s
         overrides = [f"{key}={state[key]}" for key in list(EDITS)[:-3] if key != "variants"]
         text = f"search: {{finalists: 1, pruner: none}}\nvariants: {state['variants']}"
         kill_after(rng.randint(1, 12) if rng.random() < 0.25 else 0)
+        before = lab.epochs.copy()
         with suppress(Killed):
             lab.run(text, *overrides)
+        trained = lab.epochs - before
+        assert set(trained.values()) <= {1} and not finished & {source for source, _ in trained}
         stored = {
             (name, run.id): run for name in ("study", "copy") for run in records(lab.out / name)
         }
         assert ended.items() <= {key: str(run.history) for key, run in stored.items()}.items()
         ended = {key: str(run.history) for key, run in stored.items() if run.status == "done"}
-    finished = (
-        n for (source, epoch), n in lab.epochs.items() if f'epochs": {epoch}.0' in source[0]
-    )
-    assert set(finished) == {1}
+        finished |= {lab.sources[stored[key].history[-1]["seconds"]] for key in ended}
+    assert finished
