@@ -30,6 +30,9 @@ def build(name: str, *, channels: int, size: int, classes: int, **settings: Any)
     `name` is a shipped model's, or an import path such as `my_package.models:build`.
     Raises `ValueError`, naming the value, for settings that cannot work.
     """
+    from capsweep.models.native.memory import keep_freed_memory
+
+    keep_freed_memory()
     model = catalog.find(name)
     return model.build(*model.check(channels, size, classes, settings))
 

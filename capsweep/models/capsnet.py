@@ -246,4 +246,4 @@ def _absorb(layer: nn.Conv2d | nn.Linear, norm: nn.Module) -> nn.Module:
         scale, shift = (part[:, None].expand(-1, each).flatten() for part in norm.as_affine())
         layer.weight *= scale.view(-1, *[1] * (layer.weight.ndim - 1))
         layer.bias = nn.Parameter(shift, requires_grad=False)
-    return nn.Identity()
+    return nn.ReLU(inplace=True) if isinstance(norm, GridNorm) and norm.relu else nn.Identity()

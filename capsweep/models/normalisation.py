@@ -18,7 +18,7 @@ _WORTH_A_KERNEL = 30_000  # values
 
 
 class GridNorm(nn.BatchNorm1d, Stochastic):
-    """Normalises [H, W, features..., B] over positions and the batch.
+    """Normalises [H, W, features..., B] over positions and the batch, and may apply a ReLU.
 
     Draws from the posterior and its mean give different statistics, so there are two sets.
     Training updates both, and `recalibrate` replaces the set for the mean.
@@ -30,8 +30,9 @@ class GridNorm(nn.BatchNorm1d, Stochastic):
     sampled_var: Tensor
     calibrating = False
 
-    def __init__(self, features: int, affine: bool = True) -> None:
+    def __init__(self, features: int, affine: bool = True, relu: bool = False) -> None:
         super().__init__(features, affine=affine)
+        self.relu = relu
         self.register_buffer("sampled_mean", torch.zeros(features))
         self.register_buffer("sampled_var", torch.ones(features))
 
@@ -44,7 +45,9 @@ class GridNorm(nn.BatchNorm1d, Stochastic):
         rows = self.rows(input).to(self.running_mean.dtype)
         measures = self.training and rows.numel() > self.num_features  # one value has no variance
         if measures and rows.numel() > _WORTH_A_KERNEL and library_for(rows, "rows.c") is not None:
-            outputs, mean, variance = RowNorm.apply(rows, self.weight, self.bias, self.eps)
+            outputs, mean, variance = RowNorm.apply(
+                rows, self.weight, self.bias, self.eps, self.relu
+            )
             self.track(mean, variance / (1 - self.num_features / rows.numel()))
             return outputs.view_as(input)
         mean, variance = self.statistics()
@@ -53,7 +56,7 @@ class GridNorm(nn.BatchNorm1d, Stochastic):
         rows = F.batch_norm(rows, mean, variance, self.weight, self.bias, measures, 1.0, self.eps)
         if measures:
             self.track(mean, variance)
-        return rows.view_as(input)
+        return (rows.relu_() if self.relu else rows).view_as(input)
 
     def statistics(self) -> tuple[Tensor, Tensor]:
         if self.sampling:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from capsweep.models.geometry import ImageShape
-from capsweep.models.native.linear import RowMap, suits_the_kernel
+from capsweep.models.native.linear import RowMaps, suits_the_kernel
 from capsweep.models.normalisation import GridNorm
 from capsweep.models.priors.gaussian import weight_noise
 from capsweep.models.settings import CapsuleSettings
@@ -26,7 +26,7 @@ class PrimaryCapsules(nn.Module):
             (window, padding), self.grid = settings.windows()[0], settings.grid(shape.size)
             sizes = (shape.channels, features, window.kernel, window.stride, padding)
             self.stem, self.conv = None, nn.Conv2d(*sizes, bias=False)
-            self.norm: nn.Module = GridNorm(features)
+            self.norm: nn.Module = GridNorm(features, relu=True)
         else:
             self.stem, features, self.grid = build_stem(shape, settings)
         self.to_logits = nn.Linear(features, types, bias=False) if activations else None
@@ -48,10 +48,10 @@ class PrimaryCapsules(nn.Module):
             features_HWFB = self._convolved(images)
         else:
             features_HWFB = self.stem(images).permute(2, 3, 1, 0)
-        poses = self._map("to_poses", features_HWFB).unflatten(2, (-1, *self.pose))
-        if self.to_logits is None:
-            return poses.new_zeros(poses[:, :, :, 0, 0].shape), poses
-        return self._map("to_logits", features_HWFB), poses
+        names = ("to_poses",) if self.to_logits is None else ("to_poses", "to_logits")
+        entries, *logits = self._maps(features_HWFB, *names)
+        poses = entries.unflatten(2, (-1, *self.pose))
+        return logits[0] if logits else poses.new_zeros(poses[:, :, :, 0, 0].shape), poses
 
     def _convolved(self, images: Tensor) -> Tensor:
         kernel, _ = self.conv.kernel_size
@@ -59,17 +59,22 @@ class PrimaryCapsules(nn.Module):
         padding = self.conv.padding
         pixels_HWCB = F.pad(images, [int(padding[0])] * 4).permute(2, 3, 1, 0).contiguous()
         patches = pixels_HWCB.unfold(0, kernel, stride).unfold(1, kernel, stride).movedim(3, -1)
-        return self.norm(self._map("conv", patches.flatten(2, 4))).relu_()
+        return self.norm(*self._maps(patches.flatten(2, 4), "conv"))
 
-    def _map(self, name: str, grid_HWFB: Tensor) -> Tensor:
+    def _maps(self, grid_HWFB: Tensor, *names: str) -> list[Tensor]:
         """A product at each position leaves the batch innermost, so nothing is transposed."""
-        layer, columns_PFB = getattr(self, name), grid_HWFB.flatten(0, 1)
-        weight = self.noise[name](layer.weight).flatten(1)
-        each = weight.expand(len(columns_PFB), -1, -1)
-        if layer.bias is not None:
-            result = torch.baddbmm(layer.bias[:, None], each, columns_PFB)
-        elif suits_the_kernel(weight, columns_PFB):
-            result = RowMap.apply(weight, columns_PFB)
+        layers, columns_PFB = [getattr(self, name) for name in names], grid_HWFB.flatten(0, 1)
+        weights = [self.noise[name](getattr(self, name).weight).flatten(1) for name in names]
+        if all(one.bias is None for one in layers) and suits_the_kernel(weights[0], columns_PFB):
+            results = RowMaps.apply(columns_PFB, *weights)
         else:
-            result = torch.bmm(each, columns_PFB)
-        return result.unflatten(0, grid_HWFB.shape[:2])
+            pairs = zip(weights, layers, strict=True)
+            results = [_product(weight, layer.bias, columns_PFB) for weight, layer in pairs]
+        return [result.unflatten(0, grid_HWFB.shape[:2]) for result in results]
+
+
+def _product(weight: Tensor, bias: Tensor | None, columns_PFB: Tensor) -> Tensor:
+    each = weight.expand(len(columns_PFB), -1, -1)
+    if bias is None:
+        return torch.bmm(each, columns_PFB)
+    return torch.baddbmm(bias[:, None], each, columns_PFB)

@@ -44,6 +44,8 @@ class _SharedNorm:
         outputs = (rows - mean.to(rows.dtype)[:, None]) * scale[:, None]
         if norm.bias is not None:
             outputs = outputs + norm.bias[:, None]
+        if isinstance(norm, GridNorm) and norm.relu:
+            outputs = outputs.relu()
         return outputs.view_as(inputs)
 
     def _track(self, mean: Tensor, variance: Tensor) -> None:

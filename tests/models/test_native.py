@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from capsweep.models import build, normalisation
 from capsweep.models.connectivity import Groups
 from capsweep.models.native import compiler, linear, norm, softmax
+from capsweep.models.priors import dirichlet
 from capsweep.models.votes import kernel
 
 pytestmark = pytest.mark.skipif(
@@ -157,17 +158,38 @@ def test_the_softmax_kernel_equals_torchs(keys, sizes, spread, dtype):
 
 @given(
     sizes=st.tuples(st.integers(1, 9), st.integers(1, 19), st.integers(1, 70)),
-    outputs=st.integers(1, 19),
+    outputs=st.lists(st.integers(1, 19), min_size=1, max_size=2),
     dtype=st.sampled_from([torch.float32, torch.float64]),
 )
 def test_the_linear_kernel_equals_torchs(sizes, outputs, dtype):
     torch.manual_seed(0)
     rows = torch.randn(sizes, dtype=dtype, requires_grad=True)
-    matrix = torch.randn(outputs, sizes[1], dtype=dtype, requires_grad=True)
-    both = linear.RowMap.apply(matrix, rows), matrix @ rows
-    weights = torch.randn_like(both[0])
-    found = ([one, *torch.autograd.grad(one, [matrix, rows], weights)] for one in both)
+    matrices = [torch.randn(n, sizes[1], dtype=dtype, requires_grad=True) for n in outputs]
+    both = linear.RowMaps.apply(rows, *matrices), [matrix @ rows for matrix in matrices]
+    weights = [torch.randn_like(one) for one in both[0]]
+    found = ([*one, *torch.autograd.grad(one, [*matrices, rows], weights)] for one in both)
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_gamma_draws_on_several_threads_are_torchs_own(threads, monkeypatch):
+    log_alpha, earlier = torch.linspace(-3, 5, 5000, requires_grad=True), torch.get_num_threads()
+    found = []
+    torch.set_num_threads(threads)
+    try:
+        for fewest in (0, 10_000):
+            monkeypatch.setattr(dirichlet, "_WORTH_THREADS", fewest)
+            torch.manual_seed(0)
+            draws = dirichlet.log_gamma(log_alpha)
+            found.append([draws, *torch.autograd.grad(draws.sum(), log_alpha)])
+    finally:
+        torch.set_num_threads(earlier)
+    torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+def test_an_error_on_a_thread_is_raised():
+    with pytest.raises(ZeroDivisionError):
+        compiler.on_each_thread(lambda share: 1 / share)
 
 
 @pytest.mark.parametrize("name", ["uncertain", "em"])

@@ -152,17 +152,20 @@ def test_a_whole_net_equals_its_literal_form(name, form):
 
 @needs_a_compiler
 @pytest.mark.parametrize("affine", [True, False])
-def test_the_normalisation_kernel_equals_torchs(affine):
+@pytest.mark.parametrize("relu", [True, False])
+def test_the_normalisation_kernel_equals_torchs(affine, relu):
     torch.manual_seed(0)
-    ours, theirs = GridNorm(48, affine).double(), torch.nn.BatchNorm1d(48, affine=affine).double()
+    ours = GridNorm(48, affine, relu).double()
+    theirs = torch.nn.BatchNorm1d(48, affine=affine).double()
     for parameter, twin in zip(ours.parameters(), theirs.parameters(), strict=True):
         twin.data = parameter.data.normal_().clone()
     grid = (1000 + torch.randn(6, 6, 48, 21, dtype=torch.float64)).requires_grad_()
     results = []
     for norm, inputs in ((ours, grid), (theirs, grid.flatten(0, 1))):
         outputs = norm(inputs).view_as(grid)
-        gradients = torch.autograd.grad(outputs.sin().sum(), [grid, *norm.parameters()])
-        results.append([outputs, *gradients, norm.running_mean, norm.running_var])
+        final = outputs.relu() if relu and norm is theirs else outputs
+        gradients = torch.autograd.grad(final.sin().sum(), [grid, *norm.parameters()])
+        results.append([final, *gradients, norm.running_mean, norm.running_var])
         assert ("RowNorm" in str(outputs.grad_fn.next_functions[0][0].next_functions)) == (
             norm is ours
         )

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import hashlib
-import mmap
 import os
 import platform
 import shlex
@@ -12,7 +11,7 @@ import struct
 import subprocess
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,18 +28,18 @@ _OPENMP = _PARALLEL_FOR is None and platform.system() == "Linux"
 _OPTIONS = (*([("-march=native", "-fopenmp")] if _OPENMP else []), ("-march=native",), ())
 
 
-def library_for(tensor: Tensor, file: str, pose: int = 4) -> ctypes.CDLL | None:
-    """The file compiled for the tensor's type, or `None` where torch's operations must serve.
-
-    That includes torch's compiler and tracers, which cannot see into a kernel.
-    """
+def is_plain_on_cpu(tensor: Tensor) -> bool:
+    """Not under torch's compiler, its tracers or `torch.func`, which cannot see into a kernel."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or type(tensor) is not Tensor:
-        return None
-    if tensor.device.type != "cpu" or tensor.dtype not in _C_TYPES or not tensor.numel():
+        return False
+    return tensor.device.type == "cpu" and torch._C._functorch.maybe_current_level() is None
+
+
+def library_for(tensor: Tensor, file: str, pose: int = 4) -> ctypes.CDLL | None:
+    """The file compiled for the tensor's type, or `None` where torch's operations must serve."""
+    if not is_plain_on_cpu(tensor) or tensor.dtype not in _C_TYPES or not tensor.numel():
         return None
     if os.environ.get("CAPSWEEP_KERNEL", "").lower() in ("off", "0", "false", "no"):
-        return None
-    if torch._C._functorch.maybe_current_level() is not None:  # under torch.func
         return None
     return _library(file, _C_TYPES[tensor.dtype], pose, os.environ.get("CC", ""))
 
@@ -54,6 +53,26 @@ def call(
     library = _library(file, _C_TYPES[like.dtype], pose, os.environ.get("CC", ""))
     if getattr(library, function)(struct.pack(layout, *values)):
         raise MemoryError("the capsule kernel could not allocate memory")
+
+
+def on_each_thread(task: Callable[[int], object]) -> None:
+    """Call `task` with each number below torch's count of threads, on those threads if it can."""
+    count, errors = torch.get_num_threads(), []
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+    def shares(first: int, end: int, _: object) -> None:
+        try:
+            for share in range(first, end):
+                task(share)
+        except BaseException as error:  # ctypes would print it and go on
+            errors.append(error)
+
+    if _PARALLEL_FOR is None:
+        shares(0, count, None)
+    else:
+        _PARALLEL_FOR(*map(ctypes.c_int64, (0, count, 1)), shares, None)
+    if errors:
+        raise errors[0]
 
 
 @functools.cache
@@ -111,18 +130,3 @@ def _processor() -> list[str]:
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         return sorted({line for line in lines if line.startswith(("flags", "Features"))})
     return [platform.machine(), platform.processor(), platform.node()]
-
-
-_LARGE = 2**25  # bytes, above which the C library asks the system for fresh pages every time
-_HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", None)
-_LIBC = ctypes.CDLL(None) if _HUGE_PAGES else None
-
-
-def output(like: Tensor, shape: Sequence[int]) -> Tensor:
-    """Fresh pages of 4 kB cost more than the sums that fill them, so this asks for huge ones."""
-    tensor = like.new_empty(shape)
-    if _LIBC is not None and tensor.nbytes >= _LARGE:
-        skipped = -tensor.data_ptr() % mmap.PAGESIZE
-        start, length = tensor.data_ptr() + skipped, tensor.nbytes - skipped - mmap.PAGESIZE
-        _LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), _HUGE_PAGES)
-    return tensor

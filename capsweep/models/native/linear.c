@@ -7,6 +7,7 @@
 /* linear.py lists the same fields. */
 typedef struct {
     int64_t positions, inputs, outputs, batch, threads;
+    int64_t adds; /* to what y holds */
     REAL *x, *y, *matrix;
 } Job;
 
@@ -43,7 +44,8 @@ static int map_share(const void *given, long share) {
                 prefetch(job.x, at[WIDE + w].position * F + f, at[WIDE + w].image, batch);
             EACH(t, rows) UNROLLED(w, WIDE) prefetch(job.y, at[w].position * O + first + t, at[w].image, batch);
             vec y[TALL][WIDE];
-            UNROLLED(t, TALL) UNROLLED(w, WIDE) y[t][w] = (vec){0};
+            UNROLLED(t, TALL) UNROLLED(w, WIDE)
+                y[t][w] = load(job.adds && t < rows ? job.y : NULL, at[w].position * O + first + t, at[w].image, batch);
             ROLLED(f, F) {
                 vec own[WIDE];
                 UNROLLED(w, WIDE) own[w] = held(x[f][w]);

@@ -1,4 +1,4 @@
-"""One matrix applied at every position of [positions, features, batch], through `linear.c`."""
+"""Matrices applied at every position of [positions, features, batch], through `linear.c`."""
 
 from typing import Any
 
@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from capsweep.models.native.compiler import call, library_for, output
+from capsweep.models.native.compiler import call, library_for
+from capsweep.models.native.memory import output
 
 _FEWEST_IMAGES = 16  # fewer leave the widest vectors partly empty
 
@@ -20,34 +21,41 @@ def suits_the_kernel(matrix: Tensor, rows: Tensor) -> bool:
     )
 
 
-class RowMap(torch.autograd.Function):
-    """The matrix is [outputs, features]."""
+class RowMaps(torch.autograd.Function):
+    """A result for each matrix [outputs, features]. The rows' gradient is summed in place."""
 
     @staticmethod
-    def forward(ctx: Any, matrix: Tensor, rows: Tensor) -> Tensor:
+    def forward(ctx: Any, rows: Tensor, *matrices: Tensor) -> tuple[Tensor, ...]:
         rows = rows.contiguous()
-        ctx.save_for_backward(matrix, rows)
-        return _mapped(matrix, rows)
+        ctx.save_for_backward(rows, *matrices)
+        return tuple(_mapped(matrix, rows) for matrix in matrices)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        (matrix, rows), d_out, d_matrix = ctx.saved_tensors, d_out.contiguous(), None
-        if ctx.needs_input_grad[0]:
-            by_thread = rows.new_empty(torch.get_num_threads(), *matrix.shape)
-            _call("matrix_gradient", rows, d_out, by_thread)
-            d_matrix = by_thread.sum(0)
-        return d_matrix, _mapped(matrix.T, d_out) if ctx.needs_input_grad[1] else None
+    def backward(ctx: Any, *d_outs: Tensor) -> tuple[Tensor | None, ...]:
+        (rows, *matrices), (of_rows, *of_matrices) = ctx.saved_tensors, ctx.needs_input_grad
+        d_rows, d_matrices = None, []
+        for matrix, d_out, wanted in zip(matrices, d_outs, of_matrices, strict=True):
+            d_out = d_out.contiguous()
+            d_matrices.append(_matrix_gradient(rows, d_out) if wanted else None)
+            d_rows = _mapped(matrix.T, d_out, d_rows) if of_rows else None
+        return d_rows, *d_matrices
 
 
-def _mapped(matrix: Tensor, rows: Tensor) -> Tensor:
+def _mapped(matrix: Tensor, rows: Tensor, added_to: Tensor | None = None) -> Tensor:
     if matrix.shape[1] != rows.shape[1]:
         raise ValueError(f"a matrix for {matrix.shape[1]} features was given {rows.shape[1]}")
-    out = output(rows, (len(rows), len(matrix), rows.shape[2]))
-    _call("map_rows", rows, out, matrix.contiguous())
+    out = output(rows, (len(rows), len(matrix), rows.shape[2])) if added_to is None else added_to
+    _call("map_rows", rows, out, matrix.contiguous(), adds=added_to is not None)
     return out
 
 
-def _call(function: str, x: Tensor, y: Tensor, matrix: Tensor) -> None:
+def _matrix_gradient(rows: Tensor, d_out: Tensor) -> Tensor:
+    by_thread = rows.new_empty(torch.get_num_threads(), d_out.shape[1], rows.shape[1])
+    _call("matrix_gradient", rows, d_out, by_thread)
+    return by_thread.sum(0)
+
+
+def _call(function: str, x: Tensor, y: Tensor, matrix: Tensor, adds: bool = False) -> None:
     sizes = (*x.shape[:2], *y.shape[1:], torch.get_num_threads())
-    call(x, "linear.c", function, *sizes, x, y, matrix)
+    call(x, "linear.c", function, *sizes, adds, x, y, matrix)

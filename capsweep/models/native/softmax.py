@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from capsweep.models.native.compiler import call, output
+from capsweep.models.native.compiler import call
+from capsweep.models.native.memory import output
 
 
 class LinkSoftmax(torch.autograd.Function):

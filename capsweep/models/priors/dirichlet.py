@@ -9,7 +9,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from capsweep.models.native.compiler import is_plain_on_cpu, on_each_thread
 from capsweep.models.priors.base import Connections
+
+_WORTH_THREADS = 4000  # draws
 
 
 class DirichletConnections(Connections):
@@ -36,8 +39,34 @@ def log_gamma(log_concentration: Tensor, fused: bool = False) -> Tensor:
     if fused:
         return pkgutil.resolve_name("capsweep.models.priors.fused:log_gamma")(log_concentration)
     alpha = log_concentration.exp()
-    boosted = torch.distributions.Gamma(alpha + 1, torch.ones_like(alpha), False).rsample()
+    if alpha.numel() > _WORTH_THREADS and is_plain_on_cpu(alpha):
+        boosted = _Gamma.apply(alpha + 1)
+    else:
+        boosted = torch.distributions.Gamma(alpha + 1, torch.ones_like(alpha), False).rsample()
     return boosted.log() + torch.log1p(-torch.rand_like(alpha)) / alpha
+
+
+class _Gamma(torch.autograd.Function):
+    """torch's own draw and gradient. It would compute the gradient on one thread."""
+
+    @staticmethod
+    def forward(ctx: Any, alpha: Tensor) -> Tensor:
+        draws = torch._standard_gamma(alpha)
+        ctx.save_for_backward(alpha, draws)
+        return draws
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_draws: Tensor) -> Tensor:
+        count = torch.get_num_threads()
+        alphas, draws = (one.detach().flatten().tensor_split(count) for one in ctx.saved_tensors)
+        slopes = list(draws)
+
+        def differentiate(share: int) -> None:
+            slopes[share] = torch._standard_gamma_grad(alphas[share], draws[share])
+
+        on_each_thread(differentiate)
+        return d_draws * torch.cat(slopes).view_as(d_draws)
 
 
 def dirichlet_kl(

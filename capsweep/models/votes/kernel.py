@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from capsweep.models.geometry import Window
-from capsweep.models.native.compiler import call, library_for, output
+from capsweep.models.native.compiler import call, library_for
+from capsweep.models.native.memory import output
 from capsweep.models.votes.base import SUPPORT_FLOOR, VARIANCE_FLOOR, Moments, Votes
 
 _MOMENTS = ("support", "mean", "variance", "log_variance")
