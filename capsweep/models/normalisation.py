@@ -14,8 +14,6 @@ from capsweep.models.native.compiler import library_for
 from capsweep.models.native.norm import RowNorm
 from capsweep.models.sampling import Stochastic
 
-_WORTH_A_KERNEL = 30_000  # values
-
 
 class GridNorm(nn.BatchNorm1d, Stochastic):
     """Normalises [H, W, features..., B] over positions and the batch, and may apply a ReLU.
@@ -44,11 +42,9 @@ class GridNorm(nn.BatchNorm1d, Stochastic):
     def forward(self, input: Tensor) -> Tensor:
         rows = self.rows(input).to(self.running_mean.dtype)
         measures = self.training and rows.numel() > self.num_features  # one value has no variance
-        if measures and rows.numel() > _WORTH_A_KERNEL and library_for(rows, "rows.c") is not None:
-            outputs, mean, variance = RowNorm.apply(
-                rows, self.weight, self.bias, self.eps, self.relu
-            )
-            self.track(mean, variance / (1 - self.num_features / rows.numel()))
+        if measures and library_for(rows, "norm.c") is not None:
+            outputs, measured = RowNorm.apply(rows, self.weight, self.bias, self.eps, self.relu)
+            self.track(*measured[:2])
             return outputs.view_as(input)
         mean, variance = self.statistics()
         if measures:

@@ -13,10 +13,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.distributions import Dirichlet, kl_divergence
 
-from capsweep.models import build, normalisation
+from capsweep.models import build
 from capsweep.models.connectivity import Groups
 from capsweep.models.native import compiler, linear, norm, softmax
+from capsweep.models.native.dirichlet import KernelKl
 from capsweep.models.priors import dirichlet
 from capsweep.models.votes import kernel
 
@@ -47,8 +49,7 @@ def small(name, **settings):
 
 
 def assert_float32_equals_the_literal_form(monkeypatch):
-    """Between them, the three call every function of every kernel."""
-    monkeypatch.setattr(normalisation, "_WORTH_A_KERNEL", 0)
+    """Between them, the three call every function of every float32 kernel."""
     cases = {"uncertain": {}, "em": {"iterations": 2}, "dynamic": {"iterations": 2}}
     for name, settings in cases.items():
         net, images = small(name, **settings)
@@ -169,6 +170,25 @@ def test_the_linear_kernel_equals_torchs(sizes, outputs, dtype):
     weights = [torch.randn_like(one) for one in both[0]]
     found = ([*one, *torch.autograd.grad(one, [*matrices, rows], weights)] for one in both)
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
+@given(
+    keys=st.lists(st.integers(0, 4), min_size=1, max_size=9),
+    sizes=st.tuples(st.integers(1, 3), st.integers(1, 19)),
+    prior=st.sampled_from([1e-6, 0.1, 1, 10, 1e4]),
+    spread=st.sampled_from([0, 0.01, 3]),
+)
+def test_the_kl_kernel_equals_torchs_distributions(keys, sizes, prior, spread):
+    torch.manual_seed(0)
+    keys, prior = torch.tensor(keys), torch.tensor(prior, dtype=torch.float64)
+    log_alpha = prior.log() + spread * torch.randn(len(keys), *sizes, dtype=torch.float64)
+    groups, theirs = Groups(keys, axis=2), 0
+    ours = KernelKl.apply(log_alpha.requires_grad_(), prior, groups.starts, groups.members_E)
+    for key in keys.unique():
+        alpha = log_alpha[keys == key].transpose(0, 1).flatten(1).exp()
+        theirs += kl_divergence(Dirichlet(alpha), Dirichlet(prior.expand_as(alpha))).sum()
+    found = ([kl, *torch.autograd.grad(kl, log_alpha)] for kl in (ours, theirs))
+    torch.testing.assert_close(*found, rtol=1e-6, atol=1e-6)
 
 
 @pytest.mark.parametrize("threads", [1, 3])

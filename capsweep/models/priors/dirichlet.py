@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from capsweep.models.native.compiler import is_plain_on_cpu, on_each_thread
+from capsweep.models.native.compiler import is_plain_on_cpu, library_for, on_each_thread
+from capsweep.models.native.dirichlet import KernelKl
 from capsweep.models.priors.base import Connections
 
 _WORTH_THREADS = 4000  # draws
@@ -31,7 +32,10 @@ class DirichletConnections(Connections):
 
     def kl(self) -> Tensor:
         log_EIJ = self.log_concentration.view(self.shape)
-        return dirichlet_kl(log_EIJ, self.prior, self.groups.total, self.groups.spread)
+        groups, prior = self.groups, self.prior.double()
+        if groups.axis == 2 and is_plain_on_cpu(log_EIJ) and library_for(prior, "dirichlet.c"):
+            return KernelKl.apply(log_EIJ, prior, groups.starts, groups.members_E)
+        return dirichlet_kl(log_EIJ, prior, groups.total, groups.spread)
 
 
 def log_gamma(log_concentration: Tensor, fused: bool = False) -> Tensor:
