@@ -1,9 +1,11 @@
 """Timing whole training steps, and how long their multiply-adds alone would take."""
 
+import os
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -30,8 +32,9 @@ class Workload:
     size: int = 32
     channels: int = 3
 
-    def config(self, model: str = "uncertain") -> Config:
+    def config(self, model: str = "uncertain", shared: bool = False) -> Config:
         shape = {"data.size": self.size, "data.shift": 2, "train.batch_size": self.batch}
+        shape |= {"model.share_connections": shared}
         return make_config(shape | {"model.name": model, "model.widths": list(self.widths)})
 
     @property
@@ -49,11 +52,13 @@ class Contender:
     graphed: bool = False
     tf32: bool = False
     workload: Workload | None = None  # in place of the common one
+    shared: bool = False  # `model.share_connections`
+    kernels: bool = True  # those in C
 
     def run(self, workload: Workload, device: torch.device) -> Run:
         work = self.workload or workload
         resources = Resources(cuda_graph=self.graphed, triton=False, tf32=self.tf32)
-        run = stand_in(work.config(self.model), work.extent, resources, device)
+        run = stand_in(work.config(self.model, self.shared), work.extent, resources, device)
         net: Any = run.net
         net.use_form(self.form)
         if self.compiled:
@@ -81,7 +86,7 @@ def forms(device: torch.device, compiled: bool) -> dict[str, Contender]:
         found[f"{OURS}, cuda_graph, triton"] = Contender(form="triton", graphed=True)
         found[f"{OURS}, all three"] = Contender(form="triton", graphed=True, tf32=True)
     else:
-        found[f"{OURS}, no kernel"] = Contender(form="factored")
+        found[f"{OURS}, no kernel"] = Contender(kernels=False)
     found[LITERAL] = Contender(form="literal")
     if compiled:
         found[COMPILED] = Contender(form="literal", compiled=True, graphed=on_gpu)
@@ -100,11 +105,11 @@ def time_steps(
     peaks = {}
     for name, contender in contenders.items():
         try:
-            step = _stepper(contender.run(workload, device), count)
+            step = _stepper(contender, workload, device, count)
             step()
             eager = step
             if contender.graphed:  # its memory is set aside when it is captured, so measure a twin
-                eager = _stepper(replace(contender, graphed=False).run(workload, device), 1)
+                eager = _stepper(replace(contender, graphed=False), workload, device, 1)
             peaks[name], steps[name] = peak_bytes(eager, device), step
         except Exception as error:  # compilers and drivers fail in ways of their own
             if name in (OURS, LITERAL):
@@ -120,14 +125,18 @@ def time_steps(
     }
 
 
-def _stepper(run: Run, count: int) -> Callable[[], object]:
-    """TF32 is a flag of the process, so each contender sets it for its own turn."""
-    take = stepper(run, count)
+def _stepper(
+    contender: Contender, workload: Workload, device: torch.device, count: int
+) -> Callable[[], object]:
+    """TF32 and the kernels are flags of the process, so each contender sets them for its turn."""
+    run = contender.run(workload, device)
+    take, variables = stepper(run, count), {} if contender.kernels else {"CAPSWEEP_KERNEL": "off"}
 
     def turn() -> object:
         use(run.resources)
         try:
-            return take()
+            with patch.dict(os.environ, variables):
+                return take()
         finally:
             use(Resources(tf32=False))
 

@@ -129,10 +129,13 @@ def _scaling(work: Workload, device: torch.device) -> dict[str, Any]:
         "10× the area": replace(work, size=round(work.size * math.sqrt(10))),
     }
     contenders = {name: Contender(workload=size) for name, size in sizes.items()}
+    contenders["shared connections"] = Contender(workload=work, shared=True)
+    contenders["shared, 3× the side"] = Contender(
+        workload=replace(work, size=3 * work.size), shared=True
+    )
     timings = time_steps(contenders, work, device, _ROUNDS)
-    return {
-        "scaling": {n: asdict(t) | {"votes": steps.votes(sizes[n])} for n, t in timings.items()}
-    }
+    votes = {name: steps.votes(one.workload or work) for name, one in contenders.items()}
+    return {"scaling": {n: asdict(t) | {"votes": votes[n]} for n, t in timings.items()}}
 
 
 def _packing(work: Workload, device: torch.device) -> dict[str, Any]:

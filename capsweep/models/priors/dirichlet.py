@@ -3,6 +3,7 @@
 import math
 import pkgutil
 from collections.abc import Callable
+from queue import SimpleQueue
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from capsweep.models.native.dirichlet import KernelKl
 from capsweep.models.priors.base import Connections
 
 _WORTH_THREADS = 4000  # draws
+_PIECES = 8
 
 
 class DirichletConnections(Connections):
@@ -43,7 +45,7 @@ def log_gamma(log_concentration: Tensor, fused: bool = False) -> Tensor:
     if fused:
         return pkgutil.resolve_name("capsweep.models.priors.fused:log_gamma")(log_concentration)
     alpha = log_concentration.exp()
-    if alpha.numel() > _WORTH_THREADS and is_plain_on_cpu(alpha):
+    if alpha.requires_grad and alpha.numel() > _WORTH_THREADS and is_plain_on_cpu(alpha):
         boosted = _Gamma.apply(alpha + 1)
     else:
         boosted = torch.distributions.Gamma(alpha + 1, torch.ones_like(alpha), False).rsample()
@@ -51,26 +53,34 @@ def log_gamma(log_concentration: Tensor, fused: bool = False) -> Tensor:
 
 
 class _Gamma(torch.autograd.Function):
-    """torch's own draw and gradient. It would compute the gradient on one thread."""
+    """torch's own draws and gradients. One thread must draw, so the others differentiate."""
 
     @staticmethod
     def forward(ctx: Any, alpha: Tensor) -> Tensor:
-        draws = torch._standard_gamma(alpha)
-        ctx.save_for_backward(alpha, draws)
-        return draws
+        alphas = alpha.detach().flatten().tensor_split(_PIECES)
+        draws, slopes = list(alphas), list(alphas)
+        drawn: SimpleQueue[int | None] = SimpleQueue()
+        threads = torch.get_num_threads()
+
+        def work(share: int) -> None:
+            try:
+                for n in range(0 if share else _PIECES):
+                    draws[n] = torch._standard_gamma(alphas[n])
+                    drawn.put(n)
+            finally:
+                for _ in range(0 if share else threads):
+                    drawn.put(None)
+            while (piece := drawn.get()) is not None:
+                slopes[piece] = torch._standard_gamma_grad(alphas[piece], draws[piece])
+
+        on_each_thread(work)
+        ctx.save_for_backward(torch.cat(slopes).view_as(alpha))
+        return torch.cat(draws).view_as(alpha)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_draws: Tensor) -> Tensor:
-        count = torch.get_num_threads()
-        alphas, draws = (one.detach().flatten().tensor_split(count) for one in ctx.saved_tensors)
-        slopes = list(draws)
-
-        def differentiate(share: int) -> None:
-            slopes[share] = torch._standard_gamma_grad(alphas[share], draws[share])
-
-        on_each_thread(differentiate)
-        return d_draws * torch.cat(slopes).view_as(d_draws)
+        return d_draws * ctx.saved_tensors[0]
 
 
 def dirichlet_kl(

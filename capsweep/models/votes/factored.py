@@ -105,7 +105,7 @@ class FactoredVotes(StoredVotes):
         return support, mean
 
     def _by_parent(self) -> Tensor:
-        return self.weights_KIJCQ.permute(2, 4, 0, 1, 3).contiguous()
+        return self.all_weights().permute(2, 4, 0, 1, 3).contiguous()
 
     def _averages(
         self, active_HWIB: Tensor, z_PKIJ: Tensor, factors: list[tuple[Tensor, Tensor]]
@@ -117,7 +117,8 @@ class FactoredVotes(StoredVotes):
         scale = support_PJB.clamp_min(SUPPORT_FLOOR).reciprocal()[:, :, None, None]
         results = [support_PJB]
         for of_image, of_weights in factors:
-            routed = (z_PJKI[:, :, None, :, :, None] * of_weights).flatten(3).flatten(1, 2)
+            z_PJ1L = z_PJKI[..., None].expand(-1, -1, -1, -1, of_weights.shape[4])
+            routed = (z_PJ1L.flatten(2)[:, :, None] * of_weights.flatten(2)).flatten(1, 2)
             total = window_product(routed, of_image.flatten(4).flatten(2, 3), self.window)
             results.append(total.view(*z_PJKI.shape[:2], pose, pose, batch) * scale)
         return results
@@ -147,8 +148,9 @@ class _PoseProducts(torch.autograd.Function):
     def backward(ctx: Any, d_first: Tensor, d_second: Tensor) -> tuple[Tensor, Tensor]:
         active_HWIB, poses, first = ctx.saved_tensors
         pose = poses.shape[3]
-        d_first, d_poses = d_first.clone(), torch.zeros_like(first)
-        for gap, block in enumerate(d_second.split(list(range(pose, 0, -1)), dim=3)):
+        squares, *blocks = d_second.split(list(range(pose, 0, -1)), dim=3)
+        d_first, d_poses = torch.addcmul(d_first, squares, poses), squares * first
+        for gap, block in enumerate(blocks, 1):
             d_first[:, :, :, : pose - gap].addcmul_(block, poses[:, :, :, gap:])
             d_poses[:, :, :, gap:].addcmul_(block, first[:, :, :, : pose - gap])
         d_poses.addcmul_(d_first, active_HWIB[:, :, :, None, None])
