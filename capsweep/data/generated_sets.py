@@ -1,5 +1,6 @@
 """Images under a random affine map or rotation, which is fixed for each image."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -73,6 +74,12 @@ def angles(count: int, degrees: float) -> NDArray[np.float64]:
 def affine(images: Images) -> Images:
     """Rotation ±20°, shear ±0.2, scale 0.8 to 1.2, and any shift that keeps the ink in view."""
     return replace(_warped(images, None), framed=True)
+
+
+MADE_FROM_MNIST: dict[str | None, Callable[[Images], Images]] = {
+    "generated-affine": affine,
+    "generated-rotated": lambda images: rotated(images, 180),
+}
 
 
 def _warped(images: Images, degrees: float | None) -> Images:

@@ -7,7 +7,7 @@ import numpy as np
 
 from capsweep.data import sampling
 from capsweep.data.corruptions import corrupted
-from capsweep.data.generated_sets import rotated
+from capsweep.data.generated_sets import MADE_FROM_MNIST, rotated
 from capsweep.data.images import Images, Source, joined
 from capsweep.data.settings import TestSet
 from capsweep.errors import InputError
@@ -31,6 +31,15 @@ def extra_test_set(
         )
     renumbered = np.array([places.get(label, -1) for label in source.classes])
     return replace(images, labels=renumbered[images.labels])
+
+
+def changed_alike(images: Images, of_mnist: bool, wanted: TestSet) -> Images | None:
+    """The study's images under the set's turns, maps and corruptions, if those are what make it."""
+    if of_mnist and wanted.name in MADE_FROM_MNIST:
+        images = MADE_FROM_MNIST[wanted.name](images)
+    elif wanted.name or wanted.path or wanted.attack or not (wanted.rotation or wanted.strengths):
+        return None
+    return corrupted(rotated(images, wanted.rotation), wanted)
 
 
 def outliers(

@@ -1,5 +1,6 @@
 """Training and judging a model that sees no labels."""
 
+import copy
 import io
 import itertools
 import math
@@ -30,6 +31,20 @@ def fit_probes(net: Probed, loader: Loader, batch_size: int, most: int) -> None:
     ):
         own = net.model.latents(loader.preprocessing.augmented(pixels, draws)) | {"": labels}
         batches.append({key: _whole(part, batch_size, loader.group) for key, part in own.items()})
+    _fit(net, batches)
+
+
+@torch.no_grad()
+def refitted(net: Probed, loader: Loader, batch_size: int) -> Probed:
+    """A copy whose probes are fitted to these images as they are."""
+    net, alone = copy.deepcopy(net).eval(), _alone(loader)
+    batches = [net.model.latents(x) | {"": labels} for x, labels, _ in alone.in_order(batch_size)]
+    _fit(net, batches)
+    return net
+
+
+def _fit(net: Probed, batches: list[dict[str, Tensor]]) -> None:
+    """Each batch has every probe's latents, and the labels under no name."""
     joined = {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
     for name, probe in net.probes.items():
         probe.fit(joined[name], joined[""])  # type: ignore[operator]
@@ -64,8 +79,11 @@ def pictures(net: Probed, loader: Loader) -> Iterator[tuple[str, bytes]]:
 
 
 def _first(loader: Loader, count: int) -> Tensor:
-    alone = Loader(loader.images, loader.preprocessing, WorkerGroup(loader.group.device))
-    return next(alone.in_order(count))[0]
+    return next(_alone(loader).in_order(count))[0]
+
+
+def _alone(loader: Loader) -> Loader:
+    return Loader(loader.images, loader.preprocessing, WorkerGroup(loader.group.device))
 
 
 def _whole(share: Tensor, batch_size: int, group: WorkerGroup) -> Tensor:

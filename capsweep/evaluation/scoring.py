@@ -17,6 +17,7 @@ from capsweep.data.loader import Loader
 from capsweep.data.multimnist import Pairs
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import Splits
+from capsweep.data.test_sets import changed_alike
 from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation import cost, diagnostics, probing
 from capsweep.evaluation.attacks import AttackedLoader
@@ -111,6 +112,7 @@ class Scorer:
             results.digests[name] = self.data.test_digests[name]
             if self.probed:
                 results.scores.update(self._other_probes(self.probed, name, self.data.tests[name]))
+                results.scores.update(self._refitted_probes(self.probed, name))
             if self.probed and name == "test":
                 results.scores.update(probing.part_measures(self.probed, self._loader(images)))
             if name == "test" and self.data.ood_test:
@@ -180,6 +182,21 @@ class Scorer:
             result = evaluate(partial(net, probe=probe), self._loader(images), self._batch)
             errors[f"{split}_{probe}_error"] = result.metrics["error"]
         return errors
+
+    def _refitted_probes(self, net: Probed, name: str) -> dict[str, float]:
+        """The errors of probes that are fitted to training images changed as this set's are."""
+        data = self.config.data
+        train = self.data.train[: data.train_size][: probing.FINAL_PROBE_IMAGES]
+        wanted = data.tests.get(name)
+        alike = changed_alike(train, data.name == "mnist", wanted) if wanted else None
+        if alike is None or {f"{name}_refitted", f"{name}_refitted_presences"} & data.tests.keys():
+            return {}
+        net, images = probing.refitted(net, self._loader(alike), self._batch), self.data.tests[name]
+        with torch.no_grad():
+            error = evaluate(net, self._loader(images), self._batch).metrics["error"]
+        return {f"{name}_refitted_error": error} | self._other_probes(
+            net, f"{name}_refitted", images
+        )
 
     def _parquet(
         self,

@@ -52,3 +52,17 @@ def test_flat_and_distant_poses_have_finite_gradients(pose):
     poses = torch.tensor([[pose]], requires_grad=True)
     drawn(Canvas(12, 4, 6), torch.ones(1, 1, 4, 4), poses).sum().backward()
     assert poses.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("side", [4, 7])
+def test_the_kernel_equals_torchs_sampler(side, monkeypatch):
+    torch.manual_seed(0)
+    canvas = Canvas(20, side, 11).double()
+    templates = torch.rand(3, 2, side, side, dtype=torch.float64, requires_grad=True)
+    poses = (torch.eye(2, 3) + torch.randn(9, 3, 2, 3)).double().requires_grad_()
+    found = []
+    for kernel in ("on", "off"):
+        monkeypatch.setenv("CAPSWEEP_KERNEL", kernel)
+        values = canvas.warp(templates, poses).values_BCMW
+        found.append([values, *torch.autograd.grad(values.sin().sum(), [templates, poses])])
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-5)

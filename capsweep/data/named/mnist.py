@@ -55,11 +55,11 @@ def load_fashion(root: Path) -> Source:
 
 
 def load_affine(root: Path) -> Source:
-    return _changed(load(root), generated_sets.affine)
+    return _changed(load(root), generated_sets.MADE_FROM_MNIST["generated-affine"])
 
 
 def load_rotated(root: Path) -> Source:
-    return _changed(load(root), lambda images: generated_sets.rotated(images, 180))
+    return _changed(load(root), generated_sets.MADE_FROM_MNIST["generated-rotated"])
 
 
 def _changed(source: Source, change: Callable[[Images], Images]) -> Source:

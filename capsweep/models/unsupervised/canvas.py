@@ -14,6 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from capsweep.models.native.compiler import library_for
+from capsweep.models.native.warp import Warp
 from capsweep.models.unsupervised.base import Accelerated
 
 _TEMPLATE_PACE = 10.0
@@ -54,7 +56,6 @@ class Canvas(nn.Module):
 
     def warp(self, templates_MCTT: Tensor, poses_BM23: Tensor) -> Patches:
         """Bilinear samples of each template under its pose; zero outside the template."""
-        batch, parts = poses_BM23.shape[:2]
         a, b, x, c, d, y = poses_BM23.flatten(2).permute(2, 1, 0).contiguous()
         last = self.size - self.window
         left, top = (
@@ -66,14 +67,19 @@ class Canvas(nn.Module):
         determinant = a * d - b * c
         reciprocal = 1 / determinant.abs().clamp(min=_FLATTEST).copysign(determinant.detach())
         inverse_MB6 = torch.stack([d, -b, d * dx - b * dy, -c, a, a * dy - c * dx], -1)
-        grid = (inverse_MB6 * reciprocal[..., None]) @ self.basis
-        values_MCBW = F.grid_sample(
-            templates_MCTT, grid.view(parts, batch, -1, 2), align_corners=False
-        )
         corners_BM = (top.long() * self.size + left.long()).T.contiguous()
-        return Patches(
-            values_MCBW.permute(2, 1, 0, 3).contiguous(), corners_BM[..., None] + self.offsets_W
-        )
+        values_BCMW = self._sampled(templates_MCTT, inverse_MB6 * reciprocal[..., None])
+        return Patches(values_BCMW, corners_BM[..., None] + self.offsets_W)
+
+    def _sampled(self, templates_MCTT: Tensor, inverse_MB6: Tensor) -> Tensor:
+        if templates_MCTT.dtype == inverse_MB6.dtype and library_for(inverse_MB6, "warp.c"):
+            gains, offsets = inverse_MB6.new_tensor(
+                [[1, 1, self.unit] * 2, [0, 0, self.unit + 0.5] * 2]
+            )
+            return Warp.apply(templates_MCTT, inverse_MB6 * gains + offsets, self.window)
+        grid = (inverse_MB6 @ self.basis).unflatten(2, (-1, 2))
+        values_MCBW = F.grid_sample(templates_MCTT, grid, align_corners=False)
+        return values_MCBW.permute(2, 1, 0, 3).contiguous()
 
     def add(self, values_BCMW: Tensor, pixels_BMW: Tensor) -> Tensor:
         """[B, C, S, S]: the sum of the values that fall on each pixel."""

@@ -12,12 +12,14 @@ from torch.nn import functional as F
 
 from capsweep.models.geometry import ImageShape
 from capsweep.models.unsupervised.base import PartBased, Terms, mosaic, palette, pixel_likelihood
+from capsweep.models.unsupervised.canonical import Orientation, resampled
 from capsweep.models.unsupervised.canvas import Canvas, Shade, smudges
 from capsweep.models.unsupervised.encoder import PartEncoder
 from capsweep.models.unsupervised.hierarchy import Belief, Level, Objects, Voting
 from capsweep.models.unsupervised.settings import GenerativeSettings
 
 _PRESENCE_GAIN = 4.0
+_SAMPLED = ((False, 1), (True, 1), (True, 0.5))  # the rows of the picture: `lone` and `spread`
 _WIDEST_POSTERIOR = 0.2  # of a part's pose; wider ones often draw flat poses
 
 
@@ -41,9 +43,37 @@ class GenerativeCapsules(PartBased):
         self.alphas = Shade(smudges(settings.parts, settings.template))
         self.colours = Shade(torch.full((settings.parts, shape.channels), 3.0))
         self.background = Shade(torch.full((shape.channels,), -5.0))
+        self.orientation = Orientation() if settings.canonicalise else None
 
     def infer(self, images: Tensor) -> list[Belief]:
-        """The posterior, which is independent over capsules given the image."""
+        """The posterior, which is independent over capsules given the image.
+
+        Under `canonicalise`, its poses are those in the canonical image.
+        """
+        return self._beliefs(self._canonical(images)[0])
+
+    def _canonical(self, images: Tensor) -> tuple[Tensor, Tensor | None, Tensor | float]:
+        """What the encoder sees, the motions that lead back to the images, and their loss."""
+        if self.orientation is None:
+            return images, None, 0.0
+        motions_B23, loss_B = self.orientation(images)
+        return resampled(images, motions_B23), motions_B23, loss_B
+
+    def _moved(self, poses_BM23: Tensor, motions_B23: Tensor | None) -> Tensor:
+        if motions_B23 is None:
+            return poses_BM23
+        shifts_B123 = F.pad(motions_B23[:, None, :, 2:], (2, 0)) * (
+            self.canvas.size / 2 / self.canvas.unit
+        )
+        return motions_B23[:, None, :, :2] @ poses_BM23 + shifts_B123
+
+    def _placed_parts(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Presences, and mean poses on the canvas."""
+        seen, motions_B23, _ = self._canonical(images)
+        belief = self._infer_parts(seen)
+        return belief.logits_BM.sigmoid(), self._moved(belief.means_BM23, motions_B23)
+
+    def _beliefs(self, images: Tensor) -> list[Belief]:
         beliefs = [self._infer_parts(images)]
         for level, voting in zip(self.levels, self.votings, strict=True):
             beliefs.append(voting(level, beliefs[-1], self.objects.log_spread()))
@@ -60,23 +90,27 @@ class GenerativeCapsules(PartBased):
         alphas = self.canvas.warp(self.alphas(), poses_BM23)
         return self.canvas.composite(alphas, presences_BM, self.colours(), self.background())
 
-    def sample(self, count: int) -> Tensor:
-        """Mean images of `count` draws from the prior."""
-        capsules = self.objects.sample(count)
+    def sample(self, count: int, lone: bool = False, spread: float = 1) -> Tensor:
+        """Mean images of `count` draws from the prior.
+
+        With `lone`, exactly one object is present. `spread` scales the noise of children's poses.
+        """
+        capsules = self.objects.sample(count, lone)
         for level in reversed(self.levels):
             assert isinstance(level, Level)
-            capsules = level.sample(*capsules)
+            capsules = level.sample(*capsules, spread)
         return self.draw(*capsules)
 
     def terms(self, images: Tensor) -> Terms:
-        beliefs = self.infer(images)
+        seen, motions_B23, misfit_B = self._canonical(images)
+        beliefs = self._beliefs(seen)
         poses = [belief.draw_poses() for belief in beliefs]
         noisy_BM = beliefs[0].noisy_logits()
         if self.training:
             presences_BM = (noisy_BM / self.settings.temperature).sigmoid()
         else:
             presences_BM = (noisy_BM > 0).to(noisy_BM)
-        means = self.draw(presences_BM, poses[0])
+        means = self.draw(presences_BM, self._moved(poses[0], motions_B23))
 
         kl_B = self.objects.kl(beliefs[-1])
         for depth, level in enumerate(self.levels):
@@ -89,7 +123,9 @@ class GenerativeCapsules(PartBased):
             kl_B = kl_B + level_B + ((chances_BK - chances_BK.detach()) * effects_BK).sum(1)
         likelihood_B = pixel_likelihood(images, means, self.settings.noise)
         imbalance = torch.stack([_imbalance(parents) for parents in beliefs[1:]]).sum()
-        return Terms(likelihood_B, kl_B, (self.settings.balance * imbalance).expand_as(kl_B))
+        return Terms(
+            likelihood_B, kl_B, (self.settings.balance * imbalance).expand_as(kl_B) + misfit_B
+        )
 
     def latents(self, images: Tensor) -> dict[str, Tensor]:
         top = self.infer(images)[-1]
@@ -100,21 +136,21 @@ class GenerativeCapsules(PartBased):
         }
 
     def parts(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        belief = self._infer_parts(images)
-        return belief.logits_BM.sigmoid(), self.canvas.image_poses(belief.means_BM23)
+        presences_BM, poses_BM23 = self._placed_parts(images)
+        return presences_BM, self.canvas.image_poses(poses_BM23)
 
     def templates(self) -> Tensor:
         return self.alphas() * self.colours()[..., None, None]
 
     @torch.no_grad()
     def pictures(self, images: Tensor) -> dict[str, Tensor]:
-        logits_BM, poses_BM23, _ = self._infer_parts(images)
-        presences_BM, hues_M3 = logits_BM.sigmoid(), palette(self.settings.parts).to(images)
+        presences_BM, poses_BM23 = self._placed_parts(images)
+        hues_M3 = palette(self.settings.parts).to(images)
         alphas = self.canvas.warp(self.alphas(), poses_BM23)
         coloured = self.canvas.composite(alphas, presences_BM, hues_M3, hues_M3.new_zeros(3))
         return {
             "reconstructions": mosaic(images, self.draw(presences_BM, poses_BM23), coloured),
-            "samples": mosaic(self.sample(len(images))),
+            "samples": mosaic(*(self.sample(len(images), *way) for way in _SAMPLED)),
             "templates": mosaic(self.templates(), self.alphas() * hues_M3[..., None, None]),
         }
 

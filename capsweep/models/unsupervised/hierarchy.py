@@ -62,11 +62,14 @@ class Objects(nn.Module):
         absent_BK = torch.full_like(density_BK, math.log1p(-self.rate))
         return belief.kl(density_BK + math.log(self.rate), absent_BK)
 
-    def sample(self, count: int) -> tuple[Tensor, Tensor]:
-        """Presences [count, K] and poses [count, K, 2, 3]."""
+    def sample(self, count: int, lone: bool = False) -> tuple[Tensor, Tensor]:
+        """Presences [count, K] and poses [count, K, 2, 3]; if `lone`, given that one is present."""
         spread_3 = self.log_spread().exp()
         noise_BK23 = spread_3.new_empty(count, self.count, 2, 3).normal_()
         presences_BK = spread_3.new_empty(count, self.count).bernoulli_(self.rate)
+        if lone:
+            chosen_B1 = torch.randint(self.count, (count, 1), device=spread_3.device)
+            presences_BK = presences_BK.zero_().scatter_(1, chosen_B1, 1.0)
         return presences_BK, identity(spread_3) + spread_3 * noise_BK23
 
 
@@ -122,15 +125,17 @@ class Level(nn.Module):
             gain_KBM = torch.lerp(growth(rho_K1M * not_rho_K1M), present_KBM, chance_BM)
             return kl_B, (growth(rho_K1M) - gain_KBM).sum(2).T
 
-    def sample(self, presences_BK: Tensor, parents_BK23: Tensor) -> tuple[Tensor, Tensor]:
-        """The children's presences [B, M] and poses [B, M, 2, 3]."""
+    def sample(
+        self, presences_BK: Tensor, parents_BK23: Tensor, spread: float = 1
+    ) -> tuple[Tensor, Tensor]:
+        """The children's presences [B, M] and poses [B, M, 2, 3]. `spread` scales the poses' noise."""
         rho_KM = self.affinity().sigmoid()
         choice_BMK = F.pad(presences_BK, (0, 1), value=SPARE)[:, None] * rho_KM.T
         chosen_BM = choice_BMK.flatten(0, 1).multinomial(1).view(len(presences_BK), -1)
         image_B, child_M = (torch.arange(n, device=rho_KM.device) for n in chosen_BM.shape)
         means_BM23 = self._votes(parents_BK23)[chosen_BM, image_B[:, None], :, :, child_M]
         spreads_BM13 = self.log_spread()[chosen_BM, child_M].exp()[:, :, None]
-        poses_BM23 = means_BM23 + spreads_BM13 * torch.randn_like(means_BM23)
+        poses_BM23 = means_BM23 + spread * spreads_BM13 * torch.randn_like(means_BM23)
         return rho_KM[chosen_BM, child_M].bernoulli(), poses_BM23
 
     def _votes(self, parents_BK23: Tensor) -> Tensor:

@@ -133,9 +133,10 @@ class Constellations(nn.Module):
         objects_KB23 = identity(moves_KB6) + _GEOMETRY_GAIN * moves_KB6.unflatten(2, (2, 3))
         bends_KB23M = self.bend(_GEOMETRY_GAIN * hidden_KBF).unflatten(2, (2, 3, -1))
         relative_KB23M = self.relative()[:, None] + bends_KB23M
-        turned_KB23M = (objects_KB23[..., :2] @ relative_KB23M.flatten(3)).view_as(bends_KB23M)
         shifts_KB231 = F.pad(objects_KB23[..., 2:], (2, 0))[..., None]
-        errors_KB23M = turned_KB23M + shifts_KB231 - poses_BM23.permute(0, 2, 3, 1).contiguous()
+        errors_KB23M = shifts_KB231 - poses_BM23.permute(0, 2, 3, 1).contiguous()
+        for column, row in zip(objects_KB23.unbind(3), relative_KB23M.unbind(2), strict=False):
+            errors_KB23M = errors_KB23M.addcmul(column[..., None, None], row[:, :, None])
 
         logits_KBM, spreads_KBM = self.vote(hidden_KBF).chunk(2, 2)
         spreads_KBM = F.softplus(spreads_KBM) + _NARROWEST

@@ -36,6 +36,8 @@ class GenerativeSettings(CapsuleSettings):
     temperature: Positive = 0.5  #: The temperature of parts' relaxed presences in training.
     #: Weight of the KL from uniform of the parents' use over a batch. With 0, most go unused.
     balance: NonNegative = 150.0
+    #: Turn each image to a learned orientation before encoding it, so that poses follow any turn.
+    canonicalise: bool = False
 
 
 class ScaeSettings(CapsuleSettings):
@@ -63,6 +65,8 @@ class VaeSettings(ModelSettings):
     widths: Widths = [16, 32, 32]  #: Channels of each 4×4 convolution of stride 2.
     hidden: Count = 128  #: Units between the convolutions and the code, on each side.
     noise: Positive = 0.12  #: A pixel's standard deviation.
+    #: Move each image's centre of mass to the middle before encoding it, so as to follow shifts.
+    centre: bool = False
 
     def check_fit(self, shape: ImageShape) -> None:
         if shape.size < 2 ** len(self.widths):

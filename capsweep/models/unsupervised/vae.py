@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from capsweep.models.geometry import ImageShape
 from capsweep.models.unsupervised.base import Terms, Unsupervised, mosaic, pixel_likelihood
+from capsweep.models.unsupervised.canonical import centre_of_mass, motions, resampled
 from capsweep.models.unsupervised.encoder import channels_last
 from capsweep.models.unsupervised.settings import VaeSettings
 
@@ -53,14 +54,24 @@ class Vae(Unsupervised):
         )
 
     def _infer(self, images: Tensor) -> tuple[Tensor, ...]:
+        if self.settings.centre:
+            images = resampled(images, motions(centre_of_mass(images)[0]))
         return self.encoder(channels_last(images)).chunk(2, 1)
+
+    def _drawn_over(self, images: Tensor, codes_BZ: Tensor) -> Tensor:
+        means = self.draw(codes_BZ)
+        return (
+            resampled(means, motions(-centre_of_mass(images)[0])) if self.settings.centre else means
+        )
 
     def terms(self, images: Tensor) -> Terms:
         """Equation 10, with normal pixels."""
         means_BZ, log_variances_BZ = self._infer(images)
         drawn_BZ = means_BZ + (0.5 * log_variances_BZ).exp() * torch.randn_like(means_BZ)
         kl_B = 0.5 * (means_BZ.square() + log_variances_BZ.exp() - log_variances_BZ - 1).sum(1)
-        likelihood_B = pixel_likelihood(images, self.draw(drawn_BZ), self.settings.noise)
+        likelihood_B = pixel_likelihood(
+            images, self._drawn_over(images, drawn_BZ), self.settings.noise
+        )
         return Terms(likelihood_B, kl_B, torch.zeros_like(kl_B))
 
     def draw(self, codes_BZ: Tensor) -> Tensor:
@@ -74,6 +85,6 @@ class Vae(Unsupervised):
     def pictures(self, images: Tensor) -> dict[str, Tensor]:
         means_BZ = self.latents(images)["all"]
         return {
-            "reconstructions": mosaic(images, self.draw(means_BZ)),
+            "reconstructions": mosaic(images, self._drawn_over(images, means_BZ)),
             "samples": mosaic(self.draw(torch.randn_like(means_BZ))),
         }
