@@ -3,7 +3,7 @@
 # Source:   Smith, "Are capsules a good idea? A generative perspective" (arXiv 2004.03553).
 # Command:  capsweep run generative-upright
 #           With affNIST's file, add data.tests.affnist=affnist
-# Cost:     about ten minutes on two CPU cores.
+# Cost:     about fifteen minutes on two CPU cores.
 # Essay:    accuracy upright, at 180° and on affNIST: presences 0.96, 0.44 and 0.88; with poses
 #           0.97, 0.65 and 0.92; a VAE 0.94, 0.34 and 0.40.
 # Expected: see results/published/generative-upright.
@@ -12,7 +12,7 @@ data:
   name: mnist
   size: 40
   resize: 28
-  shift: 2 # the VAE does not follow shifts by design, so larger ones would handicap it
+  shift: 2
   val_size: 1000
   tests:
     rotated45: {rotation: 45, test_size: 2000}
@@ -26,10 +26,19 @@ train:
 seeds: 3
 variants:
   generative: {model: generative}
-  vae: {model: vae, train.epochs: 1}
-  vae unshifted: {model: vae, train.epochs: 1, data.shift: 0}
-  scae: {model: scae, train.epochs: 1}
+  generative canonical: {model: {name: generative, canonicalise: true}}
+  scae: # chosen by hand on validation
+    model:
+      {name: scae, objects: 64, widths: [24, 48, 96], features: 24, set_width: 32,
+       deformation: 10, posterior_within: 0.7}
+    train.lr: 0.002
+  vae: {model: vae}
+  vae centred: {model: {name: vae, centre: true}} # follows shifts, as the capsules' encoder does
 table:
   rows: config
-  metrics: [test_error, test_presences_error, rotated90_error, rotated180_error, generated-affine_error]
+  accuracy: true
+  metrics: # a refitted probe is fitted to training images that are changed as the set's are
+    [test_accuracy, rotated45_accuracy, rotated45_refitted_accuracy, rotated90_accuracy,
+     rotated90_refitted_accuracy, generated-affine_accuracy, generated-affine_refitted_accuracy,
+     turn90_pose_followed]
   formats: [text, md, latex] # CSV and JSON keep every column
