@@ -3,16 +3,22 @@
 # Source:   the routing methods that docs/methods.md lists.
 # Command:  capsweep run compare-models
 # Cost:     up to 430 runs of 50 epochs. It is meant for GPUs.
-# Expected: not run at this size.
+# Expected: not run at this size. results/published/compare-models has a cut-down run.
 name: compare-models
 data:
   name: smallnorb
   folds: 5 # each holds out one object of every class
   contrast: 0.5
   brightness: 1
+  tests:
+    noise: {noise: 0.05}
+    occlusion: {occlusion: 0.1}
+    shear: {shear: 0.3}
+    fgsm: {attack: fgsm, epsilon: 0.01}
 train:
   epochs: 50
   batch_size: 64
+metrics: [routing]
 seeds: 3
 variants: # with their parameters here, and in the paper or its code
   uncertain: {model.concentration: 10} # 0.15M; 0.14M

@@ -2,7 +2,7 @@
 #
 # Source:   Smith, "Are capsules a good idea? A generative perspective" (arXiv 2004.03553).
 # Command:  capsweep run generative-rotations
-# Cost:     75 runs of 10 epochs of MNIST. It is meant for GPUs.
+# Cost:     90 runs of 10 epochs of MNIST. It is meant for GPUs.
 # Essay:    graphs alone, in which neither its model nor the SCAE copes well with rotation.
 # Expected: not run at this size. results/published/generative-rotations has a cut-down run.
 name: generative-rotations
@@ -16,8 +16,13 @@ train:
 seeds: 3
 variants:
   generative: {}
-  scae: {model: scae}
-  vae: {model: vae}
+  generative canonical: {model.canonicalise: true}
+  scae: # as in generative-upright
+    model:
+      {name: scae, objects: 64, widths: [24, 48, 96], features: 24, set_width: 32,
+       deformation: 10, posterior_within: 0.7}
+    train.lr: 0.002
+  vae centred: {model: {name: vae, centre: true}}
   uncertain: {model: {name: uncertain, widths: [32, 8, 8, 8], concentration: 10}}
   cnn: {model: {name: cnn, filters: [16, 32, 64], hidden: 128}}
 matrix:

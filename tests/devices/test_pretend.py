@@ -21,6 +21,10 @@ from capsweep.training.run import Run
 SMALL = {"data.size": 17, "data.train_size": 16, "data.val_size": 10}
 SMALL |= {"data.shift": 1, "data.rotation": 10, "train.batch_size": 8, "train.epochs": 2}
 OTHERS = [name for name in MODELS if name not in {case["name"] for case in CASES.values()}]
+CANONICAL = {
+    "canonical capsules": {"model.name": "generative", "model.canonicalise": True},
+    "centred vae": {"model.name": "vae", "model.centre": True},
+}
 RECIPES = {
     "every option": {
         **{f"data.{name}": 0.2 for name in ("brightness", "contrast", "scale", "shear")},
@@ -41,11 +45,11 @@ def digits():
 def config_for(case, **more):
     if case in CASES:
         return config_of(case, **SMALL | more)
-    return make_config(SMALL | {"model.name": case} | more)
+    return make_config(SMALL | CANONICAL.get(case, {"model.name": case}) | more)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", [*CASES, *OTHERS])
+@pytest.mark.parametrize("case", [*CASES, *OTHERS, *CANONICAL])
 def test_every_model_trains_and_a_step_stays_on_the_device(case, digits):
     """A user's routing method is checked once, which waits for the device."""
     with pretend_device(warm_up=case == "own routing") as device:

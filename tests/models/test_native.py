@@ -17,9 +17,11 @@ from torch.distributions import Dirichlet, kl_divergence
 
 from capsweep.models import build
 from capsweep.models.connectivity import Groups
-from capsweep.models.native import compiler, linear, norm, softmax
+from capsweep.models.native import compiler, linear, norm, softmax, warp
+from capsweep.models.native import dirichlet as native_dirichlet
 from capsweep.models.native.dirichlet import KernelKl
 from capsweep.models.priors import dirichlet
+from capsweep.models.unsupervised.canvas import Canvas
 from capsweep.models.votes import kernel
 
 pytestmark = pytest.mark.skipif(
@@ -48,8 +50,26 @@ def small(name, **settings):
     return net, torch.rand(37, 1, 20, 20)
 
 
+def kl_and_warp():
+    """Their values and gradients."""
+    net, _ = small("uncertain")
+    logs = [p for name, p in net.named_parameters() if "concentration" in name]
+    for log in logs:
+        log.data += torch.randn_like(log)
+    templates, poses = torch.rand(3, 2, 5, 5), torch.eye(2, 3) + 0.3 * torch.randn(4, 3, 2, 3)
+    inputs = [*logs, templates.requires_grad_(), poses.requires_grad_()]
+    kl, values = net.kl(), Canvas(12, 5, 8).warp(templates, poses).values_BCMW
+    return [kl, values, *torch.autograd.grad(kl + values.sin().sum(), inputs)]
+
+
 def assert_float32_equals_the_literal_form(monkeypatch):
-    """Between them, the three call every function of every float32 kernel."""
+    """Between them, the cases call every function of every kernel."""
+    found = []
+    for switch in ("on", "off"):
+        with monkeypatch.context() as patch:
+            patch.setenv("CAPSWEEP_KERNEL", switch)
+            found.append(kl_and_warp())
+    torch.testing.assert_close(*found, rtol=1e-3, atol=1e-4)
     cases = {"uncertain": {}, "em": {"iterations": 2}, "dynamic": {"iterations": 2}}
     for name, settings in cases.items():
         net, images = small(name, **settings)
@@ -93,9 +113,10 @@ def test_64_bit_arm_gives_the_literal_form(command, monkeypatch, tmp_path):
     subprocess.run([ARM, Path(__file__).parents[1] / "replay.c", "-o", replay], check=True)
 
     @functools.cache
-    def library(file):
+    def library(file, dtype):
         source, built = Path(compiler.__file__).with_name(file), tmp_path / f"{file}.so"
-        flags = [*compiler._FLAGS, "-DREAL=float", "-DPOSE=4"]
+        real = "double" if dtype == torch.float64 else "float"
+        flags = [*compiler._FLAGS, f"-DREAL={real}", "-DPOSE=4"]
         subprocess.run([*command.split(), *flags, source, "-o", built], check=True)
         return built
 
@@ -106,17 +127,17 @@ def test_64_bit_arm_gives_the_literal_form(command, monkeypatch, tmp_path):
                 given += struct.pack("qq", 0, field.nbytes) + field.detach().numpy().tobytes()
             else:
                 given += struct.pack("dq" if isinstance(field, float) else "qq", field or 0, 0)
-        arguments = [*QEMU, replay, library(file), function]
+        arguments = [*QEMU, replay, library(file, like.dtype), function]
         left = subprocess.run(arguments, input=given, stdout=subprocess.PIPE, check=True).stdout
         for field in fields:
             if isinstance(field, torch.Tensor):
                 ctypes.memmove(field.data_ptr(), left, field.nbytes)
                 left = left[field.nbytes :]
 
-    for module in (kernel, linear, norm, softmax):
+    for module in (kernel, linear, native_dirichlet, norm, softmax, warp):
         monkeypatch.setattr(module, "call", emulated)
     assert_float32_equals_the_literal_form(monkeypatch)
-    assert library.cache_info().currsize == 5
+    assert library.cache_info().currsize == len(list(Path(compiler.__file__).parent.glob("*.c")))
 
 
 @pytest.mark.skipif(torch.__version__ < "2.10", reason="an older torch does not lend its threads")

@@ -27,8 +27,10 @@ MODELS = {
     "generative": (GenerativeCapsules, GenerativeSettings(**SMALL)),
     "deep": (GenerativeCapsules, GenerativeSettings(**SMALL, middle=[5, 4])),
     "lone": (GenerativeCapsules, GenerativeSettings(parts=1, objects=1, hidden=0, window=99)),
+    "canonical": (GenerativeCapsules, GenerativeSettings(**SMALL, canonicalise=True)),
     "scae": (Scae, ScaeSettings(**SMALL)),
     "vae": (Vae, VaeSettings(widths=[8, 16], hidden=32, latent=16)),
+    "centred": (Vae, VaeSettings(widths=[8, 16], hidden=32, latent=16, centre=True)),
 }
 every_model = pytest.mark.parametrize("name", MODELS)
 

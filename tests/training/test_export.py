@@ -57,7 +57,7 @@ def checkpoint(file, model, **more):
     return file
 
 
-def assert_files_match(capsys, models, folder):
+def assert_files_match(capsys, models, folder, tolerance=1e-3):
     """`models` gives each file's checkpoint. The last image is blank, and the one before noise."""
     files, expected = [folder / name for name in models], []
     for file, path in zip(files, models.values(), strict=True):
@@ -76,7 +76,7 @@ def assert_files_match(capsys, models, folder):
         assert classes == list("0123456789") and tuple(map(len, batches)) == BATCHES
         gaps[file.name] = np.abs(np.concatenate([logits[: len(b)] - b for b in batches])).max()
     print(gaps)
-    assert all(gap < 1e-3 for gap in gaps.values()), gaps
+    assert all(gap < tolerance for gap in gaps.values()), gaps
 
 
 @pytest.mark.slow
@@ -86,6 +86,15 @@ def test_files_give_the_logits_without_capsweep(tmp_path, capsys):
     own = checkpoint(tmp_path / "b.safetensors", MORE["own model"], **PREPARATIONS[0])
     models = {"new/capsules.onnx": capsules, "own.pt2": own, "own.onnx": own}
     assert_files_match(capsys, models, tmp_path)
+
+
+@pytest.mark.long
+def test_files_of_models_that_move_their_images_do(tmp_path, capsys):
+    models = {}
+    for model in ({"name": "generative", "canonicalise": True}, {"name": "vae", "centre": True}):
+        path = checkpoint(tmp_path / f"{model['name']}.safetensors", model)
+        models |= {f"{model['name']}{suffix}": path for suffix in (".onnx", ".pt2")}
+    assert_files_match(capsys, models, tmp_path, tolerance=1e-2)  # a probe's logits reach 60
 
 
 @pytest.mark.long

@@ -1,5 +1,6 @@
 """Unsupervised models in runs and studies."""
 
+import copy
 import dataclasses
 
 import pytest
@@ -8,7 +9,10 @@ from helpers import mlflow_runs
 from sklearn.linear_model import LogisticRegression
 
 import capsweep
+from capsweep.data import settings
+from capsweep.data.images import digest
 from capsweep.data.splits import load_splits
+from capsweep.data.test_sets import changed_alike
 from capsweep.models.unsupervised.probed import Probe
 from capsweep.study.configs import make_config
 from capsweep.training.run import train
@@ -67,3 +71,40 @@ def test_a_search_on_the_elbo_logs_pictures_and_gives_a_classifier(study_file, o
         for epoch in (1, 2, 3)
     }
     assert capsweep.load_model(results.folder)(torch.rand(2, 1, 8, 8)).shape == (2, 10)
+
+
+@pytest.mark.slow
+def test_a_refitted_probe_reads_turned_images_and_leaves_the_model_alone():
+    tests = {
+        "turned": {"rotation": 180},
+        "attacked": {"attack": "fgsm", "epsilon": 0.1, "test_size": 20},
+    }
+    config = make_config(SMALL | {"model.name": "vae", "data.train_size": 600, "data.tests": tests})
+    run = train(config, 0, load_splits(config.data))
+    before = copy.deepcopy(run.net.state_dict())
+    scores = run.test().scores
+    assert scores["test_error"] < scores["turned_refitted_error"] < scores["turned_error"] - 5
+    assert [name for name in scores if "refitted" in name] == ["turned_refitted_error"]
+    torch.testing.assert_close(run.net.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "of_mnist", "changed"),
+    [
+        ({"rotation": 45}, False, True),
+        ({"noise": 0.1}, False, True),
+        ({"name": "generated-affine"}, True, True),
+        ({"name": "generated-affine"}, False, False),
+        ({"name": "affnist"}, True, False),
+        ({"path": "other.zip", "rotation": 45}, False, False),
+        ({"test_size": 10}, False, False),
+    ],
+)
+def test_a_probe_is_refitted_only_where_training_images_can_be_changed_alike(
+    wanted, of_mnist, changed
+):
+    images = load_splits(make_config(SMALL).data).train[:8]
+    alike = changed_alike(images, of_mnist, settings.TestSet(**wanted))
+    assert (alike is not None) == changed
+    if changed:
+        assert (alike.labels == images.labels).all() and digest(alike) != digest(images)

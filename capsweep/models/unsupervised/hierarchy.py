@@ -128,7 +128,7 @@ class Level(nn.Module):
     def sample(
         self, presences_BK: Tensor, parents_BK23: Tensor, spread: float = 1
     ) -> tuple[Tensor, Tensor]:
-        """The children's presences [B, M] and poses [B, M, 2, 3]. `spread` scales the poses' noise."""
+        """The children's presences [B, M] and poses [B, M, 2, 3]. `spread` scales their noise."""
         rho_KM = self.affinity().sigmoid()
         choice_BMK = F.pad(presences_BK, (0, 1), value=SPARE)[:, None] * rho_KM.T
         chosen_BM = choice_BMK.flatten(0, 1).multinomial(1).view(len(presences_BK), -1)
