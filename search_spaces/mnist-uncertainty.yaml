@@ -1,6 +1,7 @@
-# Whether predictive entropy tells FashionMNIST from MNIST, with and without decoys.
+# What lets predictive entropy and mutual information tell FashionMNIST from MNIST.
 #
-# Source:   the question of De Sousa Ribeiro et al., NeurIPS 2020, Figure 3. The decoys are ours.
+# Source:   the question of De Sousa Ribeiro et al., NeurIPS 2020, Figure 3. The settings are
+#           ours, chosen on validation, whose outliers are FashionMNIST's training images.
 # Command:  capsweep run mnist-uncertainty
 # Cost:     about five minutes on two CPU cores.
 # Expected: see results/published/mnist-uncertainty.
@@ -16,7 +17,15 @@ train:
   recipe: ours
   epochs: 3
   batch_size: 64
+  lr: 0.03
+metrics: [mutual_information]
 seeds: 3
 variants:
   plain: {}
+  standardised: {data.standardise: true}
+  mixup: {data.standardise: true, train.mixup: 0.2}
+  uniform mixup: {data.standardise: true, train.mixup: 0.2, model.prior: uniform}
   decoys: {train.decoys: 0.125}
+table:
+  rows: config
+  metrics: [val_auroc, test_error, test_auroc, test_mi_auroc]
