@@ -12,7 +12,7 @@ data:
   brightness: 1
   tests:
     noise: {noise: 0.05}
-    occlusion: {occlusion: 0.1}
+    occlusion: {occlusion: 0.01}
     shear: {shear: 0.3}
     fgsm: {attack: fgsm, epsilon: 0.01}
 train:

@@ -7,7 +7,7 @@
 # Cost:     3 runs of 100 epochs of MNIST. It is meant for GPUs.
 # Paper:    histograms alone, in which unfamiliar images have the higher entropies.
 # Expected: not run at this size. In mnist-uncertainty, its small relative, entropy tells the sets
-#           apart well only with train.decoys, which the paper does not use.
+#           apart well only with mixup or decoys, which the paper does not use.
 name: figure3-entropy
 data:
   name: mnist

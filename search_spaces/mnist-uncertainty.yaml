@@ -3,7 +3,7 @@
 # Source:   the question of De Sousa Ribeiro et al., NeurIPS 2020, Figure 3. The settings are
 #           ours, chosen on validation, whose outliers are FashionMNIST's training images.
 # Command:  capsweep run mnist-uncertainty
-# Cost:     about five minutes on two CPU cores.
+# Cost:     about ten minutes on two CPU cores.
 # Expected: see results/published/mnist-uncertainty.
 name: mnist-uncertainty
 data:

@@ -43,12 +43,14 @@ def _noise(image: Floats, deviation: float, number: Rows) -> Floats:
 
 
 def _mapped(image: Floats, back: Floats) -> Floats:
-    """About the centre, on black. `back` leads from the result's pixels to the image's."""
+    """About the centre, on its background. `back` leads from the result's pixels to the image's."""
     from scipy import ndimage
 
     centre = (np.array(image.shape[1:]) - 1) / 2
     how = {"offset": centre - back @ centre, "order": 1, "mode": "grid-constant"}
-    return np.stack([ndimage.affine_transform(plane, back, **how) for plane in image])
+    edges = np.concatenate([image[:, 0], image[:, -1], image[:, 1:-1, 0], image[:, 1:-1, -1]], 1)
+    planes = zip(image, np.median(edges, 1), strict=True)
+    return np.stack([ndimage.affine_transform(p, back, cval=fill, **how) for p, fill in planes])
 
 
 # By setting, in the order in which they act.
@@ -67,7 +69,8 @@ class _Corrupted:
 
     @cached_property
     def key(self) -> str:
-        return f"corrupted/{self.strengths}/{digest(self.originals)}"
+        fill = "/on its background" if self.strengths.keys() & {"scale", "shear"} else ""
+        return f"corrupted/{self.strengths}{fill}/{digest(self.originals)}"
 
     @property
     def image_shape(self) -> tuple[int, ...]:

@@ -81,6 +81,14 @@ def test_each_corruption_has_the_strength_that_it_is_given():
     assert {*map(tuple, ends)} == {(7, 10, 13), (13, 10, 7)}
 
 
+@pytest.mark.parametrize("change", [{"scale": 0.5}, {"shear": 0.3}])
+def test_new_pixels_have_the_colour_of_the_background(change):
+    light = np.full((4, 2, 21, 21), 200, np.uint8)
+    light[:, 1], light[..., 9:12, 9:12] = 90, 0
+    corners = changed(light, **change)[..., ::20, ::20]
+    assert (corners[:, 0] == 200).all() and (corners[:, 1] == 90).all()
+
+
 @given(
     st.sampled_from(["noise", "scale", "shear", "occlusion"]), st.floats(0.1, 1), st.integers(0, 9)
 )

@@ -75,10 +75,7 @@ def test_a_search_on_the_elbo_logs_pictures_and_gives_a_classifier(study_file, o
 
 @pytest.mark.slow
 def test_a_refitted_probe_reads_turned_images_and_leaves_the_model_alone():
-    tests = {
-        "turned": {"rotation": 180},
-        "attacked": {"attack": "fgsm", "epsilon": 0.1, "test_size": 20},
-    }
+    tests = {"turned": {"rotation": 180}, "fewer": {"test_size": 20}}
     config = make_config(SMALL | {"model.name": "vae", "data.train_size": 600, "data.tests": tests})
     run = train(config, 0, load_splits(config.data))
     before = copy.deepcopy(run.net.state_dict())

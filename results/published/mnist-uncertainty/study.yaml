@@ -5,18 +5,31 @@ variants:
       name: mnist
       path: null
       root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
       size: 28
       resize: null
       stored_size: null
       shift: 2
       rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.0
+      contrast: 0.0
+      scale: 0.0
+      shear: 0.0
       standardise: false
       split_seed: 0
       val_size: 1000
+      affine_val: false
       test_size: null
       train_size: 10000
       redraw: false
+      folds: null
       refit: false
+      match_on_test: false
       group_by: []
       train_where: {}
       pairs: 1000
@@ -28,8 +41,18 @@ variants:
         where: {}
         rotation: 0.0
         test_size: null
+        scale: null
+        shear: null
+        occlusion: null
+        noise: null
+        attack: null
+        epsilon: null
+        steps: null
     model:
       name: uncertain
+      stem: conv
+      stem_stage: null
+      stem_frozen: true
       depth: null
       widths: [32, 8, 8, 8]
       kernels: [5, 3, 3]
@@ -37,14 +60,17 @@ variants:
       padding: [0, 0, 0]
       pose_size: 4
       input_norm: false
+      matrix_init: normal
       pose_norm: true
       activation_norm: true
       probabilities: softmax
       loss: cross_entropy
+      reconstruction: 0.0
       prior: dirichlet
       concentration: 10.0
       initial_concentration: null
       normalise_over: objects
+      share_connections: false
       activation: entropy
       weight_posterior: point
       weight_prior_deviation: 1.0
@@ -52,7 +78,12 @@ variants:
       recipe: ours
       epochs: 3
       batch_size: 64
-      lr: 0.01
+      optimizer: adam
+      lr: 0.03
+      weight_decay: 0.0
+      label_smoothing: 0.0
+      mixup: 0.0
+      class_weights: null
       beta: 1.0
       beta_schedule: constant
       beta_ramp: 0.5
@@ -60,35 +91,373 @@ variants:
       schedule: cosine
       target_error: null
       check_every: null
+      keep: last
+      patience: null
+      init_from: null
       decoys: 0.0
       eval_samples: 0
+    metrics: [mutual_information]
     seeds: [0, 1, 2]
     resources:
       workers: 1
       cpus_per_worker: 1
       gpus_per_worker: auto
       parallel_runs: auto
-      cuda_graph: false
-      triton: false
-      tf32: false
-      pack_gpus: false
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+  standardised:
+    data:
+      name: mnist
+      path: null
+      root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
+      size: 28
+      resize: null
+      stored_size: null
+      shift: 2
+      rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.0
+      contrast: 0.0
+      scale: 0.0
+      shear: 0.0
+      standardise: true
+      split_seed: 0
+      val_size: 1000
+      affine_val: false
+      test_size: null
+      train_size: 10000
+      redraw: false
+      folds: null
+      refit: false
+      match_on_test: false
+      group_by: []
+      train_where: {}
+      pairs: 1000
+      test_pairs: 1
+      tests: {}
+      ood:
+        name: fashion-mnist
+        path: null
+        where: {}
+        rotation: 0.0
+        test_size: null
+        scale: null
+        shear: null
+        occlusion: null
+        noise: null
+        attack: null
+        epsilon: null
+        steps: null
+    model:
+      name: uncertain
+      stem: conv
+      stem_stage: null
+      stem_frozen: true
+      depth: null
+      widths: [32, 8, 8, 8]
+      kernels: [5, 3, 3]
+      strides: [2, 2, 1]
+      padding: [0, 0, 0]
+      pose_size: 4
+      input_norm: false
+      matrix_init: normal
+      pose_norm: true
+      activation_norm: true
+      probabilities: softmax
+      loss: cross_entropy
+      reconstruction: 0.0
+      prior: dirichlet
+      concentration: 10.0
+      initial_concentration: null
+      normalise_over: objects
+      share_connections: false
+      activation: entropy
+      weight_posterior: point
+      weight_prior_deviation: 1.0
+    train:
+      recipe: ours
+      epochs: 3
+      batch_size: 64
+      optimizer: adam
+      lr: 0.03
+      weight_decay: 0.0
+      label_smoothing: 0.0
+      mixup: 0.0
+      class_weights: null
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.5
+      warmup_steps: 100
+      schedule: cosine
+      target_error: null
+      check_every: null
+      keep: last
+      patience: null
+      init_from: null
+      decoys: 0.0
+      eval_samples: 0
+    metrics: [mutual_information]
+    seeds: [0, 1, 2]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: auto
+      parallel_runs: auto
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+  mixup:
+    data:
+      name: mnist
+      path: null
+      root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
+      size: 28
+      resize: null
+      stored_size: null
+      shift: 2
+      rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.0
+      contrast: 0.0
+      scale: 0.0
+      shear: 0.0
+      standardise: true
+      split_seed: 0
+      val_size: 1000
+      affine_val: false
+      test_size: null
+      train_size: 10000
+      redraw: false
+      folds: null
+      refit: false
+      match_on_test: false
+      group_by: []
+      train_where: {}
+      pairs: 1000
+      test_pairs: 1
+      tests: {}
+      ood:
+        name: fashion-mnist
+        path: null
+        where: {}
+        rotation: 0.0
+        test_size: null
+        scale: null
+        shear: null
+        occlusion: null
+        noise: null
+        attack: null
+        epsilon: null
+        steps: null
+    model:
+      name: uncertain
+      stem: conv
+      stem_stage: null
+      stem_frozen: true
+      depth: null
+      widths: [32, 8, 8, 8]
+      kernels: [5, 3, 3]
+      strides: [2, 2, 1]
+      padding: [0, 0, 0]
+      pose_size: 4
+      input_norm: false
+      matrix_init: normal
+      pose_norm: true
+      activation_norm: true
+      probabilities: softmax
+      loss: cross_entropy
+      reconstruction: 0.0
+      prior: dirichlet
+      concentration: 10.0
+      initial_concentration: null
+      normalise_over: objects
+      share_connections: false
+      activation: entropy
+      weight_posterior: point
+      weight_prior_deviation: 1.0
+    train:
+      recipe: ours
+      epochs: 3
+      batch_size: 64
+      optimizer: adam
+      lr: 0.03
+      weight_decay: 0.0
+      label_smoothing: 0.0
+      mixup: 0.2
+      class_weights: null
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.5
+      warmup_steps: 100
+      schedule: cosine
+      target_error: null
+      check_every: null
+      keep: last
+      patience: null
+      init_from: null
+      decoys: 0.0
+      eval_samples: 0
+    metrics: [mutual_information]
+    seeds: [0, 1, 2]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: auto
+      parallel_runs: auto
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+  uniform mixup:
+    data:
+      name: mnist
+      path: null
+      root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
+      size: 28
+      resize: null
+      stored_size: null
+      shift: 2
+      rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.0
+      contrast: 0.0
+      scale: 0.0
+      shear: 0.0
+      standardise: true
+      split_seed: 0
+      val_size: 1000
+      affine_val: false
+      test_size: null
+      train_size: 10000
+      redraw: false
+      folds: null
+      refit: false
+      match_on_test: false
+      group_by: []
+      train_where: {}
+      pairs: 1000
+      test_pairs: 1
+      tests: {}
+      ood:
+        name: fashion-mnist
+        path: null
+        where: {}
+        rotation: 0.0
+        test_size: null
+        scale: null
+        shear: null
+        occlusion: null
+        noise: null
+        attack: null
+        epsilon: null
+        steps: null
+    model:
+      name: uncertain
+      stem: conv
+      stem_stage: null
+      stem_frozen: true
+      depth: null
+      widths: [32, 8, 8, 8]
+      kernels: [5, 3, 3]
+      strides: [2, 2, 1]
+      padding: [0, 0, 0]
+      pose_size: 4
+      input_norm: false
+      matrix_init: normal
+      pose_norm: true
+      activation_norm: true
+      probabilities: softmax
+      loss: cross_entropy
+      reconstruction: 0.0
+      prior: uniform
+      concentration: 10.0
+      initial_concentration: null
+      normalise_over: objects
+      share_connections: false
+      activation: entropy
+      weight_posterior: point
+      weight_prior_deviation: 1.0
+    train:
+      recipe: ours
+      epochs: 3
+      batch_size: 64
+      optimizer: adam
+      lr: 0.03
+      weight_decay: 0.0
+      label_smoothing: 0.0
+      mixup: 0.2
+      class_weights: null
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.5
+      warmup_steps: 100
+      schedule: cosine
+      target_error: null
+      check_every: null
+      keep: last
+      patience: null
+      init_from: null
+      decoys: 0.0
+      eval_samples: 0
+    metrics: [mutual_information]
+    seeds: [0, 1, 2]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: auto
+      parallel_runs: auto
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
   decoys:
     data:
       name: mnist
       path: null
       root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
       size: 28
       resize: null
       stored_size: null
       shift: 2
       rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.0
+      contrast: 0.0
+      scale: 0.0
+      shear: 0.0
       standardise: false
       split_seed: 0
       val_size: 1000
+      affine_val: false
       test_size: null
       train_size: 10000
       redraw: false
+      folds: null
       refit: false
+      match_on_test: false
       group_by: []
       train_where: {}
       pairs: 1000
@@ -100,8 +469,18 @@ variants:
         where: {}
         rotation: 0.0
         test_size: null
+        scale: null
+        shear: null
+        occlusion: null
+        noise: null
+        attack: null
+        epsilon: null
+        steps: null
     model:
       name: uncertain
+      stem: conv
+      stem_stage: null
+      stem_frozen: true
       depth: null
       widths: [32, 8, 8, 8]
       kernels: [5, 3, 3]
@@ -109,14 +488,17 @@ variants:
       padding: [0, 0, 0]
       pose_size: 4
       input_norm: false
+      matrix_init: normal
       pose_norm: true
       activation_norm: true
       probabilities: softmax
       loss: cross_entropy
+      reconstruction: 0.0
       prior: dirichlet
       concentration: 10.0
       initial_concentration: null
       normalise_over: objects
+      share_connections: false
       activation: entropy
       weight_posterior: point
       weight_prior_deviation: 1.0
@@ -124,7 +506,12 @@ variants:
       recipe: ours
       epochs: 3
       batch_size: 64
-      lr: 0.01
+      optimizer: adam
+      lr: 0.03
+      weight_decay: 0.0
+      label_smoothing: 0.0
+      mixup: 0.0
+      class_weights: null
       beta: 1.0
       beta_schedule: constant
       beta_ramp: 0.5
@@ -132,15 +519,22 @@ variants:
       schedule: cosine
       target_error: null
       check_every: null
+      keep: last
+      patience: null
+      init_from: null
       decoys: 0.125
       eval_samples: 0
+    metrics: [mutual_information]
     seeds: [0, 1, 2]
     resources:
       workers: 1
       cpus_per_worker: 1
       gpus_per_worker: auto
       parallel_runs: auto
-      cuda_graph: false
-      triton: false
-      tf32: false
-      pack_gpus: false
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+table:
+  rows: [config]
+  metrics: [val_auroc, test_error, test_auroc, test_mi_auroc]
