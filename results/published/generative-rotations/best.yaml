@@ -1,140 +1,35 @@
 name: generative-rotations-best
 variants:
-  generative data.rotation=0:
-    data:
-      name: mnist
-      path: null
-      root: null
-      size: 28
-      resize: null
-      stored_size: null
-      shift: 2
-      rotation: 0.0
-      standardise: false
-      split_seed: 0
-      val_size: 200
-      test_size: 2000
-      train_size: 3000
-      redraw: false
-      refit: false
-      group_by: []
-      train_where: {}
-      pairs: 1000
-      test_pairs: 1
-      tests: {}
-      ood: null
-    model:
-      name: generative
-      parts: 16
-      objects: 32
-      template: 9
-      window: 14
-      widths: [16, 32, 32]
-      hidden: 256
-      noise: 0.12
-      middle: []
-      temperature: 0.5
-      balance: 150.0
-    train:
-      recipe: null
-      epochs: 3
-      batch_size: 64
-      lr: 0.005
-      beta: 1.0
-      beta_schedule: constant
-      beta_ramp: 0.5
-      warmup_steps: 100
-      schedule: cosine
-      target_error: null
-      check_every: null
-      decoys: 0.0
-      eval_samples: 0
-    seeds: [0, 1, 2]
-    resources:
-      workers: 1
-      cpus_per_worker: 1
-      gpus_per_worker: auto
-      parallel_runs: auto
-      cuda_graph: false
-      triton: false
-      tf32: false
-      pack_gpus: false
-  generative data.rotation=90:
-    data:
-      name: mnist
-      path: null
-      root: null
-      size: 28
-      resize: null
-      stored_size: null
-      shift: 2
-      rotation: 90.0
-      standardise: false
-      split_seed: 0
-      val_size: 200
-      test_size: 2000
-      train_size: 3000
-      redraw: false
-      refit: false
-      group_by: []
-      train_where: {}
-      pairs: 1000
-      test_pairs: 1
-      tests: {}
-      ood: null
-    model:
-      name: generative
-      parts: 16
-      objects: 32
-      template: 9
-      window: 14
-      widths: [16, 32, 32]
-      hidden: 256
-      noise: 0.12
-      middle: []
-      temperature: 0.5
-      balance: 150.0
-    train:
-      recipe: null
-      epochs: 3
-      batch_size: 64
-      lr: 0.005
-      beta: 1.0
-      beta_schedule: constant
-      beta_ramp: 0.5
-      warmup_steps: 100
-      schedule: cosine
-      target_error: null
-      check_every: null
-      decoys: 0.0
-      eval_samples: 0
-    seeds: [0, 1, 2]
-    resources:
-      workers: 1
-      cpus_per_worker: 1
-      gpus_per_worker: auto
-      parallel_runs: auto
-      cuda_graph: false
-      triton: false
-      tf32: false
-      pack_gpus: false
   generative data.rotation=180:
     data:
       name: mnist
       path: null
       root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
       size: 28
       resize: null
       stored_size: null
       shift: 2
       rotation: 180.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.0
+      contrast: 0.0
+      scale: 0.0
+      shear: 0.0
       standardise: false
       split_seed: 0
-      val_size: 200
-      test_size: 2000
-      train_size: 3000
+      val_size: 1000
+      affine_val: false
+      test_size: null
+      train_size: null
       redraw: false
+      folds: null
       refit: false
+      match_on_test: false
       group_by: []
       train_where: {}
       pairs: 1000
@@ -153,11 +48,17 @@ variants:
       middle: []
       temperature: 0.5
       balance: 150.0
+      canonicalise: false
     train:
       recipe: null
-      epochs: 3
+      epochs: 4
       batch_size: 64
+      optimizer: adam
       lr: 0.005
+      weight_decay: 0.0
+      label_smoothing: 0.0
+      mixup: 0.0
+      class_weights: null
       beta: 1.0
       beta_schedule: constant
       beta_ramp: 0.5
@@ -165,6 +66,9 @@ variants:
       schedule: cosine
       target_error: null
       check_every: null
+      keep: last
+      patience: null
+      init_from: null
       decoys: 0.0
       eval_samples: 0
     seeds: [0, 1, 2]
@@ -173,27 +77,40 @@ variants:
       cpus_per_worker: 1
       gpus_per_worker: auto
       parallel_runs: auto
-      cuda_graph: false
-      triton: false
-      tf32: false
-      pack_gpus: false
-  scae data.rotation=0:
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+  generative canonical data.rotation=180:
     data:
       name: mnist
       path: null
       root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
       size: 28
       resize: null
       stored_size: null
       shift: 2
-      rotation: 0.0
+      rotation: 180.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.0
+      contrast: 0.0
+      scale: 0.0
+      shear: 0.0
       standardise: false
       split_seed: 0
-      val_size: 200
-      test_size: 2000
-      train_size: 3000
+      val_size: 1000
+      affine_val: false
+      test_size: null
+      train_size: null
       redraw: false
+      folds: null
       refit: false
+      match_on_test: false
       group_by: []
       train_where: {}
       pairs: 1000
@@ -201,31 +118,28 @@ variants:
       tests: {}
       ood: null
     model:
-      name: scae
+      name: generative
       parts: 16
       objects: 32
       template: 9
       window: 14
       widths: [16, 32, 32]
       hidden: 256
-      noise: 0.2
-      features: 8
-      set_layers: 1
-      set_width: 16
-      code: 32
-      object_hidden: 32
-      presence_noise: 4.0
-      active_objects: 4.3
-      prior_within: 2.0
-      prior_between: 3.0
-      posterior_within: 3.0
-      posterior_between: 30.0
-      deformation: 1000.0
+      noise: 0.12
+      middle: []
+      temperature: 0.5
+      balance: 150.0
+      canonicalise: true
     train:
       recipe: null
-      epochs: 3
+      epochs: 4
       batch_size: 64
-      lr: 0.0015
+      optimizer: adam
+      lr: 0.005
+      weight_decay: 0.0
+      label_smoothing: 0.0
+      mixup: 0.0
+      class_weights: null
       beta: 1.0
       beta_schedule: constant
       beta_ramp: 0.5
@@ -233,6 +147,9 @@ variants:
       schedule: cosine
       target_error: null
       check_every: null
+      keep: last
+      patience: null
+      init_from: null
       decoys: 0.0
       eval_samples: 0
     seeds: [0, 1, 2]
@@ -241,95 +158,40 @@ variants:
       cpus_per_worker: 1
       gpus_per_worker: auto
       parallel_runs: auto
-      cuda_graph: false
-      triton: false
-      tf32: false
-      pack_gpus: false
-  scae data.rotation=90:
-    data:
-      name: mnist
-      path: null
-      root: null
-      size: 28
-      resize: null
-      stored_size: null
-      shift: 2
-      rotation: 90.0
-      standardise: false
-      split_seed: 0
-      val_size: 200
-      test_size: 2000
-      train_size: 3000
-      redraw: false
-      refit: false
-      group_by: []
-      train_where: {}
-      pairs: 1000
-      test_pairs: 1
-      tests: {}
-      ood: null
-    model:
-      name: scae
-      parts: 16
-      objects: 32
-      template: 9
-      window: 14
-      widths: [16, 32, 32]
-      hidden: 256
-      noise: 0.2
-      features: 8
-      set_layers: 1
-      set_width: 16
-      code: 32
-      object_hidden: 32
-      presence_noise: 4.0
-      active_objects: 4.3
-      prior_within: 2.0
-      prior_between: 3.0
-      posterior_within: 3.0
-      posterior_between: 30.0
-      deformation: 1000.0
-    train:
-      recipe: null
-      epochs: 3
-      batch_size: 64
-      lr: 0.0015
-      beta: 1.0
-      beta_schedule: constant
-      beta_ramp: 0.5
-      warmup_steps: 100
-      schedule: cosine
-      target_error: null
-      check_every: null
-      decoys: 0.0
-      eval_samples: 0
-    seeds: [0, 1, 2]
-    resources:
-      workers: 1
-      cpus_per_worker: 1
-      gpus_per_worker: auto
-      parallel_runs: auto
-      cuda_graph: false
-      triton: false
-      tf32: false
-      pack_gpus: false
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
   scae data.rotation=180:
     data:
       name: mnist
       path: null
       root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
       size: 28
       resize: null
       stored_size: null
       shift: 2
       rotation: 180.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.0
+      contrast: 0.0
+      scale: 0.0
+      shear: 0.0
       standardise: false
       split_seed: 0
-      val_size: 200
-      test_size: 2000
-      train_size: 3000
+      val_size: 1000
+      affine_val: false
+      test_size: null
+      train_size: null
       redraw: false
+      folds: null
       refit: false
+      match_on_test: false
       group_by: []
       train_where: {}
       pairs: 1000
@@ -339,29 +201,34 @@ variants:
     model:
       name: scae
       parts: 16
-      objects: 32
+      objects: 64
       template: 9
       window: 14
-      widths: [16, 32, 32]
+      widths: [24, 48, 96]
       hidden: 256
       noise: 0.2
-      features: 8
+      features: 24
       set_layers: 1
-      set_width: 16
+      set_width: 32
       code: 32
       object_hidden: 32
       presence_noise: 4.0
       active_objects: 4.3
       prior_within: 2.0
       prior_between: 3.0
-      posterior_within: 3.0
+      posterior_within: 0.7
       posterior_between: 30.0
-      deformation: 1000.0
+      deformation: 10.0
     train:
       recipe: null
-      epochs: 3
+      epochs: 4
       batch_size: 64
-      lr: 0.0015
+      optimizer: adam
+      lr: 0.002
+      weight_decay: 0.0
+      label_smoothing: 0.0
+      mixup: 0.0
+      class_weights: null
       beta: 1.0
       beta_schedule: constant
       beta_ramp: 0.5
@@ -369,6 +236,9 @@ variants:
       schedule: cosine
       target_error: null
       check_every: null
+      keep: last
+      patience: null
+      init_from: null
       decoys: 0.0
       eval_samples: 0
     seeds: [0, 1, 2]
@@ -377,27 +247,40 @@ variants:
       cpus_per_worker: 1
       gpus_per_worker: auto
       parallel_runs: auto
-      cuda_graph: false
-      triton: false
-      tf32: false
-      pack_gpus: false
-  vae data.rotation=0:
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+  vae centred data.rotation=180:
     data:
       name: mnist
       path: null
       root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
       size: 28
       resize: null
       stored_size: null
       shift: 2
-      rotation: 0.0
+      rotation: 180.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.0
+      contrast: 0.0
+      scale: 0.0
+      shear: 0.0
       standardise: false
       split_seed: 0
-      val_size: 200
-      test_size: 2000
-      train_size: 3000
+      val_size: 1000
+      affine_val: false
+      test_size: null
+      train_size: null
       redraw: false
+      folds: null
       refit: false
+      match_on_test: false
       group_by: []
       train_where: {}
       pairs: 1000
@@ -410,11 +293,17 @@ variants:
       widths: [16, 32, 32]
       hidden: 128
       noise: 0.12
+      centre: true
     train:
       recipe: null
-      epochs: 3
+      epochs: 4
       batch_size: 64
+      optimizer: adam
       lr: 0.003
+      weight_decay: 0.0
+      label_smoothing: 0.0
+      mixup: 0.0
+      class_weights: null
       beta: 1.0
       beta_schedule: constant
       beta_ramp: 0.5
@@ -422,6 +311,9 @@ variants:
       schedule: cosine
       target_error: null
       check_every: null
+      keep: last
+      patience: null
+      init_from: null
       decoys: 0.0
       eval_samples: 0
     seeds: [0, 1, 2]
@@ -430,470 +322,7 @@ variants:
       cpus_per_worker: 1
       gpus_per_worker: auto
       parallel_runs: auto
-      cuda_graph: false
-      triton: false
-      tf32: false
-      pack_gpus: false
-  vae data.rotation=90:
-    data:
-      name: mnist
-      path: null
-      root: null
-      size: 28
-      resize: null
-      stored_size: null
-      shift: 2
-      rotation: 90.0
-      standardise: false
-      split_seed: 0
-      val_size: 200
-      test_size: 2000
-      train_size: 3000
-      redraw: false
-      refit: false
-      group_by: []
-      train_where: {}
-      pairs: 1000
-      test_pairs: 1
-      tests: {}
-      ood: null
-    model:
-      name: vae
-      latent: 128
-      widths: [16, 32, 32]
-      hidden: 128
-      noise: 0.12
-    train:
-      recipe: null
-      epochs: 3
-      batch_size: 64
-      lr: 0.003
-      beta: 1.0
-      beta_schedule: constant
-      beta_ramp: 0.5
-      warmup_steps: 100
-      schedule: cosine
-      target_error: null
-      check_every: null
-      decoys: 0.0
-      eval_samples: 0
-    seeds: [0, 1, 2]
-    resources:
-      workers: 1
-      cpus_per_worker: 1
-      gpus_per_worker: auto
-      parallel_runs: auto
-      cuda_graph: false
-      triton: false
-      tf32: false
-      pack_gpus: false
-  vae data.rotation=180:
-    data:
-      name: mnist
-      path: null
-      root: null
-      size: 28
-      resize: null
-      stored_size: null
-      shift: 2
-      rotation: 180.0
-      standardise: false
-      split_seed: 0
-      val_size: 200
-      test_size: 2000
-      train_size: 3000
-      redraw: false
-      refit: false
-      group_by: []
-      train_where: {}
-      pairs: 1000
-      test_pairs: 1
-      tests: {}
-      ood: null
-    model:
-      name: vae
-      latent: 128
-      widths: [16, 32, 32]
-      hidden: 128
-      noise: 0.12
-    train:
-      recipe: null
-      epochs: 3
-      batch_size: 64
-      lr: 0.003
-      beta: 1.0
-      beta_schedule: constant
-      beta_ramp: 0.5
-      warmup_steps: 100
-      schedule: cosine
-      target_error: null
-      check_every: null
-      decoys: 0.0
-      eval_samples: 0
-    seeds: [0, 1, 2]
-    resources:
-      workers: 1
-      cpus_per_worker: 1
-      gpus_per_worker: auto
-      parallel_runs: auto
-      cuda_graph: false
-      triton: false
-      tf32: false
-      pack_gpus: false
-  uncertain data.rotation=0:
-    data:
-      name: mnist
-      path: null
-      root: null
-      size: 28
-      resize: null
-      stored_size: null
-      shift: 2
-      rotation: 0.0
-      standardise: false
-      split_seed: 0
-      val_size: 200
-      test_size: 2000
-      train_size: 3000
-      redraw: false
-      refit: false
-      group_by: []
-      train_where: {}
-      pairs: 1000
-      test_pairs: 1
-      tests: {}
-      ood: null
-    model:
-      name: uncertain
-      depth: null
-      widths: [32, 8, 8, 8]
-      kernels: [5, 3, 3]
-      strides: [2, 2, 1]
-      padding: [0, 0, 0]
-      pose_size: 4
-      input_norm: false
-      pose_norm: true
-      activation_norm: true
-      probabilities: softmax
-      loss: cross_entropy
-      prior: dirichlet
-      concentration: 10.0
-      initial_concentration: null
-      normalise_over: objects
-      activation: entropy
-      weight_posterior: point
-      weight_prior_deviation: 1.0
-    train:
-      recipe: null
-      epochs: 3
-      batch_size: 64
-      lr: 0.01
-      beta: 1.0
-      beta_schedule: constant
-      beta_ramp: 0.5
-      warmup_steps: 100
-      schedule: cosine
-      target_error: null
-      check_every: null
-      decoys: 0.0
-      eval_samples: 0
-    seeds: [0, 1, 2]
-    resources:
-      workers: 1
-      cpus_per_worker: 1
-      gpus_per_worker: auto
-      parallel_runs: auto
-      cuda_graph: false
-      triton: false
-      tf32: false
-      pack_gpus: false
-  uncertain data.rotation=90:
-    data:
-      name: mnist
-      path: null
-      root: null
-      size: 28
-      resize: null
-      stored_size: null
-      shift: 2
-      rotation: 90.0
-      standardise: false
-      split_seed: 0
-      val_size: 200
-      test_size: 2000
-      train_size: 3000
-      redraw: false
-      refit: false
-      group_by: []
-      train_where: {}
-      pairs: 1000
-      test_pairs: 1
-      tests: {}
-      ood: null
-    model:
-      name: uncertain
-      depth: null
-      widths: [32, 8, 8, 8]
-      kernels: [5, 3, 3]
-      strides: [2, 2, 1]
-      padding: [0, 0, 0]
-      pose_size: 4
-      input_norm: false
-      pose_norm: true
-      activation_norm: true
-      probabilities: softmax
-      loss: cross_entropy
-      prior: dirichlet
-      concentration: 10.0
-      initial_concentration: null
-      normalise_over: objects
-      activation: entropy
-      weight_posterior: point
-      weight_prior_deviation: 1.0
-    train:
-      recipe: null
-      epochs: 3
-      batch_size: 64
-      lr: 0.01
-      beta: 1.0
-      beta_schedule: constant
-      beta_ramp: 0.5
-      warmup_steps: 100
-      schedule: cosine
-      target_error: null
-      check_every: null
-      decoys: 0.0
-      eval_samples: 0
-    seeds: [0, 1, 2]
-    resources:
-      workers: 1
-      cpus_per_worker: 1
-      gpus_per_worker: auto
-      parallel_runs: auto
-      cuda_graph: false
-      triton: false
-      tf32: false
-      pack_gpus: false
-  uncertain data.rotation=180:
-    data:
-      name: mnist
-      path: null
-      root: null
-      size: 28
-      resize: null
-      stored_size: null
-      shift: 2
-      rotation: 180.0
-      standardise: false
-      split_seed: 0
-      val_size: 200
-      test_size: 2000
-      train_size: 3000
-      redraw: false
-      refit: false
-      group_by: []
-      train_where: {}
-      pairs: 1000
-      test_pairs: 1
-      tests: {}
-      ood: null
-    model:
-      name: uncertain
-      depth: null
-      widths: [32, 8, 8, 8]
-      kernels: [5, 3, 3]
-      strides: [2, 2, 1]
-      padding: [0, 0, 0]
-      pose_size: 4
-      input_norm: false
-      pose_norm: true
-      activation_norm: true
-      probabilities: softmax
-      loss: cross_entropy
-      prior: dirichlet
-      concentration: 10.0
-      initial_concentration: null
-      normalise_over: objects
-      activation: entropy
-      weight_posterior: point
-      weight_prior_deviation: 1.0
-    train:
-      recipe: null
-      epochs: 3
-      batch_size: 64
-      lr: 0.01
-      beta: 1.0
-      beta_schedule: constant
-      beta_ramp: 0.5
-      warmup_steps: 100
-      schedule: cosine
-      target_error: null
-      check_every: null
-      decoys: 0.0
-      eval_samples: 0
-    seeds: [0, 1, 2]
-    resources:
-      workers: 1
-      cpus_per_worker: 1
-      gpus_per_worker: auto
-      parallel_runs: auto
-      cuda_graph: false
-      triton: false
-      tf32: false
-      pack_gpus: false
-  cnn data.rotation=0:
-    data:
-      name: mnist
-      path: null
-      root: null
-      size: 28
-      resize: null
-      stored_size: null
-      shift: 2
-      rotation: 0.0
-      standardise: false
-      split_seed: 0
-      val_size: 200
-      test_size: 2000
-      train_size: 3000
-      redraw: false
-      refit: false
-      group_by: []
-      train_where: {}
-      pairs: 1000
-      test_pairs: 1
-      tests: {}
-      ood: null
-    model:
-      name: cnn
-      filters: [16, 32, 64]
-      hidden: 128
-      dropout: 0.5
-    train:
-      recipe: null
-      epochs: 3
-      batch_size: 64
-      lr: 0.001
-      beta: 1.0
-      beta_schedule: constant
-      beta_ramp: 0.5
-      warmup_steps: 100
-      schedule: cosine
-      target_error: null
-      check_every: null
-      decoys: 0.0
-      eval_samples: 0
-    seeds: [0, 1, 2]
-    resources:
-      workers: 1
-      cpus_per_worker: 1
-      gpus_per_worker: auto
-      parallel_runs: auto
-      cuda_graph: false
-      triton: false
-      tf32: false
-      pack_gpus: false
-  cnn data.rotation=90:
-    data:
-      name: mnist
-      path: null
-      root: null
-      size: 28
-      resize: null
-      stored_size: null
-      shift: 2
-      rotation: 90.0
-      standardise: false
-      split_seed: 0
-      val_size: 200
-      test_size: 2000
-      train_size: 3000
-      redraw: false
-      refit: false
-      group_by: []
-      train_where: {}
-      pairs: 1000
-      test_pairs: 1
-      tests: {}
-      ood: null
-    model:
-      name: cnn
-      filters: [16, 32, 64]
-      hidden: 128
-      dropout: 0.5
-    train:
-      recipe: null
-      epochs: 3
-      batch_size: 64
-      lr: 0.001
-      beta: 1.0
-      beta_schedule: constant
-      beta_ramp: 0.5
-      warmup_steps: 100
-      schedule: cosine
-      target_error: null
-      check_every: null
-      decoys: 0.0
-      eval_samples: 0
-    seeds: [0, 1, 2]
-    resources:
-      workers: 1
-      cpus_per_worker: 1
-      gpus_per_worker: auto
-      parallel_runs: auto
-      cuda_graph: false
-      triton: false
-      tf32: false
-      pack_gpus: false
-  cnn data.rotation=180:
-    data:
-      name: mnist
-      path: null
-      root: null
-      size: 28
-      resize: null
-      stored_size: null
-      shift: 2
-      rotation: 180.0
-      standardise: false
-      split_seed: 0
-      val_size: 200
-      test_size: 2000
-      train_size: 3000
-      redraw: false
-      refit: false
-      group_by: []
-      train_where: {}
-      pairs: 1000
-      test_pairs: 1
-      tests: {}
-      ood: null
-    model:
-      name: cnn
-      filters: [16, 32, 64]
-      hidden: 128
-      dropout: 0.5
-    train:
-      recipe: null
-      epochs: 3
-      batch_size: 64
-      lr: 0.001
-      beta: 1.0
-      beta_schedule: constant
-      beta_ramp: 0.5
-      warmup_steps: 100
-      schedule: cosine
-      target_error: null
-      check_every: null
-      decoys: 0.0
-      eval_samples: 0
-    seeds: [0, 1, 2]
-    resources:
-      workers: 1
-      cpus_per_worker: 1
-      gpus_per_worker: auto
-      parallel_runs: auto
-      cuda_graph: false
-      triton: false
-      tf32: false
-      pack_gpus: false
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
