@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from capsweep.models import authors_settings as kinds
-from capsweep.models.baselines import convolution
+from capsweep.models.baselines import Convolution, convolution
 from capsweep.models.geometry import ImageShape
 from capsweep.models.routing.base import truncated_normal
 from capsweep.models.settings import CapsuleSettings
@@ -38,7 +38,7 @@ class ConvPrimary(nn.Module):
 def em(shape: ImageShape, settings: kinds.AuthorsEmSettings) -> ConvPrimary:
     """The backbone's convolution with a bias, and no normalisation."""
     (window, padding), (filters, types) = settings.windows()[0], settings.widths[:2]
-    first = nn.Conv2d(shape.channels, filters, window.kernel, window.stride, padding)
+    first = Convolution(shape.channels, filters, window.kernel, window.stride, padding)
     to_poses = nn.Conv2d(filters, types * settings.pose_size**2, 1, bias=False)
     to_logits = nn.Sequential(_started(nn.Conv2d(filters, types, 1, bias=False), 3), _LessOne())
     stem = [_started(first, 0.05), nn.ReLU(inplace=True)]

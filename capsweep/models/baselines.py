@@ -89,10 +89,23 @@ class _Block(nn.Module):
         return (self.body(maps) + shortcut).relu_()
 
 
+class Convolution(nn.Conv2d):
+    """A strided 1×1 one picks its pixels first.
+
+    With AVX2 and fewer than eight channels, last in memory, torch's own corrupts the heap.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.kernel_size != (1, 1) or (step := self.stride[0]) == 1:
+            return super().forward(input)
+        picked = F.pad(input, [int(self.padding[0])] * 4)[..., ::step, ::step]
+        return F.conv2d(picked, self.weight, self.bias)
+
+
 def convolution(
     channels: int, filters: int, stride: int = 1, kernel: int = 3, padding: int = 1
 ) -> list[nn.Module]:
     """With its batch normalisation."""
-    layer = nn.Conv2d(channels, filters, kernel, stride, padding, bias=False)
+    layer = Convolution(channels, filters, kernel, stride, padding, bias=False)
     nn.init.kaiming_normal_(layer.weight)
     return [layer, nn.BatchNorm2d(filters)]

@@ -10,6 +10,7 @@ from capsweep.data.splits import load_splits
 from capsweep.evaluation.classifier import Classifier
 from capsweep.evaluation.inference import predictor
 from capsweep.models import build
+from capsweep.models.baselines import Convolution
 from capsweep.models.catalog import MODELS
 from capsweep.records.checkpoint import Checkpoint
 from capsweep.training.run import train
@@ -26,6 +27,16 @@ def net_of(case):
 @pytest.fixture(scope="module")
 def digits():
     return load_splits(config_of("cnn").data)
+
+
+@pytest.mark.parametrize(("stride", "padding"), [(2, 0), (3, 1)])
+def test_a_strided_1x1_convolution_of_few_channels_equals_torchs(stride, padding):
+    torch.manual_seed(0)
+    layer, maps = Convolution(4, 8, 1, stride, padding), torch.rand(9, 4, 18, 18)
+    ours = layer(maps.contiguous(memory_format=torch.channels_last))
+    plain = torch.nn.Conv2d.forward(layer, maps)
+    found = [[y, *torch.autograd.grad(y.sin().mean(), layer.weight)] for y in (ours, plain)]
+    torch.testing.assert_close(*found)
 
 
 def test_the_cases_cover_the_catalogue():
