@@ -21,5 +21,9 @@ train:
   batch_size: 32
 seeds: 3
 variants:
-  capsules: {}
-  cnn: {model: cnn}
+  capsules ours: {}
+  capsules strong: {train.recipe: strong}
+  pooled_cnn strong: {model: pooled_cnn, train.recipe: strong}
+table:
+  rows: config
+  metrics: [params, val_error, tests]

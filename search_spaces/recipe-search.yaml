@@ -3,7 +3,7 @@
 # Source:   ours. It has the familiar azimuths of the paper's Table 1, and sees no test image.
 # Command:  capsweep run recipe-search --no-test
 # Cost:     up to 80 runs of 500 steps.
-# Expected: not run.
+# Expected: see results/published/recipe-search. Its winner is train.recipe: strong.
 name: recipe-search
 data:
   name: smallnorb

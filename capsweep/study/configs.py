@@ -31,6 +31,18 @@ RECIPES: dict[str, dict[str, Any]] = {
         "model.concentration": 1.0,
     },
     "ours": {"model.concentration": 10.0},
+    "strong": {  # the winner of the study recipe-search
+        "model.concentration": 10.0,
+        "model.stem": "deep",
+        "data.standardise": True,
+        "data.brightness": 1.0,
+        "data.contrast": 0.5,
+        "data.scale": 0.2,
+        "data.shear": 0.2,
+        "train.mixup": 0.2,
+        "train.optimizer": "adamw",
+        "train.weight_decay": 0.05,
+    },
 }
 
 
@@ -63,6 +75,8 @@ def make_config(settings: Mapping[str, Any]) -> Config:
     model = catalog.find(name)
     defaults = {f"train.{key}": value for key, value in model.train.items()}
     defaults |= RECIPES.get(str(settings.get("train.recipe")), {})
+    if model.form == "authors":
+        defaults.pop("model.stem", None)  # a recipe leaves the authors' network as it is
     if "model.stem" in own and str(settings.get("model.stem")).startswith(TIMM):
         defaults |= {"data.standardise": False, "model.input_norm": False}  # it has its own
     settings = {**defaults, **settings}

@@ -40,7 +40,7 @@ class TrainSettings(Settings):
     """The loss is the mean cross-entropy plus beta · KL / (training images)."""
 
     #: A named set of defaults, which gets a column in the table. Your own settings win.
-    recipe: Annotated[Literal["paper", "ours"] | None, Mark.SAME_STEP] = None
+    recipe: Annotated[Literal["paper", "ours", "strong"] | None, Mark.SAME_STEP] = None
     epochs: Annotated[Count, Mark.SAME_STEP] = 30  #: Passes over the training images.
     #: Images in a step, over all workers. An epoch has only whole batches, and at least one.
     batch_size: Annotated[Count, Field(ge=2)] = 128

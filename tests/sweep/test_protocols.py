@@ -9,14 +9,16 @@ import official_files as files
 import pandas as pd
 import pytest
 import torch
-from helpers import CAPSULES, LINEAR, command, mlflow_runs, numbers, records
+from helpers import CAPSULES, LINEAR, ROOT, command, mlflow_runs, numbers, records
 from pictures import png, two_classes, write
 
 import capsweep
 from capsweep.data.generated_sets import affine
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import load_splits
+from capsweep.models.catalog import MODELS
 from capsweep.records.folder import StudyFolder
+from capsweep.study.configs import make_config
 from capsweep.study.loading import load_study
 from capsweep.study.shipped import find_study, shipped_studies
 
@@ -125,6 +127,25 @@ def test_a_recipe_gives_defaults_which_the_study_can_still_set():
     assert settings() == (1e-3, "constant", 128, 1)
     assert settings("train.recipe=ours") == (1e-2, "cosine", 128, 10)
     assert settings("train.lr=0.5")[0] == 0.5
+
+
+def test_the_strong_recipe_is_the_published_winner_of_its_search():
+    (winner,) = load_study(ROOT / "results/published/recipe-search/best.yaml", []).variants
+    found = winner.first_config()
+    plain = {"model.widths": [32, 8, 8, 8], "train.epochs": 8, "train.batch_size": 64}
+    strong = make_config(plain | {"data.name": "smallnorb", "train.recipe": "strong"})
+    assert strong.model == found.model
+    assert strong.train.model_copy(update={"recipe": None}) == found.train
+    for name in ("standardise", "brightness", "contrast", "scale", "shear", "flip"):
+        assert getattr(strong.data, name) == getattr(found.data, name)
+
+
+@pytest.mark.parametrize("name", [name for name, model in MODELS.items() if model.supervised])
+def test_the_strong_recipe_suits_every_classifier_and_keeps_an_authors_network(name):
+    config = make_config({"data.name": "smallnorb", "model.name": name, "train.recipe": "strong"})
+    assert config.train.mixup == 0.2
+    if "stem" in config.model:
+        assert config.model["stem"] == ("conv" if MODELS[name].form == "authors" else "deep")
 
 
 @pytest.mark.slow

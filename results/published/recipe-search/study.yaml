@@ -1,0 +1,116 @@
+name: recipe-search
+data:
+  name: smallnorb
+  path: null
+  root: null
+  label_column: null
+  name_pattern: null
+  skip_unreadable: false
+  white: null
+  size: 32
+  resize: 48
+  stored_size: null
+  shift: 8
+  rotation: 0.0
+  train_rotation: 0.0
+  flip: false
+  split_seed: 0
+  val_size: 0.2
+  affine_val: false
+  test_size: null
+  train_size: 4000
+  redraw: false
+  folds: 5
+  refit: true
+  match_on_test: false
+  group_by: [label, instance]
+  train_where:
+    azimuth: [300, 320, 340, 0, 20, 40]
+  pairs: 1000
+  test_pairs: 1
+  tests: {}
+  ood: null
+model:
+  name: uncertain
+  stem_stage: null
+  stem_frozen: true
+  depth: null
+  widths: [32, 8, 8, 8]
+  kernels: [5, 3, 3]
+  strides: [2, 2, 1]
+  padding: [0, 0, 0]
+  pose_size: 4
+  input_norm: false
+  matrix_init: normal
+  pose_norm: true
+  activation_norm: true
+  probabilities: softmax
+  loss: cross_entropy
+  reconstruction: 0.0
+  prior: dirichlet
+  concentration: 10.0
+  initial_concentration: null
+  normalise_over: objects
+  share_connections: false
+  activation: entropy
+  weight_posterior: point
+  weight_prior_deviation: 1.0
+train:
+  recipe: null
+  epochs: 8
+  batch_size: 64
+  optimizer: adamw
+  lr: 0.01
+  class_weights: null
+  beta: 1.0
+  beta_schedule: constant
+  beta_ramp: 0.5
+  warmup_steps: 100
+  schedule: cosine
+  target_error: null
+  check_every: null
+  keep: last
+  patience: null
+  init_from: null
+  decoys: 0.0
+  eval_samples: 0
+seeds: [0]
+resources:
+  workers: 1
+  cpus_per_worker: 1
+  gpus_per_worker: auto
+  parallel_runs: auto
+  cuda_graph: auto
+  triton: auto
+  tf32: auto
+  pack_gpus: auto
+search:
+  trials: 16
+  sampler: tpe
+  objective: [val_error]
+  pruner: asha
+  seeds: 1
+  finalists: 1
+  finalist_seeds: 2
+  sampler_seed: 0
+  max_hours: null
+  max_params: null
+  space:
+    model.stem:
+      values: [conv, deep]
+    data.standardise:
+      values: [true, after_crop]
+    data.contrast:
+      values: [0.25, 0.5]
+    data.brightness:
+      values: [0.5, 1.0]
+    data.scale:
+      values: [0.1, 0.2]
+    data.shear:
+      values: [0.1, 0.2]
+    train.mixup:
+      values: [0.0, 0.2, 0.4]
+    train.label_smoothing:
+      values: [0.0, 0.1]
+    train.weight_decay:
+      values: [0.05, 0.2]
