@@ -27,7 +27,11 @@ seeds: 3
 variants:
   generative: {model: generative}
   generative canonical: {model: {name: generative, canonicalise: true}}
-  scae: # chosen by hand on validation
+  generative single object: {model: {name: generative, single_object: true}}
+  scae label-free: # the winner of scae-search
+    model: {name: scae, features: 24, deformation: 10, posterior_within: 0.7}
+    train: {lr: 0.008, epochs: 4}
+  scae: # chosen on the probe's validation error, which uses labels
     model:
       {name: scae, objects: 64, widths: [24, 48, 96], features: 24, set_width: 32,
        deformation: 10, posterior_within: 0.7}

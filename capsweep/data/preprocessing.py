@@ -84,8 +84,9 @@ class Preprocessing:
 
 
 def _standardised(images: Tensor, over: tuple[int, ...]) -> Tensor:
-    deviation, mean = torch.std_mean(images, over, correction=0, keepdim=True)
-    return (images - mean) / deviation.clamp_min(_SMALLEST_DEVIATION)
+    centred = images - images.mean(over, keepdim=True)  # torch.std_mean is slower on a CPU
+    variance = (centred * centred).mean(over, keepdim=True)
+    return centred * variance.clamp_min(_SMALLEST_DEVIATION**2).rsqrt()
 
 
 def _canvas(images: Tensor, side: int) -> Tensor:

@@ -17,6 +17,7 @@ from capsweep.models.unsupervised.canvas import Canvas, Shade, smudges
 from capsweep.models.unsupervised.encoder import PartEncoder
 from capsweep.models.unsupervised.hierarchy import Belief, Level, Objects, Voting
 from capsweep.models.unsupervised.settings import GenerativeSettings
+from capsweep.models.unsupervised.single_object import SingleObject
 
 _PRESENCE_GAIN = 4.0
 _SAMPLED = ((False, 1), (True, 1), (True, 0.5))  # the rows of the picture: `lone` and `spread`
@@ -44,6 +45,7 @@ class GenerativeCapsules(PartBased):
         self.colours = Shade(torch.full((settings.parts, shape.channels), 3.0))
         self.background = Shade(torch.full((shape.channels,), -5.0))
         self.orientation = Orientation() if settings.canonicalise else None
+        self.single = SingleObject(counts[-1], counts[-2]) if settings.single_object else None
 
     def infer(self, images: Tensor) -> list[Belief]:
         """The posterior, which is independent over capsules given the image.
@@ -79,6 +81,9 @@ class GenerativeCapsules(PartBased):
             beliefs.append(voting(level, beliefs[-1], self.objects.log_spread()))
         return beliefs
 
+    def _levels(self) -> list[Level]:
+        return [level for level in self.levels if isinstance(level, Level)]
+
     def _infer_parts(self, images: Tensor) -> Belief:
         means_BM23, extras_BM7 = self.encoder(images)
         log_spreads_BM6 = F.logsigmoid(extras_BM7[..., 1:] - 1) + math.log(_WIDEST_POSTERIOR)
@@ -95,9 +100,12 @@ class GenerativeCapsules(PartBased):
 
         With `lone`, exactly one object is present. `spread` scales the noise of children's poses.
         """
-        capsules = self.objects.sample(count, lone)
-        for level in reversed(self.levels):
-            assert isinstance(level, Level)
+        levels = self._levels()
+        if self.single is None:
+            capsules = self.objects.sample(count, lone)
+        else:
+            capsules = self.single.sample(self.objects, levels.pop(), count, spread)
+        for level in reversed(levels):
             capsules = level.sample(*capsules, spread)
         return self.draw(*capsules)
 
@@ -112,9 +120,12 @@ class GenerativeCapsules(PartBased):
             presences_BM = (noisy_BM > 0).to(noisy_BM)
         means = self.draw(presences_BM, self._moved(poses[0], motions_B23))
 
-        kl_B = self.objects.kl(beliefs[-1])
-        for depth, level in enumerate(self.levels):
-            assert isinstance(level, Level)
+        levels = self._levels()
+        if self.single is None:
+            kl_B = self.objects.kl(beliefs[-1])
+        else:
+            kl_B = self.single.kl(self.objects, levels.pop(), beliefs[-1], beliefs[-2], poses[-2])
+        for depth, level in enumerate(levels):
             children, parents = beliefs[depth : depth + 2]
             presences_BK = (parents.noisy_logits() > 0).to(means)
             level_B, effects_BK = level.kl(children, poses[depth], presences_BK, poses[depth + 1])
@@ -129,7 +140,7 @@ class GenerativeCapsules(PartBased):
 
     def latents(self, images: Tensor) -> dict[str, Tensor]:
         top = self.infer(images)[-1]
-        presences_BK = top.logits_BM.sigmoid()
+        presences_BK = top.logits_BM.sigmoid() if self.single is None else top.logits_BM.softmax(1)
         return {
             "all": torch.cat([presences_BK, top.means_BM23.flatten(1)], 1),
             "presences": presences_BK,

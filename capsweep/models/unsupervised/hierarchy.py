@@ -34,15 +34,15 @@ class Belief(NamedTuple):
     def draw_poses(self) -> Tensor:
         return self.means_BM23 + self.log_spreads_BM23.exp() * torch.randn_like(self.means_BM23)
 
-    def kl(self, present_BM: Tensor, absent_BM: Tensor) -> Tensor:
-        """[B], given the prior's log-probability of presence with the pose, and of absence.
+    def pose_entropy(self) -> Tensor:
+        """[B, M]. Like the poses' log-densities, it comes without its powers of 2π."""
+        return self.log_spreads_BM23.sum((2, 3)) + 3
 
-        The pose's log-density comes without its powers of 2π, which the entropy's cancel.
-        """
-        entropy_BM = self.log_spreads_BM23.sum((2, 3)) + 3
-        on_BM = F.logsigmoid(self.logits_BM) - entropy_BM - present_BM
+    def kl(self, present_BM: Tensor, absent_BM: Tensor) -> Tensor:
+        """[B], given the prior's log-probability of presence with the pose, and of absence."""
+        on_BM = F.logsigmoid(self.logits_BM) - self.pose_entropy() - present_BM
         off_BM = F.logsigmoid(-self.logits_BM) - absent_BM
-        return torch.lerp(off_BM, on_BM, self.logits_BM.sigmoid()).sum(1)
+        return torch.lerp(off_BM, on_BM, self.logits_BM.sigmoid()).sum(-1)
 
 
 class Objects(nn.Module):
@@ -54,11 +54,15 @@ class Objects(nn.Module):
         self.rate = 1 / max(count, 2)  # a lone object could otherwise never be absent
         self.log_spread = Accelerated(torch.tensor([-1.5, -1.5, 0.0]), PACE)
 
-    def kl(self, belief: Belief) -> Tensor:
-        """[B], in closed form."""
+    def density(self, belief: Belief) -> Tensor:
+        """[B, K]: the expected log-density of each pose."""
         log_spread_3, means = self.log_spread(), belief.means_BM23
         squares = (means - identity(means)).square() + (2 * belief.log_spreads_BM23).exp()
-        density_BK = -(0.5 * squares * (-2 * log_spread_3).exp() + log_spread_3).sum((2, 3))
+        return -(0.5 * squares * (-2 * log_spread_3).exp() + log_spread_3).sum((2, 3))
+
+    def kl(self, belief: Belief) -> Tensor:
+        """[B], in closed form."""
+        density_BK = self.density(belief)
         absent_BK = torch.full_like(density_BK, math.log1p(-self.rate))
         return belief.kl(density_BK + math.log(self.rate), absent_BK)
 
@@ -101,7 +105,7 @@ class Level(nn.Module):
         without gradient, is the KL with that parent present less the KL with it absent.
         """
         log_spread_KM3, affinity_K1M = self.log_spread(), self.affinity()[:, None]
-        errors_KB23M = self._votes(parents_BK23) - poses_BM23.permute(0, 2, 3, 1).contiguous()
+        errors_KB23M = self.votes(parents_BK23) - poses_BM23.permute(0, 2, 3, 1).contiguous()
         scaled = errors_KB23M * (-log_spread_KM3).exp().mT.contiguous()[:, None, None]
         density_KBM = -0.5 * (scaled * scaled).sum((2, 3)) - 2 * log_spread_KM3.sum(2)[:, None]
         rho_K1M, not_rho_K1M = affinity_K1M.sigmoid(), (-affinity_K1M).sigmoid()
@@ -133,12 +137,12 @@ class Level(nn.Module):
         choice_BMK = F.pad(presences_BK, (0, 1), value=SPARE)[:, None] * rho_KM.T
         chosen_BM = choice_BMK.flatten(0, 1).multinomial(1).view(len(presences_BK), -1)
         image_B, child_M = (torch.arange(n, device=rho_KM.device) for n in chosen_BM.shape)
-        means_BM23 = self._votes(parents_BK23)[chosen_BM, image_B[:, None], :, :, child_M]
+        means_BM23 = self.votes(parents_BK23)[chosen_BM, image_B[:, None], :, :, child_M]
         spreads_BM13 = self.log_spread()[chosen_BM, child_M].exp()[:, :, None]
         poses_BM23 = means_BM23 + spread * spreads_BM13 * torch.randn_like(means_BM23)
         return rho_KM[chosen_BM, child_M].bernoulli(), poses_BM23
 
-    def _votes(self, parents_BK23: Tensor) -> Tensor:
+    def votes(self, parents_BK23: Tensor) -> Tensor:
         """[K, B, 2, 3, M]: every parent's pose times every relative pose."""
         spare_B123 = identity(parents_BK23).expand_as(parents_BK23[:, :1])
         rows = torch.cat([parents_BK23, spare_B123], 1).transpose(0, 1).flatten(1, 2)

@@ -38,6 +38,8 @@ class GenerativeSettings(CapsuleSettings):
     balance: NonNegative = 150.0
     #: Turn each image to a learned orientation before encoding it, so that poses follow any turn.
     canonicalise: bool = False
+    #: A prior of exactly one object, whose parts deform together. Its samples are coherent.
+    single_object: bool = False
 
 
 class ScaeSettings(CapsuleSettings):
