@@ -26,6 +26,7 @@ class Augmentation:
     flip: bool = False
     contrast: float = 0
     brightness: float = 0
+    stereo: bool = False
 
     @classmethod
     def of(cls, data: DataSettings) -> Self:
@@ -69,7 +70,8 @@ class Augmentation:
     def flipped(self, images: Tensor, draws: Tensor) -> Tensor:
         if not self.flip:
             return images
-        return torch.where(draws[:, _FLIP, None, None, None] > 0, images.flip(3), images)
+        mirrored = images.flip(1, 3) if self.stereo else images.flip(3)  # so that near stays near
+        return torch.where(draws[:, _FLIP, None, None, None] > 0, mirrored, images)
 
     def jittered(self, images: Tensor, draws: Tensor) -> Tensor:
         """Contrast is about the image's mean. Nothing is clipped."""

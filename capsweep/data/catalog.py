@@ -19,6 +19,7 @@ class NamedSet:
     standardise: bool = False
     group_by: tuple[str, ...] = ()
     paired: bool = False  # the model sees two of its images at once
+    stereo: bool = False  # its channels are a left and a right camera
     generated: bool = False
 
 
@@ -67,6 +68,7 @@ DATA_SETS = {
         val_size=0.2,
         shift=0,
         zoom=1.5,
+        stereo=True,
         standardise=True,
         group_by=("label", "instance"),
     ),

@@ -190,7 +190,8 @@ class DataSettings(_Origin):
     rotation: Annotated[Degrees, Mark.LOADING] = 0
     #: Turn training images by up to this many degrees.
     train_rotation: Annotated[Degrees, Mark.SWITCH | Mark.WARP] = 0
-    flip: bool = False  #: Mirror half of the training images, left to right.
+    #: Mirror half of the training images, left to right. smallNORB's two cameras change places.
+    flip: bool = False
     #: Add up to ± this to a training image. The unit is white; with `standardise`, its deviation.
     brightness: Annotated[NonNegative, Field(le=10), Mark.SWITCH | Mark.UNBOUNDED] = 0
     #: Multiply a training image's distances from its mean by up to 1 ± this.
@@ -236,6 +237,10 @@ class DataSettings(_Origin):
     @property
     def paired(self) -> bool:
         return self.named is not None and self.named.paired
+
+    @property
+    def stereo(self) -> bool:
+        return self.named is not None and self.named.stereo
 
     @property
     def stored_side(self) -> int:

@@ -23,6 +23,7 @@ SMALL |= {"data.shift": 1, "data.rotation": 10, "train.batch_size": 8, "train.ep
 OTHERS = [name for name in MODELS if name not in {case["name"] for case in CASES.values()}]
 CANONICAL = {
     "canonical capsules": {"model.name": "generative", "model.canonicalise": True},
+    "one object": {"model.name": "generative", "model.single_object": True},
     "centred vae": {"model.name": "vae", "model.centre": True},
 }
 RECIPES = {

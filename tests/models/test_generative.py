@@ -208,5 +208,5 @@ def test_a_lone_sample_has_one_object_and_no_spread_puts_parts_at_its_votes():
     assert (presences.sum(1) == 1).all() and (presences.sum(0) > 70).all()
     level = net.levels[0]
     _, parts = level.sample(presences, poses, spread=0)
-    misses = (level._votes(poses).permute(0, 1, 4, 2, 3) - parts).abs().amax((3, 4))
+    misses = (level.votes(poses).permute(0, 1, 4, 2, 3) - parts).abs().amax((3, 4))
     assert misses.amin(0).max() == 0

@@ -28,6 +28,7 @@ MODELS = {
     "deep": (GenerativeCapsules, GenerativeSettings(**SMALL, middle=[5, 4])),
     "lone": (GenerativeCapsules, GenerativeSettings(parts=1, objects=1, hidden=0, window=99)),
     "canonical": (GenerativeCapsules, GenerativeSettings(**SMALL, canonicalise=True)),
+    "single": (GenerativeCapsules, GenerativeSettings(**SMALL, single_object=True)),
     "scae": (Scae, ScaeSettings(**SMALL)),
     "vae": (Vae, VaeSettings(widths=[8, 16], hidden=32, latent=16)),
     "centred": (Vae, VaeSettings(widths=[8, 16], hidden=32, latent=16, centre=True)),

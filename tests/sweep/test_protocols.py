@@ -41,8 +41,8 @@ def root(tmp_path_factory):
 @pytest.mark.parametrize(
     ("study", "more", "columns"),
     [
-        ("smallnorb-azimuth", [], ["novel_error", "matched_novel_error"]),
-        ("smallnorb-elevation", ["train.recipe=ours"], ["novel_error"]),
+        ("smallnorb-azimuth-full", [], ["novel_error", "matched_novel_error"]),
+        ("smallnorb-elevation-full", ["train.recipe=ours"], ["novel_error"]),
         ("smallnorb", [], []),
         (
             "affnist",

@@ -82,6 +82,15 @@ def test_each_change_does_what_its_name_says():
     torch.testing.assert_close(jittered, (image + image.mean()) / 2 + 0.25)
 
 
+@pytest.mark.parametrize(("name", "sign"), [("smallnorb", 1), ("svhn", -1)])
+def test_a_flip_keeps_a_stereo_pairs_disparity_and_a_colour_images_channels(name, sign):
+    data = make_config({"data.name": name, "data.flip": True}).data
+    pair = torch.zeros(1, 2, 1, 9)
+    pair[0, 0, 0, 3] = pair[0, 1, 0, 1] = 1
+    left, right = Augmentation.of(data).flipped(pair, draw(flip=1)[:, 3:]).argmax(3).flatten()
+    assert left - right == 2 * sign
+
+
 def test_draws_fill_their_ranges_and_evaluation_has_none_of_them():
     every = Preprocessing(1, 9, 9, augmentation=Augmentation(30, 0.1, 0.2, True, 0.4, 0.5))
     draws = every.draw(5000, torch.Generator().manual_seed(0))[:, 3:]
