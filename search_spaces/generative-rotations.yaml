@@ -17,11 +17,9 @@ seeds: 3
 variants:
   generative: {}
   generative canonical: {model.canonicalise: true}
-  scae: # as in generative-upright
-    model:
-      {name: scae, objects: 64, widths: [24, 48, 96], features: 24, set_width: 32,
-       deformation: 10, posterior_within: 0.7}
-    train.lr: 0.002
+  scae: # the winner of scae-search
+    model: {name: scae, features: 24, deformation: 10, posterior_within: 0.7}
+    train.lr: 0.008
   vae centred: {model: {name: vae, centre: true}}
   uncertain: {model: {name: uncertain, widths: [32, 8, 8, 8], concentration: 10}}
   cnn: {model: {name: cnn, filters: [16, 32, 64], hidden: 128}}

@@ -3,7 +3,7 @@
 # Source:   Smith, "Are capsules a good idea? A generative perspective" (arXiv 2004.03553).
 # Command:  capsweep run generative-upright
 #           With affNIST's file, add data.tests.affnist=affnist
-# Cost:     about fifteen minutes on two CPU cores.
+# Cost:     about twenty minutes on two CPU cores.
 # Essay:    accuracy upright, at 180° and on affNIST: presences 0.96, 0.44 and 0.88; with poses
 #           0.97, 0.65 and 0.92; a VAE 0.94, 0.34 and 0.40.
 # Expected: see results/published/generative-upright.
@@ -28,14 +28,9 @@ variants:
   generative: {model: generative}
   generative canonical: {model: {name: generative, canonicalise: true}}
   generative single object: {model: {name: generative, single_object: true}}
-  scae label-free: # the winner of scae-search
+  scae: # the winner of scae-search
     model: {name: scae, features: 24, deformation: 10, posterior_within: 0.7}
     train: {lr: 0.008, epochs: 4}
-  scae: # chosen on the probe's validation error, which uses labels
-    model:
-      {name: scae, objects: 64, widths: [24, 48, 96], features: 24, set_width: 32,
-       deformation: 10, posterior_within: 0.7}
-    train.lr: 0.002
   vae: {model: vae}
   vae centred: {model: {name: vae, centre: true}} # follows shifts, as the capsules' encoder does
 table:

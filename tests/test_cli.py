@@ -139,6 +139,7 @@ def test_the_benchmark_runs_every_part(monkeypatch):
     rival = metrics["targets"]["em"]
     assert rival["speedup"] == rival["literal"]["median"] / rival["step"]["median"]
     assert metrics["scaling"]["10× the batch"]["votes"] == 10 * 4 * (9 * 9 * 4 + 9 * 4 + 2 * 10)
+    assert list(metrics["augmentation_seconds"]) == ["shifts alone", "every kind"]
     assert [table["runs"] for table in metrics["table"]] == [300, 3000, 300, 300]
     assert min(metrics["orchestration"].values()) > 0
     assert f"{metrics['speedup']:.1f}×" in as_text(metrics)

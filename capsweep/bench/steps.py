@@ -21,6 +21,11 @@ from capsweep.training.run import Run
 OURS, LITERAL, COMPILED = "vote-free", "literal", "literal, compiled"
 _CLASSES = 10
 _GPU_STEPS = 10  # between waits for the device, as in an epoch
+_EVERY_AUGMENTATION = {
+    **{f"data.{name}": 0.2 for name in ("brightness", "contrast", "scale", "shear")},
+    **{"data.flip": True, "data.train_rotation": 15, "data.standardise": "after_crop"},
+    "train.mixup": 0.2,
+}
 
 
 @dataclass(frozen=True)
@@ -32,9 +37,11 @@ class Workload:
     size: int = 32
     channels: int = 3
 
-    def config(self, model: str = "uncertain", shared: bool = False) -> Config:
+    def config(
+        self, model: str = "uncertain", shared: bool = False, augmented: bool = False
+    ) -> Config:
         shape = {"data.size": self.size, "data.shift": 2, "train.batch_size": self.batch}
-        shape |= {"model.share_connections": shared}
+        shape |= {"model.share_connections": shared} | (_EVERY_AUGMENTATION if augmented else {})
         return make_config(shape | {"model.name": model, "model.widths": list(self.widths)})
 
     @property
@@ -54,11 +61,13 @@ class Contender:
     workload: Workload | None = None  # in place of the common one
     shared: bool = False  # `model.share_connections`
     kernels: bool = True  # those in C
+    augmented: bool = False  # in every way, and not only by shifts
 
     def run(self, workload: Workload, device: torch.device) -> Run:
         work = self.workload or workload
         resources = Resources(cuda_graph=self.graphed, triton=False, tf32=self.tf32)
-        run = stand_in(work.config(self.model, self.shared), work.extent, resources, device)
+        config = work.config(self.model, self.shared, self.augmented)
+        run = stand_in(config, work.extent, resources, device)
         net: Any = run.net
         net.use_form(self.form)
         if self.compiled:

@@ -25,8 +25,8 @@ from capsweep.study.schema import Resources
 from capsweep.sweep.machine import local_cpus
 
 PARTS = (
-    *("step", "compiled", "routing", "targets", "inference", "scaling", "packing"),
-    *("orchestration", "table"),
+    *("step", "compiled", "routing", "targets", "inference", "scaling", "augmentation"),
+    *("packing", "orchestration", "table"),
 )
 _ROUNDS = 5
 _METHODS = [
@@ -66,6 +66,7 @@ def run_benchmarks(
         "targets": lambda: _targets(work, workload or Workload(), device),
         "inference": lambda: _inference(work, device),
         "scaling": lambda: _scaling(work, device),
+        "augmentation": lambda: _augmentation(work, device),
         "packing": lambda: _packing(
             work if workload else replace(work, widths=_SMALL_WIDTHS), device
         ),
@@ -136,6 +137,12 @@ def _scaling(work: Workload, device: torch.device) -> dict[str, Any]:
     timings = time_steps(contenders, work, device, _ROUNDS)
     votes = {name: steps.votes(one.workload or work) for name, one in contenders.items()}
     return {"scaling": {n: asdict(t) | {"votes": votes[n]} for n, t in timings.items()}}
+
+
+def _augmentation(work: Workload, device: torch.device) -> dict[str, Any]:
+    contenders = {"shifts alone": Contender(), "every kind": Contender(augmented=True)}
+    timings = time_steps(contenders, work, device, 8 * _ROUNDS)  # the difference is small
+    return {"augmentation_seconds": {name: asdict(timing) for name, timing in timings.items()}}
 
 
 def _packing(work: Workload, device: torch.device) -> dict[str, Any]:

@@ -43,6 +43,10 @@ def _sections(metrics: dict[str, Any]) -> Iterator[str]:
             [name, *(_ratio(size, base, kind) for kind in kinds)] for name, size in sizes.items()
         ]
         yield TextTable(["scaling", "votes", "time", "memory"], rows[1:]).text()
+    if changes := metrics.get("augmentation_seconds"):
+        least = changes["shifts alone"]["median"]
+        rows = [[*_cells(n, t), f"{t['median'] / least:.2f}×"] for n, t in changes.items()]
+        yield TextTable(["augmentation", *_HEADER, "of the first"], rows).text()
     if packing := metrics.get("packing"):
         crowds, rate = packing["crowds"], "steps_a_second"
         rows = [

@@ -26,8 +26,8 @@ def bench(
         str | None,
         typer.Option(
             metavar="PARTS",
-            help="Some of step, compiled, routing, targets, inference, scaling, packing, "
-            "orchestration and table, with commas between.",
+            help="Some of step, compiled, routing, targets, inference, scaling, augmentation, "
+            "packing, orchestration and table, with commas between.",
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,

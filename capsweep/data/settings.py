@@ -191,7 +191,7 @@ class DataSettings(_Origin):
     #: Turn training images by up to this many degrees.
     train_rotation: Annotated[Degrees, Mark.SWITCH | Mark.WARP] = 0
     #: Mirror half of the training images, left to right. smallNORB's two cameras change places.
-    flip: bool = False
+    flip: Annotated[bool, Mark.WARP] = False
     #: Add up to ± this to a training image. The unit is white; with `standardise`, its deviation.
     brightness: Annotated[NonNegative, Field(le=10), Mark.SWITCH | Mark.UNBOUNDED] = 0
     #: Multiply a training image's distances from its mean by up to 1 ± this.

@@ -15,8 +15,8 @@ from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from capsweep.formatting import count, duration
-from capsweep.metrics import MAIN
+from capsweep.formatting import count, duration, format_value
+from capsweep.metrics import MAIN, direction, is_percentage
 from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
 
@@ -28,6 +28,7 @@ class RunCounts:
         self.expected = {name: entry.most_runs for name, entry in manifest.variants.items()}
         self.counts: Counter[str] = Counter()
         self.running: dict[str, RunRecord] = {}
+        self.metric = _shown_metric(manifest)
         self.best: RunRecord | None = None
         self.epochs = 0
         self._seen: dict[str, tuple[str, int]] = {}
@@ -52,10 +53,13 @@ class RunCounts:
         self._started[run.variant] += 1
         if run.status == "running":
             self.running[run.id] = run
-        validated = run.status == "done" and MAIN in run.history[-1]
-        if validated and (self.best is None or _error(run) < _error(self.best)):
+        validated = run.status == "done" and self.metric in run.history[-1]
+        if validated and (self.best is None or self._merit(run) > self._merit(self.best)):
             self.best = run.model_copy()
         return run.status not in ("running", status)
+
+    def _merit(self, run: RunRecord) -> float:
+        return direction(self.metric) * run.history[-1][self.metric]
 
     @property
     def left(self) -> int:
@@ -86,23 +90,32 @@ class RunCounts:
         ]
         line = ", ".join([*parts, f"{len(self.running)} {unfinished}", f"{self.left} left"])
         if self.best:
-            line += f"; best run so far {_error(self.best):.2f}% {MAIN} ({self.best.label})"
+            line += f"; best run so far {_value(self.best, self.metric)} {self.metric}"
+            line += f" ({self.best.label})"
         return line
 
 
-def _error(run: RunRecord) -> float:
-    return run.history[-1][MAIN]
+def _shown_metric(manifest: Manifest) -> str:
+    """What the searches optimise on validation, if they agree; otherwise the error."""
+    searches = filter(None, (entry.settings.get("search") for entry in manifest.variants.values()))
+    first, *others = {search["objective"][0] for search in searches} or {MAIN}
+    return first if first.startswith("val_") and not others else MAIN
 
 
-def describe(run: RunRecord) -> str:
+def _value(run: RunRecord, metric: str) -> str:
+    value = run.history[-1][metric]
+    return f"{value:.2f}%" if is_percentage(metric) else format_value(value, 5)
+
+
+def describe(run: RunRecord, metric: str = MAIN) -> str:
     """One line on a run as it stands."""
     line = f"{run.label} seed {run.seed}: "
     if run.status == "running":
         line += f"epoch {len(run.history)} of {run.config.train.epochs}"
     else:
         line += run.status
-    if MAIN in run.metrics() and run.status != "failed":
-        line += f", {MAIN} {_error(run):.2f}%"
+    if run.history and metric in run.history[-1] and run.status != "failed":
+        line += f", {metric} {_value(run, metric)}"
     if "test_error" in run.scores:
         line += f", test_error {run.scores['test_error']:.2f}%"
     line += ", reused" * bool(run.copy_of)
@@ -175,9 +188,9 @@ class ProgressView:
             self._first_epoch = (time.monotonic(), self.run_counts.epochs)
         if self._live:
             if ended:
-                self.say(describe(run))
+                self.say(describe(run, self.run_counts.metric))
         elif ended or time.monotonic() - self._last_said > _LONGEST_SILENCE_SECONDS:
-            self.say(f"{describe(run)} [{self._summary()}]")
+            self.say(f"{describe(run, self.run_counts.metric)} [{self._summary()}]")
 
     def _summary(self) -> str:
         """The pace is taken from the first epoch's end, which leaves start-up out of it."""
@@ -190,7 +203,7 @@ class ProgressView:
     def _draw(self) -> Group:
         with self._lock:
             run_counts, running = self.run_counts, list(self.run_counts.running.values())
-            lines = [f"  {describe(run)}" for run in running[:_MOST_RUNS_SHOWN]]
+            lines = [f"  {describe(run, run_counts.metric)}" for run in running[:_MOST_RUNS_SHOWN]]
             if len(running) > _MOST_RUNS_SHOWN:
                 lines.append(f"  and {len(running) - _MOST_RUNS_SHOWN} more")
             bar = ProgressBar(

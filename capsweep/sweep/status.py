@@ -57,7 +57,8 @@ def status(folder: StudyFolder) -> str:
     )
     lines = [f"{manifest.name}: {state}", run_counts.summary("running" if running else "cut off")]
     live = [run for run in records if run.stage != "superseded"]
-    lines += [f"  {describe(run)}" for run in live if run.status in ("running", "failed")]
+    shown = (run for run in live if run.status in ("running", "failed"))
+    lines += [f"  {describe(run, run_counts.metric)}" for run in shown]
     if reused := sum(bool(run.copy_of) for run in live):
         lines.append(f"Reused, and not trained again: {count(reused, 'run')}.")
     if superseded := len(records) - len(live):
