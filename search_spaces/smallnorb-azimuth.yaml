@@ -20,9 +20,13 @@ train:
   target_error: 3.7 # on half of the familiar test images; the other half is reported
 seeds: 3
 variants:
-  our best: {data.flip: true}
-  uniform: {model.prior: uniform, data.flip: true}
-  pooled_cnn: {model: {name: pooled_cnn, filters: [24, 32, 48, 56, 56]}, data.flip: true}
+  our best:
+    data: &turned {flip: true, train_rotation: 30}
+  uniform: {model.prior: uniform, data: *turned}
+  pooled_cnn: {model: {name: pooled_cnn, filters: [24, 32, 48, 56, 56]}, data: *turned}
+  paper's network: # and its augmentation, which has no warp, flip or mixup; with our optimiser
+    data: {standardise: after_crop, brightness: 1, contrast: 0.5}
+    train: {recipe: ours, optimizer: adamw, weight_decay: 0.2, label_smoothing: 0.1}
   paper's recipe: {train: {recipe: paper, batch_size: 128}}
 table:
   rows: config
