@@ -73,7 +73,7 @@ OF_A_RUN = {
 _ACCURACY = _percentage("accuracy", "accuracies", HIGHER)  # a table derives it from the error
 OBJECTIVES = (
     *(f"val_{kind}" for kind, metric in OF_A_SET.items() if metric.objective),
-    *("val_balanced_error", "val_exact_error", "val_affine_error", MI_AUROC),
+    *("val_balanced_error", "val_exact_error", "val_affine_error", "val_novel_error", MI_AUROC),
     *(name for name, metric in OF_A_RUN.items() if metric.objective),
 )
 # Our columns of a set that take the line of their last word, as `test_exact_error` does.

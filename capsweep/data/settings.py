@@ -226,6 +226,9 @@ class DataSettings(_Origin):
     group_by: Annotated[Names, _SPLIT] = []
     #: Train only on images with these attribute values, as in `{azimuth: [0, 20]}`.
     train_where: Annotated[Where, _SPLIT | Mark.MAPPING] = {}
+    #: Also validate on what `train_where` leaves out of the training split. With `val_novel_error`
+    #: you can then tune for novel viewpoints without a test image.
+    novel_val: Annotated[bool, _SPLIT] = False
     #: For `multimnist`: training pairs for each digit.
     pairs: Annotated[Count, Mark.SAME_STEP] = 1000
     test_pairs: Annotated[Count, _SPLIT] = 1  #: For `multimnist`: test pairs for each digit.
@@ -304,8 +307,11 @@ class DataSettings(_Origin):
         if self.affine_val and self.name not in _FIT_THE_AFFINE_CANVAS:
             rule = f"needs the 28×28 images of {' or '.join(_FIT_THE_AFFINE_CANVAS)}"
             raise SettingProblem("affine_val", rule)
-        if self.affine_val and "val_affine" in self.tests:
-            raise SettingProblem("tests", "val_affine is the name of data.affine_val's images")
+        if self.novel_val and not self.train_where:
+            raise SettingProblem("novel_val", "needs data.train_where, which says what is novel")
+        for kind in ("affine", "novel"):
+            if getattr(self, f"{kind}_val") and f"val_{kind}" in self.tests:
+                raise SettingProblem("tests", f"val_{kind} is the name of data.{kind}_val's images")
         if (source := self.named) is None:
             return self
         if not source.training_images:

@@ -17,6 +17,7 @@ from capsweep.data.folds import check_folds, matching_and_reported
 from capsweep.data.generated_sets import rotated
 from capsweep.data.images import Images, Source, digest, joined
 from capsweep.data.leaks import check_source, extra_set_warnings, missing_classes, split_warnings
+from capsweep.data.novel_views import check_novel_views, left_out
 from capsweep.data.reading import USUAL, Reading
 from capsweep.data.scale import Scale
 from capsweep.data.settings import DataSettings, TestSet
@@ -25,7 +26,7 @@ from capsweep.errors import InputError
 from capsweep.fields import Mark
 from capsweep.formatting import listed
 
-_SINGLE_PARTS = ("train", "val", "ood_val", "ood_test", "unrotated_val", "matching")
+_SINGLE_PARTS = ("train", "val", "ood_val", "ood_test", "unrotated_val", "matching", "left_out")
 _TEST_FRACTION = 0.2  # of a set that comes without a test split
 
 SourceCache = dict[tuple[str | None, str | None, Path, int, Reading], Source]
@@ -53,6 +54,7 @@ class Splits:
     matching: Images | None = None  # the half of the test images that `data.match_on_test` takes
     decoding: Mapping[str, Any] = field(default_factory=dict)  # how files became these pixels
     account: Mapping[str, str] = field(default_factory=dict)  # see `Source.account`
+    left_out: Images | None = None  # by `data.train_where`, if `data.novel_val` validates on them
 
     @property
     def channels(self) -> int:
@@ -133,7 +135,7 @@ def _load(settings: DataSettings, loaded: SourceCache, reading: Reading) -> Spli
     source = load(settings, reading)
     check_source(source, settings)
     scale = reading.scale or Scale(**source.scale)
-    train, val, whole_test = _divide(source, settings)
+    train, val, whole_test, others = _divide(source, settings)
     tests = dict(_familiar_and_novel(whole_test, source, settings))
     warnings = [*source.warnings, *split_warnings(train, val, whole_test, source.classes, settings)]
     tests = {name: rotated(images, settings.rotation) for name, images in tests.items()}
@@ -142,6 +144,8 @@ def _load(settings: DataSettings, loaded: SourceCache, reading: Reading) -> Spli
         matching, tests["test"] = matching_and_reported(tests["test"])
     if settings.folds:
         check_folds(train, val, source.classes, settings)
+    if others is not None:
+        check_novel_views(others, train, val, source.classes, settings)
     for name, wanted in settings.tests.items():
         if not (wanted.name or wanted.path):
             is_changed = wanted.strengths and not wanted.where  # so it compares with test_error
@@ -173,6 +177,7 @@ def _load(settings: DataSettings, loaded: SourceCache, reading: Reading) -> Spli
         warnings=list(dict.fromkeys(warnings)),
         unofficial=unofficial,
         matching=matching,
+        left_out=others,
         decoding={"scale": scale.to_json(), "canvas": not settings.own_origins()},
         account=_account(source, settings),
     )
@@ -187,13 +192,14 @@ def _account(source: Source, settings: DataSettings) -> dict[str, str]:
     return {"Splits": "; ".join(str(part) for part in parts if part), **others}
 
 
-def _divide(source: Source, settings: DataSettings) -> tuple[Images, Images, Images]:
-    """The test images do not depend on `split_seed`, or on `train_where`."""
+def _divide(source: Source, settings: DataSettings) -> tuple[Images, Images, Images, Images | None]:
+    """As `Splits` has them. The test images do not depend on `split_seed`, or on `train_where`."""
     train, val, test = source.train, source.val, source.test
     if not len(train):
         raise InputError(f"{settings.path or settings.name} has no training images")
     if test is None:
         train, test = _hold_out(train, "test_size", source, settings, seed=0)
+    others = left_out(train, val, source.classes, settings) if settings.novel_val else None
     if settings.train_where:
         arguments = (settings.train_where, source.classes, "data.train_where")
         sampling.check_values([train, test], *arguments)
@@ -205,7 +211,7 @@ def _divide(source: Source, settings: DataSettings) -> tuple[Images, Images, Ima
         train, val = _hold_out(train, "val_size", source, settings, settings.split_seed)
     else:
         train = train[sampling.stratified_order(train.labels, settings.split_seed)]
-    return train, val, test
+    return train, val, test, others
 
 
 def _hold_out(

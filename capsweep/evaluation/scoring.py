@@ -15,6 +15,7 @@ from capsweep.data.generated_sets import affine, rotated
 from capsweep.data.images import Images
 from capsweep.data.loader import Loader
 from capsweep.data.multimnist import Pairs
+from capsweep.data.novel_views import novel_views
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import Splits
 from capsweep.data.test_sets import changed_alike
@@ -81,6 +82,11 @@ class Scorer:
         if self.config.data.affine_val:
             warped = affine(self.data.unrotated_val or self.data.val)
             metrics["val_affine_error"] = self._evaluate(warped).metrics["error"]
+        if self.data.left_out:
+            settings = self.config.data
+            views = novel_views(self.data.left_out, self.data.val, self.data.classes, settings)
+            novel = self._labelled(rotated(views, settings.rotation), pairs, seed=1)
+            metrics["val_novel_error"] = self._evaluate(novel).metrics["error"]
         if self.data.ood_val:
             metrics["val_auroc"] = auroc(
                 result.entropies, self._outliers(self.data.ood_val).entropies

@@ -42,7 +42,7 @@ class VariantEntry(BaseModel):
     data: str
     sources: dict[str, str]  # digests of the user's own models
     starting_points: dict[str, str] = {}  # and of what `train.init_from` names
-    outliers: str = ""  # and of the images of `data.ood`
+    outliers: str = ""  # and of the images of `data.ood` and `data.novel_val`
     metrics: dict[str, str] = {}  # and of the user's own metrics, by name
     most_runs: int
     edition: str = ""  # it is new after each change that can bring another winner
@@ -188,7 +188,7 @@ def _entry(
 def _outliers(splits: "Splits") -> str:
     from capsweep.data.images import digest
 
-    parts = [images for images in (splits.ood_val, splits.ood_test) if images]
+    parts = [images for images in (splits.ood_val, splits.ood_test, splits.left_out) if images]
     return digest(*parts)[:12] if parts else ""
 
 

@@ -108,6 +108,8 @@ def protocol_notes(settings: Mapping[str, Any]) -> list[str]:
         notes.append(
             f"Training images were warped ({listed(warps)}), which imitates a change of viewpoint."
         )
+    if settings.get("data.novel_val"):
+        notes.append("Validation had novel views too (data.novel_val), though of no test image.")
     if settings.get("train.init_from"):
         notes.append(
             "Training started from an earlier model (train.init_from), which may have seen other "

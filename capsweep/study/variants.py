@@ -45,6 +45,7 @@ _OBJECTIVES_NEED: dict[str, tuple[Callable[[Config], bool], str]] = {
         f"images under data.ood, and {MUTUAL_INFORMATION} among the metrics",
     ),
     "val_affine_error": (lambda config: config.data.affine_val, "data.affine_val: true"),
+    "val_novel_error": (lambda config: config.data.novel_val, "data.novel_val: true"),
     "val_exact_error": (lambda config: config.data.paired, "two labels an image"),
     "val_elbo": (
         lambda config: not catalog.find(config.model["name"]).supervised,

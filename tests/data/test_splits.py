@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 
 from capsweep import InputError
 from capsweep.data import splits as splitting
+from capsweep.data.folds import fold
 from capsweep.data.images import Images, Source
 from capsweep.data.multimnist import Pairs
+from capsweep.data.novel_views import novel_views
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.sampling import hold_out, stratified_order
 from capsweep.data.settings import DataSettings
@@ -113,6 +115,39 @@ def test_smallnorbs_protocols_have_the_papers_sizes_and_share_no_object(tmp_path
     if "novel" in splits.tests:
         view = study.rpartition("-")[2]
         assert not set(train.attributes[view]) & set(splits.tests["novel"].attributes[view])
+
+
+@pytest.mark.parametrize("has_test", [True, False])
+def test_novel_validation_has_the_held_out_objects_at_views_that_nothing_trains_on(
+    monkeypatch, has_test
+):
+    label, instance, azimuth = np.indices((2, 8, 6)).reshape(3, -1)
+    pixels = np.arange(len(label), dtype="u1").reshape(-1, 1, 1, 1)
+    images = Images(pixels, label, {"instance": instance, "azimuth": azimuth})
+    parts = [images[np.flatnonzero(side)] for side in (instance < 6, instance >= 6)]
+    source = Source(["a", "b"], *(parts if has_test else [images]))
+    monkeypatch.setattr(splitting, "load_source", lambda *_: source)
+    given = {"path": "any", "group_by": ["label", "instance"], "folds": 3, "novel_val": True}
+    settings = DataSettings(**given, train_where={"azimuth": [0, 1]})
+    splits = load_splits(settings)
+
+    def objects(part):
+        return set(zip(part.labels, part.attributes["instance"], strict=True))
+
+    assert not objects(splits.left_out) & objects(splits.tests["novel"])
+    folds = [
+        fold(splits.train, splits.val, source.classes, settings, number)[1] for number in range(3)
+    ]
+    for held in (splits.val, *folds):
+        views = novel_views(splits.left_out, held, source.classes, settings)
+        assert objects(views) == objects(held)
+        assert sorted(views.attributes["azimuth"]) == sorted([2, 3, 4, 5] * len(objects(held)))
+    plain = load_splits(settings.model_copy(update={"novel_val": False}))
+    assert plain.left_out is None and plain.digest == splits.digest
+    with pytest.raises(InputError, match="keeps every one of the validation objects"):
+        load_splits(DataSettings(**given, train_where={"azimuth": list(range(6))}))
+    with pytest.raises(ValueError, match=r"needs data\.train_where"):
+        DataSettings(**given)
 
 
 def test_the_other_protocols_have_the_papers_sizes_and_share_no_image(monkeypatch):

@@ -14,6 +14,7 @@ from pictures import png, two_classes, write
 
 import capsweep
 from capsweep.data.generated_sets import affine
+from capsweep.data.novel_views import novel_views
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import load_splits
 from capsweep.models.catalog import MODELS
@@ -102,6 +103,24 @@ def test_a_search_can_aim_at_affine_copies_of_the_validation_images(root, out, s
     )
     wrong = guesses(images).argmax(1).numpy() != warped.labels
     assert results.table.val_affine_error_mean[0] == pytest.approx(100 * wrong.mean())
+
+
+@pytest.mark.slow
+def test_a_search_can_aim_at_novel_views_of_the_validation_objects(root, out, study_file):
+    path = study_file(
+        f"data: {{name: smallnorb, root: {root}, size: 20, train_where: {{azimuth: [0]}}}}\n"
+        "search: {objective: val_novel_error, finalists: 1, space: {train.lr: [0.01, 0.1]}}"
+    )
+    with pytest.raises(capsweep.InputError, match=r"needs data\.novel_val: true"):
+        load_study(path)
+    results = capsweep.run(path, out, overrides=[*SMALL, "data.novel_val=true"], debug=True)
+    (final,) = (run for run in records(results.folder) if run.stage == "final")
+    splits = load_splits(final.config.data)
+    views = novel_views(splits.left_out, splits.val, splits.classes, final.config.data).loaded()
+    images = Preprocessing.of(final.config.data, 2).plain(torch.as_tensor(views.pixels), False)
+    wrong = capsweep.load_model(results.folder).net(images).argmax(1).numpy() != views.labels
+    assert results.table.val_novel_error_mean[0] == pytest.approx(100 * wrong.mean())
+    assert "novel views too" in " ".join(final.notes)
 
 
 @pytest.mark.slow

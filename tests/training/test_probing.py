@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import re
 
 import pytest
 import torch
@@ -14,7 +15,9 @@ from capsweep.data.images import digest
 from capsweep.data.splits import load_splits
 from capsweep.data.test_sets import changed_alike
 from capsweep.models.unsupervised.probed import Probe
+from capsweep.records.folder import StudyFolder
 from capsweep.study.configs import make_config
+from capsweep.sweep.status import status
 from capsweep.training.run import train
 
 SMALL = {"data.size": 17, "data.train_size": 200, "train.epochs": 2, "train.batch_size": 32}
@@ -57,6 +60,9 @@ def test_a_search_on_the_elbo_logs_pictures_and_gives_a_classifier(study_file, o
     results = capsweep.run(path, out, debug=True)
     *trials, final = results.runs.to_dict("records")
     assert final["model.parts"] == max(trials, key=lambda run: run["val_elbo"])["model.parts"]
+    best = max(run["val_elbo"] for run in (*trials, final))
+    shown = re.search(r"best run so far (\S+) val_elbo", status(StudyFolder(results.folder)))
+    assert float(shown[1]) == pytest.approx(best, rel=1e-4)
     columns = [
         "test_presences_error",
         "turned_presences_error",

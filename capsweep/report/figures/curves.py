@@ -13,7 +13,7 @@ from capsweep.report.figures.style import Plot
 
 def learning_curves(material: Material) -> Iterator[Plot]:
     labels = {"loss": "Training loss"}
-    labels |= {name: heading(name) for name in (MAIN, "val_affine_error")}
+    labels |= {name: heading(name) for name in (MAIN, "val_affine_error", "val_novel_error")}
     for ending, variants in batches(material.variants):
         figure = _by_epoch(variants, labels)
         caption = f"The final runs, by epoch. {style.band_caption(figure, most_seeds(variants))}"

@@ -1,0 +1,52 @@
+"""Validating on the views that `data.train_where` keeps out of training."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from capsweep.data import sampling
+from capsweep.data.folds import fold
+from capsweep.data.images import Images, joined
+from capsweep.data.settings import DataSettings
+from capsweep.errors import InputError
+
+_MOST_KEPT, _MOST_SCORED = 10_000, 2000  # for all folds, and in one validation
+
+
+def left_out(
+    train: Images, val: Images | None, classes: Sequence[str], settings: DataSettings
+) -> Images:
+    """Those of a set's training and validation images that do not match `data.train_where`."""
+    parts = []
+    for images in filter(None, (train, val)):
+        known = sampling.matching(images, settings.train_where, classes, "data.train_where")
+        parts.append(sampling.subset(images[np.flatnonzero(~known)], _MOST_KEPT))
+    return functools.reduce(joined, parts)
+
+
+def novel_views(
+    others: Images, val: Images, classes: Sequence[str], settings: DataSettings
+) -> Images:
+    """Of the images that were `left_out`, those of `val`'s objects. With no groups, any will do."""
+    if settings.group_by:
+        held = set(_objects(val, classes, settings))
+        theirs = [one in held for one in _objects(others, classes, settings)]
+        others = others[np.flatnonzero(theirs)]
+    return sampling.subset(others, _MOST_SCORED)
+
+
+def check_novel_views(
+    others: Images, train: Images, val: Images, classes: Sequence[str], settings: DataSettings
+) -> None:
+    folds = (fold(train, val, classes, settings, n)[1] for n in range(settings.folds or 0))
+    if not all(len(novel_views(others, held, classes, settings)) for held in (val, *folds)):
+        which = "of the validation objects" if settings.group_by else "outside the test set"
+        raise InputError(f"data.novel_val has no images: data.train_where keeps every one {which}")
+
+
+def _objects(
+    images: Images, classes: Sequence[str], settings: DataSettings
+) -> list[tuple[object, ...]]:
+    columns = (sampling.column(images, n, classes, "data.group_by") for n in settings.group_by)
+    return list(zip(*(column.tolist() for column in columns), strict=True))
