@@ -3,7 +3,7 @@
 # Source:   the model of De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020.
 # Command:  ray submit cluster/gpu.yaml capsweep/run.py, or capsweep run mnist-search
 # Cost:     up to 33 runs of 30 epochs. It is meant for GPUs; --dry-run times it on yours.
-# Expected: not run at this size. results/published/mnist-search has a cut-down run.
+# Expected: not run at this size. results/published/mnist-search has a cut-down run, with no recipe.
 name: mnist-search
 data:
   name: mnist
@@ -12,6 +12,7 @@ model:
   widths: [64, 8, 16, 16]
   prior: dirichlet
 train:
+  recipe: strong
   epochs: 30
   batch_size: 128
 seeds: 3

@@ -3,7 +3,7 @@
 # Source:   ours. It uses no label and no test image. The likelihood does not depend on how objects
 #           explain parts, so it cannot choose the objects' settings.
 # Command:  capsweep run scae-search --no-test
-# Cost:     about three minutes on two CPU cores.
+# Cost:     about four minutes on two CPU cores.
 # Expected: see results/published/scae-search. The generative studies use its winner.
 name: scae-search
 data:

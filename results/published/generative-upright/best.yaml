@@ -114,6 +114,7 @@ variants:
       temperature: 0.5
       balance: 150.0
       canonicalise: false
+      single_object: false
     train:
       recipe: null
       epochs: 2
@@ -260,6 +261,154 @@ variants:
       temperature: 0.5
       balance: 150.0
       canonicalise: true
+      single_object: false
+    train:
+      recipe: null
+      epochs: 2
+      batch_size: 64
+      optimizer: adam
+      lr: 0.005
+      weight_decay: 0.0
+      label_smoothing: 0.0
+      mixup: 0.0
+      class_weights: null
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.5
+      warmup_steps: 100
+      schedule: cosine
+      target_error: null
+      check_every: null
+      keep: last
+      patience: null
+      init_from: null
+      decoys: 0.0
+      eval_samples: 0
+    seeds: [0, 1, 2]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: auto
+      parallel_runs: auto
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+  generative single object:
+    data:
+      name: mnist
+      path: null
+      root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
+      size: 40
+      resize: 28
+      stored_size: null
+      shift: 2
+      rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.0
+      contrast: 0.0
+      scale: 0.0
+      shear: 0.0
+      standardise: false
+      split_seed: 0
+      val_size: 1000
+      affine_val: false
+      test_size: null
+      train_size: null
+      redraw: false
+      folds: null
+      refit: false
+      match_on_test: false
+      group_by: []
+      train_where: {}
+      pairs: 1000
+      test_pairs: 1
+      tests:
+        rotated45:
+          name: null
+          path: null
+          where: {}
+          rotation: 45.0
+          test_size: 2000
+          scale: null
+          shear: null
+          occlusion: null
+          noise: null
+          attack: null
+          epsilon: null
+          steps: null
+        rotated90:
+          name: null
+          path: null
+          where: {}
+          rotation: 90.0
+          test_size: 2000
+          scale: null
+          shear: null
+          occlusion: null
+          noise: null
+          attack: null
+          epsilon: null
+          steps: null
+        rotated135:
+          name: null
+          path: null
+          where: {}
+          rotation: 135.0
+          test_size: 2000
+          scale: null
+          shear: null
+          occlusion: null
+          noise: null
+          attack: null
+          epsilon: null
+          steps: null
+        rotated180:
+          name: null
+          path: null
+          where: {}
+          rotation: 180.0
+          test_size: 2000
+          scale: null
+          shear: null
+          occlusion: null
+          noise: null
+          attack: null
+          epsilon: null
+          steps: null
+        generated-affine:
+          name: generated-affine
+          path: null
+          where: {}
+          rotation: 0.0
+          test_size: 2000
+          scale: null
+          shear: null
+          occlusion: null
+          noise: null
+          attack: null
+          epsilon: null
+          steps: null
+      ood: null
+    model:
+      name: generative
+      parts: 16
+      objects: 32
+      template: 9
+      window: 14
+      widths: [16, 32, 32]
+      hidden: 256
+      noise: 0.12
+      middle: []
+      temperature: 0.5
+      balance: 150.0
+      canonicalise: false
+      single_object: true
     train:
       recipe: null
       epochs: 2
@@ -396,15 +545,15 @@ variants:
     model:
       name: scae
       parts: 16
-      objects: 64
+      objects: 32
       template: 9
       window: 14
-      widths: [24, 48, 96]
+      widths: [16, 32, 32]
       hidden: 256
       noise: 0.2
       features: 24
       set_layers: 1
-      set_width: 32
+      set_width: 16
       code: 32
       object_hidden: 32
       presence_noise: 4.0
@@ -416,10 +565,10 @@ variants:
       deformation: 10.0
     train:
       recipe: null
-      epochs: 2
+      epochs: 4
       batch_size: 64
       optimizer: adam
-      lr: 0.002
+      lr: 0.008
       weight_decay: 0.0
       label_smoothing: 0.0
       mixup: 0.0
