@@ -4,7 +4,7 @@
 # Command:  capsweep run generative-rotations
 # Cost:     90 runs of 10 epochs of MNIST. It is meant for GPUs.
 # Essay:    graphs alone, in which neither its model nor the SCAE copes well with rotation.
-# Expected: not run at this size. results/published/generative-rotations has a cut-down run.
+# Expected: not run at this size. results/published/generative-rotations has the run at 180°.
 name: generative-rotations
 data:
   name: mnist

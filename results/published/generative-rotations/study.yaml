@@ -1,6 +1,6 @@
 name: generative-rotations
 variants:
-  generative data.rotation=180:
+  generative:
     data:
       name: mnist
       path: null
@@ -49,9 +49,10 @@ variants:
       temperature: 0.5
       balance: 150.0
       canonicalise: false
+      single_object: false
     train:
       recipe: null
-      epochs: 4
+      epochs: 10
       batch_size: 64
       optimizer: adam
       lr: 0.005
@@ -81,7 +82,7 @@ variants:
       triton: auto
       tf32: auto
       pack_gpus: auto
-  generative canonical data.rotation=180:
+  generative canonical:
     data:
       name: mnist
       path: null
@@ -130,9 +131,10 @@ variants:
       temperature: 0.5
       balance: 150.0
       canonicalise: true
+      single_object: false
     train:
       recipe: null
-      epochs: 4
+      epochs: 10
       batch_size: 64
       optimizer: adam
       lr: 0.005
@@ -162,7 +164,7 @@ variants:
       triton: auto
       tf32: auto
       pack_gpus: auto
-  scae data.rotation=180:
+  scae:
     data:
       name: mnist
       path: null
@@ -201,15 +203,15 @@ variants:
     model:
       name: scae
       parts: 16
-      objects: 64
+      objects: 32
       template: 9
       window: 14
-      widths: [24, 48, 96]
+      widths: [16, 32, 32]
       hidden: 256
       noise: 0.2
       features: 24
       set_layers: 1
-      set_width: 32
+      set_width: 16
       code: 32
       object_hidden: 32
       presence_noise: 4.0
@@ -221,10 +223,10 @@ variants:
       deformation: 10.0
     train:
       recipe: null
-      epochs: 4
+      epochs: 10
       batch_size: 64
       optimizer: adam
-      lr: 0.002
+      lr: 0.008
       weight_decay: 0.0
       label_smoothing: 0.0
       mixup: 0.0
@@ -251,7 +253,7 @@ variants:
       triton: auto
       tf32: auto
       pack_gpus: auto
-  vae centred data.rotation=180:
+  vae centred:
     data:
       name: mnist
       path: null
@@ -296,7 +298,7 @@ variants:
       centre: true
     train:
       recipe: null
-      epochs: 4
+      epochs: 10
       batch_size: 64
       optimizer: adam
       lr: 0.003
@@ -328,7 +330,7 @@ variants:
       pack_gpus: auto
 table:
   rows: [config]
-  metrics: [test_accuracy, test_presences_accuracy, turn90_pose_followed, template_symmetry,
-    params]
+  metrics: [test_accuracy, test_presences_accuracy, val_elbo, turn90_pose_followed,
+    template_symmetry, params]
   accuracy: true
   formats: [text, md, latex]
