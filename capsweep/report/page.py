@@ -68,6 +68,9 @@ CONTENTS: dict[str, dict[Drawer, str]] = {
         evidence.routing_diagnostics: "Routing diagnostics need capsules, and metrics: [routing]",
         routing.simplex: "The simplex needs uncertain with the Dirichlet prior, and three classes",
         routing.heat_maps: "Heat maps need uncertain with a posterior over its connections",
+        effects.error_against_prior: (
+            "Error against the prior needs rows that differ in model.concentration or train.beta"
+        ),
         curves.bound_curves: "The ELBO through training needs a model with a posterior",
         effects.bound_against_prior: (
             "The ELBO against the prior needs rows or trials that differ in model.concentration "

@@ -16,7 +16,7 @@ from capsweep.data.splits import load_splits
 from capsweep.evaluation import inspection
 from capsweep.records.mlflow import store
 from capsweep.report import page
-from capsweep.report.figures import routing, search, style, uncertainty
+from capsweep.report.figures import effects, routing, search, style, uncertainty
 from capsweep.report.figures.inputs import Material, Variant
 from capsweep.report.figures.trials import Search, Trial
 from capsweep.tables.sources import Source
@@ -68,6 +68,7 @@ FIGURES = [
     "routing",
     "simplex",
     "heat-maps",
+    "error-concentration",
     "bound-curves",
     "bound",
     "bound-search",
@@ -190,6 +191,35 @@ def test_a_report_does_without_what_is_gone_and_keeps_the_users_files(
     assert [file.name for file in (folder / "figures").glob("[!.]*")] == ["mine.png"]
     assert "Maps need a model" in (folder / "report.html").read_text()
     assert "does not exist" in command(capsys, "report", out / "other", status=2, stream="err")
+
+
+@pytest.mark.slow
+def test_errors_are_drawn_against_the_prior_beside_the_matching_control(out, capsys, monkeypatch):
+    study = {
+        "name": "priors",
+        "data": {"name": "digits", "size": 17, "train_size": 200},
+        "model": {"widths": [4, 2, 2, 2]},
+        "train": {"epochs": 1, "batch_size": 20, "lr": 0.03},
+        "seeds": 2,
+        "variants": {
+            "wider uniform": {"model": {"prior": "uniform", "widths": [8, 2, 2, 2]}},
+            "uniform": {"model.prior": "uniform"},
+            "flat": {},
+            "peaked": {"model.concentration": 10},
+        },
+    }
+    folder = capsweep.run(study, out, debug=True).folder
+    drawn = []
+    monkeypatch.setattr(page, "CONTENTS", {"Routing": {effects.error_against_prior: "Needs rows"}})
+    monkeypatch.setattr(style.Plot, "files", lambda p: drawn.append(p) or {"png": b"", "pdf": b""})
+    command(capsys, "report", folder)
+    (plot,) = drawn
+    assert_legible(plot.figure)
+    errors = capsweep.load_table(folder).set_index("config").test_error_mean
+    learned, control = plot.figure.axes[0].lines
+    assert learned.get_xydata() == pytest.approx(np.array([[1, errors.flat], [10, errors.peaked]]))
+    assert control.get_ydata() == pytest.approx([errors.uniform] * 2)
+    assert errors.uniform != errors["wider uniform"] and "uniform routing" in plot.caption
 
 
 @pytest.mark.slow

@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
 from typing import Any
 
 from matplotlib.figure import Figure
 
 from capsweep.formatting import format_value
+from capsweep.metrics import MAIN, heading
+from capsweep.records.record import RunRecord
 from capsweep.report.figures import style
 from capsweep.report.figures.curves import with_a_bound
 from capsweep.report.figures.inputs import Material, Variant, batches, most_seeds, pages
-from capsweep.report.figures.style import COLOURS, Plot
+from capsweep.report.figures.style import COLOURS, GREY, Plot
 from capsweep.report.figures.trials import Search
 from capsweep.study.table_settings import without_axes
 from capsweep.tables.averaging import variant_of
@@ -20,6 +23,53 @@ from capsweep.tables.runs import varied_settings
 _PRIOR = {"model.concentration": "Concentration of the prior", "train.beta": "β"}
 _BOUND = {"elbo": "ELBO (nats an image)", "kl": "KL from the prior (nats)"}
 Series = dict[str, list[Variant]]
+
+
+def error_against_prior(material: Material) -> Iterator[Plot]:
+    learned = [one for one in material.variants if not _is_uniform(one)]
+    for key, x in _PRIOR.items():
+        for ending, lines in pages(list(_along(learned, key).items()), len(COLOURS)):
+            rows = [row for _, line in lines for row in line]
+            if not (errors := _shared_errors(rows)):
+                continue
+            control = _control(material.variants, rows)
+            figure, every = style.panels(len(errors))
+            for axes, error in zip(every, errors, strict=True):
+                for index, (name, line) in enumerate(lines):
+                    style.band(axes, _seeds(line, key, error), index, name)
+                if seeds := [r.metrics()[error] for r in control if error in r.metrics()]:
+                    axes.axhline(fmean(seeds), color=GREY, label="uniform routing")
+                    axes.axhspan(min(seeds), max(seeds), color=GREY, alpha=0.15, linewidth=0)
+                axes.set(xlabel=x, ylabel=heading(error))
+                style.logarithmic(axes, "x")
+            style.legend(figure)
+            caption = (
+                f"A line joins rows that differ in that setting alone. {_points(figure, rows)}"
+            )
+            caption += " The grey line is the same network with uniform routing." * bool(control)
+            name = f"error-{key.partition('.')[2]}{ending}"
+            yield Plot(name, f"Error against {_in_words([key])}", caption, figure)
+
+
+def _is_uniform(variant: Variant) -> bool:
+    return variant.settings.get("model.prior") == "uniform"
+
+
+def _shared_errors(variants: Sequence[Variant]) -> list[str]:
+    """Those on the test images that every run has, or else that on validation."""
+    shared = set.intersection(*(set(run.metrics()) for one in variants for run in one.runs))
+    tested = [error for error in ("test_error", "novel_error") if error in shared]
+    return tested or [MAIN] * (MAIN in shared)
+
+
+def _control(variants: Sequence[Variant], rows: Sequence[Variant]) -> list[RunRecord]:
+    """The runs of a uniform row that is like all of `rows` in everything but the prior."""
+
+    def rest(variant: Variant) -> dict[str, Any]:
+        return {k: v for k, v in variant.settings.items() if k not in (*_PRIOR, "model.prior")}
+
+    alike = (one for one in variants if all(rest(one) == rest(row) for row in rows))
+    return next((one.runs for one in alike if _is_uniform(one)), [])
 
 
 def bound_against_prior(material: Material) -> Iterator[Plot]:
@@ -45,8 +95,11 @@ def bound_against_prior(material: Material) -> Iterator[Plot]:
 
 
 def _bound_title(keys: Iterable[str]) -> str:
-    names = ("β" if key == "train.beta" else "the concentration" for key in keys)
-    return f"The ELBO and the KL against {' and '.join(names)}"
+    return f"The ELBO and the KL against {_in_words(keys)}"
+
+
+def _in_words(keys: Iterable[str]) -> str:
+    return " and ".join("β" if key == "train.beta" else "the concentration" for key in keys)
 
 
 def _points(figure: Figure, variants: Iterable[Variant]) -> str:
