@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from capsweep.data.generated_sets import angles
 from capsweep.data.images import Images
 from capsweep.data.multimnist import Pairs
 from capsweep.data.preprocessing import Preprocessing
@@ -46,14 +47,20 @@ class Loader:
         return len(self.images)
 
     def in_order(
-        self, batch_size: int, first: int | None = None
+        self, batch_size: int, first: int | None = None, rotation: float = 0
     ) -> Iterator[tuple[Tensor, Tensor, slice]]:
-        """The images as they are, each once, or only the `first` so many; and their rows."""
+        """The images as they are, each once, or only the `first` so many; and their rows.
+
+        With `rotation`, each is turned by an angle of its own, of up to so many degrees.
+        """
         count = min(first or len(self), len(self))
         for start in range(0, count, batch_size):
             rows = self.group.share(torch.arange(start, min(start + batch_size, count)))
             if len(rows):
                 pixels, labels = self._fetch(rows)
+                if rotation:
+                    degrees = torch.from_numpy(angles(count, rotation))[rows].float()
+                    pixels = self.preprocessing.turned(pixels, degrees.to(pixels.device))
                 images = self.preprocessing.plain(pixels, self.images.framed)
                 yield images, labels, slice(int(rows[0]), int(rows[-1]) + 1)
 

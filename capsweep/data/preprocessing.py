@@ -35,6 +35,10 @@ class Preprocessing:
         images = self._scaled(pixels_BCHW, self.size if framed else self.resize)
         return self._after_crop(_canvas(images, self.size))
 
+    def turned(self, pixels_BCHW: Tensor, degrees_B: Tensor) -> Tensor:
+        """Still to be prepared, as a validation image under `data.rotation` is."""
+        return _rotate(self.resized(pixels_BCHW, self.resize), degrees_B)
+
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
         """A row for each image: its move down and right, its angle, then `Augmentation.draw`."""
         moves = torch.randint(-self.shift, self.shift + 1, (count, 2), generator=generator)

@@ -249,7 +249,7 @@ class Run:
         if (recalibrate := find_method(self.net, "recalibrate")) is not None:
             wanted = FINAL_CALIBRATION_IMAGES if last else CALIBRATION_IMAGES
             whole = min(math.ceil(wanted / self.batch_size), self.steps_per_epoch) * self.batch_size
-            batches = self.training.in_order(self.batch_size, whole)
+            batches = self.training.in_order(self.batch_size, whole, self.config.data.rotation)
             with self._seeded(epoch=0):  # so that a check draws nothing from the training's stream
                 recalibrate(with_decoys(batch, self.config.train.decoys) for batch, *_ in batches)
         if isinstance(self.net, Probed):

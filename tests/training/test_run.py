@@ -43,6 +43,17 @@ def test_a_seed_gives_the_same_numbers_and_leaves_torchs_random_state_alone(data
     assert torch.equal(torch.get_rng_state(), state)
 
 
+@pytest.mark.parametrize("rotation", [0, 180])
+def test_batch_norm_is_calibrated_on_images_that_are_turned_as_the_validation_images_are(rotation):
+    config = make_config(TINY | {"data.rotation": rotation, "data.train_size": 320})
+    run, seen = Run(config, 0, load_splits(config.data), CPU), []
+    run.net.recalibrate = seen.extend
+    run.train_epoch()
+    val = run.learner.preprocessing.plain(torch.as_tensor(run.data.val.loaded().pixels))
+    # On average, an upright digit is tall and a turned one is round: those differ by 0.14.
+    assert (torch.cat(seen).mean(0) - val.mean(0)).abs().mean() < 0.03
+
+
 @pytest.mark.slow
 def test_a_run_resumed_from_its_checkpoint_ends_with_the_same_numbers(data):
     config = make_config(TINY)
