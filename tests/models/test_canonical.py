@@ -36,6 +36,13 @@ def test_the_centre_of_mass_of_two_dots_and_of_nothing():
     torch.testing.assert_close(spreads, torch.tensor([0.5, 0]))
 
 
+def test_standardising_an_image_hardly_moves_its_centre_of_mass(images):
+    moved = images.roll((3, -2), (2, 3))
+    deviations, means = torch.std_mean(moved, (1, 2, 3), keepdim=True)
+    found, expected = centre_of_mass((moved - means) / deviations), centre_of_mass(moved)
+    torch.testing.assert_close(found, expected, atol=0.04, rtol=0)
+
+
 @pytest.mark.parametrize("quarters", [1, 2, 3])
 @torch.no_grad()
 def test_canonical_latents_ignore_a_turn_and_a_shift(images, quarters):

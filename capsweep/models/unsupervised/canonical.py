@@ -35,8 +35,11 @@ def resampled(images: Tensor, matrices_B23: Tensor) -> Tensor:
 
 
 def centre_of_mass(images: Tensor) -> tuple[Tensor, Tensor]:
-    """[B, 2], and the root mean square distance from it, [B]. A black image has zeros."""
-    mass_BSS, places_S = images.mean(1), _places(images)
+    """[B, 2], and the root mean square distance from it, [B]. A black image has zeros.
+
+    Negative pixels have no mass, so in a standardised image it is that of what is above the mean.
+    """
+    mass_BSS, places_S = images.mean(1).clamp_min(0), _places(images)
     along_B2S = torch.stack([mass_BSS.sum(1), mass_BSS.sum(2)], 1)
     along_B2S = along_B2S / (along_B2S.sum(2, keepdim=True) + 1e-6)
     centres_B2 = (along_B2S * places_S).sum(2)
