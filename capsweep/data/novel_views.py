@@ -39,6 +39,11 @@ def novel_views(
 def check_novel_views(
     others: Images, train: Images, val: Images, classes: Sequence[str], settings: DataSettings
 ) -> None:
+    if len(others) and not np.isin(others.labels, train.labels).any():
+        raise InputError(
+            "data.novel_val needs novel views of the classes that are trained on, but "
+            "data.train_where leaves out only other classes"
+        )
     folds = (fold(train, val, classes, settings, n)[1] for n in range(settings.folds or 0))
     if not all(len(novel_views(others, held, classes, settings)) for held in (val, *folds)):
         which = "of the validation objects" if settings.group_by else "outside the test set"

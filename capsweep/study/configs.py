@@ -79,12 +79,15 @@ def make_config(settings: Mapping[str, Any]) -> Config:
         defaults.pop("model.stem", None)  # a recipe leaves the authors' network as it is
     if "model.stem" in own and str(settings.get("model.stem")).startswith(TIMM):
         defaults |= {"data.standardise": False, "model.input_norm": False}  # it has its own
+    of_the_recipe = RECIPES.get(str(settings.get("train.recipe")), {}).keys() - settings.keys()
     settings = {**defaults, **settings}
     data = validate(DataSettings, "data", settings)
     train = validate(TrainSettings, "train", settings)
     given = {key: value for key, value in settings.items() if setting_of(key) in own}
     checked = validate(model.settings, "model", given)
     for key, problem in clashes(data, name, model.supervised, checked, train):
+        if key in of_the_recipe:
+            raise SettingError("train.recipe", f"{problem}. train.recipe: {train.recipe} sets it")
         raise SettingError(key, problem)
     try:
         catalog.own_sources({"name": name} | dict(checked))

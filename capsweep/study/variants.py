@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError, did_you_mean, suggestion
 from capsweep.fields import Mark, Whole, as_list
+from capsweep.formatting import listed
 from capsweep.metrics import MI_AUROC, MUTUAL_INFORMATION, OBJECTIVES, own_paths
 from capsweep.models import catalog
 from capsweep.study.configs import (
@@ -89,6 +90,8 @@ def check_key(entry: Entry, key: str, known: set[str], owner: str = "") -> None:
         section = [name for name in known if name.split(".")[0] == key.split(".")[0]]
         hint = did_you_mean(setting_of(key), sorted(known))
         hint = hint or suggestion(setting_of(key), section or known)
+        if owners := [name for name in catalog.MODELS if setting_of(key) in model_keys(name)]:
+            hint = f"It is a setting of {listed(owners, 20)}, which model.name can choose. {hint}"
         if key.startswith("search.") and setting_of(key.removeprefix("search.")) in known:
             hint = f"Did you mean search.space.{key.removeprefix('search.')}?"
         if ":" in key:

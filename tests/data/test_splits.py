@@ -146,6 +146,8 @@ def test_novel_validation_has_the_held_out_objects_at_views_that_nothing_trains_
     assert plain.left_out is None and plain.digest == splits.digest
     with pytest.raises(InputError, match="keeps every one of the validation objects"):
         load_splits(DataSettings(**given, train_where={"azimuth": list(range(6))}))
+    with pytest.raises(InputError, match="leaves out only other classes"):
+        load_splits(DataSettings(**given, train_where={"label": ["a"]}))
     with pytest.raises(ValueError, match=r"needs data\.train_where"):
         DataSettings(**given)
 

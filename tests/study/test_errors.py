@@ -54,6 +54,8 @@ BAD_FILES = [
     ("variants: [a, b]", "variants are names with settings"),
     ("variants: {a: {name: b}}", "unknown key name"),
     ("variants:\n  a: {}\n  b: {model.hidden: 3}", ":3: unknown setting model.hidden in variant b"),
+    ("model: {name: scae, canonicalise: true}", "It is a setting of generative, which model.name"),
+    ("model: vae\ntrain: {recipe: strong}", ":2: train.mixup needs labels"),
     ("variants: {a: {train.lr: 1, search.space.train.lr: [1, 2]}}", "keep one"),
     ("matrix: {train.lr: [1, 1]}", "each once"),
     ("matrix: {train.lr: [1, -1]}", "train.lr is -1"),

@@ -270,6 +270,7 @@ def test_the_pooled_cnn_has_five_convolutions_and_no_dense_layer():
         ({"data.match_on_test": True}, "needs a train.target_error"),
         ({"model.name": "em", "train.label_smoothing": 0.1}, "not the spread loss"),
         ({"model.name": "vae", "train.mixup": 1}, "train.mixup needs labels"),
+        ({"model.name": "vae", "train.recipe": "strong"}, "sees. train.recipe: strong sets it"),
         ({"model.name": "vae", "data.brightness": 1}, "outside 0 to 1"),
         ({"train.optimizer": "adamw", "train.weight_decay": 100}, "erases the weights"),
     ],
