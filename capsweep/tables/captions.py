@@ -6,6 +6,7 @@ from capsweep.formatting import count, listed
 from capsweep.metrics import is_percentage, metric_of
 from capsweep.records.notes import split_notes
 from capsweep.study.table_settings import relabelled
+from capsweep.tables.comparison import kind_of_bound
 from capsweep.tables.frames import Row
 from capsweep.tables.layout import Layout
 
@@ -55,6 +56,11 @@ def notes(layout: Layout) -> Iterator[str]:
         yield f"With two seeds a side, the interval of Δ may be too narrow: {listed(rough)}."
     if _apart(layout):
         yield "The rows are not all on the same data and splits."
+    if any(len({kind_of_bound(r, m) for r in rows if r[f"{m}_n"]}) > 1 for m in layout.metrics):
+        yield (
+            "The ELBOs of scae, and those under model.canonicalise or model.centre, leave out "
+            "costs that the others pay, so do not compare them."
+        )
     if empty := [m for m in layout.metrics if not any(row[f"{m}_n"] for row in rows)]:
         yield f"No run of ours has {listed(empty)}."
     if layout.left_out:

@@ -26,7 +26,8 @@ def mark_best(rows: Sequence[Row], metric: str, choices: TableChoices) -> None:
     groups: dict[Any, list[Row]] = defaultdict(list)
     for row in rows:
         if row[f"{metric}_n"]:
-            groups[row.get("data") if choices.bold == "same_data" else None].append(row)
+            data = row.get("data") if choices.bold == "same_data" else None
+            groups[data, kind_of_bound(row, metric)].append(row)
     for group in (group for group in groups.values() if len(group) > 1):
         samples = [sample_of(row, metric) for row in group]
         best = max(samples, key=lambda one: (direction(metric) * one.mean, one.n))
@@ -39,6 +40,14 @@ def mark_best(rows: Sequence[Row], metric: str, choices: TableChoices) -> None:
             row[f"{metric}_best"], row[f"{metric}_tied"] = is_near and not tied, tied
             row[f"{metric}_untested"] = one is not best and math.isnan(p) and not tied
             row[f"{metric}_unequal_to_best"] = _are_unequal(one, best)
+
+
+def kind_of_bound(row: Row, metric: str) -> str:
+    """ELBOs of different kinds leave out different costs. Other metrics have one kind."""
+    if metric.rpartition("_")[2] != "elbo":
+        return ""
+    options = (key for key in ("model.canonicalise", "model.centre") if row.get(key))
+    return "scae" if row.get("model.name") == "scae" else next(options, "")
 
 
 def _are_unequal(one: statistics.Sample, other: statistics.Sample) -> bool:

@@ -71,6 +71,17 @@ def cells(markdown):
     return [[cell.strip() for cell in line.split("|")[1:-1]] for line in (lines[0], *lines[2:])]
 
 
+def test_only_elbos_that_bound_the_same_thing_compete(tmp_path, capsys):
+    models = [("generative", False, 600), ("vae", None, 500), ("generative", True, 700)]
+    lines = ["config,seed,stage,status,model.name,model.canonicalise,val_error,val_elbo"]
+    for name, option, elbo in [*models, ("scae", None, 800)]:
+        lines += [f"{elbo},{n},final,done,{name},{option or ''},5,{elbo + n}" for n in range(3)]
+    (runs := tmp_path / "runs.csv").write_text("\n".join(lines))
+    printed = command(capsys, "table", runs, "metrics=val_elbo", "--format", "md")
+    assert re.findall(r"\*\*(\d+)", printed) == ["601"] and "do not compare them" in printed
+    assert "do not compare" not in command(capsys, "table", runs, "metrics=val_error")
+
+
 def test_a_pivot_has_a_column_for_each_value_and_shows_the_failed_seed(table):
     printed = table(
         "--format", "md", "columns=data.train_size", "rows=config", "metrics=tests,params"
