@@ -194,6 +194,8 @@ class Scorer:
         data = self.config.data
         train = self.data.train[: data.train_size][: probing.FINAL_PROBE_IMAGES]
         wanted = data.tests.get(name)
+        if wanted and wanted.name == data.name:
+            wanted = wanted.model_copy(update={"name": None})  # the study's own images
         alike = changed_alike(train, data.name == "mnist", wanted) if wanted else None
         if alike is None or {f"{name}_refitted", f"{name}_refitted_presences"} & data.tests.keys():
             return {}

@@ -29,7 +29,10 @@ data:
   train_size: 20
   test_size: 60
   train_where: {{azimuth: [0, 20]}}
-  tests: {{turned: {{rotation: 45, test_size: 20}}, noisy: {{noise: 0.2}}}}
+  tests:
+    turned: {{rotation: 45, test_size: 20}}
+    noisy: {{noise: 0.2}}
+    both: {{rotation: 45, noise: 0.9}}
 model: {{widths: [4, 2, 2, 2]}}
 train: {{epochs: 1, batch_size: 10}}
 resources: {{gpus_per_worker: 0}}
@@ -134,6 +137,8 @@ def test_a_report_has_every_figure_and_opens_alone_in_a_browser(
     turned = drawn["rotation-tested"].figure.axes[0].lines[0].get_xydata()
     expected = [[0, 100 - table.test_error_mean[0]], [45, 100 - table.turned_error_mean[0]]]
     assert turned == pytest.approx(np.array(expected))
+    (refitted,) = drawn["rotation-tested"].figure.axes[1].lines
+    assert refitted.get_ydata()[1] == pytest.approx(100 - table.turned_refitted_error_mean.max())
 
     client, _, _ = mlflow_runs(out, "study")
     holder = client.get_experiment_by_name("study").tags[store.ATTACHED_TAG]

@@ -82,12 +82,14 @@ def test_a_search_on_the_elbo_logs_pictures_and_gives_a_classifier(study_file, o
 @pytest.mark.slow
 def test_a_refitted_probe_reads_turned_images_and_leaves_the_model_alone():
     tests = {"turned": {"rotation": 180}, "fewer": {"test_size": 20}}
+    tests["named"] = {"name": "digits", "rotation": 180, "test_size": 20}
     config = make_config(SMALL | {"model.name": "vae", "data.train_size": 600, "data.tests": tests})
     run = train(config, 0, load_splits(config.data))
     before = copy.deepcopy(run.net.state_dict())
     scores = run.test().scores
     assert scores["test_error"] < scores["turned_refitted_error"] < scores["turned_error"] - 5
-    assert [name for name in scores if "refitted" in name] == ["turned_refitted_error"]
+    refitted = {name.removesuffix("_refitted_error") for name in scores if "refitted" in name}
+    assert refitted == {"turned", "named"}
     torch.testing.assert_close(run.net.state_dict(), before, rtol=0, atol=0)
 
 

@@ -134,16 +134,24 @@ def rotation(material: Material) -> Iterator[Plot]:
     title, x = "Accuracy against rotation", "Largest rotation (degrees)"
     turned = [variant for variant in material.variants if len(_turned_sets(variant)) > 1]
     for ending, variants in batches(turned):
-        figure, (axes,) = style.panels(1)
-        for variant in variants:
-            seeds = {
-                angle: [100 - run.scores[key] for run in variant.runs if key in run.scores]
-                for angle, key in _turned_sets(variant).items()
-            }
-            style.band(axes, seeds, variant.index, variant.label)
-        axes.set(xlabel=f"{x} of the test images", ylabel="Test accuracy (%)")
+        probed = [one for one in variants if len(_turned_sets(one, "refitted_error")) > 1]
+        figure, every = style.panels(1 + bool(probed), sharey=True)
+        for axes, some, error in zip(
+            every, (variants, probed), ("error", "refitted_error"), strict=False
+        ):
+            for variant in some:
+                seeds = {
+                    angle: [100 - run.scores[key] for run in variant.runs if key in run.scores]
+                    for angle, key in _turned_sets(variant, error).items()
+                }
+                style.band(axes, seeds, variant.index, variant.label)
+            axes.set(xlabel=f"{x} of the test images", ylabel="Test accuracy (%)")
         style.legend(figure)
         caption = "Each test image is turned by a random angle up to the one shown. "
+        if probed:
+            every[0].set(title="As trained")
+            every[1].set(title="Refitted probes")
+            caption += "A refitted probe is fitted to training images that are turned likewise. "
         caption += _points(figure, variants)
         yield Plot(f"rotation-tested{ending}", f"{title} at test time", caption, figure)
     scored = [variant for variant in material.variants if "test_error" in variant.runs[0].scores]
@@ -159,15 +167,15 @@ def rotation(material: Material) -> Iterator[Plot]:
         yield Plot(f"rotation-trained{ending}", f"{title} in training", caption, figure)
 
 
-def _turned_sets(variant: Variant) -> dict[float, str]:
-    """The errors on the study's own test images, by how far those are turned."""
+def _turned_sets(variant: Variant, error: str = "error") -> dict[float, str]:
+    """The errors on the study's own test images, by how far those are turned and nothing else."""
     data = variant.runs[0].config.data
     own = {
         n: t
         for n, t in data.tests.items()
-        if not (t.path or t.where) and t.name in (None, data.name)
+        if not (t.path or t.where or t.strengths) and t.name in (None, data.name)
     }
-    keys = {test.rotation: f"{name}_error" for name, test in own.items()}
+    keys = {test.rotation: f"{name}_{error}" for name, test in own.items()}
     keys[data.rotation] = "test_error"
     return {angle: key for angle, key in keys.items() if key in variant.runs[0].scores}
 

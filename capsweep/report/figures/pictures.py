@@ -14,7 +14,7 @@ from capsweep.report.figures.style import Plot
 _AXES = {
     "templates": ("Part", ["As learned", "In its colour"]),
     "reconstructions": ("Validation image", ["Input", "Reconstruction", "Parts"]),
-    "samples": ("Draw from the prior", ["Sample"]),
+    "samples": ("Draw from the prior", ["Prior", "One object", "Half the noise"]),
 }
 _CONTENTS = {
     "templates": "the learned templates",
@@ -38,7 +38,8 @@ def generative(material: Material) -> Iterator[Plot]:
         every = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
         for axes, (name, picture) in zip(every, pictures.items(), strict=True):
             across, rows = _AXES[name]
-            rows = rows if "templates" in pictures else rows[:2]
+            if "templates" not in pictures:  # it has neither parts nor objects
+                rows = rows[: 1 if name == "samples" else 2]
             axes.imshow(picture, interpolation="nearest")
             axes.set_yticks((np.arange(len(rows)) + 0.5) * len(picture) / len(rows), rows)
             axes.set(xticks=[], xlabel=across, frame_on=False)
