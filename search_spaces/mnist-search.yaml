@@ -1,7 +1,7 @@
 # The flagship: concentration, β, learning rate and widths, searched on all of MNIST.
 #
 # Source:   the model of De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020.
-# Command:  ray submit cluster/gpu.yaml capsweep/run.py, or capsweep run mnist-search
+# Command:  capsweep run mnist-search, or ray submit cluster/gpu.yaml capsweep/run.py -- mnist-search
 # Cost:     up to 33 runs of 30 epochs. It is meant for GPUs; --dry-run times it on yours.
 # Expected: not run at this size. results/published/mnist-search has a cut-down run, with no recipe.
 name: mnist-search

@@ -26,8 +26,8 @@ def blocks(page, language):
 
 
 def test_the_example_studies_and_overrides_load(study_file):
-    for page in ("README.md", "docs/data.md"):
-        assert load_study(study_file(*blocks(page, "yaml"))).variants
+    for page in ("README.md", "docs/data.md", "docs/generative.md"):
+        assert load_study(study_file(blocks(page, "yaml")[0])).variants
     path = study_file(*blocks("docs/studies.md", "yaml"))
     assert [variant.trials for variant in load_study(path).variants] == [8] * 4
     overrides = re.findall(r"^\| `(\S+=\S+)` \|", text("docs/studies.md"), re.MULTILINE)

@@ -100,7 +100,7 @@ class TestSet(_Origin):
     """Further images to score on. With no name or path, they are the study's own test images."""
 
     where: Where = {}  #: Keep only the images with these attribute values, as in `{label: 7}`.
-    rotation: Degrees = 0  #: Turn each image by a fixed angle of up to this many degrees.
+    rotation: Degrees = 0  #: Turn each image by its own angle, of up to this many degrees.
     test_size: Share | None = None  #: Use only this many of the images, or this fraction.
     #: Enlarge each image by this factor, about its centre. Below 1 it shrinks.
     scale: Annotated[Positive, Field(ge=0.1, le=10)] | None = None

@@ -132,8 +132,8 @@ def test_settings_refuse_small_images(settings):
 
 
 def test_the_documented_published_scae_runs():
-    page = (ROOT / "docs/methods.md").read_text(encoding="utf-8")
-    settings = ScaeSettings(**yaml.safe_load(page.split("```yaml")[1].split("```")[0]))
+    page = (ROOT / "docs/generative.md").read_text(encoding="utf-8")
+    settings = ScaeSettings(**yaml.safe_load(page.split("```yaml")[-1].split("```")[0]))
     net = Scae(ImageShape(channels=1, size=40, classes=10), settings)
     assert loss(net, torch.eye(40).expand(2, 1, -1, -1)).isfinite()
 

@@ -36,7 +36,7 @@ class GenerativeSettings(CapsuleSettings):
     temperature: Positive = 0.5  #: The temperature of parts' relaxed presences in training.
     #: Weight of the KL from uniform of the parents' use over a batch. With 0, most go unused.
     balance: NonNegative = 150.0
-    #: Turn each image to a learned orientation before encoding it, so that poses follow any turn.
+    #: Turn each image to a learned orientation before encoding it, so that poses follow a turn.
     canonicalise: bool = False
     #: A prior of exactly one object, whose parts deform together. Its samples are coherent.
     single_object: bool = False
