@@ -2,7 +2,7 @@
 #
 # Source:   De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020, section 4.1.
 # Command:  capsweep run smallnorb-azimuth
-# Cost:     about an hour on two CPU cores. smallnorb-azimuth-full has all the paper's rows.
+# Cost:     about 75 minutes on two CPU cores. smallnorb-azimuth-full has all the paper's rows.
 # Expected: see results/published/smallnorb-azimuth.
 name: smallnorb-azimuth
 data:

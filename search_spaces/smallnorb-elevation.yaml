@@ -2,8 +2,8 @@
 #
 # Source:   De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020, section 4.1.
 # Command:  capsweep run smallnorb-elevation
-# Cost:     about an hour on two CPU cores. smallnorb-elevation-full has all the paper's rows.
-# Expected: see results/published/smallnorb-elevation.
+# Cost:     about 75 minutes on two CPU cores. smallnorb-elevation-full has all the paper's rows.
+# Expected: not run. No search has yet chosen the warps of `our best` for elevations.
 name: smallnorb-elevation
 data:
   name: smallnorb
@@ -23,6 +23,9 @@ variants:
   our best: {}
   uniform: {model.prior: uniform}
   pooled_cnn: {model: {name: pooled_cnn, filters: [24, 32, 48, 56, 56]}}
+  paper's network: # and its augmentation, which has no warp, flip or mixup; with our optimiser
+    data: {standardise: after_crop, brightness: 1, contrast: 0.5}
+    train: {recipe: ours, optimizer: adamw, weight_decay: 0.2, label_smoothing: 0.1}
   paper's recipe: {train: {recipe: paper, batch_size: 128}}
 table:
   rows: config
