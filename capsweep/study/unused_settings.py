@@ -27,7 +27,7 @@ from capsweep.study.table_settings import TESTS, TableChoices, is_called, read_c
 from capsweep.study.yaml_files import Entry
 
 _OF_A_SET = ("accuracy", *(kind for kind, metric in OF_A_SET.items() if metric.objective))
-_OF_NO_SET = (*OF_A_RUN, MATCH_ERROR)
+_OF_NO_SET = (*OF_A_RUN, MATCH_ERROR, "train_error")
 _UNSET_BY_NONE = ("data.tests.", "data.train_where.", "search.space.", "matrix.", "table.labels.")
 # A setting, its default, when it has an effect, and how to say so.
 _NEEDS: dict[str, tuple[object, Callable[[Config], object], str]] = {

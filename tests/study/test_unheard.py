@@ -38,6 +38,7 @@ HEARD = [
     "data: {tests: {turned: {rotation: 9}}}\ntable: {metrics: turned_accuracy, sort: seconds}",
     "variants: {margin_loss: {}}\ntable: {labels: {margin_loss: Margin}}",
     "train: {beta_ramp: 0.1}\nsearch: {space: {train.beta_schedule: [constant, linear]}}",
+    "table: {metrics: train_error, sort: train_accuracy}",
     "variants: {a, b}",
     QUOTED % "affnist_error: 1",
 ]
