@@ -32,6 +32,7 @@ variants:
       match_on_test: false
       group_by: []
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests: {}
@@ -114,6 +115,7 @@ variants:
       match_on_test: false
       group_by: []
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests: {}
@@ -196,6 +198,7 @@ variants:
       match_on_test: false
       group_by: []
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests: {}
@@ -285,6 +288,7 @@ variants:
       match_on_test: false
       group_by: []
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests: {}

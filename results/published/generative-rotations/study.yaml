@@ -32,6 +32,7 @@ variants:
       match_on_test: false
       group_by: []
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests: {}
@@ -114,6 +115,7 @@ variants:
       match_on_test: false
       group_by: []
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests: {}
@@ -196,6 +198,7 @@ variants:
       match_on_test: false
       group_by: []
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests: {}
@@ -285,6 +288,7 @@ variants:
       match_on_test: false
       group_by: []
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests: {}
@@ -330,7 +334,7 @@ variants:
       pack_gpus: auto
 table:
   rows: [config]
-  metrics: [test_accuracy, test_presences_accuracy, val_elbo, turn90_pose_followed,
-    template_symmetry, params]
+  metrics: [test_accuracy, test_presences_accuracy, turn15_pose_followed, turn45_pose_followed,
+    turn90_pose_followed, template_symmetry, params]
   accuracy: true
   formats: [text, md, latex]
