@@ -3,7 +3,7 @@
 # Source:   the images of Leibe and Schiele, CVPR 2003, under the protocol of the paper's Table 1.
 # Command:  capsweep run eth80-azimuth data.path=eth80.zip
 #           It needs a folder or zip with a metadata.csv of file_name, label, instance and azimuth.
-# Cost:     about four minutes on two CPU cores.
+# Cost:     about fifteen minutes on two CPU cores.
 # Expected: see results/published/eth80-azimuth.
 name: eth80-azimuth
 data:
@@ -17,12 +17,13 @@ model:
   widths: [32, 8, 8, 8]
 train:
   recipe: ours
-  epochs: 20
+  epochs: 100
   batch_size: 32
 seeds: 3
 variants:
   capsules ours: {}
   capsules strong: {train.recipe: strong}
+  uniform strong: {model.prior: uniform, train.recipe: strong}
   pooled_cnn strong: {model: pooled_cnn, train.recipe: strong}
 table:
   rows: config
