@@ -40,7 +40,8 @@ class Workload:
     def config(
         self, model: str = "uncertain", shared: bool = False, augmented: bool = False
     ) -> Config:
-        shape = {"data.size": self.size, "data.shift": 2, "train.batch_size": self.batch}
+        shape: dict[str, Any] = {"data.size": self.size, "data.shift": 2}
+        shape |= {"train.batch_size": self.batch}
         shape |= {"model.share_connections": shared} | (_EVERY_AUGMENTATION if augmented else {})
         return make_config(shape | {"model.name": model, "model.widths": list(self.widths)})
 

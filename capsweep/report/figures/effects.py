@@ -58,7 +58,7 @@ def _is_uniform(variant: Variant) -> bool:
 def _shared_errors(variants: Sequence[Variant]) -> list[str]:
     """Those on the test images that every run has, or else that on validation."""
     shared = set.intersection(*(set(run.metrics()) for one in variants for run in one.runs))
-    tested = [error for error in ("test_error", "novel_error") if error in shared]
+    tested: list[str] = [error for error in ("test_error", "novel_error") if error in shared]
     return tested or [MAIN] * (MAIN in shared)
 
 
@@ -136,10 +136,9 @@ def rotation(material: Material) -> Iterator[Plot]:
     for ending, variants in batches(turned):
         probed = [one for one in variants if len(_turned_sets(one, "refitted_error")) > 1]
         figure, every = style.panels(1 + bool(probed), sharey=True)
-        for axes, some, error in zip(
-            every, (variants, probed), ("error", "refitted_error"), strict=False
-        ):
-            for variant in some:
+        shown = {"error": variants, "refitted_error": probed}
+        for axes, error in zip(every, shown, strict=False):
+            for variant in shown[error]:
                 seeds = {
                     angle: [100 - run.scores[key] for run in variant.runs if key in run.scores]
                     for angle, key in _turned_sets(variant, error).items()
