@@ -224,6 +224,7 @@ def test_errors_are_drawn_against_the_prior_beside_the_matching_control(out, cap
     learned, control = plot.figure.axes[0].lines
     assert learned.get_xydata() == pytest.approx(np.array([[1, errors.flat], [10, errors.peaked]]))
     assert control.get_ydata() == pytest.approx([errors.uniform] * 2)
+    assert [one.get_text() for one in plot.figure.legends[0].texts][1:] == ["uniform routing"]
     assert errors.uniform != errors["wider uniform"] and "uniform routing" in plot.caption
 
 

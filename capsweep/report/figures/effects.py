@@ -22,6 +22,7 @@ from capsweep.tables.runs import varied_settings
 
 _PRIOR = {"model.concentration": "Concentration of the prior", "train.beta": "β"}
 _BOUND = {"elbo": "ELBO (nats an image)", "kl": "KL from the prior (nats)"}
+_RANGE: dict[str, Any] = {"color": GREY, "alpha": 0.15, "linewidth": 0, "label": "_nolegend_"}
 Series = dict[str, list[Variant]]
 
 
@@ -39,7 +40,7 @@ def error_against_prior(material: Material) -> Iterator[Plot]:
                     style.band(axes, _seeds(line, key, error), index, name)
                 if seeds := [r.metrics()[error] for r in control if error in r.metrics()]:
                     axes.axhline(fmean(seeds), color=GREY, label="uniform routing")
-                    axes.axhspan(min(seeds), max(seeds), color=GREY, alpha=0.15, linewidth=0)
+                    axes.axhspan(min(seeds), max(seeds), **_RANGE)
                 axes.set(xlabel=x, ylabel=heading(error))
                 style.logarithmic(axes, "x")
             style.legend(figure)
@@ -187,6 +188,7 @@ def _along(variants: Sequence[Variant], key: str) -> Series:
             groups[repr(_others(variant, key))].append(variant)
     lines = [g for g in groups.values() if len({one.settings[key] for one in g}) > 1]
     apart = varied_settings([_others(group[0], key) for group in lines])
+    apart = [k for k in apart if len({repr(group[0].settings.get(k)) for group in lines}) > 1]
     series = {}
     for group in lines:
         names = {without_axes(one.label, [key]) for one in group}
