@@ -54,13 +54,13 @@ class Loader:
         With `rotation`, each is turned by an angle of its own, of up to so many degrees.
         """
         count = min(first or len(self), len(self))
+        degrees = torch.from_numpy(angles(count, rotation)).float() if rotation else None
         for start in range(0, count, batch_size):
             rows = self.group.share(torch.arange(start, min(start + batch_size, count)))
             if len(rows):
                 pixels, labels = self._fetch(rows)
-                if rotation:
-                    degrees = torch.from_numpy(angles(count, rotation))[rows].float()
-                    pixels = self.preprocessing.turned(pixels, degrees.to(pixels.device))
+                if degrees is not None:
+                    pixels = self.preprocessing.turned(pixels, degrees[rows].to(pixels.device))
                 images = self.preprocessing.plain(pixels, self.images.framed)
                 yield images, labels, slice(int(rows[0]), int(rows[-1]) + 1)
 
