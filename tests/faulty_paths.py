@@ -7,7 +7,6 @@ import time
 import torch
 from torch import nn
 
-from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import fast_paths
 from capsweep.devices.timing import Case, Extent
 from capsweep.study.configs import make_config
@@ -47,8 +46,7 @@ def case(fault="", hidden=16, **resources):
     return Case(config, Extent(1, 10, 100, 100), Resources(**resources))
 
 
-def worker(rank, folder):
-    torch.distributed.init_process_group("gloo", f"file://{folder}/meet", world_size=2, rank=rank)
-    group = WorkerGroup(torch.device("cpu"), rank, 2)
+def worker(group, folder):
     asked = case("second worker", workers=2, cuda_graph=False)
-    (folder / str(rank)).write_text(repr([fast_paths.choose_for(asked, group) for _ in range(2)]))
+    choices = [fast_paths.choose_for(asked, group) for _ in range(2)]
+    (folder / str(group.rank)).write_text(repr(choices))

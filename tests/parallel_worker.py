@@ -4,7 +4,6 @@ import torch
 from cases import CASES, config_of
 
 from capsweep.data.splits import load_splits
-from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation.scoring import Scorer
 from capsweep.study.configs import make_config
 from capsweep.training.optimiser import Optimiser
@@ -50,11 +49,7 @@ def unlabelled(group):
     return run.net.state_dict(), run.test().scores
 
 
-def main(rank, folder):
+def main(group, folder):
     torch.set_num_threads(1)
-    torch.distributed.init_process_group("gloo", f"file://{folder}/meet", world_size=2, rank=rank)
-    torch.save(every_case(WorkerGroup(torch.device("cpu"), rank, 2)), folder / f"{rank}.pt")
-    torch.save(
-        unlabelled(WorkerGroup(torch.device("cpu"), rank, 2)), folder / f"unlabelled{rank}.pt"
-    )
-    torch.distributed.destroy_process_group()
+    torch.save(every_case(group), folder / f"{group.rank}.pt")
+    torch.save(unlabelled(group), folder / f"unlabelled{group.rank}.pt")

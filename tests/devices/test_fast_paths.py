@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import faulty_paths
 import pytest
 import torch
+import two_workers
 from faulty_paths import case
 from hypothesis import given
 from hypothesis import strategies as st
@@ -149,7 +150,7 @@ def test_a_crash_or_a_hang_costs_only_its_own_process(monkeypatch, fault, said):
 
 @pytest.mark.slow
 def test_workers_test_together_and_all_leave_out_what_fails_on_one(tmp_path):
-    torch.multiprocessing.spawn(faulty_paths.worker, (tmp_path,), nprocs=2)
+    two_workers.run(faulty_paths.worker, tmp_path)
     first, second = ((tmp_path / rank).read_text() for rank in "01")
     assert first == second and first.count("paths=[]") == 2
     assert "'tf32': 'raised RuntimeError: CUDA error: no kernel image'" in first

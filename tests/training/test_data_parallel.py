@@ -1,13 +1,14 @@
 import parallel_worker
 import pytest
 import torch
+import two_workers
 
 from capsweep.data_parallel import WorkerGroup
 
 
 @pytest.mark.slow
 def test_two_workers_compute_what_one_does(tmp_path):
-    torch.multiprocessing.spawn(parallel_worker.main, (tmp_path,), nprocs=2)
+    two_workers.run(parallel_worker.main, tmp_path)
     alone = parallel_worker.every_case(WorkerGroup(torch.device("cpu")))
     for rank in (0, 1):
         torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), alone, rtol=1e-7, atol=1e-8)
