@@ -47,15 +47,12 @@ class Cnn(_Baseline):
 
 
 class PooledCnn(_Baseline):
-    """Padded convolutions and an average over positions, so that it follows a shifted image.
-
-    The first is 5×5 and the others 3×3. The first and the third have a stride of 2.
-    """
+    """Padded convolutions and an average over positions, so that it follows a shifted image."""
 
     def __init__(self, shape: ImageShape, settings: PooledCnnSettings) -> None:
         layers: list[nn.Module] = []
         for index, sizes in enumerate(itertools.pairwise([shape.channels, *settings.filters])):
-            stride, kernel = 2 if index in (0, 2) else 1, 3 if index else 5
+            stride, kernel = 2 if index + 1 in settings.downsample else 1, 3 if index else 5
             layers += [*convolution(*sizes, stride, kernel, kernel // 2), nn.ReLU(inplace=True)]
         pooled = (nn.AdaptiveAvgPool2d(1), nn.Flatten())
         super().__init__(*layers, *pooled, nn.Linear(settings.filters[-1], shape.classes))

@@ -35,6 +35,9 @@ Paddings = Annotated[list[Whole], Field(min_length=1)]
 
 TIMM = "timm:"  # before the name of a pretrained stem
 _USUAL_DEPTH = 2
+_DOWNSAMPLE = [1, 3]
+# The 3×3 convolutions that a stem adds to the first: their strides.
+_STEM_STRIDES = {"deep": (1, 1), "strided": (2, 1, 1, 2, 1)}
 
 
 class ModelSettings(Settings):
@@ -47,8 +50,8 @@ class ModelSettings(Settings):
 class CapsuleSettings(ModelSettings):
     """The backbone. Lists run from the convolution upwards, and their last item repeats."""
 
-    #: The first layers: `conv`; `deep`, with two more 3×3 convolutions; a pretrained
-    #: `timm:NAME`; or your `my_module:build`.
+    #: The first layers: `conv`; `deep`, with two more 3×3 convolutions; `strided`, with five more
+    #: that halve the grid twice; a pretrained `timm:NAME`; or your `my_module:build`.
     stem: str = "conv"
     #: The last stage of a `timm:` stem, from 0. By default, the deepest that is large enough.
     stem_stage: Annotated[Whole, Field(le=64)] | None = None
@@ -81,8 +84,10 @@ class CapsuleSettings(ModelSettings):
     @field_validator("stem")
     @classmethod
     def _is_a_stem(cls, stem: str) -> str:
-        if stem not in ("conv", "deep") and ":" not in stem:
-            raise ValueError("should be conv, deep, timm:NAME, or your own as my_module:build")
+        if stem not in ("conv", "deep", "strided") and ":" not in stem:
+            raise ValueError(
+                "should be conv, deep, strided, timm:NAME, or your own as my_module:build"
+            )
         return stem
 
     @field_validator("widths")
@@ -138,10 +143,15 @@ class CapsuleSettings(ModelSettings):
             for n in range(self.routing_layers)
         ]
 
+    @property
+    def stem_strides(self) -> tuple[int, ...]:
+        """Of the padded 3×3 convolutions that follow the first window."""
+        return _STEM_STRIDES.get(self.stem, ())
+
     def grid(self, size: int) -> int:
         """The side of the primary capsules' grid, unless the stem is a user's own."""
         window, padding = self.windows()[0]
-        return window.positions(size + 2 * padding)
+        return math.ceil(window.positions(size + 2 * padding) / math.prod(self.stem_strides))
 
     def layer_shapes(self, shape: ImageShape, grid: int | None = None) -> list[LayerShape]:
         size, layers = grid or self.grid(shape.size), []
@@ -155,8 +165,10 @@ class CapsuleSettings(ModelSettings):
 
     def smallest_input(self, first: int = 0) -> int:
         """The side that the window with this number needs."""
-        smallest = 1
-        for window, padding in reversed(self.windows()[first:]):
+        smallest, windows = 1, self.windows()
+        if not first:
+            windows[1:1] = [(Window(3, stride), 1) for stride in self.stem_strides]
+        for window, padding in reversed(windows[first:]):
             smallest = max(1, (smallest - 1) * window.stride + window.kernel - 2 * padding)
         return smallest
 
@@ -165,6 +177,8 @@ class CapsuleSettings(ModelSettings):
             raise ValueError(
                 f"size {shape.size} is too small: the capsule layers need images of "
                 f"at least {smallest} pixels a side"
+                + ". With the strided stem, try model.depth=1 model.strides=2,1"
+                * (self.stem == "strided" and self.routing_layers > 2)
             )
 
 
@@ -251,8 +265,16 @@ class CnnSettings(ModelSettings):
 
 
 class PooledCnnSettings(ModelSettings):
-    #: Filters of each padded convolution. The first is 5×5. The first and third have stride 2.
+    #: Filters of each padded convolution. The first is 5×5, and the others 3×3.
     filters: Annotated[list[Count], Field(min_length=1, max_length=32)] = [24, 32, 48, 48, 48]
+    #: The convolutions that have a stride of 2, counted from 1.
+    downsample: list[Count] = _DOWNSAMPLE
+
+    @model_validator(mode="after")
+    def _downsamples_its_own(self) -> Self:
+        if self.downsample != _DOWNSAMPLE and max(self.downsample, default=0) > len(self.filters):
+            raise SettingProblem("downsample", f"filters has only {len(self.filters)} convolutions")
+        return self
 
 
 class ResNetSettings(ModelSettings):

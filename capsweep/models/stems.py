@@ -1,6 +1,8 @@
 """What may precede the primary capsules in place of the paper's one convolution."""
 
 import inspect
+import itertools
+import math
 import pkgutil
 
 import torch
@@ -14,13 +16,17 @@ from capsweep.models.settings import TIMM, CapsuleSettings
 
 
 class DeepStem(nn.Sequential):
-    """The paper's convolution and two padded 3×3 ones, which leave its grid as it is."""
+    """The paper's convolution and padded 3×3 ones. The filters double where the grid halves."""
 
     def __init__(self, channels: int, settings: CapsuleSettings) -> None:
-        (window, padding), filters = settings.windows()[0], settings.widths[0]
-        layers = convolution(channels, filters, window.stride, window.kernel, padding)
-        for _ in range(2):
-            layers += [nn.ReLU(inplace=True), *convolution(filters, filters)]
+        (window, padding), strides = settings.windows()[0], settings.stem_strides
+        filters = [
+            math.ceil(settings.widths[0] / math.prod(strides[done:]))
+            for done in range(len(strides) + 1)
+        ]
+        layers = convolution(channels, filters[0], window.stride, window.kernel, padding)
+        for sizes, stride in zip(itertools.pairwise(filters), strides, strict=True):
+            layers += [nn.ReLU(inplace=True), *convolution(*sizes, stride)]
         super().__init__(*layers, nn.ReLU(inplace=True))
 
     def forward(self, input: Tensor) -> Tensor:
@@ -29,7 +35,7 @@ class DeepStem(nn.Sequential):
 
 def build_stem(shape: ImageShape, settings: CapsuleSettings) -> tuple[nn.Module, int, int]:
     """The stem, the number of its feature maps, and their side."""
-    if settings.stem == "deep":
+    if settings.stem_strides:
         return DeepStem(shape.channels, settings), settings.widths[0], settings.grid(shape.size)
     if settings.stem.startswith(TIMM):
         pretrained = PretrainedStem(shape, settings)

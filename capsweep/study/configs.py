@@ -190,7 +190,7 @@ def clashes(
             yield key, f"{refit} trains on the validation images, which {setting} needs"
     if data.match_on_test and train.target_error is None:
         yield "data.match_on_test", "data.match_on_test needs a train.target_error to match"
-    if train.optimizer == "adamw" and train.lr * train.weight_decay >= 1:
+    if train.optimizer in ("adamw", "muon") and train.lr * train.weight_decay >= 1:
         yield (
             "train.weight_decay",
             "train.weight_decay times train.lr should be below 1, or a step erases the weights",

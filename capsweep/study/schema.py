@@ -44,10 +44,12 @@ class TrainSettings(Settings):
     epochs: Annotated[Count, Mark.SAME_STEP] = 30  #: Passes over the training images.
     #: Images in a step, over all workers. An epoch has only whole batches, and at least one.
     batch_size: Annotated[Count, Field(ge=2)] = 128
-    #: The optimiser. `sgd` has Nesterov momentum 0.9, and usually needs a larger `lr`.
-    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
+    #: The optimiser. `sgd` has Nesterov momentum 0.9, and usually needs a larger `lr`. `muon`
+    #: orthogonalises the steps of convolutions and linear layers, and is `adamw` for the rest.
+    optimizer: Literal["adam", "adamw", "sgd", "muon"] = "adam"
     lr: Annotated[Positive, Mark.SAME_STEP] = 1e-2  #: The peak learning rate.
-    #: It acts only on matrices and filters. `adamw` decouples it; others add it to the gradient.
+    #: It acts only on matrices and filters. `adamw` and `muon` decouple it; the others add it to
+    #: the gradient.
     weight_decay: NonNegative = 0.0
     #: The share of each label that is spread over all classes. It needs the cross-entropy.
     label_smoothing: Annotated[NonNegative, Field(lt=1), Mark.NEEDS_LABELS] = 0.0

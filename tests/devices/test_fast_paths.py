@@ -46,7 +46,10 @@ def problem(asked, *paths):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("asked", [case(), capsules(), capsules(**{"train.optimizer": "sgd"})])
+@pytest.mark.parametrize(
+    "asked",
+    [case(), capsules(), *(capsules(**{"train.optimizer": one}) for one in ("sgd", "muon"))],
+)
 def test_a_sound_path_agrees(asked):
     assert problem(asked, "cuda_graph") is None
 

@@ -35,6 +35,7 @@ RECIPES = {
         **{"model.stem": "deep", "model.pose_norm": "by_type", "model.matrix_init": "identity"},
     },
     "sgd": {"train.optimizer": "sgd", "train.decoys": 0.25, "train.eval_samples": 2},
+    "muon": {"train.optimizer": "muon", "train.weight_decay": 0.1},
 }
 
 

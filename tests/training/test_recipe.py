@@ -16,6 +16,7 @@ from capsweep.data_parallel import WorkerGroup
 from capsweep.errors import InputError
 from capsweep.evaluation.scoring import Scorer
 from capsweep.models import build
+from capsweep.models.settings import UncertainSettings
 from capsweep.records.checkpoint import Checkpoint
 from capsweep.study.configs import make_config
 from capsweep.study.schema import Resources, TrainSettings
@@ -129,6 +130,29 @@ def test_an_optimiser_equals_torchs(name, decay):
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="torch has Muon from 2.9")
+@pytest.mark.parametrize("filters", [4, 40])
+def test_muon_equals_torchs_on_flattened_filters_and_adamw_on_the_rest(filters):
+    torch.manual_seed(0)
+    ours = nn.Conv2d(2, filters, 3)
+    weight, bias = (
+        nn.Parameter(one.detach().clone()) for one in (ours.weight.flatten(1), ours.bias)
+    )
+    torchs = [
+        torch.optim.Muon([weight], lr=0.125, weight_decay=0.3, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW([bias], lr=0.125, weight_decay=0),
+    ]
+    mine = Optimiser(ours, TrainSettings(optimizer="muon", weight_decay=0.3))
+    for _ in range(5):
+        weight.grad, bias.grad = torch.randn_like(weight), torch.randn_like(bias)
+        ours.weight.grad, ours.bias.grad = weight.grad.view_as(ours.weight), bias.grad.clone()
+        mine.step(torch.tensor(0.125))
+        for one in torchs:
+            one.step()
+    torch.testing.assert_close(ours.weight.flatten(1), weight, atol=0.005, rtol=0)  # its bfloat16
+    torch.testing.assert_close(ours.bias, bias)
+
+
 def test_weight_decay_leaves_posteriors_and_normalisations_alone():
     net = build("uncertain", channels=1, size=17, classes=3, weight_posterior="gaussian")
     decays = zip(
@@ -159,7 +183,7 @@ def test_mixup_smoothing_and_weights_give_torchs_cross_entropy():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd", "muon"])
 def test_the_whole_recipe_resumes_exactly_and_runs_from_a_graph(data, optimizer):
     config = make_config(TINY | EVERYTHING | {"train.optimizer": optimizer})
     whole, run = train(config, 1, data), Run(config, 1, data, CPU)
@@ -247,6 +271,30 @@ def test_a_folded_model_gives_the_same_logits_with_any_stem(stem, pose_norm):
     assert net.pose_norms[2].num_features == (2 if pose_norm == "by_type" else 32)
 
 
+@given(st.integers(1, 3), st.integers(0, 2), st.integers(1, 2))
+def test_the_strided_stem_fits_from_the_size_that_its_refusal_names(stride, padding, depth):
+    settings = {"stem": "strided", "widths": [6, 2, 2], "depth": depth}
+    settings |= {"strides": [stride, 1], "padding": [padding, 0]}
+    smallest = UncertainSettings(**settings).smallest_input()
+    with pytest.raises(ValueError, match=f"at least {smallest} pixels"):
+        build("uncertain", channels=1, size=smallest - 1, classes=3, **settings)
+    for size in (smallest, smallest + 5):
+        net = build("uncertain", channels=1, size=size, classes=3, **settings)
+        images = torch.rand(2, 1, size, size)
+        assert net.primary.stem(images).shape == (2, 6, net.primary.grid, net.primary.grid)
+        assert net(images).shape == (2, 3)
+
+
+def test_the_pooled_cnn_can_have_the_strided_stems_convolutions():
+    def convolutions(name, **settings):
+        net = build(name, channels=1, size=40, classes=3, **settings)
+        return [repr(one) for one in net.modules() if isinstance(one, nn.Conv2d)]
+
+    assert convolutions(
+        "uncertain", stem="strided", depth=1, strides=[2, 1], padding=[2, 0]
+    ) == convolutions("pooled_cnn", filters=[16, 32, 32, 32, 64, 64], downsample=[1, 2, 5])
+
+
 def test_the_pooled_cnn_has_five_convolutions_and_no_dense_layer():
     net = build("pooled_cnn", channels=2, size=32, classes=5)
     convolutions = 2 * 24 * 25 + 9 * (24 * 32 + 32 * 48 + 2 * 48 * 48)
@@ -260,7 +308,7 @@ def test_the_pooled_cnn_has_five_convolutions_and_no_dense_layer():
         ({"data.scale": 1}, "data.scale is 1, but should be less than 1"),
         ({"data.standardise": "before"}, "should be true, false or after_crop"),
         ({"model.pose_norm": "type"}, "should be true, false or by_type"),
-        ({"model.stem": "shallow"}, "should be conv, deep, timm:NAME, or your own"),
+        ({"model.stem": "shallow"}, "should be conv, deep, strided, timm:NAME, or your own"),
         ({"model.stem": "nowhere:build"}, "cannot import the stem nowhere:build"),
         ({"train.class_weights": [1, 2]}, "has 2 weights, but needs one for each of the 10"),
         ({"train.class_weights": [0] * 10}, "not all of them 0"),
@@ -273,6 +321,9 @@ def test_the_pooled_cnn_has_five_convolutions_and_no_dense_layer():
         ({"model.name": "vae", "train.recipe": "strong"}, "sees. train.recipe: strong sets it"),
         ({"model.name": "vae", "data.brightness": 1}, "outside 0 to 1"),
         ({"train.optimizer": "adamw", "train.weight_decay": 100}, "erases the weights"),
+        ({"train.optimizer": "muon", "train.weight_decay": 100}, "erases the weights"),
+        ({"model.stem": "strided"}, "try model.depth=1 model.strides=2,1"),
+        ({"model.name": "pooled_cnn", "model.downsample": [1, 6]}, "only 5 convolutions"),
     ],
 )
 def test_an_impossible_value_or_pairing_is_refused(settings, message):
