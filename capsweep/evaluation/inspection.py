@@ -31,7 +31,7 @@ class ClassMaps:
     inputs: Array | None
     weighted: Array | None  # Σ a · z over the part types
     side: int  # of the grid that the maps were measured on
-    field: int  # the pixels across that one of its positions sees
+    field: int | None  # the pixels across that one of its positions sees, if that is known
 
 
 @torch.no_grad()
@@ -73,17 +73,28 @@ def class_concentrations(model: Classifier) -> tuple[float, Array] | None:
     return float(connections.prior), posterior.numpy()
 
 
+def receptive_fields(net: Any) -> tuple[Array, int | None]:
+    """The centres, along a side, of what the class layer's parts see; and its width in pixels.
+
+    A pretrained or own stem is taken to tile the image evenly, and gives no width.
+    """
+    first, step, field, windows = 0.0, 1.0, 1.0, net.settings.all_windows()
+    if unknown := ":" in net.settings.stem:
+        step, windows = net.image_shape[-1] / net.primary.grid, windows[1:]
+        first = (step - 1) / 2
+    for window, padding in windows:
+        first += ((window.kernel - 1) / 2 - padding) * step
+        field, step = field + (window.kernel - 1) * step, step * window.stride
+    return first + step * np.arange(net.layers[-1].shape.size), None if unknown else round(field)
+
+
 @torch.no_grad()
 def class_maps(model: Classifier, images: Images | None, most: int) -> ClassMaps:
     """De Sousa Ribeiro et al. 2020, Figure 5, over the first image of each class."""
     net: Any = model.net
     last, numbers = net.layers[-1], np.arange(min(most, len(model.classes)))
     side, inputs, weighted = last.shape.size, None, None
-    first, step, field = 0.0, 1, 1
-    for window, padding in net.settings.windows():
-        first += ((window.kernel - 1) / 2 - padding) * step
-        field, step = field + (window.kernel - 1) * step, step * window.stride
-    centres, pixels = first + step * np.arange(side), np.arange(model.size)
+    (centres, field), pixels = receptive_fields(net), np.arange(model.size)
     spreading = np.stack([np.interp(pixels, centres, one) for one in np.eye(side)], 1)
 
     def enlarged(maps_JK: Tensor) -> Array:

@@ -148,6 +148,11 @@ class CapsuleSettings(ModelSettings):
         """Of the padded 3×3 convolutions that follow the first window."""
         return _STEM_STRIDES.get(self.stem, ())
 
+    def all_windows(self) -> list[tuple[Window, int]]:
+        """With the stem's later convolutions. Those of a pretrained or own stem are not known."""
+        first, *capsules = self.windows()
+        return [first, *((Window(3, stride), 1) for stride in self.stem_strides), *capsules]
+
     def grid(self, size: int) -> int:
         """The side of the primary capsules' grid, unless the stem is a user's own."""
         window, padding = self.windows()[0]
@@ -165,10 +170,8 @@ class CapsuleSettings(ModelSettings):
 
     def smallest_input(self, first: int = 0) -> int:
         """The side that the window with this number needs."""
-        smallest, windows = 1, self.windows()
-        if not first:
-            windows[1:1] = [(Window(3, stride), 1) for stride in self.stem_strides]
-        for window, padding in reversed(windows[first:]):
+        smallest = 1
+        for window, padding in reversed(self.windows()[first:] if first else self.all_windows()):
             smallest = max(1, (smallest - 1) * window.stride + window.kernel - 2 * padding)
         return smallest
 

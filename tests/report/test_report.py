@@ -14,6 +14,7 @@ import capsweep
 from capsweep.data.named import download
 from capsweep.data.splits import load_splits
 from capsweep.evaluation import inspection
+from capsweep.models import build
 from capsweep.records.mlflow import store
 from capsweep.report import page
 from capsweep.report.figures import effects, routing, search, style, uncertainty
@@ -258,6 +259,19 @@ def test_what_is_read_from_a_model(study_file, out):
         [9, 0, 4.5, 9], abs=1e-4
     )
     assert maps.weighted[0, 8, 12] == pytest.approx(0, abs=1e-6) and maps.weighted[3, 8, 12] > 0
+
+
+@pytest.mark.parametrize("stem", ["conv", "deep", "strided", "own_stems:pooling"])
+def test_a_heat_maps_fields_are_the_pixels_that_its_positions_depend_on(stem):
+    torch.manual_seed(0)
+    settings = {"stem": stem, "widths": [32, 2, 2], "depth": 1, "strides": [2, 1]}
+    net = build("uncertain", channels=1, size=120, classes=2, **settings).eval()
+    centres, field = inspection.receptive_fields(net)
+    images, place = torch.rand(4, 1, 120, 120, requires_grad=True), len(centres) // 2
+    net.capsules(images)[-2].poses[:, place * len(centres) + place].square().sum().backward()
+    (seen,) = images.grad.abs().sum((0, 1, 2)).nonzero(as_tuple=True)
+    assert centres[place] == pytest.approx(float(seen[0] + seen[-1]) / 2, abs=(":" in stem) / 2)
+    assert field == (None if ":" in stem else seen[-1] - seen[0] + 1)
 
 
 def test_the_setting_that_decides_the_objective_matters_most():

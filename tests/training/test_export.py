@@ -39,6 +39,7 @@ for file in sys.argv[1:]:
 """
 MORE = {
     "deep stem": {"name": "uncertain", "stem": "deep", "pose_norm": "by_type", **CAPSULES},
+    "strided stem": {"name": "uncertain", "stem": "strided", "kernels": [3, 1], **CAPSULES},
     "own stem": {"name": "uncertain", "stem": "own_stems:pooling", "input_norm": True, **CAPSULES},
     "own model": {"name": "exported_models:Remembering"},
 }

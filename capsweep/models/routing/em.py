@@ -47,7 +47,7 @@ class AuthorsEmRouting(CapsuleLayer):
         self.beta_a = nn.Parameter(torch.full((shape.parents, 1), beta_a))
         self.beta_u = nn.Parameter(torch.full((shape.parents, 1), beta_u))
         added = shape.is_last and settings.coordinate_addition
-        coordinates = _coordinates(shape, settings.windows()) if added else None
+        coordinates = _coordinates(shape, settings.all_windows()) if added else None
         self.register_buffer("coordinates_NDJ", coordinates, persistent=False)
 
     def _random_matrices(self, sizes: tuple[int, ...]) -> Tensor:

@@ -138,12 +138,13 @@ def heat_maps(material: Material) -> Iterator[Plot]:
                 figure.colorbar(shade, ax=own, label=style.short(scale, 12), aspect=8, pad=0.01)
         figure.supxlabel(f"{_PIXEL}, across; a column for each class")
         figure.supylabel(f"{_PIXEL}, down")
+        fields = f"fields {maps.field} pixels wide" if maps.field else "evenly spaced fields"
         caption = (
             "After the paper's Figure 5, for the first seed. z is global: one set of connections "
             "serves every image, so a class's z map is the same whatever input lies under it. It "
             "shows where that class usually draws on parts, and does not explain any one "
             f"prediction. The maps have {maps.side} × {maps.side} values, set at the centres of "
-            f"fields {maps.field} pixels wide and smoothed."
+            f"{fields} and smoothed."
         )
         if "Input" in rows:
             caption += (
