@@ -2,8 +2,8 @@
 #
 # Source:   De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020, section 4.1.
 # Command:  capsweep run smallnorb-elevation
-# Cost:     about 75 minutes on two CPU cores. smallnorb-elevation-full has all the paper's rows.
-# Expected: not run. No search has yet chosen the warps of `our best` for elevations.
+# Cost:     about an hour on two CPU cores. smallnorb-elevation-full has all the paper's rows.
+# Expected: see results/published/smallnorb-elevation.
 name: smallnorb-elevation
 data:
   name: smallnorb
@@ -20,9 +20,15 @@ train:
   target_error: 4.3 # on half of the familiar test images; the other half is reported
 seeds: 3
 variants:
-  our best: {}
-  uniform: {model.prior: uniform}
-  pooled_cnn: {model: {name: pooled_cnn, filters: [24, 32, 48, 56, 56]}}
+  our best: # with a larger crop than the paper's 32
+    model: &capsules {stem: strided, depth: 1, widths: [64, 8, 8], strides: [2, 1], padding: [2, 0]}
+    data: &warped {size: 40, shift: 4, flip: true, train_rotation: 60, scale: 0.6}
+    train.optimizer: muon
+  uniform: {model: {<<: *capsules, prior: uniform}, data: *warped, train.optimizer: muon}
+  pooled_cnn: # the stem's convolutions, and one more in place of the capsules
+    model: {name: pooled_cnn, filters: [16, 32, 32, 32, 64, 64, 42], downsample: [1, 2, 5]}
+    data: *warped
+    train.optimizer: muon
   paper's network: # and its augmentation, which has no warp, flip or mixup; with our optimiser
     data: {standardise: after_crop, brightness: 1, contrast: 0.5}
     train: {recipe: ours, optimizer: adamw, weight_decay: 0.2, label_smoothing: 0.1}
