@@ -3,7 +3,7 @@
 # Source:   the training set of De Sousa Ribeiro et al., NeurIPS 2020, Table 3, cut to 8,000 images.
 # Command:  capsweep run affine-search --no-test
 # Cost:     about twenty minutes on two CPU cores.
-# Expected: see results/published/affine-search.
+# Expected: no clear gain over `ours`. Its winner did no better on all of MNIST either.
 name: affine-search
 data:
   name: mnist
