@@ -2,7 +2,7 @@
 #
 # Source:   De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020, section 4.1.
 # Command:  capsweep run smallnorb-elevation
-# Cost:     about an hour on two CPU cores. smallnorb-elevation-full has all the paper's rows.
+# Cost:     about 65 minutes on two CPU cores. smallnorb-elevation-full has all the paper's rows.
 # Expected: see results/published/smallnorb-elevation.
 name: smallnorb-elevation
 data:
@@ -20,7 +20,7 @@ train:
   target_error: 4.3 # on half of the familiar test images; the other half is reported
 seeds: 3
 variants:
-  our best: # with a larger crop than the paper's 32
+  our best: # it crops 40 pixels from 60, where the paper crops 32 from 48
     model: &capsules {stem: strided, depth: 1, widths: [64, 8, 8], strides: [2, 1], padding: [2, 0]}
     data: &warped {size: 40, shift: 4, flip: true, train_rotation: 60, scale: 0.6}
     train.optimizer: muon
