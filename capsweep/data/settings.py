@@ -180,7 +180,9 @@ class DataSettings(_Origin):
     #: The value of white in your own images. By default it is measured.
     white: Annotated[Positive | None, _READING] = None
     size: Side  #: The side of the model's input, in pixels.
-    resize: Side | None = None  #: Resize to this side, then crop or pad to `size` with black.
+    #: Resize to this side, then crop or pad to `size` with black. For `smallnorb` the default is
+    #: 1.5 times `size`.
+    resize: Side | None = None
     #: The side at which your own images are decoded. The default is the largest `resize` or `size`.
     stored_size: Annotated[Side | None, _SPLIT] = None
     #: Move training images at random by up to this many pixels. With `resize`, the default is half
