@@ -1,11 +1,11 @@
 # The paper's Table 5: two overlapping digits, from 60M pairs, tested on 10M.
 #
 # Source:   De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020, section 4.4.
-# Command:  capsweep run multimnist [train.recipe=ours]
+# Command:  capsweep run multimnist-full [train.recipe=ours]
 # Cost:     9 runs of 469,000 steps each. It is meant for GPUs.
 # Paper:    its figures are under table.published.
 # Expected: not run at this size.
-name: multimnist
+name: multimnist-full
 data:
   name: multimnist
   refit: true # all 60,000 digits
