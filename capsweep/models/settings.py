@@ -37,7 +37,7 @@ TIMM = "timm:"  # before the name of a pretrained stem
 _USUAL_DEPTH = 2
 _DOWNSAMPLE = [1, 3]
 # The 3×3 convolutions that a stem adds to the first: their strides.
-_STEM_STRIDES = {"deep": (1, 1), "strided": (2, 1, 1, 2, 1)}
+_STEM_STRIDES = {"deep": (1, 1), "deeper": (2, 1, 1, 1, 1, 1), "strided": (2, 1, 1, 2, 1)}
 
 
 class ModelSettings(Settings):
@@ -50,8 +50,9 @@ class ModelSettings(Settings):
 class CapsuleSettings(ModelSettings):
     """The backbone. Lists run from the convolution upwards, and their last item repeats."""
 
-    #: The first layers: `conv`; `deep`, with two more 3×3 convolutions; `strided`, with five more
-    #: that halve the grid twice; a pretrained `timm:NAME`; or your `my_module:build`.
+    #: The first layers: `conv`; `deep`, with two more 3×3 convolutions; `deeper`, with six more
+    #: that halve the grid once; `strided`, with five more that halve it twice; a pretrained
+    #: `timm:NAME`; or your `my_module:build`.
     stem: str = "conv"
     #: The last stage of a `timm:` stem, from 0. By default, the deepest that is large enough.
     stem_stage: Annotated[Whole, Field(le=64)] | None = None
@@ -84,9 +85,9 @@ class CapsuleSettings(ModelSettings):
     @field_validator("stem")
     @classmethod
     def _is_a_stem(cls, stem: str) -> str:
-        if stem not in ("conv", "deep", "strided") and ":" not in stem:
+        if stem not in ("conv", *_STEM_STRIDES) and ":" not in stem:
             raise ValueError(
-                "should be conv, deep, strided, timm:NAME, or your own as my_module:build"
+                "should be conv, deep, deeper, strided, timm:NAME, or your own as my_module:build"
             )
         return stem
 
@@ -180,8 +181,8 @@ class CapsuleSettings(ModelSettings):
             raise ValueError(
                 f"size {shape.size} is too small: the capsule layers need images of "
                 f"at least {smallest} pixels a side"
-                + ". With the strided stem, try model.depth=1 model.strides=2,1"
-                * (self.stem == "strided" and self.routing_layers > 2)
+                + f". With the {self.stem} stem, try model.depth=1 model.strides=2,1"
+                * (2 in self.stem_strides and self.routing_layers > 2)
             )
 
 

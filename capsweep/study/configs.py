@@ -211,6 +211,8 @@ def clashes(
         return
     if data.paired:
         yield "data.name", f"the probe of {name} needs one label an image"
+    if train.precision != "float32":
+        yield "train.precision", f"{name} trains in float32; only classifiers have mixed precision"
     for setting in train.marked(Mark.NEEDS_LABELS):
         if getattr(train, setting):
             yield f"train.{setting}", f"train.{setting} needs labels, which {name} never sees"

@@ -47,6 +47,9 @@ class TrainSettings(Settings):
     #: The optimiser. `sgd` has Nesterov momentum 0.9, and usually needs a larger `lr`. `muon`
     #: orthogonalises the steps of convolutions and linear layers, and is `adamw` for the rest.
     optimizer: Literal["adam", "adamw", "sgd", "muon"] = "adam"
+    #: With `bfloat16`, a classifier's convolutions and linear layers train in mixed precision. The
+    #: weights, routing and evaluation stay `float32`. It is slow where the hardware lacks it.
+    precision: Literal["float32", "bfloat16"] = "float32"
     lr: Annotated[Positive, Mark.SAME_STEP] = 1e-2  #: The peak learning rate.
     #: It acts only on matrices and filters. `adamw` and `muon` decouple it; the others add it to
     #: the gradient.

@@ -1,6 +1,7 @@
 """What a step minimises: the loss, with mixup, label smoothing and class weights."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -60,7 +61,12 @@ def class_weights(given: str | Sequence[float], labels: np.ndarray, classes: int
 
 
 def supervised(
-    net: nn.Module, images: Tensor, targets: Targets, classes: int, schedule: Schedule
+    net: nn.Module,
+    images: Tensor,
+    targets: Targets,
+    classes: int,
+    schedule: Schedule,
+    bfloat16: bool = False,
 ) -> tuple[Tensor, ...]:
     """The mean loss and the mean cross-entropy. Images beyond the labels are decoys.
 
@@ -69,10 +75,12 @@ def supervised(
     """
     count, decoder = len(targets.labels), net.decoder if isinstance(net, CapsNet) else None
     capsnet: Any = net
-    logits, poses = capsnet.logits_and_poses(images) if decoder else (net(images), None)
+    with _autocast(images.device) if bfloat16 else nullcontext():
+        logits, poses = capsnet.logits_and_poses(images) if decoder else (net(images), None)
     if not isinstance(logits, Tensor) or logits.shape != (len(images), classes):
         got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
         raise ValueError(f"the model should return {[len(images), classes]} logits, not {got}")
+    logits = logits.float() if bfloat16 else logits
     logits, of_decoys = logits[:count], logits[count:]
 
     own_loss = find_method(net, "loss")
@@ -101,6 +109,11 @@ def supervised(
     if kl := find_method(net, "kl"):
         loss = loss + kl() * (schedule.beta * schedule.per_image)
     return loss, cross_entropy
+
+
+def _autocast(device: torch.device) -> torch.autocast:
+    """Without its cache of rounded weights, which a CUDA graph cannot hold."""
+    return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
 
 
 @torch.no_grad()

@@ -29,6 +29,7 @@ class _SharedNorm:
             return self.alone(inputs)
         rows = norm.rows(inputs) if isinstance(norm, GridNorm) else inputs
         rows = rows.reshape(len(rows), norm.num_features, -1)
+        rows = rows.to(torch.promote_types(rows.dtype, torch.float32))  # under mixed precision
 
         # One exchange: sums in float64, where the subtraction below is harmless.
         variance, mean = (part.double() for part in torch.var_mean(rows, (0, 2), correction=0))

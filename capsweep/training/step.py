@@ -49,7 +49,8 @@ class Learner:
             images = with_decoys(images, self.settings.decoys)
             smoothing = self.settings.label_smoothing
             targets = Targets(labels, partners, own, self.class_weights, smoothing)
-            losses = supervised(self.net, images, targets, self.classes, schedule)
+            bfloat16 = self.settings.precision == "bfloat16"
+            losses = supervised(self.net, images, targets, self.classes, schedule, bfloat16)
         shares = torch.stack(losses) * (len(labels) / self.batch)
         self.optimiser.zero_grad()
         shares[0].backward()
