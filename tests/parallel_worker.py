@@ -49,7 +49,15 @@ def unlabelled(group):
     return run.net.state_dict(), run.test().scores
 
 
+def mixed_precision(group):
+    config = config_of("dirichlet", **COMMON, **RECIPE, **{"train.precision": "bfloat16"})
+    run = Run(config, 0, load_splits(config.data), group)
+    run.train_epoch()
+    return run.history[0]["loss"]
+
+
 def main(group, folder):
     torch.set_num_threads(1)
     torch.save(every_case(group), folder / f"{group.rank}.pt")
     torch.save(unlabelled(group), folder / f"unlabelled{group.rank}.pt")
+    torch.save(mixed_precision(group), folder / f"mixed{group.rank}.pt")

@@ -44,14 +44,14 @@ def root(tmp_path_factory):
     [
         ("smallnorb-azimuth-full", [], ["novel_error", "matched_novel_error"]),
         ("smallnorb-elevation-full", ["train.recipe=ours"], ["novel_error"]),
-        ("smallnorb", [], []),
+        ("smallnorb-full", [], []),
         (
             "affnist",
             ["data.val_size=20", "data.tests=affnist,generated-affine"],
             ["affnist_error", "generated-affine_error"],
         ),
         ("svhn", [], []),
-        ("multimnist", ["data.val_size=20", "data.test_pairs=2"], ["test_exact_error"]),
+        ("multimnist-full", ["data.val_size=20", "data.test_pairs=2"], ["test_exact_error"]),
         ("figure2-viewpoints", [], ["lowest_error", "highest_error"]),
         ("figure3-entropy", ["data.val_size=20"], ["affnist_error", "test_auroc"]),
     ],

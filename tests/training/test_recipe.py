@@ -35,6 +35,7 @@ EVERYTHING = {
     **{"train.optimizer": "adamw", "train.weight_decay": 0.1, "train.label_smoothing": 0.1},
     **{"train.mixup": 0.4, "train.class_weights": "balanced", "train.keep": "best"},
     **{"model.stem": "deep", "model.pose_norm": "by_type", "model.matrix_init": "identity"},
+    "train.precision": "bfloat16",
 }
 
 
@@ -271,9 +272,10 @@ def test_a_folded_model_gives_the_same_logits_with_any_stem(stem, pose_norm):
     assert net.pose_norms[2].num_features == (2 if pose_norm == "by_type" else 32)
 
 
+@pytest.mark.parametrize("stem", ["deeper", "strided"])
 @given(st.integers(1, 3), st.integers(0, 2), st.integers(1, 2))
-def test_the_strided_stem_fits_from_the_size_that_its_refusal_names(stride, padding, depth):
-    settings = {"stem": "strided", "widths": [6, 2, 2], "depth": depth}
+def test_a_halving_stem_fits_from_the_size_that_its_refusal_names(stem, stride, padding, depth):
+    settings = {"stem": stem, "widths": [6, 2, 2], "depth": depth}
     settings |= {"strides": [stride, 1], "padding": [padding, 0]}
     smallest = UncertainSettings(**settings).smallest_input()
     with pytest.raises(ValueError, match=f"at least {smallest} pixels"):
@@ -285,14 +287,18 @@ def test_the_strided_stem_fits_from_the_size_that_its_refusal_names(stride, padd
         assert net(images).shape == (2, 3)
 
 
-def test_the_pooled_cnn_can_have_the_strided_stems_convolutions():
+@pytest.mark.parametrize(
+    ("stem", "filters", "downsample"),
+    [("strided", [16, 32, 32, 32, 64, 64], [1, 2, 5]), ("deeper", [32, *[64] * 6], [1, 2])],
+)
+def test_the_pooled_cnn_can_have_a_stems_convolutions(stem, filters, downsample):
     def convolutions(name, **settings):
         net = build(name, channels=1, size=40, classes=3, **settings)
         return [repr(one) for one in net.modules() if isinstance(one, nn.Conv2d)]
 
     assert convolutions(
-        "uncertain", stem="strided", depth=1, strides=[2, 1], padding=[2, 0]
-    ) == convolutions("pooled_cnn", filters=[16, 32, 32, 32, 64, 64], downsample=[1, 2, 5])
+        "uncertain", stem=stem, depth=1, strides=[2, 1], padding=[2, 0]
+    ) == convolutions("pooled_cnn", filters=filters, downsample=downsample)
 
 
 def test_the_pooled_cnn_has_five_convolutions_and_no_dense_layer():
@@ -308,7 +314,7 @@ def test_the_pooled_cnn_has_five_convolutions_and_no_dense_layer():
         ({"data.scale": 1}, "data.scale is 1, but should be less than 1"),
         ({"data.standardise": "before"}, "should be true, false or after_crop"),
         ({"model.pose_norm": "type"}, "should be true, false or by_type"),
-        ({"model.stem": "shallow"}, "should be conv, deep, strided, timm:NAME, or your own"),
+        ({"model.stem": "shallow"}, "should be conv, deep, deeper, strided, timm:NAME, or your own"),
         ({"model.stem": "nowhere:build"}, "cannot import the stem nowhere:build"),
         ({"train.class_weights": [1, 2]}, "has 2 weights, but needs one for each of the 10"),
         ({"train.class_weights": [0] * 10}, "not all of them 0"),
@@ -323,6 +329,8 @@ def test_the_pooled_cnn_has_five_convolutions_and_no_dense_layer():
         ({"train.optimizer": "adamw", "train.weight_decay": 100}, "erases the weights"),
         ({"train.optimizer": "muon", "train.weight_decay": 100}, "erases the weights"),
         ({"model.stem": "strided"}, "try model.depth=1 model.strides=2,1"),
+        ({"model.stem": "deeper"}, "deeper stem, try model.depth=1 model.strides=2,1"),
+        ({"model.name": "vae", "train.precision": "bfloat16"}, "vae trains in float32"),
         ({"model.name": "pooled_cnn", "model.downsample": [1, 6]}, "only 5 convolutions"),
     ],
 )
