@@ -1,9 +1,10 @@
-# The paper's Table 1 at novel azimuths, with small networks and 60 epochs, for a CPU.
+# The paper's Table 1: smallNORB at novel azimuths, matched on the familiar ones.
 #
 # Source:   De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020, section 4.1.
-# Command:  capsweep run smallnorb-azimuth
-# Cost:     about 75 minutes on two CPU cores. smallnorb-azimuth-full has all the paper's rows.
-# Expected: see results/published/smallnorb-azimuth.
+# Command:  capsweep run smallnorb-azimuth [train.recipe=ours]
+# Cost:     21 runs of 300 epochs of 8,100 images. It is meant for GPUs.
+# Paper:    its figures are under table.published.
+# Expected: not run.
 name: smallnorb-azimuth
 data:
   name: smallnorb
@@ -11,25 +12,21 @@ data:
   match_on_test: true
   train_where:
     azimuth: [300, 320, 340, 0, 20, 40]
-model:
-  widths: [32, 8, 8, 8]
 train:
-  recipe: strong
-  epochs: 60
-  batch_size: 64
+  recipe: paper # or ours
+  epochs: 300
   target_error: 3.7 # on half of the familiar test images; the other half is reported
 seeds: 3
 variants:
-  our best:
-    data: &turned {flip: true, train_rotation: 30}
-  uniform: {model.prior: uniform, data: *turned}
-  pooled_cnn: {model: {name: pooled_cnn, filters: [24, 32, 48, 56, 56]}, data: *turned}
-  paper's network: # and its augmentation, which has no warp, flip or mixup; with our optimiser
-    data: {standardise: after_crop, brightness: 1, contrast: 0.5}
-    train: {recipe: ours, optimizer: adamw, weight_decay: 0.2, label_smoothing: 0.1}
-  paper's recipe: {train: {recipe: paper, batch_size: 128}}
+  capsules 32-8-8-8: {model.widths: [32, 8, 8, 8]}
+  capsules 64-8-16-16: {model.widths: [64, 8, 16, 16]}
+  capsules 64-16-16-16: {model.widths: [64, 16, 16, 16]}
+  capsules 128-16-32-32: {model.widths: [128, 16, 32, 32]}
+  em: {model: {name: em_authors, widths: [64, 16, 32, 16]}} # 0.17M parameters
+  uniform 32-8-8-8: {model: {widths: [32, 8, 8, 8], prior: uniform}}
+  pooled_cnn: {model: pooled_cnn}
 table:
-  rows: config
+  rows: [config, train.recipe]
   metrics: [tests, params]
   accuracy: true
   labels:
@@ -43,4 +40,7 @@ table:
       rows:
         - {config: capsules 32-8-8-8, params: 0.06M, matched_test_accuracy: 96.3 ± 0.03, matched_novel_accuracy: 89.12 ± 0.7}
         - {config: capsules 64-8-16-16, params: 0.14M, matched_test_accuracy: 96.3 ± 0.02, matched_novel_accuracy: 91.06 ± 0.31}
+        - {config: capsules 64-16-16-16, params: 0.22M, matched_test_accuracy: 96.29 ± 0.03, matched_novel_accuracy: 91.41 ± 0.46}
+        - {config: capsules 128-16-32-32, params: 0.58M, matched_test_accuracy: 96.3 ± 0.02, matched_novel_accuracy: 91.85 ± 0.42}
+        - {config: em, params: 0.17M, matched_test_accuracy: 96.29 ± 0.02, matched_novel_accuracy: 87.1 ± 0.42}
   formats: [text, md, latex] # CSV and JSON keep a row for each variant, and only ours

@@ -48,6 +48,13 @@ def has_kernels(architectures: Sequence[str], major: int, minor: int) -> bool:
     return not architectures
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether it has quick convolutions in that type."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
 def driver_cuda() -> tuple[int, int] | None:
     """The newest CUDA version that NVIDIA's driver runs; `None` without a driver."""
     version = ctypes.c_int()

@@ -241,6 +241,14 @@ def test_on_a_cpu_auto_is_off_and_costs_nothing(tested):
     assert not (tested or settled.lines) and settled.environment["fast_paths"] == "none"
 
 
+@pytest.mark.parametrize("has_it", [True, False])
+def test_mixed_precision_on_a_cpu_without_it_gets_a_line(has_it, monkeypatch):
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: has_it)
+    config = capsules(**{"train.precision": "bfloat16"}).config
+    lines = fast_paths.settle(config, EXTENT, Resources(), CPU).lines
+    assert ["train.precision=float32" in line for line in lines] == ([] if has_it else [True])
+
+
 @pytest.mark.parametrize("on", [True, False])
 def test_tf32_includes_cudnn(on):
     use(Resources(tf32=on))

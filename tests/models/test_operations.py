@@ -279,7 +279,7 @@ def test_a_rivals_note_gives_its_form():
         ("compare-models", {"em": 0.32, "vb": 0.17, "uncertain": 0.15, "pooled_cnn": 0.15}),
         *(
             (name, {"em": 0.17})
-            for name in ("smallnorb-full", "smallnorb-azimuth-full", "smallnorb-elevation-full")
+            for name in ("smallnorb", "smallnorb-azimuth", "smallnorb-elevation")
         ),
     ],
 )

@@ -42,16 +42,16 @@ def root(tmp_path_factory):
 @pytest.mark.parametrize(
     ("study", "more", "columns"),
     [
-        ("smallnorb-azimuth-full", [], ["novel_error", "matched_novel_error"]),
-        ("smallnorb-elevation-full", ["train.recipe=ours"], ["novel_error"]),
-        ("smallnorb-full", [], []),
+        ("smallnorb-azimuth", [], ["novel_error", "matched_novel_error"]),
+        ("smallnorb-elevation", ["train.recipe=ours"], ["novel_error"]),
+        ("smallnorb", [], []),
         (
             "affnist",
             ["data.val_size=20", "data.tests=affnist,generated-affine"],
             ["affnist_error", "generated-affine_error"],
         ),
         ("svhn", [], []),
-        ("multimnist-full", ["data.val_size=20", "data.test_pairs=2"], ["test_exact_error"]),
+        ("multimnist", ["data.val_size=20", "data.test_pairs=2"], ["test_exact_error"]),
         ("figure2-viewpoints", [], ["lowest_error", "highest_error"]),
         ("figure3-entropy", ["data.val_size=20"], ["affnist_error", "test_auroc"]),
     ],
@@ -131,6 +131,20 @@ def test_every_shipped_study_loads_and_opens_with_its_facts(name):
         f"# {fact}:" in find_study(name).read_text()
         for fact in ("Source", "Command", "Cost", "Expected")
     )
+
+
+@pytest.mark.parametrize(
+    ("study", "rows"),
+    [
+        ("smallnorb-azimuth", ["capsules 32-8-8-8", "capsules 128-16-32-32", "em"]),
+        ("smallnorb-elevation", ["capsules 32-8-8-8", "capsules 128-16-32-32", "em"]),
+        ("smallnorb", ["capsules 32-8-8-8", "em", "resnet20"]),
+        ("multimnist", ["capsules 64-8-16-16", "capsules 128-16-32-32"]),
+    ],
+)
+def test_the_papers_studies_keep_their_released_names_and_rows(study, rows):
+    variants = load_study(find_study(study), [f"variants.{row}.seeds=1" for row in rows]).variants
+    assert [one.name for one in variants if len(one.seeds) == 1] == rows
 
 
 def test_a_recipe_gives_defaults_which_the_study_can_still_set():
