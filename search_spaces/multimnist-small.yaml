@@ -2,8 +2,7 @@
 #
 # Source:   De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020, section 4.4.
 # Command:  capsweep run multimnist-small
-# Cost:     about 80 minutes on two CPU cores with AVX-512 BF16. On a CPU without bfloat16, add
-#           train.precision=float32. multimnist has the paper's rows.
+# Cost:     about two hours on two CPU cores. multimnist has the paper's rows.
 # Expected: see results/published/multimnist.
 name: multimnist-small
 data:
@@ -14,8 +13,7 @@ seeds: 3
 variants:
   our best:
     model: &capsules {stem: deeper, depth: 0, widths: [48, 8], padding: 2, concentration: 100}
-    train: &training
-      {recipe: ours, epochs: 26, optimizer: muon, lr: 0.02, weight_decay: 0.02, precision: bfloat16}
+    train: &training {recipe: ours, epochs: 26, optimizer: muon, lr: 0.02, weight_decay: 0.02}
   uniform: {model: {<<: *capsules, prior: uniform}, train: *training}
   pooled_cnn: # the stem's convolutions, and one more in place of the capsules
     model: {name: pooled_cnn, filters: [24, 48, 48, 48, 48, 48, 48, 32], downsample: [1, 2]}
