@@ -52,6 +52,8 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether it has quick convolutions in that type."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
+    if torch.cpu._is_avx512_supported() and not torch.cpu._is_avx512_bf16_supported():
+        return False  # oneDNN claims it there, and emulates it
     return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 

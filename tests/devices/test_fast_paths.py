@@ -241,9 +241,21 @@ def test_on_a_cpu_auto_is_off_and_costs_nothing(tested):
     assert not (tested or settled.lines) and settled.environment["fast_paths"] == "none"
 
 
-@pytest.mark.parametrize("has_it", [True, False])
-def test_mixed_precision_on_a_cpu_without_it_gets_a_line(has_it, monkeypatch):
-    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: has_it)
+@pytest.mark.parametrize(
+    ("onednn", "avx512", "avx512_bf16", "has_it"),
+    [
+        pytest.param(True, True, True, True, id="Zen 5"),
+        pytest.param(False, False, False, False, id="Zen 3"),
+        pytest.param(True, True, False, False, id="Skylake"),
+        pytest.param(True, False, False, True, id="Arm with bfloat16"),
+    ],
+)
+def test_mixed_precision_on_a_cpu_without_it_gets_a_line(
+    onednn, avx512, avx512_bf16, has_it, monkeypatch
+):
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: onednn)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_supported", lambda: avx512)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: avx512_bf16)
     config = capsules(**{"train.precision": "bfloat16"}).config
     lines = fast_paths.settle(config, EXTENT, Resources(), CPU).lines
     assert ["train.precision=float32" in line for line in lines] == ([] if has_it else [True])
