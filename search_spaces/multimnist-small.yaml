@@ -3,7 +3,7 @@
 # Source:   De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020, section 4.4.
 # Command:  capsweep run multimnist-small
 # Cost:     about two hours on two CPU cores. multimnist has the paper's rows.
-# Expected: see results/published/multimnist.
+# Expected: see results/published/beside-the-paper.md.
 name: multimnist-small
 data:
   name: multimnist
