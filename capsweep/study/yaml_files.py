@@ -81,7 +81,7 @@ def _lacks_its_colon(value: yaml.Node) -> bool:
     """As `20` does in `{azimuth: 0, 20}`, which YAML takes for a key whose value is empty."""
     start = value.start_mark
     is_empty = value.value == "" and start.index == value.end_mark.index
-    return is_empty and (start.buffer or ":")[start.pointer - 1] != ":"
+    return is_empty and not (start.buffer or ":").endswith(":", 0, start.pointer)
 
 
 class Reader:
