@@ -2,8 +2,9 @@
 #
 # Source:   De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020, section 4.4.
 # Command:  capsweep run multimnist-small
-# Cost:     about two hours on two CPU cores. multimnist has the paper's rows.
-# Expected: see results/published/beside-the-paper.md.
+# Cost:     two to four hours on two CPU cores. On a CPU with bfloat16, train.precision=bfloat16
+#           can save a quarter or more. multimnist has the paper's rows.
+# Expected: see results/published/multimnist, which was run with that setting.
 name: multimnist-small
 data:
   name: multimnist

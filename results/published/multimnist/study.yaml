@@ -1,0 +1,375 @@
+name: multimnist
+variants:
+  our best:
+    data:
+      name: multimnist
+      path: null
+      root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
+      size: 36
+      resize: null
+      stored_size: null
+      shift: 0
+      rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.0
+      contrast: 0.0
+      scale: 0.0
+      shear: 0.0
+      standardise: false
+      split_seed: 0
+      val_size: 5000
+      affine_val: false
+      test_size: null
+      train_size: null
+      redraw: false
+      folds: null
+      refit: true
+      match_on_test: false
+      group_by: []
+      train_where: {}
+      novel_val: false
+      pairs: 1000
+      test_pairs: 10
+      tests: {}
+      ood: null
+    model:
+      name: uncertain
+      stem: deeper
+      stem_stage: null
+      stem_frozen: true
+      depth: 0
+      widths: [48, 8]
+      kernels: [5, 3, 3]
+      strides: [2, 2, 1]
+      padding: [2]
+      pose_size: 4
+      input_norm: false
+      matrix_init: normal
+      pose_norm: true
+      activation_norm: true
+      probabilities: softmax
+      loss: cross_entropy
+      reconstruction: 0.0
+      prior: dirichlet
+      concentration: 100.0
+      initial_concentration: null
+      normalise_over: objects
+      share_connections: false
+      activation: entropy
+      weight_posterior: point
+      weight_prior_deviation: 1.0
+    train:
+      recipe: ours
+      epochs: 26
+      batch_size: 128
+      optimizer: muon
+      precision: bfloat16
+      lr: 0.02
+      weight_decay: 0.02
+      label_smoothing: 0.0
+      mixup: 0.0
+      class_weights: null
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.5
+      warmup_steps: 100
+      schedule: cosine
+      target_error: null
+      check_every: null
+      keep: last
+      patience: null
+      init_from: null
+      decoys: 0.0
+      eval_samples: 0
+    seeds: [0, 1, 2]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: auto
+      parallel_runs: auto
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+  uniform:
+    data:
+      name: multimnist
+      path: null
+      root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
+      size: 36
+      resize: null
+      stored_size: null
+      shift: 0
+      rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.0
+      contrast: 0.0
+      scale: 0.0
+      shear: 0.0
+      standardise: false
+      split_seed: 0
+      val_size: 5000
+      affine_val: false
+      test_size: null
+      train_size: null
+      redraw: false
+      folds: null
+      refit: true
+      match_on_test: false
+      group_by: []
+      train_where: {}
+      novel_val: false
+      pairs: 1000
+      test_pairs: 10
+      tests: {}
+      ood: null
+    model:
+      name: uncertain
+      stem: deeper
+      stem_stage: null
+      stem_frozen: true
+      depth: 0
+      widths: [48, 8]
+      kernels: [5, 3, 3]
+      strides: [2, 2, 1]
+      padding: [2]
+      pose_size: 4
+      input_norm: false
+      matrix_init: normal
+      pose_norm: true
+      activation_norm: true
+      probabilities: softmax
+      loss: cross_entropy
+      reconstruction: 0.0
+      prior: uniform
+      concentration: 100.0
+      initial_concentration: null
+      normalise_over: objects
+      share_connections: false
+      activation: entropy
+      weight_posterior: point
+      weight_prior_deviation: 1.0
+    train:
+      recipe: ours
+      epochs: 26
+      batch_size: 128
+      optimizer: muon
+      precision: bfloat16
+      lr: 0.02
+      weight_decay: 0.02
+      label_smoothing: 0.0
+      mixup: 0.0
+      class_weights: null
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.5
+      warmup_steps: 100
+      schedule: cosine
+      target_error: null
+      check_every: null
+      keep: last
+      patience: null
+      init_from: null
+      decoys: 0.0
+      eval_samples: 0
+    seeds: [0, 1, 2]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: auto
+      parallel_runs: auto
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+  pooled_cnn:
+    data:
+      name: multimnist
+      path: null
+      root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
+      size: 36
+      resize: null
+      stored_size: null
+      shift: 0
+      rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.0
+      contrast: 0.0
+      scale: 0.0
+      shear: 0.0
+      standardise: false
+      split_seed: 0
+      val_size: 5000
+      affine_val: false
+      test_size: null
+      train_size: null
+      redraw: false
+      folds: null
+      refit: true
+      match_on_test: false
+      group_by: []
+      train_where: {}
+      novel_val: false
+      pairs: 1000
+      test_pairs: 10
+      tests: {}
+      ood: null
+    model:
+      name: pooled_cnn
+      filters: [24, 48, 48, 48, 48, 48, 48, 32]
+      downsample: [1, 2]
+    train:
+      recipe: ours
+      epochs: 26
+      batch_size: 128
+      optimizer: muon
+      precision: bfloat16
+      lr: 0.02
+      weight_decay: 0.02
+      label_smoothing: 0.0
+      mixup: 0.0
+      class_weights: null
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.5
+      warmup_steps: 100
+      schedule: cosine
+      target_error: null
+      check_every: null
+      keep: last
+      patience: null
+      init_from: null
+      decoys: 0.0
+      eval_samples: 0
+    seeds: [0, 1, 2]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: auto
+      parallel_runs: auto
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+  paper's recipe:
+    data:
+      name: multimnist
+      path: null
+      root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
+      size: 36
+      resize: null
+      stored_size: null
+      shift: 0
+      rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.0
+      contrast: 0.0
+      scale: 0.0
+      shear: 0.0
+      standardise: false
+      split_seed: 0
+      val_size: 5000
+      affine_val: false
+      test_size: null
+      train_size: null
+      redraw: false
+      folds: null
+      refit: true
+      match_on_test: false
+      group_by: []
+      train_where: {}
+      novel_val: false
+      pairs: 1000
+      test_pairs: 10
+      tests: {}
+      ood: null
+    model:
+      name: uncertain
+      stem: conv
+      stem_stage: null
+      stem_frozen: true
+      depth: null
+      widths: [32, 8, 8, 8]
+      kernels: [5, 3, 3]
+      strides: [2, 2, 1]
+      padding: [0, 0, 0]
+      pose_size: 4
+      input_norm: false
+      matrix_init: normal
+      pose_norm: true
+      activation_norm: true
+      probabilities: softmax
+      loss: cross_entropy
+      reconstruction: 0.0
+      prior: dirichlet
+      concentration: 1.0
+      initial_concentration: null
+      normalise_over: objects
+      share_connections: false
+      activation: entropy
+      weight_posterior: point
+      weight_prior_deviation: 1.0
+    train:
+      recipe: paper
+      epochs: 8
+      batch_size: 128
+      optimizer: adam
+      precision: bfloat16
+      lr: 0.001
+      weight_decay: 0.0
+      label_smoothing: 0.0
+      mixup: 0.0
+      class_weights: null
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.5
+      warmup_steps: 0
+      schedule: constant
+      target_error: null
+      check_every: null
+      keep: last
+      patience: null
+      init_from: null
+      decoys: 0.0
+      eval_samples: 0
+    seeds: [0, 1, 2]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: auto
+      parallel_runs: auto
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+table:
+  rows: [config]
+  metrics: [tests, params]
+  published:
+  - source: De Sousa Ribeiro et al. 2020, Table 5
+    rows:
+    - config: capsules 64-8-16-16
+      params: 0.15M
+      test_error: 3.3 ± 0.07
+      test_exact_error: 7.2 ± 0.21
+  formats: [text, md, latex]
