@@ -11,6 +11,7 @@ data:
     azimuth: [300, 320, 340, 0, 20, 40]
   folds: 5 # each holds out one object of every class
   train_size: 4000
+  refit: true
 model:
   widths: [32, 8, 8, 8]
   concentration: 10

@@ -220,7 +220,8 @@ class DataSettings(_Origin):
     redraw: Annotated[bool, Mark.SAME_STEP] = False  #: Each seed draws its own `train_size` subset.
     #: A search cross-validates on this many folds.
     folds: Annotated[Annotated[Count, Field(ge=2, le=100)] | None, _SPLIT] = None
-    #: Final runs train on the validation images too. The default is true with `folds`.
+    #: Final runs train on the validation images too, even beyond `train_size`. The default is true
+    #: with `folds` and no `train_size`.
     refit: Annotated[bool, Mark.SAME_STEP | Mark.NOT_SEARCHED] = False
     #: Check `train.target_error` on half of the test images, and report the other half.
     match_on_test: Annotated[bool, _SPLIT] = False
@@ -293,7 +294,8 @@ class DataSettings(_Origin):
             shift = min(shift, int(size) // 2)
         defaults = {"name": name, "size": source.size, "resize": resize, "shift": shift}
         defaults |= {"val_size": source.val_size, "standardise": source.standardise}
-        defaults |= {"group_by": list(source.group_by), "refit": bool(given.get("folds"))}
+        refit = bool(given.get("folds")) and not given.get("train_size")
+        defaults |= {"group_by": list(source.group_by), "refit": refit}
         return given | {key: value for key, value in defaults.items() if given.get(key) is None}
 
     @model_validator(mode="after")

@@ -34,7 +34,7 @@ def annotate(run: RunRecord, splits: "Splits") -> bool:
     if run.of_search:
         return False
     outdated = {name for name, was in run.tested.items() if splits.test_digests.get(name) != was}
-    found = [*splits.warnings, *_lost_classes(splits, run.config.data)]
+    found = [*splits.warnings, *_subset_notes(splits, run.config.data)]
     found += protocol_notes(run.config.flat())
     notes = tidied([*run.notes, *found] if outdated else found)
     baselines = run.majority_baselines | {
@@ -81,9 +81,14 @@ def from_tags(tags: Mapping[str, str]) -> list[str]:
     return [tags[key] for key in keys if tags[key]]
 
 
-def _lost_classes(splits: "Splits", settings: DataSettings) -> Iterator[str]:
-    """A rare class may have no share in the first `data.train_size` images."""
-    if settings.train_size and not settings.refit:
+def _subset_notes(splits: "Splits", settings: DataSettings) -> Iterator[str]:
+    """A refit outgrows `data.train_size`, and a rare class may have no share in so few images."""
+    if settings.train_size and settings.refit:
+        yield (
+            f"data.refit added the {count(len(splits.val), 'validation image')} to the "
+            f"{settings.train_size:,} of data.train_size"
+        )
+    elif settings.train_size:
         labels = splits.train.labels
         lost = sorted({*labels.tolist()} - {*labels[: settings.train_size].tolist()})
         if lost:

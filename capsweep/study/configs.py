@@ -187,7 +187,8 @@ def clashes(
         if asked and data.refit:
             refit = "the refit after data.folds" if data.folds else "data.refit"
             key = "data.folds" if data.folds else "data.refit"
-            yield key, f"{refit} trains on the validation images, which {setting} needs"
+            problem = f"{refit} trains on the validation images, which {setting} needs"
+            yield key, f"{problem}; set data.refit: false"
     if data.match_on_test and train.target_error is None:
         yield "data.match_on_test", "data.match_on_test needs a train.target_error to match"
     if train.optimizer in ("adamw", "muon") and train.lr * train.weight_decay >= 1:

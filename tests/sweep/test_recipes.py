@@ -47,15 +47,27 @@ def test_folds_hold_each_image_once_and_whole_objects_of_every_class(classes, fo
 
 @pytest.mark.slow
 def test_a_trial_is_the_mean_over_its_folds_and_the_winner_is_refitted(study_file, out):
-    results = run(study_file, out, LINEAR + SEARCH, "data.folds=3", "search.pruner=none")
+    folds = ["data.folds=3", "search.pruner=none", "data.train_size=none", "train.epochs=1"]
+    results = run(study_file, out, LINEAR + SEARCH, *folds)
     search = results.runs[results.runs.stage == "search"].groupby("train.lr").val_error
     assert search.size().tolist() == [3, 6, 6]
     wrong = results.runs.val_error.dropna() * 479 / 100  # a third of the 1,437 images
     assert np.allclose(wrong, wrong.round())
     (final,) = (record for record in records(results.folder) if record.stage == "final")
     assert final.config.train.lr == search.mean().idxmin()
-    assert final.history[-1]["steps"] == 4 * ((128 + 100) // 32)
+    assert final.history[-1]["steps"] == 1437 // 32
     assert "val_error" not in final.metrics() and "test_error" in final.metrics()
+
+
+@pytest.mark.slow
+def test_a_subset_keeps_its_size_after_folds_and_a_refit_that_is_asked_for_is_told(study_file, out):
+    rows = "variants: {folds: {data.folds: 3}, refit: {data.refit: true}}\n"
+    results = run(study_file, out, LINEAR + rows, "train.epochs=1")
+    steps = {record.variant: record.history[-1]["steps"] for record in records(results.folder)}
+    assert steps == {"folds": 128 // 32, "refit": (128 + 100) // 32}
+    notes = (results.folder / "table.md").read_text()
+    assert "refit: data.refit added the 100 validation images to the 128 of" in notes
+    assert notes.count("data.refit added") == 1
 
 
 @pytest.mark.slow

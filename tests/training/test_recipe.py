@@ -320,7 +320,7 @@ def test_the_pooled_cnn_has_five_convolutions_and_no_dense_layer():
         ({"train.class_weights": [0] * 10}, "not all of them 0"),
         ({"train.class_weights": "even"}, "should be balanced, or"),
         ({"train.keep": "best", "data.refit": True}, "validation images, which train.keep"),
-        ({"train.patience": 2, "data.folds": 3}, "the refit after data.folds .* train.patience"),
+        ({"train.patience": 2, "data.folds": 3}, "after data.folds .*patience needs; set data.ref"),
         ({"data.match_on_test": True}, "needs a train.target_error"),
         ({"model.name": "em", "train.label_smoothing": 0.1}, "not the spread loss"),
         ({"model.name": "vae", "train.mixup": 1}, "train.mixup needs labels"),
