@@ -104,10 +104,11 @@ def protocol_notes(settings: Mapping[str, Any]) -> list[str]:
     if (model := MODELS.get(settings.get("model.name", ""))) and model.form:
         notes.append(_FORMS[model.form])
     if settings.get("data.match_on_test"):
+        kept = "the best epoch" if settings.get("train.keep") == "best" else "the end of training"
         notes.append(
             "As the protocol asks, a fixed half of the familiar test images chooses the step at "
             "which a model is matched; the other half is reported. Columns that are not marked "
-            "as matched are from the end of training."
+            f"as matched are from {kept}."
         )
     if warps := sorted(filter(settings.get, DataSettings.marked(Mark.WARP, "data."))):
         notes.append(
@@ -117,8 +118,8 @@ def protocol_notes(settings: Mapping[str, Any]) -> list[str]:
         notes.append("Validation had novel views too (data.novel_val), though of no test image.")
     if settings.get("train.init_from"):
         notes.append(
-            "Training started from an earlier model (train.init_from), which may have seen other "
-            "images."
+            "Training started from an earlier model (train.init_from), which may have seen the "
+            "validation or test images."
         )
     return notes
 

@@ -36,6 +36,13 @@ class Variant:
         return self.config({key: domain.extremes()[0] for key, domain in self.space.items()})
 
     @property
+    def starting_points(self) -> list[str]:
+        """The paths that `train.init_from` names, set or searched."""
+        searched = self.space.get("train.init_from")
+        paths = searched.extremes() if searched else [self.settings.get("train.init_from")]
+        return [path for path in paths if path]
+
+    @property
     def model_names(self) -> Sequence[str]:
         searched = self.space.get("model.name")
         return searched.extremes() if searched else [self.first_config().model["name"]]

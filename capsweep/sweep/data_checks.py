@@ -26,9 +26,8 @@ def initial_checkpoint(given: str) -> bytes:
 
 def initial_digests(variant: Variant) -> dict[str, str]:
     """By path. A run is a function of the weights that it starts from, as it is of its code."""
-    searched = variant.space.get("train.init_from")
-    paths = searched.extremes() if searched else [variant.settings.get("train.init_from")]
-    return {one: hashlib.sha256(initial_checkpoint(one)).hexdigest()[:12] for one in paths if one}
+    paths = variant.starting_points
+    return {one: hashlib.sha256(initial_checkpoint(one)).hexdigest()[:12] for one in paths}
 
 
 def check_against_data(variant: Variant, data: Splits) -> None:

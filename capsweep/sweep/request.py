@@ -59,8 +59,21 @@ def make_request(
     if storage and not (storage.startswith("s3://") and storage[5:].strip("/")):
         raise InputError(f"storage is {storage!r}, but should look like s3://bucket/prefix")
     folder = StudyFolder(Path(out).expanduser().resolve() / checked.name)
+    _check_starting_points(checked, folder, fresh)
     _check_folder_and_models(checked, folder, fresh)
     return Request(checked, folder, address, storage, fresh, test, debug)
+
+
+def _check_starting_points(study: Study, folder: StudyFolder, fresh: bool) -> None:
+    """Running a study changes its folder's best model, and `--fresh` moves its checkpoints."""
+    own = folder.path.resolve()
+    for given in (path for variant in study.variants for path in variant.starting_points):
+        path = Path(given).expanduser().resolve()
+        if path == own or (fresh and path.is_relative_to(own)):
+            raise InputError(
+                f"train.init_from: {given} is this study's own, and running the study would "
+                "change it. Give the new study another name, as in name=OTHER"
+            )
 
 
 def _check_folder_and_models(study: Study, folder: StudyFolder, fresh: bool) -> None:

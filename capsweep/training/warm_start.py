@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from capsweep.errors import InputError
+from capsweep.formatting import format_value
 from capsweep.models import build
 from capsweep.models.pretrained import without_pretrained_weights
 from capsweep.records.checkpoint import Checkpoint
@@ -31,11 +32,24 @@ def starting_weights(
     if misfit := next((key for key in ours | theirs if ours.get(key) != theirs.get(key)), None):
         raise InputError(
             f"train.init_from: {name} does not fit this model, since its {misfit} is "
-            f"{theirs.get(misfit, 'absent')} and here {ours.get(misfit, 'absent')}. It needs the "
-            "same data.size and channels, and the same layers and widths"
+            f"{theirs.get(misfit, 'absent')} and here {ours.get(misfit, 'absent')}. "
+            + _differences(earlier.config, config)
         )
     same = earlier.classes == classes
     return {key: one for key, one in earlier.weights.items() if same or ours[key] == larger[key]}
+
+
+def _differences(earlier: Config, config: Config) -> str:
+    """The settings that may be to blame for weights that do not fit."""
+    now = config.flat()
+    other = [
+        f"{key}={format_value(value)}"
+        for key, value in earlier.flat().items()
+        if (key == "data.size" or key.startswith("model.")) and value != now.get(key)
+    ]
+    if other:
+        return f"It was trained with {' '.join(other)}"
+    return "It needs images with as many channels, and the same code for the model"
 
 
 def _shapes(config: Config, channels: int, classes: int) -> dict[str, list[int]]:

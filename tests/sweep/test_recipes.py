@@ -11,6 +11,8 @@ import capsweep
 from capsweep.data.folds import check_folds, fold
 from capsweep.data.images import Images
 from capsweep.data.settings import DataSettings
+from capsweep.records.folder import StudyFolder
+from capsweep.records.notes import protocol_notes
 
 SEARCH = (
     "search: {trials: 3, finalists: 2, finalist_seeds: 1, space: {train.lr: [0.001, 0.01, 0.1]}}\n"
@@ -88,6 +90,14 @@ def test_matched_errors_are_in_the_table_with_a_note(study_file, out):
     assert "half of the familiar test images" in (results.folder / "table.md").read_text()
 
 
+@pytest.mark.parametrize(
+    ("keep", "said"), [("last", "the end of training"), ("best", "best epoch")]
+)
+def test_the_note_on_matching_names_the_epoch_of_the_other_columns(keep, said):
+    (note,) = protocol_notes({"data.match_on_test": True, "train.keep": keep})
+    assert note.endswith(f"{said}.")
+
+
 @pytest.mark.slow
 def test_a_study_starts_from_another_and_notices_when_that_changes(study_file, out):
     def weights(results):  # not errors, since batch normalisation's statistics move at any rate
@@ -106,6 +116,20 @@ def test_a_study_starts_from_another_and_notices_when_that_changes(study_file, o
     assert np.allclose(weights(again), weights(first), atol=1e-6)
     assert not np.allclose(weights(again), earlier, atol=1e-3)
     assert (again.runs.stage == "superseded").sum() == len(second.runs)
+
+
+@pytest.mark.slow
+def test_a_study_cannot_start_from_what_running_it_would_change(study_file, out):
+    folder = run(study_file, out, LINEAR).folder
+    checkpoint, table = StudyFolder(folder).best_model(), (folder / "table.md").read_text()
+    for start, fresh in ((folder / "state/..", False), (folder, True), (checkpoint, True)):
+        with pytest.raises(capsweep.InputError, match="name=OTHER"):
+            run(study_file, out, LINEAR, f"train.init_from={start}", fresh=fresh)
+        assert StudyFolder(folder).best_model() == checkpoint
+        assert (folder / "table.md").read_text() == table
+    further = run(study_file, out, LINEAR, f"train.init_from={checkpoint}")
+    assert sorted(further.runs.stage) == ["final", "superseded"]
+    assert set(further.runs.status) == {"done"}
 
 
 @pytest.mark.slow

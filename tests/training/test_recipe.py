@@ -257,6 +257,8 @@ def test_a_run_starts_from_a_checkpoint_and_gets_a_new_class_layer_for_other_cla
     assert taken == [True, True, False]
     with pytest.raises(InputError, match=r"primary.conv.weight is \[4, 1, 5, 5\] and here \[6,"):
         Run(make_config(TINY | {"model.widths.0": 6}), 1, data, CPU).start_from(content)
+    with pytest.raises(InputError, match=r"trained with model\.stem=conv$"):
+        Run(make_config(TINY | {"model.stem": "deep"}), 1, data, CPU).start_from(content)
 
 
 @pytest.mark.parametrize("stem", ["conv", "deep", "own_stems:pooling"])
