@@ -65,6 +65,7 @@ def load_study(given: Path | Mapping[str, Any], overrides: Sequence[str] = ()) -
         unused_settings.empty_keys(entries),
         draft.unused_entries(),
         unused_settings.idle_settings(study.variants),
+        unused_settings.idle_recipes(layers for _, layers in rows),
         unused_settings.unknown_metrics(study, draft.table, known),
     )
     for warning in dict.fromkeys(warnings):

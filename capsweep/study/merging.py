@@ -22,6 +22,7 @@ class Layers:
         self.space: dict[str, dict[str, Entry]] = {}  # by setting, then by low, high, ...
         self._entries: dict[str, Entry] = {}
         self._hidden: dict[str, list[Entry]] = {}  # earlier items of a list that is searched
+        self._layers: list[set[str]] = []  # the settings that each sets or searches
 
     @property
     def entries(self) -> dict[str, Entry]:
@@ -49,6 +50,12 @@ class Layers:
         for setting, fields in domains.items():
             self._search(setting, fields, whole_domains)
             self._hidden[setting] = [e for e in earlier if e.key.startswith(f"{setting}.")]
+        self._layers.append({*(entry.key for entry in entries), *domains})
+
+    def given_before(self, setting: str) -> set[str]:
+        """The settings in force that earlier layers gave than the last one with this setting."""
+        last = max((n for n, keys in enumerate(self._layers) if setting in keys), default=0)
+        return {*self._entries, *self.space}.difference(*self._layers[last:])
 
     def _set(self, entry: Entry) -> None:
         key = entry.key

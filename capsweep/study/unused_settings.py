@@ -6,6 +6,8 @@ They are no errors: `capsweep eval` may add a metric later, and a stored study m
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from capsweep.errors import did_you_mean
+from capsweep.fields import as_list
+from capsweep.formatting import listed
 from capsweep.metrics import (
     MATCH_ERROR,
     MATCHED,
@@ -18,16 +20,19 @@ from capsweep.metrics import (
     own_paths,
 )
 from capsweep.models.settings import TIMM
-from capsweep.study.configs import setting_of
+from capsweep.study.configs import RECIPES, setting_of
+from capsweep.study.merging import Layers
 from capsweep.study.published import published_rows
 from capsweep.study.schema import Config
 from capsweep.study.space import DOMAIN_KEYS
 from capsweep.study.study import Study, Variant
 from capsweep.study.table_settings import TESTS, TableChoices, is_called, read_choices
+from capsweep.study.variants import known_keys
 from capsweep.study.yaml_files import Entry
 
 _OF_A_SET = ("accuracy", *(kind for kind, metric in OF_A_SET.items() if metric.objective))
 _OF_NO_SET = (*OF_A_RUN, MATCH_ERROR, "train_error")
+_RECIPE = "train.recipe"
 _UNSET_BY_NONE = ("data.tests.", "data.train_where.", "search.space.", "matrix.", "table.labels.")
 # A setting, its default, when it has an effect, and how to say so.
 _NEEDS: dict[str, tuple[object, Callable[[Config], object], str]] = {
@@ -42,6 +47,16 @@ _NEEDS: dict[str, tuple[object, Callable[[Config], object], str]] = {
         "train.target_error",
     ),
     "data.redraw": (False, lambda config: config.data.train_size, "data.train_size"),
+    "data.brightness": (
+        0,
+        lambda config: not config.model.get("input_norm"),
+        "model.input_norm: false",
+    ),
+    "data.contrast": (  # it still shifts a blend towards one of its images
+        0,
+        lambda config: not config.model.get("input_norm") or config.train.mixup,
+        "model.input_norm: false",
+    ),
     "data.pairs": (1000, lambda config: config.data.paired, "two labels an image"),
     "data.test_pairs": (1, lambda config: config.data.paired, "two labels an image"),
     **{
@@ -74,6 +89,24 @@ def idle_settings(variants: Sequence[Variant]) -> Iterator[str]:
         having = [v for v in variants if key in v.space or v.settings.get(key, default) != default]
         if having and not any(is_used(config) for v in having for config in _some_configs(v)):
             yield f"{key} has no effect without {need}"
+
+
+def idle_recipes(rows: Iterable[Layers]) -> Iterator[str]:
+    """A recipe gives only defaults, so it is lost on a file that spells them out, as best.yaml does.
+
+    Such a file may name the recipe that it came from.
+    """
+    for layers in rows:
+        entry = layers.space.get(_RECIPE, {}).get("values") or layers.entries.get(_RECIPE)
+        known, given = known_keys(layers), layers.given_before(_RECIPE)
+        for name in as_list(entry.value) if entry and entry.value else ():
+            keys = known & RECIPES.get(name, {}).keys()
+            keys = keys or known & {key for recipe in RECIPES.values() for key in recipe}
+            if entry and keys <= given:
+                yield (
+                    f"{entry.where}: the recipe {name} changes nothing, since a recipe gives only "
+                    f"defaults and the study already sets {listed(sorted(keys))}"
+                )
 
 
 def _some_configs(variant: Variant) -> Iterator[Config]:

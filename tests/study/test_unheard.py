@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 
 from capsweep import InputError
 from capsweep.errors import nearest
-from capsweep.study.configs import model_keys
+from capsweep.study.configs import RECIPES, model_keys
 from capsweep.study.loading import load_study
 from capsweep.study.shipped import shipped_studies
 from capsweep.study.variants import COMMON_KEYS
+from capsweep.study.yaml_files import to_yaml
 
 KEYS = (*COMMON_KEYS, *model_keys("uncertain"))
 QUOTED = "table: {published: [{source: s, config: a, %s}]}"
@@ -30,6 +31,9 @@ IN_VAIN = [
     ("matrix:\n  train.lr:", ":2: matrix.train.lr has no value"),
     ("train: {check_every: 5}", "no effect without train.target_error"),
     ("search: {space: {train.beta_ramp: [0.1, 1]}}", "no effect without a train.beta_schedule"),
+    ("data: {brightness: 1}\nmodel: {input_norm: true}", "no effect without model.input_norm"),
+    ("data: {contrast: 0.5}\nmodel: {input_norm: true}", "no effect without model.input_norm"),
+    ("model: {concentration: 3}\nmatrix: {train.recipe: [paper, ours]}", "ours changes nothing"),
     ("data: {redraw: true}", "no effect without data.train_size"),
     ("variants: {a: {train.lr: 1}}\nmatrix: {train.lr: [2, 3]}", "matrix replaces train.lr"),
     ("variants: {a: {search.trials: 2}, b: {search.space.train.lr: [1, 2]}}", "a has no space"),
@@ -40,6 +44,8 @@ HEARD = [
     "train: {beta_ramp: 0.1}\nsearch: {space: {train.beta_schedule: [constant, linear]}}",
     "table: {metrics: train_error, sort: train_accuracy}",
     "variants: {a, b}",
+    "model: {concentration: 3}\ntrain: {recipe: ours}",
+    "train: {lr: 0.1}\nvariants: {a: {train.recipe: paper}, b: {model: cnn, train.recipe: ours}}",
     QUOTED % "affnist_error: 1",
 ]
 
@@ -49,6 +55,20 @@ def test_what_is_said_in_vain_gets_a_warning(study_file, capsys, text, said):
     assert load_study(study_file(text)).variants
     (warning,) = capsys.readouterr().err.splitlines()
     assert warning.startswith("Warning: ") and said in warning
+
+
+@pytest.mark.parametrize("model", ["uncertain", "pooled_cnn"])
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize(
+    "key", ["train.recipe", "matrix.train.recipe", "search.space.train.recipe"]
+)
+def test_a_recipe_over_a_stored_study_gets_a_warning(study_file, capsys, model, recipe, key):
+    study = load_study(study_file(f"model: {model}\ntrain: {{recipe: strong}}"))
+    stored = study_file(to_yaml(study.to_tree()))
+    load_study(stored)
+    assert not capsys.readouterr().err
+    load_study(stored, [f"{key}={recipe}" + "," * (key != "train.recipe")])
+    assert f"the recipe {recipe} changes nothing" in capsys.readouterr().err
 
 
 def test_what_is_used_gets_none(study_file, capsys):
