@@ -44,6 +44,8 @@ RECIPES: dict[str, dict[str, Any]] = {
         "train.weight_decay": 0.05,
     },
 }
+# Of a photograph's pixels, where white is 1. A recipe's brightness is in deviations.
+_USUAL_DEVIATION = 0.2
 
 
 class SettingError(InputError):
@@ -82,6 +84,8 @@ def make_config(settings: Mapping[str, Any]) -> Config:
     of_the_recipe = RECIPES.get(str(settings.get("train.recipe")), {}).keys() - settings.keys()
     settings = {**defaults, **settings}
     data = validate(DataSettings, "data", settings)
+    if "data.brightness" in of_the_recipe and not data.standardise:
+        data = data.model_copy(update={"brightness": data.brightness * _USUAL_DEVIATION})
     train = validate(TrainSettings, "train", settings)
     given = {key: value for key, value in settings.items() if setting_of(key) in own}
     checked = validate(model.settings, "model", given)

@@ -14,7 +14,14 @@ from capsweep.study.space import Domain
 from capsweep.study.table_settings import TableChoices
 from capsweep.user_code import Sources, import_own, is_installed
 
-_SET_DEFAULTS = ("model.name", "model.stem", "train.recipe", "data.size", "data.resize")
+_SET_DEFAULTS = (
+    "model.name",
+    "model.stem",
+    "train.recipe",
+    "data.size",
+    "data.resize",
+    "data.standardise",
+)
 
 
 @dataclass(frozen=True)

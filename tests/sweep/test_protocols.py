@@ -22,6 +22,7 @@ from capsweep.records.folder import StudyFolder
 from capsweep.study.configs import make_config
 from capsweep.study.loading import load_study
 from capsweep.study.shipped import find_study, shipped_studies
+from capsweep.study.yaml_files import to_yaml
 
 SMALL = ["seeds=1", "train.epochs=1", "train.batch_size=8", "model.widths=4,2,2,2"]
 SMALL += ["resources.gpus_per_worker=0"]
@@ -171,6 +172,27 @@ def test_the_strong_recipe_is_the_published_winner_of_its_search():
     assert strong.train.model_copy(update={"recipe": None}) == found.train
     for name in ("standardise", "brightness", "contrast", "scale", "shear", "flip"):
         assert getattr(strong.data, name) == getattr(found.data, name)
+
+
+@pytest.mark.parametrize(
+    ("settings", "brightness"),
+    [
+        ({}, 1),
+        ({"data.standardise": "after_crop"}, 1),
+        ({"data.standardise": False}, 0.2),
+        ({"model.stem": "timm:resnet18.a1_in1k", "data.size": 64}, 0.2),
+        ({"data.standardise": False, "data.brightness": 1}, 1),
+    ],
+)
+def test_the_strong_recipe_brightens_by_about_one_deviation(settings, brightness):
+    assert make_config({"train.recipe": "strong"} | settings).data.brightness == brightness
+
+
+def test_a_stored_search_of_standardising_keeps_the_brightness_of_each_choice(study_file):
+    text = "train: {recipe: strong}\nsearch: {space: {data.standardise: [true, false]}}"
+    (variant,) = load_study(study_file(to_yaml(load_study(study_file(text)).to_tree()))).variants
+    configs = (variant.config({"data.standardise": choice}) for choice in (True, False))
+    assert [config.data.brightness for config in configs] == [1, 0.2]
 
 
 @pytest.mark.parametrize("name", [name for name, model in MODELS.items() if model.supervised])
