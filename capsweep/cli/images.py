@@ -33,13 +33,20 @@ def predict(
     from capsweep.api import load_model
     from capsweep.evaluation import prediction
     from capsweep.evaluation.inference import can_sample
+    from capsweep.metrics import MAIN
     from capsweep.records.folder import StudyFolder
     from capsweep.tables.frames import guarded
 
     classifier, problems = load_model(model), list[str]()
     if model.is_dir() and len(StudyFolder(model).manifest().variants) > 1:
         run = StudyFolder(model).best_run()
-        say(f"Using {run.variant}, seed {run.seed}, which is best on validation.")
+        why = "which is best on validation"
+        if MAIN not in run.metrics():
+            why = (
+                "the first, as refitted runs have no validation error. For another, give its "
+                f"checkpoint in {StudyFolder(model).checkpoint(run).parent}"
+            )
+        say(f"Using {run.variant}, seed {run.seed}, {why}.")
     if samples and not can_sample(classifier.net):
         say("Warning: this model has no posterior, so --samples changes nothing")
     writer = csv.writer(sys.stdout, lineterminator="\n")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import CAPSULES, LINEAR, records
+from helpers import CAPSULES, LINEAR, command, records
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.utils import parameters_to_vector
@@ -70,6 +70,17 @@ def test_a_subset_keeps_its_size_after_folds_and_a_refit_that_is_asked_for_is_to
     notes = (results.folder / "table.md").read_text()
     assert "refit: data.refit added the 100 validation images to the 128 of" in notes
     assert notes.count("data.refit added") == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("refit", "said"), [(False, "good, seed 0, which is best"), (True, "bad, seed 0, the first")]
+)
+def test_predict_says_truly_how_it_chose_its_model(study_file, out, capsys, refit, said):
+    rows = "variants: {bad: {train.lr: 1e-9}, good: {train.warmup_steps: 0}}\n"
+    folder = run(study_file, out, LINEAR + rows, f"data.refit={refit}").folder
+    np.save(out / "images.npy", np.zeros((2, 8, 8), np.uint8))
+    assert said in command(capsys, "predict", folder, out / "images.npy", stream="err")
 
 
 @pytest.mark.slow
