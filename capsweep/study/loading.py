@@ -47,7 +47,10 @@ def load_study(given: Path | Mapping[str, Any], overrides: Sequence[str] = ()) -
 
     rows = list(draft.rows(name))
     known = set().union(*(known_keys(layers) for _, layers in rows))
-    for entry in itertools.chain(draft.base, draft.matrix.values(), *draft.arguments):
+    of_the_file = known | draft.keys_of_replaced_models()
+    for entry in draft.base:
+        check_key(entry, _named_setting(entry), of_the_file)
+    for entry in itertools.chain(draft.matrix.values(), *draft.arguments):
         check_key(entry, _named_setting(entry), known)
     draft.check_search_has_a_space()
     repeated = {row for row, count in Counter(row for row, _ in rows).items() if count > 1}
@@ -186,6 +189,19 @@ class _Draft:
             layers.add(layer, whole_domains=False)
         return layers
 
+    def keys_of_replaced_models(self) -> set[str]:
+        """The file may keep the settings of a model that the command line swaps for another."""
+        arguments = itertools.chain(*self.arguments, *self.variant_arguments.values())
+        if not any(entry.key == "model.name" for entry in arguments):
+            return set()
+        return set().union(*map(self._keys_in_the_file, self.variants or [""]))
+
+    def _keys_in_the_file(self, variant: str) -> set[str]:
+        layers = Layers()
+        layers.add(self.base)
+        layers.add(self.variants.get(variant, []))
+        return known_keys(layers)
+
     def _check_own_keys(self, name: str, known: set[str]) -> None:
         """What a variant sets itself must suit its model, unless a later layer swaps the model."""
         swapped = any(
@@ -195,10 +211,7 @@ class _Draft:
             )
         )
         if swapped:
-            layers = Layers()
-            layers.add(self.base)
-            layers.add(self.variants.get(name, []))
-            known = known | known_keys(layers)
+            known = known | self._keys_in_the_file(name)
         for entry in (*self.variants.get(name, []), *self.variant_arguments.get(name, [])):
             check_key(entry, _named_setting(entry), known, f" in variant {name}")
 

@@ -92,7 +92,7 @@ def idle_settings(variants: Sequence[Variant]) -> Iterator[str]:
 
 
 def idle_recipes(rows: Iterable[Layers]) -> Iterator[str]:
-    """A recipe gives only defaults, so it is lost on a file that spells them out, as best.yaml does.
+    """A recipe gives only defaults, so it is lost on a file that spells them out, like best.yaml.
 
     Such a file may name the recipe that it came from.
     """

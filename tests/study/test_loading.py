@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from capsweep import InputError
 from capsweep.study.loading import load_study
 from capsweep.study.shipped import find_study, shipped_studies
 from capsweep.study.space import Choices, Range
@@ -171,3 +172,14 @@ def test_the_default_study_comes_from_the_environment(monkeypatch):
     assert find_study(None).name == "quickstart.yaml"
     monkeypatch.setenv("CAPSWEEP_STUDY", "mnist-search")
     assert find_study(None).name == "mnist-search.yaml"
+
+
+@pytest.mark.parametrize("swap", ["model=pooled_cnn", "variants.a.model.name=pooled_cnn"])
+def test_the_command_line_may_swap_a_model_whose_settings_the_file_has(study_file, swap):
+    path = study_file("model: {widths: [8, 4, 4, 4]}\nvariants: {a: {}}")
+    (variant,) = load_study(path, [swap]).variants
+    assert variant.first_config().model["name"] == "pooled_cnn"
+    with pytest.raises(InputError, match=r"unknown setting model\.depth"):
+        load_study(path, [swap, "model.depth=1"])
+    with pytest.raises(InputError, match=r"unknown setting model\.widht"):
+        load_study(study_file("model: {widht: 8}\nvariants: {a: {}}"), [swap])
