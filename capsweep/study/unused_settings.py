@@ -89,6 +89,9 @@ def idle_settings(variants: Sequence[Variant]) -> Iterator[str]:
         having = [v for v in variants if key in v.space or v.settings.get(key, default) != default]
         if having and not any(is_used(config) for v in having for config in _some_configs(v)):
             yield f"{key} has no effect without {need}"
+    searching = (variant for variant in variants if "train.target_error" in variant.space)
+    if any(variant.first_config().data.match_on_test for variant in searching):
+        yield "train.target_error is searched in vain: under data.match_on_test no trial uses it"
 
 
 def idle_recipes(rows: Iterable[Layers]) -> Iterator[str]:

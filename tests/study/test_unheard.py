@@ -34,6 +34,7 @@ IN_VAIN = [
     ("data: {brightness: 1}\nmodel: {input_norm: true}", "no effect without model.input_norm"),
     ("data: {contrast: 0.5}\nmodel: {input_norm: true}", "no effect without model.input_norm"),
     ("model: {concentration: 3}\nmatrix: {train.recipe: [paper, ours]}", "ours changes nothing"),
+    ("data: {match_on_test: true}\nsearch: {space: {train.target_error: [5, 9]}}", "no trial uses"),
     ("data: {redraw: true}", "no effect without data.train_size"),
     ("variants: {a: {train.lr: 1}}\nmatrix: {train.lr: [2, 3]}", "matrix replaces train.lr"),
     ("variants: {a: {search.trials: 2}, b: {search.space.train.lr: [1, 2]}}", "a has no space"),
