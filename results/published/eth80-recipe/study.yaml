@@ -1,0 +1,772 @@
+name: eth80-recipe
+variants:
+  ours:
+    data:
+      name: null
+      path: eth80.zip
+      root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
+      size: 28
+      resize: null
+      stored_size: null
+      shift: 2
+      rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.0
+      contrast: 0.0
+      scale: 0.0
+      shear: 0.0
+      standardise: false
+      split_seed: 0
+      val_size: 0.15
+      affine_val: false
+      test_size: null
+      train_size: null
+      redraw: false
+      folds: 8
+      refit: true
+      match_on_test: false
+      group_by: [label, instance]
+      train_where:
+        azimuth: [315, 333, 338, 0, 22, 27, 45]
+      novel_val: true
+      pairs: 1000
+      test_pairs: 1
+      tests: {}
+      ood: null
+    model:
+      name: uncertain
+      stem: conv
+      stem_stage: null
+      stem_frozen: true
+      depth: null
+      widths: [32, 8, 8, 8]
+      kernels: [5, 3, 3]
+      strides: [2, 2, 1]
+      padding: [0, 0, 0]
+      pose_size: 4
+      input_norm: false
+      matrix_init: normal
+      pose_norm: true
+      activation_norm: true
+      probabilities: softmax
+      loss: cross_entropy
+      reconstruction: 0.0
+      prior: dirichlet
+      concentration: 10.0
+      initial_concentration: null
+      normalise_over: objects
+      share_connections: false
+      activation: entropy
+      weight_posterior: point
+      weight_prior_deviation: 1.0
+    train:
+      recipe: ours
+      epochs: 100
+      batch_size: 32
+      optimizer: adam
+      precision: float32
+      weight_decay: 0.0
+      label_smoothing: 0.0
+      mixup: 0.0
+      class_weights: null
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.5
+      warmup_steps: 100
+      schedule: cosine
+      target_error: null
+      check_every: null
+      keep: last
+      patience: null
+      init_from: null
+      decoys: 0.0
+      eval_samples: 0
+    seeds: [0]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: auto
+      parallel_runs: auto
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+    search:
+      trials: 1
+      sampler: tpe
+      objective: [val_novel_error]
+      pruner: asha
+      seeds: 1
+      finalists: 1
+      finalist_seeds: 2
+      sampler_seed: 0
+      max_hours: null
+      max_params: null
+      space:
+        train.lr:
+          values: [0.01]
+  strong:
+    data:
+      name: null
+      path: eth80.zip
+      root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
+      size: 28
+      resize: null
+      stored_size: null
+      shift: 2
+      rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 1.0
+      contrast: 0.5
+      scale: 0.2
+      shear: 0.2
+      standardise: true
+      split_seed: 0
+      val_size: 0.15
+      affine_val: false
+      test_size: null
+      train_size: null
+      redraw: false
+      folds: 8
+      refit: true
+      match_on_test: false
+      group_by: [label, instance]
+      train_where:
+        azimuth: [315, 333, 338, 0, 22, 27, 45]
+      novel_val: true
+      pairs: 1000
+      test_pairs: 1
+      tests: {}
+      ood: null
+    model:
+      name: uncertain
+      stem: deep
+      stem_stage: null
+      stem_frozen: true
+      depth: null
+      widths: [32, 8, 8, 8]
+      kernels: [5, 3, 3]
+      strides: [2, 2, 1]
+      padding: [0, 0, 0]
+      pose_size: 4
+      input_norm: false
+      matrix_init: normal
+      pose_norm: true
+      activation_norm: true
+      probabilities: softmax
+      loss: cross_entropy
+      reconstruction: 0.0
+      prior: dirichlet
+      concentration: 10.0
+      initial_concentration: null
+      normalise_over: objects
+      share_connections: false
+      activation: entropy
+      weight_posterior: point
+      weight_prior_deviation: 1.0
+    train:
+      recipe: strong
+      epochs: 100
+      batch_size: 32
+      optimizer: adamw
+      precision: float32
+      weight_decay: 0.05
+      label_smoothing: 0.0
+      mixup: 0.2
+      class_weights: null
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.5
+      warmup_steps: 100
+      schedule: cosine
+      target_error: null
+      check_every: null
+      keep: last
+      patience: null
+      init_from: null
+      decoys: 0.0
+      eval_samples: 0
+    seeds: [0]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: auto
+      parallel_runs: auto
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+    search:
+      trials: 1
+      sampler: tpe
+      objective: [val_novel_error]
+      pruner: asha
+      seeds: 1
+      finalists: 1
+      finalist_seeds: 2
+      sampler_seed: 0
+      max_hours: null
+      max_params: null
+      space:
+        train.lr:
+          values: [0.01]
+  no deep stem:
+    data:
+      name: null
+      path: eth80.zip
+      root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
+      size: 28
+      resize: null
+      stored_size: null
+      shift: 2
+      rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 1.0
+      contrast: 0.5
+      scale: 0.2
+      shear: 0.2
+      standardise: true
+      split_seed: 0
+      val_size: 0.15
+      affine_val: false
+      test_size: null
+      train_size: null
+      redraw: false
+      folds: 8
+      refit: true
+      match_on_test: false
+      group_by: [label, instance]
+      train_where:
+        azimuth: [315, 333, 338, 0, 22, 27, 45]
+      novel_val: true
+      pairs: 1000
+      test_pairs: 1
+      tests: {}
+      ood: null
+    model:
+      name: uncertain
+      stem: conv
+      stem_stage: null
+      stem_frozen: true
+      depth: null
+      widths: [32, 8, 8, 8]
+      kernels: [5, 3, 3]
+      strides: [2, 2, 1]
+      padding: [0, 0, 0]
+      pose_size: 4
+      input_norm: false
+      matrix_init: normal
+      pose_norm: true
+      activation_norm: true
+      probabilities: softmax
+      loss: cross_entropy
+      reconstruction: 0.0
+      prior: dirichlet
+      concentration: 10.0
+      initial_concentration: null
+      normalise_over: objects
+      share_connections: false
+      activation: entropy
+      weight_posterior: point
+      weight_prior_deviation: 1.0
+    train:
+      recipe: strong
+      epochs: 100
+      batch_size: 32
+      optimizer: adamw
+      precision: float32
+      weight_decay: 0.05
+      label_smoothing: 0.0
+      mixup: 0.2
+      class_weights: null
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.5
+      warmup_steps: 100
+      schedule: cosine
+      target_error: null
+      check_every: null
+      keep: last
+      patience: null
+      init_from: null
+      decoys: 0.0
+      eval_samples: 0
+    seeds: [0]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: auto
+      parallel_runs: auto
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+    search:
+      trials: 1
+      sampler: tpe
+      objective: [val_novel_error]
+      pruner: asha
+      seeds: 1
+      finalists: 1
+      finalist_seeds: 2
+      sampler_seed: 0
+      max_hours: null
+      max_params: null
+      space:
+        train.lr:
+          values: [0.01]
+  no standardising:
+    data:
+      name: null
+      path: eth80.zip
+      root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
+      size: 28
+      resize: null
+      stored_size: null
+      shift: 2
+      rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.2
+      contrast: 0.5
+      scale: 0.2
+      shear: 0.2
+      standardise: false
+      split_seed: 0
+      val_size: 0.15
+      affine_val: false
+      test_size: null
+      train_size: null
+      redraw: false
+      folds: 8
+      refit: true
+      match_on_test: false
+      group_by: [label, instance]
+      train_where:
+        azimuth: [315, 333, 338, 0, 22, 27, 45]
+      novel_val: true
+      pairs: 1000
+      test_pairs: 1
+      tests: {}
+      ood: null
+    model:
+      name: uncertain
+      stem: deep
+      stem_stage: null
+      stem_frozen: true
+      depth: null
+      widths: [32, 8, 8, 8]
+      kernels: [5, 3, 3]
+      strides: [2, 2, 1]
+      padding: [0, 0, 0]
+      pose_size: 4
+      input_norm: false
+      matrix_init: normal
+      pose_norm: true
+      activation_norm: true
+      probabilities: softmax
+      loss: cross_entropy
+      reconstruction: 0.0
+      prior: dirichlet
+      concentration: 10.0
+      initial_concentration: null
+      normalise_over: objects
+      share_connections: false
+      activation: entropy
+      weight_posterior: point
+      weight_prior_deviation: 1.0
+    train:
+      recipe: strong
+      epochs: 100
+      batch_size: 32
+      optimizer: adamw
+      precision: float32
+      weight_decay: 0.05
+      label_smoothing: 0.0
+      mixup: 0.2
+      class_weights: null
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.5
+      warmup_steps: 100
+      schedule: cosine
+      target_error: null
+      check_every: null
+      keep: last
+      patience: null
+      init_from: null
+      decoys: 0.0
+      eval_samples: 0
+    seeds: [0]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: auto
+      parallel_runs: auto
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+    search:
+      trials: 1
+      sampler: tpe
+      objective: [val_novel_error]
+      pruner: asha
+      seeds: 1
+      finalists: 1
+      finalist_seeds: 2
+      sampler_seed: 0
+      max_hours: null
+      max_params: null
+      space:
+        train.lr:
+          values: [0.01]
+  no jitter:
+    data:
+      name: null
+      path: eth80.zip
+      root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
+      size: 28
+      resize: null
+      stored_size: null
+      shift: 2
+      rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.0
+      contrast: 0.0
+      scale: 0.2
+      shear: 0.2
+      standardise: true
+      split_seed: 0
+      val_size: 0.15
+      affine_val: false
+      test_size: null
+      train_size: null
+      redraw: false
+      folds: 8
+      refit: true
+      match_on_test: false
+      group_by: [label, instance]
+      train_where:
+        azimuth: [315, 333, 338, 0, 22, 27, 45]
+      novel_val: true
+      pairs: 1000
+      test_pairs: 1
+      tests: {}
+      ood: null
+    model:
+      name: uncertain
+      stem: deep
+      stem_stage: null
+      stem_frozen: true
+      depth: null
+      widths: [32, 8, 8, 8]
+      kernels: [5, 3, 3]
+      strides: [2, 2, 1]
+      padding: [0, 0, 0]
+      pose_size: 4
+      input_norm: false
+      matrix_init: normal
+      pose_norm: true
+      activation_norm: true
+      probabilities: softmax
+      loss: cross_entropy
+      reconstruction: 0.0
+      prior: dirichlet
+      concentration: 10.0
+      initial_concentration: null
+      normalise_over: objects
+      share_connections: false
+      activation: entropy
+      weight_posterior: point
+      weight_prior_deviation: 1.0
+    train:
+      recipe: strong
+      epochs: 100
+      batch_size: 32
+      optimizer: adamw
+      precision: float32
+      weight_decay: 0.05
+      label_smoothing: 0.0
+      mixup: 0.2
+      class_weights: null
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.5
+      warmup_steps: 100
+      schedule: cosine
+      target_error: null
+      check_every: null
+      keep: last
+      patience: null
+      init_from: null
+      decoys: 0.0
+      eval_samples: 0
+    seeds: [0]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: auto
+      parallel_runs: auto
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+    search:
+      trials: 1
+      sampler: tpe
+      objective: [val_novel_error]
+      pruner: asha
+      seeds: 1
+      finalists: 1
+      finalist_seeds: 2
+      sampler_seed: 0
+      max_hours: null
+      max_params: null
+      space:
+        train.lr:
+          values: [0.01]
+  no warps:
+    data:
+      name: null
+      path: eth80.zip
+      root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
+      size: 28
+      resize: null
+      stored_size: null
+      shift: 2
+      rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 1.0
+      contrast: 0.5
+      scale: 0.0
+      shear: 0.0
+      standardise: true
+      split_seed: 0
+      val_size: 0.15
+      affine_val: false
+      test_size: null
+      train_size: null
+      redraw: false
+      folds: 8
+      refit: true
+      match_on_test: false
+      group_by: [label, instance]
+      train_where:
+        azimuth: [315, 333, 338, 0, 22, 27, 45]
+      novel_val: true
+      pairs: 1000
+      test_pairs: 1
+      tests: {}
+      ood: null
+    model:
+      name: uncertain
+      stem: deep
+      stem_stage: null
+      stem_frozen: true
+      depth: null
+      widths: [32, 8, 8, 8]
+      kernels: [5, 3, 3]
+      strides: [2, 2, 1]
+      padding: [0, 0, 0]
+      pose_size: 4
+      input_norm: false
+      matrix_init: normal
+      pose_norm: true
+      activation_norm: true
+      probabilities: softmax
+      loss: cross_entropy
+      reconstruction: 0.0
+      prior: dirichlet
+      concentration: 10.0
+      initial_concentration: null
+      normalise_over: objects
+      share_connections: false
+      activation: entropy
+      weight_posterior: point
+      weight_prior_deviation: 1.0
+    train:
+      recipe: strong
+      epochs: 100
+      batch_size: 32
+      optimizer: adamw
+      precision: float32
+      weight_decay: 0.05
+      label_smoothing: 0.0
+      mixup: 0.2
+      class_weights: null
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.5
+      warmup_steps: 100
+      schedule: cosine
+      target_error: null
+      check_every: null
+      keep: last
+      patience: null
+      init_from: null
+      decoys: 0.0
+      eval_samples: 0
+    seeds: [0]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: auto
+      parallel_runs: auto
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+    search:
+      trials: 1
+      sampler: tpe
+      objective: [val_novel_error]
+      pruner: asha
+      seeds: 1
+      finalists: 1
+      finalist_seeds: 2
+      sampler_seed: 0
+      max_hours: null
+      max_params: null
+      space:
+        train.lr:
+          values: [0.01]
+  no mixup:
+    data:
+      name: null
+      path: eth80.zip
+      root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
+      size: 28
+      resize: null
+      stored_size: null
+      shift: 2
+      rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 1.0
+      contrast: 0.5
+      scale: 0.2
+      shear: 0.2
+      standardise: true
+      split_seed: 0
+      val_size: 0.15
+      affine_val: false
+      test_size: null
+      train_size: null
+      redraw: false
+      folds: 8
+      refit: true
+      match_on_test: false
+      group_by: [label, instance]
+      train_where:
+        azimuth: [315, 333, 338, 0, 22, 27, 45]
+      novel_val: true
+      pairs: 1000
+      test_pairs: 1
+      tests: {}
+      ood: null
+    model:
+      name: uncertain
+      stem: deep
+      stem_stage: null
+      stem_frozen: true
+      depth: null
+      widths: [32, 8, 8, 8]
+      kernels: [5, 3, 3]
+      strides: [2, 2, 1]
+      padding: [0, 0, 0]
+      pose_size: 4
+      input_norm: false
+      matrix_init: normal
+      pose_norm: true
+      activation_norm: true
+      probabilities: softmax
+      loss: cross_entropy
+      reconstruction: 0.0
+      prior: dirichlet
+      concentration: 10.0
+      initial_concentration: null
+      normalise_over: objects
+      share_connections: false
+      activation: entropy
+      weight_posterior: point
+      weight_prior_deviation: 1.0
+    train:
+      recipe: strong
+      epochs: 100
+      batch_size: 32
+      optimizer: adamw
+      precision: float32
+      weight_decay: 0.05
+      label_smoothing: 0.0
+      mixup: 0.0
+      class_weights: null
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.5
+      warmup_steps: 100
+      schedule: cosine
+      target_error: null
+      check_every: null
+      keep: last
+      patience: null
+      init_from: null
+      decoys: 0.0
+      eval_samples: 0
+    seeds: [0]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: auto
+      parallel_runs: auto
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+    search:
+      trials: 1
+      sampler: tpe
+      objective: [val_novel_error]
+      pruner: asha
+      seeds: 1
+      finalists: 1
+      finalist_seeds: 2
+      sampler_seed: 0
+      max_hours: null
+      max_params: null
+      space:
+        train.lr:
+          values: [0.01]
