@@ -3,7 +3,7 @@
 # Source:   the images of Leibe and Schiele, CVPR 2003, under the protocol of the paper's Table 1.
 # Command:  capsweep run eth80-azimuth data.path=eth80.zip
 #           It needs a folder or zip with a metadata.csv of file_name, label, instance and azimuth.
-# Cost:     about ten minutes on two CPU cores.
+# Cost:     about 50 minutes on two CPU cores.
 # Expected: see results/published/eth80-azimuth.
 name: eth80-azimuth
 data:
@@ -19,7 +19,7 @@ train:
   recipe: ours
   epochs: 100
   batch_size: 32
-seeds: 3
+seeds: 20 # with three, the interval of a difference is ±4 points
 variants:
   capsules ours: {}
   capsules strong: {train.recipe: strong}

@@ -69,6 +69,7 @@ variants:
       epochs: 100
       batch_size: 32
       optimizer: adam
+      precision: float32
       lr: 0.01
       weight_decay: 0.0
       label_smoothing: 0.0
@@ -86,7 +87,7 @@ variants:
       init_from: null
       decoys: 0.0
       eval_samples: 0
-    seeds: [0, 1, 2]
+    seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19]
     resources:
       workers: 1
       cpus_per_worker: 1
@@ -165,6 +166,7 @@ variants:
       epochs: 100
       batch_size: 32
       optimizer: adamw
+      precision: float32
       lr: 0.01
       weight_decay: 0.05
       label_smoothing: 0.0
@@ -182,7 +184,7 @@ variants:
       init_from: null
       decoys: 0.0
       eval_samples: 0
-    seeds: [0, 1, 2]
+    seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19]
     resources:
       workers: 1
       cpus_per_worker: 1
@@ -261,6 +263,7 @@ variants:
       epochs: 100
       batch_size: 32
       optimizer: adamw
+      precision: float32
       lr: 0.01
       weight_decay: 0.05
       label_smoothing: 0.0
@@ -278,7 +281,7 @@ variants:
       init_from: null
       decoys: 0.0
       eval_samples: 0
-    seeds: [0, 1, 2]
+    seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19]
     resources:
       workers: 1
       cpus_per_worker: 1
@@ -329,11 +332,13 @@ variants:
     model:
       name: pooled_cnn
       filters: [24, 32, 48, 48, 48]
+      downsample: [1, 3]
     train:
       recipe: strong
       epochs: 100
       batch_size: 32
       optimizer: adamw
+      precision: float32
       lr: 0.01
       weight_decay: 0.05
       label_smoothing: 0.0
@@ -351,7 +356,7 @@ variants:
       init_from: null
       decoys: 0.0
       eval_samples: 0
-    seeds: [0, 1, 2]
+    seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19]
     resources:
       workers: 1
       cpus_per_worker: 1
