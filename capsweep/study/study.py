@@ -21,6 +21,7 @@ _SET_DEFAULTS = (
     "data.size",
     "data.resize",
     "data.standardise",
+    "data.train_size",
 )
 
 

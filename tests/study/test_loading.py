@@ -183,3 +183,10 @@ def test_the_command_line_may_swap_a_model_whose_settings_the_file_has(study_fil
         load_study(path, [swap, "model.depth=1"])
     with pytest.raises(InputError, match=r"unknown setting model\.widht"):
         load_study(study_file("model: {widht: 8}\nvariants: {a: {}}"), [swap])
+
+
+def test_a_stored_search_of_the_subset_keeps_the_refit_of_each_choice(study_file):
+    text = "data: {folds: 3}\nsearch: {space: {data.train_size: [null, 100]}}"
+    (variant,) = load_study(study_file(to_yaml(load_study(study_file(text)).to_tree()))).variants
+    configs = (variant.config({"data.train_size": choice}) for choice in (None, 100))
+    assert [config.data.refit for config in configs] == [True, False]
