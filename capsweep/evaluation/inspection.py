@@ -74,18 +74,9 @@ def class_concentrations(model: Classifier) -> tuple[float, Array] | None:
 
 
 def receptive_fields(net: Any) -> tuple[Array, int | None]:
-    """The centres, along a side, of what the class layer's parts see; and its width in pixels.
-
-    A pretrained or own stem is taken to tile the image evenly, and gives no width.
-    """
-    first, step, field, windows = 0.0, 1.0, 1.0, net.settings.all_windows()
-    if unknown := ":" in net.settings.stem:
-        step, windows = net.image_shape[-1] / net.primary.grid, windows[1:]
-        first = (step - 1) / 2
-    for window, padding in windows:
-        first += ((window.kernel - 1) / 2 - padding) * step
-        field, step = field + (window.kernel - 1) * step, step * window.stride
-    return first + step * np.arange(net.layers[-1].shape.size), None if unknown else round(field)
+    """As `CapsuleSettings.receptive_fields` gives them."""
+    centres, field = net.settings.receptive_fields(net.layers[-1].shape)
+    return np.array(centres), field
 
 
 @torch.no_grad()

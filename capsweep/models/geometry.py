@@ -38,6 +38,7 @@ class LayerShape:
     index: int = 0  # from the lowest routing layer
     is_last: bool = False  # the class layer, which shares its matrices over positions
     image_size: int = 0  # the side of the model's input, for the class layer's coordinates
+    primary_grid: int = 0  # the side of the primary capsules' grid, for the same
 
     @property
     def side(self) -> int:

@@ -154,20 +154,35 @@ class CapsuleSettings(ModelSettings):
         first, *capsules = self.windows()
         return [first, *((Window(3, stride), 1) for stride in self.stem_strides), *capsules]
 
+    def receptive_fields(self, last: LayerShape) -> tuple[list[float], int | None]:
+        """The centres, along a side, of what the class layer's parts see; and its width in pixels.
+
+        A pretrained or own stem is taken to tile the image evenly, and gives no width.
+        """
+        first, step, field, windows = 0.0, 1.0, 1.0, self.all_windows()
+        if unknown := ":" in self.stem:
+            step, windows = last.image_size / last.primary_grid, windows[1:]
+            first = (step - 1) / 2
+        for window, padding in windows:
+            first += ((window.kernel - 1) / 2 - padding) * step
+            field, step = field + (window.kernel - 1) * step, step * window.stride
+        return [first + step * n for n in range(last.size)], None if unknown else round(field)
+
     def grid(self, size: int) -> int:
         """The side of the primary capsules' grid, unless the stem is a user's own."""
         window, padding = self.windows()[0]
         return math.ceil(window.positions(size + 2 * padding) / math.prod(self.stem_strides))
 
     def layer_shapes(self, shape: ImageShape, grid: int | None = None) -> list[LayerShape]:
-        size, layers = grid or self.grid(shape.size), []
+        grid = grid or self.grid(shape.size)
+        size, layers = grid, []
         for index, (window, padding) in enumerate(self.windows()[1:]):
             types = (_at(self.widths, index + 1), _at(self.widths, index + 2))
             layers.append(LayerShape(size, window, *types, padding, self.pose_size, index))
             size = layers[-1].side
         types = (_at(self.widths, len(layers) + 1), shape.classes)
         last = LayerShape(size, Window(size, 1), *types, 0, self.pose_size, len(layers))
-        return [*layers, replace(last, is_last=True, image_size=shape.size)]
+        return [*layers, replace(last, is_last=True, image_size=shape.size, primary_grid=grid)]
 
     def smallest_input(self, first: int = 0) -> int:
         """The side that the window with this number needs."""

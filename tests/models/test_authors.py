@@ -266,3 +266,15 @@ def test_settings_that_the_authors_forms_cannot_take_are_named():
         build("dynamic_authors", channels=1, size=16, classes=2)
     with pytest.raises(ValueError, match="pose_size is 1, but should be at least 2"):
         build("em_authors", channels=1, size=32, classes=2, pose_size=1)
+
+
+@pytest.mark.parametrize("stem", ["conv", "strided", "own_stems:pooling"])
+def test_ems_coordinates_follow_the_image_whatever_the_stem(stem):
+    """The first window has a stride of 3, which an own stem replaces with its pooling by 2."""
+    settings = {"stem": stem, "widths": [8, 2, 2], "depth": 1, "strides": [3, 1]}
+    layer = build("em_authors", channels=1, size=62, classes=2, **settings).layers[-1]
+    side = layer.shape.size
+    columns = 100 * layer.coordinates_NDJ.view(side, side, 2, 16)[0, :, 0, 0]
+    step = {"conv": 3, "strided": 12, "own_stems:pooling": 62 / 30}[stem]
+    assert columns.diff().tolist() == pytest.approx([step] * (side - 1), abs=1e-4)
+    assert abs(columns.mean()) < step / 2

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from capsweep.models.authors_settings import AuthorsEmSettings
 from capsweep.models.connectivity import expected_support
-from capsweep.models.geometry import LayerShape, Window
+from capsweep.models.geometry import LayerShape
 from capsweep.models.routing.base import GAUSSIAN_ENTROPY, CapsuleLayer, truncated_normal
 from capsweep.models.routing.operations import LayerVotes
 from capsweep.models.settings import EmSettings
@@ -47,7 +47,7 @@ class AuthorsEmRouting(CapsuleLayer):
         self.beta_a = nn.Parameter(torch.full((shape.parents, 1), beta_a))
         self.beta_u = nn.Parameter(torch.full((shape.parents, 1), beta_u))
         added = shape.is_last and settings.coordinate_addition
-        coordinates = _coordinates(shape, settings.all_windows()) if added else None
+        coordinates = _coordinates(shape, settings.receptive_fields(shape)[0]) if added else None
         self.register_buffer("coordinates_NDJ", coordinates, persistent=False)
 
     def _random_matrices(self, sizes: tuple[int, ...]) -> Tensor:
@@ -85,14 +85,11 @@ def _e_step(
     return votes.softmax_over_parents(votes.distance(mean, -0.5 / variance, plus=of_parent))
 
 
-def _coordinates(shape: LayerShape, windows: list[tuple[Window, int]]) -> Tensor:
+def _coordinates(shape: LayerShape, centres: list[float]) -> Tensor:
     """For a vote's first row: the column and row of the centre of a part's receptive field, in
     hundreds of pixels from the image's middle.
     """
-    centres = torch.arange(shape.size, dtype=torch.float32)
-    for window, padding in reversed(windows):
-        centres = centres * window.stride + (window.kernel - 1) / 2 - padding
-    places = (centres - (shape.image_size + 1) // 2) / 100
+    places = (torch.tensor(centres, dtype=torch.float32) - (shape.image_size + 1) // 2) / 100
     added_HWID = torch.zeros(shape.size, shape.size, shape.parts, shape.pose**2)
     added_HWID[..., 0], added_HWID[..., shape.pose] = places[:, None], places[:, None, None]
     return added_HWID.flatten(0, 2)[..., None]
