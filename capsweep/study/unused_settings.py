@@ -67,6 +67,15 @@ _NEEDS: dict[str, tuple[object, Callable[[Config], object], str]] = {
         )
         for name, default in (("stem_stage", None), ("stem_frozen", True))
     },
+    "model.matrix_init": (
+        "normal",
+        lambda config: (
+            config.model["name"] not in ("self_routing", "self_routing_authors")
+            or config.model["depth"] != 0
+            or config.model["reconstruction"]
+        ),
+        "a model.depth above 0, as self-routing's class layer has no matrices",
+    ),
     "model.weight_prior_deviation": (
         1,
         lambda config: config.model.get("weight_posterior", "gaussian") == "gaussian",
