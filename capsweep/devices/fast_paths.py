@@ -12,7 +12,7 @@ from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache
 from capsweep.devices.self_test import Verdict, self_test
 from capsweep.devices.timing import PATHS, Case, Extent, use, with_paths
-from capsweep.devices.usable import device_name, driver, has_bfloat16
+from capsweep.devices.usable import device_name, driver, slow_bfloat16
 from capsweep.models import catalog
 from capsweep.models.settings import CapsuleSettings
 from capsweep.study.schema import Config, Resources
@@ -63,11 +63,8 @@ def settle(config: Config, extent: Extent, resources: Resources, group: WorkerGr
         f"{path} is left out on {environment['device']}: it {why}"
         for path, why in choice.left_out.items()
     ]
-    if config.train.precision == "bfloat16" and not has_bfloat16(group.device):
-        lines.append(
-            f"this {environment['device']} has no bfloat16 of its own; "
-            "it trains faster with train.precision=float32"
-        )
+    if config.train.precision == "bfloat16" and (line := slow_bfloat16(group.device)):
+        lines.append(line)
     return Settled(with_paths(resources, choice.paths), lines, environment)
 
 

@@ -57,6 +57,16 @@ def has_bfloat16(device: torch.device) -> bool:
     return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
+def slow_bfloat16(device: torch.device) -> str | None:
+    """What to tell a user who asks for mixed precision on a device that lacks it."""
+    if has_bfloat16(device):
+        return None
+    return (
+        f"this {device_name(device)} has no bfloat16 of its own; "
+        "it trains faster with train.precision=float32"
+    )
+
+
 def driver_cuda() -> tuple[int, int] | None:
     """The newest CUDA version that NVIDIA's driver runs; `None` without a driver."""
     version = ctypes.c_int()

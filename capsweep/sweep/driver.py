@@ -19,6 +19,7 @@ from capsweep.study.yaml_files import to_yaml
 from capsweep.sweep import repair
 from capsweep.sweep.data_checks import check_against_data
 from capsweep.sweep.library_logs import logging_to
+from capsweep.sweep.machine import slow_here
 from capsweep.sweep.plan import MOST_FAILED_CONFIGS, Plan
 from capsweep.sweep.progress import ProgressView
 from capsweep.sweep.request import Request
@@ -167,6 +168,9 @@ def _train(
         for resources in dict.fromkeys(variant.resources for variant in study.variants):
             rows = [row for row in revision.rows if row.variant.resources == resources]
             plan = Plan(rows, revision.applying, revision.stored, run_log)
+            slow = None if request.address else slow_here(row.variant for row in rows)
+            if slow and plan.has_work():
+                plan.say_once(slow)
             if request.debug:
                 run_inline(plan, data)
             elif plan.has_work():

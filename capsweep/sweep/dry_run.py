@@ -24,7 +24,7 @@ from capsweep.formatting import TextTable, duration, say
 from capsweep.study.schema import Config, Resources
 from capsweep.study.study import Variant
 from capsweep.sweep.forecast import Forecast, forecast
-from capsweep.sweep.machine import local_slots, settle_here
+from capsweep.sweep.machine import local_slots, settle_here, slow_here
 from capsweep.sweep.request import Request
 from capsweep.sweep.worker import explain
 from capsweep.training.run import CALIBRATION_IMAGES, FINAL_CALIBRATION_IMAGES, count_params
@@ -73,6 +73,9 @@ def dry_run_text(request: Request) -> str:
         at_once.append(f"{slots} at a time on {'GPUs' if resources.gpus_per_worker else 'CPUs'}")
         estimates += group
 
+    training = [variant for variant in study.variants if forecasts[variant.name].trains]
+    if request.address is None and (line := slow_here(training)):
+        say(line)
     lines = [
         *(f"{line}." for line in changes),
         _table(estimates, forecasts).text(),
@@ -203,15 +206,28 @@ def image_seconds(config: Config, extent: Extent, resources: Resources) -> tuple
     run = stand_in(config, extent, resources, device)
 
     def median(action: Callable[[], object], images: int) -> float:
-        times = [timed(action, device)]
+        times = [_unhindered(action, device)]
         is_slow = device.type == "cpu" and times[0] > _SLOW_STEP_SECONDS / 2
-        times += [timed(action, device) for _ in range(1 if is_slow else _WARM_UP + _REPEATS - 1)]
+        more = 1 if is_slow else _WARM_UP + _REPEATS - 1
+        times += [_unhindered(action, device) for _ in range(more)]
         return statistics.median(times[1 if is_slow else _WARM_UP :]) / (images * resources.workers)
 
     training = median(stepper(run, steps), steps * run.batch_size)
     return training, median(
         Scorer(run.net, run.config, run.data, run.group).validation, len(run.data.val)
     )
+
+
+def _unhindered(action: Callable[[], object], device: torch.device) -> float:
+    """Seconds. On a CPU they leave out the turns of other programs, which vary from step to step.
+
+    The calling thread takes its share of every parallel operation, so its time stands for all.
+    """
+    if device.type != "cpu":
+        return timed(action, device)
+    started = time.thread_time()
+    action()
+    return time.thread_time() - started
 
 
 def _with_a_quick_step(config: Config, extent: Extent, resources: Resources) -> Config:
@@ -225,7 +241,7 @@ def _with_a_quick_step(config: Config, extent: Extent, resources: Resources) -> 
     cpu, seconds = torch.device("cpu"), []
     for size in (_SMALL_BATCH, 4 * _SMALL_BATCH):
         step = stepper(stand_in(with_batch(size), extent, resources, cpu))
-        seconds.append(min(timed(step, cpu) for _ in range(2)))
+        seconds.append(min(_unhindered(step, cpu) for _ in range(2)))
         if seconds[-1] > _SLOW_STEP_SECONDS / 2:
             return with_batch(size)
     an_image = max(seconds[1] - seconds[0], 1e-6) / (3 * _SMALL_BATCH)

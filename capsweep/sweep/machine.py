@@ -4,12 +4,12 @@ import math
 import os
 import shutil
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from capsweep.errors import InputError
 from capsweep.formatting import count
 from capsweep.study.schema import Resources
-from capsweep.study.study import Study
+from capsweep.study.study import Study, Variant
 
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/kfd")
 
@@ -66,6 +66,18 @@ def settle_here(resources: Resources, say: Callable[[str], None]) -> Resources:
     if (gpus := local_gpus()) < resources.workers and resources.gpus_per_worker is None:
         say(on_cpus(too_few_gpus(resources, gpus, "this machine")))
     return settle_gpus(resources, gpus)
+
+
+def slow_here(variants: Iterable[Variant]) -> str | None:
+    """Why these would be slow on this machine's CPU. A worker can tell only after an epoch."""
+    here = (v for v in variants if v.resources.gpus_per_worker == 0 or not _has_a_driver())
+    if not any(variant.first_config().train.precision == "bfloat16" for variant in here):
+        return None
+    import torch
+
+    from capsweep.devices import usable
+
+    return usable.slow_bfloat16(torch.device("cpu"))
 
 
 def on_cpus(reason: str) -> str:
