@@ -42,12 +42,12 @@ class Augmentation:
         ranges += [self.contrast, self.brightness]
         return (2 * torch.rand(count, len(ranges), generator=generator) - 1) * torch.tensor(ranges)
 
-    def warped(self, images: Tensor, draws: Tensor, placing_B3: Tensor, size: int) -> Tensor:
+    def warped(self, images: Tensor, draws: Tensor, moves_B2: Tensor, size: int) -> Tensor:
         """Scaled, sheared and turned about their centres, then moved and cut to `size`.
 
-        `placing_B3` is each image's move down and to the right, and a further angle in degrees.
+        `moves_B2` is each image's move down and to the right.
         """
-        angle = (draws[:, _ANGLE] + placing_B3[:, 2]).deg2rad()
+        angle = draws[:, _ANGLE].deg2rad()
         across, down = draws[:, _SHEARS].unbind(1)
         cos, sin, one = angle.cos(), angle.sin(), torch.ones_like(angle)
         turn = torch.stack([cos, -sin, sin, cos], 1).view(-1, 2, 2)
@@ -57,7 +57,7 @@ class Augmentation:
         side = images.shape[-1]
         first = (1 - side) / 2 - (size - side) // 2  # so that an unchanged image is not blurred
         steps = torch.arange(size, device=images.device) + first
-        ys_BS, xs_BS = (steps - placing_B3[:, :2, None]).unbind(1)
+        ys_BS, xs_BS = (steps - moves_B2[:, :, None]).unbind(1)
         by_x, by_y = (back_B22 * (2 / side))[..., None, None].unbind(2)
         grid_B2SS = by_x * xs_BS[:, None, None] + by_y * ys_BS[:, None, :, None]
         return F.grid_sample(

@@ -16,7 +16,7 @@ def fold(
 ) -> tuple[Images, Images]:
     """Of all these images, those outside one fold and those in it, each in stratified order."""
     images = _pooled(train, val)
-    kept, held = _folds(images, classes, settings)[number]
+    kept, held = _folds(images, settings)[number]
     kept, held = (
         rows[sampling.stratified_order(images.labels[rows], settings.split_seed)]
         for rows in (kept, held)
@@ -24,20 +24,24 @@ def fold(
     return images[kept], images[held]
 
 
-def check_folds(train: Images, val: Images, classes: Sequence[str], settings: DataSettings) -> None:
-    """Raise unless every fold has images to validate on, and leaves enough to train on."""
+def check_folds(
+    train: Images, val: Images, classes: Sequence[str], settings: DataSettings, unit: str
+) -> None:
+    """Raise unless every fold has images to validate on, and leaves enough to train on.
+
+    `unit` is what the images' groups are called.
+    """
     images = _pooled(train, val)
-    groups = sampling.group_numbers(images, settings.group_by, classes)
+    groups = sampling.group_numbers(images)
     units = np.unique(np.stack([images.labels, groups], 1), axis=0)
     sizes = np.bincount(units[:, 0])
     scarce = min(np.flatnonzero(sizes).tolist(), key=sizes.__getitem__)
     if sizes[scarce] < (settings.folds or 0):
-        unit = "groups of data.group_by" if settings.group_by else "images"
         raise InputError(
             f"data.folds is {settings.folds}, but the class {classes[scarce]} has only "
             f"{sizes[scarce]} {unit} outside the test set"
         )
-    fewest = min(len(kept) for kept, _ in _folds(images, classes, settings))
+    fewest = min(len(kept) for kept, _ in _folds(images, settings))
     if (settings.train_size or 0) > fewest:
         raise InputError(
             f"data.train_size is {settings.train_size}, but one of data.folds leaves only "
@@ -84,14 +88,12 @@ def _pooled(first: Images, second: Images) -> Images:
     return Images(pixels, labels, attributes, first.framed)
 
 
-def _folds(
-    images: Images, classes: Sequence[str], settings: DataSettings
-) -> list[tuple[Rows, Rows]]:
+def _folds(images: Images, settings: DataSettings) -> list[tuple[Rows, Rows]]:
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-    if not settings.group_by:  # the images are in a random order already
+    if "_group" not in images.attributes:  # the images are in a random order already
         return list(StratifiedKFold(settings.folds).split(images.labels, images.labels))
     # scikit-learn's own shuffling upsets the strata in some releases, so the groups are renumbered.
-    groups = sampling.group_numbers(images, settings.group_by, classes)
+    groups = sampling.group_numbers(images)
     groups = np.random.RandomState(settings.split_seed).permutation(groups.max() + 1)[groups]
     return list(StratifiedGroupKFold(settings.folds).split(images.labels, images.labels, groups))

@@ -1,7 +1,6 @@
 """What would make a set's errors misleading. Each warning is a note under the table."""
 
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from capsweep.data import sampling
+from capsweep.data.groups import Grouping
 from capsweep.data.images import Images, Source, are_grey, image_hash
 from capsweep.data.own.split_names import looks_like_a_split, plain_split
 from capsweep.data.settings import DataSettings
@@ -20,7 +20,7 @@ _MOST_SPLIT_VALUES = 10
 
 
 def check_source(source: Source, settings: DataSettings) -> None:
-    """Raise if classes or groups that are meant to be the same are named differently."""
+    """Raise if classes that are meant to be the same are named differently."""
     trained = set(source.train.labels.tolist())
     for name, images in (("validation", source.val), ("test", source.test)):
         if images and trained and trained.isdisjoint(own := set(images.labels.tolist())):
@@ -29,38 +29,25 @@ def check_source(source: Source, settings: DataSettings) -> None:
                 f"{settings.path or settings.name}: the {name} classes ({listed(theirs)}) are not "
                 f"the training classes ({listed(ours)}). Name them alike, or move those images away"
             )
-    parts = [images for images in (source.train, source.val, source.test) if images]
-    for name in settings.group_by if parts else ():
-        columns = [sampling.column(part, name, source.classes, "data.group_by") for part in parts]
-        if columns[0].dtype.kind != "U" or name.lower() == "label":
-            continue
-        spelled: dict[tuple[str, ...], str] = {}
-        for value in np.unique(np.concatenate(columns)).tolist():
-            key = tuple(re.findall(r"[^\W\d_]+|[1-9]\d*|0(?!\d)|[^\w\s-]|-$", value.casefold()))
-            if spelled.setdefault(key, value) != value:
-                raise InputError(
-                    f"data.group_by: {name} has the values {spelled[key]!r} and {value!r}. Spell "
-                    "them alike if they are one object, and more differently if not"
-                )
 
 
 def split_warnings(
-    train: Images, val: Images, test: Images, classes: Sequence[str], settings: DataSettings
+    train: Images, val: Images, test: Images, grouping: Grouping, settings: DataSettings
 ) -> Iterator[str]:
+    classes = grouping.source.classes
     parts = {"training": train, "validation": val, "test": test}
     for name, images in parts.items():
         yield from missing_classes(f"the {name} images have", images, classes)
     for (first, a), (second, b) in itertools.combinations(parts.items(), 2):
+        subject = f"the {first} and {second} splits"
         if "_hash" in a.attributes:
-            yield from _shared(f"the {first} and {second} splits", second, a, b, settings)
-        if settings.group_by and (
-            both := _groups(a, classes, settings) & _groups(b, classes, settings)
-        ):
-            yield (
-                f"the {first} and {second} splits, as they came, share "
-                f"{count(len(both), 'group')} of data.group_by"
-            )
-    used = {"_".join(name.lower().split()) for name in (*settings.group_by, *settings.train_where)}
+            yield from _shared(subject, second, a, b, settings)
+            yield from _shared_copies(subject, a, b)
+        for columns in filter(None, (grouping.columns, *grouping.unused)):
+            shared = _objects(a, columns, classes) & _objects(b, columns, classes)
+            if shared:
+                yield f"{subject} share {count(len(shared), 'object')}, by {listed(columns)}"
+    used = {sampling.attribute_name(name) for name in (*grouping.columns, *settings.train_where)}
     for name, values in train.shown_attributes().items():
         if name not in used and name != "file" and (looks_like_a_split(name) or _splits_in(values)):
             yield f"the attribute {name} looks like a split, but the images were not divided by it"
@@ -97,6 +84,19 @@ def _shared(
         )
 
 
+def _shared_copies(subject: str, a: Images, b: Images) -> Iterator[str]:
+    """Those that are not identical."""
+    is_copy = np.isin(b.attributes["_copy"], a.attributes["_copy"])
+    is_identical = np.isin(b.attributes["_hash"], a.attributes["_hash"])
+    rows = np.flatnonzero(is_copy & ~is_identical)
+    if len(rows):
+        original = np.argmax(a.attributes["_copy"] == b.attributes["_copy"][rows[0]])
+        yield (
+            f"{subject} share {count(len(rows), 'nearly identical image')}, such as "
+            f"{a.attributes['file'][original]} and {b.attributes['file'][rows[0]]}"
+        )
+
+
 def _hashes(images: Images, side: int | None) -> NDArray[np.uint64]:
     """With a `side`, of the images as they would be decoded from images."""
     fits = side is None or images.pixels.shape[2:] == (side, side)
@@ -121,10 +121,8 @@ def _splits_in(values: NDArray[np.generic]) -> bool:
     return len(distinct) <= _MOST_SPLIT_VALUES and len({*map(plain_split, distinct)} - {None}) > 1
 
 
-def _groups(
-    images: Images, classes: Sequence[str], settings: DataSettings
+def _objects(
+    images: Images, columns: Sequence[str], classes: Sequence[str]
 ) -> set[tuple[object, ...]]:
-    columns = (
-        sampling.column(images, name, classes, "data.group_by") for name in settings.group_by
-    )
-    return set(zip(*(column.tolist() for column in columns), strict=True))
+    values = (sampling.column(images, name, classes, "data.group_by") for name in columns)
+    return set(zip(*(column.tolist() for column in values), strict=True))

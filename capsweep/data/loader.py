@@ -92,7 +92,8 @@ def _worth_resizing(images: Images, preprocessing: Preprocessing) -> bool:
     """Resizing smallNORB's batches anew would be an eighth of a small model's step."""
     shape = images.pixels.shape
     shrinks = min(shape[2:]) >= 2 * preprocessing.resize and not images.framed
-    return shrinks and math.prod(shape) <= _LARGEST_RESIZED
+    is_turned_first = bool(preprocessing.rotation)
+    return shrinks and not is_turned_first and math.prod(shape) <= _LARGEST_RESIZED
 
 
 def mixup_shares(alpha: float, count: int, seed: int) -> Tensor:

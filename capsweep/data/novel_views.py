@@ -25,13 +25,10 @@ def left_out(
     return functools.reduce(joined, parts)
 
 
-def novel_views(
-    others: Images, val: Images, classes: Sequence[str], settings: DataSettings
-) -> Images:
+def novel_views(others: Images, val: Images) -> Images:
     """Of the images that were `left_out`, those of `val`'s objects. With no groups, any will do."""
-    if settings.group_by:
-        held = set(_objects(val, classes, settings))
-        theirs = [one in held for one in _objects(others, classes, settings)]
+    if "_object" in val.attributes:
+        theirs = np.isin(others.attributes["_object"], val.attributes["_object"])
         others = others[np.flatnonzero(theirs)]
     return sampling.subset(others, _MOST_SCORED)
 
@@ -45,13 +42,7 @@ def check_novel_views(
             "data.train_where leaves out only other classes"
         )
     folds = (fold(train, val, classes, settings, n)[1] for n in range(settings.folds or 0))
-    if not all(len(novel_views(others, held, classes, settings)) for held in (val, *folds)):
-        which = "of the validation objects" if settings.group_by else "outside the test set"
+    if not all(len(novel_views(others, held)) for held in (val, *folds)):
+        has_objects = "_object" in val.attributes
+        which = "of the validation objects" if has_objects else "outside the test set"
         raise InputError(f"data.novel_val has no images: data.train_where keeps every one {which}")
-
-
-def _objects(
-    images: Images, classes: Sequence[str], settings: DataSettings
-) -> list[tuple[object, ...]]:
-    columns = (sampling.column(images, n, classes, "data.group_by") for n in settings.group_by)
-    return list(zip(*(column.tolist() for column in columns), strict=True))

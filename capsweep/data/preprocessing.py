@@ -14,7 +14,10 @@ _SMALLEST_DEVIATION = 1 / 255  # so that a blank image stays finite
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Resize, standardise, then crop or place on black. Takes bytes, or floats in [0, 1]."""
+    """Resize, standardise, then crop or place on black. Takes bytes, or floats in [0, 1].
+
+    `data.rotation` comes before all that, as it does in a test image or a user's turned file.
+    """
 
     channels: int
     size: int
@@ -37,7 +40,7 @@ class Preprocessing:
 
     def turned(self, pixels_BCHW: Tensor, degrees_B: Tensor) -> Tensor:
         """Still to be prepared, as a validation image under `data.rotation` is."""
-        return _rotate(self.resized(pixels_BCHW, self.resize), degrees_B)
+        return _rotate(_as_floats(pixels_BCHW), degrees_B)
 
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
         """A row for each image: its move down and right, its angle, then `Augmentation.draw`."""
@@ -46,21 +49,22 @@ class Preprocessing:
         return torch.cat([moves, angles, self.augmentation.draw(count, generator)], dim=1)
 
     def augmented(self, pixels_BCHW: Tensor, draws: Tensor) -> Tensor:
-        images, more = self._scaled(pixels_BCHW, self.resize), self.augmentation
-        if more.warps:
-            images = more.warped(images, draws[:, 3:], draws[:, :3], self.size)
+        moves_B2, degrees_B, others = draws[:, :2], draws[:, 2], draws[:, 3:]
+        images = self.turned(pixels_BCHW, degrees_B) if self.rotation else pixels_BCHW
+        images = self._scaled(images, self.resize)
+        if self.augmentation.warps:
+            images = self.augmentation.warped(images, others, moves_B2, self.size)
         else:
-            images = self._placed(images, draws[:, :3])
-        return more.jittered(self._after_crop(more.flipped(images, draws[:, 3:])), draws[:, 3:])
+            images = self._placed(images, moves_B2)
+        images = self.augmentation.flipped(images, others)
+        return self.augmentation.jittered(self._after_crop(images), others)
 
-    def _placed(self, images: Tensor, draws_B3: Tensor) -> Tensor:
-        if self.rotation:
-            images = _rotate(images, draws_B3[:, 2])
+    def _placed(self, images: Tensor, moves_B2: Tensor) -> Tensor:
         images = _canvas(images, self.size + 2 * self.shift)
         if not self.shift:
             return images
         crops = images.unfold(2, self.size, 1).unfold(3, self.size, 1)
-        top, left = (self.shift - draws_B3[:, :2].long()).unbind(1)
+        top, left = (self.shift - moves_B2.long()).unbind(1)
         return crops[torch.arange(len(images), device=images.device), :, top, left]
 
     def with_channels(self, images: Tensor) -> Tensor:
@@ -72,9 +76,7 @@ class Preprocessing:
 
     def resized(self, images: Tensor, side: int) -> Tensor:
         """Floats with the model's channels. A second call changes nothing."""
-        if not images.is_floating_point():
-            images = images * (1 / 255)
-        images = self.with_channels(images)
+        images = self.with_channels(_as_floats(images))
         if images.shape[2:] != (side, side):
             images = F.interpolate(images, (side, side), mode="bilinear", antialias=True)
         return images
@@ -85,6 +87,10 @@ class Preprocessing:
 
     def _after_crop(self, images: Tensor) -> Tensor:
         return _standardised(images, (2, 3)) if self.standardise == "after_crop" else images
+
+
+def _as_floats(images: Tensor) -> Tensor:
+    return images if images.is_floating_point() else images * (1 / 255)
 
 
 def _standardised(images: Tensor, over: tuple[int, ...]) -> Tensor:
@@ -101,6 +107,8 @@ def _canvas(images: Tensor, side: int) -> Tensor:
 
 def _rotate(images: Tensor, degrees_B: Tensor) -> Tensor:
     cos, sin = degrees_B.deg2rad().cos(), degrees_B.deg2rad().sin()
-    matrices = torch.stack([cos, -sin, 0 * cos, sin, cos, 0 * cos], dim=1).view(-1, 2, 3)
+    aspect = images.shape[2] / images.shape[3]  # the grid runs from -1 to 1 along both sides
+    entries = [cos, -sin * aspect, 0 * cos, sin / aspect, cos, 0 * cos]
+    matrices = torch.stack(entries, dim=1).view(-1, 2, 3)
     grid = F.affine_grid(matrices.to(images.dtype), list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, align_corners=False)

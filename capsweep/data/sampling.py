@@ -44,18 +44,40 @@ def hold_out(labels: Rows, count: int, seed: int, groups: Rows | None) -> tuple[
         may_go = ~_ranks(labels[order])[1]
         held = may_go & (np.cumsum(may_go) <= count)
         return order[~held], order[held]
-    held = np.isin(groups, _groups_to_hold(labels, groups, count, seed))
+    turns = np.random.RandomState(seed).permutation(groups.max() + 1)
+    held = np.isin(groups, _groups_to_hold(labels, groups, count, turns))
     kept, out = np.flatnonzero(~held), np.flatnonzero(held)
     return kept[stratified_order(labels[kept], seed)], out[stratified_order(labels[out], seed)]
 
 
-def group_numbers(images: Images, names: Sequence[str], classes: Sequence[str]) -> Rows:
-    """Equal for images that agree in all of these attributes. With none, each is a group."""
-    if not names:
+def hold_out_copies(labels: Rows, count: int, seed: int, groups: Rows) -> tuple[Rows, Rows]:
+    """As `hold_out` without groups, but copies follow the first of them.
+
+    So one copy more or less, as may be found at another image size, moves few other images.
+    """
+    order = stratified_order(labels, seed)
+    turns = np.argsort(np.unique(groups[order], return_index=True)[1])
+    held = np.isin(groups[order], _groups_to_hold(labels, groups, count, turns))
+    return order[~held], order[held]
+
+
+def divided(images: Images, count: int, seed: int) -> tuple[Images, Images]:
+    """The images that stay, and about `count` that are held out. No group is split."""
+    groups = group_numbers(images)
+    if "_object" in images.attributes:
+        kept, held = hold_out(images.labels, count, seed, groups)
+    elif groups.max() + 1 < len(images):
+        kept, held = hold_out_copies(images.labels, count, seed, groups)
+    else:
+        kept, held = hold_out(images.labels, count, seed, None)
+    return images[kept], images[held]
+
+
+def group_numbers(images: Images) -> Rows:
+    """From 0, and equal for images that must stay together."""
+    if "_group" not in images.attributes:
         return np.arange(len(images))
-    columns = [column(images, name, classes, "data.group_by") for name in names]
-    codes = np.stack([np.unique(values, return_inverse=True)[1] for values in columns], axis=1)
-    return np.unique(codes, axis=0, return_inverse=True)[1].ravel()
+    return np.unique(images.attributes["_group"], return_inverse=True)[1]
 
 
 def matching(
@@ -85,8 +107,12 @@ def check_values(
             )
 
 
+def attribute_name(typed: str) -> str:
+    return "_".join(typed.lower().split())
+
+
 def column(images: Images, name: str, classes: Sequence[str], setting: str) -> NDArray[Any]:
-    name = "_".join(name.lower().split())
+    name = attribute_name(name)
     if name == "label":
         return np.asarray(classes)[images.labels]
     if name not in images.attributes:
@@ -112,12 +138,12 @@ def _ranks(labels: Rows) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     return rank / sizes[labels], rank == sizes[labels] - 1
 
 
-def _groups_to_hold(labels: Rows, groups: Rows, count: int, seed: int) -> list[int]:
-    """In random order, a group goes if it brings the classes' counts nearer to their shares."""
+def _groups_to_hold(labels: Rows, groups: Rows, count: int, turns: Rows) -> list[int]:
+    """At its turn, a group goes if it brings the classes' counts nearer to their shares."""
     totals = np.bincount(labels)
     wanted, held, chosen = totals * count / len(labels), np.zeros_like(totals), []
     members = np.split(labels[np.argsort(groups, kind="stable")], np.cumsum(np.bincount(groups)))
-    for group in np.random.RandomState(seed).permutation(groups.max() + 1):
+    for group in turns:
         which, added = np.unique(members[group], return_counts=True)
         nearer = (added * (2 * (wanted[which] - held[which]) - added)).sum() > 0
         if (nearer or not held[which].any()) and (held[which] + added < totals[which]).all():

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from capsweep.data.images import Pixels
+from capsweep.errors import InputError
 
 _DEPTHS = (1, 8, 10, 12, 14, 16)  # the bits that cameras and scanners give
 _TOLERANCE = 1e-4
@@ -117,16 +118,32 @@ class Meter:
 
     def warnings(self) -> Iterator[str]:
         yield from self.clipping()
-        images = sum(map(len, self.peaks.values()))
-        for (kind, white), peaks in sorted(self.peaks.items()):
+        for kind, white in sorted(self.peaks):
             if (usual := getattr(self.scale, kind)) not in (None, white):
                 yield f"white is {white:,g} in some images, but {usual:,g} in the training images"
+        for _, most, white in self._nearly_black():
+            yield (
+                f"the images are nearly black: most reach only {most:,g}, and white is "
+                f"{white:,g} (data.white sets it)"
+            )
+
+    def check_depth(self) -> None:
+        """Raise if a few bright pixels would leave most deep images only a few grey levels."""
+        for kind, most, white in self._nearly_black():
+            if kind != "uint8":
+                raise InputError(
+                    f"most images reach only {most:,g}, but white seems to be {white:,g}, which "
+                    f"would leave them nearly black. Set data.white={most:g} to clip any "
+                    f"brighter ones, or data.white={white:g} to keep them so"
+                )
+
+    def _nearly_black(self) -> Iterator[tuple[str, float, float]]:
+        """A kind of number that most images have, the value that most of those reach, and white."""
+        images = sum(map(len, self.peaks.values()))
+        for (kind, white), peaks in sorted(self.peaks.items()):
             most = float(np.quantile(peaks, 0.9, method="higher"))
             if 0 < 8 * most < white and 2 * len(peaks) >= images and not self.scale.fixed:
-                yield (
-                    f"the images are nearly black: most reach only {most:,g}, and white is "
-                    f"{white:,g} (data.white sets it)"
-                )
+                yield kind, most, white
 
     def account(self) -> str:
         parts = (
@@ -145,4 +162,6 @@ def read_on_one_scale(read: Callable[[Meter], None], given: Scale | None) -> Met
     if any(white != getattr(scale, kind) for kind, white in meter.peaks):
         read(meter := Meter(replace(scale, fixed=True)))
     meter.scale = given or scale
+    if given is None:
+        meter.check_depth()
     return meter

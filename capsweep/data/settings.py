@@ -31,6 +31,7 @@ from capsweep.fields import (
     one_rule,
 )
 
+AUTO = "auto"
 _SPLIT = Mark.LOADING | Mark.SAME_STEP
 _READING = _SPLIT | Mark.OWN_FILES
 _OWN_DEFAULTS = NamedSet("", "", 0, (), 0, size=32, val_size=0.15, shift=2)
@@ -49,6 +50,15 @@ def _without_unset(given: Any) -> Any:
     return {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else given
 
 
+def _as_grouping(given: Any) -> Any:
+    word = str(given).lower()
+    if word == AUTO:
+        return AUTO
+    if word in ("none", "false", ""):
+        return []
+    return as_list(given)
+
+
 def _is_a_pattern(text: str) -> str:
     Pattern(text)
     return text
@@ -58,7 +68,11 @@ Side = Annotated[Count, Field(le=1024)]
 Degrees = Annotated[NonNegative, Field(le=180)]
 Fraction = Annotated[NonNegative, Field(le=1)]
 Share = Annotated[Positive, AfterValidator(_count_or_fraction), PlainSerializer(_count_or_fraction)]
-Names = Annotated[list[str], BeforeValidator(lambda given: as_list(given or []))]
+GroupBy = Annotated[
+    list[str] | Literal["auto"],
+    one_rule("should be the names of attributes, auto or none"),
+    BeforeValidator(_as_grouping),
+]
 Column = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 NamePattern = Annotated[str, AfterValidator(_is_a_pattern)]
 Where = Annotated[
@@ -225,8 +239,9 @@ class DataSettings(_Origin):
     refit: Annotated[bool, Mark.SAME_STEP | Mark.NOT_SEARCHED] = False
     #: Check `train.target_error` on half of the test images, and report the other half.
     match_on_test: Annotated[bool, _SPLIT] = False
-    #: The attributes that identify an object, such as `[label, instance]`. No object is split.
-    group_by: Annotated[Names, _SPLIT] = []
+    #: The attributes that identify an object, such as `[label, instance]`, or `none`. No object is
+    #: split. For your own images the default is `auto`, which finds them by their names and values.
+    group_by: Annotated[GroupBy, _SPLIT] = []
     #: Train only on images with these attribute values, as in `{azimuth: [0, 20]}`.
     train_where: Annotated[Where, _SPLIT | Mark.MAPPING] = {}
     #: Also validate on what `train_where` leaves out of the training split. With `val_novel_error`
@@ -295,7 +310,10 @@ class DataSettings(_Origin):
         defaults = {"name": name, "size": source.size, "resize": resize, "shift": shift}
         defaults |= {"val_size": source.val_size, "standardise": source.standardise}
         refit = bool(given.get("folds")) and not given.get("train_size")
-        defaults |= {"group_by": list(source.group_by), "refit": refit}
+        group_by = AUTO if source is _OWN_DEFAULTS else list(source.group_by)
+        defaults |= {"group_by": group_by, "refit": refit}
+        if _as_grouping(given.get("group_by")) == AUTO:
+            given = given | {"group_by": None}
         return given | {key: value for key, value in defaults.items() if given.get(key) is None}
 
     @model_validator(mode="after")

@@ -15,6 +15,7 @@ from capsweep.data import sampling
 from capsweep.data.catalog import DATA_SETS, UNOFFICIAL
 from capsweep.data.folds import check_folds, matching_and_reported
 from capsweep.data.generated_sets import rotated
+from capsweep.data.groups import Grouping, group
 from capsweep.data.images import Images, Source, digest, joined
 from capsweep.data.leaks import check_source, extra_set_warnings, missing_classes, split_warnings
 from capsweep.data.novel_views import check_novel_views, left_out
@@ -24,7 +25,6 @@ from capsweep.data.settings import DataSettings, TestSet
 from capsweep.data.test_sets import extra_test_set, outliers
 from capsweep.errors import InputError
 from capsweep.fields import Mark
-from capsweep.formatting import listed
 
 _SINGLE_PARTS = ("train", "val", "ood_val", "ood_test", "unrotated_val", "matching", "left_out")
 _TEST_FRACTION = 0.2  # of a set that comes without a test split
@@ -55,6 +55,7 @@ class Splits:
     decoding: Mapping[str, Any] = field(default_factory=dict)  # how files became these pixels
     account: Mapping[str, str] = field(default_factory=dict)  # see `Source.account`
     left_out: Images | None = None  # by `data.train_where`, if `data.novel_val` validates on them
+    found_groups: bool = False  # objects or copies that no setting names were kept together
 
     @property
     def channels(self) -> int:
@@ -94,7 +95,15 @@ class Splits:
         text += "/redraw" * (settings.redraw and bool(settings.train_size))
         text += "/refit" * settings.refit
         text += f"/{settings.pairs}/{settings.test_pairs}" * settings.paired
+        if self._order_of_turning_matters(settings):
+            text += "/turned-first"
         return UNOFFICIAL * self.unofficial + hashlib.sha256(text.encode()).hexdigest()[:12]
+
+    def _order_of_turning_matters(self, settings: DataSettings) -> bool:
+        """Stored runs that turned their training images last must not stand for such runs."""
+        is_resized = self.train.pixels.shape[2:] != (settings.resize or settings.size,) * 2
+        is_warped = settings.train_rotation or settings.scale or settings.shear
+        return bool(settings.rotation and (settings.standardise is True or is_resized or is_warped))
 
     def parts(self) -> list[Images]:
         singles = (getattr(self, name) for name in _SINGLE_PARTS)
@@ -111,20 +120,24 @@ def load_splits(
 ) -> Splits:
     """Load a set, downloading it if need be, and divide it. Raises `InputError`.
 
-    `stored` is the digest in a study that goes on. It keeps its images if it took each file on the
-    usual scale of its kind, or the outer of two levels of folders for the classes.
+    `stored` is the digest, or a run's fingerprint, in a study that goes on. It keeps its images if
+    it took each file on the usual scale of its kind, the outer of two levels of folders for the
+    classes, or copies for different images.
     """
     loaded, reading = {} if sources is None else sources, Reading.of(settings)
     scales = (reading.scale, reading.scale or Scale()) if stored else ()
-    for outer, scale in itertools.product((False, True), scales):
+    for outer, scale, with_copies in itertools.product((False, True), scales, (True, False)):
         with suppress(InputError):
-            found = _load(settings, loaded, replace(reading, scale=scale, outer_classes=outer))
-            if found.digest == stored:
+            earlier = replace(reading, scale=scale, outer_classes=outer)
+            found = _load(settings, loaded, earlier, with_copies)
+            if stored in (found.digest, found.fingerprint(settings)):
                 return found
-    return _load(settings, loaded, reading)
+    return _load(settings, loaded, reading, with_copies=True)
 
 
-def _load(settings: DataSettings, loaded: SourceCache, reading: Reading) -> Splits:
+def _load(
+    settings: DataSettings, loaded: SourceCache, reading: Reading, with_copies: bool
+) -> Splits:
     def load(origin: DataSettings | TestSet, reading: Reading) -> Source:
         side, reading = (0, USUAL) if origin.named else (settings.stored_side, reading)
         key = (origin.name, origin.path, settings.folder, side, reading)
@@ -134,16 +147,20 @@ def _load(settings: DataSettings, loaded: SourceCache, reading: Reading) -> Spli
 
     source = load(settings, reading)
     check_source(source, settings)
+    if not len(source.train):
+        raise InputError(f"{settings.path or settings.name} has no training images")
+    grouping = group(source, settings, with_copies)
+    source = grouping.source
     scale = reading.scale or Scale(**source.scale)
-    train, val, whole_test, others = _divide(source, settings)
+    train, val, whole_test, others = _divide(grouping, settings)
     tests = dict(_familiar_and_novel(whole_test, source, settings))
-    warnings = [*source.warnings, *split_warnings(train, val, whole_test, source.classes, settings)]
+    warnings = [*source.warnings, *split_warnings(train, val, whole_test, grouping, settings)]
     tests = {name: rotated(images, settings.rotation) for name, images in tests.items()}
     unofficial, matching = source.unofficial, None
     if settings.match_on_test:
         matching, tests["test"] = matching_and_reported(tests["test"])
     if settings.folds:
-        check_folds(train, val, source.classes, settings)
+        check_folds(train, val, source.classes, settings, grouping.unit)
     if others is not None:
         check_novel_views(others, train, val, source.classes, settings)
     for name, wanted in settings.tests.items():
@@ -168,37 +185,53 @@ def _load(settings: DataSettings, loaded: SourceCache, reading: Reading) -> Spli
         warnings += extra_set_warnings("data.ood", ood_test, train, val, settings)
     for name in () if settings.own_origins() else settings.marked(Mark.OWN_FILES):
         warnings += [f"data.{name} does not apply to a named set"] * bool(getattr(settings, name))
+    if train.framed:  # then the settings place every image on the canvas alike
+        splits = splits.mapped(lambda images: replace(images, framed=False))
     attacks = {name: wanted.attack_key for name, wanted in settings.tests.items()}
     return replace(
         splits,
         unrotated_val=val if settings.rotation else None,
-        digest=digest(train, splits.val, tests["test"]),
+        digest=_digest(splits, grouping, settings),
         test_digests={n: digest(part)[:12] + attacks.get(n, "") for n, part in tests.items()},
         warnings=list(dict.fromkeys(warnings)),
         unofficial=unofficial,
         matching=matching,
         left_out=others,
         decoding={"scale": scale.to_json(), "canvas": not settings.own_origins()},
-        account=_account(source, settings),
+        account=_account(grouping),
+        found_groups=grouping.is_found,
     )
 
 
-def _account(source: Source, settings: DataSettings) -> dict[str, str]:
+def _digest(splits: Splits, grouping: Grouping, settings: DataSettings) -> str:
+    """Folds also depend on groups that no setting names."""
+    of_images = digest(splits.train, splits.val, splits.tests["test"])
+    if not (settings.folds and grouping.is_found):
+        return of_images
+    groups = (part.attributes["_group"].tobytes() for part in (splits.train, splits.val))
+    return hashlib.sha256(of_images.encode() + b"".join(groups)).hexdigest()
+
+
+def _account(grouping: Grouping) -> dict[str, str]:
+    source = grouping.source
     given = source.account.get("Splits", "the set's own" if source.test else None)
     held = [name for name, part in (("test", source.test), ("val", source.val)) if not part]
-    by = f"by {listed(settings.group_by)}" if settings.group_by else "at random"
+    by = grouping.described()
     parts = [given, held and f"{' and '.join(held)} held out from the training images {by}"]
+    if grouping.is_found and not held:
+        parts.append(f"folds are drawn {by}")
     others = {key: text for key, text in source.account.items() if key != "Splits"}
     return {"Splits": "; ".join(str(part) for part in parts if part), **others}
 
 
-def _divide(source: Source, settings: DataSettings) -> tuple[Images, Images, Images, Images | None]:
+def _divide(
+    grouping: Grouping, settings: DataSettings
+) -> tuple[Images, Images, Images, Images | None]:
     """As `Splits` has them. The test images do not depend on `split_seed`, or on `train_where`."""
+    source = grouping.source
     train, val, test = source.train, source.val, source.test
-    if not len(train):
-        raise InputError(f"{settings.path or settings.name} has no training images")
     if test is None:
-        train, test = _hold_out(train, "test_size", source, settings, seed=0)
+        train, test = _hold_out(train, "test_size", grouping, settings, seed=0)
     others = left_out(train, val, source.classes, settings) if settings.novel_val else None
     if settings.train_where:
         arguments = (settings.train_where, source.classes, "data.train_where")
@@ -208,33 +241,33 @@ def _divide(source: Source, settings: DataSettings) -> tuple[Images, Images, Ima
         if not len(train):
             raise InputError("no training image has all the values of data.train_where")
     if not val:
-        train, val = _hold_out(train, "val_size", source, settings, settings.split_seed)
+        train, val = _hold_out(train, "val_size", grouping, settings, settings.split_seed)
     else:
         train = train[sampling.stratified_order(train.labels, settings.split_seed)]
     return train, val, test, others
 
 
 def _hold_out(
-    images: Images, setting: str, source: Source, settings: DataSettings, seed: int
+    images: Images, setting: str, grouping: Grouping, settings: DataSettings, seed: int
 ) -> tuple[Images, Images]:
     size = getattr(settings, setting) or _TEST_FRACTION
-    count, groups = sampling.as_count(size, len(images)), None
+    count = sampling.as_count(size, len(images))
     if count >= len(images):
         raise InputError(
             f"data.{setting} is {size}, but there are only {len(images)} images for it"
         )
     if size < 1:
         count = max(count, len(np.unique(images.labels)))
-    if settings.group_by:
-        groups = sampling.group_numbers(images, settings.group_by, source.classes)
-    kept, held = sampling.hold_out(images.labels, count, seed, groups)
+    kept, held = sampling.divided(images, count, seed)
     if not len(held):
-        unit = "groups of data.group_by" if settings.group_by else "images"
-        raise TooFewImages(
-            f"nothing can be held out for data.{setting}: a class needs three {unit}, "
+        problem = (
+            f"nothing can be held out for data.{setting}: a class needs three {grouping.unit}, "
             "one each for training, validation and testing"
         )
-    return images[kept], images[held]
+        if grouping.columns:
+            problem += ". With data.group_by=none, images are held out one by one"
+        raise TooFewImages(problem)
+    return kept, held
 
 
 def _familiar_and_novel(

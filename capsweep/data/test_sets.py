@@ -54,7 +54,11 @@ def outliers(
             raise InputError("data.ood needs at least two images")
         order = sampling.stratified_order(images.labels, seed=0)
         count = min(val_size, len(images) // 2)
-        val, test = images[order[:count]], images[order[count:]]
+        copies = images.attributes.get("_copy", np.arange(len(images)))[order]
+        for_val = np.isin(copies, copies[:count])
+        if for_val.all():
+            raise InputError("data.ood needs more pictures that are not copies of each other")
+        val, test = images[order[for_val]], images[order[~for_val]]
     val = _chosen(val, wanted.model_copy(update={"test_size": val_size}), source, "data.ood", train)
     return val, _chosen(test, wanted, source, "data.ood", train)
 

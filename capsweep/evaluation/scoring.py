@@ -84,7 +84,7 @@ class Scorer:
             metrics["val_affine_error"] = self._evaluate(warped).metrics["error"]
         if self.data.left_out:
             settings = self.config.data
-            views = novel_views(self.data.left_out, self.data.val, self.data.classes, settings)
+            views = novel_views(self.data.left_out, self.data.val)
             novel = self._labelled(rotated(views, settings.rotation), pairs, seed=1)
             metrics["val_novel_error"] = self._evaluate(novel).metrics["error"]
         if self.data.ood_val:

@@ -140,6 +140,8 @@ class Reader:
             is_text = isinstance(node, yaml.ScalarNode) and holds_text(path)
             is_text = is_text and node.value not in ("", "~", "null")
             is_text = is_text and not (path[-1] in OPTIONAL_TEXT and node.value.lower() == "none")
+            if path[-1] == "group_by" and str(node.value).lower() == "none":
+                is_text = True  # no grouping, where an empty value is the default
             value = node.value if is_text else self._value(node, path == _PUBLISHED)
             yield Entry(path, value, self.where(key), self.folder)
 

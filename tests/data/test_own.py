@@ -201,7 +201,8 @@ def test_a_picture_that_the_table_leaves_out_is_named(tmp_path):
 
 def test_a_label_that_stands_for_none_is_named(tmp_path):
     source = load_path(write(tmp_path, FILES | {"metadata.csv": TABLE.replace("tea", "#N/A")}), 8)
-    assert source.warnings == ["#N/A is counted as a class, though it looks like a missing label"]
+    assert source.warnings == ["left out 1 image whose label #N/A stands for no label: b/3.png"]
+    assert "#N/A" not in source.classes and len(source.train) == len(FILES) - 1
 
 
 def test_archives_past_the_limits_or_pointing_outside_are_refused(tmp_path, monkeypatch):

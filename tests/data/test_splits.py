@@ -139,7 +139,7 @@ def test_novel_validation_has_the_held_out_objects_at_views_that_nothing_trains_
         fold(splits.train, splits.val, source.classes, settings, number)[1] for number in range(3)
     ]
     for held in (splits.val, *folds):
-        views = novel_views(splits.left_out, held, source.classes, settings)
+        views = novel_views(splits.left_out, held)
         assert objects(views) == objects(held)
         assert sorted(views.attributes["azimuth"]) == sorted([2, 3, 4, 5] * len(objects(held)))
     plain = load_splits(settings.model_copy(update={"novel_val": False}))

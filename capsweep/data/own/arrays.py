@@ -12,10 +12,18 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from capsweep.data.images import Pixels
-from capsweep.data.own.cache import Contents, PixelWriter
+from capsweep.data.own.cache import PixelWriter
 from capsweep.data.own.columns import number_classes
+from capsweep.data.own.contents import NO_LABEL, Contents
 from capsweep.data.own.file_tree import LARGEST_ARCHIVE, LARGEST_FILE
-from capsweep.data.own.split_names import SPLIT_NAMES, looks_like_a_split, split_columns, split_of
+from capsweep.data.own.scientific import MOST_CHANNELS
+from capsweep.data.own.split_names import (
+    SPLIT_NAMES,
+    looks_like_a_split,
+    split_columns,
+    split_of,
+    words,
+)
 from capsweep.data.reading import Reading
 from capsweep.data.scale import Meter, Scale, as_bytes, check_range, kind_of
 from capsweep.errors import InputError
@@ -24,7 +32,7 @@ from capsweep.formatting import count, listed
 _IMAGES = ("images", "x", "data", "pixels", "imgs", "image", "img")
 _LABELS = ("labels", "y", "targets", "label", "target")
 _CLASSES = ("classes", "class_names", "label_names")
-_MOST_CHANNELS, _LARGEST_SIDE = 16, 4096
+_LARGEST_SIDE = 4096
 _BLOCK_BYTES = 2**24
 
 
@@ -34,9 +42,9 @@ def channels_first(shape: tuple[int, ...], channels: int | None = None) -> tuple
         raise ValueError(f"its shape is {shape}, not N×H×W, N×H×W×C or N×C×H×W")
     if channels in (shape[1], shape[3]):
         return (0, 1, 2, 3) if shape[1] == channels else (0, 3, 1, 2)
-    if min(shape[1], shape[3]) > _MOST_CHANNELS or max(shape[1:]) > _LARGEST_SIDE:
+    if min(shape[1], shape[3]) > MOST_CHANNELS or max(shape[1:]) > _LARGEST_SIDE:
         raise ValueError(
-            f"its shape is {shape}; the limits are {_MOST_CHANNELS} channels and "
+            f"its shape is {shape}; the limits are {MOST_CHANNELS} channels and "
             f"{_LARGEST_SIDE} pixels a side"
         )
     return (0, 1, 2, 3) if shape[1] <= shape[3] else (0, 3, 1, 2)
@@ -70,6 +78,9 @@ class Arrays:
         for name in self.members if len(parts) == 1 else ():
             if name not in used and self._header(name)[0] == (len(splits),):
                 attributes[name] = self._whole(name)
+        for name, members in self._of_each_split(parts, used).items():
+            attributes[name] = np.concatenate([self._whole(member) for member in members])
+            used |= set(members)
         used |= attributes.keys()
         columns = {k: list(map(str, v.tolist())) for k, v in attributes.items() if k != "file"}
         by_arrays, given = split_columns(columns, lambda _: self.where)
@@ -78,6 +89,8 @@ class Arrays:
             attributes = {k: v for k, v in attributes.items() if k not in by_arrays}
         classes, numbers = self._classes(np.concatenate(labels))
         meter, whites = self._measure([images for _, images, _ in parts], reading.scale)
+        if reading.scale is None:
+            meter.check_depth()
         writer.write(len(splits), shapes.pop(), self._pixels(whites), may_be_grey=False)
         account = {
             "Labels": f"the array {listed([n for *_, n in parts])}",
@@ -110,6 +123,19 @@ class Arrays:
             )
         return parts
 
+    def _of_each_split(
+        self, parts: list[tuple[str, str, str]], used: set[str]
+    ) -> dict[str, list[str]]:
+        """Attributes that have an array for each split, as patient_train and patient_test."""
+        found: dict[str, list[str]] = {}
+        for split, images, _ in parts if len(parts) > 1 else ():
+            length = self._header(images)[0][0]
+            for member in sorted(self.members.keys() - used):
+                if split_of(member) == split and self._header(member)[0] == (length,):
+                    name = "_".join(word for word in words(member) if word not in SPLIT_NAMES)
+                    found.setdefault(name, []).append(member)
+        return {name: some for name, some in found.items() if name and len(some) == len(parts)}
+
     def _named(self, kinds: tuple[str, ...], split: str) -> str | None:
         forms = ("{0}_{1}", "{1}_{0}", "{0}{1}", "{1}{0}", "{1}_set_{0}", "{0}-{1}", "{1}-{0}")
         names = (form.format(kind, split).strip("_") for kind in kinds for form in forms)
@@ -139,8 +165,10 @@ class Arrays:
         if given is None or labels.dtype.kind not in "iu":
             return number_classes([str(label) for label in labels.tolist()], self.where)
         classes = [str(name) for name in self._whole(given).ravel().tolist()]
-        if labels.min() < 0 or labels.max() >= len(classes):
+        if labels.min() < -1 or labels.max() >= len(classes):
             raise InputError(f"{self.where} has labels outside its {len(classes)} {given}")
+        if labels.min() == -1:
+            return [*classes, NO_LABEL], np.where(labels == -1, len(classes), labels)
         return classes, labels.astype(np.int64)
 
     def _image_shape(self, name: str) -> tuple[int, ...]:

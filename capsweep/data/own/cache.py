@@ -5,7 +5,7 @@ import json
 import math
 import os
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,27 +16,14 @@ from zipfile import BadZipFile
 import numpy as np
 import platformdirs
 from filelock import FileLock
-from numpy.typing import NDArray
 
 from capsweep.data.images import Images, LazyPixels, Pixels, Rows, Source, are_grey, image_hash
-from capsweep.data.scale import Scale
+from capsweep.data.own.contents import Contents
+from capsweep.data.own.copies import find_copies
 from capsweep.errors import InputError
 
-_VERSION = 2  # of the decoding and of these files
+_VERSION = 3  # of the decoding and of these files
 _BLOCK_BYTES = 2**24
-
-
-@dataclass(frozen=True)
-class Contents:
-    """What a reader found, in the order of the pixels that it wrote."""
-
-    classes: Sequence[str]
-    labels: Rows
-    splits: Sequence[str]
-    attributes: Mapping[str, NDArray[Any]]
-    warnings: Sequence[str]
-    scale: Scale
-    account: Mapping[str, str]
 
 
 class PixelWriter:
@@ -145,7 +132,9 @@ def _write(folder: Path, stamp: str, read: Callable[[PixelWriter], Contents]) ->
         pixels.path.replace(folder / f"{key}.pixels")
     finally:
         pixels.path.unlink(missing_ok=True)
+    written = PixelFile(folder / f"{key}.pixels", shape).mapped
     attributes = {**contents.attributes, "_hash": pixels.hashes}
+    attributes |= find_copies(written, pixels.hashes, contents.labels)
     index: dict[str, Any] = {
         f"attribute{n}": values for n, values in enumerate(attributes.values())
     }

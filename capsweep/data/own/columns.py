@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from capsweep.data.images import Rows
 from capsweep.errors import InputError
+from capsweep.formatting import listed
 
 MOST_CLASSES = 10_000
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)  # thousands, or a decimal
 _LONG_CODE = re.compile(r"\d{16,}")  # a float could not tell these apart
+_NO_LABEL = re.compile(r"nan|null|n/a|#n/a|<na>|#[a-z/0]+[!?]|unlabell?ed", re.IGNORECASE)
 _NO_VALUE = ("", "na", "n/a", "#n/a", "nan")
 
 
@@ -40,11 +42,30 @@ def number_classes(labels: Sequence[str], where: str) -> tuple[list[str], Rows]:
     return classes, np.array([places[label] for label in labels], np.int64)
 
 
-def doubtful_classes(classes: Sequence[str]) -> list[str]:
-    """Warnings of labels that a spreadsheet or pandas writes where there is none."""
-    blank = r"nan|null|n/a|#n/a|<na>|#[a-z/0]+[!?]"
-    found = (name for name in classes if re.fullmatch(blank, name, re.IGNORECASE))
-    return [f"{name} is counted as a class, though it looks like a missing label" for name in found]
+def marks_of_no_label(classes: Sequence[str], shares_a_split: bool) -> list[str]:
+    """The would-be classes that a script or a spreadsheet writes where there is no label.
+
+    `shares_a_split` says whether −1, if it is there, stands beside other labels in a split.
+    """
+    marks = [name for name in classes if _NO_LABEL.fullmatch(name)]
+    others = [name for name in classes if name not in marks]
+    negative = [name for name in others if re.fullmatch(r"[-−][\d.]+", name)]
+    if len(negative) != 1 or not is_minus_one(negative[0]):
+        return marks
+    rest = {name.removeprefix("+").removesuffix(".0") for name in others if name != negative[0]}
+    if rest in ({"1"}, set()):
+        return marks
+    if rest in ({"0"}, {"0", "1"}) and shares_a_split:
+        raise InputError(
+            f"the labels are {listed(others)}, so {negative[0]} may be a class or stand for no "
+            "label. Give that class another name or number, or remove the images that have none"
+        )
+    return [*marks, *negative]
+
+
+def is_minus_one(label: str) -> bool:
+    """Or -100, which torch's losses ignore."""
+    return re.fullmatch(r"[-−](1|100)(\.0*)?", label) is not None
 
 
 def alike_across_splits(labels: Sequence[str], splits: Sequence[str]) -> Sequence[str]:

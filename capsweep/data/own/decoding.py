@@ -1,25 +1,32 @@
-"""One image of any ordinary kind, as bytes of one size. Training and `predict` share this."""
+"""From an image file to bytes of one size. Training, `predict` and Datasets all come this way."""
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from capsweep.data.images import Pixels
+from capsweep.data.own import scientific
 from capsweep.data.scale import Meter, Scale, as_bytes
 
-MOST_PIXELS = 80_000_000
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
     *(".ppm", ".pgm", ".pbm", ".pnm"),
     *(".heic", ".heif"),  # listed so that they are refused by name, not passed over
 )
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
+_NEARLY_WHITE = 216
 
-# `decode` refuses such images itself, with the file's name.
+# Such images are refused here, with the file's name.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+# An image, upright and opaque: one picture in grey or colour, or a grey one for each channel.
+Planes = list[Image.Image]
 
 
 def is_picture(name: str) -> bool:
@@ -29,37 +36,114 @@ def is_picture(name: str) -> bool:
 def decode(
     content: bytes, side: int, keep: int | None = None, meter: Meter | None = None
 ) -> Pixels:
-    """[3, side, side], unless it is `keep` pixels square. Raises `ValueError` with the cause."""
-    too_large = f"it has more than {MOST_PIXELS // 10**6} megapixels, the limit"
-    try:
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as picture:
-            if picture.width * picture.height > MOST_PIXELS:
-                raise Image.DecompressionBombError
+    """[channels, side, side], unless it is `keep` pixels square. Grey has three equal channels.
+
+    Raises `ValueError` with the cause.
+    """
+    meter = meter or Meter(Scale())
+    with _explained(content):
+        samples = scientific.read(content)
+        if samples is not None:
+            planes = _from_samples(samples, meter)
+            return _stretched(planes, keep if keep and planes[0].size == (keep, keep) else side)
+        with _open(content) as picture:
             side = keep if keep and picture.size == (keep, keep) else side
             picture.draft(None, (2 * side, 2 * side))
-            ImageOps.exif_transpose(picture, in_place=True)
-            return as_pixels(picture, side, meter or Meter(Scale()))
-    except Image.DecompressionBombError:
-        raise ValueError(too_large) from None
-    except Image.UnidentifiedImageError:
-        kinds = ", ".join(_FORMATS)
-        raise ValueError(f"it is not one of {kinds}" if content else "it is empty") from None
-    except Exception as error:  # each of Pillow's decoders has its own ways of failing
-        raise ValueError(str(error) or "it is damaged") from None
+            return as_pixels(picture, side, meter)
 
 
 def as_pixels(picture: Image.Image, side: int, meter: Meter) -> Pixels:
-    """Stretched to a square. What is transparent becomes white."""
-    if picture.mode.startswith("I") or picture.mode == "F":  # Pillow would clip these at 255
-        picture = Image.fromarray(meter.to_bytes(np.asarray(picture), picture=True))
-    else:
-        if picture.has_transparency_data:
-            paper = Image.new("RGBA", picture.size, "white")
-            picture = Image.alpha_composite(paper, picture.convert("RGBA"))
-        picture = picture if picture.mode in ("L", "RGB") else picture.convert("RGB")
-        ends: Any = picture.getextrema()
-        highest = ends[1] if picture.mode == "L" else max(high for _, high in ends)
-        if (white := meter.white("uint8", highest)) != 255:
-            picture = Image.fromarray(as_bytes(np.asarray(picture), white))
-    resized = picture.resize((side, side), Image.Resampling.BILINEAR)
-    return np.asarray(resized.convert("RGB") if resized.mode == "L" else resized).transpose(2, 0, 1)
+    """For a picture that is open already."""
+    return _stretched([_on_scale(_opaque(_upright(picture)), meter)], side)
+
+
+def as_colour_picture(content: bytes, meter: Meter) -> Image.Image:
+    """At its own size, for a Dataset's transforms. Raises `ValueError` with the cause."""
+    with _explained(content):
+        samples = scientific.read(content)
+        if samples is not None:
+            planes = _from_samples(samples, meter)
+        else:
+            picture = _opaque(_upright(_open(content)))
+            planes = [_on_scale(picture, meter) if _is_deep(picture) else picture]
+    if len(planes) > 1:
+        raise ValueError(f"it has {len(planes)} channels; give its folder as data.path")
+    return planes[0].convert("RGB")
+
+
+@contextmanager
+def _explained(content: bytes) -> Iterator[None]:
+    try:
+        yield
+    except Image.DecompressionBombError:
+        raise ValueError(scientific.TOO_LARGE) from None
+    except Image.UnidentifiedImageError:
+        kinds = ", ".join(_FORMATS)
+        raise ValueError(f"it is not one of {kinds}" if content else "it is empty") from None
+    except Exception as error:  # each decoder has its own ways of failing
+        raise ValueError(str(error) or "it is damaged") from None
+
+
+def _open(content: bytes) -> Image.Image:
+    picture = scientific.open_picture(io.BytesIO(content), formats=_FORMATS)
+    scientific.check_size(picture.width * picture.height)
+    # The further images of a camera's JPEG, or of a TIFF that comes here, are previews.
+    if picture.format not in ("MPO", "TIFF") and getattr(picture, "is_animated", False):
+        raise ValueError("it is an animation; save the frame that you want as an image")
+    return picture
+
+
+def _upright(picture: Image.Image) -> Image.Image:
+    if picture.getexif().get(scientific.ORIENTATION, 1) == 1:
+        return picture
+    return ImageOps.exif_transpose(picture)
+
+
+def _opaque(picture: Image.Image) -> Image.Image:
+    """On white, or on black if most of what is drawn would be lost on white."""
+    if not picture.has_transparency_data or _is_deep(picture):
+        return picture
+    picture = picture.convert("RGBA")
+    values = np.asarray(picture)
+    opacity, is_light = values[..., 3] / 255, values[..., :3].min(2) >= _NEARLY_WHITE
+    is_lost_on_white = opacity.mean() < 0.9 and opacity[is_light].sum() > opacity.sum() / 2
+    ground = Image.new("RGBA", picture.size, "black" if is_lost_on_white else "white")
+    return Image.alpha_composite(ground, picture).convert("RGB")
+
+
+def _is_deep(picture: Image.Image) -> bool:
+    return picture.mode.startswith("I") or picture.mode == "F"
+
+
+def _on_scale(picture: Image.Image, meter: Meter) -> Image.Image:
+    if _is_deep(picture):  # Pillow would clip these at 255
+        return Image.fromarray(meter.to_bytes(np.asarray(picture), picture=True))
+    if picture.mode not in ("L", "RGB"):
+        picture = picture.convert("RGB")
+    ends: Any = picture.getextrema()
+    highest = ends[1] if picture.mode == "L" else max(high for _, high in ends)
+    white = meter.white("uint8", highest)
+    if white == 255:
+        return picture
+    return Image.fromarray(as_bytes(np.asarray(picture), white))
+
+
+def _from_samples(samples: scientific.Samples, meter: Meter) -> Planes:
+    values: NDArray[Any] = meter.to_bytes(samples.values, picture=True)
+    if samples.white_is_zero:
+        values = 255 - values
+    planes = [Image.fromarray(values[..., channel]) for channel in range(values.shape[2])]
+    if len(planes) == 3:
+        planes = [Image.merge("RGB", planes)]
+    for plane in planes:
+        if samples.opacity is not None:
+            plane.putalpha(Image.fromarray(as_bytes(samples.opacity, 1)))
+        plane.getexif()[scientific.ORIENTATION] = samples.orientation
+    return [_opaque(_upright(plane)) for plane in planes]
+
+
+def _stretched(planes: Planes, side: int) -> Pixels:
+    resized = [plane.resize((side, side), Image.Resampling.BILINEAR) for plane in planes]
+    if len(resized) == 1:
+        return np.asarray(resized[0].convert("RGB")).transpose(2, 0, 1)
+    return np.stack([np.asarray(plane.convert("L")) for plane in resized])

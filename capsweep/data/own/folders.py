@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from capsweep.data.object_columns import OBJECTS
 from capsweep.data.own.split_names import FILLERS, other_words, plain_split, split_of, words
 from capsweep.formatting import listed
 
@@ -192,6 +193,10 @@ class Layout:
             return set()
         for folder, path in paths.items():
             self.places[folder].label = path[depth].strip()
+            for name in path[depth + 1 :]:  # as in benign/patient_07
+                kind, *rest = words(name) or [""]
+                if kind in OBJECTS and any(word.isdecimal() for word in rest):
+                    self.places[folder].attributes.setdefault(kind, name)
         return {path[depth].strip() for path in paths.values()}
 
     def _keep_splits_alone(self, paths: Mapping[str, Parts]) -> None:

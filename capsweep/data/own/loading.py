@@ -17,13 +17,13 @@ from rich.console import Console
 
 from capsweep.data.images import Pixels, Rows, Source
 from capsweep.data.own.arrays import Arrays
-from capsweep.data.own.cache import Contents, PixelWriter, cached
+from capsweep.data.own.cache import PixelWriter, cached
 from capsweep.data.own.columns import (
     alike_across_splits,
     attribute,
-    doubtful_classes,
     number_classes,
 )
+from capsweep.data.own.contents import Contents, without_unlabelled
 from capsweep.data.own.decoding import decode, is_picture
 from capsweep.data.own.file_tree import Tree, open_tree, plain
 from capsweep.data.own.listing import Item, list_items
@@ -58,8 +58,8 @@ def load_path(path: Path, side: int, reading: Reading = USUAL) -> Source:
         def read(writer: PixelWriter) -> Contents:
             files = tree or stack.enter_context(open_tree(path))
             if not any(map(is_picture, files.stamps)) and (arrays := _arrays(files, stack)):
-                return arrays.contents(writer, reading)
-            return _pictures(files, table, side, reading, writer)
+                return without_unlabelled(arrays.contents(writer, reading), reading)
+            return without_unlabelled(_pictures(files, table, side, reading, writer), reading)
 
         return cached(origin, stamp, read)
 
@@ -74,7 +74,8 @@ def _pictures(
     def decode_all(meter: Meter) -> None:
         unreadable.clear()
         blocks = _decoded(tree, names, side, meter, unreadable, reading.skip_unreadable)
-        writer.write(len(names), (3, side, side), blocks, may_be_grey=True)
+        first = next(blocks)
+        writer.write(len(names), first.shape[1:], itertools.chain([first], blocks), True)
 
     if reading.scale:  # file by file, as `predict` reads them
         decode_all(meter := Meter(reading.scale))
@@ -93,7 +94,6 @@ def _pictures(
         )
     splits, account = [item.split for item in items], account | {"Scale": meter.account()}
     classes, labels = _classes(tree, items)
-    warnings += doubtful_classes(classes)
     return Contents(classes, labels, splits, attributes, warnings, meter.scale, account)
 
 
@@ -127,17 +127,33 @@ def _arrays(tree: Tree, stack: ExitStack) -> Arrays | None:
 def _decoded(
     tree: Tree, names: Sequence[str], side: int, meter: Meter, problems: dict[str, str], skip: bool
 ) -> Iterator[Pixels]:
-    """A few tasks are under way at a time, so memory does not grow with the set."""
+    """Blocks of at least one image, all with the first one's channels.
 
-    def block(some: Sequence[str]) -> Pixels:
-        pixels, done = np.empty((len(some), 3, side, side), np.uint8), 0
+    A few tasks are under way at a time, so memory does not grow with the set.
+    """
+
+    first, channels = "", 0
+
+    def read(some: Sequence[str]) -> dict[str, Pixels]:
+        decoded = {}
         for name in some:
             try:
-                pixels[done] = decode(tree.read(name), side, None, meter)
-                done += 1
+                decoded[name] = decode(tree.read(name), side, None, meter)
             except ValueError as error:
                 problems[name] = str(error)
-        return pixels[:done]
+        return decoded
+
+    def stacked(decoded: dict[str, Pixels]) -> Iterator[Pixels]:
+        nonlocal first, channels
+        for name, pixels in decoded.items():
+            if not first:
+                first, channels = name, len(pixels)
+            if len(pixels) != channels:
+                raise InputError(
+                    f"{tree.where(name)} and {first} differ in their number of pages or channels"
+                )
+        if decoded:
+            yield np.stack(list(decoded.values()))
 
     threads, step = min(_MOST_THREADS, os.cpu_count() or 1), max(1, _PIXELS_A_TASK // side**2)
     tasks = [names[start : start + step] for start in range(0, len(names), step)]
@@ -145,7 +161,8 @@ def _decoded(
     shown = {"console": console, "transient": True, "disable": not console.is_terminal}
     with ThreadPoolExecutor(threads) as pool:
         for start in rich.progress.track(starts, "Decoding images", **shown):  # type: ignore[arg-type]
-            yield from pool.map(block, tasks[start : start + 4 * threads])
+            for decoded in pool.map(read, tasks[start : start + 4 * threads]):
+                yield from stacked(decoded)
             if len(problems) > _MOST_NAMED and not skip:
                 break
     if len(problems) == len(names) or (problems and not skip):

@@ -15,17 +15,20 @@ from torchvision.transforms.v2.functional import resize
 
 from capsweep.data.images import Pixels, Rows, Source
 from capsweep.data.own.arrays import channels_first
-from capsweep.data.own.cache import Contents, PixelWriter, cached
-from capsweep.data.own.columns import number_classes
-from capsweep.data.own.decoding import as_pixels
+from capsweep.data.own.cache import PixelWriter, cached
+from capsweep.data.own.columns import attribute, number_classes
+from capsweep.data.own.contents import NO_LABEL, Contents, without_unlabelled
+from capsweep.data.own.dataset_files import pixels_of, reading_files_whole
 from capsweep.data.own.split_names import split_of
 from capsweep.data.reading import USUAL, Reading
+from capsweep.data.sampling import attribute_name
 from capsweep.data.scale import Meter, read_on_one_scale
 from capsweep.errors import InputError
 from capsweep.formatting import count, listed
 from capsweep.user_code import import_own
 
 _MOST_WRAPPERS = 20
+_LABEL_KEYS = ("label", "labels", "target")
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class _Item:
     index: int
     label: Any
     names: Sequence[Any]  # of the classes, as the Dataset that it came from numbers them
+    attributes: Mapping[str, str]
 
 
 def load_dataset(path: str, side: int, reading: Reading = USUAL) -> Source:
@@ -67,7 +71,7 @@ def _splits(path: str) -> Mapping[str, Any]:
 
 
 def _contents(path: str, side: int, reading: Reading, writer: PixelWriter) -> Contents:
-    datasets, items, skipped = _splits(path), list[_Item](), list[str]()
+    datasets, items, skipped = dict[str, Any](), list[_Item](), list[str]()
     draws = torch.get_rng_state()
 
     def images(meter: Meter) -> Iterator[Pixels]:
@@ -75,7 +79,8 @@ def _contents(path: str, side: int, reading: Reading, writer: PixelWriter) -> Co
         for key, dataset in datasets.items():
             for index in range(len(dataset)):
                 try:
-                    image, label = _pair(dataset[index], reading)
+                    item = dataset[index]
+                    image, label = _pair(item, reading)
                     pixels = _pixels(image, side, meter)
                 except Exception as error:  # the user's code
                     if reading.skip_unreadable and isinstance(error, OSError):
@@ -85,7 +90,8 @@ def _contents(path: str, side: int, reading: Reading, writer: PixelWriter) -> Co
                         f"cannot use item {index} of {path} ({key}): {error}"
                         + ". data.skip_unreadable leaves such out" * isinstance(error, OSError)
                     ) from None
-                items.append(_Item(key, index, label, _class_names(dataset, index, label)))
+                names = _class_names(dataset, index, label)
+                items.append(_Item(key, index, label, names, _attributes(item, reading)))
                 if len(pixels) != (channels := channels or len(pixels)):
                     where = f"item {index} of {path} ({key})"
                     raise InputError(f"{where} has other channels than item 0")
@@ -94,10 +100,14 @@ def _contents(path: str, side: int, reading: Reading, writer: PixelWriter) -> Co
     def read(meter: Meter) -> None:
         del items[:], skipped[:]
         torch.set_rng_state(draws)
-        if (first := next(rest := images(meter), None)) is None:
-            raise InputError(f"no item of {path} can be read")
-        total, blocks = sum(map(len, datasets.values())), itertools.chain([first], rest)
-        writer.write(total, first.shape[1:], blocks, may_be_grey=True)
+        with reading_files_whole(meter):
+            datasets.update(_splits(path))  # it may read its files when it is made
+            rest = images(meter)
+            first = next(rest, None)
+            if first is None:
+                raise InputError(f"no item of {path} can be read")
+            total = sum(map(len, datasets.values()))
+            writer.write(total, first.shape[1:], itertools.chain([first], rest), may_be_grey=True)
 
     meter = read_on_one_scale(read, reading.scale)
     splits, warnings = [split_of(item.key) or "" for item in items], list(meter.warnings())
@@ -109,13 +119,31 @@ def _contents(path: str, side: int, reading: Reading, writer: PixelWriter) -> Co
     if len(datasets) > 1:
         account["Splits"] = f"the Datasets {listed(list(datasets))}"
     attributes = {"file": np.array(files)}
-    return Contents(classes, labels, splits, attributes, warnings, meter.scale, account)
+    for name in dict.fromkeys(name for item in items for name in item.attributes):
+        cells = [item.attributes.get(name, "") for item in items]
+        attributes[name] = attribute(name, cells, lambda _: None)
+    contents = Contents(classes, labels, splits, attributes, warnings, meter.scale, account)
+    return without_unlabelled(contents, reading)
+
+
+def _attributes(item: Any, reading: Reading) -> dict[str, str]:
+    """A dict's further numbers and texts, such as its patient."""
+    found = {}
+    for key, value in item.items() if isinstance(item, Mapping) else ():
+        name = attribute_name(str(key))
+        if key == reading.label_column or name in ("file", *_LABEL_KEYS) or name.startswith("_"):
+            continue
+        if getattr(value, "ndim", None) == 0:
+            value = value.item()
+        if isinstance(value, str | int | float):
+            found[name] = str(value)
+    return found
 
 
 def _pair(item: Any, reading: Reading) -> tuple[Any, Any]:
     asked = reading.label_column if reading.use == "train" else None
     if isinstance(item, Mapping):
-        keys = [asked] if asked else [reading.label_column, "label", "labels", "target"]
+        keys = [asked] if asked else [reading.label_column, *_LABEL_KEYS]
         images = [item[key] for key in ("image", "img", "pixel_values") if key in item]
         if not images or not (labels := [item[key] for key in keys if key in item]):
             raise ValueError(
@@ -126,12 +154,14 @@ def _pair(item: Any, reading: Reading) -> tuple[Any, Any]:
     elif asked:
         raise ValueError("it is no dict, so data.label_column names nothing in it")
     image, label = item[:2]
+    if label is None:
+        return image, NO_LABEL
     return image, label.item() if hasattr(label, "item") else label
 
 
 def _pixels(image: Any, side: int, meter: Meter) -> Pixels:
     if isinstance(image, Image.Image):
-        return as_pixels(image, side, meter)
+        return pixels_of(image, side, meter)
     values = np.asarray(image)
     values = values[None, None] if values.ndim == 2 else values[None]
     pixels = meter.to_bytes(values.transpose(channels_first(values.shape))[0])
@@ -183,13 +213,19 @@ def _labels(
         if id(item.names) not in spelled:
             spelled[id(item.names)] = [str(name) for name in item.names] or usual
         names = spelled[id(item.names)]
+        if usual and item.label in (-1, NO_LABEL):
+            named.append(NO_LABEL)
+            continue
         if not (usual and type(item.label) is int and 0 <= item.label < len(names)):
             return *number_classes([str(item.label) for item in items], path), "the items' labels"
         named.append(names[item.label])
     origin, present = "the items' labels, matched by the names of their classes", set(named)
-    if all(names == declared for names in spelled.values()):  # two classes may share a name
+    are_declared = all(names == declared for names in spelled.values())
+    if are_declared and NO_LABEL not in present:  # two classes may share a name
         return declared, np.array([item.label for item in items], np.int64), origin
-    known = dict.fromkeys(name for names in (usual, *spelled.values()) for name in names)
+    known = dict.fromkeys(
+        name for names in (usual, *spelled.values(), [NO_LABEL]) for name in names
+    )
     classes = [name for name in known if name in present or name in declared]
     number_classes(classes, path)  # refuses Cat beside cat
     places = {name: place for place, name in enumerate(classes)}

@@ -91,7 +91,7 @@ class Material:
             self._images[run.data] = None
             try:
                 with no_downloads():
-                    splits = load_splits(settings)
+                    splits = load_splits(settings, stored=run.data)
                 if splits.fingerprint(settings)[-12:] != run.data[-12:]:
                     raise InputError("they have changed since the study ran")
                 self._images[run.data] = splits.val

@@ -1,0 +1,130 @@
+"""Which images a split must keep together: those of one object, and copies of one picture.
+
+Images carry the answer as attributes. `_object` is equal for images of one object, and `_group`
+for all that must stay together. A set that has no such images has neither.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from capsweep.data import sampling
+from capsweep.data.images import Images, Rows, Source
+from capsweep.data.object_columns import Candidate, candidates, numbered
+from capsweep.data.own.copies import connected
+from capsweep.data.settings import AUTO, DataSettings
+from capsweep.errors import InputError
+from capsweep.formatting import count, listed
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """`source` has the attributes, and `columns` identify its objects."""
+
+    source: Source
+    columns: tuple[str, ...] = ()
+    copies: int = 0  # images that stay with another only because they are copies of it
+    is_found: bool = False  # the groups are not just those that `data.group_by` names
+    unused: tuple[tuple[str, ...], ...] = ()  # columns that seem to identify objects too
+
+    @property
+    def unit(self) -> str:
+        if self.columns:
+            return f"objects by {listed(self.columns)}"
+        return "different pictures" if self.copies else "images"
+
+    def described(self) -> str:
+        """To follow "held out"."""
+        how = f"by {listed(self.columns)}" if self.columns else "at random"
+        if self.copies:
+            how += f", keeping {count(self.copies, 'image')} with those that they are copies of"
+        return how
+
+
+def group(source: Source, settings: DataSettings, with_copies: bool) -> Grouping:
+    """Raises `InputError` if a split is to be made, and the objects can be read in two ways."""
+    parts = {name: getattr(source, name) for name in ("train", "val", "test")}
+    parts = {name: images for name, images in parts.items() if images}
+    whole = _attributes_of(list(parts.values()))
+    found = [] if settings.named else _found(whole, settings)
+    divides = not (source.val and source.test) or bool(settings.folds)
+    if settings.group_by != AUTO:
+        columns = tuple(settings.group_by)
+    elif divides:
+        columns = _the_only_reading(found, settings)
+    else:
+        columns = ()
+
+    added: dict[str, Rows] = {}
+    groups = np.arange(len(whole))
+    if columns:
+        values = [sampling.column(whole, name, source.classes, "data.group_by") for name in columns]
+        _check_spelling(columns, values)
+        groups = added["_object"] = added["_group"] = numbered(*values)
+    # Two objects that look alike in one view must not become one.
+    copies = whole.attributes.get("_copy" if columns else "_likely_copy")
+    joined = 0
+    if copies is not None and with_copies and divides:
+        pairs = np.stack([groups, groups.max() + 1 + copies], axis=1)
+        merged = connected(pairs.max() + 1, pairs)[groups]
+        joined = int(groups.max() - merged.max())
+        if joined:
+            added["_group"] = merged
+
+    start = 0
+    for name, images in parts.items():
+        own = {key: numbers[start : start + len(images)] for key, numbers in added.items()}
+        parts[name] = replace(images, attributes={**images.attributes, **own})
+        start += len(images)
+    unused = tuple(one.columns for one in found if one.is_sure and one.columns != columns)
+    is_found = bool(joined) or (bool(columns) and settings.group_by == AUTO)
+    return Grouping(replace(source, **parts), columns, joined, is_found, unused)
+
+
+def _attributes_of(parts: Sequence[Images]) -> Images:
+    """All the labels and attributes, without reading a pixel."""
+    labels = np.concatenate([images.labels for images in parts])
+    attributes = {}
+    for name in parts[0].attributes:
+        attributes[name] = np.concatenate([images.attributes[name] for images in parts])
+    return Images(np.zeros((len(labels), 0, 0, 0), np.uint8), labels, attributes)
+
+
+def _found(images: Images, settings: DataSettings) -> list[Candidate]:
+    """`data.train_where` already divides the images by the columns that it names."""
+    taken = {"file", *map(sampling.attribute_name, settings.train_where)}
+    shown = images.shown_attributes()
+    return candidates({name: shown[name] for name in shown if name not in taken}, images.labels)
+
+
+def _the_only_reading(found: list[Candidate], settings: DataSettings) -> tuple[str, ...]:
+    if not found:
+        return ()
+    if len(found) == 1 and found[0].is_sure:
+        return found[0].columns
+    names = " or ".join(one.columns[-1] for one in found)
+    choices = " or ".join(f"data.group_by={','.join(one.columns)}" for one in found)
+    raise InputError(
+        f"{settings.path or settings.name}: {names} could identify an object, whose images must "
+        f"stay on one side of a split. Set {choices}; or data.group_by=none if every image "
+        "stands alone"
+    )
+
+
+def _check_spelling(names: Sequence[str], columns: Sequence[NDArray[Any]]) -> None:
+    """Raise if what is meant to be one object seems to have two names."""
+    for name, values in zip(names, columns, strict=True):
+        if values.dtype.kind != "U" or name.lower() == "label":
+            continue
+        spelled: dict[tuple[str, ...], str] = {}
+        for value in np.unique(values).tolist():
+            key = tuple(re.findall(r"[^\W\d_]+|[1-9]\d*|0(?!\d)|[^\w\s-]|-$", value.casefold()))
+            if spelled.setdefault(key, value) != value:
+                raise InputError(
+                    f"data.group_by: {name} has the values {spelled[key]!r} and {value!r}. Spell "
+                    "them alike if they are one object, and more differently if not"
+                )
