@@ -15,6 +15,7 @@ MATCHED = "matched_"  # before a metric: as it was at the step where the model w
 MATCH_ERROR = "match_error"  # on the images that choose that step
 MAIN, TIE_BREAK = "val_error", "val_loss"  # what chooses a model unless a study says otherwise
 LOWER, HIGHER = -1, 1
+DIRECTIONS = {"minimize": LOWER, "maximize": HIGHER}
 MI_AUROC = "val_mi_auroc"  # with the mutual information as the score
 # What a study's `metrics` may list besides import paths.
 OPTIONAL = LATENCY, MUTUAL_INFORMATION, ROUTING = "latency", "mutual_information", "routing"
@@ -93,9 +94,31 @@ _HEADINGS = {
 _WORDS = {"val": "validation", "train": "training", "affnist": "affNIST", "mi": "MI"}
 
 
-def own_paths(metrics: Iterable[str]) -> dict[str, str]:
+def own_paths(metrics: Iterable[Any]) -> dict[str, str]:
     """The import paths among a study's `metrics`, by their functions' names."""
-    return {re.split("[:.]", path)[-1]: path for path in metrics if path not in OPTIONAL}
+    paths = (entry["name"] if isinstance(entry, Mapping) else entry for entry in metrics)
+    return {re.split("[:.]", path)[-1]: path for path in paths if path not in OPTIONAL}
+
+
+def own_directions(metrics: Iterable[Any]) -> dict[str, int]:
+    """Of the same functions, by name. It is 0 where the study states none."""
+    directions: dict[str, int] = {}
+    for entry in metrics:
+        stated = DIRECTIONS.get(entry.get("direction", ""), 0) if isinstance(entry, Mapping) else 0
+        for name in own_paths([entry]):
+            directions[name] = stated or directions.get(name, 0)
+    return directions
+
+
+def own_columns(columns: Collection[str], directions: Mapping[str, int]) -> dict[str, int]:
+    """The columns of a user's metrics, with their directions. Their names say nothing of them."""
+    found = {}
+    for name, stated in directions.items():
+        for column in columns:
+            images = column.removesuffix(f"_{name}")
+            if images != column and f"{images}_error" in columns:
+                found[column] = stated
+    return found
 
 
 def is_taken(name: str) -> bool:
@@ -164,11 +187,12 @@ def is_for_choosing(column: str) -> bool:
     return column.startswith("val_") or as_error(column) == MATCH_ERROR
 
 
-def direction(column: str) -> int:
-    """As in scikit-learn, a user's objective is a score, unless it ends in _error or _loss."""
-    if column.startswith("val_") and parts(column)[1] is None:
-        return HIGHER
-    return metric_of(column).direction
+def objective_direction(objective: str, own: Mapping[str, int]) -> int:
+    """`own` has the directions of a user's metrics, by name."""
+    name = objective.removeprefix("val_")
+    if name != objective and name in own:
+        return own[name]
+    return metric_of(objective).direction
 
 
 def as_accuracy(column: str) -> str:
@@ -179,12 +203,12 @@ def as_error(column: str) -> str:
     return _with_ending(column, "_accuracy", "_error")
 
 
-def heading(column: str) -> str:
+def heading(column: str, is_own: bool = False) -> str:
     """As a paper would print it."""
     if column in _HEADINGS:
         return _HEADINGS[column]
     images, metric = parts(column)
-    if metric is None:
+    if metric is None or is_own:
         return _in_words(column.partition(".")[2] if is_setting(column) else column)
     text = f"{_in_words(images.removeprefix(MATCHED))} {metric.heading}".strip()
     text += " when matched" * images.startswith(MATCHED)

@@ -7,7 +7,7 @@ import importlib.util
 import pkgutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +16,10 @@ from capsweep.errors import InputError
 
 _Found = TypeVar("_Found")
 _imported: dict[Path, dict[str, tuple[Path, bytes]]] = {}  # by root, then by module
+# From an import path, what it names, and `find_sources`'s `only`, to folders; or it raises.
+Guard = Callable[[str, str, str], list[str]]
+_guards: list[Guard] = []
+_added: list[str] = []  # to Python's path
 _cache_clearers: list[Callable[[], None]] = []
 
 
@@ -27,6 +31,7 @@ class Sources:
     checkpoints have `file_digest`, which is of every byte.
     """
 
+    path: str  # the import path that named them
     root: Path
     modules: tuple[Path, ...]
     digest: str
@@ -38,16 +43,58 @@ def is_installed(root: Path) -> bool:
 
 
 def look_in(folders: Iterable[Path | str]) -> None:
-    """Let imports find modules in these folders, after everything that is installed."""
-    sys.path += [name for name in dict.fromkeys(map(str, folders)) if name not in sys.path]
+    """Let imports find modules in these folders, after everything that is installed.
+
+    While a guard is up, only the guard chooses folders.
+    """
+    if not _guards:
+        _add(map(str, folders))
 
 
-def find_sources(module: str, only: str = "") -> Sources:
+def _add(folders: Iterable[str]) -> None:
+    new = [name for name in dict.fromkeys(folders) if name not in sys.path]
+    sys.path += new
+    _added.extend(new)
+
+
+def added_folders() -> list[str]:
+    return [name for name in dict.fromkeys(_added) if name in sys.path]
+
+
+def is_on_the_path(folder: Path) -> bool:
+    """As the user set Python's path."""
+    return any(Path(name).resolve() == folder for name in sys.path if name not in _added)
+
+
+@contextmanager
+def guarded(guard: Guard) -> Iterator[None]:
+    """Inside it, in any thread, `import_own` first asks the guard for the folders to look in."""
+    _guards.append(guard)
+    try:
+        yield
+    finally:
+        _guards.remove(guard)
+
+
+def sources_on_disk(module: str, only: str, root: Path) -> Sources:
+    """Of a module under `root`, without importing it."""
+
+    def file_of(name: str) -> Path | None:
+        stem = root.joinpath(*name.split("."))
+        return next(filter(Path.is_file, (stem / "__init__.py", Path(f"{stem}.py"))), None)
+
+    return find_sources(module, only, file_of)
+
+
+def find_sources(
+    path: str, only: str = "", file_of: Callable[[str], Path | None] | None = None
+) -> Sources:
     """An imported module, and what it imports from the same folder, directly or not.
 
     With `only`, a name in the module, `digest` leaves out the definitions that it does not need.
     """
-    start = _file(module)
+    module, is_imported, file_of = path.partition(":")[0], file_of is None, file_of or _file
+    start = file_of(module)
     if start is None:
         raise ValueError(f"{module} has no source file that workers could import")
     root = start.parents[module.count(".") + (start.stem == "__init__")]
@@ -55,7 +102,7 @@ def find_sources(module: str, only: str = "") -> Sources:
     waiting = [module]
     while waiting:
         name = waiting.pop()
-        top, file = name.partition(".")[0], _file(name)
+        top, file = name.partition(".")[0], file_of(name)
         if name in files or file is None or top == "capsweep":
             continue
         if is_installed(root) and top != module.partition(".")[0]:
@@ -64,7 +111,7 @@ def find_sources(module: str, only: str = "") -> Sources:
             files[name] = file
             waiting += [name.rpartition(".")[0], *_imports(name, file)]
     contents = {name: files[name].read_bytes() for name in sorted(files)}
-    if not is_installed(root):
+    if is_imported and not is_installed(root):
         read = {name: (files[name], content) for name, content in contents.items()}
         _imported[root] = read | _imported.get(root, {})
     tops = {root / file.relative_to(root).parts[0] for file in files.values()}
@@ -73,7 +120,7 @@ def find_sources(module: str, only: str = "") -> Sources:
         trees[module].body = _needed_for(only, trees[module].body)
     code = repr([list(_meaning(tree)) for tree in trees.values()]).encode()
     digests = (hashlib.sha256(one).hexdigest()[:12] for one in (code, b"".join(contents.values())))
-    return Sources(root, tuple(sorted(tops)), *digests)
+    return Sources(path, root, tuple(sorted(tops)), *digests)
 
 
 def _needed_for(name: str, body: list[ast.stmt]) -> list[ast.stmt]:
@@ -163,13 +210,14 @@ def _file(module: str) -> Path | None:
 
 def _imports(module: str, file: Path) -> list[str]:
     names = []
+    package = module if file.stem == "__init__" else module.rpartition(".")[0]
     for node in ast.walk(ast.parse(file.read_bytes())):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             with suppress(ImportError):
                 relative = "." * node.level + (node.module or "")
-                base = importlib.util.resolve_name(relative, sys.modules[module].__package__)
+                base = importlib.util.resolve_name(relative, package)
                 names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
     return names
 
@@ -179,13 +227,15 @@ def import_own(path: str, what: str, alone: bool = False) -> tuple[Any, Sources]
 
     If it is taken `alone`, other functions of its module may change without changing its digest.
     """
-    module, _, name = path.partition(":")
+    only = path.partition(":")[2].partition(".")[0] if alone else ""
     if path.startswith("__main__:"):
         raise InputError(f"workers cannot import {path}; move the {what} to a module of its own")
     if ".py:" in path:
         raise InputError(f"name the {what} by its module, as {path.replace('.py:', ':')}")
+    if _guards:
+        _add(_guards[-1](path, what, only))
     try:
-        return pkgutil.resolve_name(path), find_sources(module, name.partition(".")[0] * alone)
+        return pkgutil.resolve_name(path), find_sources(path, only)
     except SystemExit as error:
         raise InputError(
             f"cannot import the {what} {path}: its module exits ({error.code}) when it is "

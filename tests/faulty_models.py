@@ -1,5 +1,6 @@
 """A user's model that harms its process, or leans on its folder. It notes each build in a file."""
 
+import multiprocessing
 import os
 import sys
 import threading
@@ -37,6 +38,8 @@ class Faulty(nn.Linear):
 
 
 def faulty(channels, size, classes, fault=""):
+    if multiprocessing.current_process().name == "capsweep-check":
+        raise RuntimeError("only its runs are counted, and go wrong")
     with Path("builds.txt").open("r+") as builds:  # in the folder where the command was given
         earlier_runs = len(builds.readlines()) // int(os.environ.get("WORLD_SIZE", 1))
         print(fault or "healthy", os.getpid(), file=builds)

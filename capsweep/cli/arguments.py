@@ -12,6 +12,10 @@ import typer
 from capsweep.errors import InputError
 
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder of all results.")]
+Trust = Annotated[
+    bool,
+    typer.Option("--trust", help="Run the code that the files name, though no study of yours has."),
+]
 
 
 _KEYS = "name|seeds|rows|columns|metrics|accuracy|sort|baseline|digits|caption|label"

@@ -16,7 +16,7 @@ from capsweep.user_code import look_in
 def data_request(given: str, overrides: Sequence[str]) -> tuple[DataSettings | str, DataSettings]:
     """What to show, and where sets live. A set that is for testing only stays a name."""
     path = Path(given).expanduser()
-    if path.suffix in (".yaml", ".yml"):
+    if path.suffix.lower() in (".yaml", ".yml"):
         settings = load_study(path, overrides).variants[0].first_config().data
         return settings, settings
     look_in([Path.cwd()])

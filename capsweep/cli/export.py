@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from capsweep.cli.arguments import Trust
 from capsweep.errors import InputError
 from capsweep.formatting import say
 
@@ -21,6 +22,7 @@ def export(
         str | None, typer.Option(metavar="NAME", help="The variant to take from the folder.")
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="The seed to take.")] = None,
+    trust: Trust = False,
 ) -> None:
     """Write a model with its preprocessing, for ONNX or torch.export."""
     if file.suffix.lower() not in _SUFFIXES:
@@ -32,11 +34,11 @@ def export(
     if file.is_dir() or any(parent.is_file() for parent in file.parents):
         raise InputError(f"cannot write {file}: it is a folder, or lies under a file")
 
-    from capsweep.api import load_model
+    from capsweep.evaluation.classifier import load_classifier
     from capsweep.evaluation.export import export as write
     from capsweep.records.folder import StudyFolder
 
-    classifier = load_model(model, variant, seed)
+    classifier = load_classifier(model, variant, seed, trust)
     if model.is_dir():
         run = StudyFolder(model).best_run(variant, seed)
         say(f"Using {run.variant}, seed {run.seed}.")

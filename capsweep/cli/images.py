@@ -8,7 +8,7 @@ from typing import Annotated
 import platformdirs
 import typer
 
-from capsweep.cli.arguments import check_model_is_first
+from capsweep.cli.arguments import Trust, check_model_is_first
 from capsweep.errors import InputError
 from capsweep.formatting import say
 
@@ -26,18 +26,19 @@ def predict(
         int | None,
         typer.Option(min=0, max=10_000, metavar="T", help="Average T draws from the posterior."),
     ] = None,
+    trust: Trust = False,
 ) -> None:
     """Print each input's class, confidence and entropy as CSV."""
     check_model_is_first(model, inputs)
 
-    from capsweep.api import load_model
     from capsweep.evaluation import prediction
+    from capsweep.evaluation.classifier import load_classifier
     from capsweep.evaluation.inference import can_sample
     from capsweep.metrics import MAIN
     from capsweep.records.folder import StudyFolder
     from capsweep.tables.frames import guarded
 
-    classifier, problems = load_model(model), list[str]()
+    classifier, problems = load_classifier(model, trust=trust), list[str]()
     if model.is_dir() and len(StudyFolder(model).manifest().variants) > 1:
         run = StudyFolder(model).best_run()
         why = "which is best on validation"
@@ -48,7 +49,7 @@ def predict(
             )
         say(f"Using {run.variant}, seed {run.seed}, {why}.")
     if samples and not can_sample(classifier.net):
-        say("Warning: this model has no posterior, so --samples changes nothing")
+        raise InputError("this model has no posterior, so --samples has nothing to draw")
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(prediction.Prediction._fields)
     images = prediction.read_inputs(classifier, inputs, problems)

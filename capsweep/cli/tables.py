@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from capsweep.cli.arguments import sources_and_choices
+from capsweep.cli.arguments import Trust, sources_and_choices
 from capsweep.formatting import say
 
 Layout = Annotated[
@@ -101,6 +101,7 @@ def report(
         ),
     ] = None,
     layout: Layout = None,
+    trust: Trust = False,
 ) -> None:
     """Write report.html, and each of its figures as PDF and PNG."""
     from capsweep.study.table_settings import choice_arguments
@@ -109,4 +110,4 @@ def report(
 
     from capsweep.report.page import write_report
 
-    print(write_report(folder, given, layout, say))
+    print(write_report(folder, given, layout, say, trust))

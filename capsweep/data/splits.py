@@ -24,7 +24,6 @@ from capsweep.data.scale import Scale
 from capsweep.data.settings import DataSettings, TestSet
 from capsweep.data.test_sets import extra_test_set, outliers
 from capsweep.errors import InputError
-from capsweep.fields import Mark
 
 _SINGLE_PARTS = ("train", "val", "ood_val", "ood_test", "unrotated_val", "matching", "left_out")
 _TEST_FRACTION = 0.2  # of a set that comes without a test split
@@ -183,8 +182,6 @@ def _load(
         splits = replace(splits, ood_val=ood_val, ood_test=ood_test)
         warnings += (f"in data.ood, {warning}" for warning in other.warnings)
         warnings += extra_set_warnings("data.ood", ood_test, train, val, settings)
-    for name in () if settings.own_origins() else settings.marked(Mark.OWN_FILES):
-        warnings += [f"data.{name} does not apply to a named set"] * bool(getattr(settings, name))
     if train.framed:  # then the settings place every image on the canvas alike
         splits = splits.mapped(lambda images: replace(images, framed=False))
     attacks = {name: wanted.attack_key for name, wanted in settings.tests.items()}

@@ -15,7 +15,7 @@ from capsweep.models.pretrained import without_pretrained_weights
 from capsweep.records.checkpoint import Checkpoint, CheckpointError
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.study.configs import build_net, is_same_source
-from capsweep.user_code import look_in
+from capsweep.trust import stored_code
 
 
 class Classifier(nn.Module):
@@ -102,18 +102,23 @@ class Classifier(nn.Module):
         return self.net.sample_logits(self.prepare(images), samples)  # type: ignore[operator]
 
 
-def load_classifier(file: Path, variant: str | None = None, seed: int | None = None) -> Classifier:
+def load_classifier(
+    file: Path, variant: str | None = None, seed: int | None = None, trust: bool = False
+) -> Classifier:
     """A checkpoint, or the best final model of a study's folder with that variant and seed."""
     if file.is_file() and (variant, seed) != (None, None):
         raise InputError(f"{file} is one model; a variant or a seed needs a study's folder")
-    look_in([Path.cwd()])
-    folder = StudyFolder(file if file.is_dir() or len(file.parents) < 3 else file.parents[2])
+    parents = file.absolute().parents
+    folder = StudyFolder(file if file.is_dir() or len(parents) < 3 else parents[2])
     if not file.is_dir() and not folder.exists():
-        return Classifier.from_file(file)
-    look_in(folder.manifest().model_folders)
+        saved = read_checkpoint(file)
+        with stored_code(file, [], [saved.source or ""] if saved else [], trust):
+            return Classifier.from_file(file)
+    manifest = folder.manifest()
     file = folder.checkpoint(folder.best_run(variant, seed)) if file.is_dir() else file
     try:
-        return Classifier.from_file(file)
+        with stored_code(folder.path, manifest.model_folders, manifest.code_digests(), trust):
+            return Classifier.from_file(file)
     except InputError as error:
         if not folder.has_record_for(file) or read_checkpoint(file) is not None:
             raise

@@ -3,7 +3,6 @@
 import inspect
 import itertools
 import math
-import pkgutil
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +12,7 @@ from capsweep.models.baselines import convolution
 from capsweep.models.geometry import ImageShape
 from capsweep.models.pretrained import PretrainedStem
 from capsweep.models.settings import TIMM, CapsuleSettings
+from capsweep.user_code import import_own
 
 
 class DeepStem(nn.Sequential):
@@ -40,7 +40,7 @@ def build_stem(shape: ImageShape, settings: CapsuleSettings) -> tuple[nn.Module,
     if settings.stem.startswith(TIMM):
         pretrained = PretrainedStem(shape, settings)
         return pretrained, pretrained.features, pretrained.side
-    build = pkgutil.resolve_name(settings.stem)
+    build = import_own(settings.stem, "stem")[0]
     offered = {"channels": shape.channels, "size": shape.size, "filters": settings.widths[0]}
     wanted = inspect.signature(build).parameters
     if not any(one.kind is one.VAR_KEYWORD for one in wanted.values()):

@@ -257,7 +257,7 @@ class StudyFolder:
 
 def read_checkpoint(path: Path) -> "Checkpoint | None":
     """`None` if it is missing or damaged."""
-    if not path.exists():
+    if not path.is_file():
         return None
     from capsweep.records.checkpoint import Checkpoint
 

@@ -7,27 +7,30 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
-from capsweep.data.settings import DataSettings
+from capsweep.data.settings import AUTO, DataSettings
 from capsweep.errors import InputError
 from capsweep.fields import Mark, as_list
 from capsweep.formatting import format_value, listed
+from capsweep.metrics import own_directions
+from capsweep.records import migrate
 from capsweep.records.record import RunRecord
 from capsweep.study.configs import make_config
 from capsweep.study.own_metrics import own_digests
-from capsweep.study.schema import LOCATIONS, Config, SearchSettings, flatten
+from capsweep.study.schema import LOCATIONS, Config, Resources, SearchSettings, flatten
 from capsweep.study.study import Study, Variant
 
 if TYPE_CHECKING:
     from capsweep.data.splits import Splits
 
-FORMAT = 2
+FORMAT = 3
 _Digests = Callable[[Variant], dict[str, str]]
+_FAST_PATHS = ("cuda_graph", "triton", "tf32")
 _FREE_TO_CHANGE = (
     "seeds",
     "metrics",
-    "resources.",
+    *(f"resources.{name}" for name in Resources.model_fields if name not in _FAST_PATHS),
     "search.trials",
     "search.max_hours",
     *LOCATIONS,
@@ -56,7 +59,15 @@ class VariantEntry(BaseModel):
         if digests:
             values = [one for value in config.flat().values() for one in as_list(value)]
             used = [digests[name] for name in sorted(digests) if name in values]
-        return "".join([*used, self.outliers])
+        return "".join([*used, self.outliers, self.arithmetic()])
+
+    def fast_paths(self) -> dict[str, bool]:
+        """Those that are set to true or false, and not left to the self-test."""
+        resources = self.settings.get("resources", {})
+        return {name: resources[name] for name in _FAST_PATHS if resources.get(name, AUTO) != AUTO}
+
+    def arithmetic(self) -> str:
+        return "".join(f"/{name}={is_on}" for name, is_on in self.fast_paths().items())
 
     def in_format_1(self) -> "VariantEntry":
         return self.model_copy(update={"sources": self.file_digests, "outliers": ""})
@@ -65,6 +76,9 @@ class VariantEntry(BaseModel):
         """Those that can make a run or a winner differ. A digest that is missing tells of none."""
         old, new = flatten(self.settings), flatten(now.settings)
         old = {key: value for key, value in _defaults(old).items() if key in new} | old
+        for settings in (old, new):
+            if settings.get("data.group_by") == AUTO:  # the digest tells whether it found any
+                settings["data.group_by"] = []
         changed = [
             key
             for key in old | new
@@ -72,14 +86,18 @@ class VariantEntry(BaseModel):
             and old.get(key, "unset") != new.get(key, "unset")
         ]
         for key in changed:
-            was, is_now = (format_value(one.get(key, "")) or "unset" for one in (old, new))
-            yield f"{key} was {was} and is now {is_now}"
+            before, after = (format_value(one.get(key, "")) or "unset" for one in (old, new))
+            yield f"{key} was {before} and is now {after}"
         images = ((self.data, now.data), (self.outliers, now.outliers))
-        if not changed and any(was and is_now not in ("", was) for was, is_now in images):
-            yield "the images or their labels have changed"
+        if not changed and any(before and after not in ("", before) for before, after in images):
+            yield "the images, their labels or their splits have changed"
         for name, digest in self.sources.items():
             if now.sources.get(name, digest) != digest:
                 yield f"the source of the model {name} has changed"
+        was, is_now = (own_directions(one.get("metrics", [])) for one in (old, new))
+        for name in was.keys() & is_now.keys():
+            if f"val_{name}" in new.get("search.objective", ()) and was[name] != is_now[name]:
+                yield f"the direction of {name}, which the search optimises, has changed"
         for name, digest in self.metrics.items():
             is_objective = f"val_{name}" in new.get("search.objective", ())
             if is_objective and now.metrics.get(name, digest) != digest:
@@ -93,6 +111,7 @@ class Manifest(BaseModel):
     """`state/manifest.json`. Its `format` covers the run records too."""
 
     format: int = FORMAT
+    began_in: int = FORMAT  # the format in which the study was first stored
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     created: float = Field(default_factory=time.time)
     name: str
@@ -101,6 +120,11 @@ class Manifest(BaseModel):
     table: dict[str, Any] = {}
     dropped: dict[str, VariantEntry] = {}  # the rows that the study no longer has
     fresh: bool = False  # it began with --fresh, so no run from before `created` serves it
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, content: Any) -> Any:
+        return migrate.manifest(content) if "format" in content else content
 
     @classmethod
     def of(
@@ -121,6 +145,11 @@ class Manifest(BaseModel):
         folders, table = study.model_folders(), study.table.to_tree()
         return cls(name=study.name, variants=variants, model_folders=folders, table=table)
 
+    def code_digests(self) -> list[str]:
+        """Of the user's own models and metrics."""
+        entries = self.variants.values()
+        return [digest for one in entries for digest in (one.sources | one.metrics).values()]
+
     def rescored(self, new: "Manifest") -> "Manifest":
         """With the test sets and the table section of `new`."""
         variants = {
@@ -132,13 +161,21 @@ class Manifest(BaseModel):
     def in_format_1(self) -> "Manifest":
         """With the digests that format 1 had."""
         variants = {name: entry.in_format_1() for name, entry in self.variants.items()}
-        return self.model_copy(update={"format": 1, "variants": variants})
+        return self.model_copy(update={"format": 1, "began_in": 1, "variants": variants})
 
     def inputs_of(self, run: RunRecord) -> str:
-        """The records of format 1 left them to the manifest."""
-        if self.format == 1 and not run.inputs and run.variant in self.variants:
-            return self.variants[run.variant].inputs(run.config)
-        return run.inputs
+        """Format 1 left them to the manifest, and format 2 left the fast paths to it."""
+        entry = self.variants.get(run.variant)
+        if entry is None or self.format == FORMAT:
+            return run.inputs
+        if self.format == 1 and not run.inputs:
+            return entry.inputs(run.config)
+        used = run.environment.get("fast_paths", "").split(",")
+        is_contradicted = any((name in used) != on for name, on in entry.fast_paths().items())
+        on_a_gpu = "version.cuda" in run.environment
+        if "/" in run.inputs or (on_a_gpu and is_contradicted):  # it was reused from another row
+            return run.inputs
+        return run.inputs + entry.arithmetic()
 
     def changes(self, new: "Manifest") -> dict[str, list[str]]:
         """By row, for each of this study's rows that `new` changes or drops."""

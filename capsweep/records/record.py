@@ -71,6 +71,10 @@ class RunRecord(BaseModel):
         """Equal for runs of the same config, data and code."""
         return run_key(self.config, self.data, self.inputs)
 
+    def used(self) -> dict[str, Any]:
+        """Those of the search's values that have an effect in this run."""
+        return {key: value for key, value in self.chosen.items() if self.config.uses(key)}
+
     @property
     def of_search(self) -> bool:
         """Whether it is a search's run, superseded or not. Such a run keeps no model."""

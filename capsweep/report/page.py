@@ -39,7 +39,7 @@ from capsweep.tables.range_edges import edge_warnings
 from capsweep.tables.request import chosen_table, unused_choices
 from capsweep.tables.runs import runs_frame
 from capsweep.tables.sources import Source, load_source
-from capsweep.user_code import look_in
+from capsweep.trust import stored_code
 
 Drawer = Callable[[Material], Iterator[Plot]]
 
@@ -99,14 +99,33 @@ _INDEX = ".made"  # the files that the last report wrote, so that no others are 
 
 
 def write_report(
-    path: Path, given: Sequence[Entry], layout_file: str | None, say: Callable[[str], None]
+    path: Path,
+    given: Sequence[Entry],
+    layout_file: str | None,
+    say: Callable[[str], None],
+    trust: bool = False,
 ) -> Path:
     """Reads the records only, so it is safe while the study runs. Returns the page's path."""
-    folder, records = StudyFolder(path.parent if path.is_file() else path), list[RunRecord]()
+    folder = StudyFolder(path.parent if path.is_file() else path)
+    folders, digests = [], []
+    if folder.exists():
+        manifest = folder.manifest()
+        folders, digests = manifest.model_folders, manifest.code_digests()
+    with stored_code(folder.path, folders, digests, trust):
+        return _write(path, folder, given, layout_file, say)
+
+
+def _write(
+    path: Path,
+    folder: StudyFolder,
+    given: Sequence[Entry],
+    layout_file: str | None,
+    say: Callable[[str], None],
+) -> Path:
+    records: list[RunRecord] = []
     if folder.exists():
         manifest, records = folder.manifest(), folder.records()
         source = Source.of(folder, manifest, runs_frame(records, folder.mlflow_ids()))
-        look_in([Path.cwd(), *manifest.model_folders])
     else:
         if not path.exists():
             raise InputError(f"{path} does not exist; a report is made from a study's folder")

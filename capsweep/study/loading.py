@@ -12,7 +12,7 @@ from typing import Any
 from capsweep.errors import InputError, did_you_mean, suggestion
 from capsweep.fields import as_list
 from capsweep.formatting import format_value, say
-from capsweep.study import dict_studies, unused_settings
+from capsweep.study import dict_studies, in_vain, table_names
 from capsweep.study.configs import DEFAULT_MODEL, model_keys, setting_of
 from capsweep.study.merging import Layers, normalise, split_space_path
 from capsweep.study.overrides import read_override
@@ -33,8 +33,32 @@ _TAKEN_NAMES = ("mlflow.db", "mlflow-ui.log", "mlartifacts", "published")
 def load_study(given: Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> Study:
     """Read and check a study. Raises `InputError`, naming the file and line or the argument.
 
-    What the study says in vain is told on stderr.
+    Metrics that its `table` section names in vain are told on stderr.
     """
+    study, warnings = _load(given, overrides)
+    if study.in_vain and overrides:
+        study = replace(study, in_vain=_still_in_vain(study, given, overrides))
+    for warning in dict.fromkeys(warnings):
+        say(f"Warning: {warning}")
+    return study
+
+
+def _still_in_vain(
+    study: Study, given: Path | Mapping[str, Any], overrides: Sequence[str]
+) -> dict[str, str]:
+    """The file may keep a setting that only an argument has made idle, as `model=cnn` does β."""
+    try:
+        of_the_file = _load(given, ())[0].in_vain
+    except InputError:  # it may need the arguments
+        of_the_file = study.in_vain
+    return {
+        key: problem
+        for key, problem in study.in_vain.items()
+        if key in of_the_file or problem.startswith("argument ")
+    }
+
+
+def _load(given: Path | Mapping[str, Any], overrides: Sequence[str]) -> tuple[Study, list[str]]:
     path = given if isinstance(given, Path) else Path(dict_studies.SOURCE)
     entries = read_file(given) if isinstance(given, Path) else dict_studies.read_dict(given)
     draft = _Draft(Entry(("name",), path.stem, str(path), path.parent))
@@ -57,23 +81,23 @@ def load_study(given: Path | Mapping[str, Any], overrides: Sequence[str] = ()) -
     if repeated:
         raise InputError(f"{path}: two rows are named {min(repeated)!r}; rename a variant")
     table = read_choices(draft.table)
-    variants = tuple(make_variant(row, layers, str(path)) for row, layers in rows)
-    check_settings(draft.table, known, unused_settings.own_columns(variants))
+    variants = tuple(
+        in_vain.without_idle_search(make_variant(row, layers, str(path))) for row, layers in rows
+    )
+    check_settings(draft.table, known, table_names.own_columns(variants))
     if table.baseline and not any(is_called(row, table.baseline) for row, _ in rows):
         blamed = [entry for entry in draft.table if entry.key == "table.baseline"][-1]
         hint = suggestion(table.baseline, (row for row, _ in rows))
         raise blamed.error(f"table.baseline is {table.baseline!r}, which names no row. {hint}")
-    study = Study(name, variants, table)
-    warnings = itertools.chain(
-        unused_settings.empty_keys(entries),
+    every_layers = [layers for _, layers in rows]
+    problems = itertools.chain(
+        in_vain.empty_keys(entries),
         draft.unused_entries(),
-        unused_settings.idle_settings(study.variants),
-        unused_settings.idle_recipes(layers for _, layers in rows),
-        unused_settings.unknown_metrics(study, draft.table, known),
+        in_vain.idle_everywhere(list(zip(variants, every_layers, strict=True))),
+        in_vain.idle_recipes(every_layers),
     )
-    for warning in dict.fromkeys(warnings):
-        say(f"Warning: {warning}")
-    return study
+    study = Study(name, variants, table, dict(problems))
+    return study, list(table_names.unknown_metrics(study, draft.table, known))
 
 
 @dataclass
@@ -221,17 +245,18 @@ class _Draft:
             if entry.key in searched:
                 raise entry.error(f"variant {name} sets {entry.key}, and searches it; keep one")
 
-    def unused_entries(self) -> Iterator[str]:
+    def unused_entries(self) -> in_vain.Problems:
         """What a variant sets for itself, and none of its rows uses."""
         for name, own in self.variants.items():
             for entry in own:
                 if (key := _named_setting(entry)) in self.matrix and key in entry.key:
-                    yield f"{entry.where}: the matrix replaces {key} of variant {name}"
+                    yield key, f"{entry.where}: the matrix replaces {key} of variant {name}"
             given = (*own, *self.variant_arguments.get(name, []))
             tuning = [e for e in given if e.path[0] == "search" and e.value not in (None, {})]
             in_force = itertools.chain(self.base, given, *self.arguments)
             if tuning and not any(map(_searches, in_force)):
-                yield f"{tuning[0].where}: {tuning[0].key} is not used, as {name} has no space"
+                first = tuning[0]
+                yield first.key, f"{first.where}: {first.key} is not used, as {name} has no space"
 
     def check_search_has_a_space(self) -> None:
         layers = (self.base, *self.variants.values(), *self.variant_arguments.values())

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from capsweep.study.schema import CONFIG_SECTIONS
 from capsweep.study.space import DOMAIN_KEYS
 from capsweep.study.yaml_files import Entry
 
-CONFIG_SECTIONS = ("data", "model", "train")
 _SECTIONS = (*CONFIG_SECTIONS, "resources", "search")
 _SPACE = ("search", "space")
 _START = "train.init_from"

@@ -16,15 +16,37 @@ from pydantic import (
     ValidatorFunctionWrapHandler,
     field_validator,
     model_serializer,
+    model_validator,
 )
 
+from capsweep.data.settings import AUTO as FOUND_GROUPS
 from capsweep.data.settings import DataSettings
 from capsweep.errors import suggestion
-from capsweep.fields import Count, Mark, NonNegative, Positive, Settings, Whole, as_list
-from capsweep.metrics import MAIN, OBJECTIVES, OPTIONAL, is_taken, own_paths
+from capsweep.fields import (
+    Count,
+    Mark,
+    NonNegative,
+    Positive,
+    SettingProblem,
+    Settings,
+    Whole,
+    as_list,
+)
+from capsweep.metrics import (
+    DIRECTIONS,
+    MAIN,
+    OBJECTIVES,
+    OPTIONAL,
+    is_taken,
+    objective_direction,
+    own_directions,
+    own_paths,
+)
 from capsweep.models.catalog import MODELS
 from capsweep.models.settings import CapsuleSettings
+from capsweep.study.idle import idle_settings
 
+CONFIG_SECTIONS = ("data", "model", "train")
 # Where images are. Fingerprints, not these, tell whether they differ.
 LOCATIONS = ("data.path", *DataSettings.marked(Mark.SAME_MODEL, "data."))
 
@@ -111,12 +133,17 @@ class SearchSettings(Settings):
     max_hours: Positive | None = None  #: A time limit on the trials, added up over restarts.
     max_params: Count | None = None  #: A larger config is not trained, and costs no trial.
     folds: Count = Field(default=1, exclude=True)  # `data.folds`, which is not set here
+    directions: dict[str, int] = Field(default={}, exclude=True)  # as `metrics` states them
 
     @classmethod
     def stored(cls, tree: Mapping[str, Any]) -> "SearchSettings":
         """Those of a variant, from its settings as a study file would give them."""
         given = {key: value for key, value in tree["search"].items() if key != "space"}
-        return cls(**given, folds=tree.get("data", {}).get("folds") or 1)
+        folds = tree.get("data", {}).get("folds") or 1
+        return cls(**given, folds=folds, directions=own_directions(tree.get("metrics", [])))
+
+    def direction(self, metric: str) -> int:
+        return objective_direction(metric, self.directions)
 
     @field_validator("objective", mode="wrap")
     @classmethod
@@ -147,6 +174,22 @@ class Config(Settings):
     model: dict[str, Any]
     train: TrainSettings
     metrics: list[str] = []  # they leave the trained model as it is
+    directions: dict[str, str] = {}  # of those that state one, by import path
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_directions_apart(cls, given: Any) -> Any:
+        entries = as_list(given.get("metrics") or []) if isinstance(given, dict) else []
+        stated = [entry for entry in entries if isinstance(entry, dict)]
+        if not stated:
+            return given
+        directions: dict[str, str] = {}
+        for entry in stated:
+            path, direction = _path_and_direction(entry)
+            if direction and directions.setdefault(path, direction) != direction:
+                raise SettingProblem("metrics", f"it gives {path} both directions")
+        paths = [entry["name"] if isinstance(entry, dict) else entry for entry in entries]
+        return given | {"metrics": paths, "directions": directions}
 
     @field_validator("metrics", mode="before")
     @classmethod
@@ -164,8 +207,16 @@ class Config(Settings):
         return given
 
     @model_serializer(mode="wrap")
-    def _without_no_metrics(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in dump(self).items() if key != "metrics" or value}
+    def _as_in_a_study(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        tree = {key: value for key, value in dump(self).items() if key in CONFIG_SECTIONS}
+        return tree | {"metrics": self.metric_entries()} if self.metrics else tree
+
+    def metric_entries(self) -> list[Any]:
+        """`metrics`, as a study file gives them."""
+        return [
+            {"name": path, "direction": self.directions[path]} if path in self.directions else path
+            for path in self.metrics
+        ]
 
     @property
     def model_settings(self) -> dict[str, Any]:
@@ -177,6 +228,21 @@ class Config(Settings):
         tree.pop("metrics", None)
         return {key: value for key, value in flatten(tree).items() if value != {}}
 
+    def idle(self) -> dict[str, str]:
+        """The settings that have no effect here, each with what it would need."""
+        return idle_settings(self.flat())
+
+    def in_effect(self) -> dict[str, Any]:
+        """As `flat`, without the settings that have no effect."""
+        flat = self.flat()
+        idle = idle_settings(flat)
+        return {key: value for key, value in flat.items() if key not in idle}
+
+    def uses(self, key: str) -> bool:
+        """Whether a setting, or an item of one, has an effect here."""
+        section, name, *_ = [*key.split("."), ""]
+        return (section != "model" or name in self.model) and key not in self.idle()
+
     def step_shape(self) -> str:
         """Equal for configs whose steps differ in the values of their tensors alone."""
         shipped = MODELS.get(self.model["name"])
@@ -185,7 +251,7 @@ class Config(Settings):
         return repr((data, model, train))
 
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps(self.flat(), sort_keys=True).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr((self.identity(), self.data.path)).encode()).hexdigest()[:16]
 
     def completed(self) -> "Config":
         """A stored config, with the defaults of the settings that its model has gained since."""
@@ -199,18 +265,49 @@ class Config(Settings):
     def identity(self) -> str:
         """Equal for configs that train alike on the same images, whichever release stored them.
 
-        So it leaves out defaults, and where and how the images are read. It imports no user's code.
+        So it leaves out defaults, settings with no effect, and where and how the images are read.
+        It imports no user's code.
         """
         shipped = MODELS.get(self.model["name"])
         defaults = _defaults(shipped.settings if shipped else CapsuleSettings)
-        model = self.completed().model
+        config = self.completed()
         reading = {"path", *self.data.marked(Mark.SAME_MODEL | Mark.OWN_FILES)}
-        parts = [
-            self.data.model_dump(mode="json", exclude=reading, exclude_defaults=True),
-            {key: value for key, value in model.items() if value != defaults.get(key, ...)},
-            self.train.model_dump(mode="json", exclude_defaults=True),
-        ]
+        if self.data.group_by == FOUND_GROUPS:  # the splits' fingerprint tells what it found
+            reading.add("group_by")
+        sections = {
+            "data": self.data.model_dump(mode="json", exclude=reading, exclude_defaults=True),
+            "model": dict(config.model),
+            "train": self.train.model_dump(mode="json", exclude_defaults=True),
+        }
+        for key in config.idle():
+            section, name, *index = key.split(".")
+            if index:
+                place, items = int(index[0]), list(sections[section][name])
+                items[place] = look_up(defaults, f"{name}.{place}")
+                sections[section][name] = items
+            else:
+                sections[section].pop(name, None)
+        model = sections["model"]
+        sections["model"] = {
+            key: model[key] for key in model if model[key] != defaults.get(key, ...)
+        }
+        parts = list(sections.values())
         return json.dumps(_without_points(parts), sort_keys=True)
+
+
+def _path_and_direction(entry: dict[str, Any]) -> tuple[str, str | None]:
+    path, direction = entry.get("name"), entry.get("direction")
+    if not isinstance(path, str) or entry.keys() - {"name", "direction"}:
+        rule = "an entry should be like {name: my_module:function, direction: minimize}"
+        raise SettingProblem("metrics", rule)
+    if direction is None:
+        return path, None
+    if path in OPTIONAL:
+        raise SettingProblem("metrics", f"only your own metrics take a direction, not {path}")
+    spelled = str(direction).lower().replace("ise", "ize")
+    if spelled not in DIRECTIONS:
+        raise SettingProblem("metrics", "a direction is minimize or maximize")
+    return path, spelled
 
 
 @cache

@@ -29,7 +29,7 @@ def find_study(study: str | os.PathLike[str] | None) -> Path:
     if path.suffix.lower() in _IMAGE_FILES:
         raise InputError(f"{path} is not a study file; {_for_images(path)}")
     if not path.exists():
-        nearby = [str(file) for file in path.parent.glob("*.y*ml")]
+        nearby = [str(file) for file in path.parent.glob("*.[yY]*[mM][lL]")]
         raise InputError(
             f"{name} is neither a file nor a shipped study. {suggestion(name, [*shipped, *nearby])}"
         )

@@ -1,19 +1,24 @@
 """A checked study and its variants."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
+from capsweep.errors import InputError
+from capsweep.metrics import own_directions
 from capsweep.models import catalog
 from capsweep.study.configs import make_config, setting_of
-from capsweep.study.merging import CONFIG_SECTIONS
 from capsweep.study.own_metrics import metric_sources
-from capsweep.study.schema import Config, Resources, SearchSettings
+from capsweep.study.schema import CONFIG_SECTIONS, Config, Resources, SearchSettings
 from capsweep.study.space import Domain
 from capsweep.study.table_settings import TableChoices
 from capsweep.user_code import Sources, import_own, is_installed
 
+_MOST_COUNTED = 256  # points of a space, to see which are one config
 _SET_DEFAULTS = (
     "model.name",
     "model.stem",
@@ -37,8 +42,28 @@ class Variant:
     resources: Resources
 
     def config(self, chosen: Mapping[str, Any]) -> Config:
-        """The config at one point of the space."""
-        return make_config({**self.settings, **chosen})
+        """The config at one point of the space. A choice that has no effect there is not in it."""
+        config = make_config({**self.settings, **chosen})
+        idle = config.idle().keys() & chosen.keys() if chosen else None
+        if not idle:
+            return config
+        used = {key: value for key, value in chosen.items() if key not in idle}
+        return make_config({**self.settings, **used})
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Variant":
+        changed = replace(self, settings={**self.settings, **settings})
+        if self.search is None:
+            return changed
+        directions = own_directions(changed.first_config().metric_entries())
+        return replace(changed, search=self.search.model_copy(update={"directions": directions}))
+
+    def undirected_objectives(self) -> list[str]:
+        """The user's own, of which the study does not say whether lower or higher is better."""
+        search = self.search
+        if search is None:
+            return []
+        own = {f"val_{name}" for name in search.directions}
+        return [name for name in search.objective if name in own and not search.direction(name)]
 
     def first_config(self) -> Config:
         return self.config({key: domain.extremes()[0] for key, domain in self.space.items()})
@@ -72,11 +97,22 @@ class Variant:
         extra = finalists * (len(self.search.all_seeds) - each) if finalists > 1 else 0
         return self.trials * each + extra + len(self.seeds)
 
-    @property
+    @cached_property
     def space_size(self) -> float:
-        """The number of points in the space; infinite if a setting is continuous."""
-        sizes = (domain.values for domain in self.space.values())
-        return math.prod(math.inf if values is None else len(values) for values in sizes)
+        """The number of configs in the space; infinite if a continuous setting has an effect."""
+        axes = {key: domain.values or domain.extremes() for key, domain in self.space.items()}
+        continuous = [key for key, domain in self.space.items() if domain.values is None]
+        points = math.prod(map(len, axes.values()))
+        if points > _MOST_COUNTED:
+            return math.inf if continuous else points
+        identities = set()
+        for values in itertools.product(*axes.values()):
+            with suppress(InputError):  # not every point of a space is a valid config
+                config = self.config(dict(zip(axes, values, strict=True)))
+                if any(map(config.uses, continuous)):
+                    return math.inf
+                identities.add(config.identity())
+        return len(identities)
 
     @property
     def trials(self) -> int:
@@ -122,6 +158,7 @@ class Study:
     name: str
     variants: tuple[Variant, ...]
     table: TableChoices = field(default_factory=TableChoices)
+    in_vain: Mapping[str, str] = field(default_factory=dict)  # by setting, why no row uses it
 
     def own_sources(self) -> list[Sources]:
         """Of the user's own models, metrics and torch data sets."""

@@ -12,7 +12,7 @@ from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError, did_you_mean, suggestion
 from capsweep.fields import Mark, Whole, as_list
 from capsweep.formatting import listed
-from capsweep.metrics import MI_AUROC, MUTUAL_INFORMATION, OBJECTIVES, own_paths
+from capsweep.metrics import MI_AUROC, MUTUAL_INFORMATION, OBJECTIVES, own_directions, own_paths
 from capsweep.models import catalog
 from capsweep.study.configs import (
     DEFAULT_MODEL,
@@ -22,8 +22,9 @@ from capsweep.study.configs import (
     setting_of,
     validate,
 )
-from capsweep.study.merging import CONFIG_SECTIONS, Layers
+from capsweep.study.merging import Layers
 from capsweep.study.schema import (
+    CONFIG_SECTIONS,
     MOST_SEEDS,
     Config,
     Resources,
@@ -140,6 +141,9 @@ def _assemble(name: str, values: dict[str, Any], searched: dict[str, dict[str, E
     if space and (shared := set(seeds) & set(search.all_seeds)):
         raise SettingError("seeds", f"seed {min(shared)} is kept for the search; choose another")
     resources = validate(Resources, "resources", values)
+    if space:
+        metrics = make_config(settings | _first(space)).metric_entries()
+        search = search.model_copy(update={"directions": own_directions(metrics)})
     variant = Variant(name, settings, space, search if space else None, seeds, resources)
     if space.keys() & {"data.size", "data.resize"} and variant.first_config().data.own_origins():
         largest = max(variant.config(chosen).data.stored_side for chosen in corners(space))

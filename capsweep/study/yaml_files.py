@@ -39,6 +39,10 @@ class Entry:
     def key(self) -> str:
         return ".".join(self.path)
 
+    @property
+    def is_argument(self) -> bool:
+        return self.where.startswith("argument ")
+
     def error(self, message: str) -> InputError:
         return InputError(f"{self.where}: {message}")
 
@@ -132,7 +136,9 @@ class Reader:
         return list(found.values())
 
     def _walk(self, node: yaml.Node, path: tuple[str, ...], key: yaml.Node) -> Iterator[Entry]:
-        if isinstance(node, yaml.MappingNode) and node.value:
+        in_a_variant = path[:1] == ("variants",)
+        is_a_metric = (path[2:] if in_a_variant else path) == ("metrics",)
+        if isinstance(node, yaml.MappingNode) and node.value and not is_a_metric:
             for name, (child_key, child) in self._items(node, path == ("variants",)).items():
                 parts = (name,) if path == ("variants",) else name.split(".")
                 yield from self._walk(child, (*path, *parts), child_key)

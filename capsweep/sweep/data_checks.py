@@ -6,6 +6,7 @@ from pathlib import Path
 from capsweep.data.splits import Splits
 from capsweep.errors import InputError
 from capsweep.metrics import MI_AUROC, own_paths
+from capsweep.models.catalog import own_sources
 from capsweep.records.folder import StudyFolder
 from capsweep.study.configs import weights_for
 from capsweep.study.schema import Config
@@ -39,7 +40,24 @@ def check_against_data(variant: Variant, data: Splits) -> None:
         if (key := repr((config.data.size, config.model, config.train.init_from))) not in checked:
             checked.add(key)
             _check_the_model(config, data)
+    _check_own_models(variant, data)
     check_evaluation(variant, data)
+
+
+def _check_own_models(variant: Variant, data: Splits) -> None:
+    """Each kind of them in the space, at its first and its last corner."""
+    if not variant.own_models():
+        return
+    from capsweep.evaluation.reloading import check_reloading
+
+    kinds: dict[object, list[Config]] = {}
+    for config in map(variant.config, corners(variant.space)):
+        if own_sources(config.model):
+            kinds.setdefault(_kind_of_model(config), []).append(config)
+    for configs in kinds.values():
+        check_reloading(configs[0], data)
+        if configs[-1].model != configs[0].model:
+            check_reloading(configs[-1], data)
 
 
 def check_evaluation(variant: Variant, data: Splits) -> None:

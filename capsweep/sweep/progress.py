@@ -16,7 +16,7 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from capsweep.formatting import count, duration, format_value
-from capsweep.metrics import MAIN, direction, is_percentage
+from capsweep.metrics import MAIN, is_percentage, objective_direction, own_directions
 from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
 
@@ -59,7 +59,8 @@ class RunCounts:
         return run.status not in ("running", status)
 
     def _merit(self, run: RunRecord) -> float:
-        return direction(self.metric) * run.history[-1][self.metric]
+        direction = objective_direction(self.metric, own_directions(run.config.metric_entries()))
+        return direction * run.history[-1][self.metric]
 
     @property
     def left(self) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
-from capsweep.metrics import HIGHER, TIE_BREAK, direction
+from capsweep.metrics import HIGHER, TIE_BREAK
 from capsweep.records.record import RunRecord
 from capsweep.study.schema import SearchSettings
 
@@ -23,13 +23,14 @@ def means(runs: Sequence[RunRecord], metrics: Iterable[str]) -> list[float]:
     return [round(fmean(run.metrics()[metric] for run in runs), 10) for metric in metrics]
 
 
-def as_cost(metric: str, value: float) -> float:
+def as_cost(direction: int, value: float) -> float:
     """Lower is better."""
-    return -value if direction(metric) == HIGHER else value
+    return -value if direction == HIGHER else value
 
 
-def costs(runs: Sequence[RunRecord], metrics: Sequence[str]) -> list[float]:
-    return list(map(as_cost, metrics, means(runs, metrics)))
+def costs(runs: Sequence[RunRecord], search: SearchSettings) -> list[float]:
+    metrics = [*search.objective, TIE_BREAK]
+    return list(map(as_cost, map(search.direction, metrics), means(runs, metrics)))
 
 
 def done_runs(runs: Mapping[int, RunRecord], seeds: Iterable[int]) -> list[RunRecord]:
@@ -59,6 +60,6 @@ def finalists(trials: Trials, search: SearchSettings) -> list[int]:
 def _ranked(numbers: list[int], trials: Trials, seeds: range, search: SearchSettings) -> list[int]:
     def key(number: int) -> tuple[float, ...]:
         runs = done_runs(trials[number], seeds)
-        return (-len(runs), *costs(runs, [*search.objective, TIE_BREAK]), number)
+        return (-len(runs), *costs(runs, search), number)
 
     return sorted(numbers, key=key)

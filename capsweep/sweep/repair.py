@@ -18,13 +18,19 @@ if TYPE_CHECKING:
     from capsweep.sweep.run_log import RunLog
 
 
+def manifest_from_the_study_file(folder: StudyFolder) -> Manifest:
+    """In the oldest format, since the file does not say in which it was stored."""
+    study = load_study(folder.path / "study.yaml")
+    manifest = Manifest.of(study, starting_points=_starting_points).in_format_1()
+    return Manifest.model_validate_json(manifest.model_dump_json())
+
+
 def rebuild_manifest(folder: StudyFolder) -> None:
     """From `study.yaml`. The records tell their own data and code.
 
     Those of format 1 do not tell their code, so that is taken from their models where it can be.
     """
-    study = load_study(folder.path / "study.yaml")
-    manifest = Manifest.of(study, starting_points=_starting_points).in_format_1()
+    manifest = manifest_from_the_study_file(folder)
     paths = (folder.state / "runs").glob("[!.]*.json")
     for run in folder.read_records(paths, curves=False, on_damaged=lambda _: None):
         if run.stage != "final" or (entry := manifest.variants.get(run.variant)) is None:

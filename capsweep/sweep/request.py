@@ -8,13 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from capsweep.errors import InputError
+from capsweep.formatting import say
+from capsweep.metrics import own_paths
 from capsweep.models.catalog import find
 from capsweep.models.user_models import check_model_class
 from capsweep.records.folder import StudyFolder
+from capsweep.records.manifest import Manifest
+from capsweep.records.migrate import FIRST_TO_STATE_ITS_DEFAULTS
 from capsweep.study.loading import load_study
 from capsweep.study.shipped import find_study
 from capsweep.study.study import Study
 from capsweep.sweep.machine import check_resources, cluster_address
+from capsweep.sweep.stored_defaults import as_it_ran
+from capsweep.trust import remember
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,41 @@ def make_request(
     folder = StudyFolder(Path(out).expanduser().resolve() / checked.name)
     _check_starting_points(checked, folder, fresh)
     _check_folder_and_models(checked, folder, fresh)
+    stored = None if fresh else _stored_manifest(folder)
+    if stored is not None:
+        checked = as_it_ran(checked, stored)
+    _check_nothing_is_in_vain(checked, stored)
+    _check_directions(checked)
+    remember(checked.own_sources())
     return Request(checked, folder, address, storage, fresh, test, debug)
+
+
+def _stored_manifest(folder: StudyFolder) -> Manifest | None:
+    if folder.has_lost_its_manifest():
+        from capsweep.sweep.repair import manifest_from_the_study_file
+
+        return manifest_from_the_study_file(folder)
+    return folder.manifest() if folder.exists() else None
+
+
+def _check_nothing_is_in_vain(study: Study, stored: Manifest | None) -> None:
+    """A study that was stored when that was allowed goes on."""
+    is_old = stored is not None and stored.began_in < FIRST_TO_STATE_ITS_DEFAULTS
+    for problem in study.in_vain.values():
+        if not is_old:
+            raise InputError(problem)
+        say(f"Warning: {problem}")
+
+
+def _check_directions(study: Study) -> None:
+    for variant in study.variants:
+        for objective in variant.undirected_objectives():
+            path = own_paths(variant.first_config().metrics)[objective.removeprefix("val_")]
+            raise InputError(
+                f"search.objective is {objective}, but the study does not say whether lower or "
+                f"higher is better. Write metrics: [{{name: '{path}', direction: minimize}}], or "
+                "direction: maximize"
+            )
 
 
 def _check_starting_points(study: Study, folder: StudyFolder, fresh: bool) -> None:

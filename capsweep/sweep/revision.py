@@ -108,6 +108,7 @@ class Revision:
         """Make the manifest that of the same study. Returns the rows that get a new edition."""
         manifest, rows = self.manifest, self.manifest.variants
         manifest.id, manifest.created, manifest.fresh = earlier.id, earlier.created, earlier.fresh
+        manifest.began_in = earlier.began_in
         entries = (earlier.dropped | earlier.variants).items()
         manifest.dropped = {name: entry for name, entry in entries if name not in rows}
         changed = {*earlier.changes(manifest), *(rows.keys() - earlier.variants.keys())}

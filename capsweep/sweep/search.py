@@ -213,7 +213,8 @@ class Search:
             return False
         if any(run.history[epoch - 1].get("reached_target") for run in runs):
             return False
-        cost = ranking.as_cost(self.watched, _mean_at(runs, epoch, self.watched))
+        direction = self.settings.direction(self.watched)
+        cost = ranking.as_cost(direction, _mean_at(runs, epoch, self.watched))
         return self.pruner.is_hopeless(runs[0].trial or 0, epoch, cost)
 
 

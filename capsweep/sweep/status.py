@@ -37,9 +37,10 @@ def leading_trials(folder: StudyFolder) -> str:
 
 
 def _cells(runs: list[RunRecord], metrics: Sequence[str]) -> list[str]:
+    used = runs[0].used()
     cells = [
         str(runs[0].trial),
-        *(format_value(value, digits=3) for value in runs[0].chosen.values()),
+        *(format_value(used[key], digits=3) if key in used else "-" for key in runs[0].chosen),
     ]
     cells += [str(len(runs)), f"{runs[0].params:,}"]
     for metric, mean in zip(metrics, ranking.means(runs, metrics), strict=True):

@@ -28,7 +28,8 @@ def no_better_than_guessing(done: list[Row], metrics: list[str]) -> Iterator[str
     poor: dict[str, float] = {}
     for metric in (name for name in metrics if name.endswith("_error")):
         pairs = [(run[metric], _baseline(run, metric)) for run in done if run[metric] is not None]
-        known = [(error, baseline) for error, baseline in pairs if baseline is not None]
+        # On a set of one class guessing is never wrong, which says nothing of a model.
+        known = [(error, baseline) for error, baseline in pairs if baseline]
         gains = [baseline - error for error, baseline in known]
         if gains and sum(gains) <= _ROUNDING:
             poor[metric] = sum(baseline for _, baseline in known) / len(known)

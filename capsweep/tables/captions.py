@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from capsweep.formatting import count, listed
-from capsweep.metrics import is_percentage, metric_of
 from capsweep.records.notes import split_notes
 from capsweep.study.table_settings import relabelled
 from capsweep.tables.comparison import kind_of_bound
@@ -17,7 +16,7 @@ def sentences(layout: Layout, common_n: int | None, mark: str) -> Iterator[str]:
     level = f"{100 * choices.confidence:g}%"
     if choices.caption:
         yield choices.caption.strip() + ("" if choices.caption.strip()[-1:] in ".?!" else ".")
-    shares = dict.fromkeys(metric_of(name).plural for name in metrics if is_percentage(name))
+    shares = dict.fromkeys(one.plural for one in map(layout.metric, metrics) if one.unit == "%")
     kinds = " and ".join(shares)
     opening = f"{kinds[:1].upper() + kinds[1:]} are percentages:" if shares else "Figures are"
     spread = "sample deviation" if choices.spread == "std" else f"half the {level} t interval"

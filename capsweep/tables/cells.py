@@ -7,7 +7,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from capsweep.formatting import format_value
-from capsweep.metrics import heading, is_setting, metric_of
+from capsweep.metrics import Metric, heading, is_setting
 from capsweep.study.table_settings import relabelled, without_axes
 from capsweep.tables import captions
 from capsweep.tables.frames import Row
@@ -56,7 +56,9 @@ def format_cells(layout: Layout, for_print: bool = False, mark: str = "Bold") ->
     choices = layout.choices
 
     def title(name: str) -> str:
-        return choices.labels.get(name) or (heading(name) if for_print else name)
+        return choices.labels.get(name) or (
+            heading(name, name in layout.own) if for_print else name
+        )
 
     counts = {_seeds(row) for row in layout.ours}
     hides_n = choices.metrics and "n" not in choices.metrics and len(counts) == 1
@@ -167,7 +169,7 @@ def _places(layout: Layout, metric: str) -> int:
         return layout.choices.digits
     rows = [row for row in layout.ours if row[f"{metric}_n"]]
     spreads = [spread for row in rows if (spread := _spread(row, metric, layout))]
-    return decimals(metric, [row[f"{metric}_mean"] for row in rows], spreads)
+    return decimals(layout.metric(metric), [row[f"{metric}_mean"] for row in rows], spreads)
 
 
 def _metric_values(
@@ -205,10 +207,10 @@ def _metric_values(
 _MOST_DECIMALS = 6
 
 
-def decimals(metric: str, means: Sequence[float], spreads: Sequence[float]) -> int:
+def decimals(metric: Metric, means: Sequence[float], spreads: Sequence[float]) -> int:
     """For a whole column: two for percentages, else three digits; more if the spreads need it."""
     largest = max(map(abs, means), default=0)
-    usual = metric_of(metric).decimals or (2 - _exponent(largest) if largest else 2)
+    usual = metric.decimals or (2 - _exponent(largest) if largest else 2)
     typical = median(spreads) if spreads else 0
     needed = -_exponent(2 * typical) if typical > 10**-_MOST_DECIMALS else 0
     return min(max(usual, needed, 0), _MOST_DECIMALS)

@@ -7,7 +7,6 @@ from typing import Any
 
 from capsweep.errors import InputError
 from capsweep.formatting import listed
-from capsweep.metrics import direction
 from capsweep.study.table_settings import TableChoices, is_called, split_name
 from capsweep.tables import statistics
 from capsweep.tables.averaging import sample_of
@@ -16,30 +15,79 @@ from capsweep.tables.frames import Row
 COMPARISON = ("diff", "diff_low", "diff_high", "p", "p_holm")
 
 
-def mark_best(rows: Sequence[Row], metric: str, choices: TableChoices) -> None:
-    """Sets `<metric>_best` in rows that have a rival, and `_untested` where no test is possible.
+def compare(
+    rows: Sequence[Row],
+    bases: Sequence[Row | None],
+    metric: str,
+    direction: int,
+    choices: TableChoices,
+) -> None:
+    """Test each row against its baseline, if it has one, and against the best in this `direction`.
 
-    Where every row would be best, none is, and `_tied` is set.
+    With a baseline, all of a column's tests are one family for Holm's correction, and two rows are
+    tested once. So bold and p give one verdict. Without one, each group of rivals is a family.
     """
-    if choices.bold == "none" or not direction(metric):
-        return
+    groups = _rivals(rows, metric, choices) if direction else []
+    bests = [_best(group, metric, direction) for group in groups]
+    to_baseline = [(row, base) for row, base in zip(rows, bases, strict=False) if base]
+    to_baseline = [(row, base) for row, base in to_baseline if base is not row]
+    samples = [(sample_of(row, metric), sample_of(base, metric)) for row, base in to_baseline]
+    gaps = statistics.differences(samples, choices.confidence)
+    ps = {_key(*pair): gap.p for pair, gap in zip(to_baseline, gaps, strict=True)}
+    families = [ps]
+    for group, best in zip(groups, bests, strict=True):
+        if not to_baseline:
+            families.append({})
+        others = [row for row in group if row is not best]
+        pairs = [(sample_of(row, metric), sample_of(best, metric)) for row in others]
+        for row, p in zip(others, statistics.ps_of_gaps(pairs), strict=True):
+            families[-1][_key(row, best)] = p
+    corrected = {}
+    for family in families:
+        corrected |= dict(zip(family, statistics.holm(list(family.values())), strict=True))
+
+    for group, best in zip(groups, bests, strict=True):
+        own = [corrected.get(_key(row, best), math.nan) for row in group]
+        _mark_best(group, best, own, metric, choices.confidence)
+    for (row, base), (one, other), gap in zip(to_baseline, samples, gaps, strict=True):
+        p_holm = math.nan if math.isnan(gap.p) else corrected[_key(row, base)]
+        for kind, value in zip(COMPARISON, (*gap, p_holm), strict=True):
+            row[f"{metric}_{kind}"] = None if math.isnan(value) else value
+        row[f"{metric}_unequal_to_baseline"] = _are_unequal(one, other)
+        if one.n == other.n == 2:  # Welch's interval may then cover less than it should
+            row["rough_interval"] = True
+
+
+def _key(one: Row, other: Row) -> frozenset[int]:
+    return frozenset((id(one), id(other)))
+
+
+def _rivals(rows: Sequence[Row], metric: str, choices: TableChoices) -> list[list[Row]]:
+    """The groups of rows in each of which one is the best."""
     groups: dict[Any, list[Row]] = defaultdict(list)
     for row in rows:
         if row[f"{metric}_n"]:
             data = row.get("data") if choices.bold == "same_data" else None
             groups[data, kind_of_bound(row, metric)].append(row)
-    for group in (group for group in groups.values() if len(group) > 1):
-        samples = [sample_of(row, metric) for row in group]
-        best = max(samples, key=lambda one: (direction(metric) * one.mean, one.n))
-        ps = statistics.ps_of_gaps([(one, best) for one in samples])
-        ps = [math.nan if one is best else p for one, p in zip(samples, ps, strict=True)]
-        tests = list(zip(samples, statistics.holm(ps), strict=True))
-        near = [one.mean == best.mean or p >= 1 - choices.confidence for one, p in tests]
-        tied = all(near)
-        for row, (one, p), is_near in zip(group, tests, near, strict=True):
-            row[f"{metric}_best"], row[f"{metric}_tied"] = is_near and not tied, tied
-            row[f"{metric}_untested"] = one is not best and math.isnan(p) and not tied
-            row[f"{metric}_unequal_to_best"] = _are_unequal(one, best)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _best(group: list[Row], metric: str, direction: int) -> Row:
+    return max(group, key=lambda row: (direction * row[f"{metric}_mean"], row[f"{metric}_n"]))
+
+
+def _mark_best(group: list[Row], best: Row, ps: list[float], metric: str, level: float) -> None:
+    """Sets `<metric>_best`, and `_untested` where no test is possible.
+
+    Where every row would be best, none is, and `_tied` is set.
+    """
+    samples, top = [sample_of(row, metric) for row in group], sample_of(best, metric)
+    near = [one.mean == top.mean or p >= 1 - level for one, p in zip(samples, ps, strict=True)]
+    tied = all(near)
+    for row, one, p, is_near in zip(group, samples, ps, near, strict=True):
+        row[f"{metric}_best"], row[f"{metric}_tied"] = is_near and not tied, tied
+        row[f"{metric}_untested"] = row is not best and math.isnan(p) and not tied
+        row[f"{metric}_unequal_to_best"] = _are_unequal(one, top)
 
 
 def kind_of_bound(row: Row, metric: str) -> str:
@@ -88,23 +136,6 @@ def baselines(rows: Sequence[Row], name: str) -> list[Row | None]:
             )
         found.append(near[0])
     return found
-
-
-def compare(rows: Sequence[Row], bases: Sequence[Row | None], metric: str, level: float) -> None:
-    """Sets `<metric>_diff` and the rest. The column's tests are Holm's family.
-
-    Also sets `rough_interval` at two seeds each, where Welch's may cover less than `level`.
-    """
-    pairs = [(row, base) for row, base in zip(rows, bases, strict=True) if base and base is not row]
-    samples = [(sample_of(row, metric), sample_of(base, metric)) for row, base in pairs]
-    gaps = statistics.differences(samples, level)
-    corrected = statistics.holm([gap.p for gap in gaps])
-    for (row, _), (one, base), gap, adjusted in zip(pairs, samples, gaps, corrected, strict=True):
-        for kind, value in zip(COMPARISON, (*gap, adjusted), strict=True):
-            row[f"{metric}_{kind}"] = None if math.isnan(value) else value
-        row[f"{metric}_unequal_to_baseline"] = _are_unequal(one, base)
-        if one.n == base.n == 2:
-            row["rough_interval"] = True
 
 
 def _by(rows: Sequence[Row], key: str) -> dict[Any, list[Row]]:

@@ -12,6 +12,7 @@ import pandas as pd
 from capsweep.metrics import is_metric
 
 Row = dict[str, Any]
+OWN = "own_metrics"  # in a table's `attrs`: the columns of a user's metrics, with their directions
 
 
 def rows_of(frame: pd.DataFrame) -> list[Row]:

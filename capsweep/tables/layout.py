@@ -1,6 +1,6 @@
 """Arranging a table's rows into lines and pivoted columns. No metric is averaged here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +9,13 @@ import pandas as pd
 from capsweep.errors import InputError, suggestion
 from capsweep.formatting import format_value
 from capsweep.metrics import (
+    Metric,
     as_accuracy,
     as_error,
-    direction,
     is_for_choosing,
     is_metric,
     is_setting,
+    metric_of,
 )
 from capsweep.study.table_settings import (
     TESTS,
@@ -25,7 +26,7 @@ from capsweep.study.table_settings import (
 )
 from capsweep.tables import comparison, selection
 from capsweep.tables.averaging import metrics_of
-from capsweep.tables.frames import Row, rows_of
+from capsweep.tables.frames import OWN, Row, rows_of
 
 Pivot = tuple[Any, ...]  # the values of `table.columns`; () if there are none
 _NAMES = ("study", "config")
@@ -50,6 +51,10 @@ class Layout:
     lines: list[Line]
     left_out: int  # by `where`
     unplaced: list[str]  # published rows that lack a setting of `columns`
+    own: Mapping[str, int]  # the columns of a user's metrics, with their directions
+
+    def metric(self, column: str) -> Metric:
+        return _metric(column, self.own)
 
     @property
     def ours(self) -> list[Row]:
@@ -66,7 +71,8 @@ def lay_out(table: pd.DataFrame, choices: TableChoices, every_metric: bool = Fal
         raise InputError(_nothing_passes(everything[: len(table)], choices))
     unplaced = [row for row in rows[len(ours) :] if _lacks_a_column(row, ours, choices)]
     rows = [*ours, *(row for row in rows[len(ours) :] if row not in unplaced)]
-    metrics = selection.choose_metrics(rows, choices, every_metric)
+    own = table.attrs.get(OWN, {})
+    metrics = selection.choose_metrics(rows, choices, every_metric, own)
     for row in rows:
         selection.restate(row, metrics, choices.confidence)
     lines = _lines(ours, rows[len(ours) :], choices, list(table.columns))
@@ -74,10 +80,15 @@ def lay_out(table: pd.DataFrame, choices: TableChoices, every_metric: bool = Fal
     if all(type(value) in (int, float) for pivot in pivots for value in pivot):
         pivots.sort()
     labels = _labels(lines, choices, list(table.columns))
-    compared = _compare(ours, metrics, choices)
+    compared = _compare(ours, metrics, choices, own)
     lines = _sorted(lines, pivots, choices.sort)
     names = list(dict.fromkeys(row["config"] for row in unplaced))
-    return Layout(choices, labels, pivots, metrics, compared, lines, len(table) - len(ours), names)
+    left_out = len(table) - len(ours)
+    return Layout(choices, labels, pivots, metrics, compared, lines, left_out, names, own)
+
+
+def _metric(column: str, own: Mapping[str, int]) -> Metric:
+    return Metric(column, direction=own[column]) if column in own else metric_of(column)
 
 
 def _check(choices: TableChoices, columns: list[str]) -> None:
@@ -176,8 +187,11 @@ def _labels(lines: list[Line], choices: TableChoices, columns: list[str]) -> lis
     return [key for key in keys if key not in choices.columns and is_shown(key)]
 
 
-def _compare(ours: list[Row], metrics: list[str], choices: TableChoices) -> list[str]:
-    compared = [metric for metric in metrics if direction(metric)] if choices.baseline else []
+def _compare(
+    ours: list[Row], metrics: list[str], choices: TableChoices, own: Mapping[str, int]
+) -> list[str]:
+    directions = {metric: _metric(metric, own).direction for metric in metrics}
+    compared = [metric for metric in metrics if directions[metric]] if choices.baseline else []
     if not choices.metrics:
         compared = [m for m in compared if m != "seconds" and not is_for_choosing(m)] or compared
     if choices.baseline and not any(comparison.is_baseline(row, choices.baseline) for row in ours):
@@ -192,10 +206,10 @@ def _compare(ours: list[Row], metrics: list[str], choices: TableChoices) -> list
             row["baseline"] = base and base["config"]
             row["is_baseline"] = base is row
             row["on_other_data"] = base is not None and base.get("data") != row.get("data")
-        for metric in (m for m in metrics if choices.metrics or m != "seconds"):
-            comparison.mark_best(rows, metric, choices)
-        for metric in compared:
-            comparison.compare(rows, bases, metric, choices.confidence)
+        for metric in metrics:
+            is_marked = choices.bold != "none" and (choices.metrics or metric != "seconds")
+            best_is = directions[metric] if is_marked else 0
+            comparison.compare(rows, bases if metric in compared else [], metric, best_is, choices)
     return compared
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from capsweep.errors import InputError
 from capsweep.formatting import format_value
 from capsweep.study.configs import make_config
-from capsweep.study.merging import CONFIG_SECTIONS
+from capsweep.study.schema import CONFIG_SECTIONS
 from capsweep.study.space import parse_domain
 from capsweep.tables.frames import rows_of
 from capsweep.tables.sources import Source

@@ -30,9 +30,11 @@ Settings = Mapping[str, Any]  # by dotted name
 def runs_frame(records: Sequence[RunRecord], mlflow_ids: Mapping[str, str]) -> pd.DataFrame:
     """Unfinished runs have the status `running` here; the file leaves them out."""
     flats = {id(config): config for config in (record.config for record in records)}
-    settings = {key: config.flat() for key, config in flats.items()}
+    settings = {key: config.in_effect() for key, config in flats.items()}
+    idle = {key: dict.fromkeys(config.idle()) for key, config in flats.items()}
     rows = [
         {"config": r.label, "seed": r.seed, "stage": r.stage, "status": r.status}
+        | {key: None for key in r.chosen if key in idle[id(r.config)]}
         | metrics
         | {"params": r.params, "epochs": len(r.history), "seconds": round(r.seconds, 3)}
         | {"data": r.data, "mlflow_run_id": mlflow_ids.get(r.id), "cause": r.cause or None}
@@ -50,7 +52,7 @@ def frame_of(
     distinct = {id(flat): flat for flat in settings}
     varied = varied_settings(list(distinct.values()), searched)
     cells = {key: {k: cell(look_up(flat, k)) for k in varied} for key, flat in distinct.items()}
-    rows = [row | cells[id(flat)] for row, flat in zip(rows, settings, strict=True)]
+    rows = [cells[id(flat)] | row for row, flat in zip(rows, settings, strict=True)]
     keys = dict.fromkeys(key for row in rows for key in row)
     baselines = [key for key in keys if is_metric(key) and key.endswith(MAJORITY)]
     others = {*FIRST_COLUMNS, *varied, *_LAST, *baselines}

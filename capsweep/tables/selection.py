@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -38,20 +38,23 @@ def _quoted(given: Published) -> Row:
     return row
 
 
-def choose_metrics(rows: Sequence[Row], choices: TableChoices, every: bool) -> list[str]:
-    """Without a choice: `every` metric that has a metric, or the usual ones among them."""
+def choose_metrics(
+    rows: Sequence[Row], choices: TableChoices, every: bool, own: Collection[str]
+) -> list[str]:
+    """Without a choice: `every` metric that has a value, or the usual ones among them."""
     keys = dict.fromkeys(itertools.chain.from_iterable(rows))
     filled = [m for m in metrics_of(keys) if any(r.get(f"{m}_mean") is not None for r in rows)]
-    errors = [metric for metric in filled if metric.endswith("_error")]
+    errors = [metric for metric in filled if metric.endswith("_error") and metric not in own]
     usual = [m for m in filled if every or m.endswith(_ALSO_SHOWN) or f"{m}_quoted" in keys]
-    usual += [m for m in filled if m.startswith("test_") and parts(m)[0] != "test"]  # a user's own
+    usual += [m for m in filled if m.startswith("test_") and (m in own or parts(m)[0] != "test")]
     tests = [m for m in errors if not is_for_choosing(m) and m != "train_error"]
     untested = not any(row.get(f"{m}_n") and not row.get("source") for m in tests for row in rows)
     meanings = {TESTS: errors if untested else tests, "n": [], "params": []}
     chosen = [one for name in choices.metrics for one in meanings.get(name, [name])]
     chosen = chosen if choices.metrics else [*errors, *usual]
     if choices.accuracy is not None:
-        chosen = list(map(as_accuracy if choices.accuracy else as_error, chosen))
+        restated = as_accuracy if choices.accuracy else as_error
+        chosen = [name if name in own else restated(name) for name in chosen]
     return list(dict.fromkeys(chosen))
 
 

@@ -1,7 +1,7 @@
 """Where runs come from: a study's folder, a `runs.csv`, or MLflow."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,15 +10,24 @@ import pandas as pd
 
 from capsweep.errors import InputError
 from capsweep.formatting import say
-from capsweep.metrics import MAIN, TIE_BREAK, as_error, is_metric, is_setting, own_paths
+from capsweep.metrics import (
+    MAIN,
+    TIE_BREAK,
+    as_error,
+    is_metric,
+    is_setting,
+    own_columns,
+    own_directions,
+)
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
+from capsweep.records.migrate import with_directions
 from capsweep.study.merging import split_space_path
 from capsweep.study.schema import flatten, look_up
 from capsweep.study.table_settings import TableChoices, read_choices
 from capsweep.study.yaml_files import Entry, read_file
 from capsweep.tables.averaging import make_table
-from capsweep.tables.frames import Row, rows_of, typed
+from capsweep.tables.frames import OWN, Row, rows_of, typed
 from capsweep.tables.runs import cell, frame_of, runs_of
 from capsweep.tables.runs_csv import read_runs
 
@@ -44,10 +53,19 @@ class Source:
 
     def table(self, wanted: Iterable[str] = ()) -> pd.DataFrame:
         seeds = {name: len(keys.get("seeds", ())) for name, keys in self.variants.items()}
-        listed = (path for keys in self.variants.values() for path in keys.get("metrics") or ())
-        names = [*wanted, *(f"test_{name}" for name in own_paths(listed))]
+        names = [*wanted, *(f"test_{name}" for name in self.directions())]
         runs = self._without_superseded()
-        return make_table(runs, seeds, (name if name in runs else as_error(name) for name in names))
+        table = make_table(runs, seeds, (n if n in runs else as_error(n) for n in names))
+        table.attrs[OWN] = own_columns(list(runs), self.directions())
+        return table
+
+    def directions(self) -> dict[str, int]:
+        """Of the user's own metrics, by name."""
+        stated = []
+        for keys in self.variants.values():
+            metrics = with_directions(keys.get("metrics") or [], keys.get("search.objective", []))
+            stated.append(own_directions(metrics))
+        return _agreed(stated)
 
     def _without_superseded(self) -> pd.DataFrame:
         """And without the columns that only those bring: a table does not show a study's past."""
@@ -71,8 +89,18 @@ class Source:
             return row.get(key)
         value = look_up(self.variants.get(row["config"], {}), key)
         if isinstance(value, list):  # the search may have chosen some of its items
-            value = [row.get(f"{key}.{index}") or item for index, item in enumerate(value)]
-        return cell(value) if value not in ({}, []) else None
+            chosen = [row.get(f"{key}.{index}") for index in range(len(value))]
+            value = [item if one is None else one for one, item in zip(chosen, value, strict=True)]
+        return None if value == {} else cell(value)
+
+
+def _agreed(directions: Sequence[Mapping[str, int]]) -> dict[str, int]:
+    """A metric has a direction if all that state one agree."""
+    agreed = {}
+    for name in dict.fromkeys(name for some in directions for name in some):
+        stated = {some.get(name, 0) for some in directions} - {0}
+        agreed[name] = stated.pop() if len(stated) == 1 else 0
+    return agreed
 
 
 def load_source(path: Path, tracking_uri: str | None = None) -> Source:
@@ -87,7 +115,7 @@ def load_source(path: Path, tracking_uri: str | None = None) -> Source:
     if not path.exists() and ("results" / path).is_dir():
         raise InputError(f"{path} does not exist; did you mean {'results' / path}?")
     if not path.is_dir():
-        if path.suffix in (".yaml", ".yml"):
+        if path.suffix.lower() in (".yaml", ".yml"):
             raise InputError(f"{path} is a study file; give its results, and --layout {path}")
         return Source(path.resolve().parent.name, given, read_runs(path))
     if not (path / "runs.csv").exists():
@@ -128,7 +156,9 @@ def merged_table(sources: Sequence[Source], wanted: Sequence[str] = ()) -> pd.Da
         *first,
         "params",
     }
-    return typed(rows, first | dict.fromkeys(columns), floats)
+    merged = typed(rows, first | dict.fromkeys(columns), floats)
+    merged.attrs[OWN] = _agreed([table.attrs[OWN] for table in tables])
+    return merged
 
 
 def _is_known(key: str, known: set[str]) -> bool:

@@ -7,14 +7,19 @@ import re
 import shutil
 import subprocess
 
+import pandas as pd
 import pytest
 import scipy.stats
 from helpers import command
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
+from capsweep.metrics import metric_of
+from capsweep.study.table_settings import TableChoices
 from capsweep.tables import cells as digits
 from capsweep.tables import latex
+from capsweep.tables.averaging import make_table
+from capsweep.tables.layout import lay_out
 
 ERRORS = {
     ("caps", 100): [4.0, 4.2, 4.4],
@@ -135,7 +140,7 @@ def test_each_row_is_set_against_the_baseline_on_its_own_data(table):
         else:  # Banerjee: √(12.706² × 0.0025 + 4.303² × 0.03)
             assert interval == pytest.approx((-5.25 - 0.979, -5.25 + 0.979), abs=1e-3)
         ps.append(row["test_error_p"])
-    assert min(row["test_error_p_holm"] for row in found[:4]) == pytest.approx(4 * min(ps))
+    assert min(row["test_error_p_holm"] for row in found[:4]) == pytest.approx(6 * min(ps))
     assert found[4]["test_error_diff"] is None
     assert re.search(r"-4\.90 \[-5\.3\d, -4\.\d\d\] +<0\.001", table("baseline=cnn"))
     assert "Not on the baseline's data" in table("baseline=cnn data.train_size=100")
@@ -167,6 +172,25 @@ def test_where_every_row_would_be_bold_none_is_and_the_caption_says_why(table):
     assert [row["test_error_best"] for row in rows(table, *close)] == [False, False, False, True]
     assert "Where no row can be told from the best, none is marked." in table(*close)
     assert "none is marked" not in table("metrics=test_error")
+
+
+@given(st.lists(st.floats(0, 6), min_size=3, max_size=6, unique=True), st.integers(0, 5))
+@example([0, 2.5, 30, 2.6], 1)
+@example([0, 2.5, 30, 31], 1)
+def test_bold_and_p_give_one_verdict(gaps, place):
+    baseline = place % len(gaps)
+    runs = [
+        {"config": f"r{row}", "seed": seed, "stage": "final", "status": "done", "test_error": error}
+        for row, gap in enumerate(gaps)
+        for seed, error in enumerate([gap, gap + 1, gap + 2])
+    ]
+    layout = lay_out(make_table(pd.DataFrame(runs)), TableChoices(baseline=f"r{baseline}"))
+    best, base = layout.ours[gaps.index(min(gaps))], layout.ours[baseline]
+    for row in layout.ours:
+        if row is not base and best in (row, base):
+            loser = base if row is best else row
+            is_bold = loser["test_error_best"] or loser["test_error_tied"]
+            assert is_bold == (row["test_error_p_holm"] >= 0.05)
 
 
 def test_bold_has_holms_correction(tmp_path, capsys):
@@ -339,7 +363,7 @@ def test_a_bad_choice_is_named(table, choices, said):
     ],
 )
 def test_digits(metric, means, spreads, places):
-    assert digits.decimals(metric, means, spreads) == places
+    assert digits.decimals(metric_of(metric), means, spreads) == places
 
 
 def test_sizes_and_signs():

@@ -1,7 +1,9 @@
 """Nothing that a user wrote is ignored in silence."""
 
+import re
+
 import pytest
-from helpers import command
+from helpers import ROOT, command
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,6 +14,7 @@ from capsweep.study.loading import load_study
 from capsweep.study.shipped import shipped_studies
 from capsweep.study.variants import COMMON_KEYS
 from capsweep.study.yaml_files import to_yaml
+from capsweep.sweep.request import make_request
 
 KEYS = (*COMMON_KEYS, *model_keys("uncertain"))
 QUOTED = "table: {published: [{source: s, config: a, %s}]}"
@@ -27,6 +30,15 @@ IN_VAIN = [
     ("table: {labels: {test_accuracy: A}}", "the table shows test_error"),
     (QUOTED % "tset_error: 1", "published tset_error. Did you mean test_error?"),
     (QUOTED % "test_error: 1, data.trian_size: 9", "Did you mean data.train_size?"),
+]
+REFUSED = [
+    ("data: {folds: 3}", "data.folds has no effect without a search"),
+    ("model: cnn\ntrain: {beta: 3}", "train.beta has no effect without a model with a KL"),
+    ("model: 'own_models:linear'\nsearch: {space: {train.beta: [1, 2]}}", "a model with a KL"),
+    ("model: {prior: uniform}\nmatrix: {model.concentration: [1, 9]}", "other than uniform"),
+    ("model: {depth: 0}\nsearch: {space: {model.widths.2: [4, 8]}}", "a larger model.depth"),
+    ("model: em\ntrain: {eval_samples: 5}", "a model with a posterior"),
+    ("data: {white: 16}", "data.white has no effect without images of your own"),
     ("data:\n  tests:\n    mnist:", ":3: data.tests.mnist has no value"),
     ("matrix:\n  train.lr:", ":2: matrix.train.lr has no value"),
     ("train: {check_every: 5}", "no effect without train.target_error"),
@@ -34,7 +46,10 @@ IN_VAIN = [
     ("data: {brightness: 1}\nmodel: {input_norm: true}", "no effect without model.input_norm"),
     ("data: {contrast: 0.5}\nmodel: {input_norm: true}", "no effect without model.input_norm"),
     ("model: {concentration: 3}\nmatrix: {train.recipe: [paper, ours]}", "ours changes nothing"),
-    ("data: {match_on_test: true}\nsearch: {space: {train.target_error: [5, 9]}}", "no trial uses"),
+    (
+        "data: {match_on_test: true}\nsearch: {space: {train.target_error: [5, 9]}}",
+        "as no trial is",
+    ),
     ("model: {name: self_routing_authors, matrix_init: identity}", "has no matrices"),
     ("model: {name: self_routing, depth: 0, matrix_init: identity}", "without a model.depth"),
     ("data: {redraw: true}", "no effect without data.train_size"),
@@ -47,6 +62,10 @@ HEARD = [
     "train: {beta_ramp: 0.1}\nsearch: {space: {train.beta_schedule: [constant, linear]}}",
     "table: {metrics: train_error, sort: train_accuracy}",
     "variants: {a, b}",
+    "data: {folds: 3}\nvariants: {a: {search.space.train.lr: [1, 2]}, b: {}}",
+    "train: {beta: 3}\nvariants: {a: {model: cnn}, b: {}}",
+    "model: {name: cnn}\ntrain: {beta: 1}",
+    "model: {prior: uniform}\ntrain: {recipe: strong}",
     "model: {name: self_routing, matrix_init: identity}",
     "model: {name: self_routing_authors, matrix_init: identity, reconstruction: 0.1}",
     "model: {depth: 0, matrix_init: identity}",
@@ -57,10 +76,27 @@ HEARD = [
 
 
 @pytest.mark.parametrize(("text", "said"), IN_VAIN, ids=[said for _, said in IN_VAIN])
-def test_what_is_said_in_vain_gets_a_warning(study_file, capsys, text, said):
+def test_a_metric_that_no_run_will_have_gets_a_warning(study_file, capsys, text, said):
     assert load_study(study_file(text)).variants
     (warning,) = capsys.readouterr().err.splitlines()
     assert warning.startswith("Warning: ") and said in warning
+
+
+def asked(path, *overrides):
+    return make_request(path, overrides, path.parent, None, None, False, True, True)
+
+
+@pytest.mark.parametrize(("text", "said"), REFUSED, ids=[said for _, said in REFUSED])
+def test_a_setting_that_no_row_uses_is_refused(study_file, text, said):
+    with pytest.raises(InputError, match=re.escape(said)):
+        asked(study_file(text))
+
+
+def test_a_file_may_keep_what_an_argument_leaves_idle(study_file):
+    path = study_file("data: {folds: 3}\nsearch: {space: {train.beta: [1, 2], train.lr: [1, 2]}}")
+    assert asked(path, "model=cnn") and asked(path, "search=none")
+    with pytest.raises(InputError, match=r"argument train\.beta=3: train\.beta has no effect"):
+        asked(path, "model=cnn", "train.beta=3")
 
 
 @pytest.mark.parametrize("model", ["uncertain", "pooled_cnn"])
@@ -68,19 +104,25 @@ def test_what_is_said_in_vain_gets_a_warning(study_file, capsys, text, said):
 @pytest.mark.parametrize(
     "key", ["train.recipe", "matrix.train.recipe", "search.space.train.recipe"]
 )
-def test_a_recipe_over_a_stored_study_gets_a_warning(study_file, capsys, model, recipe, key):
+def test_a_recipe_over_a_stored_study_is_refused(study_file, model, recipe, key):
     study = load_study(study_file(f"model: {model}\ntrain: {{recipe: strong}}"))
     stored = study_file(to_yaml(study.to_tree()))
-    load_study(stored)
-    assert not capsys.readouterr().err
-    load_study(stored, [f"{key}={recipe}" + "," * (key != "train.recipe")])
-    assert f"the recipe {recipe} changes nothing" in capsys.readouterr().err
+    assert asked(stored)
+    with pytest.raises(InputError, match=f"the recipe {recipe} changes nothing"):
+        asked(stored, f"{key}={recipe}" + "," * (key != "train.recipe"))
 
 
 def test_what_is_used_gets_none(study_file, capsys):
     for path in (*map(study_file, HEARD), *shipped_studies().values()):
-        load_study(path)
-        assert not capsys.readouterr().err, path.read_text()
+        study = load_study(path)
+        assert not capsys.readouterr().err and not study.in_vain, path.read_text()
+
+
+def test_the_files_that_capsweep_wrote_have_nothing_in_vain():
+    written = [*ROOT.glob("results/published/*/*.yaml"), *ROOT.glob("tests/stored/**/best.yaml")]
+    assert len(written) > 20
+    for path in written:
+        assert not load_study(path).in_vain, path
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,10 @@ from capsweep.sweep.rescoring import rescore
 from capsweep.training.run import Run
 from capsweep.user_code import forget_edited, import_own
 
-OWN = "metrics=own_metrics:top2,own_metrics:brier_loss"
+OWN = (
+    "metrics=[{name: own_metrics:top2, direction: maximize}, "
+    "{name: own_metrics:brier_loss, direction: minimize}]"
+)
 
 
 @pytest.mark.slow
@@ -126,7 +129,8 @@ def test_a_reused_run_has_the_evidence_of_its_own_study_and_trains_nothing(lab):
 @pytest.mark.slow
 def test_trials_are_never_ranked_or_shown_by_another_function_of_the_same_name(lab):
     search = [MINE, "search={finalists: 1, pruner: none, space: {train.lr: [0.001, 0.03]}}"]
-    by_mine = [*search, "search.objective=val_mine"]
+    stated = "metrics={name: edited:mine, direction: maximize}"
+    by_mine = [*search, stated, "search.objective=val_mine"]
     assert offsets(lab.run(*by_mine), "val") == {0} and lab.epochs == 6
     lab.write(offset=0, more=(other := "def other(p, y):\n    return 1"))
     rescore(lab.out / "study", ["metrics=edited:other"])

@@ -117,7 +117,7 @@ def test_a_search_can_aim_at_novel_views_of_the_validation_objects(root, out, st
     results = capsweep.run(path, out, overrides=[*SMALL, "data.novel_val=true"], debug=True)
     (final,) = (run for run in records(results.folder) if run.stage == "final")
     splits = load_splits(final.config.data)
-    views = novel_views(splits.left_out, splits.val, splits.classes, final.config.data).loaded()
+    views = novel_views(splits.left_out, splits.val).loaded()
     images = Preprocessing.of(final.config.data, 2).plain(torch.as_tensor(views.pixels), False)
     wrong = capsweep.load_model(results.folder).net(images).argmax(1).numpy() != views.labels
     assert results.table.val_novel_error_mean[0] == pytest.approx(100 * wrong.mean())
@@ -261,9 +261,8 @@ def test_eval_adds_a_column_without_training(study_file, out, tmp_path, capsys):
     folder = capsweep.run(path, out, debug=True).folder
     before, saved = numbers(folder), [p.read_bytes() for p in sorted(folder.rglob("*.safetensors"))]
     write(tmp_path / "My Scans", {f"{n}/x.png": png(n) for n in (3, 7)})
-    said = command(
-        capsys, "eval", folder, "data.tests.turned.rotation=90", f"data.path={tmp_path}/My Scans"
-    )
+    scans = f"data.tests.my-scans.path={tmp_path}/My Scans"
+    said = command(capsys, "eval", folder, "data.tests.turned.rotation=90", scans)
     assert "turned_error" in said and "my-scans_error" in said
     assert [p.read_bytes() for p in sorted(folder.rglob("*.safetensors"))] == saved
     after = numbers(folder)

@@ -29,12 +29,11 @@ def run(study_file, out, text, *overrides, **options):
 def test_folds_hold_each_image_once_and_whole_objects_of_every_class(classes, folds, seed, grouped):
     labels, objects, _ = np.indices((classes, folds, 3)).reshape(3, -1)
     numbers = np.arange(len(labels), dtype=np.uint8).reshape(-1, 1, 1, 1)
-    images = Images(numbers, labels, {"instance": objects})
+    images = Images(numbers, labels, {"_group": labels * folds + objects} if grouped else {})
     images = images[np.random.RandomState(seed).permutation(len(images))]
-    group_by = ["label", "instance"] * grouped
-    settings = DataSettings(path="x", folds=folds, split_seed=seed, group_by=group_by)
+    settings = DataSettings(path="x", folds=folds, split_seed=seed)
     arguments, seen = (images[5:], images[:5], list("abcd"), settings), []
-    check_folds(*arguments)
+    check_folds(*arguments, "images")
     for number in range(folds):
         kept, held = (part.loaded() for part in fold(*arguments, number))
         assert sorted([*kept.pixels.ravel(), *held.pixels.ravel()]) == numbers.ravel().tolist()
@@ -44,7 +43,7 @@ def test_folds_hold_each_image_once_and_whole_objects_of_every_class(classes, fo
         seen += held.pixels.ravel().tolist()
     assert sorted(seen) == numbers.ravel().tolist()
     with pytest.raises(capsweep.InputError, match=r"data\.folds is 16, but the class a has only"):
-        check_folds(*arguments[:3], settings.model_copy(update={"folds": 16}))
+        check_folds(*arguments[:3], settings.model_copy(update={"folds": 16}), "images")
 
 
 @pytest.mark.slow
@@ -63,7 +62,8 @@ def test_a_trial_is_the_mean_over_its_folds_and_the_winner_is_refitted(study_fil
 
 @pytest.mark.slow
 def test_a_subset_keeps_its_size_after_folds_and_a_refit_that_is_asked_for_is_told(study_file, out):
-    rows = "variants: {folds: {data.folds: 3}, refit: {data.refit: true}}\n"
+    search = "search.space.train.lr: [0.01]"
+    rows = f"variants: {{folds: {{data.folds: 3, {search}}}, refit: {{data.refit: true}}}}\n"
     results = run(study_file, out, LINEAR + rows, "train.epochs=1")
     steps = {record.variant: record.history[-1]["steps"] for record in records(results.folder)}
     assert steps == {"folds": 128 // 32, "refit": (128 + 100) // 32}

@@ -52,14 +52,14 @@ def test_the_winner_is_chosen_on_validation_and_trained_on_fresh_seeds(run, out)
 @pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])
 def test_a_space_that_is_used_up_ends_the_search(run, sampler):
     space = (
-        "{model.hidden: {low: 4, high: 8, step: 4}, train.beta: {low: 0.1, high: 0.3, step: 0.1}}"
+        "{model.hidden: {low: 4, high: 8, step: 4}, train.mixup: {low: 0.1, high: 0.3, step: 0.1}}"
     )
     runs = run(
         f"search: {{trials: 50, finalists: 1, space: {space}}}", f"search.sampler={sampler}"
     ).runs
     search = runs[runs.stage == "search"]
-    assert sorted(zip(search["model.hidden"], search["train.beta"], strict=True)) == [
-        (hidden, beta) for hidden in (4, 8) for beta in (0.1, 0.2, 0.3)
+    assert sorted(zip(search["model.hidden"], search["train.mixup"], strict=True)) == [
+        (hidden, mixup) for hidden in (4, 8) for mixup in (0.1, 0.2, 0.3)
     ]
 
 

@@ -10,7 +10,7 @@ from capsweep.data.loader import Loader
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation.classification import evaluate
-from capsweep.metrics import OBJECTIVES, direction, heading
+from capsweep.metrics import OBJECTIVES, heading, metric_of
 
 
 @given(st.integers(1, 30), st.integers(1, 4), st.integers(0, 99))
@@ -25,4 +25,4 @@ def test_macro_f1_is_scikit_learns_also_where_classes_are_absent(count, present,
 
 def test_one_line_of_the_table_gives_the_heading_the_direction_and_an_objective():
     assert heading("matched_novel_f1") == "Novel F1 when matched (%)"
-    assert direction("val_f1") == 1 and "val_f1" in OBJECTIVES
+    assert metric_of("val_f1").direction == 1 and "val_f1" in OBJECTIVES

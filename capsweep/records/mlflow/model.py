@@ -72,7 +72,7 @@ class LoggedModels:
             f"{variant[:200]}{trial} seed {record.seed}",
             run.id,
             tags={KEY_TAG: record.id, "variant": record.variant, "stage": record.stage},
-            params=as_params(record.config.flat() | record.chosen | {"seed": record.seed}),
+            params=as_params(record.config.in_effect() | record.used() | {"seed": record.seed}),
         )
 
     def _upload(self, run: LoggedRun, model: LoggedModel | None, record: RunRecord) -> None:

@@ -9,8 +9,9 @@ from urllib.parse import unquote
 
 from capsweep.environment import environment
 from capsweep.errors import InputError, suggestion
+from capsweep.fields import as_list
 from capsweep.formatting import say
-from capsweep.metrics import is_metric, is_setting
+from capsweep.metrics import is_metric, is_setting, own_paths
 from capsweep.records.mlflow import store
 from capsweep.records.notes import from_tags, joined_notes
 from capsweep.study.yaml_files import Entry, read_file, scalar
@@ -51,7 +52,20 @@ def read_experiment(name: str, uri: str | None) -> Logged:
             raise InputError(f"the experiment {name} has no run that capsweep logged")
         runs.sort(key=lambda run: run.info.start_time)
         study = _study(client, uri, found.tags.get(store.ATTACHED_TAG), runs[-1].info.run_id)
-    return Logged(list(map(_row, runs)), list(map(_settings, runs)), study)
+    own = _own_metrics(study, runs)
+    return Logged([_row(run, own) for run in runs], list(map(_settings, runs)), study)
+
+
+def _own_metrics(study: list[Entry], runs: list["Run"]) -> tuple[str, ...]:
+    """The endings of the columns of a user's metrics. Without the study, the runs must tell."""
+    names: set[str] = set()
+    for entry in study:
+        if entry.path[0] != "table" and entry.path[-1] == "metrics":
+            names |= own_paths(as_list(entry.value or [])).keys()
+    for key in {key for run in runs for key in run.data.metrics} if not study else ():
+        if key.startswith(("val_", "test_")) and not is_metric(key):
+            names.add(key.partition("_")[2])
+    return tuple(f"_{name}" for name in names)
 
 
 def all_runs(client: "MlflowClient", experiment: str, deleted: bool = False) -> Iterator["Run"]:
@@ -87,13 +101,15 @@ def _is_a_seed(run: "Run") -> bool:
     return "seed" in run.data.params and {"config", "stage", "status"} <= run.data.tags.keys()
 
 
-def _row(run: "Run") -> dict[str, Any]:
+def _row(run: "Run", own: tuple[str, ...]) -> dict[str, Any]:
     tags, metrics = run.data.tags, run.data.metrics
     status = "running" if tags["status"] == "interrupted" else tags["status"]
     kept = {k.removeprefix("kept_"): v for k, v in metrics.items() if k.startswith("kept_")}
     measured = {k: v for k, v in metrics.items() if k == "kept_epoch" or not k.startswith("kept_")}
     measured |= kept  # under `train.keep: best`, the kept model's values count
-    row: dict[str, Any] = {k: v for k, v in measured.items() if is_metric(k) and status != "failed"}
+    row: dict[str, Any] = {}
+    if status != "failed":
+        row = {key: v for key, v in measured.items() if is_metric(key) or key.endswith(own)}
     row |= {"params": int(metrics["params"]) if "params" in metrics else None}
     row |= {"epochs": int(metrics.get("epoch", 0)), "seed": int(run.data.params["seed"])}
     row |= {"seconds": round(metrics.get("seconds", 0.0), 3), "status": status}

@@ -212,7 +212,9 @@ class Experiment:
         if is_new or (logged.artifacts and not (logged.artifacts / "study.yaml").exists()):
             self.client.log_text(logged.id, self.study_yaml, "study.yaml")
         if is_new:
-            settings = shown.config.flat() | shown.chosen | ({} if seed is None else {"seed": seed})
+            settings = shown.config.in_effect() | shown.used()
+            if seed is not None:
+                settings["seed"] = seed
             logged.log(tags={_WRITTEN_TAG: _LAYOUT}, params=as_params(settings))
         return logged
 

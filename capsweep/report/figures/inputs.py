@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow
 
 from capsweep.errors import InputError
-from capsweep.records.folder import StudyFolder
+from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.record import RunRecord, file_name
 from capsweep.report.figures.style import COLOURS
 from capsweep.tables.sources import Source
@@ -78,7 +78,8 @@ class Material:
         try:
             return Classifier.from_file(self.folder.checkpoint(run))
         except InputError as error:
-            self._lost(f"a model of {run.label} is left out: {error}")
+            tell = self.warn if read_checkpoint(self.folder.checkpoint(run)) else self._lost
+            tell(f"a model of {run.label} is left out: {error}")
             return None
 
     def images(self, run: RunRecord) -> "Images | None":

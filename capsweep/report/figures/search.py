@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from capsweep.formatting import count, format_value
-from capsweep.metrics import HIGHER, MAIN, direction, heading
+from capsweep.metrics import HIGHER, MAIN, heading
 from capsweep.report.figures import style
 from capsweep.report.figures.inputs import Material
 from capsweep.report.figures.style import COLOURS, GREY, Plot
@@ -27,12 +27,12 @@ def best_so_far(material: Material) -> Iterator[Plot]:
         _scatter(axes, search.trials, lambda trial: trial.number, lambda trial: trial.value)
         _above(axes, [trial.number for trial in search.failed])
         if finished := [trial for trial in search.trials if trial.finished]:
-            better = max if direction(search.objective) == HIGHER else min
+            better = max if search.direction == HIGHER else min
             best = list(itertools.accumulate((trial.value for trial in finished), better))
             last = max(trial.number for trial in (*search.trials, *search.failed))
             numbers = [*(trial.number for trial in finished), last]
             axes.step(numbers, [*best, best[-1]], where="post", color="black", label="best so far")
-        axes.set(xlabel="Trial", ylabel=heading(search.objective))
+        axes.set(xlabel="Trial", ylabel=search.heading)
         style.whole_numbers(axes)
         style.logarithmic(axes, "y")
         style.legend(figure)
@@ -57,7 +57,7 @@ def settings(material: Material) -> Iterator[Plot]:
         low = min((trial.value for trial in search.trials), default=0)
         if low > 0 and max(trial.value for trial in search.trials) > 10 * low:
             style.logarithmic(every[0], "y", always=True)
-        figure.supylabel(heading(search.objective))
+        figure.supylabel(search.heading)
         style.legend(figure)
         caption = "Each trial's objective against its settings, over the ranges that were searched."
         caption += _unfinished(search.trials, search.failed)
@@ -96,7 +96,7 @@ def concentration_and_beta(material: Material) -> Iterator[Plot]:
         if failed:
             axes.scatter([*map(x, failed)], [*map(y, failed)], **_FAILED)
         if done := [trial for trial in trials if trial.finished]:
-            colours = "viridis" if direction(search.objective) == HIGHER else "viridis_r"
+            colours = "viridis" if search.direction == HIGHER else "viridis_r"
             dots = axes.scatter(
                 [*map(x, done)],
                 [*map(y, done)],
@@ -107,7 +107,7 @@ def concentration_and_beta(material: Material) -> Iterator[Plot]:
                 linewidths=0.5,
                 label="finished",
             )
-            figure.colorbar(dots, label=heading(search.objective))
+            figure.colorbar(dots, label=search.heading)
         for trial in (trial for trial in done if trial.won):
             axes.scatter(x(trial), y(trial), 260, "none", edgecolors=COLOURS[1], label="winner")
         axes.set(xlabel="Concentration of the prior", ylabel="β")

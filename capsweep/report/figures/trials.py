@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from capsweep.formatting import format_value
-from capsweep.metrics import MAIN
+from capsweep.metrics import MAIN, heading, objective_direction
 from capsweep.study.schema import FIRST_SEARCH_SEED
 from capsweep.sweep.ranking import as_cost
 from capsweep.tables.averaging import variant_of
@@ -39,6 +39,15 @@ class Search:
     space: dict[str, dict[str, Any]]
     trials: list[Trial]  # those that ended with a figure, in order
     failed: list[Trial] = field(default_factory=list)
+    own: dict[str, int] = field(default_factory=dict)  # the directions of a user's metrics
+
+    @property
+    def direction(self) -> int:
+        return objective_direction(self.objective, self.own)
+
+    @property
+    def heading(self) -> str:
+        return heading(self.objective, self.objective.removeprefix("val_") in self.own)
 
     @classmethod
     def of(cls, source: Source, variant: str) -> "Search | None":
@@ -60,7 +69,9 @@ class Search:
                 run["status"] != "running" and run.get(objective) is not None for run in group
             ):
                 trials.append(_trial(group, objective, list(space), winners))
-        return cls(objective, space, trials, failed) if trials or failed else None
+        return (
+            cls(objective, space, trials, failed, source.directions()) if trials or failed else None
+        )
 
     def is_logarithmic(self, key: str) -> bool:
         return bool(self.space[key].get("log"))
@@ -73,7 +84,7 @@ class Search:
             key=lambda t: (
                 not t.finished,
                 -t.epochs * (not t.finished),
-                as_cost(self.objective, t.value),
+                as_cost(self.direction, t.value),
             ),
         )
         ranked += self.failed

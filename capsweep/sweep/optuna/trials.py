@@ -19,7 +19,7 @@ from optuna.storages import BaseStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from capsweep.metrics import HIGHER, direction
+from capsweep.metrics import HIGHER
 from capsweep.records.record import Status
 from capsweep.study.space import Choices, Domain
 from capsweep.study.study import Variant
@@ -54,7 +54,7 @@ class OptunaTrials:
             study_name=variant.name,
             storage=storage,
             directions=[
-                "maximize" if direction(name) == HIGHER else "minimize"
+                "maximize" if variant.search.direction(name) == HIGHER else "minimize"
                 for name in variant.search.objective
             ],
             load_if_exists=True,

@@ -1,0 +1,130 @@
+"""The settings that have no effect in a config. They are no part of it: runs that differ only in
+them are one run, and no table shows their values.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from capsweep.data.catalog import DATA_SETS
+from capsweep.models.catalog import MODELS
+from capsweep.models.settings import TIMM, CapsuleSettings
+
+Flat = Mapping[str, Any]  # a config's settings, by dotted name
+
+OF_THE_KL = ("train.beta", "train.beta_schedule", "train.beta_ramp")
+NEEDS_A_KL = "a model with a KL term"
+_OWN_CONVOLUTIONS = (
+    "dynamic_authors",
+    "self_routing_authors",
+    "inverted_attention_authors",
+    "heinsen",
+)
+
+
+class Need(NamedTuple):
+    """The `keys` have an effect only if this is met. The words follow "without"."""
+
+    keys: tuple[str, ...]
+    is_met: Callable[[Flat], object]
+    words: str
+
+
+def _has_kl(config: Flat) -> bool:
+    """A user's own model is taken to have one."""
+    name = config["model.name"]
+    if name == "uncertain":
+        is_random = config.get("model.prior") != "uniform"
+        return is_random or config.get("model.weight_posterior") == "gaussian"
+    return name in ("generative", "vae") or name not in MODELS
+
+
+def _is_paired(config: Flat) -> bool:
+    return config["data.name"] in DATA_SETS and DATA_SETS[config["data.name"]].paired
+
+
+def _has_matrices(config: Flat) -> bool:
+    is_self_routing = config["model.name"] in ("self_routing", "self_routing_authors")
+    has_poses = config.get("model.depth") != 0 or config.get("model.reconstruction")
+    return bool(has_poses) or not is_self_routing
+
+
+_OF_ANY_MODEL = (
+    Need(OF_THE_KL, _has_kl, NEEDS_A_KL),
+    Need(("train.eval_samples",), _has_kl, "a model with a posterior"),
+    Need(
+        ("train.beta_ramp",),
+        lambda config: config["train.beta_schedule"] != "constant",
+        "a train.beta_schedule that is not constant",
+    ),
+    Need(
+        ("train.check_every",),
+        lambda config: config["train.target_error"] is not None,
+        "train.target_error",
+    ),
+    Need(("data.redraw",), lambda config: config["data.train_size"], "data.train_size"),
+    Need(("data.pairs", "data.test_pairs"), _is_paired, "two labels an image"),
+)
+_OF_THE_BACKBONE = (
+    Need(
+        ("data.brightness",),
+        lambda config: not config.get("model.input_norm"),
+        "model.input_norm: false",
+    ),
+    Need(  # it still shifts a blend towards one of its images
+        ("data.contrast",),
+        lambda config: not config.get("model.input_norm") or config["train.mixup"],
+        "model.input_norm: false",
+    ),
+    Need(
+        ("model.stem_stage", "model.stem_frozen"),
+        lambda config: config.get("model.stem", "").startswith(TIMM),
+        "model.stem: timm:NAME",
+    ),
+    Need(
+        ("model.matrix_init",),
+        _has_matrices,
+        "a model.depth above 0, as self-routing's class layer has no matrices",
+    ),
+    Need(
+        ("model.weight_prior_deviation",),
+        lambda config: config.get("model.weight_posterior") == "gaussian",
+        "model.weight_posterior: gaussian",
+    ),
+    Need(
+        ("model.concentration", "model.initial_concentration"),
+        lambda config: config.get("model.prior") != "uniform",
+        "a model.prior other than uniform",
+    ),
+)
+
+
+def idle_settings(config: Flat) -> dict[str, str]:
+    """Each with what it would need. An item of a list is named as in `model.widths.2`."""
+    shipped = MODELS.get(config["model.name"])
+    is_backbone = shipped is not None and issubclass(shipped.settings, CapsuleSettings)
+    needs = _OF_ANY_MODEL + _OF_THE_BACKBONE if is_backbone else _OF_ANY_MODEL
+    idle: dict[str, str] = {}
+    for need in needs:
+        if not need.is_met(config):
+            idle = {key: need.words for key in need.keys if key in config} | idle
+    if is_backbone:
+        idle |= _idle_items(config)
+    return idle
+
+
+def _idle_items(config: Flat) -> dict[str, str]:
+    idle = {}
+    stem, depth = config.get("model.stem", "conv"), config.get("model.depth")
+    has_own_convolutions = stem == "conv" and config["model.name"] in _OWN_CONVOLUTIONS
+    for name in ("widths", "kernels", "strides", "padding"):
+        items = config.get(f"model.{name}", [])
+        if name == "widths":
+            first_is_idle, layers_beside_depth = stem.startswith(TIMM), 2
+        else:
+            first_is_idle, layers_beside_depth = ":" in stem or has_own_convolutions, 1
+        if first_is_idle and len(items) > 1:  # the last item repeats
+            idle[f"model.{name}.0"] = "a stem that is built from it"
+        if depth is not None:
+            for index in range(depth + layers_beside_depth, len(items)):
+                idle[f"model.{name}.{index}"] = "a larger model.depth"
+    return idle

@@ -1,0 +1,148 @@
+"""What a study sets or searches to no effect in any of its rows. `capsweep run` refuses it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from capsweep.data.settings import DataSettings
+from capsweep.fields import Mark, Settings, as_list
+from capsweep.formatting import listed
+from capsweep.models.catalog import find
+from capsweep.study.configs import RECIPES, build_net, setting_of
+from capsweep.study.idle import NEEDS_A_KL, OF_THE_KL
+from capsweep.study.merging import Layers
+from capsweep.study.schema import Config, TrainSettings, look_up
+from capsweep.study.space import DOMAIN_KEYS
+from capsweep.study.study import Variant
+from capsweep.study.variants import corners, known_keys
+from capsweep.study.yaml_files import Entry
+
+_RECIPE = "train.recipe"
+_UNSET_BY_NONE = ("data.tests.", "data.train_where.", "search.space.", "matrix.", "table.labels.")
+_OF_OWN_FILES = (*DataSettings.marked(Mark.OWN_FILES, "data."), "data.stored_size")
+# Only a file that capsweep wrote, with every default filled in, has all of these.
+_OF_A_WHOLE_FILE = ("data.split_seed", "data.test_pairs", "train.beta_ramp", "resources.cuda_graph")
+
+Problems = Iterator[tuple[str, str]]  # a setting, and a sentence
+
+
+def without_idle_search(variant: Variant) -> Variant:
+    """A user's model that has no KL leaves β out of its search. Only building the model tells."""
+    if variant.space.keys().isdisjoint(OF_THE_KL) or "model.name" in variant.space:
+        return variant
+    if find(variant.model_names[0]).sources is None:
+        return variant
+    if any(_has_kl(variant.config(chosen)) for chosen in corners(variant.space)):
+        return variant
+    space = {key: domain for key, domain in variant.space.items() if key not in OF_THE_KL}
+    return replace(variant, space=space, search=variant.search if space else None)
+
+
+def _has_kl(config: Config) -> bool:
+    import torch
+
+    from capsweep.models.capsnet import CapsNet
+    from capsweep.models.optional_methods import find_method
+
+    try:
+        with torch.random.fork_rng([]):
+            net = build_net(config, channels=3, classes=2)
+    except (Exception, SystemExit):  # its run will tell the cause
+        return True
+    return bool(net.kls()) if isinstance(net, CapsNet) else find_method(net, "kl") is not None
+
+
+def idle_everywhere(rows: Sequence[tuple[Variant, Layers]]) -> Problems:
+    """The settings that are given another value than their default, or are searched."""
+    given: dict[str, Entry] = {}
+    for variant, layers in rows:
+        given |= _given(variant, layers)
+    needs: dict[str, str] = {}
+    used: set[str] = set()
+    for variant, layers in rows:
+        for key in given.keys() & {*layers.entries, *layers.space} - used:
+            need = _unmet_need(key, variant, layers)
+            if need is None:
+                used.add(key)
+            elif need:
+                needs[key] = need
+    for key, entry in given.items():
+        if key in needs and key not in used:
+            yield key, f"{entry.where}: {key} has no effect without {needs[key]}"
+
+
+def _given(variant: Variant, layers: Layers) -> dict[str, Entry]:
+    entries = layers.entries
+    is_whole = entries.keys() >= {*_OF_A_WHOLE_FILE}
+    given = {key: [*fields.values()][-1] for key, fields in layers.space.items()}
+    given |= {key: entries[key] for key in variant.settings if key in entries and key not in given}
+    if is_whole:
+        given = {key: entry for key, entry in given.items() if entry.is_argument}
+    config = variant.first_config()
+    flat = config.flat()
+    return {
+        key: entry
+        for key, entry in given.items()
+        if key in layers.space or look_up(flat, key) != _default(key, config)
+    }
+
+
+def _default(key: str, config: Config) -> Any:
+    section, _, name = key.partition(".")
+    schemas: dict[str, type[Settings]] = {
+        "data": DataSettings,
+        "train": TrainSettings,
+        "model": find(config.model["name"]).settings,
+    }
+    field = schemas[section].model_fields.get(name) if section in schemas else None
+    return None if field is None else field.default
+
+
+def _unmet_need(key: str, variant: Variant, layers: Layers) -> str | None:
+    """`None` if the row uses the setting, and empty if its model has no such setting."""
+    if setting_of(key) not in known_keys(layers):
+        return ""
+    data = variant.first_config().data
+    if key == "data.folds" and variant.search is None:
+        return "a search, whose trials it ranks. To train on the validation images, set data.refit"
+    if key in _OF_OWN_FILES and not data.own_origins():
+        return "images of your own"
+    if key in OF_THE_KL and key in layers.space and key not in variant.space:
+        return NEEDS_A_KL
+    if key == "train.target_error" and key in variant.space and data.match_on_test:
+        return "data.match_on_test: false, as no trial is matched"
+    need = ""
+    for config in map(variant.config, corners(variant.space)):
+        if config.uses(key):
+            return None
+        need = config.idle().get(key, need)
+    return need if key.startswith("model.") else need or None
+
+
+def empty_keys(entries: Iterable[Entry]) -> Problems:
+    """Of a file's top level, where there is nothing yet that an empty value could unset."""
+    for entry in entries:
+        is_field = entry.path[-1] in DOMAIN_KEYS or (entry.path[0] == "data" and entry.path[3:])
+        if entry.value is None and entry.key.startswith(_UNSET_BY_NONE) and not is_field:
+            yield entry.key, f"{entry.where}: {entry.key} has no value"
+
+
+def idle_recipes(rows: Iterable[Layers]) -> Problems:
+    """A recipe gives only defaults, so it is lost on a file that spells them out, like best.yaml.
+
+    Such a file may name the recipe that it came from.
+    """
+    for layers in rows:
+        entry = layers.space.get(_RECIPE, {}).get("values") or layers.entries.get(_RECIPE)
+        if entry is None or not entry.value:
+            continue
+        known, given = known_keys(layers), layers.given_before(_RECIPE)
+        for name in as_list(entry.value):
+            keys = known & RECIPES.get(name, {}).keys()
+            keys = keys or known & {key for recipe in RECIPES.values() for key in recipe}
+            if keys <= given:
+                yield (
+                    _RECIPE,
+                    f"{entry.where}: the recipe {name} changes nothing, since a recipe gives only "
+                    f"defaults and the study already sets {listed(sorted(keys))}",
+                )

@@ -1,0 +1,162 @@
+name: lab
+model_folders: [/tmp/lab]
+variants:
+  searched:
+    data:
+      name: null
+      path: /tmp/lab/scans.npz
+      root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
+      size: 8
+      resize: null
+      stored_size: null
+      shift: 0
+      rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.0
+      contrast: 0.0
+      scale: 0.0
+      shear: 0.0
+      standardise: false
+      split_seed: 0
+      val_size: 0.15
+      affine_val: false
+      test_size: null
+      train_size: null
+      redraw: false
+      folds: null
+      refit: false
+      match_on_test: false
+      group_by: []
+      train_where: {}
+      novel_val: false
+      pairs: 1000
+      test_pairs: 1
+      tests: {}
+      ood: null
+    model:
+      name: stored_lab:build
+    train:
+      recipe: null
+      epochs: 2
+      batch_size: 16
+      optimizer: adam
+      precision: float32
+      weight_decay: 0.0
+      label_smoothing: 0.0
+      mixup: 0.0
+      class_weights: null
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.2
+      warmup_steps: 100
+      schedule: cosine
+      target_error: null
+      check_every: null
+      keep: last
+      patience: null
+      init_from: null
+      decoys: 0.0
+      eval_samples: 0
+    metrics: ['stored_lab:sureness']
+    seeds: [0]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: 0.0
+      parallel_runs: auto
+      cuda_graph: auto
+      triton: auto
+      tf32: auto
+      pack_gpus: auto
+    search:
+      trials: 24
+      sampler: tpe
+      objective: [val_sureness]
+      pruner: 'none'
+      seeds: 1
+      finalists: 1
+      finalist_seeds: 2
+      sampler_seed: 0
+      max_hours: null
+      max_params: null
+      space:
+        train.lr:
+          values: [0.0001, 0.01]
+  exact:
+    data:
+      name: null
+      path: /tmp/lab/scans.npz
+      root: null
+      label_column: null
+      name_pattern: null
+      skip_unreadable: false
+      white: null
+      size: 8
+      resize: null
+      stored_size: null
+      shift: 0
+      rotation: 0.0
+      train_rotation: 0.0
+      flip: false
+      brightness: 0.0
+      contrast: 0.0
+      scale: 0.0
+      shear: 0.0
+      standardise: false
+      split_seed: 0
+      val_size: 0.15
+      affine_val: false
+      test_size: null
+      train_size: null
+      redraw: false
+      folds: null
+      refit: false
+      match_on_test: false
+      group_by: []
+      train_where: {}
+      novel_val: false
+      pairs: 1000
+      test_pairs: 1
+      tests: {}
+      ood: null
+    model:
+      name: stored_lab:build
+    train:
+      recipe: null
+      epochs: 2
+      batch_size: 16
+      optimizer: adam
+      precision: float32
+      lr: 0.02
+      weight_decay: 0.0
+      label_smoothing: 0.0
+      mixup: 0.0
+      class_weights: null
+      beta: 1.0
+      beta_schedule: constant
+      beta_ramp: 0.2
+      warmup_steps: 100
+      schedule: cosine
+      target_error: null
+      check_every: null
+      keep: last
+      patience: null
+      init_from: null
+      decoys: 0.0
+      eval_samples: 0
+    metrics: ['stored_lab:sureness']
+    seeds: [0]
+    resources:
+      workers: 1
+      cpus_per_worker: 1
+      gpus_per_worker: 0.0
+      parallel_runs: auto
+      cuda_graph: auto
+      triton: auto
+      tf32: false
+      pack_gpus: auto
