@@ -2,11 +2,13 @@
 
 import functools
 import hashlib
+import json
 import platform
 import subprocess
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 PACKAGE = Path(__file__).resolve().parent
 _LIBRARIES = ("capsweep", "torch", "torchvision", "numpy", "ray", "optuna", "mlflow")
@@ -19,6 +21,16 @@ def library_versions() -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             versions[f"version.{library}"] = metadata.version(library)
     return versions
+
+
+def requirement() -> str:
+    """How pip can install this capsweep. The name alone could fetch a stranger's from PyPI."""
+    origin: dict[str, Any] = {}
+    with suppress(metadata.PackageNotFoundError):
+        origin = json.loads(metadata.distribution("capsweep").read_text("direct_url.json") or "{}")
+    if "vcs_info" in origin:
+        return f"capsweep @ git+{origin['url']}@{origin['vcs_info']['commit_id']}"
+    return f"capsweep @ {origin.get('url') or PACKAGE.parent.as_uri()}"
 
 
 @functools.cache

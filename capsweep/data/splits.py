@@ -55,6 +55,7 @@ class Splits:
     account: Mapping[str, str] = field(default_factory=dict)  # see `Source.account`
     left_out: Images | None = None  # by `data.train_where`, if `data.novel_val` validates on them
     found_groups: bool = False  # objects or copies that no setting names were kept together
+    came_with_val: bool = False
 
     @property
     def channels(self) -> int:
@@ -152,12 +153,17 @@ def _load(
     source = grouping.source
     scale = reading.scale or Scale(**source.scale)
     train, val, whole_test, others = _divide(grouping, settings)
+    if settings.match_on_test:
+        rows = {"_row": np.arange(len(whole_test))}
+        whole_test = replace(whole_test, attributes={**whole_test.attributes, **rows})
     tests = dict(_familiar_and_novel(whole_test, source, settings))
     warnings = [*source.warnings, *split_warnings(train, val, whole_test, grouping, settings)]
     tests = {name: rotated(images, settings.rotation) for name, images in tests.items()}
     unofficial, matching = source.unofficial, None
     if settings.match_on_test:
         matching, tests["test"] = matching_and_reported(tests["test"])
+        is_unseen = ~np.isin(whole_test.attributes["_row"], matching.attributes["_row"])
+        whole_test = whole_test[np.flatnonzero(is_unseen)]  # for the sets that are made from it
     if settings.folds:
         check_folds(train, val, source.classes, settings, grouping.unit)
     if others is not None:
@@ -197,6 +203,7 @@ def _load(
         decoding={"scale": scale.to_json(), "canvas": not settings.own_origins()},
         account=_account(grouping),
         found_groups=grouping.is_found,
+        came_with_val=bool(source.val),
     )
 
 

@@ -14,6 +14,7 @@ from capsweep.errors import InputError
 from capsweep.fields import Mark, as_list
 from capsweep.formatting import format_value, listed
 from capsweep.metrics import own_directions
+from capsweep.models.catalog import MODELS
 from capsweep.records import migrate
 from capsweep.records.record import RunRecord
 from capsweep.study.configs import make_config
@@ -59,15 +60,21 @@ class VariantEntry(BaseModel):
         if digests:
             values = [one for value in config.flat().values() for one in as_list(value)]
             used = [digests[name] for name in sorted(digests) if name in values]
-        return "".join([*used, self.outliers, self.arithmetic()])
+        return "".join([*used, self.outliers, self.arithmetic(config)])
 
     def fast_paths(self) -> dict[str, bool]:
         """Those that are set to true or false, and not left to the self-test."""
         resources = self.settings.get("resources", {})
         return {name: resources[name] for name in _FAST_PATHS if resources.get(name, AUTO) != AUTO}
 
-    def arithmetic(self) -> str:
-        return "".join(f"/{name}={is_on}" for name, is_on in self.fast_paths().items())
+    def arithmetic(self, config: Config) -> str:
+        """The resources that change what a run computes."""
+        decided: dict[str, Any] = self.fast_paths()
+        workers = self.settings.get("resources", {}).get("workers", 1)
+        shipped = MODELS.get(config.model["name"])
+        if workers > 1 and shipped and not shipped.supervised:  # a penalty sees a worker's share
+            decided["workers"] = workers
+        return "".join(f"/{name}={value}" for name, value in decided.items())
 
     def in_format_1(self) -> "VariantEntry":
         return self.model_copy(update={"sources": self.file_digests, "outliers": ""})
@@ -175,7 +182,7 @@ class Manifest(BaseModel):
         on_a_gpu = "version.cuda" in run.environment
         if "/" in run.inputs or (on_a_gpu and is_contradicted):  # it was reused from another row
             return run.inputs
-        return run.inputs + entry.arithmetic()
+        return run.inputs + entry.arithmetic(run.config)
 
     def changes(self, new: "Manifest") -> dict[str, list[str]]:
         """By row, for each of this study's rows that `new` changes or drops."""

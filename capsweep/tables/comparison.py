@@ -42,7 +42,7 @@ def compare(
         pairs = [(sample_of(row, metric), sample_of(best, metric)) for row in others]
         for row, p in zip(others, statistics.ps_of_gaps(pairs), strict=True):
             families[-1][_key(row, best)] = p
-    corrected = {}
+    corrected: dict[frozenset[int], float] = {}
     for family in families:
         corrected |= dict(zip(family, statistics.holm(list(family.values())), strict=True))
 

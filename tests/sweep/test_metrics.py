@@ -46,7 +46,7 @@ def test_own_metrics_choose_the_winner_and_eval_adds_more(study_file, out, capsy
     assert before[record.id].items() < scores.items() and "pgd_top2" in scores
     assert scores["pgd_top1_accuracy"] == pytest.approx(1 - scores["pgd_error"] / 100)
     shown = command(capsys, "table", folder, "metrics=noise6_top1_accuracy,train_error,flops")
-    assert f"{scores['noise6_top1_accuracy']:.2f}" in shown and "train_error" in shown
+    assert f"{scores['noise6_top1_accuracy']:.3f}" in shown and "train_error" in shown
 
     variant = Variant("study", "study", 0, [record])
     curves = evidence.strength_curves(variant)

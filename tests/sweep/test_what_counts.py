@@ -5,11 +5,13 @@ import shutil
 
 import pytest
 import torch
-from helpers import CAPSULES, LINEAR, command, mlflow_runs
+from helpers import CAPSULES, LINEAR, ROOT, command, mlflow_runs
 from pictures import two_classes, write
 
 import capsweep
 from capsweep.data.splits import load_splits
+from capsweep.records.manifest import Manifest
+from capsweep.records.mlflow.model import save_pyfunc
 from capsweep.study.configs import make_config
 from capsweep.study.loading import load_study
 from capsweep.training.run import Run, train
@@ -75,7 +77,7 @@ def test_a_setting_with_no_effect_is_trained_once_and_shown_nowhere(
 ):
     path = study_file(
         CAPSULES.replace("epochs: 2", "epochs: 1") + GRID + "variants:\n"
-        "  control: {model.prior: uniform, train.lr: 0.02, search.space.train.beta: [0.01, 0.1, 7]}\n"
+        "  control: {model.prior: uniform, train.lr: 0.02, search.space.train.beta: [1, 3, 7]}\n"
         "  mixed:\n    search.space: {model.prior: [uniform, beta], model.concentration: [2, 3]}\n"
         "  learns: {train.beta: 2, search: none}"
     )
@@ -128,6 +130,25 @@ def test_what_is_no_part_of_a_config_changes_no_weight(settings, idle):
 def test_rows_that_differ_in_arithmetic_share_no_run(study_file, out):
     path = study_file(SMALL + "seeds: 1\nmatrix: {resources.tf32: [auto, true, false]}")
     assert capsweep.run(path, out, debug=True).runs.reused.isna().all()
+
+
+def test_workers_tell_runs_apart_where_a_penalty_sees_only_a_share(study_file):
+    study = load_study(study_file("matrix: {model.name: [cnn, scae], resources.workers: [1, 2]}"))
+    entries = Manifest.of(study).variants
+    inputs = [entries[row.name].inputs(row.first_config()) for row in study.variants]
+    assert inputs[0] == inputs[1] and inputs[2] != inputs[3]
+
+
+def test_no_test_set_has_the_images_that_a_model_is_matched_on():
+    settings = {"data.match_on_test": True, "train.target_error": 5}
+    splits = load_splits(make_config(settings | {"data.tests.turned.rotation": 9}).data)
+    assert len(splits.tests["turned"]) == len(splits.tests["test"]) == len(splits.matching) == 180
+
+
+def test_a_logged_model_does_not_ask_pypi_for_capsweep(tmp_path):
+    (checkpoint,) = ROOT.glob("tests/stored/every-model/*/state/checkpoints/cnn-*")
+    save_pyfunc(checkpoint, "cnn", tmp_path / "model")
+    assert "capsweep @ file://" in (tmp_path / "model" / "requirements.txt").read_text()
 
 
 @pytest.mark.slow

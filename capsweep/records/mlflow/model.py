@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 from mlflow.entities import LoggedModel, LoggedModelOutput, LoggedModelStatus, Metric
 
 from capsweep.models import catalog
-from capsweep.provenance import library_versions
+from capsweep.provenance import requirement
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.mlflow.run import KEY_TAG, LoggedRun, as_params, local_folder
 from capsweep.records.record import RunRecord
@@ -118,5 +118,5 @@ def save_pyfunc(checkpoint: Path, model: Mapping[str, Any] | str, folder: Path) 
         loader_module="capsweep.records.pyfunc",
         data_path=str(checkpoint),
         code_paths=list(modules) or None,
-        pip_requirements=[f"capsweep>={library_versions().get('version.capsweep', '0')}"],
+        pip_requirements=[requirement()],
     )
