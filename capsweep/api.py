@@ -1,10 +1,7 @@
 """The Python interface. Heavy libraries are imported by the call that needs them."""
 
 import os
-import signal
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,41 +27,18 @@ def run(
     """Run a study or resume it, as `capsweep run` does. `overrides` are KEY=VALUE strings.
 
     `study` is a file, a shipped study's name, or a dict with a file's keys.
-    Raises `InputError` for bad input. Failed runs raise nothing: see `Results.problems`.
+    Raises `InputError` for bad input. Failed runs, and a failed copy to `storage`, raise nothing:
+    see `Results.problems`.
     """
     from capsweep.sweep.request import make_request
 
     request = make_request(study, overrides, out, address, storage, fresh, test, debug)
 
     from capsweep.sweep.driver import run_study
+    from capsweep.sweep.signals import stopping_first
 
-    with _sigterm_waits():
+    with stopping_first(joined=request.address is not None):
         return run_study(request)
-
-
-@contextmanager
-def _sigterm_waits() -> Iterator[None]:
-    """SIGTERM stops the study as Ctrl-C does, and only then ends the process.
-
-    A handler of the caller's own is left in place.
-    """
-    main = threading.current_thread() is threading.main_thread()
-    if not main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-    caught = []
-
-    def stop(number: int, _: object) -> None:
-        caught.append(number)
-        raise KeyboardInterrupt
-
-    signal.signal(signal.SIGTERM, stop)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        if caught:
-            signal.raise_signal(signal.SIGTERM)
 
 
 def load_table(*paths: str | os.PathLike[str]) -> "pd.DataFrame":

@@ -1,10 +1,13 @@
-"""Values, durations and grids of cells as text."""
+"""Values, durations and grids of cells as text, and showing it."""
 
+import errno
 import math
+import os
+import select
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TextIO
 
 from rich.cells import cell_len
 
@@ -74,7 +77,29 @@ def mean_and_deviation(mean: float, deviation: float | None) -> str:
 
 
 def say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+    show(f"{line}\n", sys.stderr)
+
+
+def show(text: str, stream: TextIO) -> None:
+    """Text that nobody is left to read is dropped: a closed terminal or pipe is no fault."""
+    try:
+        print(text, end="", file=stream, flush=True)
+    except OSError as error:
+        if error.errno not in (errno.EIO, errno.EPIPE):
+            raise
+        drop_closed_output()
+
+
+def drop_closed_output() -> None:
+    """Point stdout and stderr at nothing if they are closed, so that no later write can fail."""
+    outputs = select.poll()
+    outputs.register(1, select.POLLOUT)
+    outputs.register(2, select.POLLOUT)
+    for descriptor, events in outputs.poll(0):
+        if events & (select.POLLHUP | select.POLLERR):
+            nothing = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(nothing, descriptor)
+            os.close(nothing)
 
 
 def first_line(error: object, most: int) -> str:

@@ -2,14 +2,14 @@
 
 import os
 import shlex
-import signal
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from capsweep.cli.arguments import Out, study_and_overrides
-from capsweep.formatting import say
+from capsweep.formatting import say, show
 
 
 def run(
@@ -41,13 +41,11 @@ def run(
 ) -> None:
     """Run a study, or resume it, then print its table."""
     from capsweep.sweep.request import make_request
+    from capsweep.sweep.signals import stop_on_signals
 
     study, overrides = study_and_overrides(arguments or [])
     request = make_request(study, overrides, out, address, storage, fresh, not no_test, debug)
-    for stop in (signal.SIGINT, signal.SIGTERM):  # a pre-emption stops a study as Ctrl-C does
-        signal.signal(stop, signal.default_int_handler)
-    if request.address and hasattr(signal, "SIGHUP"):
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a sweep outlives the laptop's connection
+    stop_on_signals(joined=request.address is not None)
     try:
         if dry_run:
             from capsweep.sweep.dry_run import dry_run_text
@@ -66,7 +64,7 @@ def run(
     from capsweep.records.folder import StudyFolder
     from capsweep.sweep.status import leading_trials
 
-    print(leading_trials(StudyFolder(results.folder)), end="")
+    show(leading_trials(StudyFolder(results.folder)), sys.stdout)
     options = {"--out": out != Path("results") and out, "--address": address, "--storage": storage}
     flags = [word for flag, value in options.items() if value for word in (flag, str(value))]
     flags += ["--no-test"] * no_test + ["--debug"] * debug
@@ -89,7 +87,7 @@ def _print_saved_table(folder: Path, arguments: list[str], flags: list[str]) -> 
     from capsweep.tables.sources import load_source
 
     source = load_source(folder)
-    print(saved_table(source, "text"), end="", flush=True)
+    show(saved_table(source, "text"), sys.stdout)
     for warning in edge_warnings(source, arguments, flags):
         say(f"Warning: {warning}")
 

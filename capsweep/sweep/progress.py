@@ -15,7 +15,7 @@ from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from capsweep.formatting import count, duration, format_value
+from capsweep.formatting import count, duration, format_value, show
 from capsweep.metrics import MAIN, direction, is_percentage
 from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
@@ -169,7 +169,7 @@ class ProgressView:
             if self._live:
                 self._live.console.print(Text(line))
             else:
-                print(line, file=self._stream, flush=True)
+                show(f"{line}\n", self._stream)
 
     def trace(self, run: str, trace: str) -> None:
         """A failed run's traceback goes to the log, and under `--debug` here too."""

@@ -2,10 +2,8 @@
 
 import gc
 import os
-import signal
 import site
 import tempfile
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -22,6 +20,7 @@ from capsweep.sweep.library_logs import native_logs_too
 from capsweep.sweep.machine import local_cpus
 from capsweep.sweep.ray import private
 from capsweep.sweep.ray.reaper import reaped
+from capsweep.sweep.signals import hangup_blocked, stops_wait
 from capsweep.user_code import Sources, is_installed
 
 REAL_HOME = "CAPSWEEP_REAL_HOME"
@@ -57,7 +56,8 @@ def ray_session(address: str | None, sources: Sequence[Sources]) -> Iterator[Non
 def _enter_local_ray(stack: ExitStack) -> None:
     """Ray gives its processes seconds to start, which a busy machine or a cold disk can miss."""
     for _ in range(_STARTS):
-        with _ctrl_c_waits():
+        # Cutting Ray's start or end short can crash this process and strand Ray's own.
+        with stops_wait(), hangup_blocked():
             home, variables = _own_folder()
             variables |= stack.enter_context(reaped(home))
             stack.callback(_shut_down)
@@ -70,29 +70,9 @@ def _enter_local_ray(stack: ExitStack) -> None:
     raise InputError(f"Ray did not start ({cause}). --debug trains without Ray")
 
 
-@contextmanager
-def _ctrl_c_waits() -> Iterator[None]:
-    """Cutting Ray's start or end short can crash this process and strand Ray's own."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    caught: list[int] = []
-    handlers = {
-        number: signal.signal(number, lambda number, _: caught.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler or signal.SIG_DFL)
-        if caught:
-            signal.raise_signal(caught[0])
-
-
 def _shut_down() -> None:
     """Ray ends this process if another thread's garbage collection frees a handle meanwhile."""
-    with _ctrl_c_waits(), ExitStack() as stack:
+    with stops_wait(), ExitStack() as stack:
         if gc.isenabled():
             gc.disable()
             stack.callback(gc.enable)
