@@ -37,7 +37,7 @@ app.command()(machine.doctor)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Exit status: 0 success, 1 a final run or a search failed, 2 bad input, 130 interrupted."""
+    """Exit status: 0 success, 1 a run or the copy on S3 failed, 2 bad input, 130 interrupted."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -65,9 +66,9 @@ def load_data(
 def run_study(request: Request) -> Results:
     """Train what the folder lacks, and write the outputs, even after an interruption."""
     folder = request.folder
-    with folder.locked(), environment(store.quiet_environment()):
+    with folder.locked(), environment(store.quiet_environment()), ExitStack() as stack:
         data = load_data(request.study, say, None if request.fresh else folder)
-        storage = _claim_storage(request)
+        storage = _claim_storage(request, stack)
         aside = folder.set_aside() if request.fresh else None
         if folder.has_lost_its_manifest():
             repair.rebuild_manifest(folder)
@@ -82,7 +83,7 @@ def run_study(request: Request) -> Results:
         revision.save()
         write_atomically(folder.path / "study.yaml", to_yaml(revision.study.to_tree()))
         if storage:
-            storage.upload_top()
+            storage.upload()
         with ProgressView(revision.manifest, revision.records, show_traces=request.debug) as view:
             if aside:
                 view.say(f"Earlier results are now in {aside}")
@@ -95,14 +96,25 @@ def run_study(request: Request) -> Results:
             except BaseException:
                 with suppress(OSError):  # a full disk is reported once, by the first error
                     write_outputs(folder)
+                with suppress(OSError):
+                    _complete_the_copy(storage, view)
                 raise
             results = write_outputs(folder, view.say, attached=logged)
-            if storage:
-                try:
-                    storage.upload_top()
-                except InputError as error:
-                    view.say(f"The tables were not uploaded: {error}")
-        return results
+            problems = _complete_the_copy(storage, view)
+        return replace(results, problems=results.problems + problems)
+
+
+def _complete_the_copy(storage: "S3Copy | None", view: ProgressView) -> list[str]:
+    """Returns what went wrong."""
+    if storage is None:
+        return []
+    try:
+        storage.upload()
+    except InputError as error:
+        problem = f"The copy on S3 is incomplete: {error} The same command completes it."
+        view.say(problem)
+        return [problem]
+    return []
 
 
 def _identical_rows(study: Study) -> Iterator[tuple[str, str]]:
@@ -113,13 +125,13 @@ def _identical_rows(study: Study) -> Iterator[tuple[str, str]]:
             yield first, variant.name
 
 
-def _claim_storage(request: Request) -> "S3Copy | None":
+def _claim_storage(request: Request, stack: ExitStack) -> "S3Copy | None":
     if request.storage is None:
         return None
     from capsweep.records.s3 import S3Copy
 
     storage = S3Copy(request.storage, request.folder)
-    storage.claim()
+    stack.enter_context(storage.claimed())
     return storage
 
 
@@ -161,8 +173,8 @@ def _train(
         ids = mlflow.ids
         mirrors.append(mlflow)
         if storage:
-            stack.callback(storage.release)
-            copy = mirrored("Storage", lambda: storage, records, view.say)
+            # Whatever it misses is uploaded at the end, or else reported there.
+            copy = mirrored("Storage", lambda: storage, [], lambda _: None)
             mirrors.append(stack.enter_context(copy))
         sources = study.own_sources()
         for resources in dict.fromkeys(variant.resources for variant in study.variants):
