@@ -135,6 +135,18 @@ def _claim_storage(request: Request, stack: ExitStack) -> "S3Copy | None":
     return storage
 
 
+def _tell_of_databricks(study: Study, view: ProgressView) -> None:
+    server = store.own_server()
+    if not store.is_databricks(server):
+        return
+    try:
+        name = store.experiment_name(study.name, server)
+    except InputError as error:  # the study goes on, as it does without any other server
+        view.say(f"Nothing is logged to MLflow yet. {store.cause(error)}")
+        return
+    view.say(f"On Databricks the experiment is {name}")
+
+
 def _train(
     request: Request,
     revision: Revision,
@@ -157,11 +169,7 @@ def _train(
     manifest, records = revision.manifest, revision.records
     with logging_to(folder.path / "ray.log", printing_too=not request.debug), ExitStack() as stack:
         heal_store(folder, view.say)
-        if store.is_databricks(server := store.own_server()):
-            view.say(
-                f"On Databricks the experiment is {store.experiment_name(study.name, server)}. "
-                "$CAPSWEEP_DATABRICKS_FOLDER names its folder"
-            )
+        _tell_of_databricks(study, view)
         mirrors: list[Mirror] = []
         run_log = RunLog(folder, data, mirrors, view, request.test)
         for record in records:

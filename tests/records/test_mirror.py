@@ -1,4 +1,4 @@
-"""What MLflow holds after an interruption, and what it is sent on Databricks."""
+"""What MLflow holds after an interruption."""
 
 import signal
 import subprocess
@@ -8,13 +8,11 @@ from functools import partial
 
 import pytest
 from helpers import LINEAR, assert_mlflow_matches, environment, mlflow_runs, wait_for
-from mlflow import MlflowClient
 
 import capsweep
 from capsweep.records import mirror
 from capsweep.records.folder import StudyFolder
 from capsweep.records.mlflow import model, store, writer
-from capsweep.records.mlflow.reader import read_experiment
 
 
 @pytest.fixture
@@ -79,22 +77,3 @@ def test_sigterm_lets_a_python_program_end_its_runs_first(study_file, out):
         process.terminate()
     assert process.wait(120) == -signal.SIGTERM
     assert set(statuses(out)) == {"KILLED"}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("given", "name"), [("", "/Shared/study"), ("/Users/me/", "/Users/me/study")]
-)
-def test_on_databricks_an_experiment_is_named_by_a_path(folder, out, monkeypatch, given, name):
-    """The embedded store stands in for the workspace."""
-    client = MlflowClient(store.embedded_uri(out))
-    create = partial(client.create_experiment, artifact_location=(out / "workspace").as_uri())
-    monkeypatch.setattr(client, "create_experiment", lambda name, _, tags: create(name, tags=tags))
-    for module in ("mlflow", "capsweep.records.mlflow.writer"):
-        monkeypatch.setattr(f"{module}.MlflowClient", lambda uri: client)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks")
-    monkeypatch.setenv("CAPSWEEP_DATABRICKS_FOLDER", given)
-    logged = writer.Experiment(folder, folder.manifest(), "name: study")
-    list(logged.write(folder.records()[1:3], stopped=True))
-    assert client.get_experiment(logged.id).name == name
-    assert len(read_experiment("study", None).rows) == 2

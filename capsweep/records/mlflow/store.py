@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from capsweep.errors import InputError
 from capsweep.files import rename_freely
+from capsweep.records.mlflow import databricks
 
 ARTIFACTS = "mlartifacts"
 ATTACHED = "study"  # the folder of artifacts that holds a study's table and report
@@ -64,10 +65,9 @@ def is_databricks(uri: str | None) -> bool:
 
 def experiment_name(study: str, uri: str | None) -> str:
     """On Databricks, an experiment's name is an absolute path in the workspace."""
-    if not is_databricks(uri) or study.startswith("/"):
+    if uri is None or not is_databricks(uri) or study.startswith("/"):
         return study
-    folder = os.environ.get("CAPSWEEP_DATABRICKS_FOLDER", "").strip("/") or "Shared"
-    return f"/{folder}/{study}"
+    return f"{databricks.folder(uri)}/{study}"
 
 
 def embedded_uri(out: Path, name: str = DATABASE) -> str:
