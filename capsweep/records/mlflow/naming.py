@@ -9,7 +9,7 @@ from mlflow.entities import Experiment, ViewType
 from capsweep.metrics import MAIN
 from capsweep.records.folder import aside_name
 from capsweep.records.manifest import Manifest
-from capsweep.records.mlflow import store
+from capsweep.records.mlflow import databricks, store
 
 _MOST_SETTINGS = 12
 _NAME_COLUMN = "attributes.`Run Name`"
@@ -28,6 +28,8 @@ def find_or_create(client: MlflowClient, manifest: Manifest, out: Path, server: 
         experiment = max(own, key=preference)
         if experiment.lifecycle_stage == "deleted":
             client.restore_experiment(experiment.experiment_id)
+        if store.is_databricks(server):
+            databricks.move_out_of_shared(client, experiment, [plain_name, own_name])
         if experiment.tags.get(store.VIEW_TAG) != view:
             client.set_experiment_tag(experiment.experiment_id, store.VIEW_TAG, view)
         return experiment.experiment_id
