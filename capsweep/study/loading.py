@@ -76,6 +76,18 @@ def load_study(given: Path | Mapping[str, Any], overrides: Sequence[str] = ()) -
     return study
 
 
+def read_unchecked(path: Path, overrides: Sequence[str]) -> tuple[list[Entry], list[Path]]:
+    """The entries that are in force in any row, and the `model_folders`.
+
+    It imports none of the user's code, and opens no file but the study. Raises `InputError`.
+    """
+    draft = _Draft(Entry(("name",), path.stem, str(path), path.parent))
+    draft.base = draft.sort(read_file(path), None)
+    for argument in overrides:
+        draft.override(read_override(argument, list(draft.variants)))
+    return list(draft.entries_in_force()), draft.model_folders
+
+
 @dataclass
 class _Draft:
     """Entries sorted by the part of the study that they belong to."""
@@ -178,6 +190,14 @@ class _Draft:
                 if label not in seen:
                     seen.add(label)
                     yield label, layers
+
+    def entries_in_force(self) -> Iterator[Entry]:
+        """An axis of the matrix has all its values."""
+        for name in self.variants or [""]:
+            layers = self._layers(name, list(self.matrix.values()))
+            yield from layers.entries.values()
+            for fields in layers.space.values():
+                yield from fields.values()
 
     def _layers(self, name: str, cell: list[Entry]) -> Layers:
         layers = Layers()
