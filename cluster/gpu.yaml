@@ -5,12 +5,13 @@
 #   ray submit cluster/gpu.yaml capsweep/run.py
 #
 # FILL_IN these, which are marked again below:
-#   1. provider.region
-#   2. ImageId: that region's "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04)".
+#   1. cluster_name: one that nobody else in your AWS account uses
+#   2. provider.region
+#   3. ImageId: that region's "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04)".
 #      torch's CUDA 13 build needs NVIDIA's driver 580 or later.
 #
 # Your account needs GPU quotas, which start at 0, and some IAM rights. See docs/clusters.md.
-cluster_name: capsweep
+cluster_name: FILL_IN # such as capsweep-ada
 max_workers: 4
 upscaling_speed: 1.0
 idle_timeout_minutes: 5
@@ -21,11 +22,11 @@ provider:
   type: external
   module: capsweep.sweep.launcher_aws.Aws
   region: FILL_IN # such as us-west-2
-  cache_stopped_nodes: false
+  cache_stopped_nodes: true # `ray down` stops the head, and `ray up` starts the same one again
   python_folder: ~/capsweep-cluster/.venv/bin
   environment:
     CAPSWEEP_STUDY: mnist-multi-gpu
-    # CAPSWEEP_STORAGE: s3://my-bucket/capsweep  # keeps the results when the head is gone
+    # CAPSWEEP_STORAGE: s3://my-bucket/capsweep  # keeps a second copy of the results
 auth:
   ssh_user: ubuntu
 
@@ -36,9 +37,10 @@ available_node_types:
     node_config:
       InstanceType: g6.2xlarge
       ImageId: &image FILL_IN # such as ami-0123456789abcdef0
-      BlockDeviceMappings: &disk
+      # The results are on this disk, so it stays, and is billed, until you delete it.
+      BlockDeviceMappings:
         - DeviceName: /dev/sda1
-          Ebs: {VolumeSize: 200, VolumeType: gp3}
+          Ebs: {VolumeSize: 200, VolumeType: gp3, DeleteOnTermination: false}
   spot:
     min_workers: 0
     max_workers: 4
@@ -46,14 +48,15 @@ available_node_types:
     node_config:
       InstanceType: g6.12xlarge
       ImageId: *image
-      BlockDeviceMappings: *disk
+      BlockDeviceMappings:
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 200, VolumeType: gp3}
       InstanceMarketOptions: {MarketType: spot}
 
-# This checkout, but for these, goes to the head at every `ray up` and `ray submit`.
-rsync_exclude: [/.git, /.venv, /results, /results-*, __pycache__, /.*_cache, /.hypothesis]
+# The head gets capsweep, the submitted study and the files that it names, but never these.
+rsync_exclude: [__pycache__]
 rsync_filter: []
-# What a worker needs to install capsweep. Do not mount the whole checkout: Ray reads every file
-# of a mount, even those that rsync_exclude names.
+# What a worker needs to install capsweep. Add any file that your model opens on a worker.
 file_mounts:
   ~/capsweep-cluster/capsweep: capsweep
   ~/capsweep-cluster/search_spaces: search_spaces

@@ -45,7 +45,10 @@ def test_a_file_and_the_heads_copy_of_it_pass_rays_schema(name):
     assert "--dashboard-host=127.0.0.1" in " ".join(config["head_start_ray_commands"])
 
 
-@pytest.mark.parametrize(("name", "blank"), [("gpu.yaml", "ImageId"), ("lab.yaml", "head_ip")])
+@pytest.mark.parametrize(
+    ("name", "blank"),
+    [("gpu.yaml", "ImageId"), ("gpu.yaml", "cluster_name"), ("lab.yaml", "head_ip")],
+)
 def test_values_left_blank_are_named(name, blank):
     config = read(name)
     with pytest.raises(click.ClickException, match=f"FILL_IN: .*{blank}"):
