@@ -23,6 +23,21 @@ import capsweep
 from capsweep.records.mlflow import store
 
 
+def check_that_other_users_are_refused(port):
+    """A socket is its maker's. Only root can make one as somebody else."""
+    if os.geteuid() != 0:
+        return
+    os.seteuid(65534)
+    try:
+        others = socket.socket()
+    finally:
+        os.seteuid(0)
+    with others:
+        others.connect(("127.0.0.1", port))
+        others.sendall(f"GET / HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\n\r\n".encode())
+        assert others.recv(12) == b"HTTP/1.1 403"
+
+
 @pytest.mark.slow
 def test_moved_results_open_in_the_ui_with_their_artifacts(study_file, out, tmp_path, capsys):
     results = capsweep.run(study_file(LINEAR + "seeds: 1"), out, debug=True)
@@ -33,6 +48,7 @@ def test_moved_results_open_in_the_ui_with_their_artifacts(study_file, out, tmp_
         query = f"run_uuid={results.runs.mlflow_run_id[0]}&path=model/data/model.safetensors"
         with urllib.request.urlopen(f"http://127.0.0.1:{port}/get-artifact?{query}") as response:
             (tmp_path / "model.safetensors").write_bytes(response.read())
+        check_that_other_users_are_refused(port)
         served = command(
             capsys, "table", "mlflow:study", "--tracking-uri", f"http://127.0.0.1:{port}"
         )

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from capsweep.errors import InputError
 from capsweep.formatting import say
 from capsweep.records.mlflow import store
+from capsweep.records.mlflow.owner import for_its_owner
 
 if TYPE_CHECKING:
     from mlflow.entities import Experiment
@@ -37,7 +38,7 @@ for (const [id, text] of Object.entries(VIEWS)) {
 
 
 def serve(out: Path, port: int) -> None:
-    """Be an MLflow server that listens on loopback, until a signal stops it."""
+    """Be an MLflow server that listens on loopback for this user, until a signal stops it."""
     server = store.own_server()
     if server and server.startswith(("http:", "https:", "databricks")):
         raise InputError(
@@ -80,7 +81,9 @@ def serve(out: Path, port: int) -> None:
             page = f"#/experiments/{study.experiment_id}/runs?workflowType=machine_learning"
             print(f"  {study.name}: {address}/{page}")
         sys.stdout.flush()
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+        # With `proxy_headers`, a request could say for itself where it comes from.
+        config = uvicorn.Config(for_its_owner(app), log_level="warning", proxy_headers=False)
+        uvicorn.Server(config).run([listener])
 
 
 @contextmanager
