@@ -7,7 +7,8 @@
 #
 # FILL_IN these, which are marked again below:
 #   1. provider.head_ip and provider.worker_ips: addresses on a network that they all share
-#   2. auth.ssh_user and auth.ssh_private_key; Ray copies the key to the head
+#   2. auth.ssh_user and auth.ssh_private_key; Ray copies the key to the head, so make one
+#      for this cluster alone
 cluster_name: capsweep-lab
 
 # Ray's local provider, extended so that `ray submit` refreshes the code.
@@ -31,11 +32,10 @@ head_node_type: local.cluster.node
 available_node_types:
   local.cluster.node: {node_config: {}, resources: {}}
 
-# This checkout, but for these, goes to the head at every `ray up` and `ray submit`.
-rsync_exclude: [/.git, /.venv, /results, /results-*, __pycache__, /.*_cache, /.hypothesis]
+# The head gets capsweep, the submitted study and the files that it names, but never these.
+rsync_exclude: [__pycache__]
 rsync_filter: []
-# What a worker needs to install capsweep. Do not mount the whole checkout: Ray reads every file
-# of a mount, even those that rsync_exclude names.
+# What a worker needs to install capsweep. Add any file that your model opens on a worker.
 file_mounts:
   ~/capsweep-cluster/capsweep: capsweep
   ~/capsweep-cluster/search_spaces: search_spaces

@@ -27,8 +27,8 @@ head_node_type: local.cluster.node
 available_node_types:
   local.cluster.node: {node_config: {}, resources: {}}
 
-# This checkout, but for these, goes to the head at every `ray up` and `ray submit`.
-rsync_exclude: [/.git, /.venv, /results, /results-*, __pycache__, /.*_cache, /.hypothesis]
+# The head gets capsweep, the submitted study and the files that it names, but never these.
+rsync_exclude: [__pycache__]
 rsync_filter: []
 file_mounts: {}
 cluster_synced_files: []

@@ -31,6 +31,8 @@ from capsweep.tables.outputs import write_outputs
 if TYPE_CHECKING:
     from capsweep.records.s3 import S3Copy
 
+_RAYS_COPIES = "/runtime_resources/working_dir_files/"
+
 
 def load_data(
     study: Study,
@@ -66,6 +68,7 @@ def load_data(
 def run_study(request: Request) -> Results:
     """Train what the folder lacks, and write the outputs, even after an interruption."""
     folder = request.folder
+    _check_the_results_will_last(request)
     with folder.locked(), environment(store.quiet_environment()), ExitStack() as stack:
         data = load_data(request.study, say, None if request.fresh else folder)
         storage = _claim_storage(request, stack)
@@ -102,6 +105,15 @@ def run_study(request: Request) -> Results:
             results = write_outputs(folder, view.say, attached=logged)
             problems = _complete_the_copy(storage, view)
         return replace(results, problems=results.problems + problems)
+
+
+def _check_the_results_will_last(request: Request) -> None:
+    """`ray job submit --working-dir` starts a job in a copy, which Ray deletes after it."""
+    if request.storage is None and _RAYS_COPIES in request.folder.path.as_posix():
+        raise InputError(
+            f"Ray deletes {request.folder.path.parent} when this job is over. "
+            "Give --out an absolute path, or use --storage"
+        )
 
 
 def _complete_the_copy(storage: "S3Copy | None", view: ProgressView) -> list[str]:

@@ -8,7 +8,7 @@ import pandas as pd
 import psutil
 import pytest
 import yaml
-from helpers import CAPSULES, is_listening, mlflow_runs, records, wait_for
+from helpers import CAPSULES, ROOT, is_listening, mlflow_runs, records, wait_for
 from official_files import write_mnist
 from ssh_hosts import PROGRAMS, Laptop
 
@@ -21,18 +21,25 @@ def test_submit_runs_the_code_as_it_is_now_and_the_results_come_home(tmp_path):
     laptop.serve_on_loopback()
     ray, checkout, on_the_head = laptop.ray, laptop.checkout, laptop.home / "capsweep-cluster"
 
-    (checkout / "gone.yaml").write_text(CAPSULES)
+    for name in (".env", "capsweep/.env", "id_rsa"):
+        (checkout / name).write_text("a secret")
+    (checkout / "capsweep" / "gone.py").touch()
     ray("up", "-y")
-    assert (on_the_head / "gone.yaml").exists() and not (on_the_head / ".venv").exists()
-    (checkout / "gone.yaml").unlink()
+    assert (on_the_head / "capsweep" / "gone.py").exists() and not (on_the_head / ".venv").exists()
+    (checkout / "capsweep" / "gone.py").unlink()
     (checkout / "search_spaces" / "quickstart.yaml").write_text(CAPSULES + "seeds: 2")
     worker = checkout / "capsweep" / "sweep" / "worker.py"
     worker.write_text(worker.read_text().replace('"threads":', '"edited": "yes", "threads":'))
 
-    assert "test_error" in ray("submit", "capsweep/run.py")
+    caption = "it's (about) $5; no more"
+    said = ray("submit", "capsweep/run.py", "--", "--out", "runs", f"table.caption={caption}")
+    assert "test_error" in said
     assert "gone.yaml is neither a file" in ray("submit", "capsweep/run.py", "gone.yaml", status=1)
-    assert "quickstart: finished" in ray("exec", "capsweep status results/quickstart")
-    ray("rsync-down", "~/capsweep-cluster/results/", "results-cluster/")
+    assert "quickstart: finished" in ray("exec", "capsweep status runs/$CAPSWEEP_STUDY")
+    assert caption in (on_the_head / "runs" / "quickstart" / "study.yaml").read_text()
+    assert not (on_the_head / "capsweep" / "gone.py").exists()
+    assert not [*on_the_head.rglob(".env"), *on_the_head.rglob("id_rsa")]
+    ray("rsync-down", "~/capsweep-cluster/runs/", "results-cluster/")
     ray("down", "-y")
     assert not is_listening(6379)
 
@@ -47,9 +54,15 @@ def test_submit_runs_the_code_as_it_is_now_and_the_results_come_home(tmp_path):
 @pytest.mark.long
 @pytest.mark.isolated(*PROGRAMS)
 def test_the_several_gpu_study_gives_a_table_from_two_cpu_workers(tmp_path):
-    """On noise in MNIST's format, unless `CAPSWEEP_TEST_MNIST` names the real set's folder."""
+    """On noise in MNIST's format, unless `CAPSWEEP_TEST_MNIST` names the real set's folder.
+
+    The cluster file is one that a user has stored, and mounts the whole checkout.
+    """
     laptop = Laptop(tmp_path, "loopback.yaml")
     laptop.serve_on_loopback()
+    shutil.copy(
+        ROOT / "tests/stored/every-model/cluster/loopback.yaml", laptop.checkout / "cluster"
+    )
     if real := os.environ.get("CAPSWEEP_TEST_MNIST"):
         sizes = [f"data.root={real}", "data.train_size=2000", "data.val_size=200"]
         sizes += ["data.test_size=500"]

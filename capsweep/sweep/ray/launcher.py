@@ -1,15 +1,12 @@
-"""Ray's own cluster providers, made to send the checkout at every `ray up` and `ray submit`.
+"""Ray's own cluster providers, made to refresh the head at every `ray up` and `ray submit`.
 
 Ray copies `file_mounts` at `ray up` only, and `ray submit` sends just the script, so edited
-code and studies would go stale without a word. Ray also reads every file under a mount to hash
-it, whatever `rsync_exclude` says, so the checkout with its `.venv` and results cannot be one.
+code and studies would go stale without a word. A mount also takes everything that lies in it.
 A provider is the one part of those commands that a cluster file can supply.
 """
 
 import copy
 import getpass
-import os
-import re
 import shlex
 import sys
 from pathlib import Path
@@ -19,62 +16,12 @@ import click
 
 from capsweep.study.schema import flatten
 from capsweep.sweep.ray.private import LOCAL_NODE_TYPE, LocalNodeProvider, record_head, with_envs
+from capsweep.sweep.ray.runner import Runner, check_the_current_folder
+from capsweep.sweep.shipping.selection import INSTALLED_FROM, PACKAGE_FOLDERS
+from capsweep.sweep.shipping.transfer import FOLDER
 
-FOLDER = "~/capsweep-cluster"  # on every node; `ray submit` makes it match the checkout
-_ENVIRONMENT_FILE = f"{FOLDER}/.cluster-env"
-_KEPT_ON_THE_CLUSTER = ("/results", "/.venv", "/.cluster-env", "__pycache__")
 _FOR_WORKERS = ("NCCL_", "TORCH_NCCL_", "GLOO_")  # others, such as AWS_, could mislead Ray itself
 _WORKER_TYPE = "worker"
-_SUBMIT = re.compile(r"\bpython ~/[\w.-]+\.py\b")
-
-
-class _Runner:
-    """Ray's command runner, in the cluster's Python environment and folder."""
-
-    def __init__(self, runner: Any, provider: dict[str, Any]) -> None:
-        self._runner, self._provider = runner, provider
-        self._path = f"export PATH={provider['python_folder']}:$PATH PYTHONPATH={FOLDER}"
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._runner, name)
-
-    def run(self, cmd: str | None = None, *arguments: Any, **options: Any) -> Any:
-        if cmd:  # a submitted script may be inside tmux's quotes, so it reads a file
-            cmd = _SUBMIT.sub(lambda found: f". {_ENVIRONMENT_FILE} && {found[0]}", cmd)
-            cmd = f"{self._path}; cd {FOLDER} 2>/dev/null; {cmd}"
-        return self._runner.run(cmd, *arguments, **options)
-
-    def run_init(self, **options: Any) -> Any:
-        """`ray up` calls this once, before the setup commands."""
-        if rsync := self._provider.get("rsync_options"):
-            self._refresh(rsync)
-        return self._runner.run_init(**options)
-
-    def run_rsync_up(self, source: str, target: str, options: Any = None) -> None:
-        if _SUBMIT.fullmatch(f"python {target}"):
-            self._refresh(options)
-        self._runner.run_rsync_up(source, target, options=options)
-
-    def _refresh(self, options: Any) -> None:
-        """Ray's rsync never deletes, so a whole copy is sent beside the folder and mirrored in."""
-        _check_the_current_folder()
-        staged = f"{FOLDER}.incoming"
-        variables = {"RAY_ADDRESS": "auto"} | self._provider.get("environment", {})
-        if study := os.environ.get("CAPSWEEP_STUDY"):
-            variables["CAPSWEEP_STUDY"] = study
-        lines = [
-            self._path,
-            *(f"export {name}={shlex.quote(str(value))}" for name, value in variables.items()),
-            f"cd {FOLDER}",
-        ]
-        kept = " ".join(f"--exclude={pattern}" for pattern in _KEPT_ON_THE_CLUSTER)
-        self._runner.run(f"rm -rf {staged}")
-        self._runner.run_rsync_up("./", f"{staged}/", options=options)
-        self._runner.run(
-            f"rsync -a --checksum --delete {kept} {staged}/ {FOLDER}/ && rm -rf {staged} && "
-            f"find {FOLDER} -name .venv -prune -o -name '*.pyc' -exec rm -f {{}} + && "
-            f"printf '%s\\n' {shlex.join(lines)} > {_ENVIRONMENT_FILE}"
-        )
 
 
 class Refreshing:
@@ -83,9 +30,9 @@ class Refreshing:
     on_the_head: dict[str, str]  # names the provider that the autoscaler uses
     provider_config: dict[str, Any]
 
-    def get_command_runner(self, *arguments: Any, **options: Any) -> _Runner:
+    def get_command_runner(self, *arguments: Any, **options: Any) -> Runner:
         runner = super().get_command_runner(*arguments, **options)  # type: ignore[misc]
-        return _Runner(runner, self.provider_config)
+        return Runner(runner, self.provider_config)
 
     def prepare_for_head_node(self, cluster_config: dict[str, Any]) -> dict[str, Any]:
         config = copy.deepcopy(super().prepare_for_head_node(cluster_config))  # type: ignore[misc]
@@ -145,15 +92,35 @@ def completed(cluster_config: dict[str, Any]) -> dict[str, Any]:
     config = copy.deepcopy(cluster_config)
     if blank := left_blank(config):
         raise click.ClickException(f"fill in the values marked FILL_IN: {', '.join(blank)}")
-    _check_the_current_folder()
+    check_the_current_folder()
     provider = config["provider"]
     provider.setdefault("python_folder", shlex.quote(str(Path(sys.executable).parent)))
     provider["rsync_options"] = {key: config.get(key) for key in ("rsync_exclude", "rsync_filter")}
+    config["file_mounts"] = _without_the_whole_checkout(config["file_mounts"])
+    provider["mounted"] = _mounted_in_place(config["file_mounts"])
     given = provider.get("environment", {})
     for_workers = {name: given[name] for name in given if name.startswith(_FOR_WORKERS)}
     for commands in ("head_start_ray_commands", "worker_start_ray_commands"):
         _export(config, commands, for_workers)  # Ray passes its own variables on to them
     return config
+
+
+def _without_the_whole_checkout(mounts: dict[str, str]) -> dict[str, str]:
+    """Ray would read all of it, and copy the head's results to every worker."""
+    narrowed = {}
+    for target, source in mounts.items():
+        if target.rstrip("/") == FOLDER and Path(source).resolve() == Path.cwd():
+            for name in (*PACKAGE_FOLDERS, *INSTALLED_FROM):
+                narrowed[f"{FOLDER}/{name}"] = name
+        else:
+            narrowed[target] = source
+    return narrowed
+
+
+def _mounted_in_place(mounts: dict[str, str]) -> list[str]:
+    """The paths in the cluster's folder that Ray itself overwrites."""
+    inside = [target for target in mounts if target.startswith(f"{FOLDER}/")]
+    return [target.removeprefix(f"{FOLDER}/").rstrip("/") for target in inside]
 
 
 def left_blank(config: dict[str, Any]) -> list[str]:
@@ -163,10 +130,3 @@ def left_blank(config: dict[str, Any]) -> list[str]:
 def _export(config: dict[str, Any], commands: str, variables: dict[str, Any]) -> None:
     quoted = {name: shlex.quote(str(value)) for name, value in variables.items()}
     config[commands] = with_envs(config[commands], quoted)
-
-
-def _check_the_current_folder() -> None:
-    if not Path("capsweep/run.py").is_file():
-        raise click.ClickException(
-            "run this from the top of the capsweep checkout, which is what gets sent to the cluster"
-        )

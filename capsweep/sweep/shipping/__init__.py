@@ -1,0 +1,1 @@
+"""Sending code, a study and the files that it names to a cluster's head."""
