@@ -84,8 +84,9 @@ def assert_it_ended_as_on_ctrl_c(out):
 
 
 @pytest.mark.slow
-def test_closing_the_terminal_ends_the_command_and_its_ray(study_file, out, tmp_path):
-    terminal = Terminal(tmp_path, CAPSWEEP, "run", study_file(ENDLESS), "--out", out)
+@pytest.mark.parametrize("flags", [["--debug"], pytest.param([], marks=pytest.mark.long)])
+def test_closing_the_terminal_ends_the_command(flags, study_file, out, tmp_path):
+    terminal = Terminal(tmp_path, CAPSWEEP, "run", study_file(ENDLESS), "--out", out, *flags)
     assert terminal.close_when(lambda: is_logged(out)) == 130
     assert_it_ended_as_on_ctrl_c(out)
 

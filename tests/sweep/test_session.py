@@ -8,8 +8,8 @@ from capsweep import InputError
 from capsweep.sweep.ray import session
 
 PROGRAM = """
-import gc, threading, time
-import ray
+import gc, signal, threading, time
+import psutil, ray
 from capsweep.sweep.ray.session import ray_session
 
 def free_handles():
@@ -22,6 +22,10 @@ def free_handles():
         time.sleep(0.0002)
 
 with ray_session(None, []):
+    servers = [one for one in psutil.Process().children() if one.name() in ("raylet", "gcs_server")]
+    for server in servers:
+        server.send_signal(signal.SIGHUP)  # as a closed terminal does
+    assert len(psutil.wait_procs(servers, timeout=0.3)[1]) == 2
     handles = [ray.put(number) for number in range(2000)]
     threading.Thread(target=free_handles, daemon=True).start()
 print("survived", gc.isenabled())
@@ -29,7 +33,7 @@ print("survived", gc.isenabled())
 
 
 @pytest.mark.slow
-def test_another_threads_garbage_collection_cannot_end_the_process_as_ray_shuts_down():
+def test_ray_survives_a_hangup_and_another_threads_garbage_collection_as_it_shuts_down():
     assert subprocess.check_output([sys.executable, "-c", PROGRAM], text=True) == "survived True\n"
 
 
