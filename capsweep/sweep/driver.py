@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -29,6 +30,8 @@ from capsweep.tables.outputs import write_outputs
 
 if TYPE_CHECKING:
     from capsweep.records.s3 import S3Copy
+
+_RAYS_COPIES = "/runtime_resources/working_dir_files/"
 
 
 def load_data(
@@ -65,9 +68,10 @@ def load_data(
 def run_study(request: Request) -> Results:
     """Train what the folder lacks, and write the outputs, even after an interruption."""
     folder = request.folder
-    with folder.locked(), environment(store.quiet_environment()):
+    _check_the_results_will_last(request)
+    with folder.locked(), environment(store.quiet_environment()), ExitStack() as stack:
         data = load_data(request.study, say, None if request.fresh else folder)
-        storage = _claim_storage(request)
+        storage = _claim_storage(request, stack)
         aside = folder.set_aside() if request.fresh else None
         if folder.has_lost_its_manifest():
             repair.rebuild_manifest(folder)
@@ -82,7 +86,7 @@ def run_study(request: Request) -> Results:
         revision.save()
         write_atomically(folder.path / "study.yaml", to_yaml(revision.study.to_tree()))
         if storage:
-            storage.upload_top()
+            storage.upload()
         with ProgressView(revision.manifest, revision.records, show_traces=request.debug) as view:
             if aside:
                 view.say(f"Earlier results are now in {aside}")
@@ -95,14 +99,34 @@ def run_study(request: Request) -> Results:
             except BaseException:
                 with suppress(OSError):  # a full disk is reported once, by the first error
                     write_outputs(folder)
+                with suppress(OSError):
+                    _complete_the_copy(storage, view)
                 raise
             results = write_outputs(folder, view.say, attached=logged)
-            if storage:
-                try:
-                    storage.upload_top()
-                except InputError as error:
-                    view.say(f"The tables were not uploaded: {error}")
-        return results
+            problems = _complete_the_copy(storage, view)
+        return replace(results, problems=results.problems + problems)
+
+
+def _check_the_results_will_last(request: Request) -> None:
+    """`ray job submit --working-dir` starts a job in a copy, which Ray deletes after it."""
+    if request.storage is None and _RAYS_COPIES in request.folder.path.as_posix():
+        raise InputError(
+            f"Ray deletes {request.folder.path.parent} when this job is over. "
+            "Give --out an absolute path, or use --storage"
+        )
+
+
+def _complete_the_copy(storage: "S3Copy | None", view: ProgressView) -> list[str]:
+    """Returns what went wrong."""
+    if storage is None:
+        return []
+    try:
+        storage.upload()
+    except InputError as error:
+        problem = f"The copy on S3 is incomplete: {error} The same command completes it."
+        view.say(problem)
+        return [problem]
+    return []
 
 
 def _identical_rows(study: Study) -> Iterator[tuple[str, str]]:
@@ -113,14 +137,26 @@ def _identical_rows(study: Study) -> Iterator[tuple[str, str]]:
             yield first, variant.name
 
 
-def _claim_storage(request: Request) -> "S3Copy | None":
+def _claim_storage(request: Request, stack: ExitStack) -> "S3Copy | None":
     if request.storage is None:
         return None
     from capsweep.records.s3 import S3Copy
 
     storage = S3Copy(request.storage, request.folder)
-    storage.claim()
+    stack.enter_context(storage.claimed())
     return storage
+
+
+def _tell_of_databricks(study: Study, view: ProgressView) -> None:
+    server = store.own_server()
+    if not store.is_databricks(server):
+        return
+    try:
+        name = store.experiment_name(study.name, server)
+    except InputError as error:  # the study goes on, as it does without any other server
+        view.say(f"Nothing is logged to MLflow yet. {store.cause(error)}")
+        return
+    view.say(f"On Databricks the experiment is {name}")
 
 
 def _train(
@@ -145,11 +181,7 @@ def _train(
     manifest, records = revision.manifest, revision.records
     with logging_to(folder.path / "ray.log", printing_too=not request.debug), ExitStack() as stack:
         heal_store(folder, view.say)
-        if store.is_databricks(server := store.own_server()):
-            view.say(
-                f"On Databricks the experiment is {store.experiment_name(study.name, server)}. "
-                "$CAPSWEEP_DATABRICKS_FOLDER names its folder"
-            )
+        _tell_of_databricks(study, view)
         mirrors: list[Mirror] = []
         run_log = RunLog(folder, data, mirrors, view, request.test)
         for record in records:
@@ -161,8 +193,8 @@ def _train(
         ids = mlflow.ids
         mirrors.append(mlflow)
         if storage:
-            stack.callback(storage.release)
-            copy = mirrored("Storage", lambda: storage, records, view.say)
+            # Whatever it misses is uploaded at the end, or else reported there.
+            copy = mirrored("Storage", lambda: storage, [], lambda _: None)
             mirrors.append(stack.enter_context(copy))
         sources = study.own_sources()
         for resources in dict.fromkeys(variant.resources for variant in study.variants):
