@@ -51,13 +51,18 @@ def load_table(*paths: str | os.PathLike[str]) -> "pd.DataFrame":
 
 
 def load_model(
-    path: str | os.PathLike[str], variant: str | None = None, seed: int | None = None
+    path: str | os.PathLike[str],
+    variant: str | None = None,
+    seed: int | None = None,
+    *,
+    trust: bool = False,
 ) -> "Classifier":
     """A checkpoint, or the final model of a study folder that is best on validation.
 
     With `variant` or `seed`, it is the best among the final models that have those.
     It is on the CPU in evaluation mode, takes NCHW images in [0, 1], and has `.classes`.
+    With `trust`, it imports whatever code the file names, though no study of yours has run that.
     """
     from capsweep.evaluation.classifier import load_classifier
 
-    return load_classifier(Path(path).expanduser(), variant, seed)
+    return load_classifier(Path(path).expanduser(), variant, seed, trust)

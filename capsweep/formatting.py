@@ -15,7 +15,7 @@ from rich.cells import cell_len
 def format_value(value: Any, digits: int | None = None) -> str:
     """A setting's value as it would be typed after KEY=, optionally rounded for display."""
     if isinstance(value, list | tuple):
-        return ",".join(format_value(item, digits) for item in value)
+        return ",".join(format_value(item, digits) for item in value) or "[]"
     if value is None or isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float) and digits:

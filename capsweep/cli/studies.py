@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from capsweep.cli.arguments import Out, study_and_overrides
+from capsweep.cli.arguments import Out, Trust, study_and_overrides
 from capsweep.formatting import say, show
 
 
@@ -128,11 +128,12 @@ def eval_(
             show_default=False,
         ),
     ] = None,
+    trust: Trust = False,
 ) -> None:
     """Score the saved final models on further test sets or metrics, and add the columns."""
     from capsweep.sweep.rescoring import rescore
 
-    results = rescore(folder, overrides or [])
+    results = rescore(folder, overrides or [], trust)
 
     from capsweep.tables.formats import FORMATS
 

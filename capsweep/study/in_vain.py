@@ -20,10 +20,14 @@ from capsweep.study.yaml_files import Entry
 _RECIPE = "train.recipe"
 _UNSET_BY_NONE = ("data.tests.", "data.train_where.", "search.space.", "matrix.", "table.labels.")
 _OF_OWN_FILES = (*DataSettings.marked(Mark.OWN_FILES, "data."), "data.stored_size")
-# Only a file that capsweep wrote, with every default filled in, has all of these.
-_OF_A_WHOLE_FILE = ("data.split_seed", "data.test_pairs", "train.beta_ramp", "resources.cuda_graph")
+_OF_A_WHOLE_FILE = {"data.split_seed", "data.pairs", "data.test_pairs", "train.beta_ramp"}
 
 Problems = Iterator[tuple[str, str]]  # a setting, and a sentence
+
+
+def is_whole(keys: Iterable[str]) -> bool:
+    """Whether they are from a file that capsweep wrote, with every default filled in."""
+    return _OF_A_WHOLE_FILE.issubset(keys)
 
 
 def without_idle_search(variant: Variant) -> Variant:
@@ -73,10 +77,9 @@ def idle_everywhere(rows: Sequence[tuple[Variant, Layers]]) -> Problems:
 
 def _given(variant: Variant, layers: Layers) -> dict[str, Entry]:
     entries = layers.entries
-    is_whole = entries.keys() >= {*_OF_A_WHOLE_FILE}
     given = {key: [*fields.values()][-1] for key, fields in layers.space.items()}
     given |= {key: entries[key] for key in variant.settings if key in entries and key not in given}
-    if is_whole:
+    if is_whole([*entries, *layers.space]):
         given = {key: entry for key, entry in given.items() if entry.is_argument}
     config = variant.first_config()
     flat = config.flat()

@@ -9,6 +9,7 @@ from capsweep.metrics import MI_AUROC, own_paths
 from capsweep.models.catalog import own_sources
 from capsweep.records.folder import StudyFolder
 from capsweep.study.configs import weights_for
+from capsweep.study.in_vain import is_whole
 from capsweep.study.schema import Config
 from capsweep.study.study import Variant
 from capsweep.study.variants import corners
@@ -42,6 +43,15 @@ def check_against_data(variant: Variant, data: Splits) -> None:
             _check_the_model(config, data)
     _check_own_models(variant, data)
     check_evaluation(variant, data)
+
+
+def check_val_size(variant: Variant, data: Splits) -> None:
+    if (
+        data.came_with_val
+        and "data.val_size" in variant.settings
+        and not is_whole(variant.settings)
+    ):
+        raise InputError("data.val_size has no effect, as the images have a validation split")
 
 
 def _check_own_models(variant: Variant, data: Splits) -> None:

@@ -18,7 +18,7 @@ from capsweep.results import Results
 from capsweep.study.study import Study
 from capsweep.study.yaml_files import to_yaml
 from capsweep.sweep import repair
-from capsweep.sweep.data_checks import check_against_data
+from capsweep.sweep.data_checks import check_against_data, check_val_size
 from capsweep.sweep.library_logs import logging_to
 from capsweep.sweep.machine import slow_here
 from capsweep.sweep.plan import MOST_FAILED_CONFIGS, Plan
@@ -58,8 +58,14 @@ def load_data(
         sizes = variant.space.get("data.train_size")
         for size in sizes.extremes() if sizes else [settings.train_size]:
             data[settings.split_key].check_trainable(size, variant.resources.workers)
+        if training and not stored:
+            check_val_size(variant, data[settings.split_key])
         if training:
             check_against_data(variant, data[settings.split_key])
+    for account in dict.fromkeys(
+        one.account["Splits"] for one in data.values() if one.found_groups
+    ):
+        say(f"Splits: {account}")
     for warning in dict.fromkeys(line for splits in data.values() for line in splits.warnings):
         say(f"Warning: {warning}")
     return data

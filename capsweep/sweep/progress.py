@@ -16,7 +16,7 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from capsweep.formatting import count, duration, format_value, show
-from capsweep.metrics import MAIN, is_percentage, objective_direction, own_directions
+from capsweep.metrics import MAIN, is_percentage, objective_direction, own_directions, own_paths
 from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
 
@@ -105,7 +105,8 @@ def _shown_metric(manifest: Manifest) -> str:
 
 def _value(run: RunRecord, metric: str) -> str:
     value = run.history[-1][metric]
-    return f"{value:.2f}%" if is_percentage(metric) else format_value(value, 5)
+    is_own = metric.removeprefix("val_") in own_paths(run.config.metrics)
+    return f"{value:.2f}%" if is_percentage(metric) and not is_own else format_value(value, 5)
 
 
 def describe(run: RunRecord, metric: str = MAIN) -> str:
