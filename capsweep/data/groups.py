@@ -56,6 +56,7 @@ def group(source: Source, settings: DataSettings, with_copies: bool) -> Grouping
         columns = tuple(settings.group_by)
     elif divides:
         columns = _the_only_reading(found, settings)
+        _check_none_is_blank(source.train, columns)
     else:
         columns = ()
 
@@ -113,6 +114,19 @@ def _the_only_reading(found: list[Candidate], settings: DataSettings) -> tuple[s
         f"stay on one side of a split. Set {choices}; or data.group_by=none if every image "
         "stands alone"
     )
+
+
+def _check_none_is_blank(images: Images, columns: tuple[str, ...]) -> None:
+    """A spreadsheet's merged cells name an object only in its first row."""
+    for name in images.attributes.keys() & columns:
+        values = images.attributes[name]
+        is_blank = values == "" if values.dtype.kind == "U" else values != values
+        if is_blank.any():
+            raise InputError(
+                f"{name} identifies an object, but is empty for {count(is_blank.sum(), 'image')}, "
+                f"such as {images.attributes['file'][is_blank][0]}. Fill it in, or set "
+                f"data.group_by={','.join(columns)} to take those for one object"
+            )
 
 
 def _check_spelling(names: Sequence[str], columns: Sequence[NDArray[Any]]) -> None:

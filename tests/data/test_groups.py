@@ -118,6 +118,13 @@ def test_two_readings_are_refused_and_named(tmp_path, columns, choices):
     assert are_apart(sides(split(folder, group_by=next(iter(columns)))))
 
 
+@pytest.mark.parametrize("name", [patient, lambda label, number, view: 100 * label + number])
+def test_an_object_that_is_named_only_in_its_first_row_is_refused(tmp_path, name):
+    folder = views(tmp_path, patient=lambda *row: "" if row[2] else name(*row))
+    with pytest.raises(InputError, match="patient identifies an object, but is empty for 72"):
+        split(folder)
+
+
 def test_none_opts_out_but_an_empty_value_does_not(tmp_path, study_file):
     views(tmp_path / "set", patient_id=patient)
 
