@@ -1,0 +1,123 @@
+"""Signs of progress, by which a slow run is told from a hung one.
+
+Work beats at every step and batch, and says how long the next beat may take. A beat adds to a
+number in memory, and never waits for a GPU. If the GPU hangs, the beats stop when its queue fills.
+"""
+
+import ctypes
+import mmap
+import statistics
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+TRAINING_SECONDS = 600  # between two training steps, once a run is under way
+OTHER_SECONDS = 3600  # anywhere else, where a download or a compiler may be at work
+LOOK_SECONDS = 1.0
+
+_USUAL_STEPS = 100  # either limit is at least as long as this many steps
+_WARM_UP_STEPS = 100  # a GPU's queue lets one worker start while another still compiles
+
+
+class Heart(ctypes.Structure):
+    """Its memory can be shared with a process that watches this one."""
+
+    _fields_ = [
+        ("beats", ctypes.c_uint64),
+        ("allowed_seconds", ctypes.c_double),
+        ("is_watched", ctypes.c_bool),
+    ]
+
+
+_heart = Heart()
+
+
+def beat() -> None:
+    _heart.beats += 1
+
+
+def allow(seconds: float) -> None:
+    """Beat, and give each beat from now on this long to come."""
+    _heart.allowed_seconds = seconds
+    beat()
+
+
+def move_to(memory: mmap.mmap) -> None:
+    """Keep this process's heart where another process can read it."""
+    global _heart
+    _heart = Heart.from_buffer(memory)
+
+
+@contextmanager
+def expected() -> Iterator[Heart]:
+    """A block that must make progress. Outside one, a process may wait as long as it likes."""
+    allow(OTHER_SECONDS)
+    _heart.is_watched = True
+    try:
+        yield _heart
+    finally:
+        _heart.is_watched = False
+
+
+class Pace:
+    """Sets the limits by the time that one run's steps take."""
+
+    def __init__(self) -> None:
+        self._recent_seconds: deque[float] = deque(maxlen=5)
+        self._last_step_ended = 0.0
+        self._warm_up_left = _WARM_UP_STEPS
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """A block of steps, which ends with a wait for the device."""
+        self._last_step_ended = time.monotonic()
+        self._allow_a_step()
+        try:
+            yield
+        finally:
+            self._allow_at_least(OTHER_SECONDS)
+        self._warm_up_left = 0
+
+    def note_step(self) -> None:
+        now = time.monotonic()
+        self._recent_seconds.append(now - self._last_step_ended)
+        self._last_step_ended = now
+        self._warm_up_left -= 1
+        self._allow_a_step()
+
+    def _allow_a_step(self) -> None:
+        if self._warm_up_left > 0:
+            self._allow_at_least(OTHER_SECONDS)
+        else:
+            self._allow_at_least(TRAINING_SECONDS)
+
+    def _allow_at_least(self, seconds: float) -> None:
+        if self._recent_seconds:
+            usual_step = statistics.median_low(self._recent_seconds)
+            seconds = max(seconds, _USUAL_STEPS * usual_step)
+        allow(seconds)
+
+
+class Silence:
+    """The time since the last beat. Call `look` every `LOOK_SECONDS`.
+
+    It counts looks and reads no clock, so a night during which the machine slept is one look.
+    """
+
+    def __init__(self, heart: Heart) -> None:
+        self._heart = heart
+        self._beats = heart.beats
+        self.seconds = 0.0
+
+    def look(self) -> None:
+        beats = self._heart.beats
+        if beats == self._beats and self._heart.is_watched:
+            self.seconds += LOOK_SECONDS
+        else:
+            self.seconds = 0.0
+        self._beats = beats
+
+    @property
+    def is_too_long(self) -> bool:
+        return self.seconds >= self._heart.allowed_seconds > 0
