@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from capsweep import heartbeat
 from capsweep.data.generated_sets import angles
 from capsweep.data.images import Images
 from capsweep.data.multimnist import Pairs
@@ -82,6 +83,7 @@ class Loader:
             yield [*self._fetch(share(order[batch])), share(draws[batch])]
 
     def _fetch(self, rows: Tensor) -> list[Tensor]:
+        heartbeat.beat()
         if self._held:
             return [tensor[rows] for tensor in self._held]
         parts = self.images.batch(rows.numpy())

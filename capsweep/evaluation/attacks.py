@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from capsweep import heartbeat
 from capsweep.data.loader import Loader
 from capsweep.data.settings import TestSet
 from capsweep.evaluation.inference import differentiable
@@ -24,6 +25,7 @@ def attack(
     size = epsilon if wanted.attack == "fgsm" else _REACH * epsilon / wanted.attack_steps
     lowest, highest = (pixels - epsilon).clamp_min(0), (pixels + epsilon).clamp_max(1)
     for _ in range(wanted.attack_steps):
+        heartbeat.beat()
         pixels = (pixels + size * _gradient(model, pixels, labels).sign()).clamp(lowest, highest)
     return pixels
 
