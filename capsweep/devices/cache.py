@@ -21,7 +21,7 @@ from capsweep.files import write_atomically
 from capsweep.provenance import source_digest
 
 HOUR, DAY, YEAR = 3600.0, 86_400.0, 365 * 86_400.0
-_LONGEST_WAIT_SECONDS = 900  # for another process's measurement; NCCL gives up after 1,800
+_LONGEST_WAIT_SECONDS = 900  # for another process's measurement; well short of a hang
 _in_memory: dict[Path, dict[str, Any]] = {}  # for a cache folder that cannot be written
 
 

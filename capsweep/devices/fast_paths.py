@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from capsweep import heartbeat
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache
 from capsweep.devices.self_test import Verdict, self_test
@@ -78,6 +79,8 @@ def choose_for(case: Case, group: WorkerGroup) -> Choice:
         return order
 
     def verdict_on(paths: Paths) -> Verdict:
+        heartbeat.beat()
+
         def measure() -> tuple[Any, float]:
             group.gather(paths)
             verdict = self_test(case, paths, group)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
+from capsweep import heartbeat
 from capsweep.formatting import first_line
 
 START_SECONDS = 300.0  # imports alone can take minutes on a shared disk
@@ -74,6 +75,7 @@ class Child(AbstractContextManager["Child"]):
 
     def answer(self, seconds: float) -> Any:
         """What it yields next. Raises `ChildError`."""
+        heartbeat.beat()
         deadline = time.monotonic() + seconds
         try:
             answer = self._answers.get(timeout=seconds)

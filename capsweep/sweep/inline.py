@@ -1,25 +1,29 @@
 """`--debug`: carrying out a plan in this process, without Ray."""
 
+import faulthandler
 import signal
+import sys
 import threading
-import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from types import FrameType
 
 import torch
 
+from capsweep import heartbeat
 from capsweep.data.splits import Splits
 from capsweep.errors import InputError
 from capsweep.sweep.machine import settle_here
 from capsweep.sweep.plan import Plan
 from capsweep.sweep.stages import Task
+from capsweep.sweep.watchdog import cause_of_hang
 from capsweep.sweep.worker import Worker
 
-_CHECK_SECONDS = 0.5
+_STDERR = 2
 
 
 class _Hung(BaseException):
-    """Passes through a model's `except Exception`."""
+    """Passes through a model's `except Exception`. Its message is the cause."""
 
 
 def run_inline(plan: Plan, data: Mapping[str, Splits]) -> None:
@@ -29,27 +33,20 @@ def run_inline(plan: Plan, data: Mapping[str, Splits]) -> None:
     try:
         while plan.has_work():
             task, job = plan.start(resources)
-            _carry_out(plan, task, Worker(job, data[job.config.data.split_key]))
+            try:
+                _carry_out(plan, task, Worker(job, data[job.config.data.split_key]))
+            except _Hung as hang:
+                plan.crashed(task, str(hang), to_blame=True)
     finally:
         torch.set_num_threads(threads)
 
 
 def _carry_out(plan: Plan, task: Task, worker: Worker) -> None:
-    timed = task.is_trial and task.variant.search and task.variant.search.max_hours
-    reports = worker.prepare()
-
-    def end_if_hung() -> None:
-        if plan.is_hung(task, time.monotonic() - started):
-            raise _Hung
-
+    with _interrupted_if_hung():
+        reports = worker.prepare()
     while not reports or plan.report(task, reports):
-        started = time.monotonic()
-        try:
-            with _now_and_then(end_if_hung) if timed else nullcontext():
-                reports = worker.step()
-        except _Hung:
-            plan.end_hung(task, time.monotonic() - started)
-            return
+        with _interrupted_if_hung():
+            reports = worker.step()
     if (failure := reports[-1].failure) and failure.poisons and plan.has_work():
         raise InputError(
             f"after a CUDA error this process cannot train ({failure.cause}). "
@@ -58,15 +55,48 @@ def _carry_out(plan: Plan, task: Task, worker: Worker) -> None:
 
 
 @contextmanager
-def _now_and_then(check: Callable[[], None]) -> Iterator[None]:
-    """Interrupts the block to call `check`. Only the main thread can be interrupted."""
-    if threading.current_thread() is not threading.main_thread():
+def _interrupted_if_hung() -> Iterator[None]:
+    """This process may be the user's notebook, so it is never killed.
+
+    A signal interrupts it instead, which works in the main thread, once C returns to Python.
+    """
+    if threading.current_thread() is not threading.main_thread() or sys.platform == "win32":
         yield
         return
-    handler = signal.signal(signal.SIGALRM, lambda *_: check())
-    timer = signal.setitimer(signal.ITIMER_REAL, _CHECK_SECONDS, _CHECK_SECONDS)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, *timer)
-        signal.signal(signal.SIGALRM, handler or signal.SIG_DFL)
+    with heartbeat.expected() as heart:
+        silence = heartbeat.Silence(heart)
+        ended = threading.Event()
+
+        def interrupt(_: int, frame: FrameType | None) -> None:
+            if silence.is_too_long and not ended.is_set():
+                raise _Hung(cause_of_hang(silence))
+
+        handler = signal.signal(signal.SIGURG, interrupt)
+        threading.Thread(target=_watch, args=(silence, ended), daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+            signal.signal(signal.SIGURG, handler or signal.SIG_DFL)
+
+
+def _watch(silence: heartbeat.Silence, ended: threading.Event) -> None:
+    while not ended.wait(heartbeat.LOOK_SECONDS):
+        if _may_be_at_a_breakpoint():
+            continue
+        silence.look()
+        if silence.is_too_long:
+            faulthandler.dump_traceback(_STDERR)
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
+            return
+
+
+def _may_be_at_a_breakpoint() -> bool:
+    """Whether the main thread is inside a debugger: pdb's, IPython's, VS Code's or PyCharm's."""
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame is not None:
+        module = frame.f_globals.get("__name__", "")
+        if module == "bdb" or "pydevd" in module:
+            return True
+        frame = frame.f_back
+    return False

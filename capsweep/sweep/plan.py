@@ -7,7 +7,6 @@ from typing import Any
 
 from capsweep.data.splits import Splits
 from capsweep.errors import InputError
-from capsweep.formatting import duration
 from capsweep.records.record import RunRecord
 from capsweep.study.schema import Config, Resources
 from capsweep.sweep.data_checks import initial_checkpoint
@@ -20,11 +19,6 @@ from capsweep.sweep.stages import Backlog, Stages, Task
 
 MOST_CRASHES = 3  # of one task, with no epoch ended between them
 MOST_FAILED_CONFIGS = 5  # while nothing at all has worked
-
-# Once `search.max_hours` has passed, how long an epoch may take before it counts as hung:
-HUNG_SECONDS = 10
-HUNG_SECONDS_WITH_NO_RESULT = 60  # the search may depend on this trial
-HUNG_EPOCHS = 5  # times the search's longest
 
 _Key = tuple[str, int, bool]
 
@@ -47,12 +41,6 @@ class Plan:
         self._worked = any(record.status == "done" for record in records)
         self._failed_configs: set[str] = set()
         self._said: set[str] = set()
-        self._longest_epoch = {
-            row.variant.name: max(
-                (line.get("seconds", 0) for run in row.records for line in run.history), default=0
-            )
-            for row in rows
-        }
         self._backlog = Backlog(records)
 
     @property
@@ -124,14 +112,11 @@ class Plan:
     def report(self, task: Task, reports: list[Report]) -> bool:
         """Record an epoch. Returns whether the task goes on."""
         task.crashes = 0
-        name, runs = task.variant.name, {run.seed: run for run in task.runs}
-        epoch = sum(report.history[-1]["seconds"] for report in reports if report.history)
-        self._longest_epoch[name] = max(self._longest_epoch[name], epoch)
+        runs = {run.seed: run for run in task.runs}
+        self._note_search_time(task)
         for report in reports:
             for line in report.lines:
                 self.say_once(line)
-            if search := self._search_of(task):
-                runs[report.seed].search_seconds = search.seconds
             self.run_log.apply(runs[report.seed], report)
             self._worked = self._worked or report.failure is None
         self._prune_if_need_be(task)
@@ -141,44 +126,33 @@ class Plan:
         return bool(task.unfinished)
 
     def crashed(self, task: Task, cause: str, to_blame: bool) -> None:
-        """The task's worker or node died. It goes on from its checkpoints, a few times."""
+        """The task's worker hung or died. It goes on from its checkpoints, a few times."""
         task.crashes += to_blame
         self._release(task)
-        if task.crashes < MOST_CRASHES:
-            self.run_log.view.say(f"{task.runs[0].label} lost its worker and will go on: {cause}")
-            self._ready.appendleft(task)
+        self._note_search_time(task)
+        if task.crashes >= MOST_CRASHES:
+            for run in task.unfinished:
+                failure = Failure(f"its worker died {task.crashes} times: {cause}")
+                self.run_log.fail(run, failure)
+        self._prune_if_need_be(task)  # the search's time may have run out meanwhile
+        if not task.unfinished:
+            self._close(task)
             return
-        for run in task.unfinished:
-            self.run_log.fail(run, Failure(f"its worker died {task.crashes} times: {cause}"))
-        self._close(task)
+        self.run_log.view.say(f"{task.runs[0].label} lost its worker and will go on: {cause}")
+        self._ready.appendleft(task)
 
     def put_back(self, task: Task) -> None:
         """The task goes on from its checkpoints, with another worker."""
         self._release(task)
         self._ready.appendleft(task)
 
-    def is_hung(self, task: Task, seconds: float) -> bool:
-        """Whether to end a trial whose epoch has taken this long, and not wait for its report."""
-        search = self._search_of(task)
-        if search is None or not search.out_of_time or search.is_repeated(task.runs):
-            return False
-        budget = 3600 * (search.settings.max_hours or 0)
-        least = HUNG_SECONDS if search.has_a_result else max(HUNG_SECONDS_WITH_NO_RESULT, budget)
-        return seconds > max(least, HUNG_EPOCHS * self._longest_epoch[task.variant.name])
-
-    def end_hung(self, task: Task, seconds: float) -> None:
-        """With no other result it has failed, so that a search with more time tries it again."""
-        search = self._search_of(task)
-        assert search is not None
-        cause = f"search.max_hours had passed, and no epoch ended in {duration(seconds)}"
-        self._release(task)
-        for run in task.unfinished:
-            run.search_seconds = search.seconds
-            self.run_log.end(run, "pruned" if search.has_a_result else "failed", cause)
-        self._close(task)
-
     def _search_of(self, task: Task) -> Search | None:
         return self._stages[task.variant.name].search if task.is_trial else None
+
+    def _note_search_time(self, task: Task) -> None:
+        if search := self._search_of(task):
+            for run in task.unfinished:
+                run.search_seconds = search.seconds
 
     def _next_in_turn(self) -> Task | None:
         for _ in range(len(self._turns)):

@@ -21,6 +21,7 @@ from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation import probing
 from capsweep.evaluation.inference import seed_torch
 from capsweep.evaluation.scoring import Scorer, test_scores
+from capsweep.heartbeat import Pace
 from capsweep.metrics import MAIN
 from capsweep.models.optional_methods import check_methods, find_method
 from capsweep.models.unsupervised.probed import Probed
@@ -85,6 +86,7 @@ class Run:
         self.resources = resources or Resources()
         self.history: list[dict[str, float]] = []
         self.snapshots = Snapshots()
+        self._pace = Pace()
         self.validates = not (final and config.data.refit)
         images = data.training(config.data, seed, final)
         preprocessing = Preprocessing.of(config.data, data.channels)
@@ -172,11 +174,13 @@ class Run:
         """Returns the sums of the losses, on the CPU, which waits for the device to finish."""
         first = next(inputs)
         self.net.train()
-        with self._stepper(first) as step:
-            totals = sum(
-                step(*one).to(torch.float64, copy=True) for one in itertools.chain([first], inputs)
-            )
-        return torch.as_tensor(totals).cpu()
+        totals: Tensor | int = 0
+        with self._pace.training():
+            with self._stepper(first) as step:
+                for one in itertools.chain([first], inputs):
+                    totals = totals + step(*one).to(torch.float64, copy=True)
+                    self._pace.note_step()
+            return torch.as_tensor(totals).cpu()
 
     def test(self) -> TestResults:
         """Score on the test sets, if this run was given any."""

@@ -3,17 +3,25 @@
 import contextlib
 import os
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import psutil
 import pytest
-from helpers import LINEAR, assert_mlflow_matches, cli, environment, records, start, wait_for
+from helpers import (
+    LINEAR,
+    assert_mlflow_matches,
+    cli,
+    environment,
+    numbers,
+    records,
+    start,
+    wait_for,
+)
 
 import capsweep
-from capsweep.sweep import plan
+from capsweep import heartbeat
 from capsweep.sweep.machine import local_cpus
+from capsweep.sweep.search import Search
 
 FAULTY = """\
 data: {name: digits, size: 8, shift: 0, train_size: 64, val_size: 40}
@@ -84,25 +92,33 @@ def test_a_batch_job_with_a_useless_gpu_and_harmful_models(study_file, out, tmp_
 @pytest.mark.slow
 @pytest.mark.skipif(local_cpus() < 2, reason="needs two cores")
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.long)])
-def test_max_hours_ends_a_hung_trial_and_frees_its_workers(study_file, out, workers):
-    """The budget is met by making the search's clock jump once the second trial hangs."""
+def test_a_hung_run_goes_on_from_its_checkpoint(study_file, out, workers):
     path = study_file(
         f"{FAULTY}resources: {{workers: {workers}, parallel_runs: 1, gpus_per_worker: 0}}\n"
-        "model.fault: second_hangs\n"
-        "search: {finalists: 1, max_hours: 1, space: {train.lr: [0.01, 0.02]}}"
+        "variants:\n  hangs: {model.fault: hang_once}\n  healthy: {}\n"
     )
-    program = f"""
-import pathlib, capsweep
-from capsweep.sweep import plan, search
-plan.HUNG_SECONDS = 1
-search.Search.out_of_time = property(lambda _: pathlib.Path("hanging").exists())
-capsweep.run({str(path)!r}, {str(out)!r})
-"""
-    subprocess.run([sys.executable, "-c", program], env=environment(), check=True, timeout=500)
-    runs = {(run.stage, run.status): run for run in records(out / "study")}
-    assert runs.keys() == {("search", "done"), ("search", "pruned"), ("final", "done")}
-    assert "search.max_hours had passed, and no epoch" in runs["search", "pruned"].cause
+    said = cli("run", path, "--out", out).stderr
+    assert "hangs lost its worker and will go on: it hung, with no progress for 1.0 s" in said
+    assert "in hang\n" in (out / "study" / "ray.log").read_text()
+    recovered, healthy = numbers(out / "study").values()
+    assert recovered == healthy
     assert_mlflow_matches(out, "study")
+
+
+@pytest.mark.long
+@pytest.mark.skipif(local_cpus() < 2, reason="needs two cores")
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_run_that_hangs_before_its_first_step_fails_after_three_tries(
+    study_file, out, tmp_path, workers
+):
+    path = study_file(
+        f"{FAULTY}resources: {{workers: {workers}, parallel_runs: 1, gpus_per_worker: 0}}\n"
+        "variants:\n  hangs: {model.fault: hang_at_start}\n  healthy: {}\n"
+    )
+    done = cli("run", path, "--out", out, status=1)
+    assert "hangs: 1 of 1 seeds failed (its worker died 3 times: it hung, with no" in done.stdout
+    assert [run.status for run in records(out / "study")] == ["failed", "done"]
+    assert processes_of(tmp_path) == []
 
 
 @pytest.mark.long
@@ -144,20 +160,33 @@ def test_no_process_outlives_a_command_stopped_while_workers_start(study_file, o
 
 
 @pytest.mark.slow
-def test_debug_ends_a_hung_trial_and_survives_an_exit(study_file, out, monkeypatch):
-    monkeypatch.setattr(plan, "HUNG_SECONDS_WITH_NO_RESULT", 1)
-    search = "{max_hours: 1e-9, space: {train.lr: [0.1, 0.2]}}"
+def test_debug_ends_a_hung_run_and_survives_an_exit(study_file, out, monkeypatch):
+    monkeypatch.setattr(heartbeat, "LOOK_SECONDS", 0.05)
     path = study_file(
-        f"{FAULTY}variants:\n  hangs: {{model.fault: hang, search: {search}}}\n"
+        f"{FAULTY}variants:\n  hangs: {{model.fault: wait}}\n"
         "  exits: {model.fault: exit}\n  healthy: {}\n"
     )
-    handler = signal.getsignal(signal.SIGALRM)
+    handler = signal.getsignal(signal.SIGURG)
     capsweep.run(path, out, debug=True)
     runs = {run.variant: (run.status, run.cause) for run in records(out / "study")}
-    assert runs["hangs"][0] == "failed" and "search.max_hours had passed" in runs["hangs"][1]
+    assert runs["hangs"][0] == "failed" and "3 times: it hung" in runs["hangs"][1]
+    assert [fault for fault, _ in builds()].count("wait") == 3
     assert runs["exits"] == ("failed", "the model called sys.exit(3)")
     assert runs["healthy"] == ("done", "")
-    assert signal.getsignal(signal.SIGALRM) == handler
+    assert signal.getsignal(signal.SIGURG) == handler
+
+
+def test_a_trial_that_hangs_after_max_hours_is_not_tried_again(study_file, out, monkeypatch):
+    monkeypatch.setattr(heartbeat, "LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(Search, "out_of_time", property(lambda _: Path("hung").exists()))
+    search = "{finalists: 1, max_hours: 1, trials: 1, space: {model.fault: [fine]}}"
+    path = study_file(f"{FAULTY}search: {search}")
+    capsweep.run(path, out, debug=True)
+    wider = ["search.trials=2", "search.space.model.fault=fine,wait"]
+    capsweep.run(path, out, overrides=wider, debug=True)
+    hung = outcomes(out / "study")["study", "search", "wait"]
+    assert (hung.status, hung.cause) == ("pruned", "search.max_hours had passed")
+    assert [fault for fault, _ in builds()].count("wait") == 1
 
 
 def test_debug_stops_after_a_cuda_error_and_blames_no_other_run(study_file, out, monkeypatch):

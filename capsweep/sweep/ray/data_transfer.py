@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
+from capsweep import heartbeat
 from capsweep.data.images import Images, LazyPixels
 from capsweep.data.own.cache import PixelFile, cache_folder
 from capsweep.data.splits import Splits
@@ -21,6 +22,7 @@ from capsweep.sweep.ray.session import REAL_HOME
 from capsweep.user_code import look_in
 
 _BLOCK_BYTES = 2**25
+_LOCK_SECONDS = 60
 
 
 def for_shipping(data: Splits) -> Splits:
@@ -53,13 +55,20 @@ def _fetched(key: str, file_server: Any) -> Path:
     """Once for each node, into its own cache."""
     path = cache_folder() / "fetched" / f"{key}.pixels"
     path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            with path.with_suffix(".partial").open("wb") as file:
-                while block := ray.get(file_server.read.remote(key, file.tell())):
-                    file.write(block)
-            path.with_suffix(".partial").replace(path)
+    while not path.exists():
+        with suppress(Timeout), FileLock(path.with_suffix(".lock"), _LOCK_SECONDS):
+            if not path.exists():
+                _download(key, file_server, path)
+        heartbeat.beat()  # waiting is no hang, since the worker that has the lock is watched too
     return path
+
+
+def _download(key: str, file_server: Any, path: Path) -> None:
+    with path.with_suffix(".partial").open("wb") as file:
+        while block := ray.get(file_server.read.remote(key, file.tell())):
+            file.write(block)
+            heartbeat.beat()
+    path.with_suffix(".partial").replace(path)
 
 
 class _FileServer:

@@ -9,9 +9,8 @@ import tempfile
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import ray
 import ray.train
@@ -19,51 +18,29 @@ import ray.train.torch
 import torch
 from ray.util.placement_group import PlacementGroup
 
+from capsweep import heartbeat
 from capsweep.data_parallel import LostWorkerError, WorkerGroup
 from capsweep.study.schema import Resources
 from capsweep.sweep.job import KILLED, Job, Report, WorkerDiedError
-from capsweep.sweep.ray import private
 from capsweep.sweep.ray.capacity import bundle
 from capsweep.sweep.ray.data_transfer import WorkerInputs
-from capsweep.sweep.ray.nodes import on_node
+from capsweep.sweep.ray.error_log import ErrorLog
 from capsweep.sweep.ray.rendezvous import Rendezvous
+from capsweep.sweep.watchdog import watched
 from capsweep.sweep.worker import Worker
 from capsweep.training import cuda_graph
 
 _STEP, _STOP = "step", "stop"
 _POLL_SECONDS = 0.5
-_TAIL_BYTES = 2**16
-_READ_SECONDS = 30
-_UNCAUGHT = "what():"  # how C++ begins an uncaught exception's message
+_MARGIN_SECONDS = 120
 _NCCL_ADVICE = "NCCL_DEBUG=INFO says more, in ray.log; NCCL_SOCKET_IFNAME chooses the network"
-
-
-@dataclass(frozen=True)
-class ErrorLog:
-    """Where a worker's stderr goes. NCCL's watchdog aborts a process, and says why only there."""
-
-    node: str
-    path: str
-
-    @classmethod
-    def of_this_process(cls) -> Self:
-        path = private.global_worker.get_err_file_path()
-        return cls(ray.get_runtime_context().get_node_id(), path)
-
-    def last_words(self) -> str | None:
-        if self.node == ray.get_runtime_context().get_node_id():
-            return _uncaught_exception(self.path)
-        with suppress(ray.exceptions.RayError):  # the node may be gone
-            answer = on_node(_uncaught_exception, self.node).remote(self.path)
-            return ray.get(answer, timeout=_READ_SECONDS)
-        return None
 
 
 def cause_of_death(error: BaseException | None, logs: Mapping[int, ErrorLog]) -> str:
     """`error` is Ray Train's. It may tell only of the workers that lost touch with the dead one."""
     for rank, log in sorted(logs.items()):
-        if words := log.last_words():
-            return _with_advice(f"worker {rank} aborted: {words}")
+        if cause := log.cause_of_death(f"worker {rank}"):
+            return _with_advice(cause)
     failures: dict[int, BaseException] = getattr(error, "worker_failures", {})
     if not failures:
         return _with_advice(f"the workers did not start: {_last_line(error)}")
@@ -86,19 +63,14 @@ def _with_advice(cause: str) -> str:
     return f"{cause} ({_NCCL_ADVICE})" if "nccl" in cause.lower() else cause
 
 
-def _uncaught_exception(path: str) -> str | None:
-    found = words = ""
-    with suppress(OSError), Path(path).open("rb") as file:
-        file.seek(max(os.fstat(file.fileno()).st_size - _TAIL_BYTES, 0))
-        _, found, words = file.read().decode(errors="replace").rpartition(_UNCAUGHT)
-    return words.partition("Exception raised from")[0].strip() if found else None
-
-
 class TrainWorkers:
     """The trial's end: it gives orders and reads the reports."""
 
     def __init__(self, resources: Resources, inputs: WorkerInputs) -> None:
         os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
+        # Ray Train and torch would otherwise give up on a slow start before the watchdog does.
+        patience = heartbeat.OTHER_SECONDS + _MARGIN_SECONDS
+        os.environ.setdefault("RAY_TRAIN_WORKER_HEALTH_CHECK_TIMEOUT_S", str(patience))
         self.alive = True
         self.group: PlacementGroup | None = None
         mailbox: Any = ray.remote(_Mailbox)
@@ -108,7 +80,7 @@ class TrainWorkers:
         trainer = ray.train.torch.TorchTrainer(
             _serve,
             train_loop_config={"mailbox": self._mailbox, "inputs": inputs},
-            torch_config=Rendezvous(),
+            torch_config=Rendezvous(timeout_s=patience),
             scaling_config=ray.train.ScalingConfig(  # type: ignore[call-arg]  # typed as V1's
                 num_workers=resources.workers,
                 use_gpu=bool(resources.gpus_per_worker),
@@ -207,7 +179,8 @@ def _serve(config: dict[str, Any]) -> None:
     inputs, placement = config["inputs"], ray.util.get_current_placement_group()
     ray.get(mailbox.arrive.remote(group.rank, ErrorLog.of_this_process(), placement))
     if group.device.type == "cuda":
-        torch.cuda.set_device(group.device)
+        with watched():
+            torch.cuda.set_device(group.device)
     try:
         _follow_orders(mailbox, inputs, group)
     finally:
@@ -217,11 +190,12 @@ def _serve(config: dict[str, Any]) -> None:
 
 def _follow_orders(mailbox: Any, inputs: WorkerInputs, group: WorkerGroup) -> None:
     while (order := ray.get(mailbox.next_order.remote(group.rank))) != _STOP:
-        if isinstance(order, Job):
-            worker = Worker(order, inputs.unpack(order), group, inputs.other_node())
-            reports = worker.prepare()
-        else:
-            reports = worker.step()
+        with watched():
+            if isinstance(order, Job):
+                worker = Worker(order, inputs.unpack(order), group, inputs.other_node())
+                reports = worker.prepare()
+            else:
+                reports = worker.step()
         ray.get(mailbox.answer.remote(group.rank, reports))
         if _is_out_of_step(reports):
             raise RuntimeError("a run failed, so the workers may be out of step")

@@ -1,6 +1,7 @@
 """The Tune trainable: an actor that is given one job after another."""
 
 import logging
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -10,6 +11,8 @@ from ray.util.placement_group import PlacementGroup
 from capsweep.formatting import one_line
 from capsweep.sweep.job import Job, Report, WorkerDiedError
 from capsweep.sweep.ray.data_transfer import WorkerInputs
+from capsweep.sweep.ray.error_log import ErrorLog
+from capsweep.sweep.watchdog import watched
 
 if TYPE_CHECKING:
     from capsweep.sweep.ray.train import TrainWorkers
@@ -38,12 +41,16 @@ class Parcel(Generic[_Content]):
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a step comes to. A job's first step only prepares, and has no report if that works."""
+    """What a step comes to.
+
+    A job's first step only gives the `log`. The second prepares, and has no report if that works.
+    """
 
     reports: list[Report] = field(default_factory=list)
     crash: str | None = None
     retiring: bool = False  # the actor takes no further step
     group: PlacementGroup | None = None  # of Ray Train's workers
+    log: ErrorLog | None = None  # for when the actor dies
 
 
 class RunTrainable(tune.Trainable):
@@ -52,19 +59,27 @@ class RunTrainable(tune.Trainable):
     def setup(self, config: dict[str, Any], inputs: WorkerInputs) -> None:  # type: ignore[override]
         self.inputs = inputs
         self.train_workers: TrainWorkers | None = None
-        self.retiring = self.on_gpu = False
+        self.retiring = False
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.job: Job | None = new_config["job"].take()
+        job: Job = new_config["job"].take()
+        self.job: Job | None = job
+        self.resources = job.resources
+        self.has_told_its_log = False
         self.worker: Worker | TrainWorkers | None = None
         return True
 
     def step(self) -> dict[str, Any]:
         if self.retiring:  # Tune reuses every actor but one whose trial ends in an error
             raise RuntimeError("this process is replaced, after the failure above")
+        if not self.has_told_its_log:
+            self.has_told_its_log = True
+            return {"outcome": Parcel(Outcome(log=ErrorLog.of_this_process()))}
+        trains_here = self.resources.workers == 1  # Ray Train's workers are watched themselves
         try:
-            outcome = self._step()
+            with watched() if trains_here else nullcontext():
+                outcome = self._step()
         except Exception as error:
             _log.exception("A worker is lost")
             named = "" if isinstance(error, WorkerDiedError) else f"{type(error).__name__}: "
@@ -78,7 +93,6 @@ class RunTrainable(tune.Trainable):
 
     def _step(self) -> Outcome:
         if self.job is not None:
-            self.on_gpu = bool(self.job.resources.gpus_per_worker)
             self.worker, self.job = self._begin(self.job), None
             reports = self.worker.prepare()
         else:
@@ -88,7 +102,8 @@ class RunTrainable(tune.Trainable):
             return Outcome(reports, group=self.train_workers.group)
         # On a GPU, other errors too can leave a broken capture or much memory behind.
         failure = reports[-1].failure if reports else None
-        spoiled = failure is not None and (failure.poisons or (self.on_gpu and not failure.lasting))
+        on_gpu = bool(self.resources.gpus_per_worker)
+        spoiled = failure is not None and (failure.poisons or (on_gpu and not failure.lasting))
         return Outcome(reports, retiring=spoiled)
 
     def _begin(self, job: Job) -> "Worker | TrainWorkers":

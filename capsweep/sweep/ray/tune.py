@@ -21,6 +21,7 @@ from capsweep.sweep.job import KILLED, OUT_OF_MEMORY
 from capsweep.sweep.plan import Plan
 from capsweep.sweep.ray.capacity import Capacity, bundle
 from capsweep.sweep.ray.data_transfer import WorkerInputs, for_shipping, start_file_server
+from capsweep.sweep.ray.error_log import ErrorLog
 from capsweep.sweep.ray.nodes import GpuNodes
 from capsweep.sweep.ray.trainable import Outcome, Parcel, RunTrainable
 from capsweep.sweep.stages import Task
@@ -28,7 +29,7 @@ from capsweep.user_code import Sources
 
 _IDLE_SECONDS = 120  # after which a waiting worker is let go, so that a cluster can shrink
 _GRACE_SECONDS = 1  # lets a handover, or the next stage, get under way
-_CHECK_SECONDS = 1  # for hung trials and waiting work
+_CHECK_SECONDS = 1  # for waiting work
 
 
 def run_with_tune(
@@ -102,9 +103,9 @@ class Scheduler(FIFOScheduler):
         self.tasks: dict[str, Task] = {}
         self.idle: deque[tuple[Trial, float]] = deque()
         self.handing_over, self.last_release = False, 0.0
-        self.epochs: dict[Trial, float] = {}  # when each that is under way began
+        self.logs: dict[Trial, ErrorLog] = {}
         self.groups: dict[Trial, PlacementGroup] = {}
-        self.last_check = self.last_request = 0.0
+        self.last_request = 0.0
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its settings, but a study never resumes from them
@@ -124,7 +125,6 @@ class Scheduler(FIFOScheduler):
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         """Tune calls this on every turn of its loop, after asking for new trials."""
-        self._end_hung_trials()
         while self.idle and (
             self.handing_over or self._finished() or self._idle_too_long(tune_controller)
         ):
@@ -134,17 +134,6 @@ class Scheduler(FIFOScheduler):
 
     def _finished(self) -> bool:
         return not self.plan.active and (self.capacity.outdated or self.plan.finished)
-
-    def _end_hung_trials(self) -> None:
-        if (now := time.monotonic()) - self.last_check < _CHECK_SECONDS:
-            return
-        self.last_check = now
-        for trial, began in list(self.epochs.items()):
-            if self.plan.is_hung(self.tasks[trial.trial_id], now - began):
-                del self.epochs[trial]
-                self.plan.end_hung(self.tasks.pop(trial.trial_id), now - began)
-                if actor := trial.temporary_state.ray_actor:
-                    ray.kill(actor)
 
     def _idle_too_long(self, tune_controller: Any) -> bool:
         """A lost node, or another job, can leave a trial in need of an idle one's room."""
@@ -160,33 +149,34 @@ class Scheduler(FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         trial.config["job"].discard()
         outcome: Outcome = result["outcome"].take()
-        self.epochs.pop(trial, None)
+        if outcome.log is not None:
+            self.logs[trial] = outcome.log
         if outcome.group is not None:
             self.groups[trial] = outcome.group
-        if (task := self.tasks.pop(trial.trial_id, None)) is None:
-            return self.CONTINUE  # its actor has been killed, which the next step finds
+        task = self.tasks.pop(trial.trial_id)
         if outcome.crash is not None:
             self.plan.crashed(task, outcome.crash, to_blame=True)
         elif not outcome.reports or self.plan.report(task, outcome.reports):
             if not outcome.retiring and not self.capacity.outdated:
-                self.tasks[trial.trial_id], self.epochs[trial] = task, time.monotonic()
+                self.tasks[trial.trial_id] = task
                 return self.CONTINUE
             self.plan.put_back(task)
         if outcome.retiring:
             return self.CONTINUE
         self.groups.pop(trial, None)
+        self.logs.pop(trial, None)
         self.idle.append((trial, time.monotonic()))
         return self.NOOP
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
         self.idle = deque(entry for entry in self.idle if entry[0] is not trial)
         self.handing_over = self.handing_over and bool(self.idle)
-        self.epochs.pop(trial, None)
+        log = self.logs.pop(trial, None)
         if (group := self.groups.pop(trial, None)) is not None:
             remove_placement_group(group)  # Ray Train frees it only where the dashboard runs
         if (task := self.tasks.pop(trial.trial_id, None)) is not None:
             # A pending trial was handed an actor that had already died.
-            self.plan.crashed(task, _cause(trial), to_blame=trial.status != Trial.PENDING)
+            self.plan.crashed(task, _cause(trial, log), to_blame=trial.status != Trial.PENDING)
 
 
 class PlanSearcher(Searcher):
@@ -203,9 +193,11 @@ class PlanSearcher(Searcher):
         """The scheduler has already told the plan."""
 
 
-def _cause(trial: Trial) -> str:
+def _cause(trial: Trial, log: ErrorLog | None) -> str:
     """Of an actor's death, which Tune has written down as text."""
     text = Path(trial.error_file).read_text(errors="replace") if trial.error_file else ""
     if "running low on memory" in text or "OutOfMemoryError" in text:
         return OUT_OF_MEMORY
-    return KILLED
+    if log is None:
+        return KILLED
+    return log.cause_of_death("it") or KILLED
