@@ -115,8 +115,10 @@ def _machines(request: Request, asked: Resources) -> Iterator[tuple[Resources, i
     from capsweep.sweep.ray.capacity import Capacity
     from capsweep.sweep.ray.nodes import GpuNodes
     from capsweep.sweep.ray.session import ray_session
+    from capsweep.sweep.ray.workplace import Workplace
 
     with ray_session(request.address, request.study.own_sources()):
+        workplace = Workplace.of_the_driver(request.study.own_sources())
         gpu_nodes, slots = GpuNodes(), 0
         while not slots:
             capacity = Capacity(asked, joined=True, say=say, gpu_nodes=gpu_nodes)
@@ -124,7 +126,7 @@ def _machines(request: Request, asked: Resources) -> Iterator[tuple[Resources, i
         yield (
             capacity.resources,
             slots,
-            partial(capacity.call, image_seconds, resources=capacity.resources),
+            partial(capacity.call, workplace, image_seconds, resources=capacity.resources),
         )
 
 
