@@ -1,6 +1,7 @@
 """Counting runs on a real Ray that is told it has GPUs. Nothing is trained on them."""
 
 import time
+from pathlib import Path
 
 import pytest
 import ray
@@ -12,10 +13,11 @@ from capsweep import InputError
 from capsweep.data.splits import load_splits
 from capsweep.study.loading import load_study
 from capsweep.study.schema import Resources
-from capsweep.sweep.ray import autoscaling, session
+from capsweep.sweep.ray import autoscaling, session, tune
 from capsweep.sweep.ray import capacity as capacity_module
 from capsweep.sweep.ray.capacity import Capacity
 from capsweep.sweep.ray.nodes import GpuNodes, avoiding
+from capsweep.sweep.ray.workplace import Workplace
 
 AUTOSCALED = """\
 head_node_type: head
@@ -23,6 +25,15 @@ available_node_types:
   head: {resources: {CPU: 8, GPU: 2}}
   spot: {resources: {CPU: 8, GPU: 4}, max_workers: 2}
 """
+BESIDE_THE_STUDY = """
+from pathlib import Path
+from torch import nn
+
+def build(channels, size, classes):
+    assert Path("only-here.txt").exists()
+    return nn.Sequential(nn.Flatten(), nn.Linear(channels * size * size, classes))
+"""
+HERE = Workplace.of_the_driver([])
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -224,23 +235,39 @@ def test_when_gpus_are_shared(candidates, monkeypatch, asked, runs, share):
     monkeypatch.setattr(Capacity, "call", lambda *given: given[-1])
     capacity = Capacity(Resources(**asked), joined=False, say=print)
     capacity.wait_for_slots()
-    capacity.pack(candidates, runs)
+    capacity.pack(HERE, candidates, runs)
     assert capacity.resources.gpus_per_worker == share
 
 
 @pytest.mark.slow
-def test_sharing_is_measured_on_a_whole_gpu_and_makes_room(candidates, monkeypatch):
+def test_sharing_is_measured_on_a_whole_gpu_in_a_workers_surroundings(
+    study_file, out, tmp_path, monkeypatch, capsys
+):
+    home = Path.home()
+
     def runs_to_pack(configs, extent, resources, most):
+        from capsweep.study.configs import build_net
+
         assert ray.get_runtime_context().get_assigned_resources()["GPU"] == 1
         assert (len(configs), extent.classes, most) == (1, 10, 4)
+        assert Path.home() == home, "the cache under HOME is lost"
+        build_net(configs[0], extent.channels, extent.classes)
         return 3
 
+    def stop(plan, capacity, inputs):
+        raise InputError(f"{capacity.wait_for_slots()} runs at once")
+
+    path = study_file("data: {name: digits, size: 8}\nmodel: beside_the_study:build\nseeds: 8")
+    path.with_name("beside_the_study.py").write_text(BESIDE_THE_STUDY)
+    (tmp_path / "only-here.txt").touch()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tune, "GpuNodes", lambda: GpuNodes(lambda: None))
+    monkeypatch.setattr(tune, "_tune", stop)
     monkeypatch.setattr("capsweep.devices.packing.runs_to_pack", runs_to_pack)
-    said = []
-    capacity = Capacity(Resources(), joined=False, say=said.append)
-    assert capacity.wait_for_slots() == 2
-    capacity.pack(candidates, 50)
-    assert (said[-1], capacity.wait_for_slots()) == ("Each GPU takes 3 runs at once", 6)
+    with pytest.raises(InputError) as stopped:
+        capsweep.run(path, out)
+    assert "Each GPU takes 3 runs at once" in capsys.readouterr().err
+    assert str(stopped.value) == "6 runs at once"
 
 
 @pytest.mark.slow
@@ -251,5 +278,5 @@ def test_a_failed_measurement_leaves_each_run_a_whole_gpu(candidates, monkeypatc
     monkeypatch.setattr(Capacity, "call", call)
     said = []
     capacity = Capacity(Resources(), joined=False, say=said.append)
-    capacity.pack(candidates, 50)
+    capacity.pack(HERE, candidates, 50)
     assert capacity.resources.gpus_per_worker == 1 and "the measurement failed" in said[-1]

@@ -15,6 +15,8 @@ from capsweep.study.schema import Config, Resources
 from capsweep.sweep import machine
 from capsweep.sweep.ray.autoscaling import WHY_UNMET, Demand, largest_cluster, on_kubernetes
 from capsweep.sweep.ray.nodes import GpuNodes, avoiding
+from capsweep.sweep.ray.workplace import Workplace
+from capsweep.sweep.watchdog import watched
 
 _REFRESH_SECONDS = 2.0
 _WORKER_BYTES = 2**30  # roughly what a process holds once it has imported torch
@@ -28,6 +30,14 @@ def bundle(resources: Resources) -> dict[str, float]:
     """One worker's resources, as Ray names them."""
     gpus = {"GPU": resources.gpus_per_worker} if resources.gpus_per_worker else {}
     return {"CPU": resources.cpus_per_worker, **gpus}
+
+
+def _call_as_a_worker(
+    workplace: Workplace, function: Callable[..., _Result], *arguments: Any, **named: Any
+) -> _Result:
+    workplace.enter()
+    with watched():
+        return function(*arguments, **named)
 
 
 class Capacity:
@@ -98,7 +108,9 @@ class Capacity:
             self.withdraw()
         return 0 if self.outdated else int(min(self.slots, self._limit))
 
-    def pack(self, candidates: Sequence[tuple[Config, Splits]], runs: int) -> None:
+    def pack(
+        self, workplace: Workplace, candidates: Sequence[tuple[Config, Splits]], runs: int
+    ) -> None:
         """Share each GPU between some of the `runs` that wait, if that is asked for or `auto`."""
         if (most := self._most_to_pack(runs)) < 2:
             return
@@ -111,7 +123,7 @@ class Capacity:
         self._say(f"Measuring how many runs a GPU should take, up to {most}")
         try:
             packed = min(
-                self.call(runs_to_pack, configs, extent, self.resources, most)
+                self.call(workplace, runs_to_pack, configs, extent, self.resources, most)
                 for extent, configs in by_extent.items()
             )
         except ray.exceptions.RayError as error:
@@ -122,15 +134,17 @@ class Capacity:
         self.resources = self.resources.model_copy(update={"gpus_per_worker": 1 / packed})
         self._counted, self._demand = -math.inf, self._new_demand()
 
-    def call(self, function: Callable[..., _Result], *arguments: Any, **named: Any) -> _Result:
-        """Call a function with one worker's resources."""
+    def call(
+        self, workplace: Workplace, function: Callable[..., _Result], *arguments: Any, **named: Any
+    ) -> _Result:
+        """Call a function as a worker would: with its resources, surroundings and watchdog."""
         remote: Any = ray.remote(
             num_cpus=self.resources.cpus_per_worker,
             num_gpus=self.resources.gpus_per_worker or 0,
             label_selector=self.selector,
             max_retries=0,
-        )(function)
-        return ray.get(remote.remote(*arguments, **named))
+        )(_call_as_a_worker)
+        return ray.get(remote.remote(workplace, function, *arguments, **named))
 
     def _most_to_pack(self, runs: int) -> int:
         asked, nodes = self._asked, [node for node in self._nodes if node.get("GPU")]

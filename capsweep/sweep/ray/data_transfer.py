@@ -18,8 +18,7 @@ from capsweep.data.splits import Splits
 from capsweep.errors import InputError
 from capsweep.sweep.job import Job
 from capsweep.sweep.ray.nodes import on_node
-from capsweep.sweep.ray.session import REAL_HOME
-from capsweep.user_code import look_in
+from capsweep.sweep.ray.workplace import Workplace
 
 _BLOCK_BYTES = 2**25
 _LOCK_SECONDS = 60
@@ -87,19 +86,14 @@ class WorkerInputs:
     """What every worker needs besides its job. Ray copies a data set to a node once."""
 
     data: Mapping[str, "ray.ObjectRef[Splits]"]
-    module_roots: list[str]
+    workplace: Workplace
     file_server: Any  # serves data sets that are too large for that
-    folder: str = ""  # the driver's current one, where a model's relative paths start
-    drivers_node: str = ""
+    drivers_node: str
     selector: dict[str, str] = field(default_factory=dict)  # the nodes that workers may use
 
     def unpack(self, job: Job) -> Splits:
         """Make this process ready for the job, and return its data."""
-        if home := os.environ.get(REAL_HOME):
-            os.environ["HOME"] = home
-        with suppress(OSError):  # another node may have no such folder
-            os.chdir(self.folder)
-        look_in(self.module_roots)
+        self.workplace.enter()
         data = ray.get(self.data[job.config.data.split_key])
         for file in (file for part in data.parts() for file in _files(part)):
             if not file.path.is_file():

@@ -9,6 +9,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from capsweep.sweep.machine import gpu_problem
+from capsweep.sweep.ray.workplace import Workplace
 
 _ANSWER_SECONDS = 300  # a broken driver can hang CUDA's start
 _SEES_EVERY_GPU = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
@@ -26,7 +27,8 @@ class Node:
 
     def __init__(self, node: dict[str, Any]) -> None:
         self.address, self.resources = node["NodeManagerAddress"], node["Resources"]
-        self._actor = on_node(_Caller, node["NodeID"], runtime_env=_KEEPS_EVERY_GPU).remote()
+        caller = on_node(_Caller, node["NodeID"], runtime_env=_KEEPS_EVERY_GPU)
+        self._actor = caller.remote(Workplace.of_the_driver([]))
 
     @classmethod
     def all_alive(cls) -> list["Node"]:
@@ -37,6 +39,9 @@ class Node:
 
 
 class _Caller:
+    def __init__(self, workplace: Workplace) -> None:
+        workplace.enter()
+
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
 

@@ -24,6 +24,7 @@ from capsweep.sweep.ray.data_transfer import WorkerInputs, for_shipping, start_f
 from capsweep.sweep.ray.error_log import ErrorLog
 from capsweep.sweep.ray.nodes import GpuNodes
 from capsweep.sweep.ray.trainable import Outcome, Parcel, RunTrainable
+from capsweep.sweep.ray.workplace import Workplace
 from capsweep.sweep.stages import Task
 from capsweep.user_code import Sources
 
@@ -36,18 +37,18 @@ def run_with_tune(
     plan: Plan, data: Mapping[str, Splits], sources: list[Sources], joined: bool
 ) -> None:
     """Returns when the plan is finished."""
-    module_roots = sorted({str(own.root) for own in sources})
+    workplace = Workplace.of_the_driver(sources)
     shipped = {key: for_shipping(splits) for key, splits in data.items()}
     stored = {key: ray.put(splits) for key, splits in shipped.items()}
     here = ray.get_runtime_context().get_node_id()
-    inputs = WorkerInputs(stored, module_roots, start_file_server(shipped), str(Path.cwd()), here)
+    inputs = WorkerInputs(stored, workplace, start_file_server(shipped), here)
     gpu_nodes = GpuNodes()
     while not plan.finished:  # again whenever a new node changes where runs belong
         capacity = Capacity(plan.resources, joined, plan.say_once, gpu_nodes)
         if not capacity.wait_for_slots(plan.waiting):
             continue
         if capacity.resources.gpus_per_worker:
-            capacity.pack(plan.candidates(), plan.waiting())
+            capacity.pack(workplace, plan.candidates(), plan.waiting())
         _tune(plan, capacity, replace(inputs, selector=capacity.selector))
 
 
