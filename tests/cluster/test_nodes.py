@@ -1,5 +1,6 @@
 """Two Ray nodes, each with its own network address, processes and folders."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from helpers import (
     BIN,
@@ -14,6 +16,7 @@ from helpers import (
     ROOT,
     assert_mlflow_matches,
     cli,
+    epochs_done,
     numbers,
     records,
     start,
@@ -29,11 +32,19 @@ NODE = f"""
 until ip link show node >/dev/null 2>&1; do sleep 0.1; done
 ip link set lo up; ip addr add $NODE_IP/24 dev node; ip link set node up
 for hidden in "$@"; do mount -t tmpfs none "$hidden"; done
-exec "$0" start --address={HEAD}:6379 --node-ip-address=$NODE_IP --num-cpus=1 --block
+exec "$0" start --address={HEAD}:6379 --node-ip-address=$NODE_IP $NODE_OPTIONS --block
+"""
+NOTICE_OF_PREEMPTION = f"""
+import sys, ray
+ray.init("{HEAD}:6379")
+(node,) = [node for node in ray.nodes() if node["NodeManagerAddress"] == sys.argv[1]]
+preemption = ray.core.generated.autoscaler_pb2.DRAIN_NODE_REASON_PREEMPTION
+gcs = ray._private.worker.global_worker.gcs_client
+assert gcs.drain_node(node["NodeID"].encode(), preemption, b"spot", 1)[0]
 """
 
 
-def start_head(folder):
+def start_head(folder, cpus=1):
     (folder / "home").mkdir()
     (folder / "home" / "ray_bootstrap_config.yaml").write_text("{}")  # no asking which cloud
     variables = os.environ | {
@@ -47,17 +58,17 @@ def start_head(folder):
     # A bridge, because both ends of a node's link vanish with it.
     lan = f"ip link add lan type bridge && ip addr add {HEAD}/24 dev lan && ip link set lan up"
     subprocess.run(lan, shell=True, check=True)
-    options = [f"--node-ip-address={HEAD}", "--num-cpus=1", "--disable-usage-stats"]
+    options = [f"--node-ip-address={HEAD}", f"--num-cpus={cpus}", "--disable-usage-stats"]
     subprocess.run([BIN / "ray", "start", "--head", *options], env=variables, check=True)
     return variables
 
 
-def start_node(address, variables, work):
+def start_node(address, variables, work, options="--num-cpus=1"):
     hidden = [work, "/tmp/ray", ROOT / "capsweep", ROOT / "tests"]
     namespaces = ["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
     node = subprocess.Popen(
         ["unshare", *namespaces, "bash", "-c", NODE, BIN / "ray", *hidden],
-        env=variables | {"NODE_IP": address},
+        env=variables | {"NODE_IP": address, "NODE_OPTIONS": options},
         cwd="/",
     )
     wait_for(
@@ -72,12 +83,12 @@ def runs_under_way(folder):
     return sum(run.status == "running" and bool(run.history) for run in records(folder))
 
 
-def start_lab(tmp_path):
+def start_lab(tmp_path, cpus=1):
     work = tmp_path / "work"
     work.mkdir()
     shutil.copy(ROOT / "tests" / "own_models.py", work)
     (work / "study.yaml").write_text(LINEAR + "seeds: 3")
-    return work, start_head(tmp_path)
+    return work, start_head(tmp_path, cpus)
 
 
 @pytest.mark.isolated()
@@ -97,6 +108,39 @@ def test_a_study_grows_onto_a_second_node_and_outlives_it(tmp_path):
     assert_mlflow_matches(work / "results", "study")
     alone = capsweep.run(work / "study.yaml", tmp_path, overrides=slow[:1], debug=True)
     assert numbers(folder) == numbers(alone.folder)
+
+
+def actors_on(node):
+    """By the titles that Ray gives its processes."""
+    titles = []
+    for process in psutil.Process(node.pid).children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            titles += process.cmdline()[:1]
+    classes = {title.partition(".")[0].strip() for title in titles if title.startswith("ray::")}
+    return classes - {"ray::IDLE", "ray::DashboardAgent", "ray::RuntimeEnvAgent"}
+
+
+@pytest.mark.long
+@pytest.mark.isolated()
+def test_a_spot_node_holds_only_workers_and_their_run_outlives_it(tmp_path):
+    """The node has more memory than the head, so Ray would put everything there."""
+    work, variables = start_lab(tmp_path, cpus=0)
+    variables["CAPSWEEP_WAIT_SECONDS"] = "300"
+    large = f"--num-cpus=2 --memory={2**40}"
+    node = start_node("10.77.0.2", variables, work, large)
+    pair = ("resources.workers=2", "seeds=1", "train.epochs=40", "model.pause=0.2")
+    driver = start("run", "study.yaml", *pair, "--address", f"{HEAD}:6379", env=variables, cwd=work)
+    folder = work / "results" / "study"
+    wait_for(lambda: epochs_done(folder) > 5 or driver.poll() is not None, seconds=300)
+    assert actors_on(node) == {"ray::RayTrainWorker"}
+
+    notice = [sys.executable, "-c", NOTICE_OF_PREEMPTION, "10.77.0.2"]
+    subprocess.run(notice, env=variables, check=True)
+    node.kill()
+    start_node("10.77.0.3", variables, work, large)
+    said = driver.communicate(timeout=240)[0]
+    assert driver.returncode == 0 and "lost its worker and will go on" in said, said
+    assert epochs_done(folder) == 40
 
 
 @pytest.mark.long

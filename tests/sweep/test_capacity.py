@@ -192,6 +192,23 @@ def test_nothing_is_placed_on_a_node_that_is_avoided():
         ray.util.remove_placement_group(group)
 
 
+def test_a_trial_that_directs_workers_is_placed_only_beside_the_driver():
+    capacity = Capacity(Resources(workers=2), joined=False, say=print)
+    here, other = ray.get_runtime_context().get_node_id(), "ab" * 28
+    for drivers_node, is_placed in ((here, True), (other, False)):
+        group = tune.needs_of_a_trial(capacity, drivers_node).to_placement_group()
+        assert group.wait(60 if is_placed else 1) == is_placed
+        ray.util.remove_placement_group(group)
+
+
+def test_the_head_directs_no_more_runs_than_its_memory_holds(monkeypatch):
+    monkeypatch.setattr(capacity_module, "_DIRECTING_BYTES", 2**35)
+    said = []
+    capacity = Capacity(Resources(workers=2, gpus_per_worker=0), joined=True, say=said.append)
+    assert not capacity.has_room(2) and capacity.has_room(1) and capacity.slots == 4
+    assert said[0] == "The head's memory is enough to direct only 2 runs at once"
+
+
 @pytest.mark.slow
 def test_runs_that_are_moved_end_with_the_same_numbers(study_file, out, monkeypatch):
     path, made = study_file(LINEAR + "seeds: 2\nresources.parallel_runs: 1"), []

@@ -20,6 +20,7 @@ from capsweep.sweep.watchdog import watched
 
 _REFRESH_SECONDS = 2.0
 _WORKER_BYTES = 2**30  # roughly what a process holds once it has imported torch
+_DIRECTING_BYTES = 2**31  # and all the processes that direct one run of several workers
 _AUTOSCALER_WAIT_SECONDS = 1200
 _FIXED_CLUSTER_WAIT_SECONDS = 20
 
@@ -30,6 +31,13 @@ def bundle(resources: Resources) -> dict[str, float]:
     """One worker's resources, as Ray names them."""
     gpus = {"GPU": resources.gpus_per_worker} if resources.gpus_per_worker else {}
     return {"CPU": resources.cpus_per_worker, **gpus}
+
+
+def _most_directed() -> int:
+    """How many runs of several workers this node can direct."""
+    here = ray.get_runtime_context().get_node_id()
+    node = next(node for node in ray.nodes() if node["NodeID"] == here)
+    return max(1, int(node["Resources"].get("memory", 0) // _DIRECTING_BYTES))
 
 
 def _call_as_a_worker(
@@ -62,7 +70,8 @@ class Capacity:
         self.resources = machine.settle_gpus(resources, self._gpus())
         self._avoided = sorted(self._unusable) if self.resources.gpus_per_worker else []
         self.selector = avoiding(self._avoided)
-        self._limit = resources.parallel_runs or math.inf
+        self._most_directed = _most_directed() if joined and resources.workers > 1 else math.inf
+        self._limit = min(resources.parallel_runs or math.inf, self._most_directed)
         self.slots, self._counted, self.outdated = 0, -math.inf, False
         self._empty_since: float | None = None
         self._demand = self._new_demand()
@@ -81,6 +90,9 @@ class Capacity:
                 if self._unusable.keys() - known:
                     self._explain_device()
                 self._give_up_if_hopeless()
+            if active >= self._most_directed:
+                runs = count(int(self._most_directed), "run")
+                self._say(f"The head's memory is enough to direct only {runs} at once")
         return active < min(self.slots, self._limit) and not self.outdated
 
     def ask_for_more(self, active: int, work_waits: Callable[[], int]) -> None:

@@ -82,6 +82,11 @@ class GpuNodes:
             self._answers[node] = f"the check failed: {cause}"
 
 
+def only(node: str) -> dict[str, str]:
+    """Ray's label selector for this node."""
+    return {"ray.io/node-id": node}
+
+
 def avoiding(nodes: list[str]) -> dict[str, str]:
     """Ray's label selector for every node but these."""
     return {"ray.io/node-id": f"!in({','.join(nodes)})"} if nodes else {}

@@ -25,6 +25,7 @@ from capsweep.sweep.job import KILLED, Job, Report, WorkerDiedError
 from capsweep.sweep.ray.capacity import bundle
 from capsweep.sweep.ray.data_transfer import WorkerInputs
 from capsweep.sweep.ray.error_log import ErrorLog
+from capsweep.sweep.ray.nodes import on_node
 from capsweep.sweep.ray.rendezvous import Rendezvous
 from capsweep.sweep.watchdog import watched
 from capsweep.sweep.worker import Worker
@@ -73,10 +74,11 @@ class TrainWorkers:
         os.environ.setdefault("RAY_TRAIN_WORKER_HEALTH_CHECK_TIMEOUT_S", str(patience))
         self.alive = True
         self.group: PlacementGroup | None = None
-        mailbox: Any = ray.remote(_Mailbox)
-        self._mailbox = mailbox.options(num_cpus=0).remote(resources.workers)
+        self._mailbox = on_node(_Mailbox, inputs.drivers_node).remote(resources.workers)
         self._error: BaseException | None = None
         self._storage = tempfile.TemporaryDirectory()
+        # Workers that Ray Train restarted by itself would wait for ever for the job.
+        no_restarts = ray.train.FailureConfig(max_preemption_failures=0)  # type: ignore[call-arg]
         trainer = ray.train.torch.TorchTrainer(
             _serve,
             train_loop_config={"mailbox": self._mailbox, "inputs": inputs},
@@ -88,7 +90,9 @@ class TrainWorkers:
                 label_selector=inputs.selector or None,
             ),
             run_config=ray.train.RunConfig(
-                name=Path(self._storage.name).name, storage_path=self._storage.name
+                name=Path(self._storage.name).name,
+                storage_path=self._storage.name,
+                failure_config=no_restarts,
             ),
         )
         self._thread = threading.Thread(target=self._fit, args=(trainer,), daemon=True)

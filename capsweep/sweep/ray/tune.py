@@ -22,7 +22,7 @@ from capsweep.sweep.plan import Plan
 from capsweep.sweep.ray.capacity import Capacity, bundle
 from capsweep.sweep.ray.data_transfer import WorkerInputs, for_shipping, start_file_server
 from capsweep.sweep.ray.error_log import ErrorLog
-from capsweep.sweep.ray.nodes import GpuNodes
+from capsweep.sweep.ray.nodes import GpuNodes, only
 from capsweep.sweep.ray.trainable import Outcome, Parcel, RunTrainable
 from capsweep.sweep.ray.workplace import Workplace
 from capsweep.sweep.stages import Task
@@ -52,14 +52,23 @@ def run_with_tune(
         _tune(plan, capacity, replace(inputs, selector=capacity.selector))
 
 
+def needs_of_a_trial(capacity: Capacity, drivers_node: str) -> tune.PlacementGroupFactory:
+    """With several workers a trial only directs them, and must not take what they need.
+
+    It stays beside the driver, since other nodes may be taken away. Ray Train's controller and
+    its helpers start where the trial is.
+    """
+    if capacity.resources.workers > 1:
+        selectors = [only(drivers_node)]
+        return tune.PlacementGroupFactory([{"memory": 2.0**20}], bundle_label_selector=selectors)
+    bundles = [bundle(capacity.resources)]
+    if capacity.selector:
+        return tune.PlacementGroupFactory(bundles, bundle_label_selector=[capacity.selector])
+    return tune.PlacementGroupFactory(bundles)
+
+
 def _tune(plan: Plan, capacity: Capacity, inputs: WorkerInputs) -> None:
-    if plan.resources.workers == 1:
-        selectors = [capacity.selector] if capacity.selector else None
-        needs = tune.PlacementGroupFactory(
-            [bundle(capacity.resources)], bundle_label_selector=selectors
-        )
-    else:  # such a trial only directs its workers, and must not take what they need
-        needs = tune.PlacementGroupFactory([{"memory": 2.0**20}])
+    needs = needs_of_a_trial(capacity, inputs.drivers_node)
     trainable = tune.with_parameters(RunTrainable, inputs=inputs)
     scheduler = Scheduler(plan, capacity)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage:
