@@ -42,6 +42,8 @@ def cause_of_death(error: BaseException | None, logs: Mapping[int, ErrorLog]) ->
     for rank, log in sorted(logs.items()):
         if cause := log.cause_of_death(f"worker {rank}"):
             return _with_advice(cause)
+    if isinstance(error, ray.train.PreemptionError):
+        return "a worker's node was taken away"
     failures: dict[int, BaseException] = getattr(error, "worker_failures", {})
     if not failures:
         return _with_advice(f"the workers did not start: {_last_line(error)}")
