@@ -3,14 +3,20 @@
 import os
 import signal
 import time
+from dataclasses import replace
 
 import torch
+from faulty_models import is_last_worker
 from torch import nn
 
 from capsweep.devices import fast_paths
 from capsweep.devices.timing import Case, Extent
 from capsweep.study.configs import make_config
 from capsweep.study.schema import Resources
+from capsweep.training.cuda_graph import StepGraph
+from capsweep.training.schedules import Schedule
+
+SETTLE, STEP = fast_paths.settle, StepGraph._step
 
 
 class Net(nn.Sequential):
@@ -38,6 +44,42 @@ class Net(nn.Sequential):
         wrong = {"loss": 2 * logits, "nan": torch.nan * logits}
         wrong["gradient"] = 2 * logits - logits.detach()
         return wrong.get(self.fault, logits)
+
+
+class Card:
+    """Stands in for a GPU on which `auto` chooses cuda_graph, which a CPU can act out."""
+
+    def __init__(self):
+        self.steps = 0
+        self.faulty = []  # the numbers of the graph's steps that turn the weights to NaN
+        self.faulty_above = 1.0  # and the learning rate above which all do
+        self.recorded_as = "cuda_graph"
+
+    def settle(self, config, extent, resources, group):
+        settled = SETTLE(config, extent, resources, group)
+        if resources.cuda_graph is False:
+            return settled
+        return replace(
+            settled,
+            resources=settled.resources.model_copy(update={"cuda_graph": True}),
+            environment=settled.environment | {"fast_paths": self.recorded_as},
+        )
+
+    def step(self, graph, *inputs):
+        self.steps += 1
+        if self.steps in self.faulty or Schedule(*inputs[-1]).lr > self.faulty_above:
+            next(graph.learner.net.parameters()).detach().fill_(torch.nan)
+        return STEP(graph, *inputs)
+
+
+def with_a_card(channels, size, classes, note=""):
+    """From its next run on, this process has a card. The last worker's fails in epoch 2."""
+    if fast_paths.settle is SETTLE:
+        card = Card()
+        card.faulty = [6] if is_last_worker() else []
+        fast_paths.settle = card.settle
+        StepGraph._step = lambda *given: card.step(*given)
+    return nn.Sequential(nn.Flatten(), nn.Linear(channels * size**2, classes))
 
 
 def case(fault="", hidden=16, **resources):

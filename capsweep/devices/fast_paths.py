@@ -11,8 +11,9 @@ import torch
 from capsweep import heartbeat
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache
+from capsweep.devices.paths import PATHS, with_paths
 from capsweep.devices.self_test import Verdict, self_test
-from capsweep.devices.timing import PATHS, Case, Extent, use, with_paths
+from capsweep.devices.timing import Case, Extent, use
 from capsweep.devices.usable import device_name, driver, slow_bfloat16
 from capsweep.models import catalog
 from capsweep.models.settings import CapsuleSettings

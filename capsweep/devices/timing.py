@@ -15,13 +15,13 @@ import torch
 from capsweep.data.images import Images
 from capsweep.data.splits import Splits
 from capsweep.data_parallel import WorkerGroup
+from capsweep.devices.paths import with_paths
 from capsweep.study.configs import source_digest
 from capsweep.study.schema import Config, Resources
 from capsweep.training.run import Run
 from capsweep.training.schedules import Schedule
 
 _VALIDATION_BATCHES = 4
-PATHS = ("cuda_graph", "triton", "tf32")
 
 
 @dataclass(frozen=True)
@@ -117,11 +117,6 @@ def use(resources: Resources) -> None:
     """Set the flags of this process. torch's default leaves TF32 on for cuDNN's convolutions."""
     torch.backends.cuda.matmul.allow_tf32 = bool(resources.tf32)
     torch.backends.cudnn.allow_tf32 = bool(resources.tf32)
-
-
-def with_paths(resources: Resources, paths: Collection[str]) -> Resources:
-    """These on, and the others off."""
-    return resources.model_copy(update={path: path in paths for path in PATHS})
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,10 @@ from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache, usable
 from capsweep.devices.fast_paths import Paths, choose, unsuited
 from capsweep.devices.packing import runs_to_pack
+from capsweep.devices.paths import with_paths
 from capsweep.devices.processes import START_SECONDS, Child
 from capsweep.devices.self_test import Verdict, join, self_test
-from capsweep.devices.timing import Case, Extent, stepper, timed, use, with_paths
+from capsweep.devices.timing import Case, Extent, stepper, timed, use
 from capsweep.doctor.checks import Result, check, disk, line
 from capsweep.formatting import count
 from capsweep.models import build

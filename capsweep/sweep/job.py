@@ -19,11 +19,12 @@ class Job:
     test: bool  # and scored on the test set
     resources: Resources
     initial: bytes | None = field(default=None, repr=False)  # the model of `train.init_from`
+    plain: frozenset[int] = frozenset()  # the seeds for which `auto` turns no fast path on
 
 
 @dataclass(frozen=True)
 class Failure:
-    """`lasting` is for a failure that the config and seed bring about wherever they run.
+    """`lasting` is for a divergence, which the same config, seed and paths bring about again.
 
     After one that `poisons` its process, as a CUDA error does, nothing can be trained there.
     """

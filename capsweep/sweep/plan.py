@@ -9,6 +9,7 @@ from capsweep.data.splits import Splits
 from capsweep.errors import InputError
 from capsweep.records.record import RunRecord
 from capsweep.study.schema import Config, Resources
+from capsweep.sweep import plain_path
 from capsweep.sweep.data_checks import initial_checkpoint
 from capsweep.sweep.job import Failure, Job, Report
 from capsweep.sweep.reuse import StoredRuns, replayed
@@ -105,25 +106,29 @@ class Plan:
         checkpoints = {run.seed: self.run_log.saved_checkpoint(run) for run in task.unfinished}
         config = task.runs[0].config
         initial = initial_checkpoint(path) if (path := config.train.init_from) else None
-        return task, Job(
-            config, checkpoints, final, final and self.run_log.test, resources, initial
-        )
+        test = final and self.run_log.test
+        plain = frozenset(run.seed for run in task.unfinished if plain_path.is_second_try(run))
+        return task, Job(config, checkpoints, final, test, resources, initial, plain)
 
     def report(self, task: Task, reports: list[Report]) -> bool:
-        """Record an epoch. Returns whether the task goes on."""
+        """Record an epoch. Returns whether the job goes on."""
         task.crashes = 0
         runs = {run.seed: run for run in task.runs}
         self._note_search_time(task)
         for report in reports:
             for line in report.lines:
                 self.say_once(line)
-            self.run_log.apply(runs[report.seed], report)
+            self.run_log.apply(runs[report.seed], report, self.resources)
             self._worked = self._worked or report.failure is None
         self._prune_if_need_be(task)
         if not task.unfinished:
             self._release(task)
             self._close(task)
-        return bool(task.unfinished)
+            return False
+        if any(report.failure for report in reports):  # that run starts again, in a new job
+            self.put_back(task)
+            return False
+        return True
 
     def crashed(self, task: Task, cause: str, to_blame: bool) -> None:
         """The task's worker hung or died. It goes on from its checkpoints, a few times."""
@@ -185,7 +190,11 @@ class Plan:
     def _reuse(self, task: Task) -> None:
         """A trial ends just as it would have by training. Failing that, finished runs are taken."""
         row, search = self._stages[task.variant.name].row, self._search_of(task)
-        twins = {run.seed: twin for run in task.unfinished if (twin := self._stored.find(row, run))}
+        twins = {}
+        for run in task.unfinished:
+            twin = self._stored.find(row, run)
+            if twin and not plain_path.is_owed_a_try(twin.record, self.resources):
+                twins[run.seed] = twin
         outcomes = {seed: t.record for seed, t in twins.items() if t.record.status != "pruned"}
         if search and twins and len(twins) == len(task.unfinished):
             outcomes = replayed(task.runs, twins, search.reason_to_stop) or outcomes

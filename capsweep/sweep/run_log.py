@@ -1,5 +1,6 @@
 """Every change to a run goes through here: to disk first, then to mirrors and the terminal."""
 
+import shutil
 import time
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +12,8 @@ from capsweep.records.mirror import Mirror
 from capsweep.records.notes import annotate, tidied
 from capsweep.records.record import RunRecord, Status
 from capsweep.study.own_metrics import metric_digests
-from capsweep.study.schema import Config
+from capsweep.study.schema import Config, Resources
+from capsweep.sweep import plain_path
 from capsweep.sweep.job import Failure, Report
 from capsweep.sweep.progress import ProgressView
 from capsweep.sweep.reuse import Twin, take_outcome
@@ -73,9 +75,13 @@ class RunLog:
         path = self.folder.checkpoint(run)
         return path.read_bytes() if path.exists() else None
 
-    def apply(self, run: RunRecord, report: Report) -> None:
+    def apply(self, run: RunRecord, report: Report, resources: Resources) -> None:
         """The checkpoint is written first: it holds the history too, so it may be ahead."""
-        run.environment = code_version() | report.environment
+        run.environment = code_version() | report.environment | plain_path.carried_over(run, report)
+        has_diverged = report.failure is not None and report.failure.lasting
+        if has_diverged and plain_path.may_be_to_blame(run, resources):
+            self.retry_on_plain_path(run, resources)
+            return
         if report.failure:
             self.fail(run, report.failure)
             return
@@ -99,6 +105,15 @@ class RunLog:
             self._told.add(note)
             self.view.say(f"Warning: {note}")
         run.status = "done" if report.finished else "running"
+        self.save(run)
+
+    def retry_on_plain_path(self, run: RunRecord, resources: Resources) -> None:
+        paths = " + ".join(plain_path.chosen_by_auto(run, resources))
+        name = f"{run.label} seed {run.seed}"
+        self.view.say(f"{name} diverged with {paths}, and starts again on the plain path")
+        self.folder.checkpoint(run).unlink(missing_ok=True)
+        shutil.rmtree(self.folder.pictures(run), ignore_errors=True)
+        plain_path.start_again(run, resources)
         self.save(run)
 
     def fail(self, run: RunRecord, failure: Failure) -> None:

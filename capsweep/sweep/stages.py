@@ -7,7 +7,7 @@ from functools import partial
 
 from capsweep.records.record import RunRecord
 from capsweep.study.study import Variant
-from capsweep.sweep import ranking, repair
+from capsweep.sweep import plain_path, ranking, repair
 from capsweep.sweep.row import Row
 from capsweep.sweep.run_log import RunLog
 from capsweep.sweep.search import Search
@@ -36,9 +36,12 @@ class Stages:
         self.row, self.variant, self.run_log = row, variant, run_log
         for record in records:
             run_log.refresh(record)
+            if plain_path.is_second_try(record) and not record.history:
+                run_log.folder.checkpoint(record).unlink(missing_ok=True)  # S3 may have the first's
         self.finals = [record for record in records if record.stage != "search"]
         self.search: Search | None = None
         if variant.search:
+            self._retry_trials_on_plain_path(records)
             self._retry_a_search_that_never_worked(records)
             journal = run_log.folder.journal(variant.name)
             self.search = Search(
@@ -117,6 +120,8 @@ class Stages:
             self._restage(run, wins=run.trial == winner)
         runs = {run.seed: run for run in self.finals if run.stage == "final"}
         for run in runs.values():
+            if plain_path.is_owed_a_try(run, self.variant.resources):
+                self.run_log.retry_on_plain_path(run, self.variant.resources)
             unscored = run.status == "done" and self.run_log.lacks_scores(run)
             if unscored or run.status == "pruned" or (run.status == "failed" and not run.lasting):
                 run.status, run.cause = "running", ""
@@ -138,6 +143,23 @@ class Stages:
 
     def _one_each(self, runs: Iterable[RunRecord]) -> list[Task]:
         return [Task(self.variant, [run]) for run in runs]
+
+    def _retry_trials_on_plain_path(self, records: list[RunRecord]) -> None:
+        """The winner is then chosen again, as it is after more trials.
+
+        The run that is owed a try is saved last, so that after a kill all this is done again.
+        """
+        resources = self.variant.resources
+        for trial in ranking.by_trial(records).values():
+            owed = [run for run in trial.values() if plain_path.is_owed_a_try(run, resources)]
+            if not owed:
+                continue
+            self.run_log.folder.journal(self.variant.name).unlink(missing_ok=True)
+            for run in trial.values():
+                if run.status == "pruned":  # because that seed had failed
+                    self.run_log.end(run, "running", "")
+            for run in owed:
+                self.run_log.retry_on_plain_path(run, resources)
 
     @staticmethod
     def _retry_a_search_that_never_worked(records: list[RunRecord]) -> None:

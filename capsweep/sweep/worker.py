@@ -3,13 +3,13 @@
 import logging
 import traceback
 from dataclasses import replace
-from functools import cached_property
 
 import torch
 
 from capsweep.data.splits import Splits
 from capsweep.data_parallel import LostWorkerError, WorkerGroup
 from capsweep.devices import fast_paths
+from capsweep.devices.paths import without_auto
 from capsweep.devices.timing import Extent
 from capsweep.formatting import one_line
 from capsweep.models.native.compiler import library_for
@@ -17,6 +17,7 @@ from capsweep.models.optional_methods import unused_members
 from capsweep.provenance import library_versions
 from capsweep.records.checkpoint import Checkpoint, CheckpointError
 from capsweep.records.record import TestResults
+from capsweep.study.schema import Resources
 from capsweep.sweep.job import OUT_OF_MEMORY, Failure, Job, Report
 from capsweep.training.run import DivergedError, Run
 
@@ -38,11 +39,12 @@ class Worker:
         self.runs: dict[int, Run] = {}
         self.unfinished = list(job.checkpoints)
         self._environment = library_versions() | {"workers": str(self.group.size)}
+        self._settled: dict[Resources, fast_paths.Settled] = {}  # by what is asked for
 
     def prepare(self) -> list[Report]:
         """Do what may take long before the first epoch. There is a report only if that fails."""
         try:
-            self._settled  # noqa: B018
+            self._settle(self.unfinished[0])
         except (Exception, SystemExit) as error:
             return [self._failed(self.unfinished[0], error)]
         return []
@@ -61,20 +63,26 @@ class Worker:
             reports.append(self._failed(seed, error))
         return reports
 
-    @cached_property
-    def _settled(self) -> fast_paths.Settled:
-        """Makes this process ready for the job, with the fast paths that pass on its device."""
-        torch.set_num_threads(self.job.resources.cpus_per_worker)
+    def _settle(self, seed: int) -> fast_paths.Settled:
+        """Make this process ready for the seed, with the fast paths that pass on its device."""
+        resources = self.job.resources
+        if seed in self.job.plain:
+            resources = without_auto(resources)
         on_gpu = self.group.device.type == "cuda"
-        self._environment |= {
-            "threads": str(torch.get_num_threads()),
-            "cpu_kernel": "on" if not on_gpu and library_for(torch.ones(1), "votes.c") else "off",
-        }
-        extent = Extent.of(self.data)
-        settled = fast_paths.settle(self.job.config, extent, self.job.resources, self.group)
+        if resources not in self._settled:
+            torch.set_num_threads(resources.cpus_per_worker)
+            has_kernel = not on_gpu and library_for(torch.ones(1), "votes.c")
+            self._environment = self._environment | {
+                "threads": str(torch.get_num_threads()),
+                "cpu_kernel": "on" if has_kernel else "off",
+            }
+            extent = Extent.of(self.data)
+            settled = fast_paths.settle(self.job.config, extent, resources, self.group)
+            self._settled[resources] = settled
+        settled = self._settled[resources]
         if on_gpu:
             fast_paths.use(settled.resources)
-        self._environment |= settled.environment
+        self._environment = self._environment | settled.environment  # reports keep the old one
         return settled
 
     def _failed(self, seed: int, error: Exception | SystemExit) -> Report:
@@ -90,7 +98,7 @@ class Worker:
         return Report(seed, environment=self._environment, failure=failure)
 
     def _start(self, seed: int) -> Run:
-        resources = self._settled.resources
+        resources = self._settle(seed).resources
         run = Run(self.job.config, seed, self.data, self.group, self.job.final, resources)
         if self.job.initial is not None:
             run.start_from(self.job.initial)
@@ -102,6 +110,7 @@ class Worker:
         return run
 
     def _advance(self, run: Run) -> Report:
+        settled = self._settle(run.seed)
         if not run.finished:
             run.train_epoch()
         if run.finished:
@@ -117,7 +126,7 @@ class Worker:
             run.checkpoint().to_bytes() if saves else None,
             run.pictures(),
             notes=list(unused_members(run.net)),
-            lines=self._settled.lines,
+            lines=settled.lines,
         )
 
 

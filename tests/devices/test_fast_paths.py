@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache, fast_paths, packing, self_test
+from capsweep.devices.paths import PATHS
 from capsweep.devices.self_test import Verdict
-from capsweep.devices.timing import PATHS, Case, Extent, stand_in, use
+from capsweep.devices.timing import Case, Extent, stand_in, use
 from capsweep.models.priors.dirichlet import log_gamma
 from capsweep.models.votes.literal import FormedVotes
 from capsweep.study.configs import make_config
