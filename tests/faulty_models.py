@@ -66,3 +66,13 @@ def faulty(channels, size, classes, fault=""):
     net = Faulty(channels * size * size, classes)
     net.fault = fault
     return net
+
+
+def greedy(channels, size, classes):
+    """It needs a whole GPU."""
+    import ray
+
+    is_worker = ray.is_initialized() and ray.get_runtime_context().get_actor_id()
+    if is_worker and ray.get_runtime_context().get_assigned_resources()["GPU"] < 1:
+        raise torch.OutOfMemoryError("CUDA out of memory")
+    return nn.Sequential(nn.Flatten(), nn.Linear(channels * size * size, classes))

@@ -34,6 +34,11 @@ class Failure:
     trace: str = ""
     poisons: bool = False
 
+    @property
+    def is_lack_of_memory(self) -> bool:
+        """CUDA and its libraries have their own words for it."""
+        return "out of memory" in self.cause or "ALLOC_FAILED" in self.cause
+
 
 @dataclass(frozen=True)
 class Report:

@@ -13,6 +13,7 @@ from capsweep import InputError
 from capsweep.data.splits import load_splits
 from capsweep.study.loading import load_study
 from capsweep.study.schema import Resources
+from capsweep.sweep.plan import Plan
 from capsweep.sweep.ray import autoscaling, session, tune
 from capsweep.sweep.ray import capacity as capacity_module
 from capsweep.sweep.ray.capacity import Capacity
@@ -285,6 +286,23 @@ def test_sharing_is_measured_on_a_whole_gpu_in_a_workers_surroundings(
         capsweep.run(path, out)
     assert "Each GPU takes 3 runs at once" in capsys.readouterr().err
     assert str(stopped.value) == "6 runs at once"
+
+
+@pytest.mark.slow
+def test_a_run_that_lacks_memory_on_a_shared_gpu_gets_a_whole_one(
+    study_file, out, monkeypatch, capsys
+):
+    """Ray hands out shares of its GPUs, and the jobs train on the CPU."""
+    start = Plan.start
+    monkeypatch.setattr(Plan, "start", lambda plan, _: start(plan, Resources(gpus_per_worker=0)))
+    monkeypatch.setattr(tune, "GpuNodes", lambda: GpuNodes(lambda: None))
+    monkeypatch.setattr(Capacity, "call", lambda *given: given[-1])
+    path = study_file(
+        "data: {name: digits, size: 8, train_size: 64}\ntrain.epochs: 1\nseeds: 1\n"
+        "model: faulty_models:greedy\nresources: {pack_gpus: true, parallel_runs: 2}"
+    )
+    assert list(capsweep.run(path, out).runs.status) == ["done"]
+    assert "2 runs on a GPU ran out of memory, so fewer will share it" in capsys.readouterr().err
 
 
 @pytest.mark.slow

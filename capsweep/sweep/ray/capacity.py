@@ -51,8 +51,8 @@ def _call_as_a_worker(
 class Capacity:
     """Tune does not count the workers that Train starts, so the count is kept here.
 
-    When a node that joins changes where runs belong, this is `outdated`, and has no room.
-    Without `gpu_nodes`, every GPU that Ray counts is taken to work.
+    When a new node or a lack of memory changes where runs belong, this is `outdated`, and has no
+    room. Without `gpu_nodes`, every GPU that Ray counts is taken to work.
     """
 
     def __init__(
@@ -73,6 +73,8 @@ class Capacity:
         self._most_directed = _most_directed() if joined and resources.workers > 1 else math.inf
         self._limit = min(resources.parallel_runs or math.inf, self._most_directed)
         self.slots, self._counted, self.outdated = 0, -math.inf, False
+        self.packed = 1  # the runs on a GPU, if that was measured
+        self.ceiling = math.inf  # for the next capacity's `packed`
         self._empty_since: float | None = None
         self._demand = self._new_demand()
         self._explain_device()
@@ -121,10 +123,15 @@ class Capacity:
         return 0 if self.outdated else int(min(self.slots, self._limit))
 
     def pack(
-        self, workplace: Workplace, candidates: Sequence[tuple[Config, Splits]], runs: int
+        self,
+        workplace: Workplace,
+        candidates: Sequence[tuple[Config, Splits]],
+        runs: int,
+        ceiling: float = math.inf,
     ) -> None:
         """Share each GPU between some of the `runs` that wait, if that is asked for or `auto`."""
-        if (most := self._most_to_pack(runs)) < 2:
+        most = int(min(self._most_to_pack(runs), ceiling))
+        if most < 2:
             return
         from capsweep.devices.packing import runs_to_pack
         from capsweep.devices.timing import Extent
@@ -143,8 +150,15 @@ class Capacity:
             self._say(f"GPUs are not shared, because the measurement failed: {cause}")
             return
         self._say(f"Each GPU takes {count(packed, 'run')} at once")
+        self.packed = packed
         self.resources = self.resources.model_copy(update={"gpus_per_worker": 1 / packed})
         self._counted, self._demand = -math.inf, self._new_demand()
+
+    def share_less(self) -> None:
+        """After a run has lacked memory. One GPU was measured, and only with some configs."""
+        self.ceiling = self.packed // 2
+        self.outdated = True
+        self._say(f"{self.packed} runs on a GPU ran out of memory, so fewer will share it")
 
     def call(
         self, workplace: Workplace, function: Callable[..., _Result], *arguments: Any, **named: Any

@@ -1,5 +1,6 @@
 """Ray Tune: each task of a plan is a trial, which a scheduler starts, continues or stops."""
 
+import math
 import tempfile
 import time
 from collections import deque
@@ -43,13 +44,15 @@ def run_with_tune(
     here = ray.get_runtime_context().get_node_id()
     inputs = WorkerInputs(stored, workplace, start_file_server(shipped), here)
     gpu_nodes = GpuNodes()
-    while not plan.finished:  # again whenever a new node changes where runs belong
+    ceiling = math.inf  # on the runs that share a GPU
+    while not plan.finished:  # again whenever the capacity is outdated
         capacity = Capacity(plan.resources, joined, plan.say_once, gpu_nodes)
         if not capacity.wait_for_slots(plan.waiting):
             continue
         if capacity.resources.gpus_per_worker:
-            capacity.pack(workplace, plan.candidates(), plan.waiting())
+            capacity.pack(workplace, plan.candidates(), plan.waiting(), ceiling)
         _tune(plan, capacity, replace(inputs, selector=capacity.selector))
+        ceiling = min(ceiling, capacity.ceiling)
 
 
 def needs_of_a_trial(capacity: Capacity, drivers_node: str) -> tune.PlacementGroupFactory:
@@ -164,7 +167,10 @@ class Scheduler(FIFOScheduler):
         if outcome.group is not None:
             self.groups[trial] = outcome.group
         task = self.tasks.pop(trial.trial_id)
-        if outcome.crash is not None:
+        failure = outcome.reports[-1].failure if outcome.reports else None
+        if failure and failure.is_lack_of_memory and self.capacity.packed > 1:
+            self._make_room_for(task)
+        elif outcome.crash is not None:
             self.plan.crashed(task, outcome.crash, to_blame=True)
         elif not outcome.reports or self.plan.report(task, outcome.reports):
             if not outcome.retiring and not self.capacity.outdated:
@@ -184,9 +190,19 @@ class Scheduler(FIFOScheduler):
         log = self.logs.pop(trial, None)
         if (group := self.groups.pop(trial, None)) is not None:
             remove_placement_group(group)  # Ray Train frees it only where the dashboard runs
-        if (task := self.tasks.pop(trial.trial_id, None)) is not None:
-            # A pending trial was handed an actor that had already died.
-            self.plan.crashed(task, _cause(trial, log), to_blame=trial.status != Trial.PENDING)
+        task = self.tasks.pop(trial.trial_id, None)
+        if task is None:
+            return
+        cause = _cause(trial, log)
+        if cause == OUT_OF_MEMORY and self.capacity.packed > 1:
+            self._make_room_for(task)
+        else:  # a pending trial was handed an actor that had already died
+            self.plan.crashed(task, cause, to_blame=trial.status != Trial.PENDING)
+
+    def _make_room_for(self, task: Task) -> None:
+        """A run is to blame for a lack of memory only when it has the share that was asked for."""
+        self.capacity.share_less()
+        self.plan.put_back(task)
 
 
 class PlanSearcher(Searcher):
