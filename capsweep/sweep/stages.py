@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from capsweep.records.record import RunRecord
+from capsweep.study.schema import SearchSettings
 from capsweep.study.study import Variant
 from capsweep.sweep import plain_path, ranking, repair
 from capsweep.sweep.row import Row
@@ -41,7 +42,7 @@ class Stages:
         self.finals = [record for record in records if record.stage != "search"]
         self.search: Search | None = None
         if variant.search:
-            self._retry_trials_on_plain_path(records)
+            self._retry_trials_on_plain_path(variant.search, records)
             self._retry_a_search_that_never_worked(records)
             journal = run_log.folder.journal(variant.name)
             self.search = Search(
@@ -144,7 +145,7 @@ class Stages:
     def _one_each(self, runs: Iterable[RunRecord]) -> list[Task]:
         return [Task(self.variant, [run]) for run in runs]
 
-    def _retry_trials_on_plain_path(self, records: list[RunRecord]) -> None:
+    def _retry_trials_on_plain_path(self, search: SearchSettings, records: list[RunRecord]) -> None:
         """The winner is then chosen again, as it is after more trials.
 
         The run that is owed a try is saved last, so that after a kill all this is done again.
@@ -154,6 +155,8 @@ class Stages:
             owed = [run for run in trial.values() if plain_path.is_owed_a_try(run, resources)]
             if not owed:
                 continue
+            if owed[0].seed in search.trial_seeds and _has_no_time_left(search, records):
+                continue  # it would be pruned at once, so it waits for a higher `max_hours`
             self.run_log.folder.journal(self.variant.name).unlink(missing_ok=True)
             for run in trial.values():
                 if run.status == "pruned":  # because that seed had failed
@@ -170,6 +173,13 @@ class Stages:
             if any(run.status == "failed" and not run.lasting for run in trial.values()):
                 for run in trial.values():
                     run.status, run.cause = "running", ""
+
+
+def _has_no_time_left(search: SearchSettings, records: list[RunRecord]) -> bool:
+    """Until a trial has finished, time is no reason to stop."""
+    if not search.max_hours or not ranking.finished_trials(ranking.by_trial(records), search):
+        return False
+    return max(run.search_seconds for run in records) > 3600 * search.max_hours
 
 
 class Backlog:

@@ -128,13 +128,18 @@ def test_a_stored_divergence_gets_its_try_and_is_not_reused(study_file, out, nam
 
 
 def test_a_stored_trial_gets_its_try_and_may_win(study_file, out, card, cpu_numbers):
-    path = study_file(SEARCH)
+    path = study_file(f"{SEARCH}\nsearch.max_hours: 1")
     card.faulty_above, card.recorded_as = 1e-4, "none"  # so that the divergence is lasting
     folder = capsweep.run(path, out, debug=True).folder
     (failed,) = [run for run in records(folder) if run.status == "failed"]
     store_as_diverged(folder, failed)
     assert [run.chosen for run in records(folder) if run.stage == "final"] == [{"train.lr": 1e-6}]
 
+    StudyFolder(folder).save(failed.model_copy(update={"search_seconds": 7200}))
+    on_a_cpu(path, out)  # with no time left, it stays owed
+    assert [run.id for run in records(folder) if run.lasting] == [failed.id]
+
+    StudyFolder(folder).save(failed)
     on_a_cpu(path, out)
     assert cpu_numbers(path).items() <= numbers(folder).items()
     (final,) = [run for run in records(folder) if run.stage == "final"]
