@@ -19,11 +19,12 @@ class Job:
     test: bool  # and scored on the test set
     resources: Resources
     initial: bytes | None = field(default=None, repr=False)  # the model of `train.init_from`
+    plain: frozenset[int] = frozenset()  # the seeds for which `auto` turns no fast path on
 
 
 @dataclass(frozen=True)
 class Failure:
-    """`lasting` is for a failure that the config and seed bring about wherever they run.
+    """`lasting` is for a divergence, which the same config, seed and paths bring about again.
 
     After one that `poisons` its process, as a CUDA error does, nothing can be trained there.
     """
@@ -32,6 +33,11 @@ class Failure:
     lasting: bool = False
     trace: str = ""
     poisons: bool = False
+
+    @property
+    def is_lack_of_memory(self) -> bool:
+        """CUDA and its libraries have their own words for it."""
+        return "out of memory" in self.cause or "ALLOC_FAILED" in self.cause
 
 
 @dataclass(frozen=True)

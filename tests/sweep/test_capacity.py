@@ -1,6 +1,7 @@
 """Counting runs on a real Ray that is told it has GPUs. Nothing is trained on them."""
 
 import time
+from pathlib import Path
 
 import pytest
 import ray
@@ -12,10 +13,12 @@ from capsweep import InputError
 from capsweep.data.splits import load_splits
 from capsweep.study.loading import load_study
 from capsweep.study.schema import Resources
-from capsweep.sweep.ray import autoscaling, session
+from capsweep.sweep.plan import Plan
+from capsweep.sweep.ray import autoscaling, session, tune
 from capsweep.sweep.ray import capacity as capacity_module
 from capsweep.sweep.ray.capacity import Capacity
 from capsweep.sweep.ray.nodes import GpuNodes, avoiding
+from capsweep.sweep.ray.workplace import Workplace
 
 AUTOSCALED = """\
 head_node_type: head
@@ -23,6 +26,15 @@ available_node_types:
   head: {resources: {CPU: 8, GPU: 2}}
   spot: {resources: {CPU: 8, GPU: 4}, max_workers: 2}
 """
+BESIDE_THE_STUDY = """
+from pathlib import Path
+from torch import nn
+
+def build(channels, size, classes):
+    assert Path("only-here.txt").exists()
+    return nn.Sequential(nn.Flatten(), nn.Linear(channels * size * size, classes))
+"""
+HERE = Workplace.of_the_driver([])
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -181,6 +193,23 @@ def test_nothing_is_placed_on_a_node_that_is_avoided():
         ray.util.remove_placement_group(group)
 
 
+def test_a_trial_that_directs_workers_is_placed_only_beside_the_driver():
+    capacity = Capacity(Resources(workers=2), joined=False, say=print)
+    here, other = ray.get_runtime_context().get_node_id(), "ab" * 28
+    for drivers_node, is_placed in ((here, True), (other, False)):
+        group = tune.needs_of_a_trial(capacity, drivers_node).to_placement_group()
+        assert group.wait(60 if is_placed else 1) == is_placed
+        ray.util.remove_placement_group(group)
+
+
+def test_the_head_directs_no_more_runs_than_its_memory_holds(monkeypatch):
+    monkeypatch.setattr(capacity_module, "_DIRECTING_BYTES", 2**35)
+    said = []
+    capacity = Capacity(Resources(workers=2, gpus_per_worker=0), joined=True, say=said.append)
+    assert not capacity.has_room(2) and capacity.has_room(1) and capacity.slots == 4
+    assert said[0] == "The head's memory is enough to direct only 2 runs at once"
+
+
 @pytest.mark.slow
 def test_runs_that_are_moved_end_with_the_same_numbers(study_file, out, monkeypatch):
     path, made = study_file(LINEAR + "seeds: 2\nresources.parallel_runs: 1"), []
@@ -224,23 +253,56 @@ def test_when_gpus_are_shared(candidates, monkeypatch, asked, runs, share):
     monkeypatch.setattr(Capacity, "call", lambda *given: given[-1])
     capacity = Capacity(Resources(**asked), joined=False, say=print)
     capacity.wait_for_slots()
-    capacity.pack(candidates, runs)
+    capacity.pack(HERE, candidates, runs)
     assert capacity.resources.gpus_per_worker == share
 
 
 @pytest.mark.slow
-def test_sharing_is_measured_on_a_whole_gpu_and_makes_room(candidates, monkeypatch):
+def test_sharing_is_measured_on_a_whole_gpu_in_a_workers_surroundings(
+    study_file, out, tmp_path, monkeypatch, capsys
+):
+    home = Path.home()
+
     def runs_to_pack(configs, extent, resources, most):
+        from capsweep.study.configs import build_net
+
         assert ray.get_runtime_context().get_assigned_resources()["GPU"] == 1
         assert (len(configs), extent.classes, most) == (1, 10, 4)
+        assert Path.home() == home, "the cache under HOME is lost"
+        build_net(configs[0], extent.channels, extent.classes)
         return 3
 
+    def stop(plan, capacity, inputs):
+        raise InputError(f"{capacity.wait_for_slots()} runs at once")
+
+    path = study_file("data: {name: digits, size: 8}\nmodel: beside_the_study:build\nseeds: 8")
+    path.with_name("beside_the_study.py").write_text(BESIDE_THE_STUDY)
+    (tmp_path / "only-here.txt").touch()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tune, "GpuNodes", lambda: GpuNodes(lambda: None))
+    monkeypatch.setattr(tune, "_tune", stop)
     monkeypatch.setattr("capsweep.devices.packing.runs_to_pack", runs_to_pack)
-    said = []
-    capacity = Capacity(Resources(), joined=False, say=said.append)
-    assert capacity.wait_for_slots() == 2
-    capacity.pack(candidates, 50)
-    assert (said[-1], capacity.wait_for_slots()) == ("Each GPU takes 3 runs at once", 6)
+    with pytest.raises(InputError) as stopped:
+        capsweep.run(path, out)
+    assert "Each GPU takes 3 runs at once" in capsys.readouterr().err
+    assert str(stopped.value) == "6 runs at once"
+
+
+@pytest.mark.slow
+def test_a_run_that_lacks_memory_on_a_shared_gpu_gets_a_whole_one(
+    study_file, out, monkeypatch, capsys
+):
+    """Ray hands out shares of its GPUs, and the jobs train on the CPU."""
+    start = Plan.start
+    monkeypatch.setattr(Plan, "start", lambda plan, _: start(plan, Resources(gpus_per_worker=0)))
+    monkeypatch.setattr(tune, "GpuNodes", lambda: GpuNodes(lambda: None))
+    monkeypatch.setattr(Capacity, "call", lambda *given: given[-1])
+    path = study_file(
+        "data: {name: digits, size: 8, train_size: 64}\ntrain.epochs: 1\nseeds: 1\n"
+        "model: faulty_models:greedy\nresources: {pack_gpus: true, parallel_runs: 2}"
+    )
+    assert list(capsweep.run(path, out).runs.status) == ["done"]
+    assert "2 runs on a GPU ran out of memory, so fewer will share it" in capsys.readouterr().err
 
 
 @pytest.mark.slow
@@ -251,5 +313,5 @@ def test_a_failed_measurement_leaves_each_run_a_whole_gpu(candidates, monkeypatc
     monkeypatch.setattr(Capacity, "call", call)
     said = []
     capacity = Capacity(Resources(), joined=False, say=said.append)
-    capacity.pack(candidates, 50)
+    capacity.pack(HERE, candidates, 50)
     assert capacity.resources.gpus_per_worker == 1 and "the measurement failed" in said[-1]

@@ -15,9 +15,12 @@ from capsweep.study.schema import Config, Resources
 from capsweep.sweep import machine
 from capsweep.sweep.ray.autoscaling import WHY_UNMET, Demand, largest_cluster, on_kubernetes
 from capsweep.sweep.ray.nodes import GpuNodes, avoiding
+from capsweep.sweep.ray.workplace import Workplace
+from capsweep.sweep.watchdog import watched
 
 _REFRESH_SECONDS = 2.0
 _WORKER_BYTES = 2**30  # roughly what a process holds once it has imported torch
+_DIRECTING_BYTES = 2**31  # and all the processes that direct one run of several workers
 _AUTOSCALER_WAIT_SECONDS = 1200
 _FIXED_CLUSTER_WAIT_SECONDS = 20
 
@@ -30,11 +33,26 @@ def bundle(resources: Resources) -> dict[str, float]:
     return {"CPU": resources.cpus_per_worker, **gpus}
 
 
+def _most_directed() -> int:
+    """How many runs of several workers this node can direct."""
+    here = ray.get_runtime_context().get_node_id()
+    node = next(node for node in ray.nodes() if node["NodeID"] == here)
+    return max(1, int(node["Resources"].get("memory", 0) // _DIRECTING_BYTES))
+
+
+def _call_as_a_worker(
+    workplace: Workplace, function: Callable[..., _Result], *arguments: Any, **named: Any
+) -> _Result:
+    workplace.enter()
+    with watched():
+        return function(*arguments, **named)
+
+
 class Capacity:
     """Tune does not count the workers that Train starts, so the count is kept here.
 
-    When a node that joins changes where runs belong, this is `outdated`, and has no room.
-    Without `gpu_nodes`, every GPU that Ray counts is taken to work.
+    When a new node or a lack of memory changes where runs belong, this is `outdated`, and has no
+    room. Without `gpu_nodes`, every GPU that Ray counts is taken to work.
     """
 
     def __init__(
@@ -52,8 +70,11 @@ class Capacity:
         self.resources = machine.settle_gpus(resources, self._gpus())
         self._avoided = sorted(self._unusable) if self.resources.gpus_per_worker else []
         self.selector = avoiding(self._avoided)
-        self._limit = resources.parallel_runs or math.inf
+        self._most_directed = _most_directed() if joined and resources.workers > 1 else math.inf
+        self._limit = min(resources.parallel_runs or math.inf, self._most_directed)
         self.slots, self._counted, self.outdated = 0, -math.inf, False
+        self.packed = 1  # the runs on a GPU, if that was measured
+        self.ceiling = math.inf  # for the next capacity's `packed`
         self._empty_since: float | None = None
         self._demand = self._new_demand()
         self._explain_device()
@@ -71,6 +92,9 @@ class Capacity:
                 if self._unusable.keys() - known:
                     self._explain_device()
                 self._give_up_if_hopeless()
+            if active >= self._most_directed:
+                runs = count(int(self._most_directed), "run")
+                self._say(f"The head's memory is enough to direct only {runs} at once")
         return active < min(self.slots, self._limit) and not self.outdated
 
     def ask_for_more(self, active: int, work_waits: Callable[[], int]) -> None:
@@ -98,9 +122,16 @@ class Capacity:
             self.withdraw()
         return 0 if self.outdated else int(min(self.slots, self._limit))
 
-    def pack(self, candidates: Sequence[tuple[Config, Splits]], runs: int) -> None:
+    def pack(
+        self,
+        workplace: Workplace,
+        candidates: Sequence[tuple[Config, Splits]],
+        runs: int,
+        ceiling: float = math.inf,
+    ) -> None:
         """Share each GPU between some of the `runs` that wait, if that is asked for or `auto`."""
-        if (most := self._most_to_pack(runs)) < 2:
+        most = int(min(self._most_to_pack(runs), ceiling))
+        if most < 2:
             return
         from capsweep.devices.packing import runs_to_pack
         from capsweep.devices.timing import Extent
@@ -111,7 +142,7 @@ class Capacity:
         self._say(f"Measuring how many runs a GPU should take, up to {most}")
         try:
             packed = min(
-                self.call(runs_to_pack, configs, extent, self.resources, most)
+                self.call(workplace, runs_to_pack, configs, extent, self.resources, most)
                 for extent, configs in by_extent.items()
             )
         except ray.exceptions.RayError as error:
@@ -119,18 +150,27 @@ class Capacity:
             self._say(f"GPUs are not shared, because the measurement failed: {cause}")
             return
         self._say(f"Each GPU takes {count(packed, 'run')} at once")
+        self.packed = packed
         self.resources = self.resources.model_copy(update={"gpus_per_worker": 1 / packed})
         self._counted, self._demand = -math.inf, self._new_demand()
 
-    def call(self, function: Callable[..., _Result], *arguments: Any, **named: Any) -> _Result:
-        """Call a function with one worker's resources."""
+    def share_less(self) -> None:
+        """After a run has lacked memory. One GPU was measured, and only with some configs."""
+        self.ceiling = self.packed // 2
+        self.outdated = True
+        self._say(f"{self.packed} runs on a GPU ran out of memory, so fewer will share it")
+
+    def call(
+        self, workplace: Workplace, function: Callable[..., _Result], *arguments: Any, **named: Any
+    ) -> _Result:
+        """Call a function as a worker would: with its resources, surroundings and watchdog."""
         remote: Any = ray.remote(
             num_cpus=self.resources.cpus_per_worker,
             num_gpus=self.resources.gpus_per_worker or 0,
             label_selector=self.selector,
             max_retries=0,
-        )(function)
-        return ray.get(remote.remote(*arguments, **named))
+        )(_call_as_a_worker)
+        return ray.get(remote.remote(workplace, function, *arguments, **named))
 
     def _most_to_pack(self, runs: int) -> int:
         asked, nodes = self._asked, [node for node in self._nodes if node.get("GPU")]

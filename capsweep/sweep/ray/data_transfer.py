@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
+from capsweep import heartbeat
 from capsweep.data.images import Images, LazyPixels
 from capsweep.data.own.cache import PixelFile, cache_folder
 from capsweep.data.splits import Splits
 from capsweep.errors import InputError
 from capsweep.sweep.job import Job
 from capsweep.sweep.ray.nodes import on_node
-from capsweep.sweep.ray.session import REAL_HOME
-from capsweep.user_code import look_in
+from capsweep.sweep.ray.workplace import Workplace
 
 _BLOCK_BYTES = 2**25
+_LOCK_SECONDS = 60
 
 
 def for_shipping(data: Splits) -> Splits:
@@ -53,13 +54,20 @@ def _fetched(key: str, file_server: Any) -> Path:
     """Once for each node, into its own cache."""
     path = cache_folder() / "fetched" / f"{key}.pixels"
     path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            with path.with_suffix(".partial").open("wb") as file:
-                while block := ray.get(file_server.read.remote(key, file.tell())):
-                    file.write(block)
-            path.with_suffix(".partial").replace(path)
+    while not path.exists():
+        with suppress(Timeout), FileLock(path.with_suffix(".lock"), _LOCK_SECONDS):
+            if not path.exists():
+                _download(key, file_server, path)
+        heartbeat.beat()  # waiting is no hang, since the worker that has the lock is watched too
     return path
+
+
+def _download(key: str, file_server: Any, path: Path) -> None:
+    with path.with_suffix(".partial").open("wb") as file:
+        while block := ray.get(file_server.read.remote(key, file.tell())):
+            file.write(block)
+            heartbeat.beat()
+    path.with_suffix(".partial").replace(path)
 
 
 class _FileServer:
@@ -78,19 +86,14 @@ class WorkerInputs:
     """What every worker needs besides its job. Ray copies a data set to a node once."""
 
     data: Mapping[str, "ray.ObjectRef[Splits]"]
-    module_roots: list[str]
+    workplace: Workplace
     file_server: Any  # serves data sets that are too large for that
-    folder: str = ""  # the driver's current one, where a model's relative paths start
-    drivers_node: str = ""
+    drivers_node: str
     selector: dict[str, str] = field(default_factory=dict)  # the nodes that workers may use
 
     def unpack(self, job: Job) -> Splits:
         """Make this process ready for the job, and return its data."""
-        if home := os.environ.get(REAL_HOME):
-            os.environ["HOME"] = home
-        with suppress(OSError):  # another node may have no such folder
-            os.chdir(self.folder)
-        look_in(self.module_roots)
+        self.workplace.enter()
         data = ray.get(self.data[job.config.data.split_key])
         for file in (file for part in data.parts() for file in _files(part)):
             if not file.path.is_file():

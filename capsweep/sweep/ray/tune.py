@@ -1,5 +1,6 @@
 """Ray Tune: each task of a plan is a trial, which a scheduler starts, continues or stops."""
 
+import math
 import tempfile
 import time
 from collections import deque
@@ -21,43 +22,56 @@ from capsweep.sweep.job import KILLED, OUT_OF_MEMORY
 from capsweep.sweep.plan import Plan
 from capsweep.sweep.ray.capacity import Capacity, bundle
 from capsweep.sweep.ray.data_transfer import WorkerInputs, for_shipping, start_file_server
-from capsweep.sweep.ray.nodes import GpuNodes
+from capsweep.sweep.ray.error_log import ErrorLog
+from capsweep.sweep.ray.nodes import GpuNodes, only
 from capsweep.sweep.ray.trainable import Outcome, Parcel, RunTrainable
+from capsweep.sweep.ray.workplace import Workplace
 from capsweep.sweep.stages import Task
 from capsweep.user_code import Sources
 
 _IDLE_SECONDS = 120  # after which a waiting worker is let go, so that a cluster can shrink
 _GRACE_SECONDS = 1  # lets a handover, or the next stage, get under way
-_CHECK_SECONDS = 1  # for hung trials and waiting work
+_CHECK_SECONDS = 1  # for waiting work
 
 
 def run_with_tune(
     plan: Plan, data: Mapping[str, Splits], sources: list[Sources], joined: bool
 ) -> None:
     """Returns when the plan is finished."""
-    module_roots = sorted({str(own.root) for own in sources})
+    workplace = Workplace.of_the_driver(sources)
     shipped = {key: for_shipping(splits) for key, splits in data.items()}
     stored = {key: ray.put(splits) for key, splits in shipped.items()}
     here = ray.get_runtime_context().get_node_id()
-    inputs = WorkerInputs(stored, module_roots, start_file_server(shipped), str(Path.cwd()), here)
+    inputs = WorkerInputs(stored, workplace, start_file_server(shipped), here)
     gpu_nodes = GpuNodes()
-    while not plan.finished:  # again whenever a new node changes where runs belong
+    ceiling = math.inf  # on the runs that share a GPU
+    while not plan.finished:  # again whenever the capacity is outdated
         capacity = Capacity(plan.resources, joined, plan.say_once, gpu_nodes)
         if not capacity.wait_for_slots(plan.waiting):
             continue
         if capacity.resources.gpus_per_worker:
-            capacity.pack(plan.candidates(), plan.waiting())
+            capacity.pack(workplace, plan.candidates(), plan.waiting(), ceiling)
         _tune(plan, capacity, replace(inputs, selector=capacity.selector))
+        ceiling = min(ceiling, capacity.ceiling)
+
+
+def needs_of_a_trial(capacity: Capacity, drivers_node: str) -> tune.PlacementGroupFactory:
+    """With several workers a trial only directs them, and must not take what they need.
+
+    It stays beside the driver, since other nodes may be taken away. Ray Train's controller and
+    its helpers start where the trial is.
+    """
+    if capacity.resources.workers > 1:
+        selectors = [only(drivers_node)]
+        return tune.PlacementGroupFactory([{"memory": 2.0**20}], bundle_label_selector=selectors)
+    bundles = [bundle(capacity.resources)]
+    if capacity.selector:
+        return tune.PlacementGroupFactory(bundles, bundle_label_selector=[capacity.selector])
+    return tune.PlacementGroupFactory(bundles)
 
 
 def _tune(plan: Plan, capacity: Capacity, inputs: WorkerInputs) -> None:
-    if plan.resources.workers == 1:
-        selectors = [capacity.selector] if capacity.selector else None
-        needs = tune.PlacementGroupFactory(
-            [bundle(capacity.resources)], bundle_label_selector=selectors
-        )
-    else:  # such a trial only directs its workers, and must not take what they need
-        needs = tune.PlacementGroupFactory([{"memory": 2.0**20}])
+    needs = needs_of_a_trial(capacity, inputs.drivers_node)
     trainable = tune.with_parameters(RunTrainable, inputs=inputs)
     scheduler = Scheduler(plan, capacity)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage:
@@ -102,9 +116,9 @@ class Scheduler(FIFOScheduler):
         self.tasks: dict[str, Task] = {}
         self.idle: deque[tuple[Trial, float]] = deque()
         self.handing_over, self.last_release = False, 0.0
-        self.epochs: dict[Trial, float] = {}  # when each that is under way began
+        self.logs: dict[Trial, ErrorLog] = {}
         self.groups: dict[Trial, PlacementGroup] = {}
-        self.last_check = self.last_request = 0.0
+        self.last_request = 0.0
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its settings, but a study never resumes from them
@@ -124,7 +138,6 @@ class Scheduler(FIFOScheduler):
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         """Tune calls this on every turn of its loop, after asking for new trials."""
-        self._end_hung_trials()
         while self.idle and (
             self.handing_over or self._finished() or self._idle_too_long(tune_controller)
         ):
@@ -134,17 +147,6 @@ class Scheduler(FIFOScheduler):
 
     def _finished(self) -> bool:
         return not self.plan.active and (self.capacity.outdated or self.plan.finished)
-
-    def _end_hung_trials(self) -> None:
-        if (now := time.monotonic()) - self.last_check < _CHECK_SECONDS:
-            return
-        self.last_check = now
-        for trial, began in list(self.epochs.items()):
-            if self.plan.is_hung(self.tasks[trial.trial_id], now - began):
-                del self.epochs[trial]
-                self.plan.end_hung(self.tasks.pop(trial.trial_id), now - began)
-                if actor := trial.temporary_state.ray_actor:
-                    ray.kill(actor)
 
     def _idle_too_long(self, tune_controller: Any) -> bool:
         """A lost node, or another job, can leave a trial in need of an idle one's room."""
@@ -160,33 +162,47 @@ class Scheduler(FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         trial.config["job"].discard()
         outcome: Outcome = result["outcome"].take()
-        self.epochs.pop(trial, None)
+        if outcome.log is not None:
+            self.logs[trial] = outcome.log
         if outcome.group is not None:
             self.groups[trial] = outcome.group
-        if (task := self.tasks.pop(trial.trial_id, None)) is None:
-            return self.CONTINUE  # its actor has been killed, which the next step finds
-        if outcome.crash is not None:
+        task = self.tasks.pop(trial.trial_id)
+        failure = outcome.reports[-1].failure if outcome.reports else None
+        if failure and failure.is_lack_of_memory and self.capacity.packed > 1:
+            self._make_room_for(task)
+        elif outcome.crash is not None:
             self.plan.crashed(task, outcome.crash, to_blame=True)
         elif not outcome.reports or self.plan.report(task, outcome.reports):
             if not outcome.retiring and not self.capacity.outdated:
-                self.tasks[trial.trial_id], self.epochs[trial] = task, time.monotonic()
+                self.tasks[trial.trial_id] = task
                 return self.CONTINUE
             self.plan.put_back(task)
         if outcome.retiring:
             return self.CONTINUE
         self.groups.pop(trial, None)
+        self.logs.pop(trial, None)
         self.idle.append((trial, time.monotonic()))
         return self.NOOP
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
         self.idle = deque(entry for entry in self.idle if entry[0] is not trial)
         self.handing_over = self.handing_over and bool(self.idle)
-        self.epochs.pop(trial, None)
+        log = self.logs.pop(trial, None)
         if (group := self.groups.pop(trial, None)) is not None:
             remove_placement_group(group)  # Ray Train frees it only where the dashboard runs
-        if (task := self.tasks.pop(trial.trial_id, None)) is not None:
-            # A pending trial was handed an actor that had already died.
-            self.plan.crashed(task, _cause(trial), to_blame=trial.status != Trial.PENDING)
+        task = self.tasks.pop(trial.trial_id, None)
+        if task is None:
+            return
+        cause = _cause(trial, log)
+        if cause == OUT_OF_MEMORY and self.capacity.packed > 1:
+            self._make_room_for(task)
+        else:  # a pending trial was handed an actor that had already died
+            self.plan.crashed(task, cause, to_blame=trial.status != Trial.PENDING)
+
+    def _make_room_for(self, task: Task) -> None:
+        """A run is to blame for a lack of memory only when it has the share that was asked for."""
+        self.capacity.share_less()
+        self.plan.put_back(task)
 
 
 class PlanSearcher(Searcher):
@@ -203,9 +219,11 @@ class PlanSearcher(Searcher):
         """The scheduler has already told the plan."""
 
 
-def _cause(trial: Trial) -> str:
+def _cause(trial: Trial, log: ErrorLog | None) -> str:
     """Of an actor's death, which Tune has written down as text."""
     text = Path(trial.error_file).read_text(errors="replace") if trial.error_file else ""
     if "running low on memory" in text or "OutOfMemoryError" in text:
         return OUT_OF_MEMORY
-    return KILLED
+    if log is None:
+        return KILLED
+    return log.cause_of_death("it") or KILLED
