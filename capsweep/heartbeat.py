@@ -12,12 +12,15 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-TRAINING_SECONDS = 600  # between two training steps, once a run is under way
+# Between two training steps, once a run is under way. A GPU may have a long queue to work off.
+CPU_SECONDS, GPU_SECONDS = 30, 600
 OTHER_SECONDS = 3600  # anywhere else, where a download or a compiler may be at work
 LOOK_SECONDS = 1.0
 
 _USUAL_STEPS = 100  # either limit is at least as long as this many steps
-_WARM_UP_STEPS = 100  # a GPU's queue lets one worker start while another still compiles
+_SLOWEST_STEPS = 5  # between steps, also as this many of the slowest, up to the other limit
+# A GPU's queue lets one worker start while another still compiles.
+_CPU_WARM_UP_STEPS, _GPU_WARM_UP_STEPS = 3, 100
 
 
 class Heart(ctypes.Structure):
@@ -61,12 +64,14 @@ def expected() -> Iterator[Heart]:
 
 
 class Pace:
-    """Sets the limits by the time that one run's steps take."""
+    """Sets the limits by the time that one run's steps take. Each retry waits twice as long."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_gpu: bool, retries: int = 0) -> None:
+        self._least_seconds = (GPU_SECONDS if on_gpu else CPU_SECONDS) * 2**retries
+        self._slowest_seconds = 0.0
         self._recent_seconds: deque[float] = deque(maxlen=5)
         self._last_step_ended = 0.0
-        self._warm_up_left = _WARM_UP_STEPS
+        self._warm_up_left = _GPU_WARM_UP_STEPS if on_gpu else _CPU_WARM_UP_STEPS
 
     @contextmanager
     def training(self) -> Iterator[None]:
@@ -82,6 +87,7 @@ class Pace:
     def note_step(self) -> None:
         now = time.monotonic()
         self._recent_seconds.append(now - self._last_step_ended)
+        self._slowest_seconds = max(self._slowest_seconds, self._recent_seconds[-1])
         self._last_step_ended = now
         self._warm_up_left -= 1
         self._allow_a_step()
@@ -90,7 +96,8 @@ class Pace:
         if self._warm_up_left > 0:
             self._allow_at_least(OTHER_SECONDS)
         else:
-            self._allow_at_least(TRAINING_SECONDS)
+            for_a_stall = min(_SLOWEST_STEPS * self._slowest_seconds, OTHER_SECONDS)
+            self._allow_at_least(max(self._least_seconds, for_a_stall))
 
     def _allow_at_least(self, seconds: float) -> None:
         if self._recent_seconds:

@@ -11,9 +11,7 @@ from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError
 
 
-def fold(
-    train: Images, val: Images, classes: Sequence[str], settings: DataSettings, number: int
-) -> tuple[Images, Images]:
+def fold(train: Images, val: Images, settings: DataSettings, number: int) -> tuple[Images, Images]:
     """Of all these images, those outside one fold and those in it, each in stratified order."""
     images = _pooled(train, val)
     kept, held = _folds(images, settings)[number]

@@ -33,15 +33,13 @@ def novel_views(others: Images, val: Images) -> Images:
     return sampling.subset(others, _MOST_SCORED)
 
 
-def check_novel_views(
-    others: Images, train: Images, val: Images, classes: Sequence[str], settings: DataSettings
-) -> None:
+def check_novel_views(others: Images, train: Images, val: Images, settings: DataSettings) -> None:
     if len(others) and not np.isin(others.labels, train.labels).any():
         raise InputError(
             "data.novel_val needs novel views of the classes that are trained on, but "
             "data.train_where leaves out only other classes"
         )
-    folds = (fold(train, val, classes, settings, n)[1] for n in range(settings.folds or 0))
+    folds = (fold(train, val, settings, n)[1] for n in range(settings.folds or 0))
     if not all(len(novel_views(others, held)) for held in (val, *folds)):
         has_objects = "_object" in val.attributes
         which = "of the validation objects" if has_objects else "outside the test set"

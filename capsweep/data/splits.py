@@ -167,7 +167,7 @@ def _load(
     if settings.folds:
         check_folds(train, val, source.classes, settings, grouping.unit)
     if others is not None:
-        check_novel_views(others, train, val, source.classes, settings)
+        check_novel_views(others, train, val, settings)
     for name, wanted in settings.tests.items():
         if not (wanted.name or wanted.path):
             is_changed = wanted.strengths and not wanted.where  # so it compares with test_error

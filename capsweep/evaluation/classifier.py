@@ -9,13 +9,15 @@ from torch import Tensor, nn
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.scale import Scale
 from capsweep.errors import InputError
-from capsweep.evaluation.inference import can_sample
+from capsweep.evaluation.inference import can_sample, known_answer
 from capsweep.models.capsnet import CapsNet, Capsules
 from capsweep.models.pretrained import without_pretrained_weights
 from capsweep.records.checkpoint import Checkpoint, CheckpointError
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.study.configs import build_net, is_same_source
 from capsweep.trust import stored_code
+
+_ROUNDING = 0.01  # of the largest logit, between a GPU's fast paths and a CPU
 
 
 class Classifier(nn.Module):
@@ -39,14 +41,25 @@ class Classifier(nn.Module):
         except RuntimeError:
             name = checkpoint.config.model["name"]
             raise CheckpointError(f"its weights do not fit the model {name} as it is now") from None
-        if not is_same_source(checkpoint.source, checkpoint.config):
-            warnings.warn(
-                f"the source of {checkpoint.config.model['name']} has changed since this model was "
-                "trained, so its predictions may be wrong. MLflow's copy of the model has the "
-                "source as it was.",
-                stacklevel=1,
-            )
         self.eval()
+        if not is_same_source(checkpoint.source, checkpoint.config):
+            self._check_edited_code(checkpoint.known_answer)
+
+    def _check_edited_code(self, expected: list[float] | None) -> None:
+        """A model that was stored without a known answer cannot be checked."""
+        changed = f"the source of {self.config.model['name']} has changed since it was trained"
+        way_on = "MLflow's copy of the model has the source as it was"
+        if expected is None:
+            warnings.warn(f"{changed}, so its predictions may be wrong. {way_on}.", stacklevel=1)
+            return
+        now, then = (
+            torch.tensor(known_answer(self.net, self.channels, self.size)),
+            torch.tensor(expected),
+        )
+        if now.shape != then.shape or (now - then).abs().max() > _ROUNDING * then.abs().max():
+            raise CheckpointError(
+                f"{changed}, and gives other logits. Restore it, or run the study again. {way_on}"
+            )
 
     @classmethod
     def from_file(cls, file: Path) -> "Classifier":

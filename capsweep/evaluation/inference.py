@@ -53,6 +53,14 @@ def _draws(net: nn.Module, images: Tensor, samples: int) -> Tensor:
         return net.sample_logits(images, samples).log_softmax(2)  # type: ignore[operator]
 
 
+@torch.no_grad()
+def known_answer(net: nn.Module, channels: int, size: int) -> list[float]:
+    """The logits of a fixed pattern, which tell whether edited code still computes the same."""
+    weights = next(net.parameters())
+    pattern = torch.arange(2 * channels * size * size, dtype=torch.float64).mul(0.37).sin().square()
+    return net.eval()(pattern.view(2, channels, size, size).to(weights)).flatten().tolist()
+
+
 def can_sample(net: nn.Module) -> bool:
     return getattr(net, "has_posterior", find_method(net, "sample_logits") is not None)
 

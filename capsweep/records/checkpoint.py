@@ -38,6 +38,7 @@ class Checkpoint:
     source: str | None = None  # the digest of a user's own model's code
     decoding: dict[str, Any] = field(default_factory=dict)  # see `Splits.decoding`
     snapshots: dict[str, Tensor] = field(default_factory=dict)  # earlier weights; see `Snapshots`
+    known_answer: list[float] | None = None  # see `inference.known_answer`
 
     def to_bytes(self) -> bytes:
         tensors = {f"model/{name}": tensor for name, tensor in self.weights.items()}
@@ -55,6 +56,8 @@ class Checkpoint:
             "decoding": self.decoding,
             "sha256": _digest(tensors),
         }
+        if self.known_answer is not None:
+            header["known_answer"] = self.known_answer
         return safetensors.torch.save(tensors, {"capsweep": json.dumps(header)})
 
     @classmethod
@@ -86,6 +89,7 @@ class Checkpoint:
             header.get("source"),
             header.get("decoding", {}),
             under("snapshots/"),
+            header.get("known_answer"),
         )
 
 

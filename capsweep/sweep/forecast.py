@@ -8,7 +8,7 @@ from capsweep.formatting import say
 from capsweep.records.neighbours import neighbours
 from capsweep.records.record import RunRecord
 from capsweep.study.study import Variant
-from capsweep.sweep import ranking
+from capsweep.sweep import plain_path, ranking
 from capsweep.sweep.driver import load_data
 from capsweep.sweep.request import Request
 from capsweep.sweep.reuse import StoredRuns
@@ -44,15 +44,23 @@ def forecast(request: Request) -> tuple[dict[str, Forecast], list[str]]:
     data = load_data(study, say, folder)
     records = folder.records() if folder.exists() else []
     revision = Revision(study, data, folder, records, writing=False)
+    for row in revision.rows:
+        _reopen_owed_tries(row)
     lines = list(revision.lines())
     found = {row.variant.name: _left(row, revision.stored) for row in revision.rows}
     inherited = {run.id for run in revision.inherited}
     for run in revision.records:
-        row = found.setdefault(run.variant, Forecast())
-        row.superseded += run.stage == "superseded"
-        row.reused += run.id in inherited
-        row.kept += run.id not in inherited and _has_ended(run) and run.stage != "superseded"
+        counts = found.setdefault(run.variant, Forecast())
+        counts.superseded += run.stage == "superseded"
+        counts.reused += run.id in inherited
+        counts.kept += run.id not in inherited and _has_ended(run) and run.stage != "superseded"
     return found, lines
+
+
+def _reopen_owed_tries(row: Row) -> None:
+    for run in row.records:
+        if plain_path.is_owed_a_try(run, row.variant.resources):
+            plain_path.start_again(run, row.variant.resources)
 
 
 def _may_reuse(request: Request) -> bool:
@@ -79,7 +87,9 @@ def _left(row: Row, stored: StoredRuns) -> Forecast:
         if _has_ended(run):
             return "nothing"
         twin = stored.find(row, run)
-        return "reuse" if twin and twin.record.status != "pruned" else "training"
+        if twin is None or plain_path.is_owed_a_try(twin.record, variant.resources):
+            return "training"
+        return "training" if twin.record.status == "pruned" else "reuse"
 
     if search:
         ended = sum(

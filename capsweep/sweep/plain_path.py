@@ -30,7 +30,7 @@ def may_be_to_blame(run: RunRecord, resources: Resources) -> bool:
 
 
 def is_owed_a_try(run: RunRecord, resources: Resources) -> bool:
-    """For a stored run. capsweep 0.1.0 took every divergence to be lasting."""
+    """For a stored run. Records before format 3 take every divergence to be lasting."""
     return run.status == "failed" and run.lasting and may_be_to_blame(run, resources)
 
 

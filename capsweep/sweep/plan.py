@@ -108,7 +108,7 @@ class Plan:
         initial = initial_checkpoint(path) if (path := config.train.init_from) else None
         test = final and self.run_log.test
         plain = frozenset(run.seed for run in task.unfinished if plain_path.is_second_try(run))
-        return task, Job(config, checkpoints, final, test, resources, initial, plain)
+        return task, Job(config, checkpoints, final, test, resources, initial, plain, task.crashes)
 
     def report(self, task: Task, reports: list[Report]) -> bool:
         """Record an epoch. Returns whether the job goes on."""

@@ -124,10 +124,6 @@ class Search:
             return "search.max_hours had passed"
         return None
 
-    def is_repeated(self, runs: list[RunRecord]) -> bool:
-        """Whether a trial had ended, and is only trained again because a record was lost."""
-        return runs[0].trial in self.endings
-
     def close(self, runs: list[RunRecord]) -> None:
         """Tell Optuna how a trial ended."""
         number, outcome = runs[0].trial or 0, self._outcome(runs)

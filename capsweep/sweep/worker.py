@@ -99,7 +99,8 @@ class Worker:
 
     def _start(self, seed: int) -> Run:
         resources = self._settle(seed).resources
-        run = Run(self.job.config, seed, self.data, self.group, self.job.final, resources)
+        job = self.job
+        run = Run(job.config, seed, self.data, self.group, job.final, resources, job.retries)
         if self.job.initial is not None:
             run.start_from(self.job.initial)
         if (saved := self.job.checkpoints[seed]) is not None:

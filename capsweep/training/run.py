@@ -19,7 +19,7 @@ from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import Splits
 from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation import probing
-from capsweep.evaluation.inference import seed_torch
+from capsweep.evaluation.inference import known_answer, seed_torch
 from capsweep.evaluation.scoring import Scorer, test_scores
 from capsweep.heartbeat import Pace
 from capsweep.metrics import MAIN
@@ -60,7 +60,7 @@ def count_params(config: Config, channels: int, classes: int) -> int:
 
 
 def _one_fold(data: Splits, config: Config, number: int) -> Splits:
-    kept, held = fold(data.train, data.unrotated_val or data.val, data.classes, config.data, number)
+    kept, held = fold(data.train, data.unrotated_val or data.val, config.data, number)
     return replace(data, train=kept, val=rotated(held, config.data.rotation), unrotated_val=held)
 
 
@@ -68,7 +68,7 @@ class Run:
     """A run that advances an epoch at a time, so that it can be pruned, saved and resumed.
 
     Only a `final` run is refitted, and only the others take a fold.
-    `resources` may turn on a GPU's fast paths.
+    `resources` may turn on a GPU's fast paths. `retries` counts its earlier deaths in this epoch.
     """
 
     def __init__(
@@ -79,6 +79,7 @@ class Run:
         group: WorkerGroup,
         final: bool = True,
         resources: Resources | None = None,
+        retries: int = 0,
     ) -> None:
         if config.data.folds and not final:
             data = _one_fold(data, config, (seed - FIRST_SEARCH_SEED) % config.data.folds)
@@ -86,7 +87,7 @@ class Run:
         self.resources = resources or Resources()
         self.history: list[dict[str, float]] = []
         self.snapshots = Snapshots()
-        self._pace = Pace()
+        self._pace = Pace(group.device.type == "cuda", retries)
         self.validates = not (final and config.data.refit)
         images = data.training(config.data, seed, final)
         preprocessing = Preprocessing.of(config.data, data.channels)
@@ -214,7 +215,15 @@ class Run:
             source_digest(self.config),
             dict(self.data.decoding),
             self.snapshots.tensors,
+            self._known_answer(),
         )
+
+    def _known_answer(self) -> list[float] | None:
+        """Of a finished model whose code is the user's, and so may change."""
+        if not self.finished or source_digest(self.config) is None:
+            return None
+        with self._seeded(epoch=0):
+            return known_answer(self.net, self.data.channels, self.config.data.size)
 
     def start_from(self, content: bytes) -> None:
         """Take the weights of `train.init_from`'s checkpoint. The optimiser starts afresh."""

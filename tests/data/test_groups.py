@@ -205,7 +205,7 @@ def test_copies_stay_together_in_splits_and_folds(tmp_path, copies):
     assert len(splits.tests["test"]) == 12 * (1 + len(copies))
     assert f"keeping {60 * len(copies)} images with those" in splits.account["Splits"]
     for number in range(3):
-        parts = fold(splits.train, splits.val, splits.classes, settings, number)
+        parts = fold(splits.train, splits.val, settings, number)
         assert are_apart([{f.rpartition("-")[0] for f in p.attributes["file"]} for p in parts])
 
 

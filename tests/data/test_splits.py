@@ -135,9 +135,7 @@ def test_novel_validation_has_the_held_out_objects_at_views_that_nothing_trains_
         return set(zip(part.labels, part.attributes["instance"], strict=True))
 
     assert not objects(splits.left_out) & objects(splits.tests["novel"])
-    folds = [
-        fold(splits.train, splits.val, source.classes, settings, number)[1] for number in range(3)
-    ]
+    folds = [fold(splits.train, splits.val, settings, number)[1] for number in range(3)]
     for held in (splits.val, *folds):
         views = novel_views(splits.left_out, held)
         assert objects(views) == objects(held)

@@ -54,15 +54,27 @@ def with_clock(monkeypatch, readings):
 
 def test_the_short_limit_holds_only_between_steps_of_a_run_that_is_under_way(heart, monkeypatch):
     with_clock(monkeypatch, itertools.count(step=0.01))
-    assert limits_during(heartbeat.Pace(), heart, 102) == ([3600] * 100 + [600] * 2, 3600)
-    short_epochs = heartbeat.Pace()
+    assert limits_during(heartbeat.Pace(on_gpu=True), heart, 102) == (
+        [3600] * 100 + [600] * 2,
+        3600,
+    )
+    short_epochs = heartbeat.Pace(on_gpu=True)
     assert limits_during(short_epochs, heart, 2) == ([3600] * 2, 3600)
     assert limits_during(short_epochs, heart, 2) == ([600] * 2, 3600)
 
 
+def test_a_cpu_waits_less_but_longer_on_each_retry_and_after_a_stall(heart, monkeypatch):
+    with_clock(monkeypatch, itertools.count(step=0.01))
+    for retries, limit in enumerate((30, 60, 120)):
+        pace = heartbeat.Pace(on_gpu=False, retries=retries)
+        assert limits_during(pace, heart, 5)[0] == [3600] * 3 + [limit] * 2
+    with_clock(monkeypatch, itertools.accumulate([0, 90, *[0.01] * 9]))
+    assert limits_during(heartbeat.Pace(on_gpu=False), heart, 9)[0][-1] == 450
+
+
 def test_slow_steps_raise_the_limits_and_one_night_asleep_does_not(heart, monkeypatch):
     with_clock(monkeypatch, itertools.accumulate([0, 120, 120, 120, 40_000, 120]))
-    limits, afterwards = limits_during(heartbeat.Pace(), heart, 5)
+    limits, afterwards = limits_during(heartbeat.Pace(on_gpu=True), heart, 5)
     assert limits[1:] == [12_000] * 4 and afterwards == 12_000
 
 

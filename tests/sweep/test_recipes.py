@@ -35,7 +35,7 @@ def test_folds_hold_each_image_once_and_whole_objects_of_every_class(classes, fo
     arguments, seen = (images[5:], images[:5], list("abcd"), settings), []
     check_folds(*arguments, "images")
     for number in range(folds):
-        kept, held = (part.loaded() for part in fold(*arguments, number))
+        kept, held = (part.loaded() for part in fold(images[5:], images[:5], settings, number))
         assert sorted([*kept.pixels.ravel(), *held.pixels.ravel()]) == numbers.ravel().tolist()
         assert (labels[held.pixels.ravel()] == held.labels).all()
         assert np.bincount(held.labels).tolist() == [3] * classes

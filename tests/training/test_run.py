@@ -1,6 +1,7 @@
 import dataclasses
 import warnings
 
+import own_models
 import pytest
 import torch
 
@@ -186,6 +187,16 @@ def test_a_damaged_checkpoint_is_noticed(data):
     for damaged in (b"", content[: len(content) // 2], content[:-1] + bytes([content[-1] ^ 1])):
         with pytest.raises(CheckpointError):
             Checkpoint.from_bytes(damaged)
+
+
+def test_edited_code_is_refused_only_if_it_gives_other_logits(data, monkeypatch):
+    run = train(make_config(TINY | {"model.name": "own_models:Plain", "train.epochs": 1}), 0, data)
+    saved = Checkpoint.from_bytes(dataclasses.replace(run.checkpoint(), source="other").to_bytes())
+    with warnings.catch_warnings(action="error"):
+        assert Classifier(saved).classes == list("0123456789")
+    monkeypatch.setattr(own_models.Plain, "forward", lambda net, x: net[1](x.flatten(1).square()))
+    with pytest.raises(CheckpointError, match="has changed since it was trained, and gives other"):
+        Classifier(saved)
 
 
 def test_a_model_whose_source_has_changed_warns_when_it_is_loaded(data):

@@ -100,7 +100,7 @@ class Experiment:
         if not child or child.deleted or not (epoch := int(child.metrics.get("epoch", 0))):
             return
         if epoch > len(record.history):
-            outdated = record.status in ("done", "pruned")
+            outdated = record.status != "running"
         else:
             line = record.history[epoch - 1]
             outdated = any(
