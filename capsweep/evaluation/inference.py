@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from capsweep import heartbeat
 from capsweep.models.optional_methods import find_method
 
 _SAMPLING_SEED = 0
@@ -56,6 +57,7 @@ def _draws(net: nn.Module, images: Tensor, samples: int) -> Tensor:
 @torch.no_grad()
 def known_answer(net: nn.Module, channels: int, size: int) -> list[float]:
     """The logits of a fixed pattern, which tell whether edited code still computes the same."""
+    heartbeat.beat()
     weights = next(net.parameters())
     pattern = torch.arange(2 * channels * size * size, dtype=torch.float64).mul(0.37).sin().square()
     return net.eval()(pattern.view(2, channels, size, size).to(weights)).flatten().tolist()

@@ -110,7 +110,9 @@ def run_study(request: Request) -> Results:
                 raise
             results = write_outputs(folder, view.say, attached=logged)
             problems = _complete_the_copy(storage, view)
-        return replace(results, problems=results.problems + problems)
+        if problems:
+            results = replace(results, problems=results.problems + problems)
+        return results
 
 
 def _check_the_results_will_last(request: Request) -> None:
