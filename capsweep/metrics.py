@@ -79,6 +79,7 @@ OBJECTIVES = (
 )
 # Our columns of a set that take the line of their last word, as `test_exact_error` does.
 _VARIETIES = ("balanced_error", "exact_error", "affine_error", "uniform_routing_error", "mi_auroc")
+_ALSO_OURS = ("presences_error", "novel_error")
 _HEADINGS = {
     "config": "Model",
     "n": "n",
@@ -119,6 +120,21 @@ def own_columns(columns: Collection[str], directions: Mapping[str, int]) -> dict
             if images != column and f"{images}_error" in columns:
                 found[column] = stated
     return found
+
+
+def foreign_metrics(columns: Collection[str]) -> list[str]:
+    """The names of a user's metrics among the columns of a `runs.csv` that capsweep wrote.
+
+    There every set has a majority baseline, which tells a set's name from part of a metric's.
+    """
+    sets = [column.removesuffix(MAJORITY) for column in columns if column.endswith(MAJORITY)]
+    names = []
+    for column in columns:
+        owner = max((name for name in sets if column.startswith(f"{name}_")), key=len, default="")
+        name = column.removeprefix(f"{owner}_")
+        if owner in ("val", "test") and not is_taken(name) and name not in _ALSO_OURS:
+            names.append(name)
+    return list(dict.fromkeys(names))
 
 
 def is_taken(name: str) -> bool:

@@ -1,7 +1,6 @@
 """A user's model that harms its process, or leans on its folder. It notes each build in a file."""
 
 import ctypes
-import multiprocessing
 import os
 import sys
 import threading
@@ -11,6 +10,7 @@ import torch
 from torch import nn
 
 from capsweep import heartbeat
+from capsweep.models import pretrained
 
 WATCHDOG = """\
 terminate called after throwing an instance of 'c10::DistBackendError'
@@ -32,6 +32,11 @@ def hang(in_c=True):
     mutex = ctypes.create_string_buffer(256)
     for _ in range(2):  # with the GIL held, and deaf to signals
         ctypes.PyDLL(None).pthread_mutex_lock(mutex)
+
+
+class Healthy(nn.Linear):
+    def forward(self, images):
+        return super().forward(images.flatten(1))
 
 
 class Faulty(nn.Linear):
@@ -59,8 +64,8 @@ class Faulty(nn.Linear):
 
 
 def faulty(channels, size, classes, fault=""):
-    if multiprocessing.current_process().name == "capsweep-check":
-        raise RuntimeError("only its runs are counted, and go wrong")
+    if not pretrained._downloads.get():  # a copy to check; only runs are counted, and go wrong
+        return Healthy(channels * size * size, classes)
     with Path("builds.txt").open("r+") as builds:  # in the folder where the command was given
         builds.seek(0, os.SEEK_END)
         print(fault or "healthy", os.getpid(), file=builds)

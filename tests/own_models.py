@@ -1,6 +1,5 @@
 """Users' own models for the tests: one that trains in milliseconds, and can go wrong."""
 
-import multiprocessing
 import os
 import signal
 import time
@@ -9,7 +8,12 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from capsweep.models import Capsules, Routing
+from capsweep.models import Capsules, Routing, pretrained
+
+
+def is_only_a_copy():
+    """Whether a model is built to be checked or loaded. Only runs are counted, and go wrong."""
+    return not pretrained._downloads.get()
 
 
 class Linear(nn.Module):
@@ -21,7 +25,7 @@ class Linear(nn.Module):
             nn.BatchNorm1d(hidden),
             nn.Linear(hidden, classes),
         )
-        if multiprocessing.current_process().name == "capsweep-check":  # only runs go wrong
+        if is_only_a_copy():
             fault, notes, pause = "", "", 0
         self.fault, self.notes, self.pause = fault, notes, pause
         self.evaluated = False

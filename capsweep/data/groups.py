@@ -56,7 +56,7 @@ def group(source: Source, settings: DataSettings, with_copies: bool) -> Grouping
         columns = tuple(settings.group_by)
     elif divides:
         columns = _the_only_reading(found, settings)
-        _check_none_is_blank(source.train, columns)
+        _check_repeats_are_named(source.train, columns)
     else:
         columns = ()
 
@@ -107,7 +107,7 @@ def _the_only_reading(found: list[Candidate], settings: DataSettings) -> tuple[s
         return ()
     if len(found) == 1 and found[0].is_sure:
         return found[0].columns
-    names = " or ".join(one.columns[-1] for one in found)
+    names = " or ".join(f"{one.columns[-1]} ({count(one.count, 'value')})" for one in found)
     choices = " or ".join(f"data.group_by={','.join(one.columns)}" for one in found)
     raise InputError(
         f"{settings.path or settings.name}: {names} could identify an object, whose images must "
@@ -116,16 +116,20 @@ def _the_only_reading(found: list[Candidate], settings: DataSettings) -> tuple[s
     )
 
 
-def _check_none_is_blank(images: Images, columns: tuple[str, ...]) -> None:
-    """A spreadsheet's merged cells name an object only in its first row."""
+def _check_repeats_are_named(images: Images, columns: tuple[str, ...]) -> None:
+    """A spreadsheet's merged cells name an object only in its first row.
+
+    Otherwise the images that name no object stay together, as if they were of one.
+    """
     for name in images.attributes.keys() & columns:
         values = images.attributes[name]
         is_blank = values == "" if values.dtype.kind == "U" else values != values
-        if is_blank.any():
+        named = values[~is_blank]
+        if is_blank.any() and len(np.unique(named)) == len(named):
             raise InputError(
                 f"{name} identifies an object, but is empty for {count(is_blank.sum(), 'image')}, "
                 f"such as {images.attributes['file'][is_blank][0]}. Fill it in, or set "
-                f"data.group_by={','.join(columns)} to take those for one object"
+                "data.group_by=none if every image stands alone"
             )
 
 

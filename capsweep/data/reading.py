@@ -20,7 +20,8 @@ class Reading:
     skip_unreadable: bool = False
     scale: Scale | None = None
     use: Literal["train", "test", "ood"] = "train"
-    outer_classes: bool = False  # of two levels of folders that could both be the classes
+    # Of what could be read in two ways, a stored study took the outer folders, and −1, for classes.
+    as_stored: bool = False
 
     @classmethod
     def of(cls, settings: DataSettings) -> "Reading":

@@ -14,6 +14,7 @@ from capsweep.errors import InputError
 
 _DEPTHS = (1, 8, 10, 12, 14, 16)  # the bits that cameras and scanners give
 _TOLERANCE = 1e-4
+_PIXELS_FOR_A_STUCK_ONE = 5000
 _KINDS = {"uint8": "8-bit values", "integer": "wider integers", "floating": "floats"}
 
 
@@ -83,7 +84,7 @@ def check_range(lowest: float, highest: float) -> None:
     if not (lowest >= -_TOLERANCE and highest < math.inf):
         raise ValueError(
             f"its values run from {lowest:g} to {highest:g}, not from 0 to 1 or to 255. "
-            "Leave standardising to data.standardise"
+            "Shift them to start at 0, fill in any NaN, and leave standardising to data.standardise"
         )
 
 
@@ -93,6 +94,7 @@ class Meter:
     def __init__(self, scale: Scale) -> None:
         self.scale = scale
         self.peaks: dict[tuple[str, float], list[float]] = defaultdict(list)
+        self.channels: dict[tuple[str, float, int], list[list[float]]] = defaultdict(list)
 
     def white(self, kind: str, highest: float, picture: bool = False) -> float:
         white = self.scale.white(kind, highest, picture)
@@ -100,10 +102,12 @@ class Meter:
         return white
 
     def to_bytes(self, values: NDArray[Any], picture: bool = False) -> Pixels:
-        """Raises `ValueError`."""
+        """For one image, whose channels, if it has any, are last. Raises `ValueError`."""
         kind = kind_of(values.dtype)
         check_range(float(values.min()), highest := float(values.max()))
-        return as_bytes(values, self.white(kind, highest, picture))
+        white = self.white(kind, highest, picture)
+        self.note_channels(kind, white, values.reshape(1, math.prod(values.shape[:2]), -1))
+        return as_bytes(values, white)
 
     def highest(self) -> dict[str, float]:
         found: dict[str, float] = {}
@@ -118,32 +122,44 @@ class Meter:
 
     def warnings(self) -> Iterator[str]:
         yield from self.clipping()
-        for kind, white in sorted(self.peaks):
-            if (usual := getattr(self.scale, kind)) not in (None, white):
-                yield f"white is {white:,g} in some images, but {usual:,g} in the training images"
-        for _, most, white in self._nearly_black():
-            yield (
-                f"the images are nearly black: most reach only {most:,g}, and white is "
-                f"{white:,g} (data.white sets it)"
-            )
-
-    def check_depth(self) -> None:
-        """Raise if a few bright pixels would leave most deep images only a few grey levels."""
-        for kind, most, white in self._nearly_black():
-            if kind != "uint8":
-                raise InputError(
-                    f"most images reach only {most:,g}, but white seems to be {white:,g}, which "
-                    f"would leave them nearly black. Set data.white={most:g} to clip any "
-                    f"brighter ones, or data.white={white:g} to keep them so"
-                )
-
-    def _nearly_black(self) -> Iterator[tuple[str, float, float]]:
-        """A kind of number that most images have, the value that most of those reach, and white."""
         images = sum(map(len, self.peaks.values()))
         for (kind, white), peaks in sorted(self.peaks.items()):
+            if (usual := getattr(self.scale, kind)) not in (None, white):
+                yield f"white is {white:,g} in some images, but {usual:,g} in the training images"
             most = float(np.quantile(peaks, 0.9, method="higher"))
             if 0 < 8 * most < white and 2 * len(peaks) >= images and not self.scale.fixed:
-                yield kind, most, white
+                yield (
+                    f"the images are nearly black: most reach only {most:,g}, and white is "
+                    f"{white:,g} (data.white sets it)"
+                )
+
+    def note_channels(self, kind: str, white: float, values_NPC: NDArray[Any]) -> None:
+        """What each channel reaches, over an image's P pixels but for a few that may be stuck."""
+        if kind != "uint8":
+            place = max(0, values_NPC.shape[1] - 2 - values_NPC.shape[1] // _PIXELS_FOR_A_STUCK_ONE)
+            reached = np.partition(values_NPC, place, axis=1)[:, place]
+            self.channels[kind, white, values_NPC.shape[2]] += reached.astype(float).tolist()
+
+    def check_depth(self) -> None:
+        """Raise if 8 bits would leave most deep images, or a channel of them, a few grey levels."""
+        images = sum(map(len, self.peaks.values()))
+        for (_, white, _), reached in sorted(self.channels.items()):
+            if 2 * len(reached) < images:
+                continue
+            most = np.quantile(reached, 0.9, axis=0, method="higher")
+            keep = f"data.white={white:g} to keep them so"
+            if 0 < 8 * most.max() < white:
+                raise InputError(
+                    f"most images reach only {most.max():,g}, but white seems to be {white:,g}, "
+                    f"which would leave them nearly black. Set data.white={most.max():g} to clip "
+                    f"brighter pixels, or {keep}"
+                )
+            for channel in np.flatnonzero((most > 0) & (64 * most < white)):
+                raise InputError(
+                    f"channel {channel + 1} of most images reaches only {most[channel]:,g}, but "
+                    f"white is {white:,g}, which would leave it nearly black. Scale the channels "
+                    f"alike, or set {keep}"
+                )
 
     def account(self) -> str:
         parts = (

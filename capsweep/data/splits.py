@@ -121,14 +121,14 @@ def load_splits(
     """Load a set, downloading it if need be, and divide it. Raises `InputError`.
 
     `stored` is the digest, or a run's fingerprint, in a study that goes on. It keeps its images if
-    it took each file on the usual scale of its kind, the outer of two levels of folders for the
-    classes, or copies for different images.
+    it took each file on the usual scale of its kind, what is ambiguous in one way, or copies for
+    different images.
     """
     loaded, reading = {} if sources is None else sources, Reading.of(settings)
     scales = (reading.scale, reading.scale or Scale()) if stored else ()
-    for outer, scale, with_copies in itertools.product((False, True), scales, (True, False)):
+    for as_stored, scale, with_copies in itertools.product((False, True), scales, (True, False)):
         with suppress(InputError):
-            earlier = replace(reading, scale=scale, outer_classes=outer)
+            earlier = replace(reading, scale=scale, as_stored=as_stored)
             found = _load(settings, loaded, earlier, with_copies)
             if stored in (found.digest, found.fingerprint(settings)):
                 return found

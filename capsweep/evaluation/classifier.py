@@ -9,15 +9,13 @@ from torch import Tensor, nn
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.scale import Scale
 from capsweep.errors import InputError
-from capsweep.evaluation.inference import can_sample, known_answer
+from capsweep.evaluation.inference import agrees, can_sample, known_answer
 from capsweep.models.capsnet import CapsNet, Capsules
 from capsweep.models.pretrained import without_pretrained_weights
 from capsweep.records.checkpoint import Checkpoint, CheckpointError
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.study.configs import build_net, is_same_source
 from capsweep.trust import stored_code
-
-_ROUNDING = 0.01  # of the largest logit, between a GPU's fast paths and a CPU
 
 
 class Classifier(nn.Module):
@@ -52,11 +50,7 @@ class Classifier(nn.Module):
         if expected is None:
             warnings.warn(f"{changed}, so its predictions may be wrong. {way_on}.", stacklevel=1)
             return
-        now, then = (
-            torch.tensor(known_answer(self.net, self.channels, self.size)),
-            torch.tensor(expected),
-        )
-        if now.shape != then.shape or (now - then).abs().max() > _ROUNDING * then.abs().max():
+        if not agrees(known_answer(self.net, self.channels, self.size), expected):
             raise CheckpointError(
                 f"{changed}, and gives other logits. Restore it, or run the study again. {way_on}"
             )

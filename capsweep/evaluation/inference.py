@@ -10,6 +10,7 @@ from capsweep import heartbeat
 from capsweep.models.optional_methods import find_method
 
 _SAMPLING_SEED = 0
+_ROUNDING = 0.01  # of the largest logit
 
 
 def predictor(net: nn.Module, samples: int) -> Callable[[Tensor], Tensor]:
@@ -61,6 +62,12 @@ def known_answer(net: nn.Module, channels: int, size: int) -> list[float]:
     weights = next(net.parameters())
     pattern = torch.arange(2 * channels * size * size, dtype=torch.float64).mul(0.37).sin().square()
     return net.eval()(pattern.view(2, channels, size, size).to(weights)).flatten().tolist()
+
+
+def agrees(answer: list[float], expected: list[float]) -> bool:
+    """But for rounding, as between a GPU's fast paths and a CPU."""
+    now, then = torch.tensor(answer), torch.tensor(expected)
+    return now.shape == then.shape and not (now - then).abs().max() > _ROUNDING * then.abs().max()
 
 
 def can_sample(net: nn.Module) -> bool:

@@ -19,6 +19,7 @@ from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import Splits
 from capsweep.data_parallel import WorkerGroup
 from capsweep.errors import InputError
+from capsweep.evaluation.inference import agrees, known_answer
 from capsweep.formatting import listed, one_line, say
 from capsweep.models import catalog
 from capsweep.models.capsnet import CapsNet
@@ -60,7 +61,7 @@ def _in_a_child(find: Callable[[], str | None], name: str) -> str | None:
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
         sender.send(find())
 
-    process = context.Process(target=answer, name="capsweep-check")
+    process = context.Process(target=answer)
     process.start()
     sender.close()
     try:
@@ -94,7 +95,7 @@ def _problems(config: Config, images: Tensor, classes: int) -> Iterator[str]:
         logits = _tried(net.eval(), images)
     if not isinstance(logits, Tensor) or logits.ndim != 2 or not logits.isfinite().all():
         return
-    if function := _last_function(net, logits):
+    if function := _last_function(net, logits) or _last_function(net, trained):
         yield (
             f"returns probabilities, and the loss and the metrics would take their softmax. Return "
             f"the logits, without the last {function}"
@@ -115,7 +116,10 @@ def _problems(config: Config, images: Tensor, classes: int) -> Iterator[str]:
         weights = {name: one.contiguous().clone() for name, one in net.state_dict().items()}
         copy.load_state_dict(safetensors.torch.load(safetensors.torch.save(weights)))
     except Exception as error:  # torch and safetensors have many kinds
-        yield f"cannot be saved and loaded again ({one_line(error)}). Make every layer in __init__"
+        yield (
+            f"cannot be saved and loaded again ({one_line(error)}). Its state must be tensors, "
+            "which __init__ makes"
+        )
     if _differ(logits, _tried(copy.eval(), images)):
         lost = listed(_unsaved_differences(net, copy)) or "what it keeps outside itself"
         yield (
@@ -127,6 +131,19 @@ def _problems(config: Config, images: Tensor, classes: int) -> Iterator[str]:
             f"uses {listed(drawn)}, which is drawn anew whenever its module is imported, and is "
             "not saved. Keep it in the model, with register_buffer"
         )
+
+
+def check_saved_copy(net: nn.Module, copy: nn.Module, channels: int, size: int) -> list[float]:
+    """After training, which may have changed a plain number. Returns the model's known answer."""
+    copy.load_state_dict(net.state_dict())
+    expected = known_answer(net, channels, size)
+    if not agrees(known_answer(copy, channels, size), expected):
+        lost = listed(_unsaved_differences(net, copy.eval())) or "what it keeps outside itself"
+        raise InputError(
+            f"the saved model would give other logits than the trained one, since {lost} is not "
+            "saved. Keep what changes in training with register_buffer"
+        )
+    return expected
 
 
 def _tried(function: Any, *arguments: Any) -> Any:
@@ -161,9 +178,9 @@ def _differ(one: Tensor, other: Tensor) -> bool:
     )
 
 
-def _last_function(net: nn.Module, logits: Tensor) -> str | None:
+def _last_function(net: nn.Module, logits: Any) -> str | None:
     """The backbone's own last step is the setting `model.probabilities`."""
-    if isinstance(net, CapsNet):
+    if isinstance(net, CapsNet) or not isinstance(logits, Tensor) or logits.ndim != 2:
         return None
     values = logits.detach().float()
     if (values >= 0).all() and ((values.sum(1) - 1).abs() < _TOLERANCE).all():

@@ -51,6 +51,7 @@ def _has_matrices(config: Flat) -> bool:
 _OF_ANY_MODEL = (
     Need(OF_THE_KL, _has_kl, NEEDS_A_KL),
     Need(("train.eval_samples",), _has_kl, "a model with a posterior"),
+    Need(OF_THE_KL[1:], lambda config: config["train.beta"], "a train.beta above 0"),
     Need(
         ("train.beta_ramp",),
         lambda config: config["train.beta_schedule"] != "constant",

@@ -5,7 +5,7 @@ import io
 import itertools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,14 @@ import pandas as pd
 
 from capsweep.errors import InputError
 from capsweep.formatting import say
-from capsweep.metrics import is_metric, is_percentage, is_setting, metric_of
+from capsweep.metrics import (
+    foreign_metrics,
+    is_metric,
+    is_percentage,
+    is_setting,
+    metric_of,
+    own_columns,
+)
 from capsweep.models.catalog import MODELS
 from capsweep.study.yaml_files import scalar
 from capsweep.tables.frames import as_text, typed
@@ -22,11 +29,13 @@ from capsweep.tables.runs import FIRST_COLUMNS
 from capsweep.text import decode_text, find_separator
 
 _MOST_TITLE_LINES = 50
+_ANY_NUMBER = "a metric of your own"
 
 _Lines = list[tuple[int, list[str]]]  # each with its number
 
 
-def read_runs(path: Path) -> pd.DataFrame:
+def read_runs(path: Path, own_names: Collection[str] = ()) -> pd.DataFrame:
+    """`own_names` are those of the user's metrics, whose values have no limits."""
     try:
         text, guessed = decode_text(path.read_bytes(), str(path))
     except OSError as error:
@@ -41,7 +50,8 @@ def read_runs(path: Path) -> pd.DataFrame:
             if guessed:
                 warning = f"{path} is not UTF-8, and was read as {guessed}; check its names"
                 say(f"Warning: {warning}")
-            return _frame(path, header, _split(path, lines[start + 1 :], separator, start + 1))
+            rows = _split(path, lines[start + 1 :], separator, start + 1)
+            return _frame(path, header, rows, own_names)
     raise InputError(
         f"{path} is not a runs.csv: it needs the columns {', '.join(FIRST_COLUMNS)} and an error, "
         "such as test_error"
@@ -70,11 +80,15 @@ def _swallows_a_run(cells: list[str], separator: str) -> bool:
     return any(map(run.search, cells))
 
 
-def _frame(path: Path, header: list[str], lines: _Lines) -> pd.DataFrame:
+def _frame(
+    path: Path, header: list[str], lines: _Lines, own_names: Collection[str]
+) -> pd.DataFrame:
     named = [name for name in header if name]
     if len(set(named)) < len(named):
         raise InputError(f"{path} has two columns named {max(named, key=named.count)}")
-    mark = decimal_mark(pair for _, cells in lines for pair in zip(header, cells, strict=False))
+    own = own_columns(named, dict.fromkeys([*own_names, *foreign_metrics(named)], 0))
+    kinds = [_ANY_NUMBER if name in own else name for name in header]
+    mark = decimal_mark(pair for _, cells in lines for pair in zip(kinds, cells, strict=False))
     rows, value = [], lru_cache(maxsize=4096)(partial(parse, mark=mark))
     identifying = ["config", "seed", "stage", "data", *filter(is_setting, named)]
     seen: dict[tuple[Any, ...], int] = {}
@@ -83,7 +97,8 @@ def _frame(path: Path, header: list[str], lines: _Lines) -> pd.DataFrame:
         if len(cells) < len(named) or any(cells[len(header) :]):
             raise InputError(f"{where} has {len(cells)} cells under {len(header)} columns")
         try:
-            row = {k: value(k, v) for k, v in zip(header, cells, strict=False) if k}
+            columns = zip(header, kinds, cells, strict=False)
+            row = {name: value(kind, cell) for name, kind, cell in columns if name}
         except ValueError as error:
             raise InputError(f"{where}: {error}") from None
         run = tuple(row.get(key) for key in identifying)
@@ -130,7 +145,7 @@ def decimal_mark(cells: Iterable[tuple[str, str]]) -> str | None:
     """The one that a file's measurements use, from their columns and cells; `None` if unclear."""
     marks: set[str] = set()
     for column, cell in cells:
-        if ("," in cell or "." not in marks) and is_metric(column) and column not in _COUNTS:
+        if ("," in cell or "." not in marks) and _is_measured(column) and column not in _COUNTS:
             found = readings(cell.strip())
             possible = [mark for mark, value in found.items() if not _broken_rule(column, value)]
             marks.update(possible if len(possible) == 1 else ())
@@ -150,9 +165,13 @@ def parse(column: str, cell: str, mark: str | None) -> Any:
         return cell.lower()
     if not cell and column in FIRST_COLUMNS:
         raise ValueError(f"{column} is empty")
-    if is_metric(column) or column == "seed":
+    if _is_measured(column) or column == "seed":
         return _measurement(column, cell, mark)
     return _setting(column, as_text(cell), mark) if is_setting(column) else as_text(cell) or None
+
+
+def _is_measured(column: str) -> bool:
+    return column == _ANY_NUMBER or is_metric(column)
 
 
 def _measurement(column: str, cell: str, mark: str | None) -> int | float | None:

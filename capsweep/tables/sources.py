@@ -14,6 +14,7 @@ from capsweep.metrics import (
     MAIN,
     TIE_BREAK,
     as_error,
+    foreign_metrics,
     is_metric,
     is_setting,
     own_columns,
@@ -44,16 +45,24 @@ class Source:
     runs: pd.DataFrame
     variants: dict[str, dict[str, Any]] = field(default_factory=dict)
     choices: TableChoices = field(default_factory=TableChoices)
+    stated: dict[str, int] = field(default_factory=dict)  # the study's own metrics' directions
 
     @classmethod
     def of(cls, folder: StudyFolder, manifest: Manifest, runs: pd.DataFrame) -> "Source":
         variants = {name: flatten(entry.settings) for name, entry in manifest.variants.items()}
         choices = TableChoices(**manifest.table)
-        return cls(folder.path.resolve().name, str(folder.path), runs, variants, choices)
+        return cls(
+            folder.path.resolve().name,
+            str(folder.path),
+            runs,
+            variants,
+            choices,
+            _directions(variants),
+        )
 
     def table(self, wanted: Iterable[str] = ()) -> pd.DataFrame:
         seeds = {name: len(keys.get("seeds", ())) for name, keys in self.variants.items()}
-        names = [*wanted, *(f"test_{name}" for name in self.directions())]
+        names = [*wanted, *(f"test_{name}" for name in self.stated)]
         runs = self._without_superseded()
         table = make_table(runs, seeds, (n if n in runs else as_error(n) for n in names))
         table.attrs[OWN] = own_columns(list(runs), self.directions())
@@ -61,11 +70,7 @@ class Source:
 
     def directions(self) -> dict[str, int]:
         """Of the user's own metrics, by name."""
-        stated = []
-        for keys in self.variants.values():
-            metrics = with_directions(keys.get("metrics") or [], keys.get("search.objective", []))
-            stated.append(own_directions(metrics))
-        return _agreed(stated)
+        return dict.fromkeys(foreign_metrics(list(self.runs)), 0) | self.stated
 
     def _without_superseded(self) -> pd.DataFrame:
         """And without the columns that only those bring: a table does not show a study's past."""
@@ -94,6 +99,14 @@ class Source:
         return None if value == {} else cell(value)
 
 
+def _directions(variants: Mapping[str, Mapping[str, Any]]) -> dict[str, int]:
+    stated = []
+    for keys in variants.values():
+        metrics = with_directions(keys.get("metrics") or [], keys.get("search.objective", []))
+        stated.append(own_directions(metrics))
+    return _agreed(stated)
+
+
 def _agreed(directions: Sequence[Mapping[str, int]]) -> dict[str, int]:
     """A metric has a direction if all that state one agree."""
     agreed = {}
@@ -117,16 +130,20 @@ def load_source(path: Path, tracking_uri: str | None = None) -> Source:
     if not path.is_dir():
         if path.suffix.lower() in (".yaml", ".yml"):
             raise InputError(f"{path} is a study file; give its results, and --layout {path}")
-        return Source(path.resolve().parent.name, given, read_runs(path))
+        beside = _study_beside(path.parent) if path.name == "runs.csv" else []
+        stated = _directions(_variants(beside))
+        return Source(path.resolve().parent.name, given, read_runs(path, stated), stated=stated)
     if not (path / "runs.csv").exists():
         inside = [str(p) for p in sorted(path.iterdir()) if (p / "study.yaml").exists()]
         hint = f"; did you mean {' or '.join(inside[:3])}?" if inside else ""
         raise InputError(f"{path} is not a study's folder, and has no runs.csv{hint}")
-    runs, study = read_runs(path / "runs.csv"), _study_beside(path)
+    study = _study_beside(path)
     variants = _variants(study)
+    stated = _directions(variants)
+    runs = read_runs(path / "runs.csv", stated)
     if not set(runs.config[runs.stage == "final"]) <= variants.keys():  # it is another study's
         variants = {}
-    return Source(path.resolve().name, given, runs, variants, read_choices(study))
+    return Source(path.resolve().name, given, runs, variants, read_choices(study), stated)
 
 
 def names_of(sources: Sequence[Source]) -> list[str]:
@@ -175,7 +192,7 @@ def _from_mlflow(name: str, uri: str | None) -> Source:
     order = {key: place for place, key in enumerate(next(iter(variants.values()), ()))}
     settings = [{k: one[k] for k in sorted(one, key=lambda k: order.get(k, 0))} for one in settings]
     runs = frame_of(rows, settings, searched)
-    return Source(name, MLFLOW + name, runs, variants, read_choices(study))
+    return Source(name, MLFLOW + name, runs, variants, read_choices(study), _directions(variants))
 
 
 def _study_beside(folder: Path) -> list[Entry]:

@@ -19,11 +19,13 @@ from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import Splits
 from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation import probing
-from capsweep.evaluation.inference import known_answer, seed_torch
+from capsweep.evaluation.inference import seed_torch
+from capsweep.evaluation.reloading import check_saved_copy
 from capsweep.evaluation.scoring import Scorer, test_scores
 from capsweep.heartbeat import Pace
 from capsweep.metrics import MAIN
 from capsweep.models.optional_methods import check_methods, find_method
+from capsweep.models.pretrained import without_pretrained_weights
 from capsweep.models.unsupervised.probed import Probed
 from capsweep.records.checkpoint import BEST, MATCHED, Checkpoint, Snapshots, best_line
 from capsweep.records.record import TestResults
@@ -219,11 +221,13 @@ class Run:
         )
 
     def _known_answer(self) -> list[float] | None:
-        """Of a finished model whose code is the user's, and so may change."""
+        """Of a finished model of the user's own. Raises `InputError` if it cannot be saved."""
         if not self.finished or source_digest(self.config) is None:
             return None
-        with self._seeded(epoch=0):
-            return known_answer(self.net, self.data.channels, self.config.data.size)
+        channels, size = self.data.channels, self.config.data.size
+        with self._seeded(epoch=1), without_pretrained_weights():
+            copy = build_net(self.config, channels, len(self.data.classes)).to(self.group.device)
+            return check_saved_copy(self.net, copy, channels, size)
 
     def start_from(self, content: bytes) -> None:
         """Take the weights of `train.init_from`'s checkpoint. The optimiser starts afresh."""

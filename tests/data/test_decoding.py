@@ -15,6 +15,8 @@ from capsweep.data.own.decoding import decode
 from capsweep.data.own.loading import load_path
 from capsweep.data.own.torch_dataset import load_dataset
 from capsweep.data.scale import Meter, Scale
+from capsweep.data.settings import DataSettings
+from capsweep.data.splits import load_splits
 
 SIDE = 8
 MODULES = itertools.count()
@@ -167,12 +169,25 @@ def test_strokes_on_a_clear_ground_are_seen(ink, ground):
     np.testing.assert_array_equal(decode(content, SIDE)[0], np.where(opacity, ink, ground))
 
 
-def test_one_hot_pixel_does_not_blacken_a_set(tmp_path):
-    images = np.stack([twelve_bits(values(1, seed)) for seed in range(20)])
-    images[0, 0, 0] = 65535
-    np.savez(tmp_path / "set.npz", x=images, y=np.arange(20) % 2)
-    with pytest.raises(InputError, match=r"Set data\.white=4095 to clip"):
-        load_path(tmp_path / "set.npz", SIDE)
+@pytest.mark.parametrize("suffix", ["npz", "tif"])
+@pytest.mark.parametrize(
+    ("where", "said"),
+    [
+        ((0, 0, 0), r"Set data\.white=40\d\d to clip"),
+        ((slice(None), 0, 0), r"Set data\.white=40\d\d to clip"),
+        ((..., 1), "channel 1 of most images reaches only 25"),
+    ],
+    ids=["hot pixel", "stuck pixel", "bright channel"],
+)
+def test_a_bright_part_does_not_blacken_the_rest(tmp_path, suffix, where, said):
+    images = np.stack([values(2, seed) for seed in range(20)]).astype(np.uint16)
+    images = images if "channel" in said else twelve_bits(images)
+    images[where] = 65535
+    np.savez(tmp_path / "npz", x=images, y=np.arange(20) % 2)
+    files = {f"{n % 2}/{n}.tif": tiff(*one.transpose(2, 0, 1)) for n, one in enumerate(images)}
+    paths = {"npz": tmp_path / "npz.npz", "tif": write(tmp_path / "tif", files)}
+    with pytest.raises(InputError, match=said):
+        load_path(paths[suffix], SIDE)
 
 
 def labelled(folder, train, test=(), **more):
@@ -209,6 +224,15 @@ def test_minus_one_beside_zero_and_one_is_refused_unless_the_classes_are_named(t
     with pytest.raises(InputError, match="-1 may be a class or stand for no label"):
         labelled(tmp_path, [0, -1, 1])
     assert labelled(tmp_path, [0, -1, 1], classes=["cat", "dog"])[0] == ["cat", "dog"]
+
+
+def test_a_stored_study_keeps_minus_one_beside_zero_and_one(tmp_path):
+    images, labels = values(30).transpose(2, 0, 1), np.arange(30) % 3
+    np.savez(tmp_path / "a.npz", x=images, y=labels)
+    np.savez(tmp_path / "b.npz", x=images, y=np.where(labels == 2, -1, labels))
+    stored = load_splits(DataSettings(path=str(tmp_path / "a.npz"))).digest
+    splits = load_splits(DataSettings(path=str(tmp_path / "b.npz")), stored=stored)
+    assert splits.classes == ["0", "1", "-1"]
 
 
 def test_a_dataset_keeps_its_class_names_beside_minus_one(tmp_path, monkeypatch):

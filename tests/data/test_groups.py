@@ -65,6 +65,7 @@ def are_apart(sets):
         "case_id",
         "id",
         "tree_id",
+        "track",
     ],
 )
 def test_a_column_that_names_an_object_keeps_its_views_together(tmp_path, name):
@@ -81,6 +82,24 @@ def test_instances_that_are_numbered_within_each_class_split_as_when_that_is_sai
 def test_a_patient_with_images_of_both_classes_stays_whole(tmp_path):
     splits = split(views(tmp_path, patient=lambda label, number, view: number))
     assert are_apart(sides(splits, key=lambda file: file.split("-")[1]))
+
+
+@pytest.mark.parametrize("name", ["mouse_id", "cage_id", "track", "PatNum"])
+def test_other_numbers_that_are_in_several_classes_stay_whole(tmp_path, name):
+    splits = split(views(tmp_path, **{name: lambda label, number, view: number}))
+    assert are_apart(sides(splits, key=lambda file: file.split("-")[1]))
+
+
+def test_images_that_name_no_object_stay_together(tmp_path):
+    splits = split(views(tmp_path, lesion_id=lambda *row: patient(*row) if row[1] > 2 else ""))
+    assert are_apart(sides(splits))
+
+
+@pytest.mark.parametrize("folder", ["patient_{c}{n}", "apple{c}{n}", "ductal/B-{c}{n}/40X"])
+def test_a_folder_in_a_class_may_hold_one_object(tmp_path, folder):
+    rows = itertools.product(range(2), range(6), range(3))
+    files = {f"{c}/{folder.format(c=c, n=n)}/{v}.png": png([c, n, v]) for c, n, v in rows}
+    assert are_apart(sides(split(write(tmp_path, files)), key=lambda f: f.rpartition("/")[0]))
 
 
 def test_of_a_patients_videos_the_patient_counts(tmp_path):
@@ -108,6 +127,7 @@ def test_other_columns_leave_the_split_as_it_is(tmp_path, columns):
     ("columns", "choices"),
     [
         ({"patient": patient, "writer": lambda *row: row[2]}, "=patient or data.group_by=writer"),
+        ({"cow": lambda *row: "abcdefghijkl"[row[1]] + "xy"[row[0]]}, "data.group_by=cow; or"),
         ({"paciente": patient}, "data.group_by=paciente; or data.group_by=none"),
     ],
 )
@@ -152,11 +172,7 @@ def test_val_size_beside_a_users_own_validation_split_is_refused(tmp_path, study
         load_data(load_study(study_file("data: {path: ../set, val_size: 0.3}")), print)
 
 
-def test_folders_and_arrays_name_objects_too(tmp_path):
-    rows = list(itertools.product(range(2), range(6), range(3)))
-    files = {f"{'ab'[c]}/patient_{c}{n}/{v}.png": png([c, n, v]) for c, n, v in rows}
-    splits = split(write(tmp_path / "set", files))
-    assert are_apart(sides(splits, key=lambda file: file.split("/")[1]))
+def test_arrays_name_objects_too(tmp_path):
     arrays = {}
     for number, part in enumerate(("train", "test")):
         arrays[f"x_{part}"] = np.random.default_rng(number).integers(0, 255, (36, 8, 8), np.uint8)

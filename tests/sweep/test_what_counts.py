@@ -59,9 +59,9 @@ def test_the_search_and_every_table_follow_the_stated_direction(study_file, out,
     )
     capsweep.run(path, out, debug=True)
     bare = shutil.copytree(out / "study", out / "bare", ignore=lambda *_: ["state"])
-    for source in (out / "study", bare, "mlflow:study"):
+    for source in (out / "study", bare, bare / "runs.csv", "mlflow:study"):
         choices = ["metrics=test_brier_loss,test_top1_accuracy", "--tracking-uri", out]
-        fixed, searched = table(capsys, source, *choices)
+        fixed, searched = table(capsys, source, "sort=config", *choices)
         assert searched["train.lr"] == 1e-6 and searched["test_brier_loss_best"]
         assert 0 < searched["test_top1_accuracy_mean"] < fixed["test_top1_accuracy_mean"] < 1
         assert not fixed["test_brier_loss_best"] and not fixed["test_top1_accuracy_best"]
@@ -69,6 +69,16 @@ def test_the_search_and_every_table_follow_the_stated_direction(study_file, out,
     assert "Test top1 accuracy" in latex and r"top1 accuracy (\%)" not in latex
     other = "metrics={name: own_metrics:brier_loss, direction: minimize}"
     assert capsweep.run(path, out, overrides=[other], debug=True).table["train.lr"][1] == 1e-2
+
+
+def test_a_bare_runs_csv_guesses_nothing_from_an_own_metrics_name(tmp_path, capsys):
+    header = "config,seed,stage,status,test_error,test_neg_loss,test_bad_f1,test_majority_baseline"
+    (tmp_path / "runs.csv").write_text(
+        f"{header}\na,0,final,done,1,-2,3,50\nb,0,final,done,2,-1,4,50"
+    )
+    rows = table(capsys, tmp_path / "runs.csv", "metrics=test_error,test_neg_loss,test_bad_f1")
+    assert [row["test_neg_loss_mean"] for row in rows] == [-2, -1] and rows[0]["test_error_best"]
+    assert not any(row["test_neg_loss_best"] or row["test_bad_f1_best"] for row in rows)
 
 
 @pytest.mark.slow
@@ -106,6 +116,7 @@ IDLE = [
     ({}, {"train.beta_ramp": 0.1, "train.check_every": 1, "model.weight_prior_deviation": 3}),
     ({}, {"data.redraw": True, "data.pairs": 3, "model.stem_frozen": False}),
     ({"model.depth": 1}, {"model.widths.3": 5, "model.kernels.2": 2, "model.strides.2": 3}),
+    ({"train.beta": 0}, {"train.beta_schedule": "linear"}),
     ({"model.name": "em"}, {"train.beta": 9}),
     ({"model.name": "self_routing", "model.depth": 0}, {"model.matrix_init": "identity"}),
     ({"model.name": "self_routing_authors"}, {"model.kernels.0": 2, "model.strides.0": 1}),

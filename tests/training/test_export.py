@@ -15,7 +15,7 @@ import capsweep
 from capsweep.data.splits import load_splits
 from capsweep.evaluation.onnx_format import run_onnx, to_onnx
 from capsweep.study.configs import make_config
-from capsweep.training.run import train
+from capsweep.training.run import Run, train
 
 BATCHES = (1, 2, 37)
 ALONE = f"""
@@ -119,8 +119,9 @@ def test_files_of_every_supervised_model_do(tmp_path, capsys):
     ],
 )
 def test_what_cannot_be_exported_is_refused_and_the_old_file_stays(
-    tmp_path, capsys, kind, suffix, said
+    tmp_path, capsys, monkeypatch, kind, suffix, said
 ):
+    monkeypatch.setattr(Run, "_known_answer", lambda _: None)  # as a72b104 stored any model
     path = checkpoint(tmp_path / "model.safetensors", {"name": f"exported_models:{kind}"})
     (file := tmp_path / f"model{suffix}").write_text("earlier")
     error = command(capsys, "export", path, file, status=2, stream="err")

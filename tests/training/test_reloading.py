@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+import capsweep
 from capsweep import InputError
 from capsweep.study.loading import load_study
 from capsweep.sweep.driver import load_data
@@ -54,6 +55,7 @@ REFUSED = [
     ("", "return self.head(F.dropout(x))", "other logits each time"),
     ("", "return self.head(x - x.mean(0))", "depend on the rest of its batch"),
     ("", "return self.head(x).softmax(1)", "returns probabilities.* the last softmax"),
+    ("", "return self.head(x).softmax(1) if self.training else self.head(x)", "probabilities"),
     ("", "return self.head(x).sigmoid()", "returns probabilities.* the last sigmoid"),
 ]
 ACCEPTED = [
@@ -82,6 +84,16 @@ def test_the_cause_is_named(study_file, layers, forward, cause):
 @pytest.mark.parametrize(("layers", "forward"), ACCEPTED)
 def test_a_sound_model_goes_on(study_file, layers, forward):
     assert checked(study_file, layers, forward)
+
+
+@pytest.mark.slow
+def test_a_number_that_changes_late_in_training_fails_the_run(study_file, out):
+    path = study_file("data: {name: digits, size: 8}\nmodel: 'counting:Net'\ntrain: {epochs: 1}")
+    forward = "self.steps += self.training; return self.head(x) * (1 if self.steps < 5 else -1)"
+    code = CODE.format(top="", layers="self.steps = 0", forward=forward)
+    path.with_name("counting.py").write_text(code)
+    results = capsweep.run(path, out, overrides=["seeds=1"], debug=True)
+    assert "since steps is not saved" in results.problems[0] and list(results.table.n) == [0]
 
 
 def test_a_stem_is_checked_too(study_file):

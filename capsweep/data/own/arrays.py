@@ -89,9 +89,9 @@ class Arrays:
             attributes = {k: v for k, v in attributes.items() if k not in by_arrays}
         classes, numbers = self._classes(np.concatenate(labels))
         meter, whites = self._measure([images for _, images, _ in parts], reading.scale)
+        writer.write(len(splits), shapes.pop(), self._pixels(whites, meter), may_be_grey=False)
         if reading.scale is None:
             meter.check_depth()
-        writer.write(len(splits), shapes.pop(), self._pixels(whites), may_be_grey=False)
         account = {
             "Labels": f"the array {listed([n for *_, n in parts])}",
             "Scale": meter.account(),
@@ -195,11 +195,14 @@ class Arrays:
             meter.peaks[kind, whites[name]] += peaks[name]
         return meter, whites
 
-    def _pixels(self, whites: dict[str, float]) -> Iterator[Pixels]:
+    def _pixels(self, whites: dict[str, float], meter: Meter) -> Iterator[Pixels]:
         for name, white in whites.items():
             for block in self._blocks(name):
                 block = block[:, None] if block.ndim == 3 else block
-                yield as_bytes(block, white).transpose(channels_first(block.shape))
+                block = block.transpose(channels_first(block.shape))
+                by_pixel = block.reshape(*block.shape[:2], -1).transpose(0, 2, 1)
+                meter.note_channels(kind_of(block.dtype), white, by_pixel)
+                yield as_bytes(block, white)
 
     def _blocks(self, name: str) -> Iterator[NDArray[Any]]:
         with self._reading(name), self.archive.open(self.members[name]) as file:

@@ -22,7 +22,7 @@ from capsweep.data.own.contents import Contents
 from capsweep.data.own.copies import find_copies
 from capsweep.errors import InputError
 
-_VERSION = 3  # of the decoding and of these files
+_VERSION = 4  # of the decoding and of these files
 _BLOCK_BYTES = 2**24
 
 

@@ -42,7 +42,7 @@ def number_classes(labels: Sequence[str], where: str) -> tuple[list[str], Rows]:
     return classes, np.array([places[label] for label in labels], np.int64)
 
 
-def marks_of_no_label(classes: Sequence[str], shares_a_split: bool) -> list[str]:
+def marks_of_no_label(classes: Sequence[str], shares_a_split: bool, as_stored: bool) -> list[str]:
     """The would-be classes that a script or a spreadsheet writes where there is no label.
 
     `shares_a_split` says whether −1, if it is there, stands beside other labels in a split.
@@ -56,6 +56,8 @@ def marks_of_no_label(classes: Sequence[str], shares_a_split: bool) -> list[str]
     if rest in ({"1"}, set()):
         return marks
     if rest in ({"0"}, {"0", "1"}) and shares_a_split:
+        if as_stored:
+            return marks
         raise InputError(
             f"the labels are {listed(others)}, so {negative[0]} may be a class or stand for no "
             "label. Give that class another name or number, or remove the images that have none"
@@ -64,8 +66,8 @@ def marks_of_no_label(classes: Sequence[str], shares_a_split: bool) -> list[str]
 
 
 def is_minus_one(label: str) -> bool:
-    """Or -100, which torch's losses ignore."""
-    return re.fullmatch(r"[-−](1|100)(\.0*)?", label) is not None
+    """Or -100, which torch's losses ignore, or -999."""
+    return re.fullmatch(r"[-−](1|100|999)(\.0*)?", label) is not None
 
 
 def alike_across_splits(labels: Sequence[str], splits: Sequence[str]) -> Sequence[str]:

@@ -37,7 +37,7 @@ def without_unlabelled(contents: Contents, reading: Reading) -> Contents:
     splits = np.array(contents.splits)
     minus_one = np.array([is_minus_one(name) for name in contents.classes])[contents.labels]
     shares_a_split = bool(set(splits[minus_one]) & set(splits[~minus_one]))
-    marks = marks_of_no_label(contents.classes, shares_a_split)
+    marks = marks_of_no_label(contents.classes, shares_a_split, reading.as_stored)
     if not marks:
         return contents
     is_class = np.array([name not in marks for name in contents.classes])

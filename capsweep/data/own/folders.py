@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from capsweep.data.object_columns import OBJECTS
+from capsweep.data.object_columns import OBJECTS, SUBFOLDER
 from capsweep.data.own.split_names import FILLERS, other_words, plain_split, split_of, words
 from capsweep.formatting import listed
 
@@ -193,10 +193,7 @@ class Layout:
             return set()
         for folder, path in paths.items():
             self.places[folder].label = path[depth].strip()
-            for name in path[depth + 1 :]:  # as in benign/patient_07
-                kind, *rest = words(name) or [""]
-                if kind in OBJECTS and any(word.isdecimal() for word in rest):
-                    self.places[folder].attributes.setdefault(kind, name)
+            _note_subfolders(self.places[folder], path[depth + 1 :])
         return {path[depth].strip() for path in paths.values()}
 
     def _keep_splits_alone(self, paths: Mapping[str, Parts]) -> None:
@@ -208,6 +205,19 @@ class Layout:
             place.label = None
             if names and place.split in (None, "train") and (len(splits) > 1 or "test" in splits):
                 place.split, place.split_folder = split_of(names[-1]), names[-1]
+
+
+def _note_subfolders(place: Place, names: Parts) -> None:
+    """The folders inside a class's may each hold one object, as in benign/patient_07."""
+    telling = [name for name in names if not _says_nothing(name) and not split_of(name)]
+    telling = [name for name in telling if name not in place.attributes.values()]
+    for level, name in enumerate(telling, 1):
+        kind, *rest = words(name) or [""]
+        if kind in OBJECTS and any(word.isdecimal() for word in rest):
+            place.attributes.setdefault(kind, name)
+        elif kind not in _STORES | _FOLDS | _PARTS - {"session"}:
+            key = SUBFOLDER if level == 1 else f"{SUBFOLDER}_{level}"
+            place.attributes[key] = "/".join(telling[:level])
 
 
 def _children(paths: Iterable[Parts], depth: int) -> dict[str, set[str]]:

@@ -39,7 +39,7 @@ def list_items(
         raise InputError(f"{tree.path} holds no pictures, and no .npz file")
     folders = [name.rpartition("/")[0] for name in pictures]
     examples = dict(zip(folders[::-1], pictures[::-1], strict=True))
-    layout = Layout(examples, bool(tables.found), reading.outer_classes)
+    layout = Layout(examples, bool(tables.found), reading.as_stored)
     items, masks = {}, []
     for name, folder in zip(pictures, folders, strict=True):
         place = layout.places[folder]

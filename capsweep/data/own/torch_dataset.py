@@ -164,8 +164,9 @@ def _pixels(image: Any, side: int, meter: Meter) -> Pixels:
         return pixels_of(image, side, meter)
     values = np.asarray(image)
     values = values[None, None] if values.ndim == 2 else values[None]
-    pixels = meter.to_bytes(values.transpose(channels_first(values.shape))[0])
-    return resize(torch.tensor(pixels), [side, side], antialias=True).numpy()
+    values_CHW = values.transpose(channels_first(values.shape))[0]
+    pixels = meter.to_bytes(values_CHW.transpose(1, 2, 0)).transpose(2, 0, 1)
+    return resize(torch.tensor(np.ascontiguousarray(pixels)), [side, side], antialias=True).numpy()
 
 
 def _class_names(dataset: Any, index: int, label: Any) -> Sequence[Any]:
