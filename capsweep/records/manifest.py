@@ -92,6 +92,8 @@ class VariantEntry(BaseModel):
             if not key.startswith(_FREE_TO_CHANGE)
             and old.get(key, "unset") != new.get(key, "unset")
         ]
+        # A change between unset and none says least, so it comes last.
+        changed.sort(key=lambda key: old.get(key) is None and new.get(key) is None)
         for key in changed:
             before, after = (format_value(one.get(key, "")) or "unset" for one in (old, new))
             yield f"{key} was {before} and is now {after}"

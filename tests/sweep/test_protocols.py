@@ -283,6 +283,9 @@ def test_eval_adds_a_column_without_training(study_file, out, tmp_path, capsys):
     assert "eval trains nothing" in command(
         capsys, "eval", folder, "train.lr=1", status=2, stream="err"
     )
+    assert "data.ood.path was unset and is now" in command(
+        capsys, "eval", folder, "data.ood.path=others", status=2, stream="err"
+    )
 
 
 @pytest.mark.slow
