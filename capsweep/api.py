@@ -34,8 +34,8 @@ def run(
 
     request = make_request(study, overrides, out, address, storage, fresh, test, debug)
 
+    from capsweep.executors.signals import stopping_first
     from capsweep.sweep.driver import run_study
-    from capsweep.sweep.signals import stopping_first
 
     with stopping_first(joined=request.address is not None):
         return run_study(request)

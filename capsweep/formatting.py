@@ -4,7 +4,6 @@ import errno
 import math
 import os
 import select
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TextIO
@@ -74,10 +73,6 @@ def mean_and_deviation(mean: float, deviation: float | None) -> str:
     if deviation is None or math.isnan(deviation):
         return f"{mean:.2f}"
     return f"{mean:.2f} ± {deviation:.2f}"
-
-
-def say(line: str) -> None:
-    show(f"{line}\n", sys.stderr)
 
 
 def show(text: str, stream: TextIO) -> None:

@@ -9,7 +9,7 @@ import tempfile
 import pytest
 from hypothesis import settings
 
-from capsweep.records.mlflow import store
+from capsweep.tracking import store
 
 os.environ.update(store.quiet_environment())
 # Two tests run at once: neither may spin on both cores, or starve the other's Ray workers.

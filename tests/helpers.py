@@ -12,8 +12,8 @@ from mlflow import MlflowClient
 
 from capsweep.cli import main
 from capsweep.records.folder import StudyFolder
-from capsweep.records.mlflow import store
-from capsweep.records.mlflow.attachments import attach
+from capsweep.tracking import store
+from capsweep.tracking.attachments import attach
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent

@@ -9,9 +9,9 @@ import grimp
 import pytest
 from helpers import ROOT
 
-from capsweep.records.mlflow import private as private_mlflow
-from capsweep.records.mlflow import store
-from capsweep.sweep.ray import private as private_ray
+from capsweep.executors.ray import private as private_ray
+from capsweep.tracking import private as private_mlflow
+from capsweep.tracking import store
 
 USED = {
     "constants": [
@@ -40,12 +40,12 @@ def test_private_parts_of_ray_and_mlflow_are_named_in_one_module_each():
         file
         for file in (ROOT / "capsweep").rglob("*.py")
         if private.search(
-            ast.unparse(ast.parse(file.read_bytes())).replace("capsweep.records.mlflow", "")
+            ast.unparse(ast.parse(file.read_bytes())).replace("capsweep.tracking", "")
         )
     ]
     assert sorted(file.relative_to(ROOT / "capsweep").as_posix() for file in files) == [
-        "records/mlflow/private.py",
-        "sweep/ray/private.py",
+        "executors/ray/private.py",
+        "tracking/private.py",
     ]
 
 

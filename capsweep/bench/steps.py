@@ -10,7 +10,8 @@ from unittest.mock import patch
 import torch
 
 from capsweep.devices.timing import Extent, peak_bytes, stand_in, stepper, timed, use
-from capsweep.formatting import one_line, say
+from capsweep.formatting import one_line
+from capsweep.messages import say
 from capsweep.models.geometry import ImageShape
 from capsweep.models.settings import UncertainSettings
 from capsweep.models.votes import Form

@@ -18,11 +18,11 @@ from capsweep.devices.timing import Case, timed
 from capsweep.devices.usable import gpu_problem
 from capsweep.errors import InputError, suggestion
 from capsweep.evaluation.inference import predictor
-from capsweep.formatting import say
+from capsweep.executors.machine import local_cpus
+from capsweep.messages import say
 from capsweep.models.catalog import MODELS
 from capsweep.models.settings import CapsuleSettings
 from capsweep.study.schema import Resources
-from capsweep.sweep.machine import local_cpus
 
 PARTS = (
     *("step", "compiled", "routing", "targets", "inference", "scaling", "augmentation"),

@@ -10,7 +10,7 @@ import typer
 from capsweep.cli import export, images, machine, studies, tables
 from capsweep.cli.arguments import check_flags
 from capsweep.errors import InputError
-from capsweep.formatting import say
+from capsweep.messages import say
 
 app = typer.Typer(
     help="Capsule-network searches, from one study file to a seed-averaged table.",

@@ -7,7 +7,7 @@ import typer
 
 from capsweep.cli.arguments import Trust
 from capsweep.errors import InputError
-from capsweep.formatting import say
+from capsweep.messages import say
 
 _SUFFIXES = (".onnx", ".pt2")
 

@@ -10,7 +10,7 @@ import typer
 
 from capsweep.cli.arguments import Trust, check_model_is_first
 from capsweep.errors import InputError
-from capsweep.formatting import say
+from capsweep.messages import say
 
 
 def predict(

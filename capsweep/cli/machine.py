@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from capsweep.formatting import say
+from capsweep.messages import say
 
 
 def bench(

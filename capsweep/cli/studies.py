@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from capsweep.cli.arguments import Out, Trust, study_and_overrides
-from capsweep.formatting import say, show
+from capsweep.formatting import show
+from capsweep.messages import say
 
 
 def run(
@@ -40,8 +41,8 @@ def run(
     debug: Annotated[bool, typer.Option("--debug", help="Train here, without Ray.")] = False,
 ) -> None:
     """Run a study, or resume it, then print its table."""
+    from capsweep.executors.signals import stop_on_signals
     from capsweep.sweep.request import make_request
-    from capsweep.sweep.signals import stop_on_signals
 
     study, overrides = study_and_overrides(arguments or [])
     request = make_request(study, overrides, out, address, storage, fresh, not no_test, debug)
@@ -145,6 +146,6 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 5000,
 ) -> None:
     """Serve MLflow's UI over the results, on loopback."""
-    from capsweep.records.mlflow.ui import serve
+    from capsweep.tracking.ui import serve
 
     serve(out.expanduser().resolve(), port)

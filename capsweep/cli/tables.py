@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from capsweep.cli.arguments import Trust, sources_and_choices
-from capsweep.formatting import say
+from capsweep.messages import say
 
 Layout = Annotated[
     str | None,

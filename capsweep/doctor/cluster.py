@@ -9,10 +9,10 @@ import torch.distributed as dist
 
 from capsweep.doctor import node
 from capsweep.doctor.checks import Result, check, line
+from capsweep.executors.ray import rendezvous
+from capsweep.executors.ray.nodes import Node
+from capsweep.executors.ray.session import ray_session
 from capsweep.formatting import count
-from capsweep.sweep.ray import rendezvous
-from capsweep.sweep.ray.nodes import Node
-from capsweep.sweep.ray.session import ray_session
 
 _LONGEST_SECONDS = 1800
 _stores: list[dist.TCPStore] = []  # each must outlast the call that opens it

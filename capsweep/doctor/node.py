@@ -30,13 +30,13 @@ from capsweep.devices.processes import START_SECONDS, Child
 from capsweep.devices.self_test import Verdict, join, self_test
 from capsweep.devices.timing import Case, Extent, stepper, timed, use
 from capsweep.doctor.checks import Result, check, disk, line
+from capsweep.executors.machine import local_cpus
 from capsweep.formatting import count
 from capsweep.models import build
 from capsweep.models.native.compiler import library_for
 from capsweep.provenance import code_version, library_versions
 from capsweep.study.configs import make_config
 from capsweep.study.schema import Resources
-from capsweep.sweep.machine import local_cpus
 
 _NEEDED = ("ray", "optuna", "mlflow")
 _MOST_PACKED = 4

@@ -6,8 +6,8 @@ from typing import Any
 
 from capsweep.doctor.checks import check, data, disk, line
 from capsweep.errors import InputError
+from capsweep.executors.machine import cluster_address
 from capsweep.formatting import count
-from capsweep.sweep.machine import cluster_address
 
 
 def diagnose(address: str | None, say: Callable[[str], None]) -> dict[str, Any]:

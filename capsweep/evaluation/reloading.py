@@ -20,7 +20,8 @@ from capsweep.data.splits import Splits
 from capsweep.data_parallel import WorkerGroup
 from capsweep.errors import InputError
 from capsweep.evaluation.inference import agrees, known_answer
-from capsweep.formatting import listed, one_line, say
+from capsweep.formatting import listed, one_line
+from capsweep.messages import say
 from capsweep.models import catalog
 from capsweep.models.capsnet import CapsNet
 from capsweep.models.optional_methods import find_method

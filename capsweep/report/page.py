@@ -13,7 +13,6 @@ from capsweep.errors import InputError
 from capsweep.files import write_atomically
 from capsweep.formatting import TextTable, duration, listed
 from capsweep.records.folder import StudyFolder
-from capsweep.records.mlflow.attachments import TABLE_FILES, attach
 from capsweep.records.record import RunRecord
 from capsweep.report.figures import (
     curves,
@@ -39,6 +38,7 @@ from capsweep.tables.range_edges import edge_warnings
 from capsweep.tables.request import chosen_table, unused_choices
 from capsweep.tables.runs import runs_frame
 from capsweep.tables.sources import Source, load_source
+from capsweep.tracking.attachments import TABLE_FILES, attach
 from capsweep.trust import stored_code
 
 Drawer = Callable[[Material], Iterator[Plot]]

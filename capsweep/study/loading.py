@@ -11,7 +11,8 @@ from typing import Any
 
 from capsweep.errors import InputError, did_you_mean, suggestion
 from capsweep.fields import as_list
-from capsweep.formatting import format_value, say
+from capsweep.formatting import format_value
+from capsweep.messages import say
 from capsweep.study import dict_studies, in_vain, table_names
 from capsweep.study.configs import DEFAULT_MODEL, model_keys, setting_of
 from capsweep.study.merging import Layers, normalise, split_space_path

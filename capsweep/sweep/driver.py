@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING
 from capsweep.data.splits import SourceCache, Splits, load_splits
 from capsweep.environment import environment
 from capsweep.errors import InputError
+from capsweep.executors.library_logs import logging_to
+from capsweep.executors.machine import slow_here
 from capsweep.files import write_atomically
-from capsweep.formatting import say
+from capsweep.messages import listening, say
 from capsweep.records.folder import StudyFolder
-from capsweep.records.mirror import Mirror, mirrored
-from capsweep.records.mlflow import store
 from capsweep.results import Results
 from capsweep.study.study import Study
 from capsweep.study.yaml_files import to_yaml
 from capsweep.sweep import repair
 from capsweep.sweep.data_checks import check_against_data, check_val_size
-from capsweep.sweep.library_logs import logging_to
-from capsweep.sweep.machine import slow_here
 from capsweep.sweep.plan import MOST_FAILED_CONFIGS, Plan
 from capsweep.sweep.progress import ProgressView
 from capsweep.sweep.request import Request
 from capsweep.sweep.revision import Revision
 from capsweep.sweep.run_log import RunLog
 from capsweep.tables.outputs import write_outputs
+from capsweep.tracking import store
+from capsweep.tracking.mirror import Mirror, mirrored
 
 if TYPE_CHECKING:
     from capsweep.records.s3 import S3Copy
@@ -93,7 +93,10 @@ def run_study(request: Request) -> Results:
         write_atomically(folder.path / "study.yaml", to_yaml(revision.study.to_tree()))
         if storage:
             storage.upload()
-        with ProgressView(revision.manifest, revision.records, show_traces=request.debug) as view:
+        with (
+            ProgressView(revision.manifest, revision.records, show_traces=request.debug) as view,
+            listening(view.say),
+        ):
             if aside:
                 view.say(f"Earlier results are now in {aside}")
             for line in revision.lines():
@@ -176,14 +179,14 @@ def _train(
 ) -> bool:
     """Returns whether MLflow has every run."""
     # These are imported after MLflow is made quiet, and before the mirrors' threads start.
-    from capsweep.records.mlflow.rebuilding import heal_store
-    from capsweep.records.mlflow.writer import Experiment
+    from capsweep.tracking.rebuilding import heal_store
+    from capsweep.tracking.writer import Experiment
 
     if request.debug:
-        from capsweep.sweep.inline import run_inline
+        from capsweep.executors.inline import run_inline
     else:
-        from capsweep.sweep.ray.session import ray_session
-        from capsweep.sweep.ray.tune import run_with_tune
+        from capsweep.executors.ray.session import ray_session
+        from capsweep.executors.ray.tune import run_with_tune
 
     study, folder = revision.study, request.folder
     manifest, records = revision.manifest, revision.records

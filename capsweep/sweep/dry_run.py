@@ -20,13 +20,14 @@ from capsweep.devices import fast_paths
 from capsweep.devices.timing import Extent, stand_in, stepper, timed
 from capsweep.errors import InputError
 from capsweep.evaluation.scoring import Scorer
-from capsweep.formatting import TextTable, duration, say
+from capsweep.executors.machine import local_slots, settle_here, slow_here
+from capsweep.executors.worker import explain
+from capsweep.formatting import TextTable, duration
+from capsweep.messages import say
 from capsweep.study.schema import Config, Resources
 from capsweep.study.study import Variant
 from capsweep.sweep.forecast import Forecast, forecast
-from capsweep.sweep.machine import local_slots, settle_here, slow_here
 from capsweep.sweep.request import Request
-from capsweep.sweep.worker import explain
 from capsweep.training.run import CALIBRATION_IMAGES, FINAL_CALIBRATION_IMAGES, count_params
 
 _WARM_UP, _REPEATS = 2, 5
@@ -112,10 +113,10 @@ def _machines(request: Request, asked: Resources) -> Iterator[tuple[Resources, i
         resources = settle_here(asked, say)
         yield resources, local_slots(resources), partial(image_seconds, resources=resources)
         return
-    from capsweep.sweep.ray.capacity import Capacity
-    from capsweep.sweep.ray.nodes import GpuNodes
-    from capsweep.sweep.ray.session import ray_session
-    from capsweep.sweep.ray.workplace import Workplace
+    from capsweep.executors.ray.capacity import Capacity
+    from capsweep.executors.ray.nodes import GpuNodes
+    from capsweep.executors.ray.session import ray_session
+    from capsweep.executors.ray.workplace import Workplace
 
     with ray_session(request.address, request.study.own_sources()):
         workplace = Workplace.of_the_driver(request.study.own_sources())

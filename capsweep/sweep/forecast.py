@@ -4,11 +4,12 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from capsweep.formatting import say
+from capsweep.messages import say
 from capsweep.records.neighbours import neighbours
 from capsweep.records.record import RunRecord
+from capsweep.search import ranking
 from capsweep.study.study import Variant
-from capsweep.sweep import plain_path, ranking
+from capsweep.sweep import plain_path
 from capsweep.sweep.driver import load_data
 from capsweep.sweep.request import Request
 from capsweep.sweep.reuse import StoredRuns

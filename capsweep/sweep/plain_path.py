@@ -7,9 +7,9 @@ The record's `environment` holds the state, so the try outlasts a kill, and MLfl
 from collections.abc import Mapping
 
 from capsweep.devices.paths import PATHS
+from capsweep.executors.job import Report
 from capsweep.records.record import RunRecord
 from capsweep.study.schema import Resources
-from capsweep.sweep.job import Report
 
 FAST_PATHS = "fast_paths"  # those that any epoch of the run's history was trained on
 DIVERGED_ON = "diverged_on"  # those that `auto` chose for the first try, if this is the second

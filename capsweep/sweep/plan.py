@@ -7,11 +7,11 @@ from typing import Any
 
 from capsweep.data.splits import Splits
 from capsweep.errors import InputError
+from capsweep.executors.job import Failure, Job, Report
 from capsweep.records.record import RunRecord
 from capsweep.study.schema import Config, Resources
 from capsweep.sweep import plain_path
 from capsweep.sweep.data_checks import initial_checkpoint
-from capsweep.sweep.job import Failure, Job, Report
 from capsweep.sweep.reuse import StoredRuns, replayed
 from capsweep.sweep.row import Row
 from capsweep.sweep.run_log import RunLog
@@ -110,7 +110,7 @@ class Plan:
         plain = frozenset(run.seed for run in task.unfinished if plain_path.is_second_try(run))
         return task, Job(config, checkpoints, final, test, resources, initial, plain, task.crashes)
 
-    def report(self, task: Task, reports: list[Report]) -> bool:
+    def report(self, task: Any, reports: list[Report]) -> bool:
         """Record an epoch. Returns whether the job goes on."""
         task.crashes = 0
         runs = {run.seed: run for run in task.runs}
@@ -130,7 +130,7 @@ class Plan:
             return False
         return True
 
-    def crashed(self, task: Task, cause: str, to_blame: bool) -> None:
+    def crashed(self, task: Any, cause: str, to_blame: bool) -> None:
         """The task's worker hung or died. It goes on from its checkpoints, a few times."""
         task.crashes += to_blame
         self._release(task)
@@ -146,7 +146,7 @@ class Plan:
         self.run_log.view.say(f"{task.runs[0].label} lost its worker and will go on: {cause}")
         self._ready.appendleft(task)
 
-    def put_back(self, task: Task) -> None:
+    def put_back(self, task: Any) -> None:
         """The task goes on from its checkpoints, with another worker."""
         self._release(task)
         self._ready.appendleft(task)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 from capsweep.errors import InputError
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.manifest import Manifest
-from capsweep.records.mlflow import store
 from capsweep.records.record import RunRecord, file_name
 from capsweep.study.configs import is_same_source
 from capsweep.study.loading import load_study
 from capsweep.study.study import Variant
 from capsweep.sweep.data_checks import initial_digests
+from capsweep.tracking import store
 
 if TYPE_CHECKING:
     from capsweep.sweep.run_log import RunLog

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from capsweep.errors import InputError
-from capsweep.formatting import say
+from capsweep.executors.machine import check_resources, cluster_address
+from capsweep.messages import say
 from capsweep.metrics import own_paths
 from capsweep.models.catalog import find
 from capsweep.models.user_models import check_model_class
@@ -18,7 +19,6 @@ from capsweep.records.migrate import FIRST_TO_STATE_ITS_DEFAULTS
 from capsweep.study.loading import load_study
 from capsweep.study.shipped import find_study
 from capsweep.study.study import Study
-from capsweep.sweep.machine import check_resources, cluster_address
 from capsweep.sweep.stored_defaults import as_it_ran
 from capsweep.trust import remember
 

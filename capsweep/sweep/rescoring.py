@@ -9,11 +9,10 @@ from capsweep.environment import environment
 from capsweep.errors import InputError
 from capsweep.fields import as_list
 from capsweep.files import write_atomically
-from capsweep.formatting import say
+from capsweep.messages import say
 from capsweep.metrics import MATCHED, OPTIONAL
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.manifest import Manifest
-from capsweep.records.mlflow import store
 from capsweep.records.notes import annotate
 from capsweep.records.record import RunRecord
 from capsweep.results import Results
@@ -23,6 +22,7 @@ from capsweep.study.own_metrics import metric_digests
 from capsweep.study.study import Study
 from capsweep.study.yaml_files import to_yaml
 from capsweep.sweep.stored_defaults import as_it_ran
+from capsweep.tracking import store
 from capsweep.trust import remember, stored_code
 
 
@@ -154,10 +154,10 @@ def _news(
 
 
 def _tell_mlflow(study: Study, folder: StudyFolder, records: list[RunRecord]) -> bool:
-    from capsweep.records.mirror import mirrored
-    from capsweep.records.mlflow.rebuilding import heal_store
-    from capsweep.records.mlflow.writer import Experiment
-    from capsweep.sweep.library_logs import logging_to
+    from capsweep.executors.library_logs import logging_to
+    from capsweep.tracking.mirror import mirrored
+    from capsweep.tracking.rebuilding import heal_store
+    from capsweep.tracking.writer import Experiment
 
     connect = partial(Experiment, folder, folder.manifest(), to_yaml(study.to_tree()))
     with logging_to(folder.path / "ray.log", printing_too=False):

@@ -5,18 +5,18 @@ import time
 from collections.abc import Mapping, Sequence
 
 from capsweep.data.splits import Splits
+from capsweep.executors.job import Failure, Report
 from capsweep.files import write_atomically
 from capsweep.provenance import code_version, source_digest
 from capsweep.records.folder import StudyFolder
-from capsweep.records.mirror import Mirror
 from capsweep.records.notes import annotate, tidied
 from capsweep.records.record import RunRecord, Status
 from capsweep.study.own_metrics import metric_digests
 from capsweep.study.schema import Config, Resources
 from capsweep.sweep import plain_path
-from capsweep.sweep.job import Failure, Report
 from capsweep.sweep.progress import ProgressView
 from capsweep.sweep.reuse import Twin, take_outcome
+from capsweep.tracking.mirror import Mirror
 
 
 class RunLog:

@@ -10,12 +10,10 @@ from typing import Any
 
 from capsweep.metrics import MAIN
 from capsweep.records.record import RunRecord
-from capsweep.study.schema import Config
-from capsweep.study.study import Variant
-from capsweep.sweep import ranking
-from capsweep.sweep.optuna.pruner import Pruner
-from capsweep.sweep.optuna.sampler import Proposals
-from capsweep.sweep.optuna.trials import (
+from capsweep.search import ranking
+from capsweep.search.pruner import Pruner
+from capsweep.search.sampler import Proposals
+from capsweep.search.trials import (
     Decision,
     Entry,
     Outcome,
@@ -23,6 +21,8 @@ from capsweep.sweep.optuna.trials import (
     read_journal,
     write_journal,
 )
+from capsweep.study.schema import Config
+from capsweep.study.study import Variant
 
 _KNOWN_AT_THE_END = ("params", "seconds")
 _STOPPED = ("failed", "pruned")

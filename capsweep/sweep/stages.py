@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from capsweep.records.record import RunRecord
+from capsweep.search import ranking
 from capsweep.study.schema import SearchSettings
 from capsweep.study.study import Variant
-from capsweep.sweep import plain_path, ranking, repair
+from capsweep.sweep import plain_path, repair
 from capsweep.sweep.row import Row
 from capsweep.sweep.run_log import RunLog
 from capsweep.sweep.search import Search

@@ -8,8 +8,8 @@ from statistics import stdev
 from capsweep.formatting import TextTable, count, duration, format_value, mean_and_deviation
 from capsweep.records.folder import StudyFolder
 from capsweep.records.record import RunRecord
+from capsweep.search import ranking
 from capsweep.study.schema import SearchSettings
-from capsweep.sweep import ranking
 from capsweep.sweep.progress import RunCounts, describe
 
 _MOST_TRIALS_SHOWN = 5

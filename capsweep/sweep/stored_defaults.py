@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from capsweep.data.settings import AUTO
 from capsweep.errors import InputError
-from capsweep.formatting import say
+from capsweep.messages import say
 from capsweep.metrics import own_directions, own_paths
 from capsweep.records import migrate
 from capsweep.records.manifest import Manifest

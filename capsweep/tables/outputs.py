@@ -12,7 +12,6 @@ from capsweep.errors import InputError
 from capsweep.files import write_atomically
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
-from capsweep.records.mlflow.attachments import TABLE_FILES, attach
 from capsweep.records.notes import split_notes
 from capsweep.records.record import RunRecord
 from capsweep.results import Results
@@ -23,6 +22,7 @@ from capsweep.tables.frames import to_csv
 from capsweep.tables.request import table_text
 from capsweep.tables.runs import runs_of
 from capsweep.tables.sources import Source, load_source, merged_table
+from capsweep.tracking.attachments import TABLE_FILES, attach
 
 
 def write_outputs(

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from capsweep.errors import InputError
-from capsweep.formatting import say
+from capsweep.messages import say
 from capsweep.metrics import (
     foreign_metrics,
     is_metric,

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from capsweep.errors import InputError
-from capsweep.formatting import say
+from capsweep.messages import say
 from capsweep.metrics import (
     MAIN,
     TIE_BREAK,
@@ -184,7 +184,7 @@ def _is_known(key: str, known: set[str]) -> bool:
 
 
 def _from_mlflow(name: str, uri: str | None) -> Source:
-    from capsweep.records.mlflow.reader import read_experiment
+    from capsweep.tracking.reader import read_experiment
 
     rows, settings, study = read_experiment(name, uri)
     variants = _variants(study)

@@ -19,11 +19,11 @@ from ray.autoscaler.v2.autoscaler import Autoscaler
 from ray.autoscaler.v2.instance_manager.config import FileConfigReader
 from ray.core.generated import autoscaler_pb2
 
+from capsweep.executors.ray import rendezvous
 from capsweep.study.loading import load_study
 from capsweep.study.shipped import find_study
-from capsweep.sweep.ray import rendezvous
-from capsweep.sweep.ray.launcher import Machines
-from capsweep.sweep.ray.launcher_aws import Aws, check_resources_are_known, quota_warnings
+from capsweep.sweep.launcher import Machines
+from capsweep.sweep.launcher_aws import Aws, check_resources_are_known, quota_warnings
 
 FILES = sorted((ROOT / "cluster").glob("*.yaml"))
 

@@ -24,7 +24,7 @@ from helpers import (
 )
 
 import capsweep
-from capsweep.records.mlflow import store
+from capsweep.tracking import store
 
 URI = "http://127.0.0.1:5000"
 IMAGES = np.random.default_rng(0).integers(0, 256, (3, 8, 8), np.uint8)

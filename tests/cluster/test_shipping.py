@@ -267,7 +267,7 @@ def test_a_script_brings_its_modules_and_its_study(cluster):
 
 
 def test_all_of_capsweep_travels_and_its_options_are_known(monkeypatch):
-    from capsweep.sweep.shipping import selection
+    from capsweep.executors.shipping import selection
 
     monkeypatch.chdir(ROOT)
     package = {path for path in Path("capsweep").rglob("*.*") if "__pycache__" not in path.parts}

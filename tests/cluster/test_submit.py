@@ -12,7 +12,7 @@ from helpers import CAPSULES, ROOT, is_listening, mlflow_runs, records, wait_for
 from official_files import write_mnist
 from ssh_hosts import PROGRAMS, Laptop
 
-from capsweep.records.mlflow import store
+from capsweep.tracking import store
 
 
 @pytest.mark.isolated(*PROGRAMS)
@@ -28,7 +28,7 @@ def test_submit_runs_the_code_as_it_is_now_and_the_results_come_home(tmp_path):
     assert (on_the_head / "capsweep" / "gone.py").exists() and not (on_the_head / ".venv").exists()
     (checkout / "capsweep" / "gone.py").unlink()
     (checkout / "search_spaces" / "quickstart.yaml").write_text(CAPSULES + "seeds: 2")
-    worker = checkout / "capsweep" / "sweep" / "worker.py"
+    worker = checkout / "capsweep" / "executors" / "worker.py"
     worker.write_text(worker.read_text().replace('"threads":', '"edited": "yes", "threads":'))
 
     caption = "it's (about) $5; no more"
@@ -97,7 +97,7 @@ import os, time, ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as On
 
 def settings():
-    from capsweep.sweep.ray import rendezvous
+    from capsweep.executors.ray import rendezvous
     rendezvous.use_rays_interface()
     return [os.environ[name] for name in ("NCCL_SOCKET_IFNAME", "NCCL_DEBUG_FILE")]
 

@@ -24,10 +24,10 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric
 
 import capsweep
-from capsweep.records.mlflow import private, store
-from capsweep.records.mlflow.description import Description, legible
-from capsweep.records.mlflow.reader import read_experiment
-from capsweep.records.mlflow.run import as_params
+from capsweep.tracking import private, store
+from capsweep.tracking.description import Description, legible
+from capsweep.tracking.reader import read_experiment
+from capsweep.tracking.run import as_params
 
 pytestmark = pytest.mark.slow
 DESCRIPTION = "mlflow.note.content"

@@ -11,9 +11,9 @@ from helpers import ROOT
 
 from capsweep import InputError
 from capsweep.records.folder import StudyFolder
-from capsweep.records.mlflow import store
-from capsweep.records.mlflow.reader import read_experiment
-from capsweep.records.mlflow.writer import Experiment
+from capsweep.tracking import store
+from capsweep.tracking.reader import read_experiment
+from capsweep.tracking.writer import Experiment
 
 MISSING = 404, {"error_code": "RESOURCE_DOES_NOT_EXIST", "message": "there is none"}
 DENIED = 403, {"error_code": "PERMISSION_DENIED", "message": "not for you"}

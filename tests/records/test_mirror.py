@@ -10,9 +10,8 @@ import pytest
 from helpers import LINEAR, assert_mlflow_matches, environment, mlflow_runs, wait_for
 
 import capsweep
-from capsweep.records import mirror
 from capsweep.records.folder import StudyFolder
-from capsweep.records.mlflow import model, store, writer
+from capsweep.tracking import mirror, model, store, writer
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from helpers import (
 )
 
 import capsweep
-from capsweep.records.mlflow import store
+from capsweep.tracking import store
 
 
 def check_that_other_users_are_refused(port):

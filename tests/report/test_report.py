@@ -15,12 +15,12 @@ from capsweep.data.named import download
 from capsweep.data.splits import load_splits
 from capsweep.evaluation import inspection
 from capsweep.models import build
-from capsweep.records.mlflow import store
 from capsweep.report import page
 from capsweep.report.figures import effects, routing, search, style, uncertainty
 from capsweep.report.figures.inputs import Material, Variant
 from capsweep.report.figures.trials import Search, Trial
 from capsweep.tables.sources import Source
+from capsweep.tracking import store
 
 AWKWARD = "_<img src=x onerror=alert(1)> $\\frac$ & 模型"
 STUDY = f"""\

@@ -12,14 +12,14 @@ from helpers import LINEAR, command, mlflow_runs, records
 import capsweep
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
-from capsweep.records.mlflow import store
-from capsweep.records.mlflow.description import legible
 from capsweep.study.loading import load_study
 from capsweep.study.yaml_files import to_yaml
 from capsweep.tables import runs
 from capsweep.tables.range_edges import edge, edge_warnings
 from capsweep.tables.runs import runs_frame
 from capsweep.tables.sources import Source
+from capsweep.tracking import store
+from capsweep.tracking.description import legible
 
 STUDY = (
     LINEAR

@@ -11,14 +11,14 @@ from ray.core.generated import autoscaler_pb2
 import capsweep
 from capsweep import InputError
 from capsweep.data.splits import load_splits
+from capsweep.executors.ray import autoscaling, session, tune
+from capsweep.executors.ray import capacity as capacity_module
+from capsweep.executors.ray.capacity import Capacity
+from capsweep.executors.ray.nodes import GpuNodes, avoiding
+from capsweep.executors.ray.workplace import Workplace
 from capsweep.study.loading import load_study
 from capsweep.study.schema import Resources
 from capsweep.sweep.plan import Plan
-from capsweep.sweep.ray import autoscaling, session, tune
-from capsweep.sweep.ray import capacity as capacity_module
-from capsweep.sweep.ray.capacity import Capacity
-from capsweep.sweep.ray.nodes import GpuNodes, avoiding
-from capsweep.sweep.ray.workplace import Workplace
 
 AUTOSCALED = """\
 head_node_type: head

@@ -21,9 +21,9 @@ from capsweep.files import write_atomically
 from capsweep.records import folder as folder_module
 from capsweep.records import neighbours
 from capsweep.records.folder import StudyFolder
-from capsweep.records.mlflow import writer
 from capsweep.study.loading import load_study
 from capsweep.sweep import driver, run_log
+from capsweep.tracking import writer
 from capsweep.training.run import Run
 from capsweep.user_code import import_own
 

@@ -7,11 +7,11 @@ from faulty_models import WATCHDOG
 from helpers import wait_for
 
 from capsweep.data_parallel import LostWorkerError
-from capsweep.sweep.ray import train
+from capsweep.executors.ray import train
 
 KILLED_DRIVER = """
 import os, pathlib, subprocess, sys
-from capsweep.sweep.ray.reaper import reaped
+from capsweep.executors.ray.reaper import reaped
 
 with reaped(pathlib.Path(sys.argv[1])) as variables:
     alone = {"start_new_session": True, "stdout": subprocess.DEVNULL}

@@ -27,7 +27,7 @@ from helpers import (
 )
 
 import capsweep
-from capsweep.records.mlflow import store
+from capsweep.tracking import store
 
 pytestmark = pytest.mark.slow
 KILLS = int(os.environ.get("CAPSWEEP_TEST_KILLS", 1))

@@ -21,7 +21,7 @@ from capsweep import heartbeat
 SUSPENDED_THEN_HUNG = """
 import os, signal, time
 from capsweep import heartbeat
-from capsweep.sweep.watchdog import watched
+from capsweep.executors.watchdog import watched
 
 with watched():
     heartbeat.allow(3)

@@ -23,7 +23,7 @@ from helpers import (
 )
 
 import capsweep
-from capsweep.records.mlflow import store
+from capsweep.tracking import store
 
 pytestmark = pytest.mark.long
 STUDY = """

@@ -9,12 +9,12 @@ from helpers import LINEAR, command, numbers, records
 import capsweep
 from capsweep.errors import InputError
 from capsweep.records.folder import StudyFolder
-from capsweep.records.mlflow import writer
 from capsweep.report.figures import evidence
 from capsweep.report.figures.inputs import Material, Variant
 from capsweep.study.loading import load_study
 from capsweep.sweep.driver import load_data
 from capsweep.sweep.rescoring import rescore
+from capsweep.tracking import writer
 from capsweep.training.run import Run
 from capsweep.user_code import forget_edited, import_own
 

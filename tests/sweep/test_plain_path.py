@@ -6,8 +6,8 @@ from helpers import LINEAR, assert_mlflow_matches, cli, numbers, records
 
 import capsweep
 from capsweep.devices import fast_paths
+from capsweep.executors.machine import local_cpus
 from capsweep.records.folder import StudyFolder
-from capsweep.sweep.machine import local_cpus
 from capsweep.sweep.run_log import RunLog
 from capsweep.training.cuda_graph import StepGraph
 

@@ -7,8 +7,8 @@ from helpers import CAPSULES, LINEAR, records
 
 import capsweep
 from capsweep.devices import fast_paths
-from capsweep.sweep import inline
-from capsweep.sweep.worker import Worker
+from capsweep.executors import inline
+from capsweep.executors.worker import Worker
 
 
 @pytest.fixture

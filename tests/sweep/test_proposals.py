@@ -9,9 +9,9 @@ import pytest
 from helpers import LINEAR
 
 from capsweep.records.record import RunRecord
+from capsweep.search.sampler import shuffled_points
 from capsweep.study.loading import load_study
 from capsweep.study.space import Choices, Range
-from capsweep.sweep.optuna.sampler import shuffled_points
 from capsweep.sweep.search import Search
 
 SPACES = {

@@ -1,9 +1,9 @@
 """Which trial wins, from made-up records."""
 
 from capsweep.records.record import RunRecord
+from capsweep.search import ranking
 from capsweep.study.configs import make_config
 from capsweep.study.schema import FIRST_SEARCH_SEED, SearchSettings
-from capsweep.sweep import ranking
 
 CONFIG = make_config({})
 

@@ -21,7 +21,7 @@ from helpers import (
 )
 
 import capsweep
-from capsweep.sweep.machine import local_cpus
+from capsweep.executors.machine import local_cpus
 
 pytestmark = pytest.mark.slow
 two_cores = pytest.mark.skipif(local_cpus() < 2, reason="needs two cores")

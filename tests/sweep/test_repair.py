@@ -11,7 +11,7 @@ from helpers import LINEAR, assert_mlflow_matches, command, mlflow_runs, numbers
 import capsweep
 from capsweep import InputError
 from capsweep.records.folder import StudyFolder
-from capsweep.records.mlflow import store
+from capsweep.tracking import store
 
 STUDY = f"""{LINEAR}
 seeds: 2

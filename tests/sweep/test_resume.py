@@ -21,10 +21,10 @@ from helpers import (
 
 import capsweep
 from capsweep import InputError
+from capsweep.executors.worker import Worker
 from capsweep.files import write_atomically
 from capsweep.records.folder import StudyFolder
 from capsweep.study.loading import load_study
-from capsweep.sweep.worker import Worker
 
 pytestmark = pytest.mark.slow
 SEARCH = "search: {trials: 4, seeds: 2, finalists: 2, space: {train.lr: {low: 1e-4, high: 0.1}}}\n"
@@ -115,8 +115,8 @@ def test_a_search_stopped_between_any_two_writes_ends_as_one_never_stopped(
 ):
     """MLflow is left out, which takes most of the time and has no say in a search."""
     from capsweep.records import folder
-    from capsweep.records.mlflow.writer import Experiment
     from capsweep.sweep import driver, run_log
+    from capsweep.tracking.writer import Experiment
 
     path = study_file(
         f"{LINEAR}seeds: 1\n"

@@ -6,9 +6,9 @@ from helpers import LINEAR, assert_mlflow_matches, mlflow_runs, numbers, records
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 import capsweep
+from capsweep.search import ranking
 from capsweep.study.loading import load_study
 from capsweep.study.schema import SearchSettings
-from capsweep.sweep import ranking
 
 pytestmark = pytest.mark.slow
 

@@ -5,12 +5,12 @@ import pytest
 import ray
 
 from capsweep import InputError
-from capsweep.sweep.ray import session
+from capsweep.executors.ray import session
 
 PROGRAM = """
 import gc, signal, threading, time
 import psutil, ray
-from capsweep.sweep.ray.session import ray_session
+from capsweep.executors.ray.session import ray_session
 
 def free_handles():
     while handles:

@@ -11,9 +11,9 @@ from pictures import two_classes, write
 import capsweep
 from capsweep.data.splits import load_splits
 from capsweep.records.manifest import Manifest
-from capsweep.records.mlflow.model import save_pyfunc
 from capsweep.study.configs import make_config
 from capsweep.study.loading import load_study
+from capsweep.tracking.model import save_pyfunc
 from capsweep.training.run import Run, train
 
 GRID = "search: {sampler: grid, pruner: none, finalists: 1}\nseeds: 1\n"

@@ -20,7 +20,7 @@ from helpers import (
 
 import capsweep
 from capsweep import heartbeat
-from capsweep.sweep.machine import local_cpus
+from capsweep.executors.machine import local_cpus
 from capsweep.sweep.search import Search
 
 FAULTY = """\
@@ -68,7 +68,7 @@ def test_a_batch_job_with_a_useless_gpu_and_harmful_models(study_file, out, tmp_
     variables = environment(
         TMPDIR=str(scratch), RAY_OVERRIDE_RESOURCES='{"GPU": 1}', CUDA_VISIBLE_DEVICES="0"
     )
-    if capsweep.sweep.machine.local_gpus():
+    if capsweep.executors.machine.local_gpus():
         del variables["RAY_OVERRIDE_RESOURCES"]
         variables["CUDA_VISIBLE_DEVICES"] = ""
     one_cpu = ("taskset", "-c", str(min(os.sched_getaffinity(0))))

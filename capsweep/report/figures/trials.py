@@ -7,8 +7,8 @@ from typing import Any
 
 from capsweep.formatting import format_value
 from capsweep.metrics import MAIN, heading, objective_direction
+from capsweep.search.ranking import as_cost
 from capsweep.study.schema import FIRST_SEARCH_SEED
-from capsweep.sweep.ranking import as_cost
 from capsweep.tables.averaging import variant_of
 from capsweep.tables.frames import Row, rows_of
 from capsweep.tables.sources import Source
@@ -77,7 +77,7 @@ class Search:
         return bool(self.space[key].get("log"))
 
     def importances(self) -> dict[str, float]:
-        from capsweep.sweep.optuna.importances import importances
+        from capsweep.search.importances import importances
 
         ranked = sorted(
             self.trials,

@@ -1,0 +1,229 @@
+"""Ray Tune: each job is a trial, which a scheduler starts, continues or stops."""
+
+import math
+import tempfile
+import time
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.error import TuneError
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+from ray.util.placement_group import PlacementGroup, remove_placement_group
+
+from capsweep.data.splits import Splits
+from capsweep.executors.job import KILLED, OUT_OF_MEMORY
+from capsweep.executors.queue import JobQueue, Ticket
+from capsweep.executors.ray.capacity import Capacity, bundle
+from capsweep.executors.ray.data_transfer import WorkerInputs, for_shipping, start_file_server
+from capsweep.executors.ray.error_log import ErrorLog
+from capsweep.executors.ray.nodes import GpuNodes, only
+from capsweep.executors.ray.trainable import Outcome, Parcel, RunTrainable
+from capsweep.executors.ray.workplace import Workplace
+from capsweep.messages import say_once
+from capsweep.user_code import Sources
+
+_IDLE_SECONDS = 120  # after which a waiting worker is let go, so that a cluster can shrink
+_GRACE_SECONDS = 1  # lets a handover, or the next stage, get under way
+_CHECK_SECONDS = 1  # for waiting work
+
+
+def run_with_tune(
+    queue: JobQueue, data: Mapping[str, Splits], sources: list[Sources], joined: bool
+) -> None:
+    """Returns when the queue is finished."""
+    workplace = Workplace.of_the_driver(sources)
+    shipped = {key: for_shipping(splits) for key, splits in data.items()}
+    stored = {key: ray.put(splits) for key, splits in shipped.items()}
+    here = ray.get_runtime_context().get_node_id()
+    inputs = WorkerInputs(stored, workplace, start_file_server(shipped), here)
+    gpu_nodes = GpuNodes()
+    ceiling = math.inf  # on the runs that share a GPU
+    while not queue.finished:  # again whenever the capacity is outdated
+        capacity = Capacity(queue.resources, joined, say_once, gpu_nodes)
+        if not capacity.wait_for_slots(queue.waiting):
+            continue
+        if capacity.resources.gpus_per_worker:
+            capacity.pack(workplace, queue.candidates(), queue.waiting(), ceiling)
+        _tune(queue, capacity, replace(inputs, selector=capacity.selector))
+        ceiling = min(ceiling, capacity.ceiling)
+
+
+def needs_of_a_trial(capacity: Capacity, drivers_node: str) -> tune.PlacementGroupFactory:
+    """With several workers a trial only directs them, and must not take what they need.
+
+    It stays beside the driver, since other nodes may be taken away. Ray Train's controller and
+    its helpers start where the trial is.
+    """
+    if capacity.resources.workers > 1:
+        selectors = [only(drivers_node)]
+        return tune.PlacementGroupFactory([{"memory": 2.0**20}], bundle_label_selector=selectors)
+    bundles = [bundle(capacity.resources)]
+    if capacity.selector:
+        return tune.PlacementGroupFactory(bundles, bundle_label_selector=[capacity.selector])
+    return tune.PlacementGroupFactory(bundles)
+
+
+def _tune(queue: JobQueue, capacity: Capacity, inputs: WorkerInputs) -> None:
+    needs = needs_of_a_trial(capacity, inputs.drivers_node)
+    trainable = tune.with_parameters(RunTrainable, inputs=inputs)
+    scheduler = Scheduler(queue, capacity)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage:
+        tuner = tune.Tuner(
+            tune.with_resources(trainable, needs),
+            tune_config=tune.TuneConfig(
+                search_alg=QueueSearcher(scheduler),
+                scheduler=scheduler,
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name=Path(storage).name,
+                storage_path=storage,
+                verbose=0,
+                progress_reporter=tune.CLIReporter(),  # a notebook's would clear the cell's output
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        )
+        try:
+            tuner.fit()
+        except TuneError as error:
+            cause: BaseException = error  # what the queue raised, such as a full disk's error
+            while isinstance(cause, TuneError) and cause.__context__ is not None:
+                cause = cause.__context__
+            raise cause from None
+        finally:
+            capacity.withdraw()
+
+
+class Scheduler(FIFOScheduler):
+    """Passes reports to the queue, and hands a finished trial's actor to the next.
+
+    Tune keeps only one spare actor, so between stages it would drop the others. A finished
+    trial is therefore left idle, and stopped at the moment when a new one can take its actor.
+    """
+
+    def __init__(self, queue: JobQueue, capacity: Capacity) -> None:
+        super().__init__()
+        self.queue, self.capacity = queue, capacity
+        self.tickets: dict[str, Ticket] = {}
+        self.idle: deque[tuple[Trial, float]] = deque()
+        self.handing_over, self.last_release = False, 0.0
+        self.logs: dict[Trial, ErrorLog] = {}
+        self.groups: dict[Trial, PlacementGroup] = {}
+        self.last_request = 0.0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its settings, but a study never resumes from them
+
+    def next_config(self, trial_id: str) -> dict[str, Any] | str | None:
+        if self._finished():
+            return Searcher.FINISHED
+        has_room = self.capacity.has_room(self.queue.active)
+        if time.monotonic() - self.last_request > _CHECK_SECONDS:
+            self.last_request = time.monotonic()
+            self.capacity.ask_for_more(self.queue.active, self.queue.waiting)
+        if self.handing_over or not has_room or not self.queue.has_work():
+            return None
+        self.tickets[trial_id], job = self.queue.start(self.capacity.resources)
+        self.handing_over = bool(self.idle)
+        return {"job": Parcel(job)}
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        """Tune calls this on every turn of its loop, after asking for new trials."""
+        while self.idle and (
+            self.handing_over or self._finished() or self._idle_too_long(tune_controller)
+        ):
+            tune_controller.stop_trial(self.idle.popleft()[0])
+            self.handing_over, self.last_release = False, time.monotonic()
+        return None
+
+    def _finished(self) -> bool:
+        return not self.queue.active and (self.capacity.outdated or self.queue.finished)
+
+    def _idle_too_long(self, tune_controller: Any) -> bool:
+        """A lost node, or another job, can leave a trial in need of an idle one's room."""
+        now, since = time.monotonic(), self.idle[0][1]
+        if now - max(since, self.last_release) < _GRACE_SECONDS:
+            return False
+        return (
+            now - since > _IDLE_SECONDS
+            or self.queue.active + len(self.idle) > self.capacity.slots
+            or any(trial.status == Trial.PENDING for trial in tune_controller.get_live_trials())
+        )
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        trial.config["job"].discard()
+        outcome: Outcome = result["outcome"].take()
+        if outcome.log is not None:
+            self.logs[trial] = outcome.log
+        if outcome.group is not None:
+            self.groups[trial] = outcome.group
+        ticket = self.tickets.pop(trial.trial_id)
+        failure = outcome.reports[-1].failure if outcome.reports else None
+        if failure and failure.is_lack_of_memory and self.capacity.packed > 1:
+            self._make_room_for(ticket)
+        elif outcome.crash is not None:
+            self.queue.crashed(ticket, outcome.crash, to_blame=True)
+        elif not outcome.reports or self.queue.report(ticket, outcome.reports):
+            if not outcome.retiring and not self.capacity.outdated:
+                self.tickets[trial.trial_id] = ticket
+                return self.CONTINUE
+            self.queue.put_back(ticket)
+        if outcome.retiring:
+            return self.CONTINUE
+        self.groups.pop(trial, None)
+        self.logs.pop(trial, None)
+        self.idle.append((trial, time.monotonic()))
+        return self.NOOP
+
+    def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
+        self.idle = deque(entry for entry in self.idle if entry[0] is not trial)
+        self.handing_over = self.handing_over and bool(self.idle)
+        log = self.logs.pop(trial, None)
+        if (group := self.groups.pop(trial, None)) is not None:
+            remove_placement_group(group)  # Ray Train frees it only where the dashboard runs
+        ticket = self.tickets.pop(trial.trial_id, None)
+        if ticket is None:
+            return
+        cause = _cause(trial, log)
+        if cause == OUT_OF_MEMORY and self.capacity.packed > 1:
+            self._make_room_for(ticket)
+        else:  # a pending trial was handed an actor that had already died
+            self.queue.crashed(ticket, cause, to_blame=trial.status != Trial.PENDING)
+
+    def _make_room_for(self, ticket: Ticket) -> None:
+        """A run is to blame for a lack of memory only when it has the share that was asked for."""
+        self.capacity.share_less()
+        self.queue.put_back(ticket)
+
+
+class QueueSearcher(Searcher):
+    """Optuna's proposals reach Tune through the queue, beside the finalists and final runs."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        super().__init__()
+        self.scheduler = scheduler
+
+    def suggest(self, trial_id: str) -> Any:
+        return self.scheduler.next_config(trial_id)
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The scheduler has already told the queue."""
+
+
+def _cause(trial: Trial, log: ErrorLog | None) -> str:
+    """Of an actor's death, which Tune has written down as text."""
+    text = Path(trial.error_file).read_text(errors="replace") if trial.error_file else ""
+    if "running low on memory" in text or "OutOfMemoryError" in text:
+        return OUT_OF_MEMORY
+    if log is None:
+        return KILLED
+    return log.cause_of_death("it") or KILLED

@@ -1,0 +1,153 @@
+"""Carrying out a job an epoch at a time."""
+
+import logging
+import traceback
+from dataclasses import replace
+
+import torch
+
+from capsweep.data.splits import Splits
+from capsweep.data_parallel import LostWorkerError, WorkerGroup
+from capsweep.devices import fast_paths
+from capsweep.devices.paths import without_auto
+from capsweep.devices.timing import Extent
+from capsweep.executors.job import OUT_OF_MEMORY, Failure, Job, Report
+from capsweep.formatting import one_line
+from capsweep.models.native.compiler import library_for
+from capsweep.models.optional_methods import unused_members
+from capsweep.provenance import library_versions
+from capsweep.records.checkpoint import Checkpoint, CheckpointError
+from capsweep.records.record import TestResults
+from capsweep.study.schema import Resources
+from capsweep.training.run import DivergedError, Run
+
+_log = logging.getLogger(__name__)
+_CUDA_ERROR_STARTS = ("CUDA error", "Triton Error [CUDA]")
+
+
+class Worker:
+    """One worker's part in one job. `node` names its machine, if that is not the driver's."""
+
+    def __init__(
+        self, job: Job, data: Splits, group: WorkerGroup | None = None, node: str = ""
+    ) -> None:
+        self.job, self.node = job, node
+        self.data = data if job.test else data.without_test()
+        self.group = group or WorkerGroup(
+            torch.device("cuda" if job.resources.gpus_per_worker else "cpu")
+        )
+        self.runs: dict[int, Run] = {}
+        self.unfinished = list(job.checkpoints)
+        self._environment = library_versions() | {"workers": str(self.group.size)}
+        self._settled: dict[Resources, fast_paths.Settled] = {}  # by what is asked for
+
+    def prepare(self) -> list[Report]:
+        """Do what may take long before the first epoch. There is a report only if that fails."""
+        try:
+            self._settle(self.unfinished[0])
+        except (Exception, SystemExit) as error:
+            return [self._failed(self.unfinished[0], error)]
+        return []
+
+    def step(self) -> list[Report]:
+        """Train an epoch of the seeds that are furthest behind. A failure ends the job."""
+        reports, seed = [], self.unfinished[0]
+        try:
+            for seed in self.unfinished:
+                if seed not in self.runs:
+                    self.runs[seed] = self._start(seed)
+            behind = min(len(self.runs[seed].history) for seed in self.unfinished)
+            for seed in [s for s in self.unfinished if len(self.runs[s].history) == behind]:
+                reports.append(self._advance(self.runs[seed]))
+        except (Exception, SystemExit) as error:  # a user's model may raise anything
+            reports.append(self._failed(seed, error))
+        return reports
+
+    def _settle(self, seed: int) -> fast_paths.Settled:
+        """Make this process ready for the seed, with the fast paths that pass on its device."""
+        resources = self.job.resources
+        if seed in self.job.plain:
+            resources = without_auto(resources)
+        on_gpu = self.group.device.type == "cuda"
+        if resources not in self._settled:
+            torch.set_num_threads(resources.cpus_per_worker)
+            has_kernel = not on_gpu and library_for(torch.ones(1), "votes.c")
+            self._environment = self._environment | {
+                "threads": str(torch.get_num_threads()),
+                "cpu_kernel": "on" if has_kernel else "off",
+            }
+            extent = Extent.of(self.data)
+            settled = fast_paths.settle(self.job.config, extent, resources, self.group)
+            self._settled[resources] = settled
+        settled = self._settled[resources]
+        if on_gpu:
+            fast_paths.use(settled.resources)
+        self._environment = self._environment | settled.environment  # reports keep the old one
+        return settled
+
+    def _failed(self, seed: int, error: Exception | SystemExit) -> Report:
+        """Raises the error again if the run is not to blame for it."""
+        if hasattr(error, "ray_terminate_msg"):  # Ray's own exit, when the node is shut down
+            raise error
+        if isinstance(error, LostWorkerError) and not _is_cuda_error(error.__cause__):
+            raise error
+        failure = explain(error)
+        if isinstance(error, FileNotFoundError) and self.node:
+            advice = "only modules are sent to other nodes, so put the file on each of them"
+            failure = replace(failure, cause=f"{failure.cause} on {self.node}; {advice}")
+        return Report(seed, environment=self._environment, failure=failure)
+
+    def _start(self, seed: int) -> Run:
+        resources = self._settle(seed).resources
+        job = self.job
+        run = Run(job.config, seed, self.data, self.group, job.final, resources, job.retries)
+        if self.job.initial is not None:
+            run.start_from(self.job.initial)
+        if (saved := self.job.checkpoints[seed]) is not None:
+            try:
+                run.restore(Checkpoint.from_bytes(saved))
+            except CheckpointError as error:
+                _log.warning("Seed %d starts again, as its checkpoint is unusable: %s", seed, error)
+        return run
+
+    def _advance(self, run: Run) -> Report:
+        settled = self._settle(run.seed)
+        if not run.finished:
+            run.train_epoch()
+        if run.finished:
+            self.unfinished.remove(run.seed)
+        saves = self.group.rank == 0 and (self.job.final or not run.finished)
+        return Report(
+            run.seed,
+            list(run.history),
+            run.finished,
+            run.params,
+            run.test() if run.finished else TestResults(),
+            self._environment,
+            run.checkpoint().to_bytes() if saves else None,
+            run.pictures(),
+            notes=list(unused_members(run.net)),
+            lines=settled.lines,
+        )
+
+
+def explain(error: BaseException) -> Failure:
+    """A one-line cause, with the setting to change where there is one."""
+    if isinstance(error, DivergedError):
+        return Failure(str(error), lasting=True)
+    trace = "".join(traceback.format_exception(error))
+    if isinstance(error, SystemExit):
+        return Failure(f"the model called sys.exit({error.code!r})", trace=trace)
+    if isinstance(error, LostWorkerError):
+        error = error.__cause__ or error
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
+        return Failure(OUT_OF_MEMORY, trace=trace)
+    message = one_line(error)
+    return Failure(f"{type(error).__name__}: {message}", trace=trace, poisons=_is_cuda_error(error))
+
+
+def _is_cuda_error(error: BaseException | None) -> bool:
+    """cuBLAS's and Triton's errors have no type of their own."""
+    if isinstance(error, torch.AcceleratorError | torch.cuda.CudaError):
+        return True
+    return type(error) is RuntimeError and str(error).startswith(_CUDA_ERROR_STARTS)

@@ -1,0 +1,108 @@
+"""Attaching a study's table and report to its MLflow experiment.
+
+An experiment has no artifacts, and every parentless run is a config. So the files go to the first
+row's run, and the experiment's description shows the table and links to them.
+"""
+
+import html
+import logging
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from capsweep.environment import environment
+from capsweep.records.folder import StudyFolder
+from capsweep.records.record import RunRecord
+from capsweep.tracking import store
+from capsweep.tracking.description import Description, legible
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+TABLE_FILES = ("study.yaml", "runs.csv", "table.csv", "table.md", "table.tex")
+_REPORT, _FIGURES = f"{store.ATTACHED}/report.html", f"{store.ATTACHED}/figures"
+_OUTDATED = "**The runs have changed since this table was made.** "
+_NO_REPORT = (
+    '<!doctype html><meta charset="utf-8"><body style="font-family: sans-serif; background: white">'
+    "<p>There is no report of this study's runs as they are now. To make one, run:</p>"
+    "<pre>capsweep report {}</pre>"
+)
+
+
+def attach(folder: StudyFolder, records: list[RunRecord], files: Iterable[Path]) -> str | None:
+    """Returns what went wrong, if anything did. The files lie in the study's folder."""
+    ids, out, server = folder.mlflow_ids(), folder.path.resolve().parent, store.own_server()
+    logged = [ids[r.id] for r in sorted(records, key=lambda r: r.stage != "final") if r.id in ids]
+    if not logged or not (server or (out / store.DATABASE).is_file()):
+        return "it does not have this study; capsweep run logs it, without training again"
+    with environment(store.quiet_environment()):
+        from capsweep.tracking.private import drop_connections
+
+        try:
+            if not server:
+                if store.is_damaged(out):
+                    return f"{store.DATABASE} is damaged. {store.HOW_TO_REBUILD}"
+                drop_connections(store.embedded_uri(out))
+                store.relocate_artifacts(out)
+            _upload(server or store.embedded_uri(out), logged[0], folder, files)
+        except Exception as error:  # whatever a server or a disk can raise
+            return store.cause(error)
+    return None
+
+
+def withdraw(client: "MlflowClient", experiment: str, folder: StudyFolder) -> None:
+    """The runs are changing, so a notice takes the report's place, and the table gets one."""
+    description = Description(client, experiment)
+    if description.holder:
+        _put_notice(client, description.holder, folder)
+        _delete(client, description.holder, _FIGURES)
+        heading = _OUTDATED + _links(experiment, description.holder)
+        description.write(heading, "\n".join(description.own[1:]))
+
+
+def _upload(uri: str, seed_run: str, folder: StudyFolder, files: Iterable[Path]) -> None:
+    from mlflow import MlflowClient
+
+    client, files = MlflowClient(uri), list(files)
+    run = client.get_run(seed_run)
+    holder, experiment = run.data.tags["mlflow.parentRunId"], run.info.experiment_id
+    description = Description(client, experiment)
+    if has_report := any(file.name == "report.html" for file in files):
+        _delete(client, holder, _FIGURES)
+    elif _REPORT not in {file.path for file in client.list_artifacts(holder, store.ATTACHED)}:
+        _put_notice(client, holder, folder)
+    for file in files:
+        inner = file.parent.relative_to(folder.path).parts
+        client.log_artifact(holder, str(file), "/".join([store.ATTACHED, *inner]))
+    client.set_experiment_tag(experiment, store.ATTACHED_TAG, holder)
+    table = folder.path / "table.md"
+    body = legible(table.read_text("utf-8")) if table.is_file() else ""
+    is_outdated = has_report and folder.is_running()  # the table is written when the study ends
+    description.write(_OUTDATED * is_outdated + _links(experiment, holder), body)
+    if description.holder and description.holder != holder:
+        _delete(client, description.holder, store.ATTACHED)
+
+
+def _links(experiment: str, holder: str) -> str:
+    page, run = f"#/experiments/{experiment}/runs", f"{holder}/artifacts"
+    return (
+        f"[Report]({page}/{run}/{_REPORT}) · [Table files]({page}/{run}/{store.ATTACHED}) · "
+        f"[Runs with their results]({page}?workflowType=machine_learning"
+        f"&viewStateShareKey={store.VIEW})"
+    )
+
+
+def _put_notice(client: "MlflowClient", holder: str, folder: StudyFolder) -> None:
+    notice = _NO_REPORT.format(html.escape(shlex.quote(str(folder.path))))
+    client.log_text(holder, notice.encode(errors="replace").decode(), _REPORT)
+
+
+def _delete(client: "MlflowClient", run_id: str, path: str) -> None:
+    from capsweep.tracking.private import delete_artifacts
+
+    try:
+        if client.list_artifacts(run_id, path):
+            delete_artifacts(client.get_run(run_id).info.artifact_uri, path, client.tracking_uri)
+    except Exception:  # a lab's bucket may let its users write, and not delete
+        logging.getLogger(__name__).info("%s stays in run %s", path, run_id, exc_info=True)

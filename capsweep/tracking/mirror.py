@@ -1,0 +1,137 @@
+"""Copies run records elsewhere from a thread, so that a slow server never stalls training."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Protocol
+
+from capsweep.records.record import RunRecord
+from capsweep.tracking.store import cause
+
+_log = logging.getLogger(__name__)
+_PAUSE_SECONDS = 0.5  # lets the epochs of quick runs gather into one call
+_RETRY_SECONDS = 5.0
+_PATIENCE_SECONDS = 30  # for a destination that has stopped making progress
+_SECONDS_AFTER_CTRL_C = 3
+
+
+class Destination(Protocol):
+    def write(self, records: list[RunRecord], stopped: bool) -> Iterator[tuple[str, str]]:
+        """Store what is new in the records, yielding each one's id here and there.
+
+        Once the driver has `stopped`, no run may be left open there.
+        """
+
+
+class Mirror:
+    """A destination's only writer. After an error it connects again and offers every record."""
+
+    def __init__(self, name: str, connect: Callable[[], Destination]) -> None:
+        self.name = name
+        self.ids: dict[str, str] = {}
+        self.caught_up = False  # set on closing
+        self._connect = connect
+        self._records: dict[str, RunRecord] = {}
+        self._changed: set[str] = set()
+        self._lock = threading.Lock()
+        self._closing = threading.Event()
+        self._giving_up = threading.Event()
+        self._has_written = False
+        self._problem: str | None = None
+        self._progressed = time.monotonic()
+        self._thread = threading.Thread(target=self._work, name=name, daemon=True)
+        self._thread.start()
+
+    def update(self, record: RunRecord) -> None:
+        with self._lock:
+            self._records[record.id] = record.model_copy()
+            self._changed.add(record.id)
+
+    def close(self, interrupted: bool = False) -> str | None:
+        """Wait while the destination keeps answering. Returns why it is behind, if it is.
+
+        After an interruption it gets a few seconds to catch up, and then only ends its open runs.
+        """
+        self._progressed = time.monotonic()
+        self._closing.set()
+        try:
+            self._wait(_SECONDS_AFTER_CTRL_C if interrupted else math.inf)
+        finally:
+            if cut_short := self._thread.is_alive():
+                self._giving_up.set()
+                if self._has_written:
+                    self._wait(_SECONDS_AFTER_CTRL_C if self._problem else math.inf)
+        self.caught_up = self._problem is None and not cut_short
+        return None if self.caught_up else self._problem or "it did not answer in time"
+
+    def _wait(self, longest: float) -> None:
+        started = time.monotonic()
+        while self._thread.is_alive():
+            now = time.monotonic()
+            if now - self._progressed > _PATIENCE_SECONDS or now - started > longest:
+                return
+            time.sleep(0.02)  # an interrupted `join` can take a live thread for dead
+
+    def _work(self) -> None:
+        destination = None
+        while True:
+            last_round = self._closing.is_set()
+            try:
+                everything = destination is None
+                destination = destination or self._connect()
+                self._write(destination, self._take(everything, last_round), last_round)
+                self._problem = None
+            except Exception as error:  # whatever a server, a driver or a disk can raise
+                _log.warning("%s is behind", self.name, exc_info=self._problem is None)
+                destination = None
+                if last_round and self._has_written:  # one record's fault must not leave runs open
+                    with suppress(Exception):
+                        list(self._connect().write([], True))
+                self._problem = cause(error)
+            if last_round:
+                return
+            self._closing.wait(_PAUSE_SECONDS if destination else _RETRY_SECONDS)
+
+    def _write(self, destination: Destination, records: list[RunRecord], stopped: bool) -> None:
+        self._has_written = True
+        if not self._giving_up.is_set():
+            for record_id, run_id in destination.write(records, stopped):
+                self.ids[record_id] = run_id
+                self._progressed = time.monotonic()
+                if self._giving_up.is_set():
+                    break
+        if self._giving_up.is_set():
+            list(destination.write([], True))
+
+    def _take(self, everything: bool, unfinished: bool) -> list[RunRecord]:
+        with self._lock:
+            changed, self._changed = self._changed, set()
+            if everything:
+                changed = set(self._records)
+            elif unfinished:
+                changed |= {key for key, run in self._records.items() if run.status == "running"}
+            return sorted((self._records[key] for key in changed), key=lambda run: run.seed)
+
+
+@contextmanager
+def mirrored(
+    name: str,
+    connect: Callable[[], Destination],
+    records: Iterable[RunRecord],
+    say: Callable[[str], None],
+) -> Iterator[Mirror]:
+    """A mirror for the length of a block, which starts with these records."""
+    mirror, interrupted = Mirror(name, connect), False
+    try:
+        for record in records:
+            mirror.update(record)
+        yield mirror
+    except KeyboardInterrupt:
+        interrupted = True
+        raise
+    finally:
+        if problem := mirror.close(interrupted):
+            say(f"{name} is behind ({problem}). The same command brings it up to date.")

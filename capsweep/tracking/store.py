@@ -1,0 +1,144 @@
+"""Where MLflow keeps things: the embedded SQLite store, or the user's own server."""
+
+import os
+import re
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import quote
+
+from filelock import FileLock
+
+from capsweep.errors import InputError
+from capsweep.files import rename_freely
+from capsweep.tracking import databricks
+
+ARTIFACTS = "mlartifacts"
+ATTACHED = "study"  # the folder of artifacts that holds a study's table and report
+ATTACHED_TAG = "capsweep.attached"  # on an experiment: the run that has that folder
+DATABASE = "mlflow.db"
+EXACT = "exact."  # before the name of a parameter that is also there rounded
+STUDY_TAG = "capsweep.study"  # on an experiment: the id in its study's manifest
+VIEW = "capsweep"  # the name of the saved choice of columns
+VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
+UI_LOG = "mlflow-ui.log"
+HOW_TO_REBUILD = "Run any of its studies again, which rebuilds it from the records"
+_ARTIFACT_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
+_SIDE_FILES = ("-journal", "-wal", "-shm")  # SQLite would apply them to a new database
+
+
+def quiet_environment() -> dict[str, str]:
+    """Keeps MLflow from calling home, from chatting, and from waiting long on a dead server."""
+    defaults = {
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "MLFLOW_MODEL_CATALOG_URI": "",
+        "MLFLOW_DISABLE_AGENT_HINT": "true",
+        "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+        "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+        "MLFLOW_LOGGING_LEVEL": "ERROR",
+        "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+        "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    }
+    return {name: os.environ.get(name, value) for name, value in defaults.items()}
+
+
+def cause(error: Exception) -> str:
+    """In one short line, and without the password of any address in it."""
+    text = re.sub(r"(?<=://)[^/@\s]*@", "", " ".join(str(error).split()))
+    return text[:300] or type(error).__name__
+
+
+def own_server() -> str | None:
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def is_databricks(uri: str | None) -> bool:
+    return (uri or "").partition("://")[0] == "databricks"
+
+
+def experiment_name(study: str, uri: str | None) -> str:
+    """On Databricks, an experiment's name is an absolute path in the workspace."""
+    if uri is None or not is_databricks(uri) or study.startswith("/"):
+        return study
+    return f"{databricks.folder(uri)}/{study}"
+
+
+def embedded_uri(out: Path, name: str = DATABASE) -> str:
+    return f"sqlite:///{quote(str(out / name))}"
+
+
+def create_embedded(out: Path) -> None:
+    """Create the database under another name first: a half-made one cannot be opened."""
+    from capsweep.tracking.private import create_database
+
+    with FileLock(out / f".{DATABASE}.lock"):
+        if (out / DATABASE).exists():
+            return
+        side_files = (out / f"{DATABASE}{ending}" for ending in _SIDE_FILES)
+        for leftover in (*out.glob(f".{DATABASE}.partial*"), *side_files):
+            leftover.unlink(missing_ok=True)
+        partial = f".{DATABASE}.partial"
+        create_database(embedded_uri(out, partial), out / ARTIFACTS)
+        (out / partial).rename(out / DATABASE)
+
+
+def is_damaged(out: Path) -> bool:
+    """A database that is missing, busy or out of reach is not damaged."""
+    path = out / DATABASE
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", timeout=30, uri=True)) as database:
+            (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+            (page,) = database.execute("PRAGMA page_size").fetchone()
+            tables = database.execute("SELECT name FROM sqlite_master").fetchall()
+    except sqlite3.Error as error:
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) % 256
+        return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+    except UnicodeDecodeError:  # SQLite's message quotes the damage
+        return True
+    return verdict != "ok" or ("experiments",) not in tables or path.stat().st_size % page > 0
+
+
+def check_is_sound(out: Path) -> None:
+    """For commands that only read."""
+    if is_damaged(out):
+        raise InputError(f"{out / DATABASE} is damaged. {HOW_TO_REBUILD}")
+
+
+def set_aside_if_damaged(out: Path) -> Path | None:
+    """Returns the damaged database's new path."""
+    with FileLock(out / f".{DATABASE}.lock"):
+        if not is_damaged(out):
+            return None
+        stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+        return rename_freely(out / DATABASE, out / f"{DATABASE}.damaged-{stamp}")
+
+
+def relocate_artifacts(out: Path) -> None:
+    """MLflow stores absolute paths; after a copy or a move, point them at this folder."""
+    here, marker = (out / ARTIFACTS).as_uri() + "/", f"/{ARTIFACTS}/"
+    with closing(sqlite3.connect(out / DATABASE, timeout=30)) as database, database:
+        experiments = database.execute("SELECT artifact_location FROM experiments")
+        for (old,) in experiments.fetchall():
+            if not old.startswith("file:") or marker not in old or old.startswith(here):
+                continue
+            new = here + old.rpartition(marker)[2]
+            for table, column in _ARTIFACT_COLUMNS:
+                database.execute(
+                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                    f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
+                    {"old": old, "new": new},
+                )
+
+
+def erase_metrics(out: Path, run_id: str) -> None:
+    """MLflow's client has no call for this."""
+    with closing(sqlite3.connect(out / DATABASE, timeout=30)) as database, database:
+        for table in ("metrics", "latest_metrics"):
+            database.execute(f"DELETE FROM {table} WHERE run_uuid = ?", (run_id,))
