@@ -97,10 +97,10 @@ def list_() -> None:
     """List the shipped studies, models and data sets."""
     from capsweep.data.catalog import DATA_SETS
     from capsweep.models.catalog import MODELS
-    from capsweep.study.shipped import shipped_studies, summary
+    from capsweep.study.shipped import summaries_by_group
 
     sections = {
-        "Studies": {name: summary(path) for name, path in shipped_studies().items()},
+        **summaries_by_group(),
         "Models": {name: model.summary for name, model in MODELS.items()},
         "Data sets": {name: data.summary for name, data in DATA_SETS.items()},
     }

@@ -6,40 +6,58 @@ from pathlib import Path
 from capsweep.errors import InputError, suggestion
 from capsweep.provenance import PACKAGE
 
+# The folders of search_spaces/, with their headings in `capsweep list`.
+GROUPS = {
+    "start": "Studies to start from",
+    "paper": "Studies of the paper, at full size",
+    "published": "Studies behind results/published",
+}
 _IMAGE_FILES = (".zip", ".npz", ".npy", ".csv")
 
 
-def shipped_studies() -> dict[str, Path]:
-    """By name. A wheel holds them inside the package, a checkout beside it."""
-    folder = PACKAGE / "search_spaces"
-    if not folder.is_dir():
-        folder = PACKAGE.parent / "search_spaces"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+def shipped_studies(folder: Path | None = None) -> dict[str, Path]:
+    """The study files in `search_spaces/` and its folders, by name."""
+    if folder is None:
+        folder = PACKAGE / "search_spaces"  # a wheel has it here
+        if not folder.is_dir():
+            folder = PACKAGE.parent / "search_spaces"
+    paths = [*sorted(folder.glob("*.yaml")), *sorted(folder.glob("*/*.yaml"))]
+    return {path.stem: path for path in paths}
+
+
+def summaries_by_group() -> dict[str, dict[str, str]]:
+    """Under each group's heading, the name and the first line of its studies."""
+    groups: dict[str, dict[str, str]] = {heading: {} for heading in GROUPS.values()}
+    for name, path in sorted(shipped_studies().items()):
+        heading = GROUPS.get(path.parent.name, "Other studies")
+        first_line = path.read_text(encoding="utf-8").partition("\n")[0]
+        groups.setdefault(heading, {})[name] = first_line.lstrip("# ")
+    return groups
 
 
 def find_study(study: str | os.PathLike[str] | None) -> Path:
-    """A path or a shipped study's name; by default `$CAPSWEEP_STUDY`, else `quickstart`."""
+    """The file for a path or a shipped study's name.
+
+    The default is `$CAPSWEEP_STUDY`, or else `quickstart`.
+    """
     name = os.fspath(study or os.environ.get("CAPSWEEP_STUDY") or "quickstart")
-    path, shipped = Path(name).expanduser(), shipped_studies()
+    path = Path(name).expanduser()
+    shipped = shipped_studies()
     if name in shipped and not path.is_file():
         return shipped[name]
     if path.is_dir():
-        inside = f"did you mean {path / 'study.yaml'}?" if (path / "study.yaml").exists() else ""
-        raise InputError(f"{path} is a folder, not a study file; {inside or _for_images(path)}")
+        hint = _hint_for_images(path)
+        if (path / "study.yaml").exists():
+            hint = f"did you mean {path / 'study.yaml'}?"
+        raise InputError(f"{path} is a folder, not a study file; {hint}")
     if path.suffix.lower() in _IMAGE_FILES:
-        raise InputError(f"{path} is not a study file; {_for_images(path)}")
+        raise InputError(f"{path} is not a study file; {_hint_for_images(path)}")
     if not path.exists():
         nearby = [str(file) for file in path.parent.glob("*.[yY]*[mM][lL]")]
-        raise InputError(
-            f"{name} is neither a file nor a shipped study. {suggestion(name, [*shipped, *nearby])}"
-        )
+        hint = suggestion(name, [*shipped, *nearby])
+        raise InputError(f"{name} is neither a file nor a shipped study. {hint}")
     return path
 
 
-def _for_images(path: Path) -> str:
+def _hint_for_images(path: Path) -> str:
     return f"if it holds images, write a YAML file that says data: {{path: {path}}}, and run that"
-
-
-def summary(path: Path) -> str:
-    """A shipped study's first line, which says what it is."""
-    return path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("rsync"), reason="needs rsync")
 
 SHIPPED = ROOT / "cluster" / "loopback.yaml"
 STORED = ROOT / "tests" / "stored" / "every-model" / "cluster" / "loopback.yaml"
-CAPSWEEP = ["capsweep/run.py", "search_spaces/quickstart.yaml", "pyproject.toml", "README.md"]
+CAPSWEEP = ["capsweep/run.py", "search_spaces/start/quickstart.yaml", "pyproject.toml", "README.md"]
 CAPSWEEP += ["cluster/constraints.txt"]
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----"
 

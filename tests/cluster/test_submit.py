@@ -27,7 +27,7 @@ def test_submit_runs_the_code_as_it_is_now_and_the_results_come_home(tmp_path):
     ray("up", "-y")
     assert (on_the_head / "capsweep" / "gone.py").exists() and not (on_the_head / ".venv").exists()
     (checkout / "capsweep" / "gone.py").unlink()
-    (checkout / "search_spaces" / "quickstart.yaml").write_text(CAPSULES + "seeds: 2")
+    (checkout / "search_spaces/start/quickstart.yaml").write_text(CAPSULES + "seeds: 2")
     worker = checkout / "capsweep" / "executors" / "worker.py"
     worker.write_text(worker.read_text().replace('"threads":', '"edited": "yes", "threads":'))
 

@@ -18,6 +18,7 @@ from capsweep.executors.shipping.receiver import CODE, MENTIONED, NAMED
 from capsweep.executors.shipping.shipment import Shipment, is_a_private_key
 from capsweep.records.folder import StudyFolder
 from capsweep.study.loading import read_unchecked
+from capsweep.study.shipped import shipped_studies
 
 INSTALLED_FROM = ("pyproject.toml", "README.md", "cluster/constraints.txt")
 PACKAGE_FOLDERS = {"capsweep": (".py", ".c", ".h", ".jinja"), "search_spaces": (".yaml",)}
@@ -72,7 +73,7 @@ def _add_study(shipment: Shipment, study: str, overrides: Sequence[str], kind: s
     """A fault in the study is left for the head to name, and so is a file that only it has."""
     path = Path(study)
     if not _is_a_file(path):
-        path = Path("search_spaces", f"{study}.yaml")
+        path = shipped_studies(Path("search_spaces")).get(study, path)
     if not _is_a_file(path):
         return
     shipment.add(path, kind)
