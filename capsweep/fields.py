@@ -101,7 +101,9 @@ NonNegative = Annotated[float, Field(ge=0), _NUMBER]
 _GROUPED_DIGITS = r"[-+]?\d+([, '][\d.]+)+(e-?\d+)?"
 
 
-def describe(error: ValidationError, known: Iterable[str], prefix: str = "") -> tuple[str, str]:
+def explain_error(
+    error: ValidationError, known: Iterable[str], prefix: str = ""
+) -> tuple[str, str]:
     """The dotted key of the first problem, and a sentence that names it and its value."""
     problem = error.errors()[0]
     path = [str(part) for part in problem["loc"] if not re.fullmatch(r"<\w+>", str(part))]

@@ -8,7 +8,7 @@ class NamedSet:
     """A data set, and its defaults for the settings under `data`."""
 
     summary: str
-    loader: str  # under `capsweep.data.named`: a function from the data root to a `Source`
+    loader: str  # under `capsweep.data.named`: a function from the data root to a `ImageSet`
     channels: int
     classes: tuple[str, ...]
     training_images: int  # before the validation images are taken out
@@ -31,7 +31,7 @@ _CIFAR = "airplane automobile bird cat deer dog frog horse ship truck"
 
 _MNIST = NamedSet(
     "70,000 handwritten digits, 28×28, an 11 MB download (LeCun, Cortes and Burges)",
-    "mnist:load",
+    "mnist:load_mnist",
     channels=1,
     classes=_DIGITS,
     training_images=60_000,
@@ -43,7 +43,7 @@ _MNIST = NamedSet(
 DATA_SETS = {
     "digits": NamedSet(
         "1,797 handwritten digits, 8×8, embedded (Alpaydin and Kaynak, UCI)",
-        "digits:load",
+        "digits:load_digits",
         channels=1,
         classes=_DIGITS,
         training_images=1437,
@@ -60,7 +60,7 @@ DATA_SETS = {
     ),
     "smallnorb": NamedSet(
         "48,600 stereo views of 50 toys, 96×96, 263 MB (LeCun, Huang and Bottou)",
-        "smallnorb:load",
+        "smallnorb:load_smallnorb",
         channels=2,
         classes=("animal", "human", "plane", "truck", "car"),
         training_images=24_300,
@@ -84,7 +84,7 @@ DATA_SETS = {
     ),
     "cifar10": NamedSet(
         "60,000 photographs, 32×32 in colour, 170 MB (Krizhevsky)",
-        "cifar:load",
+        "cifar:load_cifar",
         channels=3,
         classes=tuple(_CIFAR.split()),
         training_images=50_000,

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from capsweep.data import sampling
-from capsweep.data.images import Images, Rows, Source
+from capsweep.data.images import Images, ImageSet, Rows
 from capsweep.data.object_columns import Candidate, candidates, numbered
 from capsweep.data.own.copies import connected
 from capsweep.data.settings import AUTO, DataSettings
@@ -25,7 +25,7 @@ from capsweep.formatting import count, listed
 class Grouping:
     """`source` has the attributes, and `columns` identify its objects."""
 
-    source: Source
+    source: ImageSet
     columns: tuple[str, ...] = ()
     copies: int = 0  # images that stay with another only because they are copies of it
     is_found: bool = False  # the groups are not just those that `data.group_by` names
@@ -45,7 +45,7 @@ class Grouping:
         return how
 
 
-def group(source: Source, settings: DataSettings, with_copies: bool) -> Grouping:
+def group(source: ImageSet, settings: DataSettings, with_copies: bool) -> Grouping:
     """Raises `InputError` if a split is to be made, and the objects can be read in two ways."""
     parts = {name: getattr(source, name) for name in ("train", "val", "test")}
     parts = {name: images for name, images in parts.items() if images}

@@ -72,7 +72,7 @@ class Images:
 
 
 @dataclass(frozen=True)
-class Source:
+class ImageSet:
     """A set as it comes, with whichever splits it has."""
 
     classes: Sequence[str]

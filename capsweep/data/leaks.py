@@ -9,7 +9,7 @@ from PIL import Image
 
 from capsweep.data import sampling
 from capsweep.data.groups import Grouping
-from capsweep.data.images import Images, Source, are_grey, image_hash
+from capsweep.data.images import Images, ImageSet, are_grey, image_hash
 from capsweep.data.own.split_names import looks_like_a_split, plain_split
 from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError
@@ -19,7 +19,7 @@ _BLOCK = 1024
 _MOST_SPLIT_VALUES = 10
 
 
-def check_source(source: Source, settings: DataSettings) -> None:
+def check_source(source: ImageSet, settings: DataSettings) -> None:
     """Raise if classes that are meant to be the same are named differently."""
     trained = set(source.train.labels.tolist())
     for name, images in (("validation", source.val), ("test", source.test)):

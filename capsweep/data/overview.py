@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from capsweep.data.images import Images, Source
+from capsweep.data.images import Images, ImageSet
 from capsweep.data.multimnist import Pairs
 from capsweep.data.reading import Reading
 from capsweep.data.settings import DataSettings
-from capsweep.data.splits import TooFewImages, load_source, load_splits
+from capsweep.data.splits import TooFewImages, load_image_set, load_splits
 from capsweep.errors import InputError
 from capsweep.formatting import TextTable, count, listed
 
@@ -21,25 +21,25 @@ _MOST_CLASSES, _COLUMNS, _TILE, _CAPTION = 40, 12, 64, 130
 def overview(settings: DataSettings | str, root: DataSettings) -> tuple[str, bytes, list[str]]:
     """The text, a PNG, and any warnings. A set that is only named is shown as it comes."""
     if isinstance(settings, str):
-        source = load_source(settings, None, root.folder, root.stored_side)
+        source = load_image_set(settings, None, root.folder, root.stored_side)
         return _shown(source, {"test": source.test or source.train}, list(source.warnings), False)
     try:
         splits = load_splits(settings)
     except TooFewImages as error:
         origin = (settings.name, settings.path, settings.folder, settings.stored_side)
-        source = load_source(*origin, Reading.of(settings))
+        source = load_image_set(*origin, Reading.of(settings))
         return _shown(source, {"images": source.train}, [*source.warnings, str(error)], False)
     try:
         splits.check_trainable(settings.train_size, workers=1)
     except InputError as error:
         splits = replace(splits, warnings=[*splits.warnings, str(error)])
     parts = {"train": splits.training(settings, 0, final=False), "val": splits.val, **splits.tests}
-    source = Source(splits.classes, splits.train, account=splits.account)
+    source = ImageSet(splits.classes, splits.train, account=splits.account)
     return _shown(source, parts, list(splits.warnings), settings.paired)
 
 
 def _shown(
-    source: Source, parts: Mapping[str, Images], warnings: list[str], paired: bool
+    source: ImageSet, parts: Mapping[str, Images], warnings: list[str], paired: bool
 ) -> tuple[str, bytes, list[str]]:
     classes, first = source.classes, next(iter(parts.values()))
     sizes = np.stack(
@@ -62,7 +62,7 @@ def _shown(
     return text, _contact_sheet(source, first, paired), warnings
 
 
-def _contact_sheet(source: Source, images: Images, paired: bool) -> bytes:
+def _contact_sheet(source: ImageSet, images: Images, paired: bool) -> bytes:
     """A row for each class."""
     labels, pitch = np.unique(images.labels)[:_MOST_CLASSES], _TILE + 2
     sheet = Image.new("RGB", (_CAPTION + _COLUMNS * pitch, len(labels) * pitch), "white")

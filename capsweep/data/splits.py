@@ -16,7 +16,7 @@ from capsweep.data.catalog import DATA_SETS, UNOFFICIAL
 from capsweep.data.folds import check_folds, matching_and_reported
 from capsweep.data.generated_sets import rotated
 from capsweep.data.groups import Grouping, group
-from capsweep.data.images import Images, Source, digest, joined
+from capsweep.data.images import Images, ImageSet, digest, joined
 from capsweep.data.leaks import check_source, extra_set_warnings, missing_classes, split_warnings
 from capsweep.data.novel_views import check_novel_views, left_out
 from capsweep.data.reading import USUAL, Reading
@@ -28,7 +28,7 @@ from capsweep.errors import InputError
 _SINGLE_PARTS = ("train", "val", "ood_val", "ood_test", "unrotated_val", "matching", "left_out")
 _TEST_FRACTION = 0.2  # of a set that comes without a test split
 
-SourceCache = dict[tuple[str | None, str | None, Path, int, Reading], Source]
+SourceCache = dict[tuple[str | None, str | None, Path, int, Reading], ImageSet]
 
 
 class TooFewImages(InputError):
@@ -52,7 +52,7 @@ class Splits:
     unofficial: bool = False
     matching: Images | None = None  # the half of the test images that `data.match_on_test` takes
     decoding: Mapping[str, Any] = field(default_factory=dict)  # how files became these pixels
-    account: Mapping[str, str] = field(default_factory=dict)  # see `Source.account`
+    account: Mapping[str, str] = field(default_factory=dict)  # see `ImageSet.account`
     left_out: Images | None = None  # by `data.train_where`, if `data.novel_val` validates on them
     found_groups: bool = False  # objects or copies that no setting names were kept together
     came_with_val: bool = False
@@ -138,11 +138,11 @@ def load_splits(
 def _load(
     settings: DataSettings, loaded: SourceCache, reading: Reading, with_copies: bool
 ) -> Splits:
-    def load(origin: DataSettings | TestSet, reading: Reading) -> Source:
+    def load(origin: DataSettings | TestSet, reading: Reading) -> ImageSet:
         side, reading = (0, USUAL) if origin.named else (settings.stored_side, reading)
         key = (origin.name, origin.path, settings.folder, side, reading)
         if key not in loaded:
-            loaded[key] = load_source(*key)
+            loaded[key] = load_image_set(*key)
         return loaded[key]
 
     source = load(settings, reading)
@@ -275,7 +275,7 @@ def _hold_out(
 
 
 def _familiar_and_novel(
-    test: Images, source: Source, settings: DataSettings
+    test: Images, source: ImageSet, settings: DataSettings
 ) -> Iterator[tuple[str, Images]]:
     parts = {"test": test}
     if settings.train_where:
@@ -288,9 +288,9 @@ def _familiar_and_novel(
             yield name, sampling.subset(images, settings.test_size if source.test else None)
 
 
-def load_source(
+def load_image_set(
     name: str | None, path: str | None, root: Path, side: int, reading: Reading = USUAL
-) -> Source:
+) -> ImageSet:
     """A named set is downloaded if need be. A user's images are decoded at `side` pixels."""
     if name in DATA_SETS:
         return pkgutil.resolve_name(f"capsweep.data.named.{DATA_SETS[name].loader}")(root)

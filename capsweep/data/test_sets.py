@@ -8,14 +8,14 @@ import numpy as np
 from capsweep.data import sampling
 from capsweep.data.corruptions import corrupted
 from capsweep.data.generated_sets import MADE_FROM_MNIST, rotated
-from capsweep.data.images import Images, Source, joined
+from capsweep.data.images import Images, ImageSet, joined
 from capsweep.data.settings import TestSet
 from capsweep.errors import InputError
 from capsweep.formatting import listed
 
 
 def extra_test_set(
-    name: str, wanted: TestSet, source: Source, classes: Sequence[str], train: Images
+    name: str, wanted: TestSet, source: ImageSet, classes: Sequence[str], train: Images
 ) -> Images:
     """The source's test split, or all of it if it has none, labelled with the study's classes."""
     setting = f"data.tests.{name}"
@@ -43,7 +43,7 @@ def changed_alike(images: Images, of_mnist: bool, wanted: TestSet) -> Images | N
 
 
 def outliers(
-    wanted: TestSet, source: Source, val_size: int, train: Images
+    wanted: TestSet, source: ImageSet, val_size: int, train: Images
 ) -> tuple[Images, Images]:
     """Images to validate on and to test on, which have none in common. Their labels are unused."""
     if source.test and len(source.train):
@@ -63,11 +63,13 @@ def outliers(
     return val, _chosen(test, wanted, source, "data.ood", train)
 
 
-def _everything(source: Source) -> Images:
+def _everything(source: ImageSet) -> Images:
     return joined(source.train, source.val) if source.val else source.train
 
 
-def _chosen(images: Images, wanted: TestSet, source: Source, setting: str, train: Images) -> Images:
+def _chosen(
+    images: Images, wanted: TestSet, source: ImageSet, setting: str, train: Images
+) -> Images:
     channels = {images.pixels.shape[1], train.pixels.shape[1]}
     if len(channels) > 1 and channels != {1, 3} and images.pixels.shape[1] != 1:
         raise InputError(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import ValidationError
 
 from capsweep.errors import InputError
-from capsweep.fields import describe
+from capsweep.fields import explain_error
 from capsweep.models.geometry import ImageShape
 from capsweep.models.settings import ModelSettings
 from capsweep.user_code import Sources
@@ -40,7 +40,7 @@ class Model:
             checked = self.settings.model_validate(settings)
             checked.check_fit(shape)
         except ValidationError as error:
-            raise InputError(describe(error, self.settings.model_fields)[1]) from None
+            raise InputError(explain_error(error, self.settings.model_fields)[1]) from None
         except ValueError as error:
             raise InputError(str(error)) from None
         return shape, checked

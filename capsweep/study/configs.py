@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from capsweep.data.settings import DataSettings, tests_by_name
 from capsweep.errors import InputError
-from capsweep.fields import Mark, Settings, describe
+from capsweep.fields import Mark, Settings, explain_error
 from capsweep.formatting import count, listed
 from capsweep.models import build, catalog
 from capsweep.models.geometry import ImageShape
@@ -108,7 +108,7 @@ def make_config(settings: Mapping[str, Any]) -> Config:
         config = Config(data=data, model=of_model, train=train, metrics=settings.get("metrics", []))
         own_metrics(config)
     except ValidationError as error:
-        raise SettingError(*describe(error, ())) from None
+        raise SettingError(*explain_error(error, ())) from None
     except InputError as error:
         raise SettingError("metrics", str(error)) from None
     return config
@@ -146,7 +146,7 @@ def validate(schema: type[Section], section: str, settings: Mapping[str, Any]) -
     try:
         return schema.model_validate(values)
     except ValidationError as error:
-        raise SettingError(*describe(error, schema.model_fields, f"{section}.")) from None
+        raise SettingError(*explain_error(error, schema.model_fields, f"{section}.")) from None
 
 
 def _put(tree: dict[str, Any], path: list[str], value: Any) -> None:

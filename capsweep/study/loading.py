@@ -85,7 +85,7 @@ def _load(given: Path | Mapping[str, Any], overrides: Sequence[str]) -> tuple[St
     variants = tuple(
         in_vain.without_idle_search(make_variant(row, layers, str(path))) for row, layers in rows
     )
-    check_settings(draft.table, known, table_names.own_columns(variants))
+    check_settings(draft.table, known, table_names.own_metric_columns(variants))
     if table.baseline and not any(is_called(row, table.baseline) for row, _ in rows):
         blamed = [entry for entry in draft.table if entry.key == "table.baseline"][-1]
         hint = suggestion(table.baseline, (row for row, _ in rows))

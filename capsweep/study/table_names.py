@@ -59,7 +59,7 @@ def unknown_metrics(study: Study, entries: Sequence[Entry], settings: set[str]) 
             yield f"{where}: table.labels.{key} is not used, since the table shows {shown}"
 
 
-def own_columns(variants: Sequence[Variant]) -> set[str]:
+def own_metric_columns(variants: Sequence[Variant]) -> set[str]:
     """Those of the user's own metrics."""
     having = [variant for variant in variants if variant.settings.get("metrics")]
     names = {name for variant in having for name in own_paths(variant.first_config().metrics)}

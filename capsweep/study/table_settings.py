@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BeforeValidator, Field, ValidationError
 
 from capsweep.errors import suggestion
-from capsweep.fields import Mark, Positive, Settings, Whole, as_list, describe
+from capsweep.fields import Mark, Positive, Settings, Whole, as_list, explain_error
 from capsweep.formatting import format_value
 from capsweep.metrics import MAIN, as_error, is_metric, is_setting
 from capsweep.study.overrides import read_override
@@ -177,7 +177,7 @@ def _check(tree: dict[str, Any], entry: Entry) -> None:
     try:
         choices = TableChoices.model_validate(tree)
     except ValidationError as error:
-        raise entry.error(describe(error, TableChoices.model_fields, "table.")[1]) from None
+        raise entry.error(explain_error(error, TableChoices.model_fields, "table.")[1]) from None
     if choices.label and not is_latex_key(choices.label):
         raise entry.error(f"table.label is {choices.label!r}; {KEY_RULE}, as in tab:main")
     try:

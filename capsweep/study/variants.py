@@ -101,7 +101,7 @@ def check_key(entry: Entry, key: str, known: set[str], owner: str = "") -> None:
 
 
 def make_variant(name: str, layers: Layers, source: str) -> Variant:
-    """The variant that the layers describe; `source` is blamed where no entry is."""
+    """The variant that the layers explain_error; `source` is blamed where no entry is."""
     known = known_keys(layers)
     entries = {key: entry for key, entry in layers.entries.items() if setting_of(key) in known}
     searched = {key: fields for key, fields in layers.space.items() if setting_of(key) in known}

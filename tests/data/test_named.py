@@ -51,7 +51,7 @@ def served(tmp_path, monkeypatch):
 
 
 def assert_loads(root):
-    source = mnist.load(root)
+    source = mnist.load_mnist(root)
     assert np.array_equal(source.train.pixels[:, 0], files.noise(120, 28, 28))
     assert source.test.labels.tolist() == [*range(10)] * 4
     assert not source.unofficial
@@ -89,7 +89,7 @@ def test_a_bad_download_is_not_kept_and_the_error_says_what_to_put_where(
 ):
     (served[0] / "train-images-idx3-ubyte.gz").write_bytes(content)
     with pytest.raises(InputError, match=cause) as raised:
-        mnist.load(tmp_path / "data")
+        mnist.load_mnist(tmp_path / "data")
     assert str(tmp_path / "data" / "mnist") in str(raised.value)
     assert all(name in str(raised.value) for name in CONTENT)
     assert not list((tmp_path / "data" / "mnist").glob("[!.]*"))
@@ -98,11 +98,11 @@ def test_a_bad_download_is_not_kept_and_the_error_says_what_to_put_where(
 @pytest.mark.parametrize(
     ("load", "name"),
     [
-        (mnist.load, "train-images-idx3-ubyte.gz"),
-        (smallnorb.load, smallnorb._TRAIN.format("dat")),
+        (mnist.load_mnist, "train-images-idx3-ubyte.gz"),
+        (smallnorb.load_smallnorb, smallnorb._TRAIN.format("dat")),
         (matlab.load_svhn, "train_32x32.mat"),
         (matlab.load_affnist, "test.mat.zip"),
-        (cifar.load, "cifar-10-binary.tar.gz"),
+        (cifar.load_cifar, "cifar-10-binary.tar.gz"),
     ],
 )
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_a_bad_file_is_named(tmp_path, load, name, content, cause):
 def test_other_content_is_never_taken_for_the_official_set(tmp_path):
     files.write_mnist(tmp_path / "mnist")
     (tmp_path / "mnist" / "train-images-idx3-ubyte.gz").write_bytes(IMAGES[:-1] + b"?")
-    source = mnist.load(tmp_path)
+    source = mnist.load_mnist(tmp_path)
     assert source.unofficial and "not the official mnist file" in source.warnings[0]
     files.write_mnist(tmp_path / "FashionMNIST" / "raw")
     with pytest.raises(InputError, match="belongs to mnist"):
@@ -131,7 +131,7 @@ def test_other_content_is_never_taken_for_the_official_set(tmp_path):
 
 
 def test_digits_are_scikit_learns(tmp_path):
-    ours, theirs = digits.load(tmp_path), sklearn.datasets.load_digits()
+    ours, theirs = digits.load_digits(tmp_path), sklearn.datasets.load_digits()
     pairs = {
         (p.tobytes(), n)
         for part in (ours.train, ours.test)
@@ -143,7 +143,7 @@ def test_digits_are_scikit_learns(tmp_path):
 
 def test_the_other_formats(tmp_path):
     files.write_smallnorb(tmp_path / "smallNORB", [0, 8], [0, 34], [5])
-    norb = smallnorb.load(tmp_path)
+    norb = smallnorb.load_smallnorb(tmp_path)
     assert norb.train.pixels.shape == (100, 2, 96, 96) and norb.unofficial
     values = {name: np.unique(values).tolist() for name, values in norb.test.attributes.items()}
     assert values == {
@@ -163,7 +163,7 @@ def test_the_other_formats(tmp_path):
     assert len(affnist) == 40 and affnist.pixels[3, 0, 1, 2] == files.noise(1600, 20)[42, 3]
 
     files.write_cifar(tmp_path / "cifar10")
-    binary = cifar.load(tmp_path)
+    binary = cifar.load_cifar(tmp_path)
     assert (
         len(binary.train) == 100
         and binary.test.pixels[3, 1, 0, 2] == files.noise(20, 3072)[3, 1026]
@@ -175,10 +175,10 @@ def test_cifars_pickles_may_hold_arrays_and_nothing_else(tmp_path):
     batch = {"data": files.noise(10, 3072), "labels": list(range(10))}
     for name in cifar._BATCHES:
         (folder / name).write_bytes(pickle.dumps(batch, protocol=2))
-    assert np.array_equal(cifar.load(tmp_path).test.pixels.reshape(10, -1), batch["data"])
+    assert np.array_equal(cifar.load_cifar(tmp_path).test.pixels.reshape(10, -1), batch["data"])
     (folder / "test_batch").write_bytes(pickle.dumps(os.getcwd))
     with pytest.raises(InputError, match="it asks for"):
-        cifar.load(tmp_path)
+        cifar.load_cifar(tmp_path)
 
 
 def test_pairs_are_two_shifted_digits_of_different_classes():

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from capsweep.data.generated_sets import affine, angles
-from capsweep.data.images import Images, Source
+from capsweep.data.images import Images, ImageSet
 from capsweep.data.loader import Loader
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import load_splits
@@ -115,8 +115,8 @@ def test_oblong_images_turn_alike():
 def test_a_set_that_fills_its_canvas_is_resized_alike(monkeypatch):
     pixels = np.random.default_rng(0).integers(0, 255, (80, 1, 12, 12), np.uint8)
     images = affine(Images(pixels, np.arange(80) % 10))
-    source = Source(list("0123456789"), images, images[:10])
-    monkeypatch.setattr("capsweep.data.splits.load_source", lambda *_: source)
+    source = ImageSet(list("0123456789"), images, images[:10])
+    monkeypatch.setattr("capsweep.data.splits.load_image_set", lambda *_: source)
     data = make_config(
         {"data.name": "generated-affine", "data.resize": 28, "data.val_size": 10}
     ).data

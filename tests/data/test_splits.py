@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from capsweep import InputError
 from capsweep.data import splits as splitting
 from capsweep.data.folds import fold
-from capsweep.data.images import Images, Source
+from capsweep.data.images import Images, ImageSet
 from capsweep.data.multimnist import Pairs
 from capsweep.data.novel_views import novel_views
 from capsweep.data.preprocessing import Preprocessing
@@ -125,8 +125,8 @@ def test_novel_validation_has_the_held_out_objects_at_views_that_nothing_trains_
     pixels = np.arange(len(label), dtype="u1").reshape(-1, 1, 1, 1)
     images = Images(pixels, label, {"instance": instance, "azimuth": azimuth})
     parts = [images[np.flatnonzero(side)] for side in (instance < 6, instance >= 6)]
-    source = Source(["a", "b"], *(parts if has_test else [images]))
-    monkeypatch.setattr(splitting, "load_source", lambda *_: source)
+    source = ImageSet(["a", "b"], *(parts if has_test else [images]))
+    monkeypatch.setattr(splitting, "load_image_set", lambda *_: source)
     given = {"path": "any", "group_by": ["label", "instance"], "folds": 3, "novel_val": True}
     settings = DataSettings(**given, train_where={"azimuth": [0, 1]})
     splits = load_splits(settings)
@@ -158,12 +158,12 @@ def test_the_other_protocols_have_the_papers_sizes_and_share_no_image(monkeypatc
         train, test = sizes.get(name, (60_000, 10_000))
         pixels = np.arange(train + test, dtype="<u4").view("u1").reshape(-1, 1, 2, 2)
         images = Images(pixels, np.arange(train + test) % 10)
-        return Source(list("0123456789"), images[:train], images[train:])
+        return ImageSet(list("0123456789"), images[:train], images[train:])
 
     def numbers(images):
         return set(np.ascontiguousarray(images.pixels).reshape(-1, 4).view("<u4").ravel())
 
-    monkeypatch.setattr(splitting, "load_source", numbered)
+    monkeypatch.setattr(splitting, "load_image_set", numbered)
     for study, row, expected in [
         ("svhn", 0, [10_000, 26_032]),
         ("svhn", 1, [20_000, 26_032]),

@@ -45,7 +45,7 @@ SEARCH = """\
 search: {trials: 4, finalists: 2, finalist_seeds: 1}
 search.space.train.lr: {low: 1e-4, high: 1e-3, log: true}
 """
-DIGITS = digits.load(None)
+DIGITS = digits.load_digits(None)
 
 
 class Lab:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from capsweep.data.images import Images, Source, joined
+from capsweep.data.images import Images, ImageSet, joined
 from capsweep.data.named.download import OfficialFiles
 
 _ARCHIVE = "cifar-10-binary.tar.gz"
@@ -28,7 +28,7 @@ FILES = OfficialFiles(
 )
 
 
-def load(root: Path) -> Source:
+def load_cifar(root: Path) -> ImageSet:
     path = FILES.path(root, _ARCHIVE, *_OTHER_FORMS)
     with FILES.reading(path):
         found = _batches(path)

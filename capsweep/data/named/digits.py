@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from capsweep.data.catalog import DATA_SETS
-from capsweep.data.images import Images, Source
+from capsweep.data.images import Images, ImageSet
 from capsweep.data.sampling import stratified_order
 
 
-def load(root: Path) -> Source:
+def load_digits(root: Path) -> ImageSet:
     """The set has no official split, so a fixed, stratified fifth is the test set."""
     spec = importlib.util.find_spec("sklearn")  # importing it would take seconds
     assert spec is not None and spec.origin is not None
@@ -18,4 +18,4 @@ def load(root: Path) -> Source:
     pixels = np.round(table[:, :-1].reshape(-1, 1, 8, 8) * 255 / 16).astype(np.uint8)
     images = Images(pixels, table[:, -1].astype(np.int64))
     images, named = images[stratified_order(images.labels, seed=0)], DATA_SETS["digits"]
-    return Source(named.classes, images[: named.training_images], images[named.training_images :])
+    return ImageSet(named.classes, images[: named.training_images], images[named.training_images :])

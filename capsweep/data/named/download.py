@@ -21,7 +21,7 @@ from filelock import FileLock
 from rich.console import Console
 
 from capsweep.data.catalog import DATA_SETS, proper_name
-from capsweep.data.images import Images, Source
+from capsweep.data.images import Images, ImageSet
 from capsweep.errors import InputError
 
 _MAY_DOWNLOAD = ContextVar("may_download", default=True)
@@ -72,7 +72,7 @@ class OfficialFiles:
         with path.open("rb") as content:
             return hashlib.file_digest(content, "sha256").hexdigest() == self.sha256[file]
 
-    def source(self, train: Images, test: Images, doubtful: Sequence[Path]) -> Source:
+    def source(self, train: Images, test: Images, doubtful: Sequence[Path]) -> ImageSet:
         """The set, read from files of which the `doubtful` are well-formed but not official."""
         classes = DATA_SETS[self.name].classes
         if not all(
@@ -84,7 +84,7 @@ class OfficialFiles:
             "(delete it from data.root to have that one downloaded)"
             for path in doubtful[:1]
         ]
-        return Source(classes, train, test, None, warnings, bool(doubtful))
+        return ImageSet(classes, train, test, None, warnings, bool(doubtful))
 
     @contextmanager
     def reading(self, path: Path) -> Iterator[None]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.io
 
-from capsweep.data.images import Images, Source
+from capsweep.data.images import Images, ImageSet
 from capsweep.data.named.download import OfficialFiles
 
 SVHN = OfficialFiles(
@@ -26,7 +26,7 @@ AFFNIST = OfficialFiles(
 _AFFNIST_IMAGES, _AFFNIST_SIDE = 320_000, 40
 
 
-def load_svhn(root: Path) -> Source:
+def load_svhn(root: Path) -> ImageSet:
     """The files call the digit 0 class 10."""
     splits, doubtful = [], []
     for file in SVHN.sha256:
@@ -40,7 +40,7 @@ def load_svhn(root: Path) -> Source:
     return SVHN.source(splits[0], splits[1], doubtful)
 
 
-def load_affnist(root: Path) -> Source:
+def load_affnist(root: Path) -> ImageSet:
     """From the one file or the 32 batches, zipped or not. No checksum is published."""
     path = AFFNIST.path(root, "test.mat.zip", "test.mat", "test_batches.zip", "test_batches/1.mat")
     with AFFNIST.reading(path), ExitStack() as stack:

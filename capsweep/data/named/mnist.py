@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from capsweep.data import generated_sets
-from capsweep.data.images import Images, Pixels, Source
+from capsweep.data.images import Images, ImageSet, Pixels
 from capsweep.data.named.download import OfficialFiles, unpacked
 from capsweep.errors import InputError
 
@@ -46,27 +46,27 @@ FASHION = OfficialFiles(
 )
 
 
-def load(root: Path) -> Source:
+def load_mnist(root: Path) -> ImageSet:
     return _load(MNIST, FASHION, root)
 
 
-def load_fashion(root: Path) -> Source:
+def load_fashion(root: Path) -> ImageSet:
     return _load(FASHION, MNIST, root)
 
 
-def load_affine(root: Path) -> Source:
-    return _changed(load(root), generated_sets.MADE_FROM_MNIST["generated-affine"])
+def load_affine(root: Path) -> ImageSet:
+    return _changed(load_mnist(root), generated_sets.MADE_FROM_MNIST["generated-affine"])
 
 
-def load_rotated(root: Path) -> Source:
-    return _changed(load(root), generated_sets.MADE_FROM_MNIST["generated-rotated"])
+def load_rotated(root: Path) -> ImageSet:
+    return _changed(load_mnist(root), generated_sets.MADE_FROM_MNIST["generated-rotated"])
 
 
-def _changed(source: Source, change: Callable[[Images], Images]) -> Source:
+def _changed(source: ImageSet, change: Callable[[Images], Images]) -> ImageSet:
     return replace(source, train=change(source.train), test=source.test and change(source.test))
 
 
-def _load(files: OfficialFiles, twin: OfficialFiles, root: Path) -> Source:
+def _load(files: OfficialFiles, twin: OfficialFiles, root: Path) -> ImageSet:
     """The `twin` set has the same file names."""
     arrays, doubtful = [], []
     for name in _NAMES:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from capsweep.data.images import Images, Source
+from capsweep.data.images import Images, ImageSet
 from capsweep.data.named.download import OfficialFiles, unpacked
 from capsweep.errors import InputError
 
@@ -32,7 +32,7 @@ FILES = OfficialFiles(
 )
 
 
-def load(root: Path) -> Source:
+def load_smallnorb(root: Path) -> ImageSet:
     """Both views are channels. Angles are in degrees."""
     splits, doubtful = [], []
     for pattern in (_TRAIN, _TEST):

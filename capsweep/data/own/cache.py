@@ -17,7 +17,7 @@ import numpy as np
 import platformdirs
 from filelock import FileLock
 
-from capsweep.data.images import Images, LazyPixels, Pixels, Rows, Source, are_grey, image_hash
+from capsweep.data.images import Images, ImageSet, LazyPixels, Pixels, Rows, are_grey, image_hash
 from capsweep.data.own.contents import Contents
 from capsweep.data.own.copies import find_copies
 from capsweep.errors import InputError
@@ -87,7 +87,7 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("capsweep") / "images"
 
 
-def cached(origin: str, stamp: str | None, read: Callable[[PixelWriter], Contents]) -> Source:
+def cached(origin: str, stamp: str | None, read: Callable[[PixelWriter], Contents]) -> ImageSet:
     """Each `origin` has one entry, which is made again when its `stamp` changes or is `None`."""
     folder = cache_folder() / hashlib.sha256(os.fsencode(origin)).hexdigest()[:20]
     wanted = f"{_VERSION}/{stamp}"
@@ -106,7 +106,7 @@ def cached(origin: str, stamp: str | None, read: Callable[[PixelWriter], Content
         ) from None
 
 
-def _open(folder: Path, stamp: str) -> Source:
+def _open(folder: Path, stamp: str) -> ImageSet:
     with np.load(folder / "index.npz") as stored:
         if stored["stamp"] != stamp:
             raise KeyError(stamp)
@@ -121,7 +121,7 @@ def _open(folder: Path, stamp: str) -> Source:
     )
     classes, warnings = index["classes"].tolist(), index["warnings"].tolist()
     scale, account = json.loads(str(index["reading"]))
-    return Source(classes, train, test or None, val or None, warnings, False, scale, account)
+    return ImageSet(classes, train, test or None, val or None, warnings, False, scale, account)
 
 
 def _write(folder: Path, stamp: str, read: Callable[[PixelWriter], Contents]) -> None:

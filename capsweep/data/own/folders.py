@@ -40,7 +40,7 @@ class _Unclear(Exception):
     """The folders give no labels. That is an error only if nothing else does."""
 
 
-class Layout:
+class FolderLayout:
     """`folders` has one picture's name for each folder that holds any.
 
     `problem` says why they give no labels, and reads on from the set's path.

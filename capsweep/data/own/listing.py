@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from capsweep.data.own.decoding import is_picture
 from capsweep.data.own.file_tree import Tree
-from capsweep.data.own.folders import Layout
+from capsweep.data.own.folders import FolderLayout
 from capsweep.data.own.name_pattern import Pattern, example_pattern
 from capsweep.data.own.split_names import split_of
 from capsweep.data.own.table_merging import Item, Tables
@@ -28,7 +28,7 @@ _SPLIT_IN_A_NAME = re.compile(r"(?:^|/)(train|test)(?:ing)?[\W_]?\d[^/]*$", re.I
 def list_items(
     tree: Tree, reading: Reading, table: str | None
 ) -> tuple[list[Item], list[str], dict[str, str]]:
-    """The images by name, warnings, and a `Source.account`. Given a `table`, no other is read."""
+    """The images by name, warnings, and a `ImageSet.account`. Given a `table`, no other is read."""
     pictures, others = list[str](), list[str]()
     for name in sorted(tree.stamps):
         (pictures if is_picture(name) else others).append(name)
@@ -39,7 +39,7 @@ def list_items(
         raise InputError(f"{tree.path} holds no pictures, and no .npz file")
     folders = [name.rpartition("/")[0] for name in pictures]
     examples = dict(zip(folders[::-1], pictures[::-1], strict=True))
-    layout = Layout(examples, bool(tables.found), reading.as_stored)
+    layout = FolderLayout(examples, bool(tables.found), reading.as_stored)
     items, masks = {}, []
     for name, folder in zip(pictures, folders, strict=True):
         place = layout.places[folder]
@@ -103,7 +103,7 @@ def _apply_fields(tree: Tree, item: Item, fields: dict[str, str]) -> None:
 
 
 def _unmake_class_splits(
-    items: dict[str, Item], layout: Layout, tables: Tables, named: dict[str, dict[str, str]]
+    items: dict[str, Item], layout: FolderLayout, tables: Tables, named: dict[str, dict[str, str]]
 ) -> None:
     """A folder called test is a class, and no split, if a table or the pattern says so."""
     for name, item in items.items() if named or tables.found else ():
@@ -116,7 +116,7 @@ def _unmake_class_splits(
 def _labelled(
     tree: Tree,
     items: list[Item],
-    layout: Layout,
+    layout: FolderLayout,
     tables: Tables,
     reading: Reading,
     warnings: list[str],
@@ -150,7 +150,7 @@ def _labelled(
     return kept
 
 
-def _no_labels(tree: Tree, example: str, layout: Layout, tables: Tables) -> str:
+def _no_labels(tree: Tree, example: str, layout: FolderLayout, tables: Tables) -> str:
     if tables.unread:
         return tables.unread[0]
     if without := tables.without_labels():
@@ -183,7 +183,7 @@ def _doubts(items: list[Item], others: list[str], tables: Tables) -> Iterator[st
 
 def _account(
     items: dict[str, Item],
-    layout: Layout,
+    layout: FolderLayout,
     tables: Tables,
     named: dict[str, dict[str, str]],
     reading: Reading,

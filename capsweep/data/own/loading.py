@@ -15,7 +15,7 @@ import numpy as np
 import rich.progress
 from rich.console import Console
 
-from capsweep.data.images import Pixels, Rows, Source
+from capsweep.data.images import ImageSet, Pixels, Rows
 from capsweep.data.own.arrays import Arrays
 from capsweep.data.own.cache import PixelWriter, cached
 from capsweep.data.own.columns import (
@@ -38,7 +38,7 @@ _PIXELS_A_TASK = 2**16
 _MOST_NAMED = 20
 
 
-def load_path(path: Path, side: int, reading: Reading = USUAL) -> Source:
+def load_path(path: Path, side: int, reading: Reading = USUAL) -> ImageSet:
     """Pictures are decoded at `side` × `side`; arrays keep their size."""
     if not path.exists():
         nearby = [str(file) for file in itertools.islice(path.parent.glob("[!.]*"), 1000)]

@@ -85,7 +85,7 @@ _BYTES_A_ROW = 1024  # a table with much more is one of pixels or features
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     line: int
     label: str | None
     split: str | None
@@ -103,7 +103,7 @@ class Annotations:
     label_column: str | None = None
     one_hot: bool = False
     split_columns: list[str] = field(default_factory=list)
-    rows: dict[str, Row] = field(default_factory=dict)
+    rows: dict[str, TableRow] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
@@ -179,7 +179,7 @@ def annotations(tree: Tree, name: str, finder: Finder, reading: Reading) -> Anno
             found.faults.append(f"{at(row)} lists {fits[0]} again, after line {earlier.line}")
         else:
             shown = {key: columns[old][row] for key, old in renamed.items() if table.has_header}
-            found.rows[fits[0]] = Row(line, label and " ".join(label.split()), split, shown)
+            found.rows[fits[0]] = TableRow(line, label and " ".join(label.split()), split, shown)
     return found
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 from torch.utils.data import ConcatDataset, Dataset, Subset
 from torchvision.transforms.v2.functional import resize
 
-from capsweep.data.images import Pixels, Rows, Source
+from capsweep.data.images import ImageSet, Pixels, Rows
 from capsweep.data.own.arrays import channels_first
 from capsweep.data.own.cache import PixelWriter, cached
 from capsweep.data.own.columns import attribute, number_classes
@@ -40,7 +40,7 @@ class _Item:
     attributes: Mapping[str, str]
 
 
-def load_dataset(path: str, side: int, reading: Reading = USUAL) -> Source:
+def load_dataset(path: str, side: int, reading: Reading = USUAL) -> ImageSet:
     """What it reads cannot be watched for changes, so it is read afresh for each study."""
     if reading.name_pattern and reading.use == "train":
         raise InputError(f"data.name_pattern is for pictures, but {path} is a Dataset")
