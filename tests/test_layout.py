@@ -56,10 +56,9 @@ def test_ray_still_has_each_private_part(name):
     assert not missing, f"Ray's {private_ray.PARTS[name]} has lost {missing}"
 
 
-def test_mlflow_still_has_each_private_part(tmp_path, empty_database):
+def test_mlflow_still_has_each_private_part(empty_database):
     assert not store.is_damaged(empty_database.parent)
     private_mlflow.drop_connections(store.embedded_uri(empty_database.parent))
-    assert private_mlflow.local_path((tmp_path / "a b").as_uri()) == tmp_path / "a b"
 
 
 @pytest.mark.parametrize(

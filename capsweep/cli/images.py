@@ -36,7 +36,7 @@ def predict(
     from capsweep.evaluation.inference import can_sample
     from capsweep.metrics import MAIN
     from capsweep.records.folder import StudyFolder
-    from capsweep.tables.frames import guarded
+    from capsweep.tables.frames import escape_formula
 
     classifier, problems = load_classifier(model, trust=trust), list[str]()
     if model.is_dir() and len(StudyFolder(model).manifest().variants) > 1:
@@ -54,7 +54,9 @@ def predict(
     writer.writerow(prediction.Prediction._fields)
     images = prediction.read_inputs(classifier, inputs, problems)
     for name, label, *metrics in prediction.predict(classifier, images, samples):
-        writer.writerow([guarded(name), guarded(label), *(f"{value:.6g}" for value in metrics)])
+        writer.writerow(
+            [escape_formula(name), escape_formula(label), *(f"{value:.6g}" for value in metrics)]
+        )
     if problems:
         raise InputError("these inputs have no prediction:\n  " + "\n  ".join(problems))
 

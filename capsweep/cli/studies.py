@@ -146,6 +146,6 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 5000,
 ) -> None:
     """Serve MLflow's UI over the results, on loopback."""
-    from capsweep.tracking.ui import serve
+    from capsweep.tracking.ui import serve_ui
 
-    serve(out.expanduser().resolve(), port)
+    serve_ui(out.expanduser().resolve(), port)

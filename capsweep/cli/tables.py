@@ -76,7 +76,7 @@ def table(
         from capsweep.tables.sources import load_source
 
         sources = [load_source(path, tracking_uri) for path in paths]
-        print(table_text(sources, format_, given, layout, say), end="")
+        print(table_text(sources, format_, given, layout, warn=True), end="")
 
 
 @contextmanager

@@ -107,11 +107,11 @@ def run_study(request: Request) -> Results:
                 logged = _train(request, revision, data, storage, view)
             except BaseException:
                 with suppress(OSError):  # a full disk is reported once, by the first error
-                    write_outputs(folder)
+                    write_outputs(folder, warn=False)
                 with suppress(OSError):
                     _complete_the_copy(storage, view)
                 raise
-            results = write_outputs(folder, view.say, attached=logged)
+            results = write_outputs(folder, attached=logged)
             problems = _complete_the_copy(storage, view)
         if problems:
             results = replace(results, problems=results.problems + problems)
@@ -191,7 +191,7 @@ def _train(
     study, folder = revision.study, request.folder
     manifest, records = revision.manifest, revision.records
     with logging_to(folder.path / "ray.log", printing_too=not request.debug), ExitStack() as stack:
-        heal_store(folder, view.say)
+        heal_store(folder)
         _tell_of_databricks(study, view)
         mirrors: list[Mirror] = []
         run_log = RunLog(folder, data, mirrors, view, request.test)
@@ -200,12 +200,12 @@ def _train(
         connect = partial(Experiment, folder, manifest, to_yaml(study.to_tree()))
         ids: dict[str, str] = {}
         stack.callback(lambda: folder.save_mlflow_ids(folder.mlflow_ids() | ids))
-        mlflow = stack.enter_context(mirrored("MLflow", connect, records, view.say))
+        mlflow = stack.enter_context(mirrored("MLflow", connect, records))
         ids = mlflow.ids
         mirrors.append(mlflow)
         if storage:
             # Whatever it misses is uploaded at the end, or else reported there.
-            copy = mirrored("Storage", lambda: storage, [], lambda _: None)
+            copy = mirrored("Storage", lambda: storage, [], warn=False)
             mirrors.append(stack.enter_context(copy))
         sources = study.own_sources()
         for resources in dict.fromkeys(variant.resources for variant in study.variants):

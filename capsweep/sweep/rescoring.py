@@ -47,7 +47,7 @@ def rescore(path: Path, overrides: Sequence[str], trust: bool = False) -> Result
 
         from capsweep.tables.outputs import write_outputs
 
-        return write_outputs(folder, say, attached=logged)
+        return write_outputs(folder, attached=logged)
 
 
 def _extended(path: Path, overrides: Sequence[str]) -> Study:
@@ -161,8 +161,8 @@ def _tell_mlflow(study: Study, folder: StudyFolder, records: list[RunRecord]) ->
 
     connect = partial(Experiment, folder, folder.manifest(), to_yaml(study.to_tree()))
     with logging_to(folder.path / "ray.log", printing_too=False):
-        heal_store(folder, say)
-        with mirrored("MLflow", connect, records, say) as mirror:
+        heal_store(folder)
+        with mirrored("MLflow", connect, records) as mirror:
             pass
     folder.save_mlflow_ids(folder.mlflow_ids() | mirror.ids)
     return mirror.caught_up

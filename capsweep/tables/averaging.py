@@ -10,9 +10,10 @@ from capsweep.data.catalog import UNOFFICIAL
 from capsweep.errors import InputError
 from capsweep.metrics import MAJORITY, MATCHED, is_averaged, is_setting, usual_errors
 from capsweep.records.notes import joined_notes, split_notes
+from capsweep.sample import Sample
 from capsweep.study.schema import LOCATIONS
 from capsweep.tables.frames import Row, rows_of, typed
-from capsweep.tables.statistics import Sample
+from capsweep.tables.statistics import margin_of
 
 _ROUNDING = 1e-6
 
@@ -113,7 +114,7 @@ def sample_of(row: Row, metric: str) -> Sample:
 
 def described(metric: str, sample: Sample, confidence: float = 0.95) -> Row:
     """A metric's columns."""
-    margin = sample.margin(confidence)
+    margin = margin_of(sample, confidence)
     return {
         f"{metric}_mean": sample.mean if sample.n else None,
         f"{metric}_std": sample.std if sample.n > 1 else None,

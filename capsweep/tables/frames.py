@@ -5,14 +5,29 @@ In CSV a user's text stays text: a cell that could start a formula gets an apost
 
 import re
 from collections.abc import Container, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
 from capsweep.metrics import is_metric
 
 Row = dict[str, Any]
+_Item = TypeVar("_Item")
 OWN = "own_metrics"  # in a table's `attrs`: the columns of a user's metrics, with their directions
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def unique(items: Iterable[_Item]) -> list[_Item]:
+    """Each item once, in the order of its first appearance."""
+    return list(dict.fromkeys(items))
+
+
+def keys_of(rows: Iterable[Row]) -> list[str]:
+    """The keys that any of the rows has, in the order of their first appearance."""
+    merged: Row = {}
+    for row in rows:
+        merged.update(row)
+    return list(merged)
 
 
 def rows_of(frame: pd.DataFrame) -> list[Row]:
@@ -22,7 +37,7 @@ def rows_of(frame: pd.DataFrame) -> list[Row]:
 
 
 def typed(rows: Sequence[Row], columns: Iterable[str], floats: Container[str] = ()) -> pd.DataFrame:
-    """Figures become numbers, and whole numbers stay whole beside empty cells."""
+    """A frame in which metrics are numbers, and whole numbers stay whole beside empty cells."""
     series = {}
     for column in columns:
         values = [row.get(column) for row in rows]
@@ -37,19 +52,23 @@ def typed(rows: Sequence[Row], columns: Iterable[str], floats: Container[str] = 
     return pd.DataFrame(series)
 
 
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
-
-
 def to_csv(frame: pd.DataFrame) -> str:
-    text = [column for column in frame if not pd.api.types.is_numeric_dtype(frame[column])]
-    safe = frame.assign(**{column: frame[column].map(guarded) for column in text})
-    return safe.to_csv(index=False, header=list(map(guarded, frame)), lineterminator="\n")
+    escaped = {}
+    for column in frame:
+        if not pd.api.types.is_numeric_dtype(frame[column]):
+            escaped[column] = frame[column].map(escape_formula)
+    header = [escape_formula(column) for column in frame]
+    return frame.assign(**escaped).to_csv(index=False, header=header, lineterminator="\n")
 
 
-def as_text(cell: str) -> str:
-    """Undo the guard."""
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+def escape_formula(value: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if isinstance(value, str) and _FORMULA.match(value):
+        return f"'{value}"
+    return value
 
 
-def guarded(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+def unescape_formula(cell: str) -> str:
+    if cell.startswith("'") and _FORMULA.match(cell):
+        return cell[1:]
+    return cell

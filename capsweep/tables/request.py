@@ -1,13 +1,14 @@
 """A table as a command asks for it: the saved choices, a layout file, then the arguments."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from capsweep.errors import InputError, did_you_mean, suggestion
 from capsweep.formatting import format_value
+from capsweep.messages import say
 from capsweep.metrics import as_accuracy, as_error, is_metric, is_setting
 from capsweep.study.shipped import find_study
 from capsweep.study.table_settings import (
@@ -31,15 +32,16 @@ def table_text(
     kind: str,
     given: Sequence[Entry] = (),
     layout: str | None = None,
-    say: Callable[[str], None] = lambda _: None,
+    warn: bool = False,
 ) -> str:
     table, choices = chosen_table(sources, "md" if kind == "html" else kind, given, layout)
     if kind == "latex" and not choices.label:
         name = re.sub(r"[^\w.+-]+", "-", "+".join(s.name for s in sources), flags=re.ASCII)
         choices = choices.model_copy(update={"label": f"tab:{name}"})
     text = FORMATS[kind](table, choices)
-    for warning in unused_choices(sources, table, choices):
-        say(f"Warning: {warning}")
+    if warn:
+        for warning in unused_choices(sources, table, choices):
+            say(f"Warning: {warning}")
     return text
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,145 +18,193 @@ from capsweep.records.folder import StudyFolder
 from capsweep.records.notes import joined_notes
 from capsweep.records.record import RunRecord
 from capsweep.study.schema import look_up
-from capsweep.tables.frames import Row, rows_of, typed
+from capsweep.tables.frames import Row, keys_of, rows_of, typed, unique
 
 FIRST_COLUMNS = ["config", "seed", "stage", "status"]
 _METRICS = ["params", "epochs", "seconds", MAIN, TIE_BREAK, "test_error"]
 _LAST = ["reused", "data", "mlflow_run_id", "cause", "notes"]
+_CACHE = "runs.cache"
+_FEWEST_RUNS = 500  # that are worth caching
 
 Settings = Mapping[str, Any]  # by dotted name
 
 
 def runs_frame(records: Sequence[RunRecord], mlflow_ids: Mapping[str, str]) -> pd.DataFrame:
-    """Unfinished runs have the status `running` here; the file leaves them out."""
-    flats = {id(config): config for config in (record.config for record in records)}
-    settings = {key: config.in_effect() for key, config in flats.items()}
-    idle = {key: dict.fromkeys(config.idle()) for key, config in flats.items()}
-    rows = [
-        {"config": r.label, "seed": r.seed, "stage": r.stage, "status": r.status}
-        | {key: None for key in r.chosen if key in idle[id(r.config)]}
-        | metrics
-        | {"params": r.params, "epochs": len(r.history), "seconds": round(r.seconds, 3)}
-        | {"data": r.data, "mlflow_run_id": mlflow_ids.get(r.id), "cause": r.cause or None}
-        | {"notes": joined_notes(r.all_notes), "reused": r.copy_of}
-        for r, metrics in zip(records, _metric_values(records), strict=True)
-    ]
-    searched = (key for record in records for key in record.chosen)
-    return frame_of(rows, [settings[id(record.config)] for record in records], searched)
+    """A row for each record. Unfinished runs are `running` here; the file leaves them out."""
+    # Records share their config objects, so each is flattened once.
+    configs = {id(record.config): record.config for record in records}
+    in_effect = {key: config.in_effect() for key, config in configs.items()}
+    idle = {key: set(config.idle()) for key, config in configs.items()}
+    rows = []
+    settings = []
+    searched: list[str] = []
+    for record, metrics in zip(records, _metric_values(records), strict=True):
+        row: Row = {
+            "config": record.label,
+            "seed": record.seed,
+            "stage": record.stage,
+            "status": record.status,
+            **metrics,
+            "params": record.params,
+            "epochs": len(record.history),
+            "seconds": round(record.seconds, 3),
+            "data": record.data,
+            "mlflow_run_id": mlflow_ids.get(record.id),
+            "cause": record.cause or None,
+            "notes": joined_notes(record.all_notes),
+            "reused": record.copy_of,
+        }
+        for key in record.chosen:
+            if key in idle[id(record.config)]:  # the search chose it, but it has no effect
+                row[key] = None
+        rows.append(row)
+        settings.append(in_effect[id(record.config)])
+        searched.extend(record.chosen)
+    return frame_of(rows, settings, searched)
 
 
 def frame_of(
     rows: list[Row], settings: Sequence[Settings], searched: Iterable[str]
 ) -> pd.DataFrame:
-    """The runs, with those of their settings that vary."""
+    """The rows as a frame, with a column for each of their settings that varies."""
     distinct = {id(flat): flat for flat in settings}
     varied = varied_settings(list(distinct.values()), searched)
-    cells = {key: {k: cell(look_up(flat, k)) for k in varied} for key, flat in distinct.items()}
+    cells = {}
+    for identity, flat in distinct.items():
+        cells[identity] = {key: cell(look_up(flat, key)) for key in varied}
     rows = [cells[id(flat)] | row for row, flat in zip(rows, settings, strict=True)]
-    keys = dict.fromkeys(key for row in rows for key in row)
+
+    keys = keys_of(rows)
     baselines = [key for key in keys if is_metric(key) and key.endswith(MAJORITY)]
-    others = {*FIRST_COLUMNS, *varied, *_LAST, *baselines}
-    found = (key for key in keys if key not in others)  # a user's metric may have any name
-    metrics = dict.fromkeys([*_METRICS, *sorted(found, key=lambda key: not key.endswith("_error"))])
-    return typed(rows, [*FIRST_COLUMNS, *varied, *metrics, *_LAST, *baselines])
+    placed = {*FIRST_COLUMNS, *varied, *_METRICS, *_LAST, *baselines}
+    metrics = [key for key in keys if key not in placed]  # a user's metric may have any name
+    metrics.sort(key=lambda key: not key.endswith("_error"))
+    return typed(rows, [*FIRST_COLUMNS, *varied, *_METRICS, *metrics, *_LAST, *baselines])
 
 
 def cell(value: Any) -> Any:
+    """A setting's value as a table holds it: a list or a mapping becomes text."""
     return format_value(value) if isinstance(value, list | dict) else value
 
 
 def varied_settings(settings: Sequence[Settings], searched: Iterable[str] = ()) -> list[str]:
-    """Those that are searched, those that differ in other ways, and any recipe."""
-    searched = dict.fromkeys(searched)
+    """The settings that get a column: any recipe, those that differ, and those searched."""
+    searched = unique(searched)
     first: dict[str, Any] = {}
     differing = set()
     for flat in settings:
         for key, value in flat.items():
-            if key in differing or first.setdefault(key, value) == value:
+            if key not in first:
+                first[key] = value
+            if key in differing or value == first[key]:
                 continue
             if _unsearched(key, value, searched) != _unsearched(key, first[key], searched):
                 differing.add(key)
-    differing -= _by_model(settings, differing)
-    recipe = ["train.recipe"] if any(flat.get("train.recipe") for flat in settings) else []
-    return list(dict.fromkeys([*recipe, *(key for key in first if key in differing)]) | searched)
+    differing -= _model_defaults(settings, differing)
+    columns = [key for key in first if key in differing]
+    if any(flat.get("train.recipe") for flat in settings):
+        columns.insert(0, "train.recipe")
+    return unique(columns + searched)
 
 
-def _unsearched(key: str, value: Any, searched: Mapping[str, None]) -> Any:
+def _unsearched(key: str, value: Any, searched: Collection[str]) -> Any:
+    """A value without those items of a list that are searched, and so have their own columns."""
     if not isinstance(value, list):
         return value
     return [item for index, item in enumerate(value) if f"{key}.{index}" not in searched]
 
 
-def _by_model(settings: Sequence[Settings], keys: set[str]) -> set[str]:
-    """Those that differ only because shipped models have defaults of their own."""
-    changed, plain = set[str](), set[str]()
-    for name in {str(flat.get("model.name")) for flat in settings} & MODELS.keys():
-        fields = MODELS[name].settings.model_fields.items()
-        own = {f"model.{k}": field.default for k, field in fields if f"model.{k}" in keys}
-        for flat in (flat for flat in settings if flat.get("model.name") == name):
-            changed |= {key for key in own if flat.get(key, own[key]) != own[key]}
-        plain |= own.keys()
-    return plain - changed
+def _model_defaults(settings: Sequence[Settings], keys: set[str]) -> set[str]:
+    """Those of the keys that differ only because shipped models have defaults of their own."""
+    with_a_default: set[str] = set()
+    changed = set()
+    names = {str(flat.get("model.name")) for flat in settings}
+    for name in names & MODELS.keys():
+        defaults = {}
+        for key, field in MODELS[name].settings.model_fields.items():
+            if f"model.{key}" in keys:
+                defaults[f"model.{key}"] = field.default
+        with_a_default.update(defaults)
+        for flat in settings:
+            if flat.get("model.name") != name:
+                continue
+            for key, default in defaults.items():
+                if flat.get(key, default) != default:
+                    changed.add(key)
+    return with_a_default - changed
 
 
-def _metric_values(records: Sequence[RunRecord]) -> Iterator[dict[str, float]]:
-    """A test set that changed may have been scored again for only the first of a row's seeds.
+def _metric_values(records: Sequence[RunRecord]) -> list[dict[str, float]]:
+    """Each run's metrics, such that a row never averages two versions of a test set or a metric.
 
-    The others' metrics on it are then left out, so that two sets are never averaged together.
-    The same holds for a user's metric whose code changed.
+    After either has changed, only the first of a row's seeds may have been scored again. The other
+    seeds' values are then left out.
     """
-    current: dict[tuple[str, str], str] = {}
+    set_digests: dict[tuple[str, str], str] = {}  # of each row's first seed
+    code_digests: dict[tuple[str, str], str] = {}
+    values = []
     for record in records:
         metrics = {} if record.status == "failed" else record.metrics()
-        for name, digest in record.tested.items() if record.stage == "final" else ():
-            if current.setdefault((record.variant, name), digest) != digest:
-                metrics = without_set(metrics, name, record.tested)
-        for name, digest in record.measured.items() if record.stage == "final" else ():
-            if current.setdefault((record.variant, f":{name}"), digest) != digest:
-                metrics = {key: v for key, v in metrics.items() if not key.endswith(f"_{name}")}
-        yield metrics
-
-
-_FEWEST_RUNS = 500
-_NAME = "runs.cache"
+        if record.stage == "final":
+            for name, digest in record.tested.items():
+                first = set_digests.setdefault((record.variant, name), digest)
+                if digest != first:
+                    metrics = without_set(metrics, name, record.tested)
+            for name, digest in record.measured.items():
+                first = code_digests.setdefault((record.variant, name), digest)
+                if digest != first:
+                    metrics = {key: metrics[key] for key in metrics if not key.endswith(f"_{name}")}
+        values.append(metrics)
+    return values
 
 
 def runs_of(folder: StudyFolder, records: list[RunRecord] | None = None) -> pd.DataFrame:
-    """The cache holds only while no record and no code has changed. It may be deleted freely.
+    """A study's runs, from a cache while no record and no code has changed.
 
     Only the holder of the folder's lock may give `records`, which must be those on disk.
     """
     ids = folder.mlflow_ids()
-    files = [file for file in _listing(folder) if file.name.endswith(".json")]
+    files = _record_files(folder)
     if len(files) < _FEWEST_RUNS:
         return _frame(folder, records, ids)
-    states = sorted((file.name, (s := file.stat()).st_size, s.st_mtime_ns) for file in files)
+    states = sorted((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files)
     origin = to_json([source_digest(), states, ids])
-    with suppress(OSError, ValueError):
-        stamp, _, body = (folder.state / _NAME).read_bytes().partition(b"\n")
-        if stamp == _stamp(origin, body):
-            columns, rows = from_json(body)
-            return typed(rows, columns)
-    runs = _frame(folder, records, ids)
-    body = to_json([list(runs), rows_of(runs)])
-    with suppress(OSError):  # the folder may be read-only
-        write_atomically(folder.state / _NAME, _stamp(origin, body) + b"\n" + body)
+    runs = _read_cache(folder, origin)
+    if runs is None:
+        runs = _frame(folder, records, ids)
+        body = to_json([list(runs), rows_of(runs)])
+        with suppress(OSError):  # the folder may be read-only
+            write_atomically(folder.state / _CACHE, _stamp(origin, body) + b"\n" + body)
     return runs
 
 
+def _read_cache(folder: StudyFolder, origin: bytes) -> pd.DataFrame | None:
+    """`None` if the cache is missing, damaged, or made from another `origin`."""
+    try:
+        stamp, _, body = (folder.state / _CACHE).read_bytes().partition(b"\n")
+        if stamp != _stamp(origin, body):
+            return None
+        columns, rows = from_json(body)
+        return typed(rows, columns)
+    except (OSError, ValueError):
+        return None
+
+
 def _stamp(origin: bytes, body: bytes) -> bytes:
-    """It covers the body too, since one with a changed digit would still parse."""
+    """The cache's checksum. It covers the body too, since one with a changed digit still parses."""
     return hashlib.sha256(origin + body).hexdigest().encode()
 
 
 def _frame(
     folder: StudyFolder, records: list[RunRecord] | None, ids: dict[str, str]
 ) -> pd.DataFrame:
-    return runs_frame(folder.records(curves=False) if records is None else records, ids)
+    if records is None:
+        records = folder.records(curves=False)
+    return runs_frame(records, ids)
 
 
-def _listing(folder: StudyFolder) -> list[os.DirEntry[str]]:
+def _record_files(folder: StudyFolder) -> list[os.DirEntry[str]]:
     try:
-        return list(os.scandir(folder.state / "runs"))
+        return [file for file in os.scandir(folder.state / "runs") if file.name.endswith(".json")]
     except OSError:
         return []

@@ -24,7 +24,7 @@ from capsweep.metrics import (
 )
 from capsweep.models.catalog import MODELS
 from capsweep.study.yaml_files import scalar
-from capsweep.tables.frames import as_text, typed
+from capsweep.tables.frames import typed, unescape_formula
 from capsweep.tables.runs import FIRST_COLUMNS
 from capsweep.text import decode_text, find_separator
 
@@ -167,7 +167,11 @@ def parse(column: str, cell: str, mark: str | None) -> Any:
         raise ValueError(f"{column} is empty")
     if _is_measured(column) or column == "seed":
         return _measurement(column, cell, mark)
-    return _setting(column, as_text(cell), mark) if is_setting(column) else as_text(cell) or None
+    return (
+        _setting(column, unescape_formula(cell), mark)
+        if is_setting(column)
+        else unescape_formula(cell) or None
+    )
 
 
 def _is_measured(column: str) -> bool:

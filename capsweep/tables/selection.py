@@ -10,12 +10,12 @@ from capsweep.errors import InputError
 from capsweep.fields import as_list
 from capsweep.formatting import format_value
 from capsweep.metrics import LATENCY, as_accuracy, as_error, is_for_choosing, is_metric, parts
+from capsweep.sample import Sample
 from capsweep.study.published import Published, published_rows
 from capsweep.study.table_settings import TESTS, TableChoices, filtered_key, is_called, metric_hint
 from capsweep.tables.averaging import described, metrics_of, sample_of
 from capsweep.tables.frames import Row
 from capsweep.tables.runs import cell
-from capsweep.tables.statistics import Sample
 
 _ALSO_SHOWN = ("_auroc", "seconds", LATENCY)
 

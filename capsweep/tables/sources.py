@@ -28,12 +28,14 @@ from capsweep.study.schema import flatten, look_up
 from capsweep.study.table_settings import TableChoices, read_choices
 from capsweep.study.yaml_files import Entry, read_file
 from capsweep.tables.averaging import make_table
-from capsweep.tables.frames import OWN, Row, rows_of, typed
+from capsweep.tables.frames import OWN, Row, rows_of, typed, unique
 from capsweep.tables.runs import cell, frame_of, runs_of
 from capsweep.tables.runs_csv import read_runs
+from capsweep.tracking.reader import read_experiment
 
 MLFLOW = "mlflow:"
 _SPACE = "search.space."
+_ALWAYS_SHOWN = (MAIN, TIE_BREAK, "test_error", "params")
 
 
 @dataclass(frozen=True)
@@ -61,42 +63,55 @@ class Source:
         )
 
     def table(self, wanted: Iterable[str] = ()) -> pd.DataFrame:
+        """The seed-averaged table. `wanted` may name further metrics to average."""
         seeds = {name: len(keys.get("seeds", ())) for name, keys in self.variants.items()}
-        names = [*wanted, *(f"test_{name}" for name in self.stated)]
         runs = self._without_superseded()
-        table = make_table(runs, seeds, (n if n in runs else as_error(n) for n in names))
+        names = list(wanted) + [f"test_{name}" for name in self.stated]
+        columns = [name if name in runs else as_error(name) for name in names]
+        table = make_table(runs, seeds, columns)
         table.attrs[OWN] = own_columns(list(runs), self.directions())
         return table
 
     def directions(self) -> dict[str, int]:
-        """Of the user's own metrics, by name."""
-        return dict.fromkeys(foreign_metrics(list(self.runs)), 0) | self.stated
+        """The direction of each of the user's own metrics, or 0 if the study states none."""
+        unstated = dict.fromkeys(foreign_metrics(list(self.runs)), 0)
+        return unstated | self.stated
 
     def _without_superseded(self) -> pd.DataFrame:
-        """And without the columns that only those bring: a table does not show a study's past."""
-        runs, live = self.runs, self.runs[self.runs.stage != "superseded"]
-        if len(live) in (0, len(runs)):
+        """The current runs, without the columns that only superseded runs fill or vary."""
+        runs = self.runs
+        current = runs[runs.stage != "superseded"]
+        if len(current) in (0, len(runs)):
             return runs
-        shown = {"train.recipe", *(key for name in self.variants for key in self.space(name))}
-        settings = [key for key in runs if is_setting(key) and key not in shown]
-        stale = [key for key in settings if live[key].nunique() <= 1 < runs[key].nunique()]
-        unfilled = (key for key in runs if live[key].isna().all() and runs[key].notna().any())
-        stale += [key for key in unfilled if is_setting(key) or is_metric(key)]
-        return live.drop(columns=list({*stale} - {MAIN, TIE_BREAK, "test_error", "params"}))
+        shown_if_constant = {"train.recipe"}
+        for name in self.variants:
+            shown_if_constant.update(self.space(name))
+        stale = []
+        for key in runs:
+            if key in _ALWAYS_SHOWN or not (is_setting(key) or is_metric(key)):
+                continue
+            is_stale = current[key].isna().all() and runs[key].notna().any()
+            if not is_stale and is_setting(key) and key not in shown_if_constant:
+                is_stale = current[key].nunique() <= 1 < runs[key].nunique()
+            if is_stale:
+                stale.append(key)
+        return current.drop(columns=stale)
 
     def space(self, variant: str) -> dict[str, dict[str, Any]]:
         """Each searched setting's range or values."""
         return _space(self.variants.get(variant, {}))
 
     def setting(self, row: Row, key: str) -> Any:
-        """Of a row of this study's table, even if it is the same in every run."""
+        """A setting's value in a row of this study's table, even if it has no column."""
         if row.get(key) is not None or key in self.space(row["config"]):
             return row.get(key)
         value = look_up(self.variants.get(row["config"], {}), key)
         if isinstance(value, list):  # the search may have chosen some of its items
             chosen = [row.get(f"{key}.{index}") for index in range(len(value))]
             value = [item if one is None else one for one, item in zip(chosen, value, strict=True)]
-        return None if value == {} else cell(value)
+        if value == {}:
+            return None
+        return cell(value)
 
 
 def _directions(variants: Mapping[str, Mapping[str, Any]]) -> dict[str, int]:
@@ -108,11 +123,15 @@ def _directions(variants: Mapping[str, Mapping[str, Any]]) -> dict[str, int]:
 
 
 def _agreed(directions: Sequence[Mapping[str, int]]) -> dict[str, int]:
-    """A metric has a direction if all that state one agree."""
+    """Merge several statements of directions. A metric keeps one if all that state one agree."""
+    stated: dict[str, set[int]] = defaultdict(set)
+    for statement in directions:
+        for name, direction in statement.items():
+            stated[name].add(direction)
     agreed = {}
-    for name in dict.fromkeys(name for some in directions for name in some):
-        stated = {some.get(name, 0) for some in directions} - {0}
-        agreed[name] = stated.pop() if len(stated) == 1 else 0
+    for name, found in stated.items():
+        found.discard(0)
+        agreed[name] = found.pop() if len(found) == 1 else 0
     return agreed
 
 
@@ -123,16 +142,26 @@ def load_source(path: Path, tracking_uri: str | None = None) -> Source:
         return _from_mlflow(given.removeprefix(MLFLOW), tracking_uri)
     if given.startswith(("http:/", "https:/")):
         raise InputError(f"for a study on a server, give {MLFLOW}NAME --tracking-uri ADDRESS")
-    if (folder := StudyFolder(path)).exists():
+    folder = StudyFolder(path)
+    if folder.exists():
         return Source.of(folder, folder.manifest(), runs_of(folder))
     if not path.exists() and ("results" / path).is_dir():
         raise InputError(f"{path} does not exist; did you mean {'results' / path}?")
-    if not path.is_dir():
-        if path.suffix.lower() in (".yaml", ".yml"):
-            raise InputError(f"{path} is a study file; give its results, and --layout {path}")
-        beside = _study_beside(path.parent) if path.name == "runs.csv" else []
-        stated = _directions(_variants(beside))
-        return Source(path.resolve().parent.name, given, read_runs(path, stated), stated=stated)
+    if path.is_dir():
+        return _from_plain_folder(path)
+    return _from_csv(path)
+
+
+def _from_csv(path: Path) -> Source:
+    if path.suffix.lower() in (".yaml", ".yml"):
+        raise InputError(f"{path} is a study file; give its results, and --layout {path}")
+    study = _study_beside(path.parent) if path.name == "runs.csv" else []
+    stated = _directions(_variants(study))
+    return Source(path.resolve().parent.name, str(path), read_runs(path, stated), stated=stated)
+
+
+def _from_plain_folder(path: Path) -> Source:
+    """A folder without records, which has a `runs.csv` and perhaps a `study.yaml`."""
     if not (path / "runs.csv").exists():
         inside = [str(p) for p in sorted(path.iterdir()) if (p / "study.yaml").exists()]
         hint = f"; did you mean {' or '.join(inside[:3])}?" if inside else ""
@@ -143,60 +172,78 @@ def load_source(path: Path, tracking_uri: str | None = None) -> Source:
     runs = read_runs(path / "runs.csv", stated)
     if not set(runs.config[runs.stage == "final"]) <= variants.keys():  # it is another study's
         variants = {}
-    return Source(path.resolve().name, given, runs, variants, read_choices(study), stated)
+    return Source(path.resolve().name, str(path), runs, variants, read_choices(study), stated)
 
 
 def names_of(sources: Sequence[Source]) -> list[str]:
+    """The studies' names, or their paths if two have the same name."""
     names = [source.name for source in sources]
-    return names if len(set(names)) == len(names) else [source.given for source in sources]
+    if len(set(names)) == len(names):
+        return names
+    return [source.given for source in sources]
 
 
 def merged_table(sources: Sequence[Source], wanted: Sequence[str] = ()) -> pd.DataFrame:
-    """Several studies' rows are told apart by a `study` column. `wanted` may add columns."""
+    """One table, in which a `study` column tells several studies apart.
+
+    `wanted` may add columns.
+    """
     tables = [source.table(wanted) for source in sources]
-    columns = list(dict.fromkeys(column for table in tables for column in table))
     if len(tables) == 1 and not any(is_setting(key) or key == "study" for key in wanted):
         return tables[0]
-    known = {key for source in sources for keys in source.variants.values() for key in keys}
-    more = [k for k in wanted if is_setting(k) and k not in columns and _is_known(k, known)]
-    settings = [*filter(is_setting, columns), *more]
+    columns: list[str] = []
+    floats: set[str] = set()
+    for table in tables:
+        columns.extend(table)
+        floats.update(table.select_dtypes(float))
+    settings = unique(filter(is_setting, columns))
+    for key in wanted:
+        if is_setting(key) and key not in settings and _is_known(key, sources):
+            settings.append(key)
+
     rows = []
     for name, source, table in zip(names_of(sources), sources, tables, strict=True):
         looked_up = [key for key in settings if key not in table or key in wanted]
         for row in rows_of(table):
-            rows.append(
-                row | {key: source.setting(row, key) for key in looked_up} | {"study": name}
-            )
-    several = len(sources) > 1 or "study" in wanted
-    first = dict.fromkeys([*["study"] * several, "config", *settings])
-    floats = {column for table in tables for column in table.select_dtypes(float)} - {
-        *first,
-        "params",
-    }
-    merged = typed(rows, first | dict.fromkeys(columns), floats)
+            values = {key: source.setting(row, key) for key in looked_up}
+            rows.append(row | values | {"study": name})
+
+    first = ["config", *settings]
+    if len(sources) > 1 or "study" in wanted:
+        first.insert(0, "study")
+    merged = typed(rows, unique(first + columns), floats - {*first, "params"})
     merged.attrs[OWN] = _agreed([table.attrs[OWN] for table in tables])
     return merged
 
 
-def _is_known(key: str, known: set[str]) -> bool:
+def _is_known(key: str, sources: Sequence[Source]) -> bool:
+    """Whether any variant has this setting, or a list of which it is an item."""
     name, _, index = key.rpartition(".")
-    return key in known or (index.isdecimal() and name in known)
+    for source in sources:
+        for keys in source.variants.values():
+            if key in keys or (index.isdecimal() and name in keys):
+                return True
+    return False
 
 
 def _from_mlflow(name: str, uri: str | None) -> Source:
-    from capsweep.tracking.reader import read_experiment
-
-    rows, settings, study = read_experiment(name, uri)
+    rows, logged_settings, study = read_experiment(name, uri)
     variants = _variants(study)
-    searched = (key for keys in variants.values() for key in _space(keys))
-    order = {key: place for place, key in enumerate(next(iter(variants.values()), ()))}
-    settings = [{k: one[k] for k in sorted(one, key=lambda k: order.get(k, 0))} for one in settings]
+    searched: list[str] = []
+    for keys in variants.values():
+        searched.extend(_space(keys))
+    # MLflow does not keep the settings' order, so they take that of the study file.
+    first_variant = next(iter(variants.values()), {})
+    order = {key: index for index, key in enumerate(first_variant)}
+    settings = []
+    for flat in logged_settings:
+        settings.append(dict(sorted(flat.items(), key=lambda item: order.get(item[0], 0))))
     runs = frame_of(rows, settings, searched)
     return Source(name, MLFLOW + name, runs, variants, read_choices(study), _directions(variants))
 
 
 def _study_beside(folder: Path) -> list[Entry]:
-    """The runs alone make a table, so a bad study file beside them does not stop it."""
+    """The folder's study file, if it has a sound one. The runs alone make a table too."""
     try:
         study = read_file(folder / "study.yaml") if (folder / "study.yaml").is_file() else []
         read_choices(study)
@@ -207,18 +254,22 @@ def _study_beside(folder: Path) -> list[Entry]:
 
 
 def _variants(study: list[Entry]) -> dict[str, dict[str, Any]]:
-    """From a `study.yaml` that capsweep wrote, in which every variant lists its seeds."""
+    """Each variant's settings, from a `study.yaml` that capsweep wrote, which lists their seeds."""
     variants: dict[str, dict[str, Any]] = defaultdict(dict)
     name = next((entry.value for entry in study if entry.key == "name"), "")
     for entry in study:
-        own = entry.path[0] == "variants" and len(entry.path) > 2
-        variants[entry.path[1] if own else name][".".join(entry.path[2 * own :])] = entry.value
+        if entry.path[0] == "variants" and len(entry.path) > 2:
+            variants[entry.path[1]][".".join(entry.path[2:])] = entry.value
+        else:
+            variants[name][".".join(entry.path)] = entry.value
     return {name: keys for name, keys in variants.items() if isinstance(keys.get("seeds"), list)}
 
 
 def _space(keys: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    if not isinstance(keys.get("search.objective"), list):  # the variant has no search
+        return {}
     space: dict[str, dict[str, Any]] = defaultdict(dict)
-    for key in keys if isinstance(keys.get("search.objective"), list) else ():
+    for key in keys:
         if key.startswith(_SPACE):
             setting, part = split_space_path(key.removeprefix(_SPACE).split("."))
             space[setting][part] = keys[key]

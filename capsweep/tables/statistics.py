@@ -1,4 +1,4 @@
-"""Means over seeds, t intervals, t tests and Holm's correction. NaN stands for unknown."""
+"""Intervals, t tests and Holm's correction for means over seeds. NaN stands for unknown."""
 
 import math
 from collections.abc import Sequence
@@ -9,32 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit
 
+from capsweep.sample import Sample
+
 Floats = NDArray[np.float64]
 _HALVINGS = 40
 _SMALLEST_P = 1e-100
 
 
-class Sample(NamedTuple):
-    """`std` is the sample deviation, which one value does not have."""
-
-    n: int
-    mean: float
-    std: float
-
-    @classmethod
-    def of(cls, values: Sequence[float]) -> "Sample":
-        if (n := len(values)) < 2:
-            return cls(n, values[0] if values else math.nan, math.nan)
-        if min(values) == max(values):  # exactly, so that equal seeds tie with equal seeds
-            return cls(n, values[0], 0.0)
-        mean = math.fsum(values) / n
-        return cls(n, mean, math.hypot(*(value - mean for value in values)) / math.sqrt(n - 1))
-
-    def margin(self, confidence: float = 0.95) -> float:
-        """Half the width of the t interval about the mean."""
-        if self.n < 2:
-            return math.nan
-        return _quantile(self.n - 1, confidence) * self.std / math.sqrt(self.n)
+def margin_of(sample: Sample, confidence: float = 0.95) -> float:
+    """Half the width of the t interval about the mean."""
+    if sample.n < 2:
+        return math.nan
+    return _quantile(sample.n - 1, confidence) * sample.std / math.sqrt(sample.n)
 
 
 class Difference(NamedTuple):

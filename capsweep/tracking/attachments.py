@@ -16,12 +16,14 @@ from capsweep.records.folder import StudyFolder
 from capsweep.records.record import RunRecord
 from capsweep.tracking import store
 from capsweep.tracking.description import Description, legible
+from capsweep.tracking.migrate import migrate_experiment
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 TABLE_FILES = ("study.yaml", "runs.csv", "table.csv", "table.md", "table.tex")
-_REPORT, _FIGURES = f"{store.ATTACHED}/report.html", f"{store.ATTACHED}/figures"
+_REPORT = f"{store.ATTACHED}/report.html"
+_FIGURES = f"{store.ATTACHED}/figures"
 _OUTDATED = "**The runs have changed since this table was made.** "
 _NO_REPORT = (
     '<!doctype html><meta charset="utf-8"><body style="font-family: sans-serif; background: white">'
@@ -31,9 +33,12 @@ _NO_REPORT = (
 
 
 def attach(folder: StudyFolder, records: list[RunRecord], files: Iterable[Path]) -> str | None:
-    """Returns what went wrong, if anything did. The files lie in the study's folder."""
-    ids, out, server = folder.mlflow_ids(), folder.path.resolve().parent, store.own_server()
-    logged = [ids[r.id] for r in sorted(records, key=lambda r: r.stage != "final") if r.id in ids]
+    """Upload files from the study's folder. Returns what went wrong, if anything did."""
+    out = folder.path.resolve().parent
+    server = store.own_server()
+    ids = folder.mlflow_ids()
+    finals_first = sorted(records, key=lambda record: record.stage != "final")
+    logged = [ids[record.id] for record in finals_first if record.id in ids]
     if not logged or not (server or (out / store.DATABASE).is_file()):
         return "it does not have this study; capsweep run logs it, without training again"
     with environment(store.quiet_environment()):
@@ -45,14 +50,14 @@ def attach(folder: StudyFolder, records: list[RunRecord], files: Iterable[Path])
                     return f"{store.DATABASE} is damaged. {store.HOW_TO_REBUILD}"
                 drop_connections(store.embedded_uri(out))
                 store.relocate_artifacts(out)
-            _upload(server or store.embedded_uri(out), logged[0], folder, files)
+            _upload(server or store.embedded_uri(out), logged[0], folder, list(files))
         except Exception as error:  # whatever a server or a disk can raise
             return store.cause(error)
     return None
 
 
 def withdraw(client: "MlflowClient", experiment: str, folder: StudyFolder) -> None:
-    """The runs are changing, so a notice takes the report's place, and the table gets one."""
+    """Replace the report by a notice and mark the table as outdated, since runs are changing."""
     description = Description(client, experiment)
     if description.holder:
         _put_notice(client, description.holder, folder)
@@ -61,33 +66,42 @@ def withdraw(client: "MlflowClient", experiment: str, folder: StudyFolder) -> No
         description.write(heading, "\n".join(description.own[1:]))
 
 
-def _upload(uri: str, seed_run: str, folder: StudyFolder, files: Iterable[Path]) -> None:
+def _upload(uri: str, seed_run: str, folder: StudyFolder, files: list[Path]) -> None:
+    """Attach the files to the parent of `seed_run`, and put the table in the description."""
     from mlflow import MlflowClient
 
-    client, files = MlflowClient(uri), list(files)
+    client = MlflowClient(uri)
     run = client.get_run(seed_run)
-    holder, experiment = run.data.tags["mlflow.parentRunId"], run.info.experiment_id
+    holder = run.data.tags[store.PARENT_TAG]
+    experiment = run.info.experiment_id
+    migrate_experiment(client, experiment, folder.manifest())
     description = Description(client, experiment)
-    if has_report := any(file.name == "report.html" for file in files):
+
+    has_report = any(file.name == "report.html" for file in files)
+    if has_report:
         _delete(client, holder, _FIGURES)
     elif _REPORT not in {file.path for file in client.list_artifacts(holder, store.ATTACHED)}:
         _put_notice(client, holder, folder)
     for file in files:
-        inner = file.parent.relative_to(folder.path).parts
-        client.log_artifact(holder, str(file), "/".join([store.ATTACHED, *inner]))
+        subfolders = file.parent.relative_to(folder.path).parts
+        client.log_artifact(holder, str(file), "/".join([store.ATTACHED, *subfolders]))
     client.set_experiment_tag(experiment, store.ATTACHED_TAG, holder)
+
+    heading = _links(experiment, holder)
+    if has_report and folder.is_running():  # the table is written when the study ends
+        heading = _OUTDATED + heading
     table = folder.path / "table.md"
     body = legible(table.read_text("utf-8")) if table.is_file() else ""
-    is_outdated = has_report and folder.is_running()  # the table is written when the study ends
-    description.write(_OUTDATED * is_outdated + _links(experiment, holder), body)
+    description.write(heading, body)
     if description.holder and description.holder != holder:
         _delete(client, description.holder, store.ATTACHED)
 
 
 def _links(experiment: str, holder: str) -> str:
-    page, run = f"#/experiments/{experiment}/runs", f"{holder}/artifacts"
+    page = f"#/experiments/{experiment}/runs"
+    artifacts = f"{page}/{holder}/artifacts"
     return (
-        f"[Report]({page}/{run}/{_REPORT}) · [Table files]({page}/{run}/{store.ATTACHED}) · "
+        f"[Report]({artifacts}/{_REPORT}) · [Table files]({artifacts}/{store.ATTACHED}) · "
         f"[Runs with their results]({page}?workflowType=machine_learning"
         f"&viewStateShareKey={store.VIEW})"
     )

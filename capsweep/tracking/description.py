@@ -1,10 +1,7 @@
 """An experiment's description: capsweep's lines, and those that the user has added to them."""
 
 import re
-import tempfile
 import zlib
-from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from capsweep.tracking import store
@@ -12,66 +9,77 @@ from capsweep.tracking import store
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-_TAG = "mlflow.note.content"
-_OWN_LINES_TAG = "mlflow.note.capsweep"  # their checksums. The UI hides a tag with this prefix
-_OLD_OPENING = "[This study's table and report]"  # from before that tag
-_LONGEST, _LONGEST_ON_A_SERVER = 20_000, 5_000
+DESCRIPTION_TAG = "mlflow.note.content"
+OWN_LINES_TAG = "mlflow.note.capsweep"  # our lines' checksums. The UI hides a tag with this prefix
+_MOST_BYTES = 20_000
+_MOST_BYTES_ON_A_SERVER = 5_000
 
 
 class Description:
-    """One that has none of capsweep's lines is all the user's, and is never written to."""
+    """The text, split into our `own` lines and the user's lines `before` and `after` them.
+
+    A description that has none of our lines is all the user's, and is never written to.
+    """
 
     def __init__(self, client: "MlflowClient", experiment: str) -> None:
-        self.client, self.experiment = client, experiment
+        self.client = client
+        self.experiment = experiment
         tags = client.get_experiment(experiment).tags
-        self.holder: str | None = tags.get(store.ATTACHED_TAG)
-        self.text: str = tags.get(_TAG, "")
-        lines, known = self.text.splitlines(), {*tags.get(_OWN_LINES_TAG, "").split()}
-        known = known or {*map(_checksum, self._old_lines(lines))}
+        self.holder: str | None = tags.get(store.ATTACHED_TAG)  # the run with the attached files
+        self.text: str = tags.get(DESCRIPTION_TAG, "")
         self.before: list[str] = []
         self.own: list[str] = []
         self.after: list[str] = []
-        place = self.before
-        for line in lines:
+        known = set(tags.get(OWN_LINES_TAG, "").split())
+        part = self.before
+        for line in self.text.splitlines():
             if line.strip():  # a blank line goes with the one above
-                others = self.after if self.own else self.before
-                place = self.own if _checksum(line) in known else others
-            place.append(line)
+                if _checksum(line) in known:
+                    part = self.own
+                elif self.own:
+                    part = self.after
+            part.append(line)
 
     def write(self, heading: str, body: str) -> None:
-        """Put these in place of capsweep's lines. A body that does not fit is left out."""
+        """Put these in place of our lines. A body that does not fit is left out."""
         if self.text.strip() and not self.own:
             return
-        before, after = ("\n".join(lines).strip("\n") for lines in (self.before, self.after))
-        for own in (f"{heading}\n\n{body.strip()}".strip(), heading):
-            text = "\n\n".join(filter(None, (before, own, after)))
-            if len(text.encode()) <= (_LONGEST_ON_A_SERVER if store.own_server() else _LONGEST):
-                break
-        if text != self.text:  # the earlier lines stay known, in case the second call fails
-            checksums = dict.fromkeys(map(_checksum, [*self.own, *own.splitlines()]))
-            self.client.set_experiment_tag(self.experiment, _OWN_LINES_TAG, " ".join(checksums))
-            self.client.set_experiment_tag(self.experiment, _TAG, text)
+        own = f"{heading}\n\n{body.strip()}".strip()
+        most_bytes = _MOST_BYTES_ON_A_SERVER if store.own_server() else _MOST_BYTES
+        if len(self._with_users_lines(own).encode()) > most_bytes:
+            own = heading
+        text = self._with_users_lines(own)
+        if text == self.text:
+            return
+        # The earlier lines stay known, in case the second call fails.
+        known = checksums(self.own + own.splitlines())
+        self.client.set_experiment_tag(self.experiment, OWN_LINES_TAG, known)
+        self.client.set_experiment_tag(self.experiment, DESCRIPTION_TAG, text)
 
-    def _old_lines(self, lines: list[str]) -> list[str]:
-        """They were a link, and then the attached `table.md`."""
-        old = [line for line in lines if line.startswith(_OLD_OPENING)]
-        if old and self.holder:
-            with tempfile.TemporaryDirectory() as scratch, suppress(Exception):
-                path = f"{store.ATTACHED}/table.md"
-                table = Path(self.client.download_artifacts(self.holder, path, scratch))
-                old += table.read_text("utf-8").splitlines()
-        return old
+    def _with_users_lines(self, own: str) -> str:
+        before = "\n".join(self.before).strip("\n")
+        after = "\n".join(self.after).strip("\n")
+        return "\n\n".join(part for part in (before, own, after) if part)
 
 
 def legible(markdown: str) -> str:
-    """MLflow puts no room between a table's cells, and knows few of Markdown's escapes."""
+    """Adapt a table to MLflow, which puts no room between cells and knows few escapes."""
     lines = re.sub(r"\\(.)", lambda escaped: f"&#{ord(escaped[1])};", markdown).splitlines()
-    for place, line in enumerate(lines):
-        if line.startswith("|"):
-            cells = [cell.strip() for cell in line.strip("|").split("|")]
-            is_rule = place == 1
-            lines[place] = "".join("|---" if is_rule else f"|{c}&emsp;&emsp;" for c in cells) + "|"
+    for index, line in enumerate(lines):
+        if not line.startswith("|"):
+            continue
+        cells = line.strip("|").split("|")
+        if index == 1:  # the rule under the header
+            cells = ["---"] * len(cells)
+        else:
+            cells = [f"{cell.strip()}&emsp;&emsp;" for cell in cells]
+        lines[index] = f"|{'|'.join(cells)}|"
     return "\n".join(lines)
+
+
+def checksums(lines: list[str]) -> str:
+    """The value of `OWN_LINES_TAG` that marks these lines as ours."""
+    return " ".join(sorted({_checksum(line) for line in lines}))
 
 
 def _checksum(line: str) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Protocol
 
+from capsweep.messages import say
 from capsweep.records.record import RunRecord
 from capsweep.tracking.store import cause
 
@@ -60,12 +61,15 @@ class Mirror:
         try:
             self._wait(_SECONDS_AFTER_CTRL_C if interrupted else math.inf)
         finally:
-            if cut_short := self._thread.is_alive():
+            cut_short = self._thread.is_alive()
+            if cut_short:
                 self._giving_up.set()
                 if self._has_written:
                     self._wait(_SECONDS_AFTER_CTRL_C if self._problem else math.inf)
         self.caught_up = self._problem is None and not cut_short
-        return None if self.caught_up else self._problem or "it did not answer in time"
+        if self.caught_up:
+            return None
+        return self._problem or "it did not answer in time"
 
     def _wait(self, longest: float) -> None:
         started = time.monotonic()
@@ -81,15 +85,17 @@ class Mirror:
             last_round = self._closing.is_set()
             try:
                 everything = destination is None
-                destination = destination or self._connect()
-                self._write(destination, self._take(everything, last_round), last_round)
+                if destination is None:
+                    destination = self._connect()
+                records = self._take(everything, unfinished=last_round)
+                self._write(destination, records, stopped=last_round)
                 self._problem = None
             except Exception as error:  # whatever a server, a driver or a disk can raise
                 _log.warning("%s is behind", self.name, exc_info=self._problem is None)
                 destination = None
                 if last_round and self._has_written:  # one record's fault must not leave runs open
                     with suppress(Exception):
-                        list(self._connect().write([], True))
+                        _end_open_runs(self._connect())
                 self._problem = cause(error)
             if last_round:
                 return
@@ -104,11 +110,13 @@ class Mirror:
                 if self._giving_up.is_set():
                     break
         if self._giving_up.is_set():
-            list(destination.write([], True))
+            _end_open_runs(destination)
 
     def _take(self, everything: bool, unfinished: bool) -> list[RunRecord]:
+        """The records to write now: the changed ones, and any others that are asked for."""
         with self._lock:
-            changed, self._changed = self._changed, set()
+            changed = self._changed
+            self._changed = set()
             if everything:
                 changed = set(self._records)
             elif unfinished:
@@ -116,15 +124,20 @@ class Mirror:
             return sorted((self._records[key] for key in changed), key=lambda run: run.seed)
 
 
+def _end_open_runs(destination: Destination) -> None:
+    list(destination.write([], True))  # a generator does nothing until it is read
+
+
 @contextmanager
 def mirrored(
-    name: str,
-    connect: Callable[[], Destination],
-    records: Iterable[RunRecord],
-    say: Callable[[str], None],
+    name: str, connect: Callable[[], Destination], records: Iterable[RunRecord], warn: bool = True
 ) -> Iterator[Mirror]:
-    """A mirror for the length of a block, which starts with these records."""
-    mirror, interrupted = Mirror(name, connect), False
+    """A mirror for the length of a block, which starts with these records.
+
+    With `warn`, the user is told if it is still behind at the end.
+    """
+    mirror = Mirror(name, connect)
+    interrupted = False
     try:
         for record in records:
             mirror.update(record)
@@ -133,5 +146,6 @@ def mirrored(
         interrupted = True
         raise
     finally:
-        if problem := mirror.close(interrupted):
+        problem = mirror.close(interrupted)
+        if problem and warn:
             say(f"{name} is behind ({problem}). The same command brings it up to date.")

@@ -15,7 +15,8 @@ from capsweep.models import catalog
 from capsweep.provenance import requirement
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.record import RunRecord
-from capsweep.tracking.run import KEY_TAG, LoggedRun, as_params, local_folder
+from capsweep.tracking.run import LoggedRun, as_params, local_folder
+from capsweep.tracking.store import KEY_TAG
 
 _ARTIFACT = "model"  # also the tag of a run that has it
 _ID_TAG = "model_id"
@@ -27,27 +28,28 @@ class LoggedModels:
     def __init__(
         self, client: MlflowClient, experiment: str, folder: StudyFolder, own_models: bool
     ) -> None:
-        self.client, self.experiment = client, experiment
-        self.folder, self.own_models = folder, own_models
+        self.client = client
+        self.experiment = experiment
+        self.folder = folder
+        self.own_models = own_models
         self.by_run = {m.source_run_id: m for m in self._search() if KEY_TAG in m.tags}
 
     def write(self, run: LoggedRun, record: RunRecord) -> None:
-        """A model that the user deleted stays deleted."""
+        """Log a finished final run's model, or repair it. One that the user deleted stays so."""
         if record.status == "done" and not record.of_search and self._can_log(record):
             is_new = _ID_TAG not in run.tags
             if is_new and run.id not in self.by_run:
                 self.by_run[run.id] = self._create(run, record)
-            model, checkpoint = self.by_run.get(run.id), self.folder.checkpoint(record)
-            copies = [run.artifacts and run.artifacts / _ARTIFACT]
-            copies += [local_folder(model.artifact_location)] if model else []
-            if is_new or any(copy and _differs(copy, checkpoint) for copy in copies):
+            model = self.by_run.get(run.id)
+            if is_new or self._has_a_bad_copy(run, model, record):
                 self._upload(run, model, record)
             if model:
                 self._link_metrics(run, model, record)
         self.set_stage(run, record.stage)
 
     def set_stage(self, run: LoggedRun, stage: str) -> None:
-        if (model := self.by_run.get(run.id)) and model.tags.get("stage") != stage:
+        model = self.by_run.get(run.id)
+        if model and model.tags.get("stage") != stage:
             self.client.set_logged_model_tags(model.model_id, {"stage": stage})
             model.tags["stage"] = stage
 
@@ -56,13 +58,25 @@ class LoggedModels:
         while True:
             page = self.client.search_logged_models([self.experiment], page_token=token)
             yield from page
-            if not (token := page.token):
+            token = page.token
+            if not token:
                 return
 
     def _can_log(self, record: RunRecord) -> bool:
-        name, stem = record.config.model["name"], str(record.config.model.get("stem"))
-        is_own = name not in catalog.MODELS or (":" in stem and not stem.startswith("timm:"))
-        return (self.own_models or not is_own) and self.folder.checkpoint(record).exists()
+        stem = str(record.config.model.get("stem"))
+        has_own_stem = ":" in stem and not stem.startswith("timm:")
+        is_own = record.config.model["name"] not in catalog.MODELS or has_own_stem
+        if is_own and not self.own_models:
+            return False
+        return self.folder.checkpoint(record).exists()
+
+    def _has_a_bad_copy(self, run: LoggedRun, model: LoggedModel | None, record: RunRecord) -> bool:
+        """Whether a copy in the embedded store is missing, or differs from the checkpoint."""
+        checkpoint = self.folder.checkpoint(record)
+        if run.artifacts and _differs(run.artifacts / _ARTIFACT, checkpoint):
+            return True
+        copy = local_folder(model.artifact_location) if model else None
+        return copy is not None and _differs(copy, checkpoint)
 
     def _create(self, run: LoggedRun, record: RunRecord) -> LoggedModel:
         variant = re.sub(r"""[/:.%"']""", "_", record.variant)  # MLflow refuses these
@@ -77,7 +91,8 @@ class LoggedModels:
 
     def _upload(self, run: LoggedRun, model: LoggedModel | None, record: RunRecord) -> None:
         with tempfile.TemporaryDirectory() as scratch:
-            copy, saved = Path(scratch, "model.safetensors"), Path(scratch, _ARTIFACT)
+            copy = Path(scratch, "model.safetensors")
+            saved = Path(scratch, _ARTIFACT)
             shutil.copyfile(self.folder.checkpoint(record), copy)
             save_pyfunc(copy, record.config.model, saved)
             self.client.log_artifacts(run.id, str(saved), _ARTIFACT)
@@ -89,17 +104,19 @@ class LoggedModels:
             run.log(tags={_ARTIFACT: _ARTIFACT, _ID_TAG: model.model_id})
 
     def _link_metrics(self, run: LoggedRun, model: LoggedModel, record: RunRecord) -> None:
-        """A model's metric is its run's too. The very same point is sent, so that is kept once."""
-        linked = {(metric.key, metric.value) for metric in model.metrics or []}
-        new = (record.metrics().items() & run.metrics.items()) - linked
-        if new:
-            metrics = [
-                Metric(m.key, m.value, m.timestamp, m.step, model.model_id)
-                for m in run.latest_metrics()
-                if (m.key, m.value) in new
-            ]
-            run.log(metrics)
-            model.metrics = [*(model.metrics or []), *metrics]
+        """Give the model its run's metrics. The very same points are sent, so each is kept once."""
+        linked = model.metrics or []
+        wanted = record.metrics().items() & run.metrics.items()
+        new = wanted - {(metric.key, metric.value) for metric in linked}
+        if not new:
+            return
+        metrics = []
+        for point in run.latest_metrics():
+            if (point.key, point.value) in new:
+                copy = Metric(point.key, point.value, point.timestamp, point.step, model.model_id)
+                metrics.append(copy)
+        run.log(metrics)
+        model.metrics = [*linked, *metrics]
 
 
 def _differs(model: Path, checkpoint: Path) -> bool:
@@ -110,13 +127,21 @@ def _differs(model: Path, checkpoint: Path) -> bool:
 
 
 def save_pyfunc(checkpoint: Path, model: Mapping[str, Any] | str, folder: Path) -> None:
-    """`model` is a config's, or only its name. A user's model or stem takes its source along."""
-    own = catalog.own_sources({"name": model} if isinstance(model, str) else model)
-    modules = dict.fromkeys(str(path) for sources in own.values() for path in sources.modules)
+    """Save a checkpoint as an MLflow model, with the source of a user's own model or stem.
+
+    `model` is a config's `model` section, or only the model's name.
+    """
+    if isinstance(model, str):
+        model = {"name": model}
+    modules = []
+    for sources in catalog.own_sources(model).values():
+        for path in sources.modules:
+            if str(path) not in modules:
+                modules.append(str(path))
     mlflow.pyfunc.save_model(
         str(folder),
         loader_module="capsweep.records.pyfunc",
         data_path=str(checkpoint),
-        code_paths=list(modules) or None,
+        code_paths=modules or None,
         pip_requirements=[requirement()],
     )

@@ -22,14 +22,14 @@ def for_its_owner(app: App) -> App:
     if not _TABLES[0].exists() or "microsoft" in platform.release().lower():
         return app
 
-    async def guarded(scope: Any, receive: Any, send: Any) -> None:
+    async def owners_app(scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] == "lifespan" or _is_from_the_owner(scope):
             await app(scope, receive, send)
         elif scope["type"] == "http":
             await send({"type": "http.response.start", "status": 403, "headers": []})
             await send({"type": "http.response.body", "body": _REFUSAL})
 
-    return guarded
+    return owners_app
 
 
 def _is_from_the_owner(scope: Any) -> bool:
@@ -37,7 +37,9 @@ def _is_from_the_owner(scope: Any) -> bool:
         return False
     own_end = tuple(f"{host}:{scope['client'][1]:04X}" for host in _LOOPBACK)
     servers_end = tuple(f"{host}:{scope['server'][1]:04X}" for host in _LOOPBACK)
-    for table in filter(Path.exists, _TABLES):
+    for table in _TABLES:
+        if not table.exists():
+            continue
         for line in table.read_text().splitlines()[1:]:
             _, local, remote, state, _, _, _, user, *_ = line.split()
             if state == _ESTABLISHED and local.endswith(own_end) and remote.endswith(servers_end):

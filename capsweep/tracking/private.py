@@ -8,25 +8,23 @@ from typing import Any
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
-from mlflow.utils.file_utils import local_file_uri_to_path
 
 
 def create_database(uri: str, artifacts: Path) -> None:
+    """A client would make one too, but keep it open, and put artifacts in the current folder."""
     SqlAlchemyStore(uri, artifacts.as_uri()).engine.dispose()
 
 
 def drop_connections(uri: str) -> None:
     """MLflow remembers open files and artifact folders, even once they are replaced or moved."""
     _artifact_repos_cache.clear()
-    if engine := SqlAlchemyStore._engine_map.get(uri):
+    engine = SqlAlchemyStore._engine_map.get(uri)
+    if engine:
         engine.dispose()
 
 
-def local_path(uri: str) -> Path:
-    return Path(local_file_uri_to_path(uri))
-
-
 def delete_artifacts(root: str, path: str, tracking_uri: str) -> None:
+    """The client can add and read artifacts, but not delete them."""
     get_artifact_repository(root, tracking_uri).delete_artifacts(path)
 
 

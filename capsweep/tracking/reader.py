@@ -1,8 +1,11 @@
-"""Reading a study's runs back from MLflow."""
+"""Reading a study's runs back from MLflow.
+
+They are read from the runs themselves. The attached `runs.csv` is missing or outdated while a study
+runs, and still has the runs that a user has deleted.
+"""
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
@@ -21,9 +24,10 @@ if TYPE_CHECKING:
     from mlflow.entities import Run
 
 _PAGE = 1000
+_SQLITE = "sqlite:///"
 
 
-class Logged(NamedTuple):
+class LoggedStudy(NamedTuple):
     """Each seed's row of `runs.csv` and its settings, and the study file, if that can be had."""
 
     rows: list[dict[str, Any]]
@@ -31,7 +35,7 @@ class Logged(NamedTuple):
     study: list[Entry]
 
 
-def read_experiment(name: str, uri: str | None) -> Logged:
+def read_experiment(name: str, uri: str | None) -> LoggedStudy:
     """From `uri`, else `MLFLOW_TRACKING_URI`, else the embedded store under `results`."""
     uri = _checked(uri or store.own_server() or "results")
     with environment(store.quiet_environment()):
@@ -53,7 +57,9 @@ def read_experiment(name: str, uri: str | None) -> Logged:
         runs.sort(key=lambda run: run.info.start_time)
         study = _study(client, uri, found.tags.get(store.ATTACHED_TAG), runs[-1].info.run_id)
     own = _own_metrics(study, runs)
-    return Logged([_row(run, own) for run in runs], list(map(_settings, runs)), study)
+    rows = [_row(run, own) for run in runs]
+    settings = [_settings(run) for run in runs]
+    return LoggedStudy(rows, settings, study)
 
 
 def _own_metrics(study: list[Entry], runs: list["Run"]) -> tuple[str, ...]:
@@ -62,31 +68,40 @@ def _own_metrics(study: list[Entry], runs: list["Run"]) -> tuple[str, ...]:
     for entry in study:
         if entry.path[0] != "table" and entry.path[-1] == "metrics":
             names |= own_paths(as_list(entry.value or [])).keys()
-    for key in {key for run in runs for key in run.data.metrics} if not study else ():
-        if key.startswith(("val_", "test_")) and not is_metric(key):
-            names.add(key.partition("_")[2])
+    if not study:
+        for run in runs:
+            for key in run.data.metrics:
+                if key.startswith(("val_", "test_")) and not is_metric(key):
+                    names.add(key.partition("_")[2])
     return tuple(f"_{name}" for name in names)
 
 
 def all_runs(client: "MlflowClient", experiment: str, deleted: bool = False) -> Iterator["Run"]:
     from mlflow.entities import ViewType
 
-    view, token = ViewType.ALL if deleted else ViewType.ACTIVE_ONLY, None
+    view = ViewType.ALL if deleted else ViewType.ACTIVE_ONLY
+    token = None
     while True:
         page = client.search_runs([experiment], "", view, _PAGE, page_token=token)
         yield from page
-        if not (token := page.token):
+        token = page.token
+        if not token:
             return
 
 
 def _checked(uri: str) -> str:
-    """MLflow would make a new, empty store at a path that has none."""
+    """The URI of a server, or of a database that exists: MLflow would make an empty one."""
     if store.is_databricks(uri):
         return uri
-    if ":" in uri and not uri.startswith("sqlite:///") and not Path(uri).exists():
+    if uri.startswith(_SQLITE):
+        path = _database_file(uri)
+    elif ":" in uri and not Path(uri).exists():
         return uri
-    path = Path(unquote(uri[10:]) if uri.startswith("sqlite:///") else uri).expanduser().resolve()
-    path = path / store.DATABASE if path.is_dir() else path
+    else:
+        path = Path(uri)
+    path = path.expanduser().resolve()
+    if path.is_dir():
+        path = path / store.DATABASE
     if not path.is_file():
         raise InputError(
             f"there is no MLflow store at {path}. Give --tracking-uri a server's address, or a "
@@ -97,44 +112,74 @@ def _checked(uri: str) -> str:
     return store.embedded_uri(path.parent, path.name)
 
 
+def _database_file(uri: str) -> Path:
+    return Path(unquote(uri.removeprefix(_SQLITE)))
+
+
 def _is_a_seed(run: "Run") -> bool:
     return "seed" in run.data.params and {"config", "stage", "status"} <= run.data.tags.keys()
 
 
 def _row(run: "Run", own: tuple[str, ...]) -> dict[str, Any]:
-    tags, metrics = run.data.tags, run.data.metrics
-    status = "running" if tags["status"] == "interrupted" else tags["status"]
-    kept = {k.removeprefix("kept_"): v for k, v in metrics.items() if k.startswith("kept_")}
-    measured = {k: v for k, v in metrics.items() if k == "kept_epoch" or not k.startswith("kept_")}
-    measured |= kept  # under `train.keep: best`, the kept model's values count
+    """The run's row of `runs.csv`, without its settings."""
+    tags = run.data.tags
+    metrics = run.data.metrics
     row: dict[str, Any] = {}
-    if status != "failed":
-        row = {key: v for key, v in measured.items() if is_metric(key) or key.endswith(own)}
-    row |= {"params": int(metrics["params"]) if "params" in metrics else None}
-    row |= {"epochs": int(metrics.get("epoch", 0)), "seed": int(run.data.params["seed"])}
-    row |= {"seconds": round(metrics.get("seconds", 0.0), 3), "status": status}
-    row |= {key: tags.get(key) or None for key in ("config", "stage", "data", "cause", "reused")}
+    if tags["status"] != "failed":
+        for key, value in _of_the_kept_model(metrics).items():
+            if is_metric(key) or key.endswith(own):
+                row[key] = value
+    row["params"] = int(metrics["params"]) if "params" in metrics else None
+    row["epochs"] = int(metrics.get("epoch", 0))
+    row["seed"] = int(run.data.params["seed"])
+    row["seconds"] = round(metrics.get("seconds", 0.0), 3)
+    row["status"] = "running" if tags["status"] == "interrupted" else tags["status"]
+    for key in ("config", "stage", "data", "cause", "reused"):
+        row[key] = tags.get(key) or None
     row["notes"] = joined_notes(from_tags(tags))
-    return row | {"mlflow_run_id": run.info.run_id}
+    row["mlflow_run_id"] = run.info.run_id
+    return row
+
+
+def _of_the_kept_model(metrics: dict[str, float]) -> dict[str, float]:
+    """Under `train.keep: best`, the kept model's values replace those of the last epoch."""
+    last = {}
+    kept = {}
+    for key, value in metrics.items():
+        if key.startswith("kept_") and key != "kept_epoch":
+            kept[key.removeprefix("kept_")] = value
+        else:
+            last[key] = value
+    return last | kept
 
 
 def _settings(run: "Run") -> dict[str, Any]:
     params = run.data.params
-    return {k: _value(params.get(store.EXACT + k, params[k])) for k in params if is_setting(k)}
+    settings = {}
+    for key, text in params.items():
+        if is_setting(key):
+            settings[key] = _value(params.get(store.EXACT + key, text))
+    return settings
 
 
 def _value(text: str) -> Any:
-    """The reverse of `spell`."""
-    return [scalar(item) for item in text.split(",")] if "," in text else scalar(text)
+    """The reverse of `format_value`."""
+    if "," in text:
+        return [scalar(item) for item in text.split(",")]
+    return scalar(text)
 
 
 def _study(client: "MlflowClient", uri: str, attached: str | None, latest: str) -> list[Entry]:
     """The attached study is the current one; a run's own is as it was when the run began."""
-    places = {attached: f"{store.ATTACHED}/study.yaml"} if attached else {}
-    for run_id, path in (places | {latest: "study.yaml"}).items():
-        with tempfile.TemporaryDirectory() as scratch, suppress(Exception):
-            moved = _beside_the_database(uri, client.get_run(run_id).info.artifact_uri, path)
-            return read_file(moved or Path(client.download_artifacts(run_id, path, scratch)))
+    places = []
+    if attached:
+        places.append((attached, f"{store.ATTACHED}/study.yaml"))
+    places.append((latest, "study.yaml"))
+    for run_id, path in places:
+        try:
+            return _read_study_file(client, uri, run_id, path)
+        except Exception:  # whatever a server, a disk or a damaged file can raise
+            continue
     say(
         "Warning: MLflow did not give the study file, so its table section is not used, and seeds "
         "that never started are not counted"
@@ -142,8 +187,13 @@ def _study(client: "MlflowClient", uri: str, attached: str | None, latest: str) 
     return []
 
 
-def _beside_the_database(uri: str, artifacts: str, path: str) -> Path | None:
-    """A store that was copied still names its old folder, and reading must not rewrite it."""
-    inner = unquote(artifacts.rpartition(f"/{store.ARTIFACTS}/")[2])
-    file = Path(unquote(uri.removeprefix("sqlite:///"))).parent / store.ARTIFACTS / inner / path
-    return file if uri.startswith("sqlite:///") and file.is_file() else None
+def _read_study_file(client: "MlflowClient", uri: str, run_id: str, path: str) -> list[Entry]:
+    if uri.startswith(_SQLITE):
+        # A store that was copied still names its old folder, and reading must not rewrite it.
+        artifacts = client.get_run(run_id).info.artifact_uri
+        runs_folder = unquote(artifacts.rpartition(f"/{store.ARTIFACTS}/")[2])
+        file = _database_file(uri).parent / store.ARTIFACTS / runs_folder / path
+        if file.is_file():
+            return read_file(file)
+    with tempfile.TemporaryDirectory() as scratch:
+        return read_file(Path(client.download_artifacts(run_id, path, scratch)))

@@ -1,25 +1,28 @@
 """One run in MLflow. What it holds is remembered, so that only changes are sent."""
 
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
 from capsweep.formatting import format_value
-from capsweep.tracking import private, store
+from capsweep.tracking import store
+from capsweep.tracking.store import KEY_TAG, MARK_TAG, NAME_TAG
 
-KEY_TAG = "capsweep.key"  # the id of a record, or of its group
-MARK_TAG = "capsweep.mark"  # what capsweep last put in brackets after the name
-_NAME_TAG = "mlflow.runName"
 _METRICS_WITH_TAGS = 800  # MLflow takes 1,000 values a call
-_LONGEST_NUMBER, _DIGITS = 9, 3  # a column cuts a longer number off, and its exponent with it
+_LONGEST_NUMBER = 9  # characters; a column cuts a longer number off, and its exponent with it
+_DIGITS = 3
 
 
 class LoggedRun:
     def __init__(self, client: MlflowClient, run: Run) -> None:
-        self.client, self.id, self.status = client, run.info.run_id, run.info.status
+        self.client = client
+        self.id = run.info.run_id
+        self.status = run.info.status
         self.metrics: dict[str, float] = dict(run.data.metrics)
         self.tags: dict[str, str] = dict(run.data.tags)
         self.deleted = run.info.lifecycle_stage == "deleted"
@@ -31,9 +34,10 @@ class LoggedRun:
         tags: Mapping[str, str] = {},
         params: Mapping[str, str] = {},
     ) -> None:
-        """An empty tag is deleted. No tag is set before all the metrics are there."""
+        """Send these. An empty tag is deleted. No tag is set before all the metrics are there."""
         tags = {key: value for key, value in tags.items() if self.tags.get(key, "") != value}
-        if is_long := len(metrics) > _METRICS_WITH_TAGS:
+        is_long = len(metrics) > _METRICS_WITH_TAGS
+        if is_long:
             self.client.log_batch(self.id, metrics, synchronous=True)
         self.client.log_batch(
             self.id,
@@ -42,28 +46,46 @@ class LoggedRun:
             [RunTag(key, value) for key, value in tags.items() if value],
             synchronous=True,
         )
-        for key in (key for key, value in tags.items() if not value):
-            self.client.delete_tag(self.id, key)
-        self.metrics |= {metric.key: metric.value for metric in metrics}
+        for key, value in tags.items():
+            if not value:
+                self.client.delete_tag(self.id, key)
+        for metric in metrics:
+            self.metrics[metric.key] = metric.value
         self.tags |= tags
 
     def latest_metrics(self) -> list[Metric]:
-        """With their steps and times."""
-        return list(map(Metric.from_proto, self.client.get_run(self.id).data.to_proto().metrics))
+        """Each metric's last point, with its step and time."""
+        points = self.client.get_run(self.id).data.to_proto().metrics
+        return [Metric.from_proto(point) for point in points]
+
+    def changed_summaries(self, summaries: Mapping[str, float], measured_at: float) -> list[Metric]:
+        """Points for those of the values that the run lacks. At step 0, MLflow draws a bar.
+
+        MLflow shows the point with the highest step, then time, then value. So a value that
+        replaces another takes its step, and is dated now.
+        """
+        changed = [key for key in summaries if self.metrics.get(key) != summaries[key]]
+        steps = {}
+        if self.metrics.keys() & changed:
+            steps = {point.key: point.step for point in self.latest_metrics()}
+        points = []
+        for key in changed:
+            moment = time.time() if key in steps else measured_at
+            points.append(Metric(key, float(summaries[key]), int(1000 * moment), steps.get(key, 0)))
+        return points
 
     def name_tags(self, label: str, mark: str, seed: int | None) -> dict[str, str]:
-        """A name that the user gave stays. If it still has the earlier mark, that is updated."""
+        """The tags that name the run. In a name that the user gave, only our mark is updated."""
         earlier_label = self.tags.get("config", label)
-        is_superseded = self.tags.get("stage") == "superseded"  # from before there were marks
-        earlier_mark = self.tags.get(MARK_TAG, "superseded" * is_superseded)
+        earlier_mark = self.tags.get(MARK_TAG, "")
         tags = {"config": label, MARK_TAG: mark}
         if (earlier_label, earlier_mark) == (label, mark):
             return tags
         name = self.client.get_run(self.id).info.run_name  # it may have been renamed just now
         if name == run_name(earlier_label, earlier_mark, seed):
-            return tags | {_NAME_TAG: run_name(label, mark, seed)}
-        if earlier_mark and _bracketed(earlier_mark) in name:
-            return tags | {_NAME_TAG: name.replace(_bracketed(earlier_mark), _bracketed(mark))}
+            tags[NAME_TAG] = run_name(label, mark, seed)
+        elif earlier_mark and _bracketed(earlier_mark) in name:
+            tags[NAME_TAG] = name.replace(_bracketed(earlier_mark), _bracketed(mark))
         return tags
 
     def set_status(self, status: str, ended: float | None = None) -> None:
@@ -83,24 +105,27 @@ class LoggedRun:
 
 
 def run_name(label: str, mark: str, seed: int | None) -> str:
-    return label + ("" if seed is None else f" seed {seed}") + _bracketed(mark)
+    name = label if seed is None else f"{label} seed {seed}"
+    return name + _bracketed(mark)
 
 
 def as_params(settings: Mapping[str, Any]) -> dict[str, str]:
-    """A long number is rounded, and kept whole under `exact.<name>`."""
+    """Settings as MLflow's parameters. A long number is rounded, and whole in `exact.<name>`."""
     params = {}
     for key, value in settings.items():
-        params[key] = exact = format_value(value)
+        params[key] = format_value(value)
         items = value if isinstance(value, list | tuple) else [value]
         if any(isinstance(item, float) and len(str(item)) > _LONGEST_NUMBER for item in items):
-            params |= {key: format_value(value, _DIGITS), store.EXACT + key: exact}
+            params[store.EXACT + key] = params[key]
+            params[key] = format_value(value, _DIGITS)
     return params
 
 
 def local_folder(artifacts: str) -> Path | None:
-    """Only artifacts in the embedded store are looked at."""
-    is_embedded = store.own_server() is None and artifacts.startswith("file:")
-    return private.local_path(artifacts) if is_embedded else None
+    """The folder that an artifact URI names, if it is in the embedded store."""
+    if store.own_server() or not artifacts.startswith("file:"):
+        return None
+    return Path(unquote(urlsplit(artifacts).path))
 
 
 def _bracketed(mark: str) -> str:

@@ -16,14 +16,28 @@ from capsweep.tracking import databricks
 
 ARTIFACTS = "mlartifacts"
 ATTACHED = "study"  # the folder of artifacts that holds a study's table and report
-ATTACHED_TAG = "capsweep.attached"  # on an experiment: the run that has that folder
 DATABASE = "mlflow.db"
 EXACT = "exact."  # before the name of a parameter that is also there rounded
-STUDY_TAG = "capsweep.study"  # on an experiment: the id in its study's manifest
-VIEW = "capsweep"  # the name of the saved choice of columns
-VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
 UI_LOG = "mlflow-ui.log"
+VIEW = "capsweep"  # the name of the saved choice of columns
 HOW_TO_REBUILD = "Run any of its studies again, which rebuilds it from the records"
+
+# An experiment's tags
+ATTACHED_TAG = "capsweep.attached"  # the run that has the `ATTACHED` folder
+LAYOUT_TAG = "capsweep.layout"  # with any value but `LAYOUT`, the experiment is migrated
+LAYOUT = "2"
+STUDY_TAG = "capsweep.study"  # the id in its study's manifest
+VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
+
+# A run's tags
+CURVES_TAG = "capsweep.curves"  # on a parent: a checksum of its mean curves, or `STALE`
+STALE = "stale"  # all of the parent's metrics are to be written anew
+KEY_TAG = "capsweep.key"  # the id of a record, or of its group
+MARK_TAG = "capsweep.mark"  # what capsweep last put in brackets after the name
+NAME_TAG = "mlflow.runName"
+PARENT_TAG = "mlflow.parentRunId"
+WRITTEN_TAG = "capsweep.written"  # the run has its settings and its study file
+
 _ARTIFACT_COLUMNS = (
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -50,7 +64,7 @@ def quiet_environment() -> dict[str, str]:
 
 
 def cause(error: Exception) -> str:
-    """In one short line, and without the password of any address in it."""
+    """The error in one short line, without the password of any address in it."""
     text = re.sub(r"(?<=://)[^/@\s]*@", "", " ".join(str(error).split()))
     return text[:300] or type(error).__name__
 
@@ -70,6 +84,12 @@ def experiment_name(study: str, uri: str | None) -> str:
     return f"{databricks.folder(uri)}/{study}"
 
 
+def experiment_names(study: str, study_id: str) -> tuple[str, str]:
+    """The usual name of a study's experiment, and the one that it gets if that is taken."""
+    name = experiment_name(study, own_server())
+    return name, f"{name}.{study_id[:8]}"
+
+
 def embedded_uri(out: Path, name: str = DATABASE) -> str:
     return f"sqlite:///{quote(str(out / name))}"
 
@@ -81,10 +101,11 @@ def create_embedded(out: Path) -> None:
     with FileLock(out / f".{DATABASE}.lock"):
         if (out / DATABASE).exists():
             return
-        side_files = (out / f"{DATABASE}{ending}" for ending in _SIDE_FILES)
-        for leftover in (*out.glob(f".{DATABASE}.partial*"), *side_files):
-            leftover.unlink(missing_ok=True)
         partial = f".{DATABASE}.partial"
+        for leftover in out.glob(f"{partial}*"):
+            leftover.unlink(missing_ok=True)
+        for ending in _SIDE_FILES:
+            (out / f"{DATABASE}{ending}").unlink(missing_ok=True)
         create_database(embedded_uri(out, partial), out / ARTIFACTS)
         (out / partial).rename(out / DATABASE)
 
@@ -106,7 +127,7 @@ def is_damaged(out: Path) -> bool:
 
 
 def check_is_sound(out: Path) -> None:
-    """For commands that only read."""
+    """Raise `InputError` if the database is damaged. For commands that must not rebuild it."""
     if is_damaged(out):
         raise InputError(f"{out / DATABASE} is damaged. {HOW_TO_REBUILD}")
 
@@ -121,8 +142,10 @@ def set_aside_if_damaged(out: Path) -> Path | None:
 
 
 def relocate_artifacts(out: Path) -> None:
-    """MLflow stores absolute paths; after a copy or a move, point them at this folder."""
-    here, marker = (out / ARTIFACTS).as_uri() + "/", f"/{ARTIFACTS}/"
+    """After a copy or a move, point the database at the artifacts in this folder."""
+    # SQL, because MLflow stores absolute paths, and has no call that changes them.
+    here = (out / ARTIFACTS).as_uri() + "/"
+    marker = f"/{ARTIFACTS}/"
     with closing(sqlite3.connect(out / DATABASE, timeout=30)) as database, database:
         experiments = database.execute("SELECT artifact_location FROM experiments")
         for (old,) in experiments.fetchall():
@@ -138,7 +161,9 @@ def relocate_artifacts(out: Path) -> None:
 
 
 def erase_metrics(out: Path, run_id: str) -> None:
-    """MLflow's client has no call for this."""
+    """Remove all metrics from a run in the embedded store."""
+    # SQL, because MLflow has no call that deletes a metric. Replacing the run, as we must on a
+    # server, would break links to it and leave behind the files that the user attached.
     with closing(sqlite3.connect(out / DATABASE, timeout=30)) as database, database:
         for table in ("metrics", "latest_metrics"):
             database.execute(f"DELETE FROM {table} WHERE run_uuid = ?", (run_id,))

@@ -18,7 +18,8 @@ from capsweep.tracking.owner import for_its_owner
 if TYPE_CHECKING:
     from mlflow.entities import Experiment
 
-# MLflow keeps its mode and its columns in the browser alone, and forgets those of a link on
+# A script in MLflow's page, because no call or setting chooses what a study opens with. MLflow
+# keeps its mode and its columns in the browser alone, and forgets those of a shared view on
 # reloading. So they are stored there, once for each study, and what the user then changes stays.
 _REMEMBER = """<script>
 localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
@@ -37,7 +38,7 @@ for (const [id, text] of Object.entries(VIEWS)) {
 </script>"""
 
 
-def serve(out: Path, port: int) -> None:
+def serve_ui(out: Path, port: int) -> None:
     """Be an MLflow server that listens on loopback for this user, until a signal stops it."""
     server = store.own_server()
     if server and server.startswith(("http:", "https:", "databricks")):
@@ -46,17 +47,7 @@ def serve(out: Path, port: int) -> None:
             f"Open that, or unset the variable to browse {out / store.DATABASE}"
         )
     if not server:
-        if not (out / store.DATABASE).is_file():
-            inside = (out.parent / store.DATABASE).is_file()
-            fix = f"Use --out {out.parent}" if inside else "Run a study first, or give its --out"
-            if not inside and (out / store.ARTIFACTS).is_dir():
-                fix = store.HOW_TO_REBUILD
-            raise InputError(f"{out} has no {store.DATABASE}. {fix}")
-        store.check_is_sound(out)
-        try:
-            store.relocate_artifacts(out)
-        except sqlite3.Error as error:
-            raise InputError(f"cannot open {out / store.DATABASE}: {error}") from None
+        _prepare_database(out)
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
@@ -64,7 +55,8 @@ def serve(out: Path, port: int) -> None:
         raise InputError(f"cannot use port {port} ({reason}); choose another with --port") from None
 
     os.environ.update(store.quiet_environment(), MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
-    uri, log = server or store.embedded_uri(out), out / store.UI_LOG
+    uri = server or store.embedded_uri(out)
+    log = out / store.UI_LOG
     with listener, _errors_to(log), suppress(KeyboardInterrupt):
         import uvicorn
 
@@ -86,9 +78,26 @@ def serve(out: Path, port: int) -> None:
         uvicorn.Server(config).run([listener])
 
 
+def _prepare_database(out: Path) -> None:
+    """Check that the embedded store is there and sound, and follow a move of its folder."""
+    if not (out / store.DATABASE).is_file():
+        if (out.parent / store.DATABASE).is_file():
+            advice = f"Use --out {out.parent}"
+        elif (out / store.ARTIFACTS).is_dir():
+            advice = store.HOW_TO_REBUILD
+        else:
+            advice = "Run a study first, or give its --out"
+        raise InputError(f"{out} has no {store.DATABASE}. {advice}")
+    store.check_is_sound(out)
+    try:
+        store.relocate_artifacts(out)
+    except sqlite3.Error as error:
+        raise InputError(f"cannot open {out / store.DATABASE}: {error}") from None
+
+
 @contextmanager
 def _errors_to(log: Path) -> Iterator[None]:
-    """All that is written to standard error, by any library's logger or by none."""
+    """Send all of standard error to the log, whichever library writes it."""
     try:
         log.parent.mkdir(parents=True, exist_ok=True)
         file = log.open("ab")

@@ -5,12 +5,9 @@ What MLflow holds is read back on connecting, so writing a record again adds onl
 
 import itertools
 import math
-import time
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-import numpy as np
 from mlflow import MlflowClient
 from mlflow.entities import Metric
 
@@ -21,15 +18,14 @@ from capsweep.records.notes import to_tags
 from capsweep.records.record import RunRecord
 from capsweep.tracking import private, store
 from capsweep.tracking.attachments import withdraw
+from capsweep.tracking.averages import curves_checksum, is_curve, mean_curves, seed_averages
+from capsweep.tracking.migrate import migrate_experiment
 from capsweep.tracking.model import LoggedModels
 from capsweep.tracking.naming import find_or_create
 from capsweep.tracking.reader import all_runs
-from capsweep.tracking.run import KEY_TAG, MARK_TAG, LoggedRun, as_params, run_name
+from capsweep.tracking.run import LoggedRun, as_params, run_name
+from capsweep.tracking.store import CURVES_TAG, KEY_TAG, MARK_TAG, NAME_TAG, PARENT_TAG, WRITTEN_TAG
 
-_PARENT_TAG = "mlflow.parentRunId"
-_CURVES_TAG = "capsweep.curves"  # on a parent: a checksum of the curves that it has
-_WRITTEN_TAG = "capsweep.written"  # the run has its settings; the value says how it is laid out
-_LAYOUT, _OLD_LAYOUT = "2", "true"  # summaries are at step 0; they were at other steps
 # MLflow draws KILLED as it draws FAILED, and pruning is no fault.
 _STATUSES = {"running": "RUNNING", "done": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
 _EPOCHS_A_BATCH = 16  # MLflow takes 1,000 values a call
@@ -42,19 +38,22 @@ class Experiment:
         self, folder: StudyFolder, manifest: Manifest, study_yaml: str, own_models: bool = True
     ) -> None:
         """Without `own_models`, a model whose logging would import a user's code is left out."""
-        self.folder, self.manifest, self.study_yaml = folder, manifest, study_yaml
-        out, self.server = folder.path.parent, store.own_server()
+        self.folder = folder
+        self.manifest = manifest
+        self.study_yaml = study_yaml
+        self.server = store.own_server()
+        out = folder.path.parent
         if self.server is None:
             store.create_embedded(out)
             private.drop_connections(store.embedded_uri(out))
             store.relocate_artifacts(out)
         self.client = MlflowClient(self.server or store.embedded_uri(out))
-        self.id = find_or_create(self.client, manifest, out, self.server)
-        self.logged = {
-            key: LoggedRun(self.client, run)
-            for run in all_runs(self.client, self.id, deleted=True)
-            if (key := run.data.tags.get(KEY_TAG))
-        }
+        self.id = find_or_create(self.client, manifest, out)
+        migrate_experiment(self.client, self.id, manifest)
+        self.logged: dict[str, LoggedRun] = {}  # by the id of a record, or of its group
+        for run in all_runs(self.client, self.id, deleted=True):
+            if KEY_TAG in run.data.tags:
+                self.logged[run.data.tags[KEY_TAG]] = LoggedRun(self.client, run)
         self.models = LoggedModels(self.client, self.id, folder, own_models)
         self.groups: dict[str, dict[int, RunRecord]] = defaultdict(dict)
         self._awaiting_seeds: set[str] = set()
@@ -69,11 +68,13 @@ class Experiment:
             self.groups[record.group][record.seed] = record
         records = sorted(records, key=lambda record: (record.trial or 0, record.group))
         for group, members in itertools.groupby(records, lambda record: record.group):
-            parent = self._get_or_create(group, *self._group(group), seed=None)
+            shown, seeds = self._group(group)
+            parent = self._get_or_create(group, shown, seeds, seed=None)
             for record in members:
                 yield record.id, self._write_child(record, parent, stopped)
             self._write_parent(group, stopped)
-            if (trial := group.removesuffix("-final")) != group and trial in self.groups:
+            trial = group.removesuffix("-final")
+            if trial != group and trial in self.groups:
                 self._write_parent(trial, stopped)  # it has won, or no longer has
         if stopped:
             self._end_open_runs()
@@ -83,7 +84,7 @@ class Experiment:
                 withdraw(self.client, self.id, self.folder)
 
     def _end_open_runs(self) -> None:
-        """Those that a killed driver left, or that there was no time to bring up to date."""
+        """End the runs that a killed driver left, or that there was no time to update."""
         for logged in self.logged.values():
             if logged.status == "RUNNING" and not logged.deleted:
                 logged.log(tags={"status": "interrupted"})
@@ -95,9 +96,12 @@ class Experiment:
             self._has_changed = True
 
     def _retire_if_outdated(self, record: RunRecord) -> None:
-        """A run that is trained again may have other numbers."""
+        """Retire the record's MLflow run if it was trained again, and has other numbers now."""
         child = self.logged.get(record.id)
-        if not child or child.deleted or not (epoch := int(child.metrics.get("epoch", 0))):
+        if not child or child.deleted:
+            return
+        epoch = int(child.metrics.get("epoch", 0))
+        if epoch == 0:
             return
         if epoch > len(record.history):
             outdated = record.status != "running"
@@ -113,25 +117,25 @@ class Experiment:
 
     def _write_child(self, record: RunRecord, parent: LoggedRun, stopped: bool) -> str:
         self._retire_if_outdated(record)
-        nesting = {_PARENT_TAG: parent.id}
-        child = self._get_or_create(record.id, record, [record], record.seed, nesting)
+        child = self._get_or_create(
+            record.id, record, [record], record.seed, {PARENT_TAG: parent.id}
+        )
         if child.deleted:
             return child.id
-        lines = record.history[int(child.metrics.get("epoch", 0)) :]
-        totals = {
-            key: value
-            for key, value in ({} if record.status == "running" else record.metrics()).items()
-            if key not in record.history[-1].keys() - {"seconds"}
-        }
-        step = len(record.history) * (child.tags[_WRITTEN_TAG] == _OLD_LAYOUT)
-        summaries = _changed(child, totals, record, step)
+        logged_epochs = int(child.metrics.get("epoch", 0))
+        lines = record.history[logged_epochs:]
+        summaries = child.changed_summaries(_summaries(record), record.updated)
         if lines or summaries or child.tags.get("stage") != record.stage:
             self._before_a_change()
         for start in range(0, len(lines), _EPOCHS_A_BATCH):
             child.log(_by_epoch(lines[start : start + _EPOCHS_A_BATCH], record))
-        tags = self._tags(child, record, [record], record.seed, stopped) | nesting
-        tags |= to_tags(record, child.tags) | {"reused": record.copy_of or ""}
-        child.log(summaries, tags | {"pictured": self._log_pictures(child, record)})
+
+        tags = self._tags(child, record, [record], record.seed, stopped)
+        tags |= to_tags(record, child.tags)
+        tags[PARENT_TAG] = parent.id
+        tags["reused"] = record.copy_of or ""
+        tags["pictured"] = self._log_pictures(child, record)
+        child.log(summaries, tags)
         self.models.write(child, record)
         _set_status(child, record, stopped)
         return child.id
@@ -141,52 +145,61 @@ class Experiment:
         parent = self._get_or_create(group, shown, seeds, seed=None)
         if parent.deleted:
             return
-        metrics, tags = [], {}
+        metrics = []
+        tags = {}
         if shown.status != "running":
             counted = "pruned" if shown.status == "pruned" else "done"
-            measured = sorted((r for r in seeds if r.status == counted), key=lambda r: r.seed)
+            measured = [run for run in seeds if run.status == counted]
+            measured.sort(key=lambda run: run.seed)
+            checksum = curves_checksum(measured)
             self._awaiting_seeds.discard(group)
             if not stopped and len(seeds) < self._seeds_asked(shown):
                 self._awaiting_seeds.add(group)
-            elif parent.tags.get(_CURVES_TAG) != (checksum := _checksum(measured)):
+            elif parent.tags.get(CURVES_TAG) != checksum:
                 parent = self._without_curves(parent, shown, seeds)
-                metrics = _by_epoch(_mean_curves(measured), shown)
-                tags = {_CURVES_TAG: checksum, _WRITTEN_TAG: _LAYOUT}
-            metrics += _changed(parent, _averages([run.metrics() for run in measured]), shown)
+                metrics = _by_epoch(mean_curves(measured), shown)
+                tags[CURVES_TAG] = checksum
+            metrics += parent.changed_summaries(seed_averages(measured), shown.updated)
         parent.log(metrics, tags | self._tags(parent, shown, seeds, None, stopped))
         _set_status(parent, shown, stopped)
 
     def _group(self, group: str) -> tuple[RunRecord, list[RunRecord]]:
-        """The seeds that count, and first the one whose status stands for them all."""
+        """The run whose status stands for the group, and all of its seeds that count."""
         seeds = list(self.groups[group].values())
         seeds = [run for run in seeds if run.stage != "superseded"] or seeds
         order = ("done", "pruned", "failed", "running")
-        return max(seeds, key=lambda run: (order.index(run.status), run.updated)), seeds
+        shown = max(seeds, key=lambda run: (order.index(run.status), run.updated))
+        return shown, seeds
 
     def _seeds_asked(self, run: RunRecord) -> int:
-        """Of a row. Its mean curves wait for them all, because they are costly to replace."""
+        """How many seeds a row's mean curves wait for, because they are costly to replace."""
         entry = self.manifest.variants.get(run.variant)
         return len(entry.settings["seeds"]) if entry and run.stage == "final" else 0
 
     def _without_curves(
         self, parent: LoggedRun, shown: RunRecord, seeds: list[RunRecord]
     ) -> LoggedRun:
-        """A server cannot erase metrics, so there a new run takes the name, tags and children."""
-        is_old = parent.tags[_WRITTEN_TAG] == _OLD_LAYOUT
-        if not (parent.metrics and is_old) and not any(map(_is_curve, parent.metrics)):
+        """The parent, cleared for new curves.
+
+        A server cannot erase metrics, so there a new run takes the name, tags and children.
+        """
+        is_stale = parent.tags.get(CURVES_TAG) == store.STALE
+        if not is_stale and not any(is_curve(key) for key in parent.metrics):
             return parent
         self._before_a_change()
         if self.server is None:
             store.erase_metrics(self.folder.path.parent, parent.id)
             parent.metrics = {}
             return parent
-        tags = self.client.get_run(parent.id).data.tags
-        tags = {key: value for key, value in tags.items() if key not in (_WRITTEN_TAG, _CURVES_TAG)}
+        tags = dict(self.client.get_run(parent.id).data.tags)
+        tags.pop(WRITTEN_TAG, None)
+        tags.pop(CURVES_TAG, None)
         self.logged.pop(shown.group).retire()
         parent = self._get_or_create(shown.group, shown, seeds, None, tags)
         for run in self.groups[shown.group].values():
-            if (child := self.logged.get(run.id)) and not child.deleted:
-                child.log(tags={_PARENT_TAG: parent.id})
+            child = self.logged.get(run.id)
+            if child and not child.deleted:
+                child.log(tags={PARENT_TAG: parent.id})
         return parent
 
     def _get_or_create(
@@ -197,43 +210,51 @@ class Experiment:
         seed: int | None,
         tags: Mapping[str, str] = {},
     ) -> LoggedRun:
+        """The run with this key, with its settings and study file. A parent has no `seed`."""
         if key not in self.logged:
             mark = self._mark(shown, seeds, is_parent=seed is None)
             own = {KEY_TAG: key, "mlflow.source.name": "capsweep"}
-            if "mlflow.runName" not in tags:
-                own |= {"mlflow.runName": run_name(shown.label, mark, seed), "config": shown.label}
-                own |= {MARK_TAG: mark} if mark else {}
+            if NAME_TAG not in tags:
+                own[NAME_TAG] = run_name(shown.label, mark, seed)
+                own["config"] = shown.label
+                if mark:
+                    own[MARK_TAG] = mark
             run = self.client.create_run(self.id, int(1000 * shown.started), {**own, **tags})
             self.logged[key] = LoggedRun(self.client, run)
         logged = self.logged[key]
         if logged.deleted:
             return logged
-        is_new = _WRITTEN_TAG not in logged.tags
+        is_new = WRITTEN_TAG not in logged.tags
         if is_new or (logged.artifacts and not (logged.artifacts / "study.yaml").exists()):
             self.client.log_text(logged.id, self.study_yaml, "study.yaml")
         if is_new:
             settings = shown.config.in_effect() | shown.used()
             if seed is not None:
                 settings["seed"] = seed
-            logged.log(tags={_WRITTEN_TAG: _LAYOUT}, params=as_params(settings))
+            logged.log(tags={WRITTEN_TAG: "settings"}, params=as_params(settings))
         return logged
 
     def _has_won(self, run: RunRecord) -> bool:
         """Whether it is a final run of a search, or a run of the trial that those come from."""
-        finals = self.groups.get(f"{run.group}-final", {}).values() if run.of_search else [run]
-        is_current = run.trial is not None and run.stage != "superseded"
-        return is_current and any(final.stage == "final" for final in finals)
+        if run.trial is None or run.stage == "superseded":
+            return False
+        if not run.of_search:
+            return True
+        finals = self.groups.get(f"{run.group}-final", {})
+        return any(final.stage == "final" for final in finals.values())
 
     def _mark(self, shown: RunRecord, seeds: list[RunRecord], is_parent: bool) -> str:
         """What follows a run's name, in brackets."""
-        has_won = is_parent and self._has_won(shown)
-        marks = {
-            "won" if shown.of_search else f"winner, trial {shown.trial}": has_won,
-            "superseded trial" if shown.of_search else "superseded": shown.stage == "superseded",
-            shown.status: shown.status in ("pruned", "failed"),
-            "reused": all(run.copy_of for run in seeds),
-        }
-        return ", ".join(mark for mark, applies in marks.items() if applies)
+        marks = []
+        if is_parent and self._has_won(shown):
+            marks.append("won" if shown.of_search else f"winner, trial {shown.trial}")
+        if shown.stage == "superseded":
+            marks.append("superseded trial" if shown.of_search else "superseded")
+        if shown.status in ("pruned", "failed"):
+            marks.append(shown.status)
+        if all(run.copy_of for run in seeds):
+            marks.append("reused")
+        return ", ".join(marks)
 
     def _tags(
         self,
@@ -243,22 +264,25 @@ class Experiment:
         seed: int | None,
         stopped: bool,
     ) -> dict[str, str]:
+        is_parent = seed is None
         tags = {
             "variant": shown.variant,
             "stage": shown.stage,
             "status": "interrupted" if stopped and shown.status == "running" else shown.status,
             "cause": shown.cause,
             "data": shown.data,
-            "winner": "true" * (seed is None and self._has_won(shown)),
+            "winner": "true" if is_parent and self._has_won(shown) else "",
         }
-        mark = self._mark(shown, seeds, is_parent=seed is None)
+        mark = self._mark(shown, seeds, is_parent)
         return shown.environment | tags | logged.name_tags(shown.label, mark, seed)
 
     def _log_pictures(self, child: LoggedRun, record: RunRecord) -> str:
-        """Returns the last epoch whose pictures MLflow has, if there is one."""
-        logged = latest = int(child.tags.get("pictured") or 0)
+        """Upload the new pictures. Returns the last epoch that has some in MLflow, if any does."""
+        logged = int(child.tags.get("pictured") or 0)
+        latest = logged
         for file in sorted(self.folder.pictures(record).glob("*-epoch*.png")):
-            if logged < (epoch := int(file.stem.rpartition("epoch")[2])) <= len(record.history):
+            epoch = int(file.stem.rpartition("epoch")[2])
+            if logged < epoch <= len(record.history):
                 self.client.log_artifact(child.id, str(file), "pictures")
                 latest = max(latest, epoch)
         return str(latest or "")
@@ -270,61 +294,19 @@ def _set_status(logged: LoggedRun, shown: RunRecord, stopped: bool) -> None:
 
 
 def _by_epoch(lines: list[dict[str, float]], record: RunRecord) -> list[Metric]:
+    """Lines of a history as points, each at its epoch."""
     moment = int(1000 * record.updated)
-    return [
-        Metric("epoch_seconds" if key == "seconds" else key, float(value), moment, step)
-        for line in lines
-        for step in [int(line["epoch"])]
-        for key, value in line.items()
-    ]
+    points = []
+    for line in lines:
+        for key, value in line.items():
+            name = "epoch_seconds" if key == "seconds" else key
+            points.append(Metric(name, float(value), moment, int(line["epoch"])))
+    return points
 
 
-def _changed(
-    logged: LoggedRun, summaries: dict[str, float], record: RunRecord, step: int = 0
-) -> list[Metric]:
-    """At step 0 MLflow draws a bar, and not a curve.
-
-    A metric that is logged again is dated now: of two at one time, MLflow shows the higher.
-    """
-    now, then = int(1000 * time.time()), int(1000 * record.updated)
-    return [
-        Metric(key, float(value), now if key in logged.metrics else then, step)
-        for key, value in summaries.items()
-        if logged.metrics.get(key) != value
-    ]
-
-
-def _is_curve(key: str) -> bool:
-    is_summary = key.endswith(("_mean", "_std"))
-    return key in ("epoch", "loss") or (key.startswith("val_") and not is_summary)
-
-
-def _checksum(runs: list[RunRecord]) -> str:
-    """Of what the mean curves are made from."""
-    losses = [[line.get("loss") for line in run.history] for run in runs]
-    return f"{zlib.crc32(repr(losses).encode()):08x}"
-
-
-def _mean_curves(runs: list[RunRecord]) -> list[dict[str, float]]:
-    """As far as the shortest run goes: a mean over fewer and fewer seeds would jump."""
-    return [
-        {
-            key: math.fsum(line[key] for line in lines) / len(lines)
-            for key in filter(_is_curve, lines[0])
-            if all(key in line for line in lines)
-        }
-        for lines in zip(*(run.history for run in runs), strict=False)
-    ]
-
-
-def _averages(metrics: list[dict[str, float]]) -> dict[str, float]:
-    averages: dict[str, float] = {"n": len(metrics)}
-    for key in dict.fromkeys(key for run in metrics for key in run):
-        values = [run[key] for run in metrics if key in run]
-        if key == "params":
-            averages[key] = values[0]
-            continue
-        averages[f"{key}_mean"] = float(np.mean(values))
-        if len(values) > 1:
-            averages[f"{key}_std"] = float(np.std(values, ddof=1))
-    return averages
+def _summaries(record: RunRecord) -> dict[str, float]:
+    """The metrics of a run that has ended, except those that are logged by epoch."""
+    if record.status == "running" or not record.history:
+        return {}
+    by_epoch = record.history[-1].keys() - {"seconds"}
+    return {key: value for key, value in record.metrics().items() if key not in by_epoch}

@@ -146,7 +146,13 @@ def test_an_experiment_of_the_first_release_is_brought_up_to_date(run, out):
     client.delete_tag(row, "capsweep.curves")
     for one in (parents["study"], *children):
         client.set_tag(one.info.run_id, "capsweep.written", "true")
+    seed = children[0].info.run_id
+    client.log_metric(seed, "test_error", 99, step=4)
+    client.set_tag(seed, "stage", "superseded")
+    client.update_run(seed, name="mine (superseded)")
+    client.set_tag(row, DESCRIPTION, "my note")
     client.delete_experiment_tag("1", "mlflow.note.capsweep")
+    client.delete_experiment_tag("1", store.LAYOUT_TAG)
     text = f"[This study's table and report](#)\n\n{(folder / 'table.md').read_text()}Mine"
     client.set_experiment_tag("1", DESCRIPTION, text)
 
@@ -154,6 +160,10 @@ def test_an_experiment_of_the_first_release_is_brought_up_to_date(run, out):
     assert_the_row_has_the_mean_curve(out, 3)
     _, rest = client.get_experiment("1").tags[DESCRIPTION].split("\n\n", 1)
     assert rest == legible((folder / "table.md").read_text()) + "\n\nMine"
+    assert client.get_run(row).data.tags[DESCRIPTION] == "my note"
+    assert client.get_run(seed).info.run_name == "mine"
+    assert client.get_run(seed).data.metrics["test_error"] == children[0].data.metrics["test_error"]
+    assert client.get_experiment("1").tags[store.LAYOUT_TAG] == store.LAYOUT
 
 
 def test_a_table_from_mlflow_has_exact_settings_and_the_kept_epoch(run, out, capsys):

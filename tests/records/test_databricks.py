@@ -45,6 +45,8 @@ class Workspace(ThreadingHTTPServer):
         if call == "experiments/search":
             tagged = [one for one in self.experiments if has_the_tag(one, asked.get("filter", ""))]
             return 200, {"experiments": tagged}
+        if call == "experiments/get":
+            return 200, {"experiment": self.experiments[int(asked["experiment_id"])]}
         if call == "experiments/get-by-name" and asked["experiment_name"] in self.names():
             place = self.names().index(asked["experiment_name"])
             return 200, {"experiment": self.experiments[place]}

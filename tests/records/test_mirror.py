@@ -32,9 +32,9 @@ def statuses(out):
 
 
 @pytest.mark.slow
-def test_a_mirror_with_no_time_to_catch_up_leaves_nothing_running(folder, out, monkeypatch):
+def test_a_mirror_with_no_time_to_catch_up_leaves_nothing_running(folder, out, monkeypatch, capsys):
     monkeypatch.setattr(mirror, "_SECONDS_AFTER_CTRL_C", 0)
-    connect, said = partial(writer.Experiment, folder, folder.manifest(), ""), []
+    connect = partial(writer.Experiment, folder, folder.manifest(), "")
     write = writer.Experiment._write_child
 
     def held_up(self, record, *others):
@@ -44,24 +44,24 @@ def test_a_mirror_with_no_time_to_catch_up_leaves_nothing_running(folder, out, m
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(writer.Experiment, "_write_child", held_up)
-        with mirror.mirrored("MLflow", connect, folder.records(), said.append) as running:
+        with mirror.mirrored("MLflow", connect, folder.records()) as running:
             wait_for(lambda: running.ids)
             raise KeyboardInterrupt
     assert "RUNNING" not in statuses(out) and len(statuses(out)) < 7
-    assert "MLflow is behind" in said[0]
-    with mirror.mirrored("MLflow", connect, folder.records(), said.append):
+    assert "MLflow is behind" in capsys.readouterr().err
+    with mirror.mirrored("MLflow", connect, folder.records()):
         pass
     assert_mlflow_matches(out, "study")
     assert statuses(out) == ["FINISHED"] * 7
 
 
 @pytest.mark.slow
-def test_a_run_that_cannot_be_logged_leaves_nothing_running(folder, out, monkeypatch):
+def test_a_run_that_cannot_be_logged_leaves_nothing_running(folder, out, monkeypatch, capsys):
     monkeypatch.setattr(model, "save_pyfunc", lambda *_: 1 / 0)
-    connect, said = partial(writer.Experiment, folder, folder.manifest(), ""), []
-    with mirror.mirrored("MLflow", connect, folder.records(), said.append):
+    connect = partial(writer.Experiment, folder, folder.manifest(), "")
+    with mirror.mirrored("MLflow", connect, folder.records()):
         pass
-    assert "division by zero" in said[0] and set(statuses(out)) == {"KILLED"}
+    assert "division by zero" in capsys.readouterr().err and set(statuses(out)) == {"KILLED"}
 
 
 @pytest.mark.long

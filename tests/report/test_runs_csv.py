@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capsweep import InputError
-from capsweep.tables.outputs import load_table
+from capsweep.tables.outputs import read_table
 from capsweep.tables.runs_csv import parse
 
 HEADER = "config,seed,stage,status,model.kernels,model.concentration,train.lr,data.train_size,"
@@ -25,7 +25,7 @@ cnn,0,final,done,"5,3,3",10.0,1.5e-05,2000,1200,2.0,1.25,7.0,0.5,
 def table_of(tmp_path):
     def table_of(text, encoding="utf-8"):
         (tmp_path / "runs.csv").write_bytes(text.encode(encoding))
-        return load_table([tmp_path / "runs.csv"])
+        return read_table([tmp_path / "runs.csv"])
 
     return table_of
 

@@ -6,8 +6,9 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
+from capsweep.sample import Sample
 from capsweep.tables import statistics
-from capsweep.tables.statistics import Sample, differences, holm, ps_of_gaps
+from capsweep.tables.statistics import differences, holm, margin_of, ps_of_gaps
 
 VALUES = st.lists(
     st.integers(0, 10_000).map(lambda n: n / 100), min_size=2, max_size=9, unique=True
@@ -26,7 +27,7 @@ def p_of_a_gap(one, other):
 def test_the_interval_is_scipys(values, confidence):
     sample = Sample.of(values)
     expected = scipy.stats.ttest_1samp(values, 0).confidence_interval(confidence)
-    margin = sample.margin(confidence)
+    margin = margin_of(sample, confidence)
     assert sample.std == pytest.approx(scipy.stats.tstd(values))
     assert (sample.mean - margin, sample.mean + margin) == pytest.approx(expected)
 
@@ -64,7 +65,7 @@ def test_a_case_worked_by_hand():
     """t = -3 / √(2/3) on 4 degrees of freedom, whose 97.5% point is 2.776."""
     gap = welch(Sample.of([1, 2, 3]), Sample.of([4, 5, 6]))
     assert gap == pytest.approx((-3, -5.267, -0.733, 0.0213), abs=1e-3)
-    assert Sample.of([1, 2, 3]).margin() == pytest.approx(4.303 / 3**0.5, abs=1e-3)
+    assert margin_of(Sample.of([1, 2, 3])) == pytest.approx(4.303 / 3**0.5, abs=1e-3)
 
 
 @given(VALUES, st.floats(0, 100))
@@ -76,7 +77,7 @@ def test_a_single_seed_is_judged_by_the_other_sides_deviation(many, one):
 
 def test_seeds_that_agree_exactly():
     same, other = Sample.of([0.1] * 3), Sample.of([0.2] * 3)
-    assert (same.mean, same.std, same.margin()) == (0.1, 0, 0)
+    assert (same.mean, same.std, margin_of(same)) == (0.1, 0, 0)
     assert (welch(same, Sample.of([0.1] * 5)).p, welch(same, other).p) == (1, 0)
     assert math.isnan(p_of_a_gap(Sample.of([1]), Sample.of([2])))
 
@@ -96,7 +97,7 @@ def test_holm_keeps_the_order_and_is_never_harsher_than_bonferroni(ps):
 @pytest.mark.parametrize("seeds", [2, 3, 5, 10])
 def test_the_interval_of_a_mean_covers(seeds):
     draws = np.random.default_rng(seeds).normal(5, 0.3, (10_000, seeds)).tolist()
-    covered = [abs((one := Sample.of(values)).mean - 5) <= one.margin() for values in draws]
+    covered = [abs(one.mean - 5) <= margin_of(one) for one in map(Sample.of, draws)]
     assert 0.94 <= np.mean(covered) <= 0.96
 
 

@@ -1,0 +1,53 @@
+"""What a parent run shows of its seeds: their means and deviations, and their mean curves."""
+
+import zlib
+from collections import defaultdict
+
+from capsweep.records.record import RunRecord
+from capsweep.sample import Sample
+
+
+def seed_averages(runs: list[RunRecord]) -> dict[str, float]:
+    """`n`, `params`, and each other metric's `_mean` and `_std`."""
+    by_metric = defaultdict(list)
+    for run in runs:
+        for key, value in run.metrics().items():
+            by_metric[key].append(value)
+    averages: dict[str, float] = {"n": len(runs)}
+    for key, values in by_metric.items():
+        if key == "params":
+            averages[key] = values[0]
+            continue
+        sample = Sample.of(values)
+        averages[f"{key}_mean"] = sample.mean
+        if sample.n > 1:
+            averages[f"{key}_std"] = sample.std
+    return averages
+
+
+def mean_curves(runs: list[RunRecord]) -> list[dict[str, float]]:
+    """A line for each epoch of the shortest run: a mean over fewer and fewer seeds would jump."""
+    histories = [run.history for run in runs]
+    curves = []
+    for lines in zip(*histories, strict=False):
+        means = {}
+        for key in filter(is_curve, lines[0]):
+            values = [line[key] for line in lines if key in line]
+            if len(values) == len(lines):
+                means[key] = Sample.of(values).mean
+        curves.append(means)
+    return curves
+
+
+def is_curve(key: str) -> bool:
+    """Whether a parent run has this metric by epoch."""
+    is_summary = key.endswith(("_mean", "_std"))
+    return key in ("epoch", "loss") or (key.startswith("val_") and not is_summary)
+
+
+def curves_checksum(runs: list[RunRecord]) -> str:
+    """It changes when the mean curves do."""
+    losses = []
+    for run in runs:
+        losses.append([line.get("loss") for line in run.history])
+    return f"{zlib.crc32(repr(losses).encode()):08x}"
