@@ -26,7 +26,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
 HEADING = ("Key", "Default", "Values", "Meaning")
 BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 KINDS = {int: "integer", float: "number", str: "text", bool: "true, false", Any: "item"}
-SHARED = (CapsuleSettings, unsupervised.CapsuleSettings)  # listed once for several models
+SHARED = (CapsuleSettings, unsupervised.TemplateSettings)  # listed once for several models
 
 TEMPLATE = """\
 <!-- `make docs` writes this page from the code. Edit the `#:` comments there. -->

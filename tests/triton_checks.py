@@ -64,7 +64,7 @@ def a_users_class_runs_on_the_kernels():
 def draws_have_the_gammas_distribution_and_gradient():
     for alpha in (0.01, 1.0, 30.0, 1e6):
         log_alpha = torch.full((1024,), alpha, dtype=torch.float64, device=DEVICE).log()
-        draws = gamma.log_gamma(log_alpha.requires_grad_())
+        draws = gamma.triton_log_gamma(log_alpha.requires_grad_())
         (slopes,) = torch.autograd.grad(draws.sum(), log_alpha)
         assert scipy.stats.kstest(draws.tolist(), scipy.stats.loggamma(alpha).cdf).pvalue > 1e-3
         exact = alpha * scipy.special.polygamma(1, alpha)  # of E log x = digamma(alpha)

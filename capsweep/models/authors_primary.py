@@ -23,11 +23,14 @@ class ConvPrimary(nn.Module):
         to_logits: nn.Module | None = None,
     ) -> None:
         super().__init__()
-        self.grid, self.pose = settings.grid(shape.size), settings.primary_pose
-        self.stem, self.to_poses, self.to_logits = nn.Sequential(*stem), to_poses, to_logits
+        self.grid = settings.grid(shape.size)
+        self.pose = settings.primary_pose
+        self.stem = nn.Sequential(*stem)
+        self.to_poses = to_poses
+        self.to_logits = to_logits
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """As `PrimaryCapsules` gives them."""
+        """Logits and poses, in the layout of `PrimaryCapsules`."""
         maps = self.stem(images.clone(memory_format=torch.channels_last))
         poses = _batch_last(self.to_poses(maps)).unflatten(2, (-1, *self.pose))
         if self.to_logits is None:
@@ -37,29 +40,32 @@ class ConvPrimary(nn.Module):
 
 def em(shape: ImageShape, settings: kinds.AuthorsEmSettings) -> ConvPrimary:
     """The backbone's convolution with a bias, and no normalisation."""
-    (window, padding), (filters, types) = settings.windows()[0], settings.widths[:2]
+    window, padding = settings.windows()[0]
+    filters, types = settings.widths[:2]
     first = Convolution(shape.channels, filters, window.kernel, window.stride, padding)
     to_poses = nn.Conv2d(filters, types * settings.pose_size**2, 1, bias=False)
-    to_logits = nn.Sequential(_started(nn.Conv2d(filters, types, 1, bias=False), 3), _LessOne())
-    stem = [_started(first, 0.05), nn.ReLU(inplace=True)]
-    return ConvPrimary(shape, settings, stem, _started(to_poses, 0.5), to_logits)
+    to_logits = nn.Sequential(_initialised(nn.Conv2d(filters, types, 1, bias=False), 3), _LessOne())
+    stem = [_initialised(first, 0.05), nn.ReLU(inplace=True)]
+    return ConvPrimary(shape, settings, stem, _initialised(to_poses, 0.5), to_logits)
 
 
 def dynamic(shape: ImageShape, settings: kinds.AuthorsDynamicSettings) -> ConvPrimary:
-    (first, second), (filters, types) = settings.convolutions(shape.size), settings.widths[:2]
-    stem = [_started(nn.Conv2d(shape.channels, filters, *first), 0.05), nn.ReLU(inplace=True)]
+    first, second = settings.convolutions(shape.size)
+    filters, types = settings.widths[:2]
+    stem = [_initialised(nn.Conv2d(shape.channels, filters, *first), 0.05), nn.ReLU(inplace=True)]
     to_poses = _SharedAmongTypes(filters, types * settings.primary_size, *second)
     to_poses.types = types
-    return ConvPrimary(shape, settings, stem, _started(to_poses, 0.1))
+    return ConvPrimary(shape, settings, stem, _initialised(to_poses, 0.1))
 
 
 def self_routing(shape: ImageShape, settings: kinds.AuthorsSelfRoutingSettings) -> ConvPrimary:
     """The filters double at each stride, up to the first of `widths`."""
-    (filters, types), stem, before = settings.widths[:2], [], shape.channels
-    for (_, stride, _), part in zip(
-        settings.convolutions(shape.size), (8, 4, 4, 2, 2, 1), strict=True
-    ):
-        after = max(1, filters // part)
+    filters, types = settings.widths[:2]
+    convolutions = settings.convolutions(shape.size)
+    stem: list[nn.Module] = []
+    before = shape.channels
+    for (_, stride, _), divisor in zip(convolutions, (8, 4, 4, 2, 2, 1), strict=True):
+        after = max(1, filters // divisor)
         stem += [*convolution(before, after, stride), nn.ReLU(inplace=True)]
         before = after
     to_poses = convolution(filters, types * settings.pose_size**2)[0]  # `pose_norm` follows
@@ -73,14 +79,18 @@ def inverted_attention(
     filters, types = settings.widths[:2]
     half = max(1, filters // 2)
     stem = [*convolution(shape.channels, half), nn.ReLU(inplace=True)]
-    stem += [_Residual(half, half, 1) for _ in range(3)]
-    stem += [_Residual(half, filters, 2), *(_Residual(filters, filters, 1) for _ in range(3))]
+    for _ in range(3):
+        stem.append(_Residual(half, half, 1))
+    stem.append(_Residual(half, filters, 2))
+    for _ in range(3):
+        stem.append(_Residual(filters, filters, 1))
     to_poses = nn.Conv2d(filters, types * settings.pose_size**2, 1, bias=False)
     return ConvPrimary(shape, settings, stem, to_poses)
 
 
 def heinsen(shape: ImageShape, settings: kinds.HeinsenSettings) -> ConvPrimary:
-    (filters, types), before = settings.widths[:2], shape.channels + 2
+    filters, types = settings.widths[:2]
+    before = shape.channels + 2
     stem: list[nn.Module] = [_WithCoordinates()]
     for sizes in settings.convolutions(shape.size):
         layer = nn.Conv2d(before, filters, *sizes)
@@ -88,10 +98,9 @@ def heinsen(shape: ImageShape, settings: kinds.HeinsenSettings) -> ConvPrimary:
         nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
         stem += [nn.BatchNorm2d(before), layer, nn.SiLU()]
         before = filters
-    to_poses, to_logits = (
-        nn.Sequential(nn.BatchNorm2d(filters), nn.Conv2d(filters, types * entries, 1))
-        for entries in (settings.pose_size**2, 1)
-    )
+    pose_entries = types * settings.pose_size**2
+    to_poses = nn.Sequential(nn.BatchNorm2d(filters), nn.Conv2d(filters, pose_entries, 1))
+    to_logits = nn.Sequential(nn.BatchNorm2d(filters), nn.Conv2d(filters, types, 1))
     return ConvPrimary(shape, settings, stem, to_poses, to_logits)
 
 
@@ -114,9 +123,9 @@ class _Residual(nn.Module):
         super().__init__()
         first = convolution(channels, filters, stride)
         self.body = nn.Sequential(*first, nn.ReLU(inplace=True), *convolution(filters, filters))
-        self.shortcut = nn.Sequential(
-            *(convolution(channels, filters, stride, 1, 0) if stride > 1 else [])
-        )
+        self.shortcut = nn.Sequential()
+        if stride > 1:
+            self.shortcut.extend(convolution(channels, filters, stride, kernel=1, padding=0))
 
     def forward(self, maps: Tensor) -> Tensor:
         return (self.body(maps) + self.shortcut(maps)).relu_()
@@ -132,7 +141,7 @@ class _WithCoordinates(nn.Module):
         return maps.contiguous(memory_format=torch.channels_last)
 
 
-def _started(layer: nn.Conv2d, deviation: float) -> nn.Conv2d:
+def _initialised(layer: nn.Conv2d, deviation: float) -> nn.Conv2d:
     layer.weight.data = truncated_normal(layer.weight.shape, deviation)
     if layer.bias is not None:
         nn.init.constant_(layer.bias, 0.1)

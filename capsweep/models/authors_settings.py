@@ -1,6 +1,5 @@
 """Settings of the rivals in their authors' form. The defaults are the released networks'."""
 
-import itertools
 from dataclasses import replace
 from typing import Self
 
@@ -51,7 +50,10 @@ class _OwnConvolutions(CapsuleSettings):
         if first or self.stem != "conv":
             return super().smallest_input(first)
         needed = super().smallest_input(1)
-        return next(size for size in itertools.count(1) if self.grid(size) >= needed)
+        size = 1
+        while self.grid(size) < needed:
+            size += 1
+        return size
 
 
 class AuthorsEmSettings(settings.EmSettings, _WithCoordinates):
@@ -113,14 +115,18 @@ class HeinsenSettings(_OwnConvolutions):
     iterations: Iterations = 3  #: Rounds of routing.
 
     def convolutions(self, size: int) -> Convolutions:
-        padding = int(size < 64)  # without it, 32 pixels would leave one position, and 28 none
+        # Without padding, 32 pixels would leave one position, and 28 none.
+        padding = 1 if size < 64 else 0
         return [(3, 1, padding), (3, 2, padding)] * 3
 
     def windows(self) -> list[tuple[Window, int]]:
         """The layers have none: each takes the whole grid, which `layer_shapes` knows."""
-        return [super().windows()[0], *[(Window(1, 1), 0)] * (self.routing_layers - 1)]
+        of_capsules = [(Window(1, 1), 0)] * (self.routing_layers - 1)
+        return [super().windows()[0], *of_capsules]
 
     def layer_shapes(self, shape: ImageShape, grid: int | None = None) -> list[LayerShape]:
         first, *later = super().layer_shapes(shape, grid)
-        whole = replace(first, window=Window(first.size, 1))
-        return [whole, *(replace(layer, size=1, window=Window(1, 1)) for layer in later)]
+        layers = [replace(first, window=Window(first.size, 1))]
+        for layer in later:
+            layers.append(replace(layer, size=1, window=Window(1, 1)))
+        return layers

@@ -22,7 +22,7 @@ class _Baseline(nn.Sequential):
         return next(self.parameters()).new_zeros(())
 
     def recalibrate(self, batches: Iterable[Tensor | Sequence[Tensor]]) -> None:
-        """As the capsule networks get, so that short runs are compared fairly."""
+        """Recompute batch statistics as capsule networks do, so that short runs compare fairly."""
         recalibrate(self, batches)
 
 
@@ -31,11 +31,13 @@ class Cnn(_Baseline):
 
     def __init__(self, shape: ImageShape, settings: CnnSettings) -> None:
         layers: list[nn.Module] = []
-        channels, size = shape.channels, shape.size
+        channels = shape.channels
+        size = shape.size
         for filters in settings.filters:
             layers += [*convolution(channels, filters), nn.ReLU(inplace=True)]
             layers += [*convolution(filters, filters), nn.MaxPool2d(2), nn.ReLU(inplace=True)]
-            channels, size = filters, size // 2
+            channels = filters
+            size //= 2
         super().__init__(
             *layers,
             nn.Flatten(),
@@ -52,7 +54,8 @@ class PooledCnn(_Baseline):
     def __init__(self, shape: ImageShape, settings: PooledCnnSettings) -> None:
         layers: list[nn.Module] = []
         for index, sizes in enumerate(itertools.pairwise([shape.channels, *settings.filters])):
-            stride, kernel = 2 if index + 1 in settings.downsample else 1, 3 if index else 5
+            stride = 2 if index + 1 in settings.downsample else 1
+            kernel = 5 if index == 0 else 3
             layers += [*convolution(*sizes, stride, kernel, kernel // 2), nn.ReLU(inplace=True)]
         pooled = (nn.AdaptiveAvgPool2d(1), nn.Flatten())
         super().__init__(*layers, *pooled, nn.Linear(settings.filters[-1], shape.classes))
@@ -65,8 +68,9 @@ class ResNet(_Baseline):
         channels = settings.base_filters
         layers = [*convolution(shape.channels, channels), nn.ReLU(inplace=True)]
         for stage in range(3):
+            filters = settings.base_filters * 2**stage
             for _ in range(settings.blocks):
-                layers.append(_Block(channels, filters := settings.base_filters << stage))
+                layers.append(_Block(channels, filters))
                 channels = filters
         pooled = (nn.AdaptiveAvgPool2d(1), nn.Flatten())
         super().__init__(*layers, *pooled, nn.Linear(channels, shape.classes))
@@ -75,7 +79,8 @@ class ResNet(_Baseline):
 class _Block(nn.Module):
     def __init__(self, channels: int, filters: int) -> None:
         super().__init__()
-        self.added, self.stride = filters - channels, 1 if filters == channels else 2
+        self.added = filters - channels
+        self.stride = 2 if self.added else 1
         first = convolution(channels, filters, self.stride)
         self.body = nn.Sequential(*first, nn.ReLU(inplace=True), *convolution(filters, filters))
 
@@ -87,13 +92,14 @@ class _Block(nn.Module):
 
 
 class Convolution(nn.Conv2d):
-    """A strided 1×1 one picks its pixels first.
+    """`nn.Conv2d`, except that a strided 1×1 convolution subsamples its input first.
 
     With AVX2 and fewer than eight channels, last in memory, torch's own corrupts the heap.
     """
 
     def forward(self, input: Tensor) -> Tensor:
-        if self.kernel_size != (1, 1) or (step := self.stride[0]) == 1:
+        step = self.stride[0]
+        if self.kernel_size != (1, 1) or step == 1:
             return super().forward(input)
         picked = F.pad(input, [int(self.padding[0])] * 4)[..., ::step, ::step]
         return F.conv2d(picked, self.weight, self.bias)
@@ -102,7 +108,7 @@ class Convolution(nn.Conv2d):
 def convolution(
     channels: int, filters: int, stride: int = 1, kernel: int = 3, padding: int = 1
 ) -> list[nn.Module]:
-    """With its batch normalisation."""
+    """A convolution and its batch normalisation."""
     layer = Convolution(channels, filters, kernel, stride, padding, bias=False)
     nn.init.kaiming_normal_(layer.weight)
     return [layer, nn.BatchNorm2d(filters)]

@@ -60,22 +60,38 @@ class CapsNet(nn.Module):
         else:
             self.primary = PrimaryCapsules(shape, settings, self.uses_activations)
         shapes = settings.layer_shapes(shape, self.primary.grid)
-        self.layers = nn.ModuleList(layer(one, settings) for one in shapes)
+        self.layers = nn.ModuleList(layer(layer_shape, settings) for layer_shape in shapes)
 
-        self.logit_norms, self.pose_norms = nn.ModuleList(), nn.ModuleList()
-        for index, types in enumerate([*(one.parts for one in shapes), shape.classes]):
-            of_logits, of_poses = settings.affine_norms(index)
-            is_class = index == len(shapes)
-            normalised = settings.activation_norm and (self.uses_activations or is_class)
-            self.logit_norms.append(GridNorm(types, of_logits) if normalised else nn.Identity())
-            if not is_class:
-                each = 1 if settings.pose_norm == "by_type" else settings.pose_entries(index)
-                self.pose_norms.append(
-                    GridNorm(types * each, of_poses) if settings.pose_norm else nn.Identity()
-                )
-        if isinstance(class_norm := self.logit_norms[-1], GridNorm) and class_norm.affine:
-            nn.init.constant_(class_norm.weight, _CLASS_GAIN)
+        self.logit_norms = nn.ModuleList()
+        self.pose_norms = nn.ModuleList()
+        for index, layer_shape in enumerate(shapes):
+            self._add_norms(index, layer_shape.parts)
+        self.logit_norms.append(self._class_norm(shape.classes))
         self.decoder = Decoder(shape, settings.pose_size**2) if settings.reconstruction else None
+
+    def _add_norms(self, index: int, types: int) -> None:
+        """Add the batch norms of the logits and the poses that enter a routing layer."""
+        settings = self.settings
+        affine_logits, affine_poses = settings.affine_norms(index)
+        if settings.activation_norm and self.uses_activations:
+            self.logit_norms.append(GridNorm(types, affine_logits))
+        else:
+            self.logit_norms.append(nn.Identity())
+        if settings.pose_norm == "by_type":
+            self.pose_norms.append(GridNorm(types, affine_poses))
+        elif settings.pose_norm:
+            self.pose_norms.append(GridNorm(types * settings.pose_entries(index), affine_poses))
+        else:
+            self.pose_norms.append(nn.Identity())
+
+    def _class_norm(self, classes: int) -> nn.Module:
+        if not self.settings.activation_norm:
+            return nn.Identity()
+        affine, _ = self.settings.affine_norms(len(self.layers))
+        norm = GridNorm(classes, affine)
+        if affine:
+            nn.init.constant_(norm.weight, _CLASS_GAIN)
+        return norm
 
     def forward(self, images: Tensor) -> Tensor:
         """[batch, classes] logits, whose softmax is the class probabilities."""
@@ -84,10 +100,11 @@ class CapsNet(nn.Module):
     def capsules(self, images: Tensor) -> list[Capsules]:
         """The primary capsules first and the classes last, as the next layer gets them."""
         *grids, classes = self._route(*self._parts(images))
-        return [*(self._capsules(*grid) for grid in grids), self._class_capsules(*classes)]
+        below = [self._capsules(*grid) for grid in grids]
+        return [*below, self._class_capsules(*classes)]
 
     def logits_and_poses(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """With the classes' poses [batch, classes, D], which the decoder takes."""
+        """The logits, and the classes' poses [batch, classes, D], which the decoder takes."""
         grids = self._route(*self._parts(images))
         return self._logits(grids), self._class_capsules(*grids[-1]).poses[:, 0]
 
@@ -96,10 +113,15 @@ class CapsNet(nn.Module):
 
         It is `None` for a method on formed votes that never calls `softmax_over_parents`.
         """
-        with self._links_with("seen", list) as links:
+        weights: list[Tensor | None] = []
+        with self._links_with("seen", list) as all_links:
             self(images)
-            seen: Any = [one.seen for one in links]
-        return [w[0].movedim(-1, 0).expand(len(images), -1, -1, -1) if w else None for w in seen]
+            for links in all_links:
+                if links.seen:
+                    weights.append(links.seen[0].movedim(-1, 0).expand(len(images), -1, -1, -1))
+                else:
+                    weights.append(None)
+        return weights
 
     def uniform_routing(self) -> AbstractContextManager[object]:
         """Inside it, each part's routing weight is shared equally among its parents."""
@@ -107,8 +129,10 @@ class CapsNet(nn.Module):
 
     @property
     def has_posterior(self) -> bool:
-        drawn = (m for m in self.modules() if isinstance(m, Connections | WeightNoise))
-        return any(next(module.parameters(), None) is not None for module in drawn)
+        for module in self.modules():
+            if isinstance(module, Connections | WeightNoise) and list(module.parameters()):
+                return True
+        return False
 
     def sample_logits(self, images: Tensor, samples: int) -> Tensor:
         """[samples, batch, classes], each under one draw from the posterior, for evaluation."""
@@ -122,25 +146,42 @@ class CapsNet(nn.Module):
         """Each image's loss, or `None` for the cross-entropy."""
         if self.settings.loss == "cross_entropy":
             return None
-        inverses = {"softmax": Tensor.sigmoid, "proportional": Tensor.exp}
-        activations = inverses.get(self.settings.probabilities, Tensor.clone)(logits)
+        if self.settings.probabilities == "softmax":
+            activations = logits.sigmoid()
+        elif self.settings.probabilities == "proportional":
+            activations = logits.exp()
+        else:  # the logits are the activations
+            activations = logits.clone()
         if self.settings.loss == "spread":
             return spread_loss(activations, present, progress)
         return margin_loss(activations, present)
 
     def penalty(self) -> Tensor | float:
         """What a user's routing method added to the loss in the last forward pass."""
-        return sum(term for layer in self.layers for term in getattr(layer, "terms", ()))
+        terms: list[Tensor] = []
+        for layer in self.layers:
+            terms += getattr(layer, "terms", ())
+        return sum(terms)
 
     def kls(self) -> dict[str, Tensor]:
         """In nats: of each layer's connections, and of the weights if they have a posterior."""
-        connections = (module for module in self.modules() if isinstance(module, Connections))
-        kls = {f"layer{number}": one.kl() for number, one in enumerate(connections, 1)}
-        primary = self.primary.weights() if isinstance(self.primary, PrimaryCapsules) else {}
-        weights: list[Any] = [(self.primary.noise[name], w) for name, w in primary.items()]
-        weights += [(layer.noise, layer.weights) for layer in self.layers]
-        of_weights = [noise.kl(mean) for noise, mean in weights if isinstance(noise, WeightNoise)]
-        return kls | ({"weights": torch.stack(of_weights).sum()} if of_weights else {})
+        kls: dict[str, Tensor] = {}
+        for module in self.modules():
+            if isinstance(module, Connections):
+                kls[f"layer{len(kls) + 1}"] = module.kl()
+        of_weights = self._weight_kls()
+        if of_weights:
+            kls["weights"] = torch.stack(of_weights).sum()
+        return kls
+
+    def _weight_kls(self) -> list[Tensor]:
+        pairs: list[Any] = []
+        if isinstance(self.primary, PrimaryCapsules):
+            for name, weights in self.primary.weights().items():
+                pairs.append((self.primary.noise[name], weights))
+        for layer in self.layers:
+            pairs.append((layer.noise, layer.weights))
+        return [noise.kl(mean) for noise, mean in pairs if isinstance(noise, WeightNoise)]
 
     def kl(self) -> Tensor:
         """The first term of De Sousa Ribeiro et al. 2020, Equation 7, in nats."""
@@ -152,7 +193,7 @@ class CapsNet(nn.Module):
 
     def folded(self) -> "CapsNet":
         """A faster copy that gives evaluation mode's outputs, and cannot train or sample."""
-        return fold(self)
+        return _folded_copy(self)
 
     def use_form(self, form: Form) -> "CapsNet":
         """Choose how the votes are computed. Returns the model."""
@@ -189,7 +230,9 @@ class CapsNet(nn.Module):
         logits = grids[-1][0][0, 0].T.contiguous()
         if self.settings.probabilities == "softmax_of_activations":
             return logits.sigmoid()
-        return logits if self.settings.probabilities == "softmax" else F.logsigmoid(logits)
+        if self.settings.probabilities == "proportional":
+            return F.logsigmoid(logits)
+        return logits
 
     def _capsules(self, active_HWIB: Tensor, poses_HWICRB: Tensor) -> Capsules:
         layer: Any = self.layers[0]
@@ -203,7 +246,11 @@ class CapsNet(nn.Module):
 
     @contextmanager
     def _links_with(self, name: str, value: Callable[[], object]) -> Iterator[list[Links]]:
-        earlier = {one: getattr(one, name) for one in self.modules() if isinstance(one, Links)}
+        """Give an attribute of every layer's `Links` a new `value()` for the length of a block."""
+        earlier = {}
+        for module in self.modules():
+            if isinstance(module, Links):
+                earlier[module] = getattr(module, name)
         try:
             for links in earlier:
                 setattr(links, name, value())
@@ -220,30 +267,36 @@ class CapsNet(nn.Module):
 
 
 @torch.no_grad()
-def fold(net: CapsNet) -> CapsNet:
+def _folded_copy(net: CapsNet) -> CapsNet:
     """The mean z becomes a constant, and the three widest normalisations go into the weights.
 
     Those between routing layers stay: they scale each entry of a pose, which no W can do.
     """
     net = copy.deepcopy(net).eval().requires_grad_(False)
     net.decoder = None
-    if isinstance(primary := net.primary, PrimaryCapsules):
+    primary = net.primary
+    if isinstance(primary, PrimaryCapsules):
         if primary.stem is None:
             primary.norm = _absorb(primary.conv, primary.norm)
         net.pose_norms[0] = _absorb(primary.to_poses, net.pose_norms[0])
         if primary.to_logits is not None:
             net.logit_norms[0] = _absorb(primary.to_logits, net.logit_norms[0])
     for layer in net.layers:
-        if isinstance(connections := getattr(layer, "connections", None), Connections):
+        connections = getattr(layer, "connections", None)
+        if isinstance(connections, Connections):
             layer.connections = FixedConnections(connections())
     return net.eval()
 
 
 def _absorb(layer: nn.Conv2d | nn.Linear, norm: nn.Module) -> nn.Module:
-    """Returns what is left of `norm`."""
-    if isinstance(norm, GridNorm):
-        each = len(layer.weight) // norm.num_features  # a type's entries may share theirs
-        scale, shift = (part[:, None].expand(-1, each).flatten() for part in norm.as_affine())
-        layer.weight *= scale.view(-1, *[1] * (layer.weight.ndim - 1))
-        layer.bias = nn.Parameter(shift, requires_grad=False)
-    return nn.ReLU(inplace=True) if isinstance(norm, GridNorm) and norm.relu else nn.Identity()
+    """Fold a batch norm into the layer before it. Returns what is left: its ReLU, or nothing."""
+    if not isinstance(norm, GridNorm):
+        return nn.Identity()
+    each = len(layer.weight) // norm.num_features  # a type's entries may share theirs
+    scale, shift = norm.as_affine()
+    scale = scale[:, None].expand(-1, each).flatten()
+    shift = shift[:, None].expand(-1, each).flatten()
+    trailing_axes = [1] * (layer.weight.ndim - 1)
+    layer.weight *= scale.view(-1, *trailing_axes)
+    layer.bias = nn.Parameter(shift, requires_grad=False)
+    return nn.ReLU(inplace=True) if norm.relu else nn.Identity()

@@ -148,8 +148,12 @@ def find(name: object) -> Model:
 def own_sources(model: Mapping[str, Any]) -> dict[str, Sources]:
     """By import path: the user's own code in a config's `model`, which is the model or its stem."""
     entry = find(model["name"])
-    found = {model["name"]: entry.sources} if entry.sources else {}
-    stem = model.get("stem", "") if issubclass(entry.settings, settings.CapsuleSettings) else ""
+    found = {}
+    if entry.sources:
+        found[model["name"]] = entry.sources
+    if not issubclass(entry.settings, settings.CapsuleSettings):
+        return found
+    stem = model.get("stem", "")
     if ":" in stem and not stem.startswith(settings.TIMM):
         found[stem] = _stem_sources(stem)
     return found

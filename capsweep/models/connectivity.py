@@ -18,7 +18,8 @@ from capsweep.models.native.softmax import LinkSoftmax
 
 def window_entries(layer: LayerShape) -> tuple[Tensor, Tensor]:
     """[P·K] each: the position of the padded grid that an entry reads, and whether it has parts."""
-    padded, window = layer.size + 2 * layer.padding, layer.window
+    padded = layer.size + 2 * layer.padding
+    window = layer.window
     grid = torch.arange(padded * padded, device="cpu").view(padded, padded)
     for axis in (0, 1):
         grid = grid.unfold(axis, window.kernel, window.stride)
@@ -33,7 +34,8 @@ def shared_offsets(layer: LayerShape) -> Tensor:
     Offsets that lie whole strides apart hold the same part, for different parents, so they have one
     key. The class layer has one offset, as its matrices do.
     """
-    side, stride = 1 if layer.is_last else layer.window.kernel, layer.window.stride
+    side = 1 if layer.is_last else layer.window.kernel
+    stride = layer.window.stride
     phases = torch.arange(side, device="cpu") % stride
     return (phases[:, None] * stride + phases).flatten()
 
@@ -61,7 +63,8 @@ class Groups(nn.Module):
         self.register_buffer("group_E", group_E, persistent=False)
         self.register_buffer("members_E", group_E.argsort(stable=True), persistent=False)
         self.register_buffer("starts", F.pad(sizes.cumsum(0), [1, 0]), persistent=False)
-        self.count, self.axis = len(keys), axis
+        self.count = len(keys)
+        self.axis = axis
 
     def total(self, values: Tensor) -> Tensor:
         """Each group's sum, with `axis` kept at length one."""
@@ -97,6 +100,7 @@ class _Softmax(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_z: Tensor) -> tuple[Tensor, None]:
-        (z,), groups = ctx.saved_tensors, ctx.groups
+        (z,) = ctx.saved_tensors
+        groups = ctx.groups
         product = z * d_z
         return product.addcmul_(z, groups.spread(-groups.total(product))), None

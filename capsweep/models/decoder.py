@@ -12,9 +12,12 @@ class Decoder(nn.Module):
     def __init__(self, shape: ImageShape, entries: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            *(nn.Linear(shape.classes * entries, 512), nn.ReLU(inplace=True)),
-            *(nn.Linear(512, 1024), nn.ReLU(inplace=True)),
-            *(nn.Linear(1024, shape.channels * shape.size**2), nn.Sigmoid()),
+            nn.Linear(shape.classes * entries, 512),
+            nn.ReLU(inplace=True),
+            nn.Linear(512, 1024),
+            nn.ReLU(inplace=True),
+            nn.Linear(1024, shape.channels * shape.size**2),
+            nn.Sigmoid(),
             nn.Unflatten(1, (shape.channels, shape.size, shape.size)),
         )
 

@@ -54,23 +54,27 @@ def deferred(path: str) -> Builder:
 def on_backbone(
     layer: str | Callable[..., Any], primary: str | None = None, net: str = "capsnet:CapsNet"
 ) -> Builder:
-    """The capsule backbone with this routing layer, given as for `deferred` or in itself.
+    """The capsule backbone with this routing layer: a class, or its path as for `deferred`.
 
     `primary` is a function in `authors_primary.py`, for what `stem: conv` means in this model.
     """
-    return lambda shape, settings: _resolve(net)(
-        shape,
-        settings,
-        _resolve(layer) if isinstance(layer, str) else layer,
-        primary and _resolve(f"authors_primary:{primary}"),
-    )
+
+    def build(shape: ImageShape, settings: Any) -> "nn.Module":
+        make_layer = _resolve(layer) if isinstance(layer, str) else layer
+        make_primary = _resolve(f"authors_primary:{primary}") if primary else None
+        return _resolve(net)(shape, settings, make_layer, make_primary)
+
+    return build
 
 
 def probed(path: str) -> Builder:
     """A model under `capsweep.models.unsupervised`, with linear probes on its latents."""
-    return lambda shape, settings: _resolve("unsupervised.probed:Probed")(
-        shape, _resolve(f"unsupervised.{path}")(shape, settings)
-    )
+
+    def build(shape: ImageShape, settings: Any) -> "nn.Module":
+        model = _resolve(f"unsupervised.{path}")(shape, settings)
+        return _resolve("unsupervised.probed:Probed")(shape, model)
+
+    return build
 
 
 def _resolve(path: str) -> Any:

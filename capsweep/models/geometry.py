@@ -42,5 +42,5 @@ class LayerShape:
 
     @property
     def side(self) -> int:
-        """Of the parents' grid."""
+        """The side of the parents' grid."""
         return self.window.positions(self.size + 2 * self.padding)

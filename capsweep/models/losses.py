@@ -15,7 +15,8 @@ def spread_loss(activations: Tensor, present: Tensor, progress: Tensor | float) 
 
 def margin_loss(activations: Tensor, present: Tensor) -> Tensor:
     """Sabour et al. 2017, Equation 4."""
-    missed, spurious = (0.9 - activations).relu().square(), (activations - 0.1).relu().square()
+    missed = (0.9 - activations).relu().square()
+    spurious = (activations - 0.1).relu().square()
     return (present * missed + 0.5 * (1 - present) * spurious).sum(1)
 
 

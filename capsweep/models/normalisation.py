@@ -60,9 +60,11 @@ class GridNorm(nn.BatchNorm1d, Stochastic):
         return self.running_mean, self.running_var
 
     def track(self, mean: Tensor, variance: Tensor) -> None:
-        kept = [self.running_mean, self.running_var]
-        kept += [] if self.calibrating else [self.sampled_mean, self.sampled_var]
-        for running, measured in zip(kept, itertools.cycle([mean, variance])):
+        """Move the running statistics towards those of a batch."""
+        pairs = [(self.running_mean, mean), (self.running_var, variance)]
+        if not self.calibrating:
+            pairs += [(self.sampled_mean, mean), (self.sampled_var, variance)]
+        for running, measured in pairs:
             running.lerp_(measured.to(running.dtype), self.momentum or 0.1)
 
     def as_affine(self) -> tuple[Tensor, Tensor]:
@@ -73,7 +75,8 @@ class GridNorm(nn.BatchNorm1d, Stochastic):
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """A checkpoint with one set of statistics uses it for both."""
         for kind in ("mean", "var"):
-            if (running := state.get(f"{prefix}running_{kind}")) is not None:
+            running = state.get(f"{prefix}running_{kind}")
+            if running is not None:
                 state.setdefault(f"{prefix}sampled_{kind}", running)
         super()._load_from_state_dict(state, prefix, *rest)
 
@@ -89,6 +92,7 @@ def recalibrate(net: nn.Module, batches: Iterable[Tensor | Sequence[Tensor]]) ->
     if first is None:
         raise ValueError("recalibrate needs at least one batch of images")
     modes = {module: module.training for module in net.modules()}
+    first_size = len(_images_of(first))
     momenta = {norm: norm.momentum for norm in modes if isinstance(norm, _BatchNorm)}
     grids = [norm for norm in momenta if isinstance(norm, GridNorm)]
     device = next(net.parameters()).device
@@ -98,12 +102,13 @@ def recalibrate(net: nn.Module, batches: Iterable[Tensor | Sequence[Tensor]]) ->
         for grid in grids:
             grid.calibrating = True
         for batch in itertools.chain([first], remaining):
-            images = batch if isinstance(batch, Tensor) else batch[0]
-            if len(images) == 1 < len(first if isinstance(first, Tensor) else first[0]):
+            images = _images_of(batch)
+            if len(images) == 1 and first_size > 1:
                 continue  # a loader's last batch; one image has no variance
             seen += len(images)
             for norm in momenta:
-                norm.training, norm.momentum = True, len(images) / seen
+                norm.training = True
+                norm.momentum = len(images) / seen
             net(images.to(device))
     finally:
         for module, mode in modes.items():
@@ -112,3 +117,7 @@ def recalibrate(net: nn.Module, batches: Iterable[Tensor | Sequence[Tensor]]) ->
             norm.momentum = momentum
         for grid in grids:
             grid.calibrating = False
+
+
+def _images_of(batch: Tensor | Sequence[Tensor]) -> Tensor:
+    return batch if isinstance(batch, Tensor) else batch[0]

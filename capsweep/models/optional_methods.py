@@ -9,7 +9,6 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
 from typing import Any
 
 from capsweep.errors import InputError, nearest
@@ -42,7 +41,9 @@ def find_method(net: object, name: str) -> Callable[..., Any] | None:
         return found
     if not callable(found) or _is_from_torch(found):
         return None
-    return found if not hasattr(found, "forward") or _fits(found.forward, name) else None
+    if hasattr(found, "forward") and not _fits(found.forward, name):
+        return None
+    return found
 
 
 def check_methods(net: object) -> None:
@@ -52,7 +53,10 @@ def check_methods(net: object) -> None:
     """
     is_class = isinstance(net, type)
     for name, arguments in ARGUMENTS.items():
-        if name == "sample_logits" or (method := find_method(net, name)) is None:
+        if name == "sample_logits":
+            continue
+        method = find_method(net, name)
+        if method is None:
             continue
         unbound = is_class and inspect.isfunction(inspect.getattr_static(net, name, None))
         if not _fits(functools.partial(method, None) if unbound else method, name):
@@ -72,7 +76,8 @@ def unused_members(net: Any) -> Iterator[str]:
     if not type(net).__module__.startswith("capsweep."):
         yield from _unused_methods(net)
     for module in net.modules():
-        if any(_is_shipped(base) and "unused_members" in vars(base) for base in type(module).mro()):
+        bases = type(module).mro()
+        if any(_is_shipped(base) and "unused_members" in vars(base) for base in bases):
             yield from module.unused_members()
 
 
@@ -81,7 +86,9 @@ def unused_in_routing(
 ) -> Iterator[str]:
     """The same for a routing method's class. `called` are the members that capsweep uses."""
     backbone = CapsuleSettings.model_fields
-    for name in (name for name in unread_members(kind) if name not in called):
+    for name in unread_members(kind):
+        if name in called:
+            continue
         whole = f"{kind.__name__}.{name}"
         if callable(getattr(kind, name)):
             if nearest(name, ARGUMENTS):
@@ -91,9 +98,11 @@ def unused_in_routing(
         elif name in backbone:
             if not any(name in inspect.get_annotations(base) for base in kind.__mro__):
                 yield f"{whole} is not used, as only an attribute with a type is a setting"
-        elif near := nearest(name, backbone):
-            yield f"{whole} is never read (the backbone's setting is {near[0]})"
-    for name in (name for base in own_classes(kind) for name in vars(base)):
+        else:
+            near = nearest(name, backbone)
+            if near:
+                yield f"{whole} is never read (the backbone's setting is {near[0]})"
+    for name in own_members(kind):
         if name in ("_init_", "__init", "__init_", "_init__", "__int__", "__innit__"):
             yield f"{kind.__name__}.{name} is never called (Python calls __init__)"
     for name in sorted(settings.model_fields.keys() - backbone.keys()):
@@ -104,25 +113,43 @@ def unused_in_routing(
 def _unused_methods(net: object) -> Iterator[str]:
     kind = type(net)
     for name, arguments in ARGUMENTS.items():
-        found, call = getattr(net, name, None), f"{name}({', '.join(arguments)})"
-        if (method := find_method(net, name)) is not None:
+        found = getattr(net, name, None)
+        call = f"{name}({', '.join(arguments)})"
+        method = find_method(net, name)
+        if method is not None:
             if not _fits(method, name):
                 yield f"{kind.__name__}.{name} cannot be used, as it does not fit the call {call}"
         elif callable(found) or hasattr(found, "shape"):  # a number or text is a setting
             yield f"capsweep does not use {kind.__name__}.{name}, as it is not a method {call}"
-    spellings = {other: name for name, others in _OTHER_NAMES.items() for other in others}
+    spellings = {}
+    for name, others in _OTHER_NAMES.items():
+        for other in others:
+            spellings[other] = name
     for own in unread_members(kind):
         if own in ARGUMENTS or not callable(getattr(kind, own)):
             continue
-        for near in nearest(own, [*ARGUMENTS, *spellings])[:1]:
-            if find_method(net, meant := spellings.get(near, near)) is None:
-                yield f"{kind.__name__}.{own} is never called (capsweep calls one named {meant})"
+        near = nearest(own, [*ARGUMENTS, *spellings])
+        if not near:
+            continue
+        meant = spellings.get(near[0], near[0])
+        if find_method(net, meant) is None:
+            yield f"{kind.__name__}.{own} is never called (capsweep calls one named {meant})"
 
 
 def unread_members(kind: type) -> list[str]:
     """What the user's class defines, and nothing in its module refers to."""
-    names = dict.fromkeys(name for base in own_classes(kind) for name in vars(base))
-    return [name for name in names if not name.startswith("_") and name not in _names_read(kind)]
+    read = _names_read(kind)
+    return [name for name in own_members(kind) if not name.startswith("_") and name not in read]
+
+
+def own_members(kind: type) -> list[str]:
+    """The names that the user's class and the user's bases define, each once."""
+    names = []
+    for base in own_classes(kind):
+        for name in vars(base):
+            if name not in names:
+                names.append(name)
+    return names
 
 
 def own_classes(kind: type) -> list[type]:
@@ -135,18 +162,24 @@ def _names_read(kind: type) -> frozenset[str]:
     """The attributes that are read in the modules of the user's class, also through `getattr`."""
     names: set[str] = set()
     for module in {base.__module__ for base in own_classes(kind)}:
-        with suppress(KeyError, OSError, TypeError, SyntaxError):  # it has no source
-            for node in ast.walk(ast.parse(inspect.getsource(sys.modules[module]))):
-                if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
-                    names.add(node.attr)
-                elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "getattr":
-                    names.update(str(a.value) for a in node.args if isinstance(a, ast.Constant))
+        try:
+            tree = ast.parse(inspect.getsource(sys.modules[module]))
+        except (KeyError, OSError, TypeError, SyntaxError):  # it has no source
+            continue
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
+                names.add(node.attr)
+            elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "getattr":
+                for argument in node.args:
+                    if isinstance(argument, ast.Constant):
+                        names.add(str(argument.value))
     return frozenset(names)
 
 
 def is_overwritten(kind: type, name: str) -> bool:
     """Whether the class's `__init__` sets an attribute without ever reading it."""
-    if not inspect.isfunction(function := inspect.getattr_static(kind, "__init__")):
+    function = inspect.getattr_static(kind, "__init__")
+    if not inspect.isfunction(function):
         return False
     uses = {step.opname for step in dis.get_instructions(function) if step.argval == name}
     return uses == {"STORE_ATTR"}

@@ -37,7 +37,8 @@ class PretrainedStem(nn.Module):
 
     def __init__(self, shape: ImageShape, settings: CapsuleSettings) -> None:
         super().__init__()
-        timm, name = _timm(settings.stem), settings.stem.removeprefix(TIMM)
+        timm = _timm(settings.stem)
+        name = settings.stem.removeprefix(TIMM)
         channels = 3 if shape.channels == 1 else shape.channels  # grey is repeated
         how: dict[str, Any] = {"features_only": True, "in_chans": channels}
         whole = timm.create_model(name, **how).eval()
@@ -46,7 +47,8 @@ class PretrainedStem(nn.Module):
         self.channels_last = getattr(whole, "output_fmt", None) == "NHWC"
         stage = _stage([maps.shape[2] for maps in stages], shape, settings)
         self.features = stages[stage].shape[3 if self.channels_last else 1]
-        self.side, self.frozen = stages[stage].shape[2], settings.stem_frozen
+        self.side = stages[stage].shape[2]
+        self.frozen = settings.stem_frozen
         how["out_indices"] = [whole.feature_info.out_indices[stage]]
         try:
             self.network = timm.create_model(name, pretrained=_downloads.get(), **how)
@@ -56,7 +58,8 @@ class PretrainedStem(nn.Module):
         self.requires_grad_(not self.frozen).train()
         for buffer, key in (("mean", "mean"), ("deviation", "std")):
             values = torch.tensor(whole.pretrained_cfg[key], dtype=torch.float32)
-            values = values if len(values) == channels else values.mean().repeat(channels)
+            if len(values) != channels:
+                values = values.mean().repeat(channels)
             self.register_buffer(buffer, values.view(-1, 1, 1))
 
     def train(self, mode: bool = True) -> "PretrainedStem":
@@ -74,7 +77,8 @@ def _timm(stem: str) -> Any:
         import timm
     except ImportError:
         raise InputError(f"the stem {stem} needs timm: pip install timm") from None
-    name, tagged = stem.removeprefix(TIMM), timm.list_pretrained()
+    name = stem.removeprefix(TIMM)
+    tagged = timm.list_pretrained()
     if name not in tagged and name not in timm.list_models(pretrained=True, include_tags=False):
         alike = [one for one in tagged if one.startswith(name[:3])]
         hint = did_you_mean(name, alike) or "timm.list_pretrained() gives the names."
@@ -83,13 +87,17 @@ def _timm(stem: str) -> Any:
 
 
 def _stage(sides: list[int], shape: ImageShape, settings: CapsuleSettings) -> int:
-    smallest, asked = settings.smallest_input(first=1), settings.stem_stage
+    """The stage that was asked for, or else the deepest whose maps are large enough."""
+    smallest = settings.smallest_input(first=1)
     fitting = [stage for stage, side in enumerate(sides) if side >= smallest]
-    if fitting and asked in (None, *fitting):
-        return fitting[-1] if asked is None else asked
-    raise InputError(
+    if fitting and settings.stem_stage is None:
+        return fitting[-1]
+    if settings.stem_stage in fitting:
+        return settings.stem_stage
+    message = (
         f"at size {shape.size}, the stages of {settings.stem} from 0 give maps of side "
         f"{listed(sides, 20)}, and the capsule layers need {smallest}. Raise data.size"
-        + f", or set model.stem_stage to {fitting[-1] if fitting else 0} or less"
-        * bool(fitting)
     )
+    if fitting:
+        message += f", or set model.stem_stage to {fitting[-1]} or less"
+    raise InputError(message)

@@ -20,27 +20,34 @@ class PrimaryCapsules(nn.Module):
 
     def __init__(self, shape: ImageShape, settings: CapsuleSettings, activations: bool) -> None:
         super().__init__()
-        (features, types), self.pose = settings.widths[:2], settings.primary_pose
+        features, types = settings.widths[:2]
+        self.pose = settings.primary_pose
         self.stem: nn.Module | None
         if settings.stem == "conv":
-            (window, padding), self.grid = settings.windows()[0], settings.grid(shape.size)
-            sizes = (shape.channels, features, window.kernel, window.stride, padding)
-            self.stem, self.conv = None, nn.Conv2d(*sizes, bias=False)
+            window, padding = settings.windows()[0]
+            self.grid = settings.grid(shape.size)
+            self.stem = None
+            self.conv = nn.Conv2d(
+                shape.channels, features, window.kernel, window.stride, padding, bias=False
+            )
             self.norm: nn.Module = GridNorm(features, relu=True)
         else:
             self.stem, features, self.grid = build_stem(shape, settings)
         self.to_logits = nn.Linear(features, types, bias=False) if activations else None
         self.to_poses = nn.Linear(features, types * settings.pose_entries(0), bias=False)
-        self.noise = nn.ModuleDict(
-            {
-                name: weight_noise(weight, weight[0].numel() ** -0.5, settings.weight_prior)
-                for name, weight in self.weights().items()
-            }
-        )
+        self.noise = nn.ModuleDict()
+        for name, weight in self.weights().items():
+            spread = weight[0].numel() ** -0.5
+            self.noise[name] = weight_noise(weight, spread, settings.weight_prior)
 
     def weights(self) -> dict[str, Tensor]:
-        layers = {name: getattr(self, name, None) for name in ("conv", "to_logits", "to_poses")}
-        return {name: layer.weight for name, layer in layers.items() if layer is not None}
+        """The weights that may have a posterior, by the name of their layer."""
+        weights = {}
+        for name in ("conv", "to_logits", "to_poses"):
+            layer = getattr(self, name, None)
+            if layer is not None:
+                weights[name] = layer.weight
+        return weights
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [H, W, I, B] and poses [H, W, I, C, R, B]."""
@@ -48,10 +55,12 @@ class PrimaryCapsules(nn.Module):
             features_HWFB = self._convolved(images)
         else:
             features_HWFB = self.stem(images).permute(2, 3, 1, 0)
-        names = ("to_poses",) if self.to_logits is None else ("to_poses", "to_logits")
-        entries, *logits = self._maps(features_HWFB, *names)
-        poses = entries.unflatten(2, (-1, *self.pose))
-        return logits[0] if logits else poses.new_zeros(poses[:, :, :, 0, 0].shape), poses
+        if self.to_logits is None:
+            (entries,) = self._maps(features_HWFB, "to_poses")
+            poses = entries.unflatten(2, (-1, *self.pose))
+            return poses.new_zeros(poses[:, :, :, 0, 0].shape), poses
+        entries, logits = self._maps(features_HWFB, "to_poses", "to_logits")
+        return logits, entries.unflatten(2, (-1, *self.pose))
 
     def _convolved(self, images: Tensor) -> Tensor:
         kernel, _ = self.conv.kernel_size
@@ -62,14 +71,20 @@ class PrimaryCapsules(nn.Module):
         return self.norm(*self._maps(patches.flatten(2, 4), "conv"))
 
     def _maps(self, grid_HWFB: Tensor, *names: str) -> list[Tensor]:
-        """A product at each position leaves the batch innermost, so nothing is transposed."""
-        layers, columns_PFB = [getattr(self, name) for name in names], grid_HWFB.flatten(0, 1)
-        weights = [self.noise[name](getattr(self, name).weight).flatten(1) for name in names]
-        if all(one.bias is None for one in layers) and suits_the_kernel(weights[0], columns_PFB):
+        """Apply the named layers as a product at each position, which keeps the batch innermost."""
+        columns_PFB = grid_HWFB.flatten(0, 1)
+        weights = []
+        biases = []
+        for name in names:
+            layer = getattr(self, name)
+            weights.append(self.noise[name](layer.weight).flatten(1))
+            biases.append(layer.bias)
+        if all(bias is None for bias in biases) and suits_the_kernel(weights[0], columns_PFB):
             results = RowMaps.apply(columns_PFB, *weights)
         else:
-            pairs = zip(weights, layers, strict=True)
-            results = [_product(weight, layer.bias, columns_PFB) for weight, layer in pairs]
+            results = []
+            for weight, bias in zip(weights, biases, strict=True):
+                results.append(_product(weight, bias, columns_PFB))
         return [result.unflatten(0, grid_HWFB.shape[:2]) for result in results]
 
 

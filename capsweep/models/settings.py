@@ -130,43 +130,51 @@ class CapsuleSettings(ModelSettings):
         return self.pose_size, self.pose_size
 
     def pose_entries(self, index: int) -> int:
-        """Of the capsules that enter this routing layer."""
+        """The numbers in the pose of a capsule that enters this routing layer."""
         return self.pose_size**2 if index else math.prod(self.primary_pose)
 
     def affine_norms(self, index: int) -> tuple[bool, bool]:
-        """Whether the normalisations of their logits and of their poses learn a gain and shift."""
+        """Whether the batch norms before this layer learn a gain and shift: of logits, of poses."""
         return True, index == 0
 
     def windows(self) -> list[tuple[Window, int]]:
         """Each window and its padding: the convolution's, then the capsule layers'."""
-        return [
-            (Window(_at(self.kernels, n), _at(self.strides, n)), _at(self.padding, n))
-            for n in range(self.routing_layers)
-        ]
+        windows = []
+        for index in range(self.routing_layers):
+            window = Window(_at(self.kernels, index), _at(self.strides, index))
+            windows.append((window, _at(self.padding, index)))
+        return windows
 
     @property
     def stem_strides(self) -> tuple[int, ...]:
-        """Of the padded 3×3 convolutions that follow the first window."""
+        """The strides of the stem's padded 3×3 convolutions, which follow the first window."""
         return _STEM_STRIDES.get(self.stem, ())
 
     def all_windows(self) -> list[tuple[Window, int]]:
-        """With the stem's later convolutions. Those of a pretrained or own stem are not known."""
+        """`windows` and the stem's later convolutions, unless the stem is pretrained or own."""
         first, *capsules = self.windows()
-        return [first, *((Window(3, stride), 1) for stride in self.stem_strides), *capsules]
+        of_stem = [(Window(3, stride), 1) for stride in self.stem_strides]
+        return [first, *of_stem, *capsules]
 
     def receptive_fields(self, last: LayerShape) -> tuple[list[float], int | None]:
         """The centres, along a side, of what the class layer's parts see; and its width in pixels.
 
         A pretrained or own stem is taken to tile the image evenly, and gives no width.
         """
-        first, step, field, windows = 0.0, 1.0, 1.0, self.all_windows()
-        if unknown := ":" in self.stem:
-            step, windows = last.image_size / last.primary_grid, windows[1:]
-            first = (step - 1) / 2
+        windows = self.all_windows()
+        step = 1.0  # in pixels, between neighbouring positions
+        is_unknown_stem = ":" in self.stem
+        if is_unknown_stem:
+            step = last.image_size / last.primary_grid
+            windows = windows[1:]
+        first_centre = (step - 1) / 2
+        width = 1.0
         for window, padding in windows:
-            first += ((window.kernel - 1) / 2 - padding) * step
-            field, step = field + (window.kernel - 1) * step, step * window.stride
-        return [first + step * n for n in range(last.size)], None if unknown else round(field)
+            first_centre += ((window.kernel - 1) / 2 - padding) * step
+            width += (window.kernel - 1) * step
+            step *= window.stride
+        centres = [first_centre + step * position for position in range(last.size)]
+        return centres, None if is_unknown_stem else round(width)
 
     def grid(self, size: int) -> int:
         """The side of the primary capsules' grid, unless the stem is a user's own."""
@@ -175,7 +183,8 @@ class CapsuleSettings(ModelSettings):
 
     def layer_shapes(self, shape: ImageShape, grid: int | None = None) -> list[LayerShape]:
         grid = grid or self.grid(shape.size)
-        size, layers = grid, []
+        size = grid
+        layers = []
         for index, (window, padding) in enumerate(self.windows()[1:]):
             types = (_at(self.widths, index + 1), _at(self.widths, index + 2))
             layers.append(LayerShape(size, window, *types, padding, self.pose_size, index))
@@ -185,20 +194,26 @@ class CapsuleSettings(ModelSettings):
         return [*layers, replace(last, is_last=True, image_size=shape.size, primary_grid=grid)]
 
     def smallest_input(self, first: int = 0) -> int:
-        """The side that the window with this number needs."""
+        """The smallest side that the input of window number `first` can have."""
+        windows = self.windows()[first:] if first else self.all_windows()
         smallest = 1
-        for window, padding in reversed(self.windows()[first:] if first else self.all_windows()):
+        for window, padding in reversed(windows):
             smallest = max(1, (smallest - 1) * window.stride + window.kernel - 2 * padding)
         return smallest
 
     def check_fit(self, shape: ImageShape) -> None:
-        if ":" not in self.stem and shape.size < (smallest := self.smallest_input()):
-            raise ValueError(
-                f"size {shape.size} is too small: the capsule layers need images of "
-                f"at least {smallest} pixels a side"
-                + f". With the {self.stem} stem, try model.depth=1 model.strides=2,1"
-                * (2 in self.stem_strides and self.routing_layers > 2)
-            )
+        if ":" in self.stem:  # checked when the stem is built
+            return
+        smallest = self.smallest_input()
+        if shape.size >= smallest:
+            return
+        message = (
+            f"size {shape.size} is too small: the capsule layers need images of "
+            f"at least {smallest} pixels a side"
+        )
+        if 2 in self.stem_strides and self.routing_layers > 2:
+            message += f". With the {self.stem} stem, try model.depth=1 model.strides=2,1"
+        raise ValueError(message)
 
 
 class UncertainSettings(CapsuleSettings):
@@ -234,8 +249,9 @@ class UncertainSettings(CapsuleSettings):
         return self.weight_prior_deviation if self.weight_posterior == "gaussian" else None
 
     def concentrations(self, layer: int) -> tuple[float, float]:
-        """The prior's, and where the posterior starts."""
-        prior, initial = self.concentration, self.initial_concentration or self.concentration
+        """A layer's concentration of the prior, and the one that its posterior starts at."""
+        prior = self.concentration
+        initial = self.initial_concentration or self.concentration
         return (
             prior[layer] if isinstance(prior, list) else prior,
             initial[layer] if isinstance(initial, list) else initial,
@@ -279,7 +295,8 @@ class CnnSettings(ModelSettings):
     dropout: Annotated[NonNegative, Field(lt=1)] = 0.5  #: Dropout after the hidden layer.
 
     def check_fit(self, shape: ImageShape) -> None:
-        if shape.size < (smallest := 2 ** len(self.filters)):
+        smallest = 2 ** len(self.filters)
+        if shape.size < smallest:
             raise ValueError(f"size {shape.size} is too small: the pooling needs {smallest} pixels")
 
 

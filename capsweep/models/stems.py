@@ -19,11 +19,11 @@ class DeepStem(nn.Sequential):
     """The paper's convolution and padded 3×3 ones. The filters double where the grid halves."""
 
     def __init__(self, channels: int, settings: CapsuleSettings) -> None:
-        (window, padding), strides = settings.windows()[0], settings.stem_strides
-        filters = [
-            math.ceil(settings.widths[0] / math.prod(strides[done:]))
-            for done in range(len(strides) + 1)
-        ]
+        window, padding = settings.windows()[0]
+        strides = settings.stem_strides
+        filters = []
+        for done in range(len(strides) + 1):
+            filters.append(math.ceil(settings.widths[0] / math.prod(strides[done:])))
         layers = convolution(channels, filters[0], window.stride, window.kernel, padding)
         for sizes, stride in zip(itertools.pairwise(filters), strides, strict=True):
             layers += [nn.ReLU(inplace=True), *convolution(*sizes, stride)]
@@ -40,6 +40,10 @@ def build_stem(shape: ImageShape, settings: CapsuleSettings) -> tuple[nn.Module,
     if settings.stem.startswith(TIMM):
         pretrained = PretrainedStem(shape, settings)
         return pretrained, pretrained.features, pretrained.side
+    return _build_own_stem(shape, settings)
+
+
+def _build_own_stem(shape: ImageShape, settings: CapsuleSettings) -> tuple[nn.Module, int, int]:
     build = import_own(settings.stem, "stem")[0]
     offered = {"channels": shape.channels, "size": shape.size, "filters": settings.widths[0]}
     wanted = inspect.signature(build).parameters
@@ -58,7 +62,8 @@ def build_stem(shape: ImageShape, settings: CapsuleSettings) -> tuple[nn.Module,
         raise InputError(
             f"the stem {settings.stem} should give [batch, features, side, side] maps, not {got}"
         )
-    if maps.shape[2] < (smallest := settings.smallest_input(first=1)):
+    smallest = settings.smallest_input(first=1)
+    if maps.shape[2] < smallest:
         raise InputError(
             f"the stem {settings.stem} gives maps of side {maps.shape[2]} at size {shape.size}, "
             f"and the capsule layers need {smallest}"

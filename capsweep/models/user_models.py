@@ -13,7 +13,7 @@ from pydantic import create_model
 from capsweep.errors import InputError, nearest
 from capsweep.models.entry import Model, on_backbone
 from capsweep.models.geometry import ImageShape
-from capsweep.models.optional_methods import check_methods, own_classes
+from capsweep.models.optional_methods import check_methods, own_members
 from capsweep.models.settings import CapsuleSettings, ModelSettings
 from capsweep.user_code import cached_until_edited, import_own
 
@@ -35,7 +35,11 @@ def imported_model(path: str) -> Model:
         raise InputError(
             f"the settings of the model {path} must be numbers, text, booleans or lists: {error}"
         ) from None
-    return Model(path, settings, lambda shape, s: found(**dict(shape), **dict(s)), sources=sources)
+
+    def build(shape: ImageShape, given: ModelSettings) -> Any:
+        return found(**dict(shape), **dict(given))
+
+    return Model(path, settings, build, sources=sources)
 
 
 def routing_model(kind: Any, path: str = "") -> Model:
@@ -52,9 +56,10 @@ def routing_model(kind: Any, path: str = "") -> Model:
         arguments = "votes" if is_layer else "parts, votes"
         raise InputError(f"the routing method {path} needs a method route({arguments}){hint}")
     fields = _class_fields(kind, base)
-    for name in (n for one in own_classes(kind) for n in vars(one)) if is_layer else ():
-        if name in _OF_A_LAYER or (name in fields and hasattr(base, name)):
-            raise InputError(f"rename {kind.__name__}.{name}, as CapsuleLayer uses that name")
+    if is_layer:
+        for name in own_members(kind):
+            if name in _OF_A_LAYER or (name in fields and hasattr(base, name)):
+                raise InputError(f"rename {kind.__name__}.{name}, as CapsuleLayer uses that name")
     layer = kind if is_layer else functools.partial(own.OwnRouting, kind=kind)
     return Model(path, _settings(CapsuleSettings, fields), on_backbone(layer))
 
@@ -85,12 +90,13 @@ def _settings(base: type[ModelSettings], fields: dict[str, Any]) -> type[ModelSe
 def _class_fields(kind: type, base: type) -> dict[str, Any]:
     """Annotated attributes that have a default. They may give the backbone other defaults."""
     inherited = typing.get_type_hints(base)
-    return {
-        name: (hint, getattr(kind, name))
-        for name, hint in typing.get_type_hints(kind, include_extras=True).items()
-        if name not in inherited and not name.startswith("_") and hasattr(kind, name)
-        if typing.get_origin(hint) is not typing.ClassVar
-    }
+    fields = {}
+    for name, hint in typing.get_type_hints(kind, include_extras=True).items():
+        if name in inherited or name.startswith("_") or not hasattr(kind, name):
+            continue
+        if typing.get_origin(hint) is not typing.ClassVar:
+            fields[name] = (hint, getattr(kind, name))
+    return fields
 
 
 def _argument_fields(function: Any, path: str) -> dict[str, Any]:
@@ -98,15 +104,14 @@ def _argument_fields(function: Any, path: str) -> dict[str, Any]:
     parameters = inspect.signature(function, eval_str=True).parameters if callable(function) else {}
     if not parameters.keys() >= ImageShape.model_fields.keys():
         raise InputError(f"the model {path} must take the arguments channels, size and classes")
-    return {
-        key: (
-            _type_of(parameter),
-            ... if parameter.default is parameter.empty else parameter.default,
-        )
-        for key, parameter in parameters.items()
-        if key not in ImageShape.model_fields
-        and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-    }
+    fields = {}
+    for key, parameter in parameters.items():
+        is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        if is_variadic or key in ImageShape.model_fields:
+            continue
+        default = ... if parameter.default is parameter.empty else parameter.default
+        fields[key] = (_type_of(parameter), default)
+    return fields
 
 
 def _type_of(parameter: inspect.Parameter) -> Any:

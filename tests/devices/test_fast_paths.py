@@ -116,7 +116,7 @@ def test_triton_is_compared_under_its_own_stream_of_draws(monkeypatch, model, sc
         return run
 
     monkeypatch.setattr("capsweep.models.votes.fused.FusedVotes", Votes)
-    monkeypatch.setattr("capsweep.models.priors.fused.log_gamma", draws)
+    monkeypatch.setattr("capsweep.models.priors.fused.triton_log_gamma", draws)
     monkeypatch.setattr("capsweep.devices.timing.stand_in", as_on_a_gpu)
     asked = capsules(**{"model.name": model})
     assert not fast_paths.unsuited(asked.config, CPU.device)

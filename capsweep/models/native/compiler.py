@@ -25,7 +25,9 @@ _FLAGS = ("-O3", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC")
 # 2.10 they do, and only on Linux is that safe: on macOS a second runtime aborts the process.
 _PARALLEL_FOR = getattr(ctypes.CDLL(torch._C.__file__), "torch_parallel_for", None)
 _OPENMP = _PARALLEL_FOR is None and platform.system() == "Linux"
-_OPTIONS = (*([("-march=native", "-fopenmp")] if _OPENMP else []), ("-march=native",), ())
+_OPTIONS: tuple[tuple[str, ...], ...] = (("-march=native",), ())  # tried in this order
+if _OPENMP:
+    _OPTIONS = (("-march=native", "-fopenmp"), *_OPTIONS)
 
 
 def is_plain_on_cpu(tensor: Tensor) -> bool:
@@ -48,8 +50,14 @@ def call(
     like: Tensor, file: str, function: str, *fields: Tensor | float | None, pose: int = 4
 ) -> None:
     """Call a kernel with its `Job`, whose fields are int64, double, or contiguous tensors."""
-    layout = "".join("d" if isinstance(field, float) else "q" for field in fields)
-    values = (field.data_ptr() if isinstance(field, Tensor) else field or 0 for field in fields)
+    layout = ""
+    values = []
+    for field in fields:
+        layout += "d" if isinstance(field, float) else "q"
+        if isinstance(field, Tensor):
+            values.append(field.data_ptr())
+        else:
+            values.append(field or 0)  # type: ignore[arg-type]
     library = _library(file, _C_TYPES[like.dtype], pose, os.environ.get("CC", ""))
     if getattr(library, function)(struct.pack(layout, *values)):
         raise MemoryError("the capsule kernel could not allocate memory")
@@ -57,7 +65,8 @@ def call(
 
 def on_each_thread(task: Callable[[int], object]) -> None:
     """Call `task` with each number below torch's count of threads, on those threads if it can."""
-    count, errors = torch.get_num_threads(), []
+    count = torch.get_num_threads()
+    errors = []
 
     @ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
     def shares(first: int, end: int, _: object) -> None:
@@ -77,15 +86,16 @@ def on_each_thread(task: Callable[[int], object]) -> None:
 
 @functools.cache
 def _library(file: str, real: str, pose: int, given: str) -> ctypes.CDLL | None:
-    if (library := _compiled(file, real, pose, given)) is not None:
-        threads = ctypes.c_void_p.in_dll(library, "parallel_for")
-        threads.value = _PARALLEL_FOR and ctypes.cast(_PARALLEL_FOR, ctypes.c_void_p).value
+    library = _compiled(file, real, pose, given)
+    if library is not None and _PARALLEL_FOR is not None:
+        parallel_for = ctypes.c_void_p.in_dll(library, "parallel_for")
+        parallel_for.value = ctypes.cast(_PARALLEL_FOR, ctypes.c_void_p).value
     return library
 
 
 def _compiled(file: str, real: str, pose: int, given: str) -> ctypes.CDLL | None:
     source = Path(__file__).with_name(file)
-    compiler = shlex.split(given) or [n for n in ("cc", "gcc", "clang") if shutil.which(n)][:1]
+    compiler = shlex.split(given) or _default_compiler()
     command = [*compiler, *_FLAGS, f"-DREAL={real}", f"-DPOSE={pose}"]
     texts = [path.read_bytes() for path in (source, *sorted(source.parent.glob("*.h")))]
     recipe = repr((command, _OPTIONS, _processor(), platform.libc_ver(), texts)).encode()
@@ -93,10 +103,12 @@ def _compiled(file: str, real: str, pose: int, given: str) -> ctypes.CDLL | None
     kept = platformdirs.user_cache_path("capsweep") / "kernels" / name
     with suppress(OSError):
         return ctypes.CDLL(str(kept))
-    problem = "no C compiler was found"
+    if not compiler:
+        _warn_of_slowness("no C compiler was found")
+        return None
     with tempfile.TemporaryDirectory() as scratch:
         built = Path(scratch, name)
-        for options in _OPTIONS if compiler else ():
+        for options in _OPTIONS:
             try:
                 arguments = [*command, *options, str(source), "-o", str(built), "-lm"]
                 subprocess.run(arguments, capture_output=True, check=True)
@@ -104,16 +116,27 @@ def _compiled(file: str, real: str, pose: int, given: str) -> ctypes.CDLL | None
             except (OSError, subprocess.CalledProcessError) as error:
                 said = getattr(error, "stderr", b"").decode(errors="replace").strip()[:200]
                 problem = f"{compiler[0]} failed ({said or error})"
+    _warn_of_slowness(problem)
+    return None
+
+
+def _default_compiler() -> list[str]:
+    for name in ("cc", "gcc", "clang"):
+        if shutil.which(name):
+            return [name]
+    return []
+
+
+def _warn_of_slowness(problem: str) -> None:
     warnings.warn(
         f"capsule layers run on slower torch operations, because {problem}. "
         "Install gcc or clang, or set CAPSWEEP_KERNEL=off to choose this.",
         stacklevel=1,
     )
-    return None
 
 
 def _keep(built: Path, kept: Path) -> Path:
-    """Many workers may do this at once. A cache that cannot be written is no obstacle."""
+    """Copy a library into the cache, if that can be written. Many workers may do so at once."""
     try:
         kept.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=kept.parent) as beside:
@@ -125,8 +148,9 @@ def _keep(built: Path, kept: Path) -> Path:
 
 
 def _processor() -> list[str]:
-    """Nodes with different processors may share a home folder."""
-    with suppress(OSError):
+    """The processor's features, for the cache's key: unlike nodes may share a home folder."""
+    try:
         lines = Path("/proc/cpuinfo").read_text().splitlines()
-        return sorted({line for line in lines if line.startswith(("flags", "Features"))})
-    return [platform.machine(), platform.processor(), platform.node()]
+    except OSError:
+        return [platform.machine(), platform.processor(), platform.node()]
+    return sorted({line for line in lines if line.startswith(("flags", "Features"))})

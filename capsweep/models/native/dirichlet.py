@@ -16,8 +16,10 @@ class KernelKl(torch.autograd.Function):
     def forward(
         ctx: Any, log_alpha: Tensor, prior: Tensor, starts: Tensor, members: Tensor
     ) -> Tensor:
-        alpha, groups = log_alpha.double().exp().contiguous(), len(starts) - 1
-        kls, slope = alpha.new_empty(groups, alpha.shape[1]), torch.empty_like(alpha)
+        alpha = log_alpha.double().exp().contiguous()
+        groups = len(starts) - 1
+        kls = alpha.new_empty(groups, alpha.shape[1])
+        slope = torch.empty_like(alpha)
         sizes = (groups, *alpha.shape[1:], torch.get_num_threads())
         call(
             alpha, "dirichlet.c", "dirichlet_kl", *sizes, starts, members, alpha, prior, kls, slope

@@ -33,12 +33,15 @@ class RowMaps(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *d_outs: Tensor) -> tuple[Tensor | None, ...]:
-        (rows, *matrices), (of_rows, *of_matrices) = ctx.saved_tensors, ctx.needs_input_grad
-        d_rows, d_matrices = None, []
+        rows, *matrices = ctx.saved_tensors
+        of_rows, *of_matrices = ctx.needs_input_grad
+        d_rows = None
+        d_matrices = []
         for matrix, d_out, wanted in zip(matrices, d_outs, of_matrices, strict=True):
             d_out = d_out.contiguous()
             d_matrices.append(_matrix_gradient(rows, d_out) if wanted else None)
-            d_rows = _mapped(matrix.T, d_out, d_rows) if of_rows else None
+            if of_rows:
+                d_rows = _mapped(matrix.T, d_out, d_rows)
         return d_rows, *d_matrices
 
 

@@ -27,6 +27,7 @@ def output(like: Tensor, shape: Sequence[int]) -> Tensor:
     tensor = like.new_empty(shape)
     if _LIBC is not None and tensor.nbytes >= _LARGEST_REUSED:
         skipped = -tensor.data_ptr() % mmap.PAGESIZE
-        start, length = tensor.data_ptr() + skipped, tensor.nbytes - skipped - mmap.PAGESIZE
+        start = tensor.data_ptr() + skipped
+        length = tensor.nbytes - skipped - mmap.PAGESIZE
         _LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
     return tensor

@@ -23,8 +23,10 @@ class RowNorm(torch.autograd.Function):
     def forward(
         ctx: Any, rows: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, relu: bool
     ) -> tuple[Tensor, Tensor]:
-        rows, ctx.settings = rows.contiguous(), (relu, float(eps))
-        out, statistics = output(rows, rows.shape), rows.new_empty(3, rows.shape[1])
+        rows = rows.contiguous()
+        ctx.settings = (relu, float(eps))
+        out = output(rows, rows.shape)
+        statistics = rows.new_empty(3, rows.shape[1])
         _call(*ctx.settings, rows, weight, bias, statistics, out, None, None)
         ctx.save_for_backward(rows, weight, bias, statistics)
         ctx.mark_non_differentiable(statistics)
@@ -33,10 +35,14 @@ class RowNorm(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_out: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        rows, weight, _, _ = saved = ctx.saved_tensors
-        d_rows, d_affine = output(rows, rows.shape), rows.new_empty(2, rows.shape[1])
-        _call(*ctx.settings, *saved, d_rows, d_out.contiguous(), d_affine)
-        return d_rows, *((None, None) if weight is None else d_affine.unbind()), None, None
+        rows, weight, bias, statistics = ctx.saved_tensors
+        d_rows = output(rows, rows.shape)
+        d_affine = rows.new_empty(2, rows.shape[1])
+        _call(*ctx.settings, rows, weight, bias, statistics, d_rows, d_out.contiguous(), d_affine)
+        if weight is None:
+            return d_rows, None, None, None, None
+        d_weight, d_bias = d_affine.unbind()
+        return d_rows, d_weight, d_bias, None, None
 
 
 def _call(relu: bool, eps: float, rows: Tensor, *others: Tensor | None) -> None:

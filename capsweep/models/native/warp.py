@@ -15,7 +15,8 @@ class Warp(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, templates_MCTT: Tensor, maps_MB6: Tensor, window: int) -> Tensor:
-        (parts, channels, side, _), batch = templates_MCTT.shape, maps_MB6.shape[1]
+        parts, channels, side, _ = templates_MCTT.shape
+        batch = maps_MB6.shape[1]
         inputs = F.pad(templates_MCTT, (1, 1, 1, 1)).contiguous(), maps_MB6.contiguous()
         values = maps_MB6.new_empty(batch, channels, parts, window**2)
         ctx.sizes = (parts, channels, side, window, batch)

@@ -25,9 +25,11 @@ class Connections(Stochastic, ABC):
         self, layer: LayerShape, over: str, prior: float, initial: float, shared: bool = False
     ) -> None:
         super().__init__()
-        (read, real), offsets = window_entries(layer), layer.window.kernel**2
+        read, real = window_entries(layer)
+        offsets = layer.window.kernel**2
+        by_object = over == "objects"
         self.z_shape = (layer.side**2, offsets, layer.parts, layer.parents)
-        self.own_shape, by_object = self.z_shape, over == "objects"
+        self.own_shape = self.z_shape
         self.expected_support = expected_support(layer) if by_object else 1.0
         self.voters = int(real.sum()) * layer.parts / layer.side**2  # of a parent, on average
         self.scale = 1.0
@@ -42,7 +44,8 @@ class Connections(Stochastic, ABC):
             else:
                 self.expected_support = self.voters / (offsets * layer.parts)
                 self.scale = len(keys) / offsets  # each class variable stands for every position
-            read, real = keys, torch.ones_like(keys, dtype=torch.bool)
+            read = keys
+            real = torch.ones_like(keys, dtype=torch.bool)
         entries_E = real.nonzero()[:, 0]
         self.register_buffer("entries_E", entries_E, persistent=False)
         self.register_buffer("prior", torch.tensor(prior, dtype=torch.float64), persistent=False)

@@ -15,8 +15,10 @@ class BetaConnections(Connections):
     fused = False  # draw with the Triton kernel
 
     def start(self, initial: float) -> None:
-        self.log_on, self.log_off = self.filled(math.log(initial)), self.filled(math.log(initial))
-        self.expected_support, self.scale = 0.5 * self.voters, 1.0
+        self.log_on = self.filled(math.log(initial))
+        self.log_off = self.filled(math.log(initial))
+        self.expected_support = 0.5 * self.voters
+        self.scale = 1.0
 
     def draw(self) -> Tensor:
         on, off = log_gamma(self._both(), self.fused)

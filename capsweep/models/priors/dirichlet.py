@@ -1,7 +1,6 @@
 """The Dirichlet posterior: De Sousa Ribeiro et al. 2020, Equations 9 to 11."""
 
 import math
-import pkgutil
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
@@ -34,7 +33,8 @@ class DirichletConnections(Connections):
 
     def kl(self) -> Tensor:
         log_EIJ = self.log_concentration.view(self.shape)
-        groups, prior = self.groups, self.prior.double()
+        groups = self.groups
+        prior = self.prior.double()
         if groups.axis == 2 and is_plain_on_cpu(log_EIJ) and library_for(prior, "dirichlet.c"):
             return KernelKl.apply(log_EIJ, prior, groups.starts, groups.members_E)
         return dirichlet_kl(log_EIJ, prior, groups.total, groups.spread)
@@ -43,7 +43,9 @@ class DirichletConnections(Connections):
 def log_gamma(log_concentration: Tensor, fused: bool = False) -> Tensor:
     """log Gamma(α) as log Gamma(α + 1) + log(U)/α, which cannot underflow for small α."""
     if fused:
-        return pkgutil.resolve_name("capsweep.models.priors.fused:log_gamma")(log_concentration)
+        from capsweep.models.priors.fused import triton_log_gamma  # it imports Triton
+
+        return triton_log_gamma(log_concentration)
     alpha = log_concentration.exp()
     if alpha.requires_grad and alpha.numel() > _WORTH_THREADS and is_plain_on_cpu(alpha):
         boosted = _Gamma.apply(alpha + 1)
@@ -58,19 +60,24 @@ class _Gamma(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, alpha: Tensor) -> Tensor:
         alphas = alpha.detach().flatten().tensor_split(_PIECES)
-        draws, slopes = list(alphas), list(alphas)
+        draws = list(alphas)
+        slopes = list(alphas)
         drawn: SimpleQueue[int | None] = SimpleQueue()
         threads = torch.get_num_threads()
 
-        def work(share: int) -> None:
+        def draw_pieces() -> None:
             try:
-                for n in range(0 if share else _PIECES):
-                    draws[n] = torch._standard_gamma(alphas[n])
-                    drawn.put(n)
+                for piece in range(_PIECES):
+                    draws[piece] = torch._standard_gamma(alphas[piece])
+                    drawn.put(piece)
             finally:
-                for _ in range(0 if share else threads):
-                    drawn.put(None)
-            while (piece := drawn.get()) is not None:
+                for _ in range(threads):
+                    drawn.put(None)  # tells one thread to stop
+
+        def work(thread: int) -> None:
+            if thread == 0:
+                draw_pieces()
+            for piece in iter(drawn.get, None):
                 slopes[piece] = torch._standard_gamma_grad(alphas[piece], draws[piece])
 
         on_each_thread(work)
@@ -89,7 +96,10 @@ def dirichlet_kl(
     total: Callable[[Tensor], Tensor],
     spread: Callable[[Tensor], Tensor],
 ) -> Tensor:
-    """Summed over the distributions. `total` adds up within each, and `spread` hands that back."""
+    """The KL from the prior, summed over the distributions.
+
+    `total` adds values up within each distribution, and `spread` hands each total to its members.
+    """
     return _DirichletKl.apply(log_concentration, prior, total, spread)
 
 
@@ -98,13 +108,16 @@ class _DirichletKl(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, log_alpha: Tensor, prior: Tensor, total: Any, spread: Any) -> Tensor:
-        alpha, prior = log_alpha.double().exp(), prior.double()
+        alpha = log_alpha.double().exp()
+        prior = prior.double()
         excess = alpha - prior
-        whole, whole_prior = total(alpha), total(prior.expand_as(alpha))
+        whole = total(alpha)
+        whole_prior = total(prior.expand_as(alpha))
         of_groups = whole.lgamma() - whole_prior.lgamma() - (whole - whole_prior) * whole.digamma()
         of_connections = prior.lgamma() - alpha.lgamma() + excess * alpha.digamma()
         ctx.save_for_backward(alpha, excess, whole, whole - whole_prior)
-        ctx.spread, ctx.dtype = spread, log_alpha.dtype
+        ctx.spread = spread
+        ctx.dtype = log_alpha.dtype
         return (of_groups.sum() + of_connections.sum()).to(log_alpha.dtype)
 
     @staticmethod

@@ -11,8 +11,8 @@ from torch.autograd.function import once_differentiable
 BLOCK = 256
 
 
-def log_gamma(log_concentration: Tensor) -> Tensor:
-    """As `gamma.log_gamma`, from another stream of random numbers."""
+def triton_log_gamma(log_concentration: Tensor) -> Tensor:
+    """As `dirichlet.log_gamma`, from another stream of random numbers."""
     return _LogGamma.apply(log_concentration.contiguous())
 
 

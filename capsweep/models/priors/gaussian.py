@@ -31,7 +31,9 @@ class WeightNoise(Stochastic):
         self.register_buffer("log_prior", torch.tensor(math.log(prior_deviation)), persistent=False)
 
     def forward(self, mean: Tensor) -> Tensor:
-        return mean + self.log_deviation.exp() * torch.randn_like(mean) if self.draws else mean
+        if not self.draws:
+            return mean
+        return mean + self.log_deviation.exp() * torch.randn_like(mean)
 
     def kl(self, mean: Tensor) -> Tensor:
         return gaussian_kl(mean, self.log_deviation, self.log_prior)

@@ -13,7 +13,8 @@ class LogisticNormalConnections(Connections):
     """A softmax of Gaussians. The concentration is the prior's precision, so 1 is the paper's."""
 
     def start(self, initial: float) -> None:
-        self.mean, self.log_deviation = self.filled(0.0), self.filled(-0.5 * math.log(initial))
+        self.mean = self.filled(0.0)
+        self.log_deviation = self.filled(-0.5 * math.log(initial))
 
     def draw(self) -> Tensor:
         logits = self.mean + self.log_deviation.exp() * torch.randn_like(self.mean)

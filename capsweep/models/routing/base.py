@@ -36,7 +36,9 @@ class CapsuleLayer(nn.Module):
 
     def __init__(self, shape: LayerShape, settings: CapsuleSettings) -> None:
         super().__init__()
-        self.__dict__.update({name: one for name, one in settings if hasattr(type(self), name)})
+        for name, value in settings:
+            if hasattr(type(self), name):
+                self.__dict__[name] = value
         self.shape = shape
         self.settings: Any = settings
         self.terms: list[Tensor] = []
@@ -68,16 +70,24 @@ class CapsuleLayer(nn.Module):
         with _full_precision(self.weights.device.type):
             dtype = self.weights.dtype
             parents = self.route(self._votes(active_HWIB.to(dtype), poses_HWICRB.to(dtype)), *more)
-        side, types, pose = self.shape.side, self.shape.parents, self.shape.pose
-        wanted = [[side**2, n, types, active_HWIB.shape[-1]] for n in (1, pose**2)]
-        got = [list(getattr(part, "shape", ())) for part in parents] if parents is not None else []
-        if got != wanted:
+        self._check_parents(parents, batch=active_HWIB.shape[-1])
+        grid = (self.shape.side, self.shape.side)
+        logits_PJB = parents[0][:, 0]
+        poses_PJQRB = parents[1].transpose(1, 2).unflatten(2, (self.shape.pose, -1))
+        return logits_PJB.unflatten(0, grid), poses_PJQRB.unflatten(0, grid)
+
+    def _check_parents(self, parents: Any, batch: int) -> None:
+        shape = self.shape
+        of_logits = [shape.side**2, 1, shape.parents, batch]
+        of_poses = [shape.side**2, shape.pose**2, shape.parents, batch]
+        got = []
+        if parents is not None:
+            got = [list(getattr(part, "shape", ())) for part in parents]
+        if got != [of_logits, of_poses]:
             raise ValueError(
-                f"{type(self).__name__}.route should return {wanted[0]} logits and {wanted[1]} "
+                f"{type(self).__name__}.route should return {of_logits} logits and {of_poses} "
                 f"poses, not shapes {got}"
             )
-        logits, poses_PJQRB = parents[0][:, 0], parents[1].transpose(1, 2).unflatten(2, (pose, -1))
-        return logits.unflatten(0, (side, side)), poses_PJQRB.unflatten(0, (side, side))
 
     def unused_members(self) -> Iterator[str]:
         """Sentences on what a user's class defines that has no effect."""
@@ -114,23 +124,28 @@ class CapsuleLayer(nn.Module):
         return None
 
     def _votes(self, active_HWIB: Tensor, poses_HWICRB: Tensor) -> LayerVotes:
-        weights, window, offsets = self.noise(self._matrices()), self.shape.window, self._offsets()
+        weights = self.noise(self._matrices())
+        window = self.shape.window
+        offsets = self._offsets()
         poses_HWIDB = self._prepare(poses_HWICRB.flatten(3, 4).transpose(2, 3)).transpose(2, 3)
         poses = self._padded(poses_HWIDB.unflatten(3, (weights.shape[3], -1)))
-        active, literal = self._padded(active_HWIB), self.form == "literal"
+        active = self._padded(active_HWIB)
+        literal = self.form == "literal"
         is_square = poses.shape[3] == poses.shape[4] == weights.shape[4]
         if is_square and (offsets is None or (len(offsets) == 1 and not literal)):
             shift = None if offsets is None else offsets[0, :, :, None]
             votes = cast_votes(self.form, poses, weights, window)
             return LayerVotes(votes, active, self.links, shift)
-        formed = (FormedVotes if literal else StoredVotes)(poses, weights, window)
+        kind = FormedVotes if literal else StoredVotes
+        formed = kind(poses, weights, window)
         if offsets is not None:
             formed.add(offsets.mT)
         return LayerVotes(formed, active, self.links)
 
     def _padded(self, grid: Tensor) -> Tensor:
         """Padding is inactive, so it adds nothing to any parent."""
-        if not (padding := self.shape.padding):
+        padding = self.shape.padding
+        if not padding:
             return grid
         return F.pad(grid, [0, 0] * (grid.ndim - 2) + [padding] * 4)
 

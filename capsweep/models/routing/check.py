@@ -42,7 +42,8 @@ def check_routing(method: type | str, **settings: Any) -> dict[str, float]:
         _check_rules(net, images)
         errors = {}
         for name, device, form in _paths(net):
-            expected, found = (_results(net, images, device, one) for one in ("literal", form))
+            expected = _results(net, images, device, "literal")
+            found = _results(net, images, device, form)
             errors[name] = max(map(_error, found, expected))
             if not errors[name] <= _TOLERANCE:
                 raise AssertionError(f"{name} differs from the literal form by {errors[name]:.1e}")
@@ -73,12 +74,14 @@ def _results(net: CapsNet, images: Tensor, device: str, form: Form) -> tuple[Ten
 
 
 def _check_rules(net: CapsNet, images: Tensor) -> None:
-    """Faults that the literal form shares."""
-    if not all(one.isfinite().all() for one in _results(net, images, "cpu", "literal")):
+    """Look for the faults that a comparison with the literal form cannot show."""
+    logits, gradients = _results(net, images, "cpu", "literal")
+    if not (logits.isfinite().all() and gradients.isfinite().all()):
         raise AssertionError("the method gives logits or gradients that are not finite")
     net = copy.deepcopy(net).eval().requires_grad_(False)
-    if any(one is not None and (one < 0).any() for one in net.routing_weights(images)):
-        raise AssertionError("the method has negative routing weights, which sums cannot take")
+    for weights in net.routing_weights(images):
+        if weights is not None and (weights < 0).any():
+            raise AssertionError("the method has negative routing weights, which sums cannot take")
     if not _error(net(images[:2]), net(images)[:2]) <= _TOLERANCE:
         raise AssertionError(
             "in evaluation, an image's logits depend on the rest of its batch, or on chance"

@@ -34,7 +34,8 @@ class DynamicRouting(_Squashing):
         return self.gain * self.weights
 
     def route(self, votes: LayerVotes) -> tuple[Tensor, Tensor]:
-        s, v = votes.sum(votes.uniform), []
+        s = votes.sum(votes.uniform)
+        v = []
         for _ in range(self.settings.iterations - 1):
             v.append(squash(s))
             b = votes.agreement(sum(v[1:], v[0]))  # the agreements so far, added up
@@ -50,14 +51,16 @@ class AuthorsDynamicRouting(_Squashing):
         self.bias = nn.Parameter(torch.full((shape.pose**2, shape.parents, 1), 0.1))
 
     def _matrix_sizes(self) -> tuple[int, ...]:
-        shape, entries = self.shape, self.settings.pose_entries(self.shape.index)
+        shape = self.shape
+        entries = self.settings.pose_entries(shape.index)
         return shape.window.kernel**2, shape.parts, shape.parents, entries, shape.pose**2
 
     def _random_matrices(self, sizes: tuple[int, ...]) -> Tensor:
         return truncated_normal(sizes, 0.1)
 
     def route(self, votes: LayerVotes) -> tuple[Tensor, Tensor]:
-        s, v = votes.sum(1 / self.shape.parents) + self.bias, []
+        s = votes.sum(1 / self.shape.parents) + self.bias
+        v = []
         for _ in range(self.settings.iterations - 1):
             v.append(squash(s))
             b = votes.agreement(sum(v[1:], v[0]))

@@ -24,7 +24,9 @@ class EmRouting(CapsuleLayer):
         self.beta_u = nn.Parameter(torch.zeros(shape.parents, 1))
 
     def route(self, votes: LayerVotes) -> tuple[Tensor, Tensor]:
-        rounds, dimensions, r = self.settings.iterations, self.shape.pose**2, votes.uniform
+        rounds = self.settings.iterations
+        dimensions = self.shape.pose**2
+        r = votes.uniform
         for step in range(1, rounds + 1):
             data, mean, variance, _ = votes.moments(r)
             variance = variance + self.settings.extra_variance
@@ -46,8 +48,10 @@ class AuthorsEmRouting(CapsuleLayer):
         beta_a, beta_u = (1.0, 2.0) if shape.is_last else (0.5, 0.5)
         self.beta_a = nn.Parameter(torch.full((shape.parents, 1), beta_a))
         self.beta_u = nn.Parameter(torch.full((shape.parents, 1), beta_u))
-        added = shape.is_last and settings.coordinate_addition
-        coordinates = _coordinates(shape, settings.receptive_fields(shape)[0]) if added else None
+        coordinates = None
+        if shape.is_last and settings.coordinate_addition:
+            centres, _ = settings.receptive_fields(shape)
+            coordinates = _coordinates(shape, centres)
         self.register_buffer("coordinates_NDJ", coordinates, persistent=False)
 
     def _random_matrices(self, sizes: tuple[int, ...]) -> Tensor:
@@ -57,15 +61,18 @@ class AuthorsEmRouting(CapsuleLayer):
         return self.coordinates_NDJ
 
     def route(self, votes: LayerVotes) -> tuple[Tensor, Tensor]:
-        rounds, dimensions = self.settings.iterations, self.shape.pose**2
-        epsilon, cooling = (1e-5, 0.25) if self.shape.is_last else (1e-7, 1)
+        rounds = self.settings.iterations
+        dimensions = self.shape.pose**2
+        epsilon = 1e-5 if self.shape.is_last else 1e-7
+        cooling = 0.25 if self.shape.is_last else 1
         r: Tensor | float = 1 / self.shape.parents
         earlier: Tensor | float = 0
         for step in range(1, rounds + 1):
             fit = votes.moments(r)
             data = fit.support + epsilon
             kept = fit.support / data
-            earlier = mean = fit.mean * (0.9 * kept) + 0.1 * earlier
+            mean = fit.mean * (0.9 * kept) + 0.1 * earlier
+            earlier = mean
             around_mean = fit.variance - votes.variance_floor + (fit.mean - mean).square()
             variance = around_mean * kept + self.settings.extra_variance
             log_volume = 0.5 * variance.log().sum(1, keepdim=True)
@@ -80,7 +87,7 @@ class AuthorsEmRouting(CapsuleLayer):
 def _e_step(
     votes: LayerVotes, logits: Tensor, mean: Tensor, variance: Tensor, log_volume: Tensor
 ) -> Tensor:
-    """In proportion to a parent's activation times its density at the vote."""
+    """Routing weights in proportion to a parent's activation times its density at the vote."""
     of_parent = F.logsigmoid(logits) - log_volume
     return votes.softmax_over_parents(votes.distance(mean, -0.5 / variance, plus=of_parent))
 
@@ -91,5 +98,6 @@ def _coordinates(shape: LayerShape, centres: list[float]) -> Tensor:
     """
     places = (torch.tensor(centres, dtype=torch.float32) - (shape.image_size + 1) // 2) / 100
     added_HWID = torch.zeros(shape.size, shape.size, shape.parts, shape.pose**2)
-    added_HWID[..., 0], added_HWID[..., shape.pose] = places[:, None], places[:, None, None]
+    added_HWID[..., 0] = places[:, None]
+    added_HWID[..., shape.pose] = places[:, None, None]
     return added_HWID.flatten(0, 2)[..., None]

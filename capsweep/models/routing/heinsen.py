@@ -38,7 +38,8 @@ class HeinsenRouting(CapsuleLayer):
         return self.bias
 
     def route(self, votes: LayerVotes) -> tuple[Tensor, Tensor]:
-        rounds, a = self.settings.iterations, votes.activations
+        rounds = self.settings.iterations
+        a = votes.activations
         r: Tensor | float = 1 / self.shape.parents
         for step in range(1, rounds + 1):
             fit = votes.moments(r)

@@ -72,7 +72,8 @@ class ConcurrentCapsNet(CapsNet):
     """Each later round updates all layers at once, from the poses of the round before."""
 
     def _route(self, active: Tensor, poses: Tensor) -> list[Grids]:
-        grids, depth = super()._route(active, poses), len(self.layers)
+        grids = super()._route(active, poses)
+        depth = len(self.layers)
         for left in reversed(range(1, self.settings.iterations)):  # type: ignore[attr-defined]
             # A change rises by one layer a round, so a lower one could not reach the classes.
             for index in reversed(range(max(0, depth - left), depth)):

@@ -49,7 +49,9 @@ class Links(nn.Module):
         return even_EIJB.reshape(weights.shape)
 
     def in_force(self, weights: Tensor) -> Tensor:
-        weights = self.evened(weights) if self.made_uniform else weights
+        """The weights to route with: made uniform, and recorded in `seen`, if that is asked for."""
+        if self.made_uniform:
+            weights = self.evened(weights)
         if self.seen is not None:
             self.seen[:] = [weights]
         return weights
@@ -59,7 +61,7 @@ class Links(nn.Module):
 
 
 def broadcast(values: Tensor, sizes: tuple[int, ...], name: str, axes: str) -> Tensor:
-    """To these sizes and a last axis for the batch, or a `ValueError` that gives both shapes."""
+    """Expand to `sizes` and a last axis for the batch, or raise `ValueError` with both shapes."""
     given = (1,) * (4 - values.ndim) + tuple(values.shape)
     if values.ndim > 4 or any(n not in (1, size) for n, size in zip(given, sizes, strict=False)):
         raise ValueError(

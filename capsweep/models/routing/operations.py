@@ -37,7 +37,10 @@ class LayerVotes:
         self, votes: Votes, active_HWIB: Tensor, links: Links, shift_DJB: Tensor | None = None
     ) -> None:
         """`shift_DJB` is added to all of a parent's votes."""
-        self._votes, self._active, self._links, self._shift = votes, active_HWIB, links, shift_DJB
+        self._votes = votes
+        self._active = active_HWIB
+        self._links = links
+        self._shift = shift_DJB
 
     @property
     def activations(self) -> Tensor:
@@ -60,7 +63,8 @@ class LayerVotes:
 
         `floor` is the least that the denominator can be.
         """
-        return self._links.in_force(self._links.softmax(self._links.whole(logits, "logits"), floor))
+        logits = self._links.whole(logits, "logits")
+        return self._links.in_force(self._links.softmax(logits, floor))
 
     def softmax_over_types(self, logits: Tensor) -> Tensor:
         """Within one window."""
@@ -92,7 +96,8 @@ class LayerVotes:
 
     def distance(self, centres: Tensor, scales: Tensor, plus: Tensor | None = None) -> Tensor:
         """Σ scale · (V − centre)² over D. Adding a parent's number as `plus` saves time."""
-        centres = centres if self._shift is None else centres - self._shift
+        if self._shift is not None:
+            centres = centres - self._shift
         form = self._inner(centres, "centres"), self._inner(scales, "scales")
         if plus is None:
             return self._votes.distance(*form).flatten(1, 2)

@@ -50,7 +50,8 @@ def check_signatures(kind: type) -> None:
     if issubclass(kind, CapsuleLayer):
         calls = {"__init__": ("shape", "settings"), "route": ("votes",)}
     for name, arguments in calls.items():
-        if inspect.isfunction(function := inspect.getattr_static(kind, name)):
+        function = inspect.getattr_static(kind, name)
+        if inspect.isfunction(function):
             try:
                 inspect.signature(function, follow_wrapped=False).bind("self", *arguments)
             except TypeError:
@@ -68,7 +69,9 @@ class OwnRouting(CapsuleLayer):
         self.checked = False
         method = kind.__new__(kind)
         own = type(settings).model_fields.keys() - CapsuleSettings.model_fields.keys()
-        method.__dict__.update({name: getattr(settings, name) for name in own}, _layer=self)
+        for name in own:
+            method.__dict__[name] = getattr(settings, name)
+        method.__dict__["_layer"] = self  # past `__setattr__`, which would make it a submodule
         sizes = (shape.window.kernel**2 * shape.parts, shape.parents, shape.pose**2)
         kind.__init__(method, *sizes)
         self.method = method

@@ -26,7 +26,8 @@ class _Posterior(NamedTuple):
 
     @classmethod
     def of(cls, data: Tensor, mean: Tensor, variance: Tensor) -> "_Posterior":
-        dimensions, kappa = mean.shape[1], 1 + data  # α equals κ
+        dimensions = mean.shape[1]
+        kappa = 1 + data  # α equals κ
         centre = mean * (data / kappa)
         scatter = 1 + variance * data + centre * mean
         log_weight = kappa.digamma() - kappa.sum(2, keepdim=True).digamma()
@@ -38,8 +39,9 @@ class _Posterior(NamedTuple):
         return cls(data, centre, scatter, log_weight, log_precision)
 
     def log_densities(self, votes: LayerVotes) -> Tensor:
-        """Expected, of each vote and its parent together."""
-        dimensions, kappa = self.centre.shape[1], 1 + self.data
+        """The expected log-density of each vote and its parent together."""
+        dimensions = self.centre.shape[1]
+        kappa = 1 + self.data
         spread = self.log_precision - dimensions * (math.log(2 * math.pi) + 1 / kappa)
         scales = -0.5 * (dimensions + kappa) / self.scatter
         return votes.distance(self.centre, scales, plus=self.log_weight + 0.5 * spread)

@@ -64,7 +64,11 @@ def pixel_likelihood(images: Tensor, means: Tensor, noise: float) -> Tensor:
 
 def palette(count: int) -> Tensor:
     """[count, 3]: Okabe and Ito's colours, with white for their black. Past eight they repeat."""
-    return torch.tensor([[*bytes.fromhex(_HUES[n % len(_HUES)])] for n in range(count)]) / 255
+    colours = []
+    for number in range(count):
+        hue = _HUES[number % len(_HUES)]
+        colours.append(list(bytes.fromhex(hue)))
+    return torch.tensor(colours) / 255
 
 
 def mosaic(*groups_NCHW: Tensor) -> Tensor:

@@ -39,7 +39,8 @@ def centre_of_mass(images: Tensor) -> tuple[Tensor, Tensor]:
 
     Negative pixels have no mass, so in a standardised image it is that of what is above the mean.
     """
-    mass_BSS, places_S = images.mean(1).clamp_min(0), _places(images)
+    mass_BSS = images.mean(1).clamp_min(0)
+    places_S = _places(images)
     along_B2S = torch.stack([mass_BSS.sum(1), mass_BSS.sum(2)], 1)
     along_B2S = along_B2S / (along_B2S.sum(2, keepdim=True) + 1e-6)
     centres_B2 = (along_B2S * places_S).sum(2)
@@ -68,9 +69,7 @@ class Orientation(nn.Module):
         for name, tensor in fixed.items():
             self.register_buffer(name, tensor, persistent=False)
         self.prototypes = Accelerated(torch.randn(_FREQUENCIES, 2 * _RINGS, _PROTOTYPES), _PACE)
-        self.turns = Accelerated(
-            10 * angles_A.cos(), _PACE
-        )  # logits of the training images' angles
+        self.turns = Accelerated(10 * angles_A.cos(), _PACE)  # logits of training images' angles
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The motions from canonical places to each image's; and [B], the mixture's loss.
@@ -87,17 +86,16 @@ class Orientation(nn.Module):
 
     def _fits(self, rings_BRA: Tensor) -> Tensor:
         """The log-likelihood at each angle. Correlating over angles is a product of spectra."""
-        rings_BRA = (rings_BRA - rings_BRA.mean((1, 2), keepdim=True)) * self.radii_R[
-            :, None
-        ].sqrt()
-        spectra_BRF = F.normalize((rings_BRA @ self.waves_AF).flatten(1)).view(
-            -1, _RINGS, 2 * _FREQUENCIES
-        )
+        centred_BRA = rings_BRA - rings_BRA.mean((1, 2), keepdim=True)
+        weighted_BRA = centred_BRA * self.radii_R[:, None].sqrt()
+        spectra = F.normalize((weighted_BRA @ self.waves_AF).flatten(1))
+        spectra_BRF = spectra.view(-1, _RINGS, 2 * _FREQUENCIES)
         cos_FBR, sin_FBR = spectra_BRF.permute(2, 0, 1).chunk(2)
         prototypes = self.prototypes()
         prototypes = prototypes * (_SHARPNESS * prototypes.square().sum((0, 1)).rsqrt())
-        pairs = ([cos_FBR, sin_FBR], [sin_FBR, -cos_FBR])
-        products_FBK = torch.cat([torch.cat(pair, 2) @ prototypes for pair in pairs])
+        real_FBK = torch.cat([cos_FBR, sin_FBR], 2) @ prototypes
+        imaginary_FBK = torch.cat([sin_FBR, -cos_FBR], 2) @ prototypes
+        products_FBK = torch.cat([real_FBK, imaginary_FBK])
         return torch.tensordot(self.waves_AF, products_FBK, 1).logsumexp(2).T
 
 

@@ -58,10 +58,8 @@ class Canvas(nn.Module):
         """Bilinear samples of each template under its pose; zero outside the template."""
         a, b, x, c, d, y = poses_BM23.flatten(2).permute(2, 1, 0).contiguous()
         last = self.size - self.window
-        left, top = (
-            (shift.detach() * self.unit + last / 2).nan_to_num().round().clamp(0, last)
-            for shift in (x, y)
-        )
+        left = (x.detach() * self.unit + last / 2).nan_to_num().round().clamp(0, last)
+        top = (y.detach() * self.unit + last / 2).nan_to_num().round().clamp(0, last)
         dx = (left - (self.size - 1) / 2) / self.unit - x
         dy = (top - (self.size - 1) / 2) / self.unit - y
         determinant = a * d - b * c

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from capsweep.models.geometry import ImageShape
-from capsweep.models.unsupervised.settings import CapsuleSettings
+from capsweep.models.unsupervised.settings import TemplateSettings
 
 _STRIDE = 4
 _OUTPUT_GAIN = 0.25  # slows the poses, which a step of the common learning rate would scatter
@@ -25,12 +25,15 @@ class PartEncoder(nn.Module):
 
     cells_P2: Tensor
 
-    def __init__(self, shape: ImageShape, settings: CapsuleSettings, extras: int) -> None:
+    def __init__(self, shape: ImageShape, settings: TemplateSettings, extras: int) -> None:
         super().__init__()
-        parts, channels, outputs = settings.parts, shape.channels, 6 + extras
+        parts = settings.parts
+        channels = shape.channels
+        outputs = 6 + extras
         self.convs = nn.Sequential()
         for depth, width in enumerate(settings.widths):
-            kernel, stride = 3 if depth else 5, 2 if depth < 2 else 1
+            kernel = 5 if depth == 0 else 3
+            stride = 2 if depth < 2 else 1
             conv = nn.Conv2d(channels, width, kernel, stride, kernel // 2, bias=False)
             nn.init.kaiming_normal_(conv.weight)
             self.convs.extend([conv, nn.ReLU(inplace=True)])
@@ -80,8 +83,10 @@ def channels_last(images: Tensor) -> Tensor:
 def _poses(numbers_BM6: Tensor, places_BM2: Tensor) -> Tensor:
     """Rotation times shear times scale, shifted from each place."""
     turn, shear, wide, tall, x, y = numbers_BM6.permute(2, 0, 1).contiguous()
-    shear, wide, tall = (_DISTORTION * number.tanh() for number in (shear, wide, tall))
-    cos, sin, wide, tall = turn.cos(), turn.sin(), wide.exp(), tall.exp()
+    shear = _DISTORTION * shear.tanh()
+    wide = (_DISTORTION * wide.tanh()).exp()
+    tall = (_DISTORTION * tall.tanh()).exp()
+    cos, sin = turn.cos(), turn.sin()
     top = [cos * wide, (cos * shear - sin) * tall, x + places_BM2[..., 0]]
     bottom = [sin * wide, (sin * shear + cos) * tall, y + places_BM2[..., 1]]
     return torch.stack([*top, *bottom], 2).unflatten(2, (2, 3))

@@ -19,7 +19,7 @@ _TINY = 1e-12
 
 @torch.no_grad()
 def equivariance(net: PartBased, images: Tensor) -> dict[str, float]:
-    """The measures of docs/methods.md, taken in evaluation mode.
+    """The measures of docs/generative.md, taken in evaluation mode.
 
     A measure of poses is NaN if no part is present both before and after.
     """
@@ -82,9 +82,8 @@ def _symmetry(templates_MCTT: Tensor, use_M: Tensor) -> float:
     mass_MTT = padded.sum(1) / (padded.sum((1, 2, 3))[:, None, None] + _TINY)
     span = padded.shape[-1]
     places_T = (2 * torch.arange(span).to(padded) + 1) / span - 1
-    centres_M21 = torch.stack([mass_MTT.sum(1) @ places_T, mass_MTT.sum(2) @ places_T], 1)[
-        ..., None
-    ]
+    centres_M2 = torch.stack([mass_MTT.sum(1) @ places_T, mass_MTT.sum(2) @ places_T], 1)
+    centres_M21 = centres_M2[..., None]
     cosines = []
     for degrees in (90, 120, 180):
         turn_22 = _rotation(degrees)[:, :2].to(padded)

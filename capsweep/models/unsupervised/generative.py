@@ -134,9 +134,8 @@ class GenerativeCapsules(PartBased):
             kl_B = kl_B + level_B + ((chances_BK - chances_BK.detach()) * effects_BK).sum(1)
         likelihood_B = pixel_likelihood(images, means, self.settings.noise)
         imbalance = torch.stack([_imbalance(parents) for parents in beliefs[1:]]).sum()
-        return Terms(
-            likelihood_B, kl_B, (self.settings.balance * imbalance).expand_as(kl_B) + misfit_B
-        )
+        penalty_B = (self.settings.balance * imbalance).expand_as(kl_B) + misfit_B
+        return Terms(likelihood_B, kl_B, penalty_B)
 
     def latents(self, images: Tensor) -> dict[str, Tensor]:
         top = self.infer(images)[-1]

@@ -56,7 +56,8 @@ class Objects(nn.Module):
 
     def density(self, belief: Belief) -> Tensor:
         """[B, K]: the expected log-density of each pose."""
-        log_spread_3, means = self.log_spread(), belief.means_BM23
+        log_spread_3 = self.log_spread()
+        means = belief.means_BM23
         squares = (means - identity(means)).square() + (2 * belief.log_spreads_BM23).exp()
         return -(0.5 * squares * (-2 * log_spread_3).exp() + log_spread_3).sum((2, 3))
 
@@ -104,11 +105,13 @@ class Level(nn.Module):
         Each child's presence and choice of parent are summed out. The second result, [B, K] and
         without gradient, is the KL with that parent present less the KL with it absent.
         """
-        log_spread_KM3, affinity_K1M = self.log_spread(), self.affinity()[:, None]
+        log_spread_KM3 = self.log_spread()
+        affinity_K1M = self.affinity()[:, None]
         errors_KB23M = self.votes(parents_BK23) - poses_BM23.permute(0, 2, 3, 1).contiguous()
         scaled = errors_KB23M * (-log_spread_KM3).exp().mT.contiguous()[:, None, None]
         density_KBM = -0.5 * (scaled * scaled).sum((2, 3)) - 2 * log_spread_KM3.sum(2)[:, None]
-        rho_K1M, not_rho_K1M = affinity_K1M.sigmoid(), (-affinity_K1M).sigmoid()
+        rho_K1M = affinity_K1M.sigmoid()
+        not_rho_K1M = (-affinity_K1M).sigmoid()
         there_KB1 = F.pad(presences_BK, (0, 1), value=SPARE).T[..., None]
         choice_KBM = there_KB1 * rho_K1M
         total_BM = choice_KBM.sum(0).log()
@@ -136,7 +139,8 @@ class Level(nn.Module):
         rho_KM = self.affinity().sigmoid()
         choice_BMK = F.pad(presences_BK, (0, 1), value=SPARE)[:, None] * rho_KM.T
         chosen_BM = choice_BMK.flatten(0, 1).multinomial(1).view(len(presences_BK), -1)
-        image_B, child_M = (torch.arange(n, device=rho_KM.device) for n in chosen_BM.shape)
+        image_B = torch.arange(chosen_BM.shape[0], device=rho_KM.device)
+        child_M = torch.arange(chosen_BM.shape[1], device=rho_KM.device)
         means_BM23 = self.votes(parents_BK23)[chosen_BM, image_B[:, None], :, :, child_M]
         spreads_BM13 = self.log_spread()[chosen_BM, child_M].exp()[:, :, None]
         poses_BM23 = means_BM23 + spread * spreads_BM13 * torch.randn_like(means_BM23)
@@ -171,9 +175,12 @@ class Voting(nn.Module):
     def forward(self, level: Level, children: Belief, log_spread_3: Tensor) -> Belief:
         """`log_spread_3` is that of a prior about the identity, which steadies the regression."""
         relative_KM33 = level.relative_poses()[:-1]
-        log_spread_KM3, affinity_KM = level.log_spread()[:-1], level.affinity()[:-1]
-        precision_KM3, prior_3 = (-2 * log_spread_KM3).exp(), (-2 * log_spread_3).exp()
-        chances_BM, poses_BM23 = children.logits_BM.sigmoid(), children.means_BM23
+        log_spread_KM3 = level.log_spread()[:-1]
+        affinity_KM = level.affinity()[:-1]
+        precision_KM3 = (-2 * log_spread_KM3).exp()
+        prior_3 = (-2 * log_spread_3).exp()
+        chances_BM = children.logits_BM.sigmoid()
+        poses_BM23 = children.means_BM23
 
         weighted_KM33 = relative_KM33 * precision_KM3[:, :, None]
         present_BM23 = poses_BM23 * chances_BM[..., None, None]

@@ -30,13 +30,15 @@ class Probe(nn.Module):
         return nn.functional.linear(latents.detach(), self.weight, self.bias)
 
     def fit(self, latents: Tensor, labels: Tensor) -> None:
+        # scikit-learn takes a second to import, which no classifier's worker should wait for.
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import LogisticRegression
 
         if not latents.isfinite().all():  # so that the run is seen to have diverged
             self.bias.fill_(torch.nan)
             return
-        deviation, mean = torch.std_mean(latents := latents.cpu().double(), 0, correction=0)
+        latents = latents.cpu().double()
+        deviation, mean = torch.std_mean(latents, 0, correction=0)
         deviation = deviation.clamp_min(1e-3)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             fitted = LogisticRegression(max_iter=_MOST_ITERATIONS, tol=1e-3)
@@ -58,9 +60,9 @@ class Probed(nn.Module):
         self.model = model
         with torch.no_grad():
             latents = model.eval().latents(torch.zeros(1, shape.channels, shape.size, shape.size))
-        self.probes = nn.ModuleDict(
-            {k: Probe(v.shape[1], shape.classes) for k, v in latents.items()}
-        )
+        self.probes = nn.ModuleDict()
+        for name, features in latents.items():
+            self.probes[name] = Probe(features.shape[1], shape.classes)
         self.train()
 
     def forward(self, images: Tensor, probe: str = MAIN_PROBE) -> Tensor:

@@ -107,7 +107,9 @@ class Constellations(nn.Module):
     def __init__(self, settings: ScaeSettings, described: int) -> None:
         super().__init__()
         self.settings = settings
-        objects, parts, hidden = settings.objects, settings.parts, settings.object_hidden
+        objects = settings.objects
+        parts = settings.parts
+        hidden = settings.object_hidden
         self.encoder = SetTransformer(
             7 + described, settings.set_width, settings.set_layers, objects, settings.code
         )
@@ -142,10 +144,10 @@ class Constellations(nn.Module):
         spreads_KBM = F.softplus(spreads_KBM) + _NARROWEST
         squares_KBM = (errors_KB23M * errors_KB23M).sum((2, 3)) / spreads_KBM.square()
         density_KBM = -0.5 * squares_KBM - 6 * (spreads_KBM.log() + LOG_ROOT_TWO_PI)
-        noise = self.settings.presence_noise, self.training
-        votes_KBM = F.logsigmoid(jitter(logits_KB1, *noise)) + F.logsigmoid(
-            jitter(logits_KBM, *noise)
-        )
+        noise = self.settings.presence_noise
+        log_object_KB1 = F.logsigmoid(jitter(logits_KB1, noise, self.training))
+        log_part_KBM = F.logsigmoid(jitter(logits_KBM, noise, self.training))
+        votes_KBM = log_object_KB1 + log_part_KBM
         prior_KBM = F.pad(votes_KBM, (0, 0, 0, 0, 0, 1), value=_DUMMY).log_softmax(0)
         joint_KBM = prior_KBM + F.pad(density_KBM, (0, 0, 0, 0, 0, 1), value=_DUMMY)
         return Explanation(
@@ -159,7 +161,8 @@ class Constellations(nn.Module):
     def penalty(self, explanation: Explanation) -> Tensor:
         """[B]: the prior and posterior sparsity losses, and the cost of deforming objects."""
         settings = self.settings
-        presences_BK, shares_BK = explanation.presences_BK, explanation.shares_BK
+        presences_BK = explanation.presences_BK
+        shares_BK = explanation.shares_BK
         active = min(settings.active_objects, settings.objects)
         uneven_K = presences_BK.mean(0) * settings.objects - active
         return (
@@ -183,7 +186,9 @@ class Scae(PartBased):
         super().__init__()
         settings.check_fit(shape)
         self.settings = settings
-        parts, side, features = settings.parts, settings.template, settings.features
+        parts = settings.parts
+        side = settings.template
+        features = settings.features
         self.encoder = PartEncoder(shape, settings, extras=1 + features)
         self.canvas = Canvas(shape.size, side, settings.window)
         self.alphas = Shade(smudges(parts, side))
@@ -202,8 +207,8 @@ class Scae(PartBased):
         self, presences_BM: Tensor, poses_BM23: Tensor, features_BMF: Tensor
     ) -> Explanation:
         """Only the special features carry gradients back from the objects to the parts."""
-        looks = self.templates().detach().flatten(1).expand(len(presences_BM), -1, -1)
-        descriptions = torch.cat([features_BMF, looks], 2)
+        templates_BMF = self.templates().detach().flatten(1).expand(len(presences_BM), -1, -1)
+        descriptions = torch.cat([features_BMF, templates_BMF], 2)
         return self.constellations(presences_BM.detach(), poses_BM23.detach(), descriptions)
 
     def _components(
@@ -231,10 +236,10 @@ class Scae(PartBased):
         index = pixels_BMW.flatten(1)[:, None].expand(-1, images.shape[1], -1)
         seen_BCMW = images.flatten(2).gather(2, index).view(means_BCMW.shape)
         noise = self.settings.noise
-        near_BCMW, behind_BCSS = (
-            (errors * errors * (-0.5 / noise**2)).exp()
-            for errors in (seen_BCMW - means_BCMW, images - self.background()[:, None, None])
-        )
+        part_errors = seen_BCMW - means_BCMW
+        background_errors = images - self.background()[:, None, None]
+        near_BCMW = (part_errors * part_errors * (-0.5 / noise**2)).exp()
+        behind_BCSS = (background_errors * background_errors * (-0.5 / noise**2)).exp()
         density_BCSS = self._mix(weights_B1MW, near_BCMW, pixels_BMW, behind_BCSS)
         constant = images[0].numel() * (math.log(noise) + LOG_ROOT_TWO_PI)
         likelihood_B = (density_BCSS + _LEAST_DENSITY).log().sum((1, 2, 3)) - constant

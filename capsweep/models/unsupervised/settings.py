@@ -11,7 +11,7 @@ from capsweep.models.settings import ModelSettings
 Widths = Annotated[list[Count], Field(min_length=2)]
 
 
-class CapsuleSettings(ModelSettings):
+class TemplateSettings(ModelSettings):
     """What the two models that draw with templates share."""
 
     parts: Count = 16  #: Templates. An image uses each at most once.
@@ -29,7 +29,7 @@ class CapsuleSettings(ModelSettings):
             )
 
 
-class GenerativeSettings(CapsuleSettings):
+class GenerativeSettings(TemplateSettings):
     """The generative capsule model."""
 
     middle: list[Count] = []  #: Capsules in each level between parts and objects, lowest first.
@@ -42,7 +42,7 @@ class GenerativeSettings(CapsuleSettings):
     single_object: bool = False
 
 
-class ScaeSettings(CapsuleSettings):
+class ScaeSettings(TemplateSettings):
     """The stacked capsule autoencoder."""
 
     noise: Positive = 0.2

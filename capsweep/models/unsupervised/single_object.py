@@ -31,7 +31,8 @@ class SingleObject(nn.Module):
         self, objects: Objects, level: Level, parents: Belief, children: Belief, poses_BM23: Tensor
     ) -> Tensor:
         """[B]: the KL of the object and its children, at their drawn poses. k is summed out."""
-        log_spread_KM3, affinity_K1M = level.log_spread()[:-1], level.affinity()[:-1, None]
+        log_spread_KM3 = level.log_spread()[:-1]
+        affinity_K1M = level.affinity()[:-1, None]
         precision_K113M = (-2 * log_spread_KM3).exp().mT.contiguous()[:, None, None]
         bends_KB23M, bend_kl_KB = self._deformations(level, parents, children, precision_K113M)
         votes_KB23M = level.votes(parents.draw_poses())[:-1] + bends_KB23M
@@ -54,7 +55,8 @@ class SingleObject(nn.Module):
         Each factor is regressed alone on what the object's pose leaves unexplained. That is exact
         for orthogonal loadings, which the ELBO therefore favours.
         """
-        loadings_KF23M, chances_BM = self.loadings(), children.logits_BM.sigmoid()
+        loadings_KF23M = self.loadings()
+        chances_BM = children.logits_BM.sigmoid()
         weighted_KF23M = loadings_KF23M * precision_K113M
         means_B23M = children.means_BM23.permute(0, 2, 3, 1).contiguous()
         left_KB23M = (means_B23M - level.votes(parents.means_BM23)[:-1]) * chances_BM[:, None, None]

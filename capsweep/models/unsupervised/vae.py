@@ -26,7 +26,8 @@ class Vae(Unsupervised):
         self.settings = settings
         down: list[nn.Module] = []
         up: list[nn.Module] = []
-        channels, side = shape.channels, shape.size
+        channels = shape.channels
+        side = shape.size
         for width in settings.widths:
             down += [
                 nn.Conv2d(channels, width, 4, 2, 1, bias=False),
@@ -35,8 +36,10 @@ class Vae(Unsupervised):
             ]
             grow = nn.ConvTranspose2d(width, channels, 4, 2, 1, output_padding=side % 2)
             up = [nn.BatchNorm2d(width), nn.ReLU(), grow, *up]
-            channels, side = width, side // 2
-        grid, hidden = (channels, side, side), settings.hidden
+            channels = width
+            side //= 2
+        grid = (channels, side, side)
+        hidden = settings.hidden
         self.encoder = nn.Sequential(
             *down,
             nn.Flatten(),
@@ -60,9 +63,10 @@ class Vae(Unsupervised):
 
     def _drawn_over(self, images: Tensor, codes_BZ: Tensor) -> Tensor:
         means = self.draw(codes_BZ)
-        return (
-            resampled(means, motions(-centre_of_mass(images)[0])) if self.settings.centre else means
-        )
+        if not self.settings.centre:
+            return means
+        centres_B2, _ = centre_of_mass(images)
+        return resampled(means, motions(-centres_B2))
 
     def terms(self, images: Tensor) -> Terms:
         """Equation 10, with normal pixels."""

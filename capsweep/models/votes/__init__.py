@@ -1,6 +1,5 @@
 """The ways of computing a layer's votes. They differ in speed, and in rounding alone."""
 
-import pkgutil
 from typing import Literal
 
 from torch import Tensor
@@ -16,9 +15,12 @@ Form = Literal["auto", "factored", "literal", "triton"]
 
 def cast_votes(form: Form, poses_HWICRB: Tensor, weights_KIJCQ: Tensor, window: Window) -> Votes:
     """`auto` is the compiled kernel where there is one, else the factored form."""
-    kind: type[Votes] = FormedVotes if form == "literal" else FactoredVotes
+    if form == "literal":
+        return FormedVotes(poses_HWICRB, weights_KIJCQ, window)
+    if form == "triton":
+        from capsweep.models.votes.fused import FusedVotes  # it imports Triton
+
+        return FusedVotes(poses_HWICRB, weights_KIJCQ, window)
     if form == "auto" and kernel_for(poses_HWICRB) is not None:
-        kind = KernelVotes
-    elif form == "triton":
-        kind = pkgutil.resolve_name("capsweep.models.votes.fused:FusedVotes")
-    return kind(poses_HWICRB, weights_KIJCQ, window)
+        return KernelVotes(poses_HWICRB, weights_KIJCQ, window)
+    return FactoredVotes(poses_HWICRB, weights_KIJCQ, window)

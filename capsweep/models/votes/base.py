@@ -19,7 +19,7 @@ VARIANCE_FLOOR = 1e-4  # keeps the entropy finite, and float32 accurate, where v
 SUPPORT_FLOOR = 1e-8  # for a parent whose parts are all inactive
 
 
-class Moments(NamedTuple):
+class VoteMoments(NamedTuple):
     """The Gaussian fitted to each parent's votes, and the mean logarithm of its variances."""
 
     support_PJB: Tensor
@@ -40,7 +40,7 @@ class Votes(ABC):
     window: Window
 
     @abstractmethod
-    def moments(self, active_HWIB: Tensor, z: Tensor) -> Moments:
+    def moments(self, active_HWIB: Tensor, z: Tensor) -> VoteMoments:
         """Equation 12 of De Sousa Ribeiro et al. 2020."""
 
     @abstractmethod
@@ -62,5 +62,5 @@ class Votes(ABC):
         return self.distance(centres_PJQRB, precisions_PJQRB) + offsets_PJB[:, None, None]
 
     def all_weights(self) -> Tensor:
-        """With K in full."""
+        """The matrices for every offset of the window, also where they are shared."""
         return self.weights_KIJCQ.expand(self.window.kernel**2, -1, -1, -1, -1)

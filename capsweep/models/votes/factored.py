@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from capsweep.models.geometry import Window
-from capsweep.models.votes.base import SUPPORT_FLOOR, VARIANCE_FLOOR, Moments
+from capsweep.models.votes.base import SUPPORT_FLOOR, VARIANCE_FLOOR, VoteMoments
 from capsweep.models.votes.stored import StoredVotes
 
 
@@ -68,7 +68,8 @@ def _rows(
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """Views of the three for each output row and kernel row, batched along the output row."""
     height, _, features, _ = inputs_HWFN.shape
-    side, span = window.positions(height), window.kernel * features
+    side = window.positions(height)
+    span = window.kernel * features
     outputs = outputs_PON.unflatten(0, (side, side))
     weights = weights_POL.unflatten(2, (window.kernel, span)).unflatten(0, (side, side))
     inputs = inputs_HWFN.flatten(1, 2).unfold(1, span, window.stride * features).mT
@@ -79,23 +80,21 @@ def _rows(
 class FactoredVotes(StoredVotes):
     """Forms the votes only for what depends on both the image and the parent."""
 
-    def moments(self, active_HWIB: Tensor, z: Tensor) -> Moments:
+    def moments(self, active_HWIB: Tensor, z: Tensor) -> VoteMoments:
         if z.ndim == 5:
             return super().moments(active_HWIB, z)
         first_HWICRB, second_HWITRB = _PoseProducts.apply(active_HWIB, self.poses_HWICRB)
         weights_JQKIC = self._by_parent()
         pose = weights_JQKIC.shape[1]
-        pairs_JQKIT = torch.cat(
-            [
-                weights_JQKIC[..., : pose - gap] * weights_JQKIC[..., gap:] * (2 if gap else 1)
-                for gap in range(pose)
-            ],
-            dim=-1,
-        )
+        pairs = []
+        for gap in range(pose):
+            products = weights_JQKIC[..., : pose - gap] * weights_JQKIC[..., gap:]
+            pairs.append(products * (2 if gap else 1))  # a square has each mixed term twice
+        pairs_JQKIT = torch.cat(pairs, dim=-1)
         factors = [(first_HWICRB, weights_JQKIC), (second_HWITRB, pairs_JQKIT)]
         support, mean, square = self._averages(active_HWIB, z, factors)
         variance = torch.addcmul(square, mean, mean, value=-1).relu_() + VARIANCE_FLOOR
-        return Moments(support, mean, variance, variance.log().mean((2, 3)))
+        return VoteMoments(support, mean, variance, variance.log().mean((2, 3)))
 
     def mean(self, active_HWIB: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         if z.ndim == 5:
@@ -149,7 +148,8 @@ class _PoseProducts(torch.autograd.Function):
         active_HWIB, poses, first = ctx.saved_tensors
         pose = poses.shape[3]
         squares, *blocks = d_second.split(list(range(pose, 0, -1)), dim=3)
-        d_first, d_poses = torch.addcmul(d_first, squares, poses), squares * first
+        d_first = torch.addcmul(d_first, squares, poses)
+        d_poses = squares * first
         for gap, block in enumerate(blocks, 1):
             d_first[:, :, :, : pose - gap].addcmul_(block, poses[:, :, :, gap:])
             d_poses[:, :, :, gap:].addcmul_(block, first[:, :, :, : pose - gap])

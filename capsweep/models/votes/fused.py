@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from capsweep.models.geometry import Window
-from capsweep.models.votes.base import SUPPORT_FLOOR, VARIANCE_FLOOR, Moments
+from capsweep.models.votes.base import SUPPORT_FLOOR, VARIANCE_FLOOR, VoteMoments
 from capsweep.models.votes.factored import FactoredVotes
 from capsweep.models.votes.fused_kernels import IMAGES, rate_votes, score_votes, sum_votes
 
@@ -19,8 +19,10 @@ from capsweep.models.votes.fused_kernels import IMAGES, rate_votes, score_votes,
 class FusedVotes(FactoredVotes):
     """The mean under a z that the batch shares is one matrix product, so it is left to torch."""
 
-    def moments(self, active_HWIB: Tensor, z: Tensor) -> Moments:
-        return Moments(*_Moments.apply(*self._layer(), active_HWIB.contiguous(), z.contiguous()))
+    def moments(self, active_HWIB: Tensor, z: Tensor) -> VoteMoments:
+        return VoteMoments(
+            *_Moments.apply(*self._layer(), active_HWIB.contiguous(), z.contiguous())
+        )
 
     def mean(self, active_HWIB: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         return self.moments(active_HWIB, z)[:2] if z.ndim == 5 else super().mean(active_HWIB, z)
@@ -30,7 +32,8 @@ class FusedVotes(FactoredVotes):
         return _Scores.apply(*self._layer(), zeros, targets_PJQRB.contiguous(), zeros)
 
     def distance(self, centres_PJQRB: Tensor, precisions_PJQRB: Tensor) -> Tensor:
-        centres, precisions = centres_PJQRB.contiguous(), precisions_PJQRB.contiguous()
+        centres = centres_PJQRB.contiguous()
+        precisions = precisions_PJQRB.contiguous()
         return _Scores.apply(*self._layer(), centres, torch.zeros_like(centres), precisions)
 
     def _layer(self) -> tuple[Tensor, Tensor, Window]:
@@ -45,11 +48,15 @@ class _Launch:
 
     def __init__(self, poses: Tensor, weights: Tensor, window: Window) -> None:
         size, _, parts, pose, _, batch = poses.shape
-        side, parents = window.positions(size), weights.shape[2]
-        self.poses, self.weights, self.tiles = poses, weights, triton.cdiv(batch, IMAGES)
+        side = window.positions(size)
+        parents = weights.shape[2]
+        self.poses = poses
+        self.weights = weights
+        self.tiles = triton.cdiv(batch, IMAGES)
         self.sizes = (size, window.kernel, window.stride, side, parts, parents, batch)
         self.tile = {"POSE": pose, "WIDE": triton.next_power_of_2(pose), "IMAGES": IMAGES}
-        self.PJB, self.PJQRB = (side**2, parents, batch), (side**2, parents, pose, pose, batch)
+        self.PJB = (side**2, parents, batch)
+        self.PJQRB = (side**2, parents, pose, pose, batch)
         self.PKIJB = (side**2, window.kernel**2, parts, parents, batch)
         self.by_parent = (side**2 * parents, self.tiles)
 
@@ -75,11 +82,13 @@ class _Launch:
     def gradients(
         self, active: Tensor | None, z: Tensor, form: list[Tensor], offset: Tensor
     ) -> tuple[Tensor, ...]:
-        """Of the poses, the weights and, unless raw, `active` and z.
+        """The gradients of the poses, the weights and, unless raw, `active` and z.
 
         Each tile of images has sums of its own, which needs no atomics and so repeats exactly.
         """
-        poses, weights, per_image = self.poses, self.weights, z.ndim == 5
+        poses = self.poses
+        weights = self.weights
+        per_image = z.ndim == 5
         d_poses = torch.empty_like(poses)
         d_weights = z.new_empty(self.tiles, len(z), *weights.shape)
         d_active = d_z = z.new_empty(1)
@@ -135,7 +144,8 @@ class _Scores(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, d_scores: Tensor) -> tuple[Tensor | None, ...]:
         poses, weights, centre, linear, quadratic = ctx.saved_tensors
-        launch, d_scores = _Launch(poses, weights, ctx.window), d_scores.contiguous()
+        launch = _Launch(poses, weights, ctx.window)
+        d_scores = d_scores.contiguous()
         total, first, second, _ = launch.sums(None, d_scores)
         d_layer = launch.gradients(None, d_scores, [centre, linear, quadratic], total)[:2]
         total = total[:, :, None, None]

@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 from capsweep.models.geometry import Window
 from capsweep.models.native.compiler import call, library_for
 from capsweep.models.native.memory import output
-from capsweep.models.votes.base import SUPPORT_FLOOR, VARIANCE_FLOOR, Moments, Votes
+from capsweep.models.votes.base import SUPPORT_FLOOR, VARIANCE_FLOOR, VoteMoments, Votes
 
 _MOMENTS = ("support", "mean", "variance", "log_variance")
 _FORM = ("centre", "linear", "quadratic", "offset")
@@ -25,8 +25,8 @@ def kernel_for(poses_HWICRB: Tensor) -> ctypes.CDLL | None:
 class KernelVotes(Votes):
     """Making a vote again wherever it is needed costs less than storing it."""
 
-    def moments(self, active_HWIB: Tensor, z: Tensor) -> Moments:
-        return Moments(*_Moments.apply(*self._layer(), active_HWIB, _distinct(z), True))
+    def moments(self, active_HWIB: Tensor, z: Tensor) -> VoteMoments:
+        return VoteMoments(*_Moments.apply(*self._layer(), active_HWIB, _distinct(z), True))
 
     def mean(self, active_HWIB: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         return _Moments.apply(*self._layer(), active_HWIB, _distinct(z), False)
@@ -56,14 +56,26 @@ class _Call:
 
     def __init__(self, poses: Tensor, weights: Tensor, window: Window, second: bool) -> None:
         size, _, parts, pose, _, batch = poses.shape
-        side, parents, offsets = window.positions(size), weights.shape[2], window.kernel**2
-        self.poses, self.weights, self.second = poses, weights, second
+        side = window.positions(size)
+        parents = weights.shape[2]
+        offsets = window.kernel**2
+        self.poses = poses
+        self.weights = weights
+        self.second = second  # whether second moments or quadratic terms are computed
         self.threads = torch.get_num_threads()
         self.sizes = (size, window.kernel, window.stride, side, parts, parents, batch, self.threads)
         self.PKIJB = (side**2, offsets, parts, parents, batch)
+        PJB = (side**2, parents, batch)
+        PJQRB = (side**2, parents, pose, pose, batch)
         self.shapes: dict[str, tuple[int, ...]] = {
-            **dict.fromkeys((*_MOMENTS, *_FORM), (side**2, parents, pose, pose, batch)),
-            **dict.fromkeys(("support", "log_variance", "offset"), (side**2, parents, batch)),
+            "support": PJB,
+            "mean": PJQRB,
+            "variance": PJQRB,
+            "log_variance": PJB,
+            "centre": PJQRB,
+            "linear": PJQRB,
+            "quadratic": PJQRB,
+            "offset": PJB,
             "active": (size, size, parts, batch),
             "poses": poses.shape,
             "z": self.PKIJB,
@@ -73,25 +85,28 @@ class _Call:
         return {name: output(self.poses, self.shapes[name]) for name in names}
 
     def read(self, **tensors: Tensor | None) -> Named:
-        """As the kernel reads them. One that does not fit the layer is an error here."""
-        return {
-            name: tensor.to(self.poses.dtype).expand(self._shape(name, tensor)).contiguous()
-            for name, tensor in tensors.items()
-            if tensor is not None
-        }
+        """The tensors, laid out for the kernel. One that does not fit the layer raises here."""
+        ready: Named = {}
+        for name, tensor in tensors.items():
+            if tensor is not None:
+                shape = self._shape(name, tensor)
+                ready[name] = tensor.to(self.poses.dtype).expand(shape).contiguous()
+        return ready
 
     def gradients(self, values: Named, gradients: Named) -> tuple[Tensor, Tensor]:
-        """Of the poses and the weights. The others are written into `gradients`."""
-        own = self.new("poses") | {
-            "weights": self.poses.new_empty(self.threads, *self.weights.shape)
-        }
+        """The gradients of the poses and the weights. The others are written into `gradients`."""
+        own = self.new("poses")
+        own["weights"] = self.poses.new_empty(self.threads, *self.weights.shape)
         self.run("gradients.c", "vote_gradients", values, gradients | own)
         return own["poses"], own["weights"].sum(0)
 
     def run(self, file: str, function: str, values: Named, gradients: Named) -> None:
-        z, values = values.get("z"), values | {"poses": self.poses, "weights": self.weights}
-        flags = (z is None or z.ndim == 5, z is None or len(z) > 1, self.second)
-        tensors = (named.get(name) for named in (values, gradients) for name in _TENSORS)
+        values = values | {"poses": self.poses, "weights": self.weights}
+        z = values.get("z")
+        z_is_per_image = z is None or z.ndim == 5
+        z_is_per_position = z is None or len(z) > 1
+        flags = (z_is_per_image, z_is_per_position, self.second)
+        tensors = [*map(values.get, _TENSORS), *map(gradients.get, _TENSORS)]
         fields = (*self.sizes, *flags, SUPPORT_FLOOR, VARIANCE_FLOOR, *tensors)
         call(self.poses, file, function, *fields, pose=self.poses.shape[3])
 
@@ -113,11 +128,13 @@ class _Moments(torch.autograd.Function):
         second: bool,
     ) -> tuple[Tensor, ...]:
         layer = _Call(poses, weights, window, second)
-        inputs, outputs = layer.read(active=active, z=z), layer.new(*_MOMENTS[: 4 if second else 2])
+        inputs = layer.read(active=active, z=z)
+        outputs = layer.new(*_MOMENTS) if second else layer.new("support", "mean")
         layer.run("votes.c", "sum_votes", inputs | outputs, {})
         ctx.save_for_backward(poses, weights, *inputs.values(), *outputs.values())
         ctx.set_materialize_grads(False)
-        ctx.window, ctx.second = window, second
+        ctx.window = window
+        ctx.second = second
         return tuple(outputs.values())
 
     @staticmethod
@@ -126,10 +143,10 @@ class _Moments(torch.autograd.Function):
         poses, weights, active, z, *outputs = ctx.saved_tensors
         layer = _Call(poses, weights, ctx.window, ctx.second)
         d_inputs = layer.new("active") if ctx.needs_input_grad[3] else {}
-        if ctx.needs_input_grad[4]:
-            d_inputs |= (
-                layer.new("z") if z.ndim == 5 else {"z": z.new_zeros(layer.threads, *z.shape)}
-            )
+        if ctx.needs_input_grad[4] and z.ndim == 5:
+            d_inputs |= layer.new("z")
+        elif ctx.needs_input_grad[4]:
+            d_inputs["z"] = z.new_zeros(layer.threads, *z.shape)
         d_layer = layer.gradients(
             {"active": active, "z": z, **dict(zip(_MOMENTS, outputs, strict=False))},
             d_inputs | layer.read(**dict(zip(_MOMENTS, d_outputs, strict=False))),
@@ -147,10 +164,12 @@ class _Scores(torch.autograd.Function):
         ctx: Any, poses: Tensor, weights: Tensor, window: Window, *given: Tensor | None
     ) -> Tensor:
         layer = _Call(poses, weights, window, second=given[0] is not None)
-        form, scores = layer.read(**dict(zip(_FORM, given, strict=True))), layer.new("z")
+        form = layer.read(**dict(zip(_FORM, given, strict=True)))
+        scores = layer.new("z")
         layer.run("votes.c", "score_votes", form | scores, {})
         ctx.save_for_backward(poses, weights, *form.values())
-        ctx.window, ctx.names = window, list(form)
+        ctx.window = window
+        ctx.names = list(form)
         return scores["z"]
 
     @staticmethod

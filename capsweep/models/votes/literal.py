@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from capsweep.models.geometry import Window
-from capsweep.models.votes.base import SUPPORT_FLOOR, VARIANCE_FLOOR, Moments, Votes
+from capsweep.models.votes.base import SUPPORT_FLOOR, VARIANCE_FLOOR, VoteMoments, Votes
 
 
 class FormedVotes(Votes):
@@ -31,12 +31,12 @@ class FormedVotes(Votes):
         offsets = offsets_NJD.expand(places * parts, -1, -1).unflatten(2, (columns, rows))
         self._formed = votes + offsets.unflatten(0, (places, parts))[..., None]
 
-    def moments(self, active_HWIB: Tensor, z: Tensor) -> Moments:
+    def moments(self, active_HWIB: Tensor, z: Tensor) -> VoteMoments:
         votes = self.formed_PKIJQRB
         support, share = self._shares(active_HWIB, z)
         mean = (share * votes).sum((1, 2))
         variance = (share * (votes - mean[:, None, None]).square()).sum((1, 2)) + VARIANCE_FLOOR
-        return Moments(support, mean, variance, variance.log().mean((2, 3)))
+        return VoteMoments(support, mean, variance, variance.log().mean((2, 3)))
 
     def mean(self, active_HWIB: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         support, share = self._shares(active_HWIB, z)
@@ -60,9 +60,8 @@ class FormedVotes(Votes):
 def gather_windows(parts: Tensor, window: Window) -> Tensor:
     """[H, W, ...] to [P, K, ...]."""
     reach = (window.positions(len(parts)) - 1) * window.stride + 1
-    shifted = [
-        parts[y : y + reach : window.stride, x : x + reach : window.stride]
-        for y in range(window.kernel)
-        for x in range(window.kernel)
-    ]
+    shifted = []
+    for y in range(window.kernel):
+        for x in range(window.kernel):
+            shifted.append(parts[y : y + reach : window.stride, x : x + reach : window.stride])
     return torch.stack(shifted, dim=2).flatten(0, 1)

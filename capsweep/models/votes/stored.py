@@ -9,18 +9,18 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from capsweep.models.votes.base import VARIANCE_FLOOR, Moments
+from capsweep.models.votes.base import VARIANCE_FLOOR, VoteMoments
 from capsweep.models.votes.literal import FormedVotes
 
 
 class StoredVotes(FormedVotes):
     """The mean and the agreement are linear in the votes, so they keep nothing else as it is."""
 
-    def moments(self, active_HWIB: Tensor, z: Tensor) -> Moments:
+    def moments(self, active_HWIB: Tensor, z: Tensor) -> VoteMoments:
         support, share = self._shares(active_HWIB, z)
         mean, variance = _Moments.apply(self.formed_PKIJQRB, share)
         variance = variance + VARIANCE_FLOOR
-        return Moments(support, mean, variance, variance.log().mean((2, 3)))
+        return VoteMoments(support, mean, variance, variance.log().mean((2, 3)))
 
     def distance(self, centres_PJQRB: Tensor, precisions_PJQRB: Tensor) -> Tensor:
         return _Distance.apply(self.formed_PKIJQRB, centres_PJQRB, precisions_PJQRB)
