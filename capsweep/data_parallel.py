@@ -16,7 +16,7 @@ class LostWorkerError(RuntimeError):
 
 @dataclass(frozen=True)
 class WorkerGroup:
-    """This worker's place. A group of more than one needs torch's default process group."""
+    """This worker's device, rank and world size. Several need torch's default process group."""
 
     device: torch.device
     rank: int = 0
@@ -43,11 +43,10 @@ class WorkerGroup:
     def sum_gradients(self, net: nn.Module) -> None:
         if self.size == 1:
             return
-        gradients = [p.grad for p in net.parameters() if p.grad is not None]
+        gradients = [weights.grad for weights in net.parameters() if weights.grad is not None]
         total = self.sum(torch.cat([gradient.flatten() for gradient in gradients]))
-        for gradient, part in zip(
-            gradients, total.split([g.numel() for g in gradients]), strict=True
-        ):
+        parts = total.split([gradient.numel() for gradient in gradients])
+        for gradient, part in zip(gradients, parts, strict=True):
             gradient.copy_(part.view_as(gradient))
 
 

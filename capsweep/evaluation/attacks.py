@@ -23,7 +23,8 @@ def attack(
     """
     epsilon = wanted.epsilon or 0.0
     size = epsilon if wanted.attack == "fgsm" else _REACH * epsilon / wanted.attack_steps
-    lowest, highest = (pixels - epsilon).clamp_min(0), (pixels + epsilon).clamp_max(1)
+    lowest = (pixels - epsilon).clamp_min(0)
+    highest = (pixels + epsilon).clamp_max(1)
     for _ in range(wanted.attack_steps):
         heartbeat.beat()
         pixels = (pixels + size * _gradient(model, pixels, labels).sign()).clamp(lowest, highest)
@@ -45,7 +46,8 @@ class AttackedLoader(Loader):
 
     def __init__(self, clean: Loader, net: nn.Module, samples: int, wanted: TestSet) -> None:
         super().__init__(clean.images, clean.preprocessing, clean.group)
-        self._predict, self._wanted = differentiable(net, samples), wanted
+        self._predict = differentiable(net, samples)
+        self._wanted = wanted
 
     def _fetch(self, rows: Tensor) -> list[Tensor]:
         def model(pixels: Tensor) -> Tensor:
@@ -56,11 +58,15 @@ class AttackedLoader(Loader):
 
 
 def has_gradient(net: nn.Module, channels: int, size: int) -> bool:
-    """Of a new model, which this spoils: a layer that starts at zero would hide the gradient."""
+    """Whether the logits have a gradient with respect to the image.
+
+    It adds noise to the weights, since a layer that starts at zero would hide the gradient.
+    """
     with torch.no_grad():
         for weights in net.parameters():
             weights.add_(0.01 * torch.randn_like(weights))
-    images, labels = torch.rand(4, channels, size, size), torch.zeros(4, dtype=torch.long)
+    images = torch.rand(4, channels, size, size)
+    labels = torch.zeros(4, dtype=torch.long)
     try:
         return bool(_gradient(differentiable(net, 0), images, labels).any())
     except RuntimeError:  # as from `.numpy()`, or from an operation with no derivative

@@ -33,7 +33,7 @@ def check_the_model(config: Config, data: Splits, objectives: list[str]) -> None
 
 
 def check_own_metrics(config: Config, data: Splits) -> None:
-    """On each set's labels, with random probabilities."""
+    """Try each of the user's metrics on each set's labels, with random probabilities."""
     rng = np.random.default_rng(0)
     for where, images in {"val": data.val, **data.tests}.items():
         labels = images.labels[:_MOST_TRIED]

@@ -1,5 +1,6 @@
 """Errors, F1, likelihood, calibration, entropy and a user's own metrics on a split."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -44,7 +45,8 @@ def evaluate(
     """
     wide: dict[str, Any] = {"dtype": torch.float64, "device": loader.group.device}
     answers = loader.images.batch(np.zeros(1, np.int64))[1].size
-    totals, gaps = torch.zeros(3, **wide), torch.zeros(_BINS, **wide)
+    totals = torch.zeros(3, **wide)  # wrong labels, inexact images, and the loss
+    gaps = torch.zeros(_BINS, **wide)  # between confidence and accuracy, for the ECE
     kept = torch.zeros(min(len(loader), MOST_KEPT), 2 * answers + 2, **wide)
     counts = torch.zeros(3, 1, **wide)  # by class: hits, labels and predictions
     batches = []  # for the user's metrics
@@ -53,20 +55,20 @@ def evaluate(
         labels = labels.view(-1, answers)
         best, chosen = log_probabilities.topk(answers)
         right = (chosen[:, :, None] == labels[:, None]).any(1)
-        whole, confidence = right.all(1), best.exp().sum(1)
+        whole = right.all(1)
+        confidence = best.exp().sum(1)
         loss = negative_log_likelihood(log_probabilities, labels).sum()
         totals += torch.stack([(~right).sum() / answers, (~whole).sum(), loss])
-        true, said = (
-            torch.zeros_like(log_probabilities).scatter_(1, x, 1) for x in (labels, chosen)
-        )
+        true = torch.zeros_like(log_probabilities).scatter_(1, labels, 1)
+        said = torch.zeros_like(log_probabilities).scatter_(1, chosen, 1)
         counts = counts + torch.stack([true * said, true, said]).sum(1)
         bins = (confidence.nan_to_num() * _BINS).long().clamp(max=_BINS - 1)
         gaps.index_add_(0, bins, confidence - whole.double())
         own = [labels, chosen, confidence[:, None], entropy(log_probabilities)[:, None]]
         kept[rows] = torch.cat(own, dim=1)[: len(kept[rows])]
         if own_metrics:
-            arrays = (log_probabilities.exp(), labels.squeeze(1))
-            batches.append((rows.start, *(array.cpu().numpy() for array in arrays)))
+            probabilities = log_probabilities.exp().cpu().numpy()
+            batches.append((rows.start, probabilities, labels.squeeze(1).cpu().numpy()))
     wrong, inexact, total_loss = loader.group.sum(totals).tolist()
     metrics = {"error": 100 * wrong / len(loader), "loss": total_loss / len(loader)}
     hits, present, predicted = sum(loader.group.gather(counts.cpu().numpy()), np.zeros((3, 1)))
@@ -74,10 +76,9 @@ def evaluate(
     metrics["f1"] = 100 * float(np.mean(2 * hits[named > 0] / named[named > 0]))
     metrics["balanced_error"] = 100 * float(np.mean(1 - hits[present > 0] / present[present > 0]))
     if own_metrics and math.isfinite(total_loss):  # a model that has diverged is to blame itself
-        in_order = sorted(batch for share in loader.group.gather(batches) for batch in share)
-        _, *columns = zip(*in_order, strict=True)
-        whole_set = [np.concatenate(column) for column in columns]
-        metrics |= {name: own_score(name, one, *whole_set) for name, one in own_metrics.items()}
+        whole_set = _joined(loader.group.gather(batches))
+        for name, function in own_metrics.items():
+            metrics[name] = own_score(name, function, *whole_set)
     if answers > 1:
         metrics["exact_error"] = 100 * inexact / len(loader)
     else:
@@ -85,8 +86,15 @@ def evaluate(
     return Evaluation(metrics, loader.group.sum(kept).cpu().numpy())
 
 
+def _joined(batches_by_worker: list[list[Any]]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """All probabilities and labels in the split's order. A batch starts with its first row."""
+    in_order = sorted(itertools.chain.from_iterable(batches_by_worker))
+    _, probabilities, labels = zip(*in_order, strict=True)
+    return np.concatenate(probabilities), np.concatenate(labels)
+
+
 def own_score(name: str, function: Callable[..., Any], *arrays: NDArray[Any]) -> float:
-    """The function gets copies of the probabilities and labels, which it may change."""
+    """Call a user's metric on copies of the probabilities and labels, and check its result."""
     try:
         value = function(*(array.copy() for array in arrays))
     except (Exception, SystemExit) as error:  # the user's code may raise anything
@@ -94,7 +102,8 @@ def own_score(name: str, function: Callable[..., Any], *arrays: NDArray[Any]) ->
             f"the metric {name}(probabilities, labels) raised {type(error).__name__}: "
             f"{one_line(error)}"
         ) from error
-    number = np.asarray(value, dtype=None if np.isscalar(value) or hasattr(value, "shape") else "O")
+    is_numeric = np.isscalar(value) or hasattr(value, "shape")
+    number = np.asarray(value, dtype=None if is_numeric else object)
     if number.ndim or number.dtype.kind not in "biuf" or not np.isfinite(number):
         given = f"an array of shape {number.shape}" if number.ndim else repr(value)[:60]
         raise InputError(f"the metric {name} should give one finite number, not {given}")
@@ -114,7 +123,7 @@ def per_image(
 
 def auroc(familiar: NDArray[np.float64], strange: NDArray[np.float64]) -> float:
     """The chance that a strange image has a higher score than a familiar one; a tie counts half."""
-    from sklearn.metrics import roc_auc_score
+    from sklearn.metrics import roc_auc_score  # a second's import, which few runs need
 
     is_strange = np.repeat([False, True], [len(familiar), len(strange)])
     return float(roc_auc_score(is_strange, np.nan_to_num(np.concatenate([familiar, strange]))))

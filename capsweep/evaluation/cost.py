@@ -13,7 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from capsweep.evaluation.inference import for_evaluation
 from capsweep.models.routing.base import CapsuleLayer
 
-_WARM_UP, _REPEATS = 5, 30
+_WARM_UP = 5
+_REPEATS = 30
 
 
 @torch.no_grad()
@@ -39,10 +40,11 @@ class _Counter(TorchDispatchMode):
     """The formulas of torch's `FlopCounterMode`, and `(a * b).sum()`, as routing has it."""
 
     def __init__(self) -> None:
-        from torch.utils.flop_counter import flop_registry
+        from torch.utils.flop_counter import flop_registry  # it imports Triton
 
         super().__init__()
-        self.formulas, self.total = flop_registry, 0
+        self.formulas = flop_registry
+        self.total = 0
         self.products: dict[int, Tensor] = {}  # held, so that no other tensor takes their ids
 
     @classmethod
@@ -50,7 +52,8 @@ class _Counter(TorchDispatchMode):
         return False  # or torch imports its compiler, which costs every worker seconds
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, operation = func(*args, **(kwargs or {})), func.overloadpacket
+        result = func(*args, **(kwargs or {}))
+        operation = func.overloadpacket
         if operation in self.formulas:
             self.total += self.formulas[operation](*args, **(kwargs or {}), out_val=result)
         elif operation is torch.ops.aten.mul:

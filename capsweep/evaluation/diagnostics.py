@@ -34,14 +34,15 @@ Array = NDArray[Any]
 
 
 @torch.no_grad()
-def diagnose(
+def routing_diagnostics(
     net: CapsNet, images: Images | Pairs, preprocessing: Preprocessing, device: torch.device
 ) -> dict[str, float]:
     """Metrics by name, from a fixed random part of the images."""
 
     def batches(some: Images | Pairs) -> Iterator[Tensor]:
         loader = Loader(some, preprocessing, WorkerGroup(device))
-        return (batch for batch, *_ in loader.in_order(_BATCH, MOST_IMAGES))
+        for batch, *_ in loader.in_order(_BATCH, MOST_IMAGES):
+            yield batch
 
     net.eval()
     if isinstance(images, Pairs):  # two objects have no one viewpoint
@@ -50,12 +51,15 @@ def diagnose(
     metrics = _usage(net, batches(images))
     turned = _readouts(net, batches(rotated(images, _ROTATION)))
     targets = {"rotation": (turned, angles(len(images), _ROTATION)[:, None])}
-    if known := dict(_viewpoints(images)):
+    known = dict(_viewpoints(images))
+    if known:
         upright = _readouts(net, batches(images))
-        targets |= {name: (upright, values) for name, values in known.items()}
+        for name, values in known.items():
+            targets[name] = (upright, values)
     for name, (readouts, values) in targets.items():
         for source, features in readouts.items():
-            if (share := linearity(features, values, images.labels)) is not None:
+            share = linearity(features, values, images.labels)
+            if share is not None:
                 metrics[f"{source}_{name}_linearity"] = share
     return metrics
 
@@ -71,12 +75,14 @@ def _usage(net: CapsNet, batches: Iterator[Tensor]) -> dict[str, float]:
         for number, z in enumerate(net.routing_weights(batch), 1):
             if z is not None and len(z) > 1:
                 moved[number] += torch.stack([z.diff(dim=0).abs().sum() / 2, z[1:].sum()]).double()
-    dead = {
-        f"layer{number}_dead_capsules": 100 * float((total < _DEAD * count).double().mean())
-        for number, total in active.items()
-        if (total != count).any()  # or the layer has no activations
-    }
-    return dead | {f"layer{n}_routing_change": 100 * float(a / b) for n, (a, b) in moved.items()}
+    metrics = {}
+    for number, total in active.items():
+        if (total != count).any():  # or the layer has no activations
+            is_dead = total < _DEAD * count
+            metrics[f"layer{number}_dead_capsules"] = 100 * float(is_dead.double().mean())
+    for number, (changed, whole) in moved.items():
+        metrics[f"layer{number}_routing_change"] = 100 * float(changed / whole)
+    return metrics
 
 
 def _readouts(net: CapsNet, batches: Iterator[Tensor]) -> dict[str, Array]:
@@ -101,10 +107,11 @@ def _viewpoints(images: Images) -> Iterator[tuple[str, Array]]:
 
 def linearity(features: Array, targets: Array, labels: Array) -> float | None:
     """R² of a ridge regression within each class, on images that are left out one at a time."""
-    from sklearn.linear_model import RidgeCV
+    from sklearn.linear_model import RidgeCV  # a second's import, which few runs need
 
     missed = spread = 0.0
-    for rows in (labels == label for label in np.unique(labels)):
+    for label in np.unique(labels):
+        rows = labels == label
         x, y = features[rows], targets[rows]
         if len(y) >= _FEWEST_IN_A_CLASS and np.ptp(y, axis=0).any():
             x = (x - x.mean(0)) / (x.std(0).mean() or 1)

@@ -40,13 +40,15 @@ def export(model: Classifier, file: Path) -> float:
     with torch.no_grad(), _quietly():
         try:
             expected = torch.cat([model(images) for images in samples])
-            content, run = _FORMATS[file.suffix.lower()](_traced(model), _facts(model))
-            gap = float((torch.cat([run(images) for images in samples]) - expected).abs().max())
+            convert = _FORMATS[file.suffix.lower()]
+            content, run = convert(_traced(model), _facts(model))
+            found = torch.cat([run(images) for images in samples])
+            gap = float((found - expected).abs().max())
         except Exception as error:  # tracing runs the user's code
-            raise InputError(
-                f"cannot export the model {name} as {file.suffix} ({_cause(error)}). {_RULES}"
-                + ". A .pt2 file can hold operations that ONNX lacks" * (file.suffix != ".pt2")
-            ) from error
+            message = f"cannot export the model {name} as {file.suffix} ({_cause(error)}). {_RULES}"
+            if file.suffix != ".pt2":
+                message += ". A .pt2 file can hold operations that ONNX lacks"
+            raise InputError(message) from error
     if not gap <= _TOLERANCE * (1 + float(expected.abs().max())):
         raise InputError(
             f"cannot export the model {name} as {file.suffix}: the file's logits would be off by "
@@ -58,16 +60,21 @@ def export(model: Classifier, file: Path) -> float:
 
 
 class _Whole(nn.Module):
-    """Resizes by two matrix products, since ONNX's filters are not quite torch's."""
+    """The preprocessing and the model.
+
+    It resizes by two matrix products, since ONNX's filters are not quite torch's.
+    """
 
     resizing: Tensor | None
 
     def __init__(self, model: Classifier) -> None:
         super().__init__()
         self.preprocessing = model.preprocessing
-        self.net = folded() if callable(folded := getattr(model.net, "folded", None)) else model.net
+        folded = getattr(model.net, "folded", None)
+        self.net = folded() if callable(folded) else model.net
         self.dtype = next(model.parameters()).dtype
-        stored, side = model.stored_side, model.preprocessing.resize
+        stored = model.stored_side
+        side = model.preprocessing.resize
         columns = torch.eye(stored)[None, None]
         matrix = F.interpolate(columns, (side, stored), mode="bilinear", antialias=True)[0, 0]
         self.register_buffer("resizing", None if stored == side else matrix)
@@ -80,7 +87,8 @@ class _Whole(nn.Module):
 
 
 def _traced(model: Classifier) -> ExportedProgram:
-    whole, images = _Whole(model).eval().requires_grad_(False), _images(model, _TRACED_BATCH)
+    whole = _Whole(model).eval().requires_grad_(False)
+    images = _images(model, _TRACED_BATCH)
     with ExitStack() as stack:
         for name in {type(part).__module__ for part in whole.modules()}:
             if name.partition(".")[0] != "torch":
@@ -115,7 +123,8 @@ def _facts(model: Classifier) -> dict[str, str]:
 
 
 def _as_pt2(program: ExportedProgram, facts: dict[str, str]) -> tuple[bytes, Runner]:
-    torch.export.save(program, saved := io.BytesIO(), extra_files=facts)
+    saved = io.BytesIO()
+    torch.export.save(program, saved, extra_files=facts)
     return saved.getvalue(), torch.export.load(io.BytesIO(saved.getvalue())).module()
 
 

@@ -34,7 +34,9 @@ def differentiable(net: nn.Module, samples: int) -> Callable[[Tensor], Tensor]:
 
 def for_evaluation(net: nn.Module) -> nn.Module:
     """The model in evaluation mode, or its faster copy."""
-    return folded() if callable(folded := getattr(net.eval(), "folded", None)) else net
+    net.eval()
+    folded = getattr(net, "folded", None)
+    return folded() if callable(folded) else net
 
 
 @torch.no_grad()
@@ -65,7 +67,7 @@ def known_answer(net: nn.Module, channels: int, size: int) -> list[float]:
 
 
 def agrees(answer: list[float], expected: list[float]) -> bool:
-    """But for rounding, as between a GPU's fast paths and a CPU."""
+    """Whether logits are equal but for rounding, as between a GPU's fast paths and a CPU."""
     now, then = torch.tensor(answer), torch.tensor(expected)
     return now.shape == then.shape and not (now - then).abs().max() > _ROUNDING * then.abs().max()
 
@@ -80,7 +82,7 @@ def entropy(log_probabilities: Tensor) -> Tensor:
 
 
 def seed_torch(seed: int, device: torch.device) -> None:
-    """This device's generator and the CPU's, and no other's."""
+    """Seed this device's generator and the CPU's, and no other's."""
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         with torch.cuda.device(device):

@@ -41,18 +41,24 @@ def distances_from_uniform(model: Classifier, images: Images | None) -> dict[int
     A method on formed votes is measured where it calls `softmax_over_parents`.
     """
     layers: Any = model.net.layers
+    distances = {}
     if isinstance(getattr(layers[0], "connections", None), Connections):
-        return {n: _distance(*_centre(layer.connections)) for n, layer in enumerate(layers, 1)}
-    if images is None:
-        return {}
-    every = model.net.routing_weights(_prepared(model, images, _ROUTED_IMAGES)[0])  # type: ignore[operator]
-    found = {n: one.movedim(0, -1) for n, one in enumerate(every, 1) if one is not None}
-    return {n: _distance(z, layers[n - 1].links.evened(z)) for n, z in found.items()}
+        for number, layer in enumerate(layers, 1):
+            distances[number] = _distance(*_centre(layer.connections))
+    elif images is not None:
+        batch, _ = _prepared(model, images, _ROUTED_IMAGES)
+        by_layer = model.net.routing_weights(batch)  # type: ignore[operator]
+        for number, weights in enumerate(by_layer, 1):
+            if weights is not None:
+                z = weights.movedim(0, -1)
+                distances[number] = _distance(z, layers[number - 1].links.evened(z))
+    return distances
 
 
 def _centre(connections: Connections) -> tuple[Tensor, Tensor]:
-    """Scaled to sum to one in each group, as Beta connections do not; and the uniform value."""
-    z, groups = connections.centre(), connections.groups
+    """The posterior's centre, scaled to sum to one in each group; and the uniform value."""
+    z = connections.centre()
+    groups = connections.groups
     return z / groups.spread(groups.total(z)), groups.softmax(torch.zeros_like(z))
 
 
@@ -74,7 +80,7 @@ def class_concentrations(model: Classifier) -> tuple[float, Array] | None:
 
 
 def receptive_fields(net: Any) -> tuple[Array, int | None]:
-    """As `CapsuleSettings.receptive_fields` gives them."""
+    """The centres and the width, in pixels, of what the class layer's parts see."""
     centres, field = net.settings.receptive_fields(net.layers[-1].shape)
     return np.array(centres), field
 
@@ -83,18 +89,23 @@ def receptive_fields(net: Any) -> tuple[Array, int | None]:
 def class_maps(model: Classifier, images: Images | None, most: int) -> ClassMaps:
     """De Sousa Ribeiro et al. 2020, Figure 5, over the first image of each class."""
     net: Any = model.net
-    last, numbers = net.layers[-1], np.arange(min(most, len(model.classes)))
-    side, inputs, weighted = last.shape.size, None, None
-    (centres, field), pixels = receptive_fields(net), np.arange(model.size)
-    spreading = np.stack([np.interp(pixels, centres, one) for one in np.eye(side)], 1)
+    last = net.layers[-1]
+    side = last.shape.size
+    numbers = np.arange(min(most, len(model.classes)))
+    centres, field = receptive_fields(net)
+    pixels = np.arange(model.size)
+    spreading = np.stack([np.interp(pixels, centres, row) for row in np.eye(side)], 1)
 
     def enlarged(maps_JK: Tensor) -> Array:
         return spreading @ maps_JK.reshape(-1, side, side).numpy() @ spreading.T
 
+    inputs = weighted = None
     if images is not None:
         batch, labels = _prepared(model, images, 50 * len(model.classes))
         present, rows = np.unique(labels.view(len(labels), -1)[:, 0], return_index=True)
-        numbers, batch, seen = present[:most], batch[rows[:most]], []
+        numbers = present[:most]
+        batch = batch[rows[:most]]
+        seen = []
         with last.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
             net(batch)
         z_KIJ = last.connections()[0][..., numbers]

@@ -66,7 +66,8 @@ def _log_sigmoid(self: FLOAT) -> FLOAT:
 def _digamma(self: FLOAT) -> FLOAT:
     """For x > 0: ψ(x) = ψ(x + 1) − 1/x, until the asymptotic series is exact in float32."""
     steps = [op.Reciprocal(op.Add(self, _number(step, self))) for step in range(_SHIFT + 1)]
-    inverse, series = steps.pop(), _number(0, self)
+    inverse = steps.pop()
+    series = _number(0, self)
     for coefficient in (1 / 252, 0, -1 / 120, 0, 1 / 12, 1 / 2):
         series = op.Mul(op.Add(series, _number(coefficient, self)), inverse)
     return op.Neg(op.Sum(op.Log(inverse), series, *steps))
@@ -74,7 +75,8 @@ def _digamma(self: FLOAT) -> FLOAT:
 
 def _index_add(self: FLOAT, dim: int, index: INT64, source: FLOAT, alpha: float = 1) -> FLOAT:
     """torch writes ScatterND, in which ONNX Runtime's threads race where an index repeats."""
-    shape = [-1 if axis == dim % len(self.shape) else 1 for axis in range(len(self.shape))]
+    shape = [1] * len(self.shape)
+    shape[dim] = -1
     indices = op.Expand(op.Reshape(index, op.Constant(value_ints=shape)), op.Shape(source))
     added = op.Mul(source, _number(alpha, self))
     return op.ScatterElements(self, indices, added, axis=dim, reduction="add")

@@ -42,13 +42,19 @@ def predict(
     answers = 2 if model.config.data.paired else 1
     for _, alike in itertools.groupby(inputs, lambda one: one[1].shape):
         while batch := list(itertools.islice(alike, _BATCH)):
-            pixels = torch.from_numpy(np.stack([pixels for _, pixels in batch]))
+            names, arrays = zip(*batch, strict=True)
+            pixels = torch.from_numpy(np.stack(arrays))
             images = model.prepare(model.preprocessing.with_channels(pixels / 255))
             log_probabilities = scorer(images)
             best, chosen = log_probabilities.topk(answers)
-            labels = ["+".join(model.classes[n] for n in sorted(row)) for row in chosen.tolist()]
-            metrics = (best.exp().sum(1).tolist(), entropy(log_probabilities).tolist())
-            yield from map(Prediction, (name for name, _ in batch), labels, *metrics)
+            labels = [_label(model, numbers) for numbers in chosen.tolist()]
+            confidences = best.exp().sum(1).tolist()
+            entropies = entropy(log_probabilities).tolist()
+            yield from map(Prediction, names, labels, confidences, entropies)
+
+
+def _label(model: Classifier, numbers: list[int]) -> str:
+    return "+".join(model.classes[number] for number in sorted(numbers))
 
 
 def read_inputs(model: Classifier, paths: Iterable[Path], problems: list[str]) -> Iterator[Named]:
@@ -70,14 +76,19 @@ def _tell_clipping(meter: Meter) -> None:
 
 def from_array(model: Classifier, array: NDArray[Any], name: str) -> Iterator[Named]:
     """One image or a stack of them, with channels first, last or absent. Raises `ValueError`."""
-    has_channels = array.ndim == 3 and {array.shape[0], array.shape[2]} & {model.channels}
-    single = array.ndim == 2 or has_channels or (array.ndim == 3 and array.shape[2] == 3)
+    single = array.ndim == 2
+    if array.ndim == 3:
+        single = model.channels in (array.shape[0], array.shape[2]) or array.shape[2] == 3
     stack = array[None] if single else array
-    stack = stack[:, None] if stack.ndim == 3 else stack
+    if stack.ndim == 3:
+        stack = stack[:, None]
     stack = stack.transpose(channels_first(stack.shape, model.channels))
     _check_channels(model, stack.shape[1])
-    kind, meter = kind_of(stack.dtype), Meter(model.scale)
-    check_range(float(stack.min()), highest := float(stack.max()))
+    kind = kind_of(stack.dtype)
+    meter = Meter(model.scale)
+    lowest = float(stack.min())
+    highest = float(stack.max())
+    check_range(lowest, highest)
     white = meter.white(kind, highest)
     _tell_clipping(meter)
     for index, image in enumerate(stack):
@@ -97,7 +108,8 @@ def _read(model: Classifier, path: Path, problems: list[str], meter: Meter) -> I
                 yield from from_array(model, arrays[name], f"{path}:{name}")
     elif path.is_dir() or suffix == ".zip":
         with open_tree(path) as tree:
-            if not (names := sorted(filter(is_picture, tree.stamps))):
+            names = sorted(filter(is_picture, tree.stamps))
+            if not names:
                 raise ValueError("it holds no pictures")
             for name in names:
                 try:
@@ -116,7 +128,8 @@ def _holds_images(name: str, arrays: Any) -> bool:
 
 def _picture(model: Classifier, content: bytes, meter: Meter) -> Pixels:
     pixels = decode(content, model.picture_side, model.canvas_side, meter)
-    pixels = pixels[:1] if (pixels == pixels[:1]).all() else pixels
+    if (pixels == pixels[:1]).all():  # grey, whatever the file says
+        pixels = pixels[:1]
     _check_channels(model, len(pixels))
     return pixels
 
@@ -134,7 +147,8 @@ class ServedModel:
 
     def predict(self, model_input: Any) -> pd.DataFrame:
         """As `capsweep predict`, from an array of images, or a list or one column of paths."""
-        given, problems = np.asarray(model_input), list[str]()
+        given = np.asarray(model_input)
+        problems: list[str] = []
         if given.dtype.kind in "OU":
             inputs = read_inputs(self.classifier, map(Path, given.ravel()), problems)
         else:

@@ -4,6 +4,7 @@ import copy
 import io
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 import torch
@@ -17,37 +18,45 @@ from capsweep.models.unsupervised.base import PartBased
 from capsweep.models.unsupervised.equivariance import equivariance
 from capsweep.models.unsupervised.probed import Probed
 
-PROBE_IMAGES, FINAL_PROBE_IMAGES = 2000, 10_000
-_PICTURED, _MOVED = 16, 1000  # images
+PROBE_IMAGES = 2000
+FINAL_PROBE_IMAGES = 10_000
+_PICTURED_IMAGES = 16
+_MOVED_IMAGES = 1000
 
 
 @torch.no_grad()
 def fit_probes(net: Probed, loader: Loader, batch_size: int, most: int) -> None:
-    """On frozen latents of training images, augmented as in training."""
+    """Fit the probes to frozen latents of training images, augmented as in training."""
     net.eval()
-    batches = []
-    for pixels, labels, draws in itertools.islice(
-        loader.shuffled(batch_size, 0), math.ceil(most / batch_size)
-    ):
-        own = net.model.latents(loader.preprocessing.augmented(pixels, draws)) | {"": labels}
-        batches.append({key: _whole(part, batch_size, loader.group) for key, part in own.items()})
-    _fit(net, batches)
+    latents = defaultdict(list)
+    all_labels = []
+    batches = itertools.islice(loader.shuffled(batch_size, 0), math.ceil(most / batch_size))
+    for pixels, labels, draws in batches:
+        images = loader.preprocessing.augmented(pixels, draws)
+        for name, features in net.model.latents(images).items():
+            latents[name].append(_whole(features, batch_size, loader.group))
+        all_labels.append(_whole(labels, batch_size, loader.group))
+    _fit(net, latents, all_labels)
 
 
 @torch.no_grad()
 def refitted(net: Probed, loader: Loader, batch_size: int) -> Probed:
     """A copy whose probes are fitted to these images as they are."""
-    net, alone = copy.deepcopy(net).eval(), _alone(loader)
-    batches = [net.model.latents(x) | {"": labels} for x, labels, _ in alone.in_order(batch_size)]
-    _fit(net, batches)
+    net = copy.deepcopy(net).eval()
+    latents = defaultdict(list)
+    all_labels = []
+    for images, labels, _ in _alone(loader).in_order(batch_size):
+        for name, features in net.model.latents(images).items():
+            latents[name].append(features)
+        all_labels.append(labels)
+    _fit(net, latents, all_labels)
     return net
 
 
-def _fit(net: Probed, batches: list[dict[str, Tensor]]) -> None:
-    """Each batch has every probe's latents, and the labels under no name."""
-    joined = {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
+def _fit(net: Probed, latents: dict[str, list[Tensor]], labels: list[Tensor]) -> None:
+    """`latents` has each probe's batches, by its name."""
     for name, probe in net.probes.items():
-        probe.fit(joined[name], joined[""])  # type: ignore[operator]
+        probe.fit(torch.cat(latents[name]), torch.cat(labels))  # type: ignore[operator]
 
 
 @torch.no_grad()
@@ -65,16 +74,18 @@ def part_measures(net: Probed, loader: Loader) -> dict[str, float]:
     """How well parts follow the image, if the model has parts."""
     if not isinstance(net.model, PartBased):
         return {}
-    measures = equivariance(net.model, _first(loader, _MOVED))
+    measures = equivariance(net.model, _first(loader, _MOVED_IMAGES))
     return {name: value for name, value in measures.items() if math.isfinite(value)}
 
 
 @torch.no_grad()
 def pictures(net: Probed, loader: Loader) -> Iterator[tuple[str, bytes]]:
     """PNG files of reconstructions, and of samples and templates where the model has them."""
-    for name, mosaic in net.eval().model.pictures(_first(loader, _PICTURED)).items():
+    images = _first(loader, _PICTURED_IMAGES)
+    for name, mosaic in net.eval().model.pictures(images).items():
         pixels = (255 * mosaic.clamp(0, 1)).round().byte().permute(1, 2, 0).cpu().numpy()
-        Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+        file = io.BytesIO()
+        Image.fromarray(pixels).save(file, "PNG")
         yield name, file.getvalue()
 
 

@@ -41,7 +41,7 @@ class _CannotTell(Exception):
 
 
 def check_reloading(config: Config, data: Splits) -> None:
-    """Raises `InputError` with the cause."""
+    """Raise `InputError`, with the cause, if a saved copy would not give the model's numbers."""
     preprocessing = Preprocessing.of(config.data, data.channels)
     loader = Loader(data.train, preprocessing, WorkerGroup(torch.device("cpu")))
     images = next(loader.in_order(_IMAGES))[0]
@@ -54,7 +54,7 @@ def check_reloading(config: Config, data: Splits) -> None:
 
 
 def _in_a_child(find: Callable[[], str | None], name: str) -> str | None:
-    """So that a model that crashes or hangs only fails its own runs."""
+    """Call `find` in a child process, so that a model that crashes or hangs stops no study."""
     context = multiprocessing.get_context("fork")
     answers, sender = context.Pipe(duplex=False)
 
@@ -78,37 +78,41 @@ def _in_a_child(find: Callable[[], str | None], name: str) -> str | None:
 
 
 def _first_problem(config: Config, images: Tensor, classes: int) -> str | None:
-    with torch.random.fork_rng([]), without_pretrained_weights(), suppress(_CannotTell):
-        return next(_problems(config, images, classes), None)
-    return None
+    """The rest of a sentence that starts with the model's name, or `None` if all is well."""
+    with torch.random.fork_rng([]), without_pretrained_weights():
+        try:
+            return _find_problem(config, images, classes)
+        except _CannotTell:
+            return None
 
 
-def _problems(config: Config, images: Tensor, classes: int) -> Iterator[str]:
-    """Each goes after the model's name. Only the first may be relied on."""
+def _find_problem(config: Config, images: Tensor, classes: int) -> str | None:
     net = _tried(_built, config, images.shape[1], classes, 0)
     trained = _tried(_as_after_training, net, images)
-    if unsaved := _unsaved_weights(net, trained):
-        yield (
+    unsaved = _unsaved_weights(net, trained)
+    if unsaved:
+        return (
             f"has weights that are neither trained nor saved, in {listed(unsaved)}. Keep layers in "
             "an nn.ModuleList or nn.ModuleDict, and tensors in an nn.Parameter, of the model"
         )
     with torch.enable_grad():
         logits = _tried(net.eval(), images)
     if not isinstance(logits, Tensor) or logits.ndim != 2 or not logits.isfinite().all():
-        return
-    if function := _last_function(net, logits) or _last_function(net, trained):
-        yield (
+        return None
+    function = _last_function(net, logits) or _last_function(net, trained)
+    if function:
+        return (
             f"returns probabilities, and the loss and the metrics would take their softmax. Return "
             f"the logits, without the last {function}"
         )
     if _differ(logits, _tried(net, images)):
-        yield (
+        return (
             "gives other logits each time in evaluation mode. Draw at random, as dropout does, "
             "only if self.training"
         )
     half = max(2, len(images) // 2)
     if _differ(logits[:half], _tried(net, images[:half])):
-        yield (
+        return (
             "gives an image logits that depend on the rest of its batch, in evaluation mode. Look "
             "for a sum over the wrong axis, or batch statistics that are not stored"
         )
@@ -117,25 +121,30 @@ def _problems(config: Config, images: Tensor, classes: int) -> Iterator[str]:
         weights = {name: one.contiguous().clone() for name, one in net.state_dict().items()}
         copy.load_state_dict(safetensors.torch.load(safetensors.torch.save(weights)))
     except Exception as error:  # torch and safetensors have many kinds
-        yield (
+        return (
             f"cannot be saved and loaded again ({one_line(error)}). Its state must be tensors, "
             "which __init__ makes"
         )
     if _differ(logits, _tried(copy.eval(), images)):
         lost = listed(_unsaved_differences(net, copy)) or "what it keeps outside itself"
-        yield (
+        return (
             f"gives other logits after it is saved and loaded again, since {lost} is not saved. "
             "Keep what it draws or learns in a layer, an nn.Parameter or register_buffer"
         )
-    if drawn := list(_drawn_on_import(config)):
-        yield (
+    drawn = _drawn_on_import(config)
+    if drawn:
+        return (
             f"uses {listed(drawn)}, which is drawn anew whenever its module is imported, and is "
             "not saved. Keep it in the model, with register_buffer"
         )
+    return None
 
 
 def check_saved_copy(net: nn.Module, copy: nn.Module, channels: int, size: int) -> list[float]:
-    """After training, which may have changed a plain number. Returns the model's known answer."""
+    """Check a copy again after training, which may have changed an attribute that is not saved.
+
+    Returns the model's `known_answer`.
+    """
     copy.load_state_dict(net.state_dict())
     expected = known_answer(net, channels, size)
     if not agrees(known_answer(copy, channels, size), expected):
@@ -167,20 +176,21 @@ def _as_after_training(net: nn.Module, images: Tensor) -> Tensor:
             if weights.requires_grad:
                 weights.add_(_NUDGE * torch.randn_like(weights))
     logits = net(images)
-    if recalibrate := find_method(net, "recalibrate"):
+    recalibrate = find_method(net, "recalibrate")
+    if recalibrate:
         recalibrate(iter([images]))
     return logits
 
 
 def _differ(one: Tensor, other: Tensor) -> bool:
     one, other = one.detach(), other.detach()
-    return one.shape != other.shape or bool(
-        (one - other).abs().max() > _TOLERANCE * one.abs().max()
-    )
+    if one.shape != other.shape:
+        return True
+    return bool((one - other).abs().max() > _TOLERANCE * one.abs().max())
 
 
 def _last_function(net: nn.Module, logits: Any) -> str | None:
-    """The backbone's own last step is the setting `model.probabilities`."""
+    """`softmax` or `sigmoid`, if that made the logits. The backbone has `model.probabilities`."""
     if isinstance(net, CapsNet) or not isinstance(logits, Tensor) or logits.ndim != 2:
         return None
     values = logits.detach().float()
@@ -205,7 +215,8 @@ def _unsaved_weights(net: nn.Module, logits: Any) -> list[str]:
 
 def _leaves(last: Any) -> set[int]:
     """The ids of the tensors that an autograd graph starts from."""
-    seen, waiting = set(), [last]
+    seen = set()
+    waiting = [last]
     while waiting:
         node = waiting.pop()
         if node is not None and node not in seen:
@@ -219,9 +230,12 @@ def _plain_attributes(net: nn.Module) -> dict[str, Any]:
     found: dict[str, Any] = {}
     of_torch = vars(nn.Module())
     for prefix, module in net.named_modules():
-        own = {name: value for name, value in vars(module).items() if name not in of_torch}
-        own |= {name: module._buffers[name] for name in module._non_persistent_buffers_set}
-        found |= {f"{prefix}.{name}".lstrip("."): value for name, value in own.items()}
+        start = f"{prefix}." if prefix else ""
+        for name, value in vars(module).items():
+            if name not in of_torch:
+                found[start + name] = value
+        for name in module._non_persistent_buffers_set:
+            found[start + name] = module._buffers[name]
     return found
 
 
@@ -234,9 +248,11 @@ def _tensors(value: Any, depth: int = 4) -> list[Tensor]:
         return [torch.tensor(value.tolist())]
     if isinstance(value, dict):
         value = list(value.values())
+    tensors = []
     if isinstance(value, list | tuple | set) and depth:
-        return [tensor for item in value for tensor in _tensors(item, depth - 1)]
-    return []
+        for item in value:
+            tensors += _tensors(item, depth - 1)
+    return tensors
 
 
 def _are_equal(one: Any, other: Any) -> bool:
@@ -258,19 +274,19 @@ def _globals(module: str) -> dict[str, Any]:
     return {name: value for name, value in vars(sys.modules[module]).items() if name[:2] != "__"}
 
 
-def _drawn_on_import(config: Config) -> Iterator[str]:
-    """Both copies in this process share the module's own tensors, but another process would not."""
+def _drawn_on_import(config: Config) -> list[str]:
+    """The global tensors of the user's modules that another process would draw differently."""
+    names = []
     for path in catalog.own_sources(config.model):
         module = path.partition(":")[0]
         held = {name: value for name, value in _globals(module).items() if _tensors(value)}
         if not held:
             continue
         again = _tried(_imported_again, module)
-        yield from (
-            name
-            for name in held
-            if _tensors(again.get(name)) and not _are_equal(held[name], again[name])
-        )
+        for name, value in held.items():
+            if _tensors(again.get(name)) and not _are_equal(value, again[name]):
+                names.append(name)
+    return names
 
 
 def _imported_again(module: str) -> dict[str, Any]:

@@ -51,19 +51,22 @@ def test_scores(
     if config.data.match_on_test:
         with snapshots.lent(MATCHED, net):
             scores = Scorer(net, config, data, group).tests(names).scores
-        results.scores.update(
-            {f"matched_{k}": v for k, v in scores.items() if k.endswith("_error")}
-        )
+        for key, value in scores.items():
+            if key.endswith("_error"):
+                results.scores[f"matched_{key}"] = value
     return results
 
 
 class Scorer:
-    """For the model's weights as they are when it is made."""
+    """Scores a model with the weights that it has when the scorer is made."""
 
     def __init__(self, net: nn.Module, config: Config, data: Splits, group: WorkerGroup) -> None:
-        self.net, self.config, self.data, self.group = net, config, data, group
+        self.net = net
+        self.config = config
+        self.data = data
+        self.group = group
         self.own = own_metrics(config)
-        self._informs = MUTUAL_INFORMATION in config.metrics and can_sample(net)
+        self._wants_information = MUTUAL_INFORMATION in config.metrics and can_sample(net)
         self.probed = net if isinstance(net, Probed) else None
         self.predict = predictor(net, config.train.eval_samples)
         self._batch = _BATCH_FACTOR * config.train.batch_size
@@ -91,8 +94,9 @@ class Scorer:
             metrics["val_auroc"] = auroc(
                 result.entropies, self._outliers(self.data.ood_val).entropies
             )
-        if self.data.ood_val and self._informs:
-            metrics[MI_AUROC] = auroc(*map(self._information, (images, self.data.ood_val)))
+        if self.data.ood_val and self._wants_information:
+            familiar = self._information(images)
+            metrics[MI_AUROC] = auroc(familiar, self._information(self.data.ood_val))
         return metrics
 
     def match_error(self) -> float:
@@ -101,41 +105,50 @@ class Scorer:
         return self._evaluate(images).metrics["error"]
 
     def tests(self, names: Iterable[str] | None = None) -> TestResults:
-        """On these of the test sets; by default on all, and on any out-of-distribution images."""
+        """Score the named test sets, or all. `test` brings any out-of-distribution images along."""
+        if names is None:
+            names = self.data.tests
         results = TestResults()
-        for name in self.data.tests if names is None else names:
-            images = self._labelled(self.data.tests[name], self.config.data.test_pairs, seed=2)
-            result = self._tested(name, images)
-            shown = (
-                key
-                for key in result.metrics
-                if name == "test" or key in self.own or metric_of(f"{name}_{key}").on_every_set
-                if f"{name}_{key}".removesuffix("_error") not in self.data.tests.keys() - {name}
-            )
-            results.scores.update({f"{name}_{key}": result.metrics[key] for key in shown})
-            information = self._information(images) if name == "test" and self._informs else None
-            results.predictions[name] = self._parquet(result, images, True, information)
-            results.digests[name] = self.data.test_digests[name]
-            if self.probed:
-                results.scores.update(self._other_probes(self.probed, name, self.data.tests[name]))
-                results.scores.update(self._refitted_probes(self.probed, name))
-            if self.probed and name == "test":
-                results.scores.update(probing.part_measures(self.probed, self._loader(images)))
-            if name == "test" and self.data.ood_test:
-                strange = self._outliers(self.data.ood_test)
-                results.scores["test_auroc"] = auroc(result.entropies, strange.entropies)
-                theirs = None
-                if information is not None:
-                    theirs = self._information(self.data.ood_test)
-                    results.scores["test_mi_auroc"] = auroc(information, theirs)
-                results.predictions["ood"] = self._parquet(
-                    strange, self.data.ood_test, False, theirs
-                )
+        for name in names:
+            self._add_test(name, results)
         return results
+
+    def _add_test(self, name: str, results: TestResults) -> None:
+        images = self._labelled(self.data.tests[name], self.config.data.test_pairs, seed=2)
+        result = self._tested(name, images)
+        for metric, value in result.metrics.items():
+            if self._is_reported(name, metric):
+                results.scores[f"{name}_{metric}"] = value
+        information = None
+        if name == "test" and self._wants_information:
+            information = self._information(images)
+        results.predictions[name] = self._parquet(result, images, True, information)
+        results.digests[name] = self.data.test_digests[name]
+        if self.probed:
+            results.scores.update(self._other_probes(self.probed, name, self.data.tests[name]))
+            results.scores.update(self._refitted_probes(self.probed, name))
+        if self.probed and name == "test":
+            results.scores.update(probing.part_measures(self.probed, self._loader(images)))
+        if name == "test" and self.data.ood_test:
+            strange = self._outliers(self.data.ood_test)
+            results.scores["test_auroc"] = auroc(result.entropies, strange.entropies)
+            theirs = None
+            if information is not None:
+                theirs = self._information(self.data.ood_test)
+                results.scores["test_mi_auroc"] = auroc(information, theirs)
+            results.predictions["ood"] = self._parquet(strange, self.data.ood_test, False, theirs)
+
+    def _is_reported(self, test_set: str, metric: str) -> bool:
+        key = f"{test_set}_{metric}"
+        other_sets = self.data.tests.keys() - {test_set}
+        if key.removesuffix("_error") in other_sets:  # that set's own error has this key
+            return False
+        return test_set == "test" or metric in self.own or metric_of(key).on_every_set
 
     def of_the_model(self, seed: int) -> dict[str, float]:
         """What a final run has besides its scores on each test set."""
-        data, asked = self.config.data, self.config.metrics
+        data = self.config.data
+        asked = self.config.metrics
         trained = self.data.training(data, seed, final=True)[:_MOST_TRAINING_IMAGES]
         trained_on = self._labelled(rotated(trained, data.rotation), 1, seed=0)
         test = self._labelled(self.data.tests["test"], data.test_pairs, seed=2)
@@ -150,15 +163,23 @@ class Scorer:
             with self.net.eval().uniform_routing(), torch.no_grad():
                 result = evaluate(self.net, self._loader(test), self._batch)
             metrics["test_uniform_routing_error"] = result.metrics["error"]
-            metrics |= diagnostics.diagnose(self.net, test, self.preprocessing, self.group.device)
-        if (self.own or self._informs) and not data.refit:  # they may be newer than the history
-            names = {MI_AUROC, *(f"val_{name}" for name in self.own)}
-            metrics |= {key: value for key, value in self.validation().items() if key in names}
+            device = self.group.device
+            metrics |= diagnostics.routing_diagnostics(self.net, test, self.preprocessing, device)
+        if (
+            self.own or self._wants_information
+        ) and not data.refit:  # they may be newer than the history
+            names = [f"val_{name}" for name in self.own]
+            for key, value in self.validation().items():
+                if key == MI_AUROC or key in names:
+                    metrics[key] = value
         return metrics
 
     def _tested(self, name: str, images: Images | Pairs) -> Evaluation:
-        loader, batch, train = self._loader(images), self._batch, self.config.train
-        if (wanted := self.config.data.tests.get(name)) and wanted.attack:
+        loader = self._loader(images)
+        batch = self._batch
+        wanted = self.config.data.tests.get(name)
+        if wanted and wanted.attack:
+            train = self.config.train
             loader = AttackedLoader(loader, self.net, train.eval_samples, wanted)
             batch = max(1, train.batch_size // max(1, train.eval_samples))  # a step's memory
         return evaluate(self.predict, loader, batch, self.own)
@@ -184,7 +205,9 @@ class Scorer:
     @torch.no_grad()
     def _other_probes(self, net: Probed, split: str, images: Images) -> dict[str, float]:
         errors = {}
-        for probe in (name for name in net.probes if name != MAIN_PROBE):
+        for probe in net.probes:
+            if probe == MAIN_PROBE:
+                continue
             result = evaluate(partial(net, probe=probe), self._loader(images), self._batch)
             errors[f"{split}_{probe}_error"] = result.metrics["error"]
         return errors
@@ -199,12 +222,12 @@ class Scorer:
         alike = changed_alike(train, data.name == "mnist", wanted) if wanted else None
         if alike is None or {f"{name}_refitted", f"{name}_refitted_presences"} & data.tests.keys():
             return {}
-        net, images = probing.refitted(net, self._loader(alike), self._batch), self.data.tests[name]
+        net = probing.refitted(net, self._loader(alike), self._batch)
+        images = self.data.tests[name]
         with torch.no_grad():
             error = evaluate(net, self._loader(images), self._batch).metrics["error"]
-        return {f"{name}_refitted_error": error} | self._other_probes(
-            net, f"{name}_refitted", images
-        )
+        others = self._other_probes(net, f"{name}_refitted", images)
+        return {f"{name}_refitted_error": error} | others
 
     def _parquet(
         self,
@@ -213,16 +236,21 @@ class Scorer:
         labelled: bool,
         information: NDArray[np.float64] | None,
     ) -> bytes:
-        import pyarrow.parquet
+        """A row for each image: its label, prediction, confidence, entropy and attributes."""
+        import pyarrow.parquet  # only final runs need it
 
-        classes, answers = np.array(self.data.classes), (result.kept.shape[1] - 2) // 2
-        endings = ["", "_2"][:answers]
-        names = [f"{kind}{ending}" for kind in ("label", "predicted") for ending in endings]
-        columns = {name: classes[result.kept[:, n].astype(int)] for n, name in enumerate(names)}
-        columns = {name: c for name, c in columns.items() if labelled or name != "label"}
-        columns |= {"confidence": result.kept[:, -2].astype("f4")}
-        columns |= {"entropy": result.entropies.astype("f4")}
-        columns |= {} if information is None else {MUTUAL_INFORMATION: information.astype("f4")}
+        classes = np.array(self.data.classes)
+        names = ["label", "predicted"]
+        if result.kept.shape[1] > 4:  # two labels an image
+            names = ["label", "label_2", "predicted", "predicted_2"]
+        columns = {}
+        for place, name in enumerate(names):
+            if labelled or name != "label":
+                columns[name] = classes[result.kept[:, place].astype(int)]
+        columns["confidence"] = result.kept[:, -2].astype("f4")
+        columns["entropy"] = result.entropies.astype("f4")
+        if information is not None:
+            columns[MUTUAL_INFORMATION] = information.astype("f4")
         if isinstance(images, Images):
             for name, values in images[:MOST_KEPT].shown_attributes().items():
                 columns[f"image_{name}" if name in columns else name] = values

@@ -47,13 +47,19 @@ class StepGraph:
 
 
 def graph_for(shape: str, learner: Learner, example: Sequence[Tensor]) -> StepGraph:
-    """`shape` is equal for learners that differ in the values of their tensors alone."""
-    forms = [(type(m).__name__, getattr(m, "form", None)) for m in learner.net.modules()]
-    key = repr((shape, forms, learner.batch, [tensor.shape for tensor in example], learner.group))
-    if (graph := _graphs.get(key)) is None:
+    """A graph of the learner's step. Learners of one `shape` differ only in tensors' values."""
+    forms = []
+    for module in learner.net.modules():
+        forms.append((type(module).__name__, getattr(module, "form", None)))
+    input_shapes = [tensor.shape for tensor in example]
+    key = repr((shape, forms, learner.batch, input_shapes, learner.group))
+    graph = _graphs.get(key)
+    if graph is None:
         release()
-        graph = _graphs[key] = StepGraph(learner, example)
-    _users[learner], _latest[:] = graph, [graph]
+        graph = StepGraph(learner, example)
+        _graphs[key] = graph
+    _users[learner] = graph
+    _latest[:] = [graph]
     return graph
 
 

@@ -21,7 +21,8 @@ def with_decoys(images_BCHW: Tensor, share: float) -> Tensor:
     coarse = torch.randn_like(models[:, :1, :1, :1].expand(-1, -1, _CELLS, _CELLS))
     field = F.interpolate(coarse, models.shape[2:], mode="bicubic")
     brightness = 0.2 + 0.8 * torch.rand_like(models[:, :, :1, :1])
-    lowest, highest = models.amin((2, 3), keepdim=True), models.amax((2, 3), keepdim=True)
+    lowest = models.amin((2, 3), keepdim=True)
+    highest = models.amax((2, 3), keepdim=True)
     blobs = lowest + (highest - lowest) * brightness * (_SHARPNESS * field).sigmoid()
     return torch.cat([images_BCHW, blobs])
 

@@ -30,10 +30,11 @@ class Targets:
     smoothing: float = 0
 
     def mean(self, loss: Callable[[Tensor], Tensor]) -> Tensor:
-        """Over the batch, of a function from labels to each image's loss."""
+        """The batch's mean loss. `loss` maps labels to each image's loss."""
         if self.partners is None or self.own is None:
             return self._weighted(loss, self.labels).mean()
-        own, other = self._weighted(loss, self.labels), self._weighted(loss, self.partners)
+        own = self._weighted(loss, self.labels)
+        other = self._weighted(loss, self.partners)
         return (self.own * own + (1 - self.own) * other).mean()
 
     def _weighted(self, loss: Callable[[Tensor], Tensor], labels: Tensor) -> Tensor:
@@ -73,14 +74,20 @@ def supervised(
     The loss is Equation 7 of De Sousa Ribeiro et al. 2020, negated, per training image; a model
     may put its own in the cross-entropy's place, and add a penalty or a decoder's error.
     """
-    count, decoder = len(targets.labels), net.decoder if isinstance(net, CapsNet) else None
+    count = len(targets.labels)
+    decoder = net.decoder if isinstance(net, CapsNet) else None
+    poses = None
     capsnet: Any = net
     with _autocast(images.device) if bfloat16 else nullcontext():
-        logits, poses = capsnet.logits_and_poses(images) if decoder else (net(images), None)
+        if decoder:
+            logits, poses = capsnet.logits_and_poses(images)
+        else:
+            logits = net(images)
     if not isinstance(logits, Tensor) or logits.shape != (len(images), classes):
         got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
         raise ValueError(f"the model should return {[len(images), classes]} logits, not {got}")
-    logits = logits.float() if bfloat16 else logits
+    if bfloat16:
+        logits = logits.float()
     logits, of_decoys = logits[:count], logits[count:]
 
     own_loss = find_method(net, "loss")
@@ -90,8 +97,10 @@ def supervised(
         present = torch.zeros_like(logits).scatter_(1, labels, 1.0)
         if targets.smoothing:
             present = present.lerp(present.mean(1, keepdim=True), targets.smoothing)
-        if own_loss and (own := own_loss(logits, present, schedule.progress)) is not None:
-            return own
+        if own_loss:
+            losses = own_loss(logits, present, schedule.progress)
+            if losses is not None:
+                return losses
         if targets.smoothing:
             return F.cross_entropy(logits, present / labels.shape[1], reduction="none")
         return negative_log_likelihood(logits, labels)
@@ -104,15 +113,17 @@ def supervised(
         loss = loss + capsnet.settings.reconstruction * errors
     if len(of_decoys):
         loss = loss + sureness(of_decoys).sum() / count
-    if penalty := find_method(net, "penalty"):
+    penalty = find_method(net, "penalty")
+    if penalty:
         loss = loss + penalty()
-    if kl := find_method(net, "kl"):
+    kl = find_method(net, "kl")
+    if kl:
         loss = loss + kl() * (schedule.beta * schedule.per_image)
     return loss, cross_entropy
 
 
 def _autocast(device: torch.device) -> torch.autocast:
-    """Without its cache of rounded weights, which a CUDA graph cannot hold."""
+    """Autocast without its cache of rounded weights, which a CUDA graph cannot hold."""
     return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
 
 
@@ -122,17 +133,25 @@ def bound(net: nn.Module, terms: list[float], images: int) -> dict[str, float]:
 
     A KL of global latents is given whole, and one of each image's latents for an image.
     """
-    misfit, *local = terms
-    if local:
-        return {"log_likelihood": -misfit, "kl": local[0], "elbo": -misfit - local[0]}
-    metrics = {"cross_entropy": misfit, "log_likelihood": -misfit}
-    if kls := find_method(net, "kls"):
-        metrics |= {f"kl_{name}": float(kl) for name, kl in kls().items()}
-    whole = float(kl()) if (kl := find_method(net, "kl")) else 0.0
-    return metrics | {"kl": whole, "elbo": -misfit - whole / images}
+    if len(terms) == 2:  # an unsupervised model
+        nll, image_kl = terms
+        return {"log_likelihood": -nll, "kl": image_kl, "elbo": -nll - image_kl}
+    (nll,) = terms
+    metrics = {"cross_entropy": nll, "log_likelihood": -nll}
+    kls = find_method(net, "kls")
+    if kls:
+        for name, value in kls().items():
+            metrics[f"kl_{name}"] = float(value)
+    kl = find_method(net, "kl")
+    metrics["kl"] = float(kl()) if kl else 0.0
+    metrics["elbo"] = -nll - metrics["kl"] / images
+    return metrics
 
 
 def unsupervised(net: Probed, images: Tensor, schedule: Schedule) -> tuple[Tensor, Tensor, Tensor]:
     """The means of the loss, the negative log-likelihood and the KL."""
-    likelihood, kl, penalty = (term.mean() for term in net.model.terms(images))
+    terms = net.model.terms(images)
+    likelihood = terms.likelihood.mean()
+    kl = terms.kl.mean()
+    penalty = terms.penalty.mean()
     return schedule.beta * kl + penalty - likelihood, -likelihood, kl

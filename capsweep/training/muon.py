@@ -8,7 +8,8 @@ from torch import Tensor
 
 _MOMENTUM = 0.95
 _ADAM_RMS = 0.2  # of a usual AdamW update, in units of the learning rate
-_QUINTIC, _ROUNDS = (3.4445, -4.775, 2.0315), 5
+_QUINTIC = (3.4445, -4.775, 2.0315)
+_ROUNDS = 5
 
 
 def muon(weights: Tensor, gradient: Tensor, momentum: Tensor, lr: Tensor, decay: float) -> None:

@@ -17,27 +17,32 @@ from capsweep.models.priors.gaussian import WeightNoise
 from capsweep.study.schema import TrainSettings
 from capsweep.training.muon import muon
 
-_MOMENTUM, _MOMENTS = ("momentum",), ("exp_avg", "exp_avg_sq", "step")
+_MOMENTUM = ("momentum",)
+_MOMENTS = ("exp_avg", "exp_avg_sq", "step")
 
 
 class Optimiser:
     """`state` is keyed by a parameter's number and a kind, as in `3/exp_avg`."""
 
     def __init__(self, net: nn.Module, settings: TrainSettings) -> None:
-        self.name, self.parameters = settings.optimizer, list(net.parameters())
-        decayed = {id(weights) for weights in _weights(net)}
-        self.decays = [settings.weight_decay * (id(one) in decayed) for one in self.parameters]
+        self.name = settings.optimizer
         self.kinds = _MOMENTUM if self.name == "sgd" else _MOMENTS
-        layers = (m for m in net.modules() if isinstance(m, nn.Conv2d | nn.Linear))
-        of_muon = {id(layer.weight) for layer in layers} if self.name == "muon" else set()
-        self.by_muon = [id(one) in of_muon for one in self.parameters]
-        self.state = {
-            f"{index}/{kind}": parameter.new_zeros((), dtype=torch.float32)
-            if kind == "step"
-            else torch.zeros_like(parameter)
-            for index, parameter in enumerate(self.parameters)
-            for kind in (_MOMENTUM if self.by_muon[index] else self.kinds)
-        }
+        self.parameters = list(net.parameters())
+        decayed = _decayed_ids(net)
+        of_muon = _muon_ids(net) if self.name == "muon" else set()
+        self.decays: list[float] = []
+        self.by_muon: list[bool] = []
+        self.state: dict[str, Tensor] = {}
+        for index, parameter in enumerate(self.parameters):
+            by_muon = id(parameter) in of_muon
+            self.by_muon.append(by_muon)
+            self.decays.append(settings.weight_decay if id(parameter) in decayed else 0.0)
+            kinds = _MOMENTUM if by_muon else self.kinds
+            for kind in kinds:
+                if kind == "step":
+                    self.state[f"{index}/{kind}"] = parameter.new_zeros((), dtype=torch.float32)
+                else:
+                    self.state[f"{index}/{kind}"] = torch.zeros_like(parameter)
 
     def load(self, state: Mapping[str, Tensor]) -> None:
         for key, tensor in state.items():
@@ -49,30 +54,50 @@ class Optimiser:
 
     @torch.no_grad()
     def step(self, lr: Tensor) -> None:
-        by_decay: dict[float, dict[int, tuple[Tensor, Tensor]]] = {}
+        indices_by_decay: dict[float, list[int]] = {}
         for index, parameter in enumerate(self.parameters):
-            if (gradient := parameter.grad) is None:
+            gradient = parameter.grad
+            if gradient is None:
                 continue
             if self.by_muon[index]:
                 muon(parameter, gradient, self.state[f"{index}/momentum"], lr, self.decays[index])
             else:
-                by_decay.setdefault(self.decays[index], {})[index] = (parameter, gradient)
-        for decay, moving in by_decay.items():
-            states = [[self.state[f"{n}/{kind}"] for n in moving] for kind in self.kinds]
-            parameters, gradients = map(list, zip(*moving.values(), strict=True))
-            self._update(parameters, gradients, states, lr=lr, weight_decay=decay)
+                indices_by_decay.setdefault(self.decays[index], []).append(index)
+        for decay, indices in indices_by_decay.items():
+            self._update(indices, lr, decay)
 
-    def _update(self, weights: list, gradients: list, states: list, **shared: Any) -> None:
-        shared |= {"fused": True, "maximize": False}
+    def _update(self, indices: list[int], lr: Tensor, decay: float) -> None:
+        """One fused update of the parameters with these numbers."""
+        weights: list[Any] = [self.parameters[index] for index in indices]
+        gradients = [parameter.grad for parameter in weights]
+        options: dict[str, Any] = {"lr": lr, "weight_decay": decay, "fused": True}
+        options["maximize"] = False
         if self.name == "sgd":
-            sgd(weights, gradients, states[0], **shared, momentum=0.9, dampening=0, nesterov=True)
+            momenta = self._states("momentum", indices)
+            sgd(weights, gradients, momenta, **options, momentum=0.9, dampening=0, nesterov=True)
             return
-        shared |= {"amsgrad": False, "decoupled_weight_decay": self.name != "adam", "eps": 1e-8}
-        means, squares, steps = states
-        adam(weights, gradients, means, squares, [], steps, **shared, beta1=0.9, beta2=0.999)
+        options |= {"amsgrad": False, "decoupled_weight_decay": self.name != "adam", "eps": 1e-8}
+        means = self._states("exp_avg", indices)
+        squares = self._states("exp_avg_sq", indices)
+        steps = self._states("step", indices)
+        adam(weights, gradients, means, squares, [], steps, **options, beta1=0.9, beta2=0.999)
+
+    def _states(self, kind: str, indices: list[int]) -> list[Any]:
+        return [self.state[f"{index}/{kind}"] for index in indices]
 
 
-def _weights(net: nn.Module) -> list[Tensor]:
+def _decayed_ids(net: nn.Module) -> set[int]:
     """Matrices and filters. Decay on a posterior's parameters would act as a second prior."""
-    plain = (m for m in net.modules() if not isinstance(m, Connections | WeightNoise))
-    return [one for module in plain for one in module.parameters(recurse=False) if one.ndim > 1]
+    ids = set()
+    for module in net.modules():
+        if isinstance(module, Connections | WeightNoise):
+            continue
+        for parameter in module.parameters(recurse=False):
+            if parameter.ndim > 1:
+                ids.add(id(parameter))
+    return ids
+
+
+def _muon_ids(net: nn.Module) -> set[int]:
+    """The weights of convolutions and linear layers."""
+    return {id(layer.weight) for layer in net.modules() if isinstance(layer, nn.Conv2d | nn.Linear)}

@@ -66,6 +66,13 @@ def _one_fold(data: Splits, config: Config, number: int) -> Splits:
     return replace(data, train=kept, val=rotated(held, config.data.rotation), unrotated_val=held)
 
 
+def _carried_over(validation: dict[str, float]) -> dict[str, float]:
+    """`match_error` is not measured again once the target is matched, so its last value stays."""
+    if "match_error" in validation:
+        return {"match_error": validation["match_error"]}
+    return {}
+
+
 class Run:
     """A run that advances an epoch at a time, so that it can be pruned, saved and resumed.
 
@@ -85,7 +92,10 @@ class Run:
     ) -> None:
         if config.data.folds and not final:
             data = _one_fold(data, config, (seed - FIRST_SEARCH_SEED) % config.data.folds)
-        self.config, self.seed, self.data, self.group = config, seed, data, group
+        self.config = config
+        self.seed = seed
+        self.data = data
+        self.group = group
         self.resources = resources or Resources()
         self.history: list[dict[str, float]] = []
         self.snapshots = Snapshots()
@@ -104,15 +114,18 @@ class Run:
             self.net.use_form("triton")  # type: ignore[operator]
         if group.size > 1:
             share_batch_statistics(self.net)
-        classes, given = len(data.classes), config.train.class_weights
-        weights = class_weights(given, images.labels, classes) if given else None
+        classes = len(data.classes)
+        weights = None
+        if config.train.class_weights:
+            weights = class_weights(config.train.class_weights, images.labels, classes)
         self.learner = Learner(
             self.net, preprocessing, classes, self.batch_size, group, config.train, weights
         )
 
     @property
     def finished(self) -> bool:
-        settings, epoch = self.config.train, len(self.history)
+        settings = self.config.train
+        epoch = len(self.history)
         if not epoch:
             return False
         if settings.patience and epoch - best_line(self.history)["epoch"] >= settings.patience:
@@ -128,53 +141,58 @@ class Run:
 
         The epoch ends early if a check finds that `train.target_error` is reached on validation.
         """
-        started, settings = time.perf_counter(), self.config.train
-        epoch, steps = len(self.history) + 1, self.steps_per_epoch
-        rows, taken, training_seconds = self.schedule(epoch), 0, 0.0
+        started = time.perf_counter()
+        settings = self.config.train
+        epoch = len(self.history) + 1
+        earlier_steps = (epoch - 1) * self.steps_per_epoch
+        rows = self.schedule(epoch)
+        validation = self.history[-1] if self.history else {}
         totals = torch.zeros((), dtype=torch.float64)
-        line = self.history[-1] if self.history else {}
+        taken = 0
+        training_seconds = 0.0
         with self._seeded(epoch) as data_seed:
             batches = self.training.shuffled(self.batch_size, data_seed, epoch - 1)
             inputs = ([*batch, row] for batch, row in zip(batches, rows, strict=True))
-            while taken < steps and not self._stops_at(line):
-                step, resumed = (epoch - 1) * steps + taken, time.perf_counter()
-                error = line.get("match_error", line.get(MAIN, 100))
-                seeks = self._is_matching or not self.config.data.match_on_test
-                gap = schedules.steps_to_next_check(settings, step, error) if seeks else math.inf
-                stretch = int(min(gap, steps - taken))
-                totals = totals + self.take_steps(itertools.islice(inputs, stretch))
-                taken = taken + stretch
-                training_seconds = training_seconds + time.perf_counter() - resumed
-                line = {key: line[key] for key in line.keys() & {"match_error"}}  # once matched
-                line |= self._validate(last=epoch == settings.epochs and taken == steps)
-        loss, *terms = (self.group.sum(totals.to(self.group.device)) / taken).tolist()
+            while taken < self.steps_per_epoch and not self._stops_at(validation):
+                resumed = time.perf_counter()
+                gap = self._steps_to_next_check(earlier_steps + taken, validation)
+                steps = int(min(gap, self.steps_per_epoch - taken))
+                totals = totals + self.take_steps(itertools.islice(inputs, steps))
+                taken += steps
+                training_seconds += time.perf_counter() - resumed
+                is_last = epoch == settings.epochs and taken == self.steps_per_epoch
+                validation = _carried_over(validation) | self._validate(is_last)
+
+        mean_losses = self.group.sum(totals.to(self.group.device)) / taken
+        loss, *terms = mean_losses.tolist()
         last = schedules.Schedule(*rows[taken - 1].cpu())
-        line = (
-            {"epoch": epoch, "loss": loss, "lr": float(last.lr), "beta": float(last.beta)}
-            | bound(self.net, terms, len(self.training))
-            | line
-        )
+        line = {"epoch": epoch, "loss": loss, "lr": float(last.lr), "beta": float(last.beta)}
+        line |= bound(self.net, terms, len(self.training))
+        line |= validation
         for name, value in line.items():
             if not math.isfinite(value):
                 raise DivergedError(f"diverged in epoch {epoch}: {name} is {value}; lower train.lr")
-        line |= {"steps": (epoch - 1) * steps + taken, "train_seconds": training_seconds}
-        self.history.append(line | {"seconds": time.perf_counter() - started})
+        line["steps"] = earlier_steps + taken
+        line["train_seconds"] = training_seconds
+        line["seconds"] = time.perf_counter() - started
+        self.history.append(line)
         if settings.keep == "best":
             self._keep_the_best()
 
     def schedule(self, epoch: int) -> Tensor:
         """A row for each of the epoch's steps, with the fields of a `Schedule`."""
-        settings, total = self.config.train, self.config.train.epochs * self.steps_per_epoch
-        steps = range((epoch - 1) * self.steps_per_epoch, epoch * self.steps_per_epoch)
-        rates = (schedules.learning_rate, schedules.beta)
-        rows = [
-            [*(rate(settings, step, total) for rate in rates), step / total, 1 / len(self.training)]
-            for step in steps
-        ]
+        settings = self.config.train
+        total = settings.epochs * self.steps_per_epoch
+        per_image = 1 / len(self.training)
+        rows = []
+        for step in range((epoch - 1) * self.steps_per_epoch, epoch * self.steps_per_epoch):
+            lr = schedules.learning_rate(settings, step, total)
+            beta = schedules.beta(settings, step, total)
+            rows.append([lr, beta, step / total, per_image])
         return torch.tensor(rows, dtype=torch.float32, device=self.group.device)
 
     def take_steps(self, inputs: Iterator[list[Tensor]]) -> Tensor:
-        """Returns the sums of the losses, on the CPU, which waits for the device to finish."""
+        """Take a step for each input, wait for the device, and return the sums of the losses."""
         first = next(inputs)
         self.net.train()
         totals: Tensor | int = 0
@@ -195,9 +213,10 @@ class Run:
         return results
 
     def pictures(self) -> dict[str, bytes]:
-        """Of an unsupervised model, by file name: after epochs 1, 2, 4 and so on, and the last."""
+        """An unsupervised model's PNG files by name: after epochs 1, 2, 4, ..., and the last."""
         epoch = len(self.history)
-        if not isinstance(self.net, Probed) or (epoch.bit_count() > 1 and not self.finished):
+        is_due = epoch.bit_count() <= 1 or self.finished
+        if not isinstance(self.net, Probed) or not is_due:
             return {}
         with self._seeded(epoch=0):
             drawn = probing.pictures(
@@ -221,13 +240,16 @@ class Run:
         )
 
     def _known_answer(self) -> list[float] | None:
-        """Of a finished model of the user's own. Raises `InputError` if it cannot be saved."""
+        """The logits of a fixed pattern, for a finished model of the user's own.
+
+        Raises `InputError` if a saved copy would give other logits.
+        """
         if not self.finished or source_digest(self.config) is None:
             return None
-        channels, size = self.data.channels, self.config.data.size
+        channels = self.data.channels
         with self._seeded(epoch=1), without_pretrained_weights():
             copy = build_net(self.config, channels, len(self.data.classes)).to(self.group.device)
-            return check_saved_copy(self.net, copy, channels, size)
+            return check_saved_copy(self.net, copy, channels, self.config.data.size)
 
     def start_from(self, content: bytes) -> None:
         """Take the weights of `train.init_from`'s checkpoint. The optimiser starts afresh."""
@@ -237,11 +259,19 @@ class Run:
     def restore(self, checkpoint: Checkpoint) -> None:
         self.net.load_state_dict(checkpoint.weights)
         self.learner.optimiser.load(checkpoint.optimiser)
-        self.history, self.snapshots = list(checkpoint.history), Snapshots(checkpoint.snapshots)
+        self.history = list(checkpoint.history)
+        self.snapshots = Snapshots(checkpoint.snapshots)
 
     @property
     def _is_matching(self) -> bool:
         return self.data.matching is not None and MATCHED not in self.snapshots
+
+    def _steps_to_next_check(self, step: int, validation: dict[str, float]) -> float:
+        """The steps until `train.target_error` is next checked; infinite if it is not sought."""
+        if self.config.data.match_on_test and not self._is_matching:
+            return math.inf
+        error = validation.get("match_error", validation.get(MAIN, 100))
+        return schedules.steps_to_next_check(self.config.train, step, error)
 
     def _stops_at(self, line: dict[str, float]) -> bool:
         """A run that is matched on test images goes on, so that its end can be reported too."""
@@ -249,12 +279,14 @@ class Run:
 
     def _keep_the_best(self) -> None:
         """The last line keeps its own metrics, and gains the kept model's as `kept_val_error`."""
-        if (best := best_line(self.history)) is self.history[-1]:
+        best = best_line(self.history)
+        if best is self.history[-1]:
             self.snapshots.take(BEST, self.net)
         if self.finished:
             self.snapshots.restore(BEST, self.net)
             names = [name for name in best if name.startswith("val_") or name in _OF_THE_MODEL]
-            self.history[-1] |= {f"kept_{name}": best[name] for name in names}
+            for name in names:
+                self.history[-1][f"kept_{name}"] = best[name]
 
     def _stepper(self, example: list[Tensor]) -> AbstractContextManager[Callable[..., Tensor]]:
         if not self.resources.cuda_graph:
@@ -263,7 +295,8 @@ class Run:
         return graph_for(shape, self.learner, example).standing_in_for(self.learner)
 
     def _validate(self, last: bool) -> dict[str, float]:
-        if (recalibrate := find_method(self.net, "recalibrate")) is not None:
+        recalibrate = find_method(self.net, "recalibrate")
+        if recalibrate is not None:
             wanted = FINAL_CALIBRATION_IMAGES if last else CALIBRATION_IMAGES
             whole = min(math.ceil(wanted / self.batch_size), self.steps_per_epoch) * self.batch_size
             batches = self.training.in_order(self.batch_size, whole, self.config.data.rotation)
@@ -292,6 +325,7 @@ class Run:
         Yields a second seed for the data, and leaves the caller's random state as it was.
         """
         model_seed, data_seed = np.random.SeedSequence([self.seed, epoch]).generate_state(2)
-        with torch.random.fork_rng([self.group.device] if self.group.device.type == "cuda" else []):
+        gpus = [self.group.device] if self.group.device.type == "cuda" else []
+        with torch.random.fork_rng(gpus):
             seed_torch(int(model_seed), self.group.device)
             yield int(data_seed)

@@ -8,7 +8,8 @@ from torch import Tensor
 from capsweep.study.schema import TrainSettings
 
 _BETA_CYCLES = 4
-_GAP_WHEN_FAR, _GAP_WHEN_NEAR = 0.25, 0.03  # of the steps taken so far
+_GAP_WHEN_FAR = 0.25  # of the steps taken so far
+_GAP_WHEN_NEAR = 0.03
 
 
 class Schedule(NamedTuple):
@@ -43,4 +44,6 @@ def steps_to_next_check(settings: TrainSettings, step: int, error: float) -> flo
     if settings.check_every:
         return settings.check_every - step % settings.check_every
     near = error < min(2 * settings.target_error, settings.target_error + 15)
-    return max(1 if near else 4, round(step * (_GAP_WHEN_NEAR if near else _GAP_WHEN_FAR)))
+    if near:
+        return max(1, round(step * _GAP_WHEN_NEAR))
+    return max(4, round(step * _GAP_WHEN_FAR))

@@ -21,7 +21,8 @@ class _SharedNorm:
     """A batch normalisation's forward pass, with statistics over every worker's images."""
 
     def __init__(self, norm: _BatchNorm) -> None:
-        self.norm, self.alone = norm, norm.forward
+        self.norm = norm
+        self.alone = norm.forward
 
     def __call__(self, inputs: Tensor) -> Tensor:
         norm = self.norm
@@ -32,7 +33,8 @@ class _SharedNorm:
         rows = rows.to(torch.promote_types(rows.dtype, torch.float32))  # under mixed precision
 
         # One exchange: sums in float64, where the subtraction below is harmless.
-        variance, mean = (part.double() for part in torch.var_mean(rows, (0, 2), correction=0))
+        variance, mean = torch.var_mean(rows, (0, 2), correction=0)
+        variance, mean = variance.double(), mean.double()
         local = torch.stack([torch.ones_like(mean), mean, variance + mean.square()])
         count, total, squares = _SumOverWorkers.apply(local * (rows.numel() // rows.shape[1]))
         mean = total / count

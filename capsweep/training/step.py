@@ -14,7 +14,10 @@ from capsweep.training.schedules import Schedule
 
 
 class Learner:
-    """A step takes tensors alone and never waits for the device, so a CUDA graph can hold it."""
+    """A model with its optimiser.
+
+    A step takes tensors alone and never waits for the device, so a CUDA graph can hold it.
+    """
 
     def __init__(
         self,
@@ -26,8 +29,12 @@ class Learner:
         settings: TrainSettings,
         class_weights: Tensor | None = None,
     ) -> None:
-        self.net, self.preprocessing, self.group = net, preprocessing, group
-        self.classes, self.batch, self.settings = classes, batch, settings
+        self.net = net
+        self.preprocessing = preprocessing
+        self.classes = classes
+        self.batch = batch
+        self.group = group
+        self.settings = settings
         self.class_weights = None if class_weights is None else class_weights.to(group.device)
         self.optimiser = Optimiser(net, settings)
 
@@ -38,10 +45,13 @@ class Learner:
         `row` holds the fields of a `Schedule`.
         """
         schedule = Schedule(*row)
-        images, partners, own = self.preprocessing.augmented(pixels, draws), None, None
-        if self.settings.mixup:
-            whole = (mixed(images, draws[:, -1]), labels, labels.roll(1, 0), draws[:, -1])
-            images, labels, partners, own = map(self.group.share, whole)
+        images = self.preprocessing.augmented(pixels, draws)
+        partners = own = None
+        if self.settings.mixup:  # every worker has the whole batch, and now takes its share
+            images = self.group.share(mixed(images, draws[:, -1]))
+            partners = self.group.share(labels.roll(1, 0))
+            labels = self.group.share(labels)
+            own = self.group.share(draws[:, -1])
         losses: tuple[Tensor, ...]
         if isinstance(self.net, Probed):
             losses = unsupervised(self.net, images, schedule)
@@ -59,6 +69,6 @@ class Learner:
         return shares.detach()
 
     def tensors(self) -> list[Tensor]:
-        """All that tells one run of a shape from another, the prior's concentration included."""
+        """Every tensor in which runs that share a CUDA graph may differ, even the prior's."""
         state = [*self.net.parameters(), *self.net.buffers(), *self.optimiser.state.values()]
         return state if self.class_weights is None else [*state, self.class_weights]

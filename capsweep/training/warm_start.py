@@ -21,32 +21,36 @@ def starting_weights(
     Raises `InputError` if any other weights do not fit.
     """
     earlier = Checkpoint.from_bytes(content)
-    count, name = len(earlier.classes), Path(config.train.init_from or "").name
+    name = Path(config.train.init_from or "").name
     if earlier.config.model["name"] != config.model["name"]:
         raise InputError(
             f"train.init_from: {name} holds the model {earlier.config.model['name']}, "
             f"not {config.model['name']}"
         )
-    ours, larger = (_shapes(config, channels, number) for number in (count, count + 1))
+    ours = _shapes(config, channels, len(earlier.classes))
     theirs = {key: list(weights.shape) for key, weights in earlier.weights.items()}
-    if misfit := next((key for key in ours | theirs if ours.get(key) != theirs.get(key)), None):
-        raise InputError(
-            f"train.init_from: {name} does not fit this model, since its {misfit} is "
-            f"{theirs.get(misfit, 'absent')} and here {ours.get(misfit, 'absent')}. "
-            + _differences(earlier.config, config)
-        )
-    same = earlier.classes == classes
-    return {key: one for key, one in earlier.weights.items() if same or ours[key] == larger[key]}
+    for key in ours | theirs:
+        if ours.get(key) != theirs.get(key):
+            raise InputError(
+                f"train.init_from: {name} does not fit this model, since its {key} is "
+                f"{theirs.get(key, 'absent')} and here {ours.get(key, 'absent')}. "
+                + _differences(earlier.config, config)
+            )
+    if earlier.classes == classes:
+        return dict(earlier.weights)
+    # The class layer's weights are those whose shape depends on the number of classes.
+    larger = _shapes(config, channels, len(earlier.classes) + 1)
+    return {key: weights for key, weights in earlier.weights.items() if ours[key] == larger[key]}
 
 
 def _differences(earlier: Config, config: Config) -> str:
     """The settings that may be to blame for weights that do not fit."""
     now = config.flat()
-    other = [
-        f"{key}={format_value(value)}"
-        for key, value in earlier.flat().items()
-        if (key == "data.size" or key.startswith("model.")) and value != now.get(key)
-    ]
+    other = []
+    for key, value in earlier.flat().items():
+        shapes_the_model = key == "data.size" or key.startswith("model.")
+        if shapes_the_model and value != now.get(key):
+            other.append(f"{key}={format_value(value)}")
     if other:
         return f"It was trained with {' '.join(other)}"
     return "It needs images with as many channels, and the same code for the model"

@@ -177,7 +177,9 @@ def test_the_diagnostics_see_planted_dead_capsules_and_routing_that_changes(scor
         net.primary.to_logits.weight[0] = -5
         net.layers[0].router *= 50
         net.layers[1].router.zero_()
-    found = diagnostics.diagnose(net, run.data.val, run.learner.preprocessing, CPU.device)
+    found = diagnostics.routing_diagnostics(
+        net, run.data.val, run.learner.preprocessing, CPU.device
+    )
     assert found["layer0_dead_capsules"] == 25
     assert found["layer1_routing_change"] > 1 and found["layer2_routing_change"] == 0
 
