@@ -4,8 +4,7 @@ import multiprocessing
 import runpy
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
