@@ -1,66 +1,102 @@
 """What a table says of itself: the meaning of ± and of bold, and notes on its rows."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from string import ascii_lowercase
+from typing import Any
 
 from capsweep.formatting import count, listed
 from capsweep.records.notes import split_notes
 from capsweep.study.table_settings import relabelled
 from capsweep.tables.comparison import kind_of_bound
-from capsweep.tables.frames import Row
+from capsweep.tables.frames import Row, unique
 from capsweep.tables.layout import Layout
 
 
 def sentences(layout: Layout, common_n: int | None, mark: str) -> Iterator[str]:
-    """`common_n` is given where no column shows n. `mark` is what the format has for bold."""
-    choices, rows, metrics = layout.choices, layout.ours, layout.metrics
-    level = f"{100 * choices.confidence:g}%"
-    if choices.caption:
-        yield choices.caption.strip() + ("" if choices.caption.strip()[-1:] in ".?!" else ".")
-    shares = dict.fromkeys(one.plural for one in map(layout.metric, metrics) if one.unit == "%")
-    kinds = " and ".join(shares)
-    opening = f"{kinds[:1].upper() + kinds[1:]} are percentages:" if shares else "Figures are"
-    spread = "sample deviation" if choices.spread == "std" else f"half the {level} t interval"
-    seeds = count(common_n, "seed") if common_n else "n seeds"
-    if max((row[f"{metric}_n"] for row in rows for metric in metrics), default=0) == 1:
-        yield f"{opening} from 1 seed."
-    else:
-        yield f"{opening} mean ± {spread} over {seeds}."
-    unequal = ", or Banerjee's at unequal n," * _any(rows, metrics, "unequal_to_best")
-    test = f"Welch's test{unequal} with Holm's correction, at {100 * (1 - choices.confidence):.3g}%"
-    among = " among rows on the same data" * (choices.bold == "same_data" and _apart(layout))
-    if _any(rows, metrics, "best"):
-        rest = "whatever cannot be told from it"
-        yield f"{mark} marks each column's best{among}, and {rest} ({test})."
-        if _any(rows, metrics, "tied"):
-            yield "Where no row can be told from the best, none is marked."
-    elif _any(rows, metrics, "tied"):
-        yield f"No row is marked as best, because none can be told from the best{among} ({test})."
-    if _any(rows, metrics, "untested"):
-        yield "Two single seeds cannot be tested, so there only the best is marked."
+    """The caption. `common_n` is given if no column shows n; `mark` is the format's bold."""
+    if layout.choices.caption:
+        opening = layout.choices.caption.strip()
+        yield opening if opening[-1:] in ".?!" else f"{opening}."
+    yield _on_the_numbers(layout, common_n)
+    yield from _on_the_best(layout, mark)
     if layout.compared:
-        baseline = choices.labels.get(str(choices.baseline), choices.baseline)
-        unequal = ", or Banerjee's at unequal n" * _any(rows, metrics, "unequal_to_baseline")
-        yield (
-            f"Δ is the difference from {baseline}, with its {level} Welch interval{unequal}; p has "
-            "Holm's correction."
-        )
+        yield _on_the_baseline(layout)
+
+
+def _on_the_numbers(layout: Layout, common_n: int | None) -> str:
+    metrics = [layout.metric(name) for name in layout.metrics]
+    percentages = " and ".join(unique(metric.plural for metric in metrics if metric.unit == "%"))
+    opening = "Figures are"
+    if percentages:
+        opening = f"{percentages[0].upper()}{percentages[1:]} are percentages:"
+    if max(_values(layout, "n"), default=0) == 1:
+        return f"{opening} from 1 seed."
+    spread = "sample deviation"
+    if layout.choices.spread != "std":
+        spread = f"half the {_level(layout)} t interval"
+    seeds = count(common_n, "seed") if common_n else "n seeds"
+    return f"{opening} mean ± {spread} over {seeds}."
+
+
+def _on_the_best(layout: Layout, mark: str) -> Iterator[str]:
+    test = "Welch's test"
+    if any(_values(layout, "unequal_to_best")):
+        test += ", or Banerjee's at unequal n,"
+    test += f" with Holm's correction, at {100 * (1 - layout.choices.confidence):.3g}%"
+    best = "best"
+    if layout.choices.bold == "same_data" and _mixes_data(layout):
+        best += " among rows on the same data"
+    if any(_values(layout, "best")):
+        yield f"{mark} marks each column's {best}, and whatever cannot be told from it ({test})."
+        if any(_values(layout, "tied")):
+            yield "Where no row can be told from the best, none is marked."
+    elif any(_values(layout, "tied")):
+        yield f"No row is marked as best, because none can be told from the {best} ({test})."
+    if any(_values(layout, "untested")):
+        yield "Two single seeds cannot be tested, so there only the best is marked."
+
+
+def _on_the_baseline(layout: Layout) -> str:
+    name = str(layout.choices.baseline)
+    baseline = layout.choices.labels.get(name, name)
+    interval = f"{_level(layout)} Welch interval"
+    if any(_values(layout, "unequal_to_baseline")):
+        interval += ", or Banerjee's at unequal n"
+    return f"Δ is the difference from {baseline}, with its {interval}; p has Holm's correction."
+
+
+def _level(layout: Layout) -> str:
+    return f"{100 * layout.choices.confidence:g}%"
 
 
 def notes(layout: Layout) -> Iterator[str]:
-    rows, labels = layout.ours, layout.choices.labels
+    """The notes under the table."""
+    rows = layout.ours
+    labels = layout.choices.labels
     yield from _row_notes(rows, labels)
-    if apart := [_name(row, labels) for row in rows if row.get("on_other_data")]:
+    apart = [_name(row, labels) for row in rows if row.get("on_other_data")]
+    if apart:
         yield f"Not on the baseline's data or splits: {listed(apart)}."
-    if rough := [_name(row, labels) for row in rows if row.get("rough_interval")]:
+    rough = [_name(row, labels) for row in rows if row.get("rough_interval")]
+    if rough:
         yield f"With two seeds a side, the interval of Δ may be too narrow: {listed(rough)}."
-    if _apart(layout):
+    if _mixes_data(layout):
         yield "The rows are not all on the same data and splits."
-    if any(len({kind_of_bound(r, m) for r in rows if r[f"{m}_n"]}) > 1 for m in layout.metrics):
+    empty = []
+    mixes_bounds = False
+    for metric in layout.metrics:
+        kinds = {kind_of_bound(row, metric) for row in rows if row[f"{metric}_n"]}
+        if not kinds:
+            empty.append(metric)
+        if len(kinds) > 1:
+            mixes_bounds = True
+    if mixes_bounds:
         yield (
             "The ELBOs of scae, and those under model.canonicalise or model.centre, leave out "
             "costs that the others pay, so do not compare them."
         )
-    if empty := [m for m in layout.metrics if not any(row[f"{m}_n"] for row in rows)]:
+    if empty:
         yield f"No run of ours has {listed(empty)}."
     if layout.left_out:
         yield f"The filter leaves out {count(layout.left_out, 'row')}."
@@ -72,21 +108,27 @@ def notes(layout: Layout) -> Iterator[str]:
 
 
 def _row_notes(rows: list[Row], labels: dict[str, str]) -> Iterator[str]:
-    """A note that rows share is given once."""
-    names: dict[str, list[str]] = {}
+    """Each note once, after the names of the rows that have it."""
+    names_by_note = defaultdict(list)
     for row in rows:
-        for note in dict.fromkeys(split_notes(row.get("note"))):
-            names.setdefault(note, []).append(_name(row, labels))
-    for note, own in names.items():
-        whose = "All rows" if len(own) == len(rows) > 1 else ", ".join(dict.fromkeys(own))
-        yield f"{whose}: {note}."
+        for note in unique(split_notes(row.get("note"))):
+            names_by_note[note].append(_name(row, labels))
+    for note, names in names_by_note.items():
+        if len(rows) > 1 and len(names) == len(rows):
+            yield f"All rows: {note}."
+        else:
+            yield f"{', '.join(unique(names))}: {note}."
 
 
 def citations(layout: Layout) -> dict[str, str]:
     """BibTeX keys, by the opening of the note that they belong in."""
     marks = source_marks(layout)
-    rows = (row for line in layout.lines if line.source for row in line.rows.values())
-    return {_credit(r["source"], marks[r["source"]]): r["cite"] for r in rows if r["cite"]}
+    keys = {}
+    for line in layout.lines:
+        for row in line.rows.values():
+            if line.source and row["cite"]:
+                keys[_credit(line.source, marks[line.source])] = row["cite"]
+    return keys
 
 
 def _credit(source: str, mark: str) -> str:
@@ -94,21 +136,32 @@ def _credit(source: str, mark: str) -> str:
 
 
 def source_marks(layout: Layout) -> dict[str, str]:
-    """Letters, since numbers in brackets would be read as a paper's own references."""
-    sources = dict.fromkeys(line.source for line in layout.lines if line.source)
-    return {source: f"[{chr(97 + n % 26) * (1 + n // 26)}]" for n, source in enumerate(sources)}
+    """[a] to [z], then [aa], by source. Numbers would be read as a paper's own references."""
+    marks = {}
+    for index, source in enumerate(unique(line.source for line in layout.lines if line.source)):
+        rounds, letter = divmod(index, len(ascii_lowercase))
+        marks[source] = f"[{ascii_lowercase[letter] * (rounds + 1)}]"
+    return marks
 
 
 def _name(row: Row, labels: dict[str, str]) -> str:
     return "/".join(relabelled(str(row[key]), labels) for key in ("study", "config") if key in row)
 
 
-def _any(rows: list[Row], metrics: list[str], kind: str) -> bool:
-    return any(row.get(f"{metric}_{kind}") for metric in metrics for row in rows)
+def _values(layout: Layout, kind: str) -> Iterator[Any]:
+    """The column `<metric>_<kind>`, for every metric and each of our rows."""
+    rows = layout.ours
+    for metric in layout.metrics:
+        column = f"{metric}_{kind}"
+        for row in rows:
+            yield row.get(column)
 
 
-def _apart(layout: Layout) -> bool:
+def _mixes_data(layout: Layout) -> bool:
     """Whether any column has rows on different data."""
-    ours = [line for line in layout.lines if not line.source]
-    columns = ([line.rows[pivot] for line in ours if pivot in line.rows] for pivot in layout.pivots)
-    return any(len({row.get("data") for row in rows if row["n"]}) > 1 for rows in columns)
+    fingerprints = defaultdict(set)
+    for line in layout.lines:
+        for pivot, row in line.rows.items():
+            if not line.source and row["n"]:
+                fingerprints[pivot].add(row.get("data"))
+    return any(len(found) > 1 for found in fingerprints.values())

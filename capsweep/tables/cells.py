@@ -1,7 +1,7 @@
 """A table's cells as people read them, ready for any format to escape and print."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from capsweep.tables.frames import Row
 from capsweep.tables.layout import Layout, Line, Pivot
 
 EMPTY = "-"
+_MOST_DECIMALS = 6
 
 
 class Cell(NamedTuple):
@@ -34,7 +35,7 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class FormattedTable:
-    """Published lines follow the first `ours` lines."""
+    """A table as text in cells. The first `ours` lines are measured, and the rest published."""
 
     columns: list[Column]
     ours: int
@@ -54,39 +55,59 @@ class FormattedTable:
 def format_cells(layout: Layout, for_print: bool = False, mark: str = "Bold") -> FormattedTable:
     """`for_print` gives headings in words, in place of the names that one types."""
     choices = layout.choices
+    common_n = _common_n(layout)
+    counts = []
+    if common_n is None:
+        counts.append("n")
+    if not choices.metrics or "params" in choices.metrics:
+        counts.append("params")
+    under_each_pivot = [name for name in counts if _varies_along_a_line(layout, name)]
 
-    def title(name: str) -> str:
-        return choices.labels.get(name) or (
-            heading(name, name in layout.own) if for_print else name
-        )
-
-    counts = {_seeds(row) for row in layout.ours}
-    hides_n = choices.metrics and "n" not in choices.metrics and len(counts) == 1
-    common_n = int(only) if hides_n and (only := counts.pop()).isdecimal() and only != "0" else None
-    columns = list(_labels(layout, title, for_print))
-    sizes = [] if choices.metrics and "params" not in choices.metrics else ["params"]
-    once, each = list[str](), list[str]()
-    for name in [*["n"] * (common_n is None), *sizes]:
-        along = (
-            {_COUNTS[name](row) for row in line.rows.values()} - {EMPTY} for line in layout.lines
-        )
-        (once if all(len(values) < 2 for values in along) else each).append(name)
-    columns += [_counts(layout, name, title(name), None) for name in once]
+    columns = list(_labels(layout, for_print))
+    for name in counts:
+        if name not in under_each_pivot:
+            columns.append(_counts(layout, name, for_print, None))
     places = {metric: _places(layout, metric) for metric in layout.metrics}
     for pivot in layout.pivots:
-        own = [_counts(layout, name, title(name), pivot) for name in each]
+        own = [_counts(layout, name, for_print, pivot) for name in under_each_pivot]
         for metric in layout.metrics:
-            own += _metric_values(layout, pivot, metric, title(metric), places[metric])
-        group = ", ".join(
-            _pivot_title(key, value, title, choices.labels, for_print)
-            for key, value in zip(choices.columns, pivot, strict=True)
-        )
-        columns += [column._replace(group=group) for column in own]
-    ours = sum(not line.source for line in layout.lines)
-    sentences = list(captions.sentences(layout, common_n, mark))
+            own += _metric_columns(layout, pivot, metric, for_print, places[metric])
+        group = _pivot_title(layout, pivot, for_print)
+        for column in own:
+            columns.append(column._replace(group=group))
     return FormattedTable(
-        columns, ours, sentences, list(captions.notes(layout)), captions.citations(layout)
+        columns,
+        ours=sum(not line.source for line in layout.lines),
+        sentences=list(captions.sentences(layout, common_n, mark)),
+        notes=list(captions.notes(layout)),
+        citations=captions.citations(layout),
     )
+
+
+def _title(layout: Layout, name: str, for_print: bool) -> str:
+    label = layout.choices.labels.get(name)
+    if label:
+        return label
+    return heading(name, name in layout.own) if for_print else name
+
+
+def _common_n(layout: Layout) -> int | None:
+    """The number of seeds, if all rows share it and it can move from a column to the caption."""
+    if not layout.choices.metrics or "n" in layout.choices.metrics:
+        return None
+    texts = {_seeds(row) for row in layout.ours}
+    if len(texts) != 1:
+        return None
+    (text,) = texts
+    return int(text) if text.isdecimal() and text != "0" else None
+
+
+def _varies_along_a_line(layout: Layout, name: str) -> bool:
+    for line in layout.lines:
+        texts = {_COUNTS[name](row) for row in line.rows.values()}
+        if len(texts - {EMPTY}) > 1:
+            return True
+    return False
 
 
 def _seeds(row: Row) -> str:
@@ -107,55 +128,78 @@ def _size(row: Row) -> str:
 _COUNTS = {"n": _seeds, "params": _size}
 
 
-def _counts(layout: Layout, name: str, title: str, pivot: Pivot | None) -> Column:
-    def text(line: Line) -> str:
-        texts = (_COUNTS[name](row) for key, row in line.rows.items() if pivot in (None, key))
-        return next((text for text in texts if text != EMPTY), EMPTY)
+def _counts(layout: Layout, name: str, for_print: bool, pivot: Pivot | None) -> Column:
+    """The column `n` or `params`, under one pivot or for the whole line."""
 
-    return Column(title, [Cell(text(line)) for line in layout.lines])
+    def cell(line: Line) -> Cell:
+        for key, row in line.rows.items():
+            if pivot is not None and key != pivot:
+                continue
+            text = _COUNTS[name](row)
+            if text != EMPTY:
+                return Cell(text)
+        return Cell(EMPTY)
+
+    return Column(_title(layout, name, for_print), [cell(line) for line in layout.lines])
 
 
-def _labels(layout: Layout, title: Callable[[str], str], for_print: bool) -> Iterator[Column]:
-    """A published line's name and mark go in the `config` column, or else in the first."""
-    marks, labels = captions.source_marks(layout), layout.choices.labels
+def _labels(layout: Layout, for_print: bool) -> Iterator[Column]:
+    """The columns of names and settings.
+
+    A published line's name and mark go in the `config` column, or else in the first.
+    """
+    marks = captions.source_marks(layout)
+    labels = layout.choices.labels
     names = [line.labels["config"] for line in layout.lines]
     if for_print:  # a matrix's values need not be both in the name and beside it
         names = [name if name in labels else without_axes(name, layout.labels) for name in names]
     keys = [key for key in layout.labels if key != "config" or any(names)]
     for key in keys:
+        takes_the_mark = key == "config" if "config" in keys else key == keys[0]
         cells = []
         for line, name in zip(layout.lines, names, strict=True):
-            marked = line.source and key == ("config" if "config" in keys else keys[0])
-            value = name if marked or key == "config" else line.labels.get(key)
-            text = EMPTY if value in (None, "") else _spelled(value, labels, rounded=True)
-            text = relabelled(name, labels) if key == "config" and name else text
-            cells.append(Cell(f"{text} {marks[line.source]}" if line.source and marked else text))
+            if key == "config":
+                text = relabelled(name, labels) if name else EMPTY
+            elif line.source and takes_the_mark:
+                text = _label_text(name, labels)
+            else:
+                text = _label_text(line.labels.get(key), labels)
+            if line.source and takes_the_mark:
+                text += f" {marks[line.source]}"
+            cells.append(Cell(text))
         is_text = not is_setting(key) or key == keys[0]
-        yield Column(title(key), _told_apart(cells, key, layout), is_text=is_text, is_label=True)
+        title = _title(layout, key, for_print)
+        yield Column(title, _told_apart(cells, key, layout), is_text=is_text, is_label=True)
 
 
-def _told_apart(cells: list[Cell], key: str, layout: Layout) -> list[Cell]:
-    """Settings that differ must not be rounded to the same text."""
-    values = [line.labels.get(key) for line in layout.lines]
-    shown = {(cell.text, v) for cell, v in zip(cells, values, strict=True) if type(v) is float}
-    if len({text for text, _ in shown}) == len(shown):
-        return cells
-    pairs = zip(cells, values, strict=True)
-    return [Cell(format_value(value, 6)) if type(value) is float else cell for cell, value in pairs]
-
-
-def _spelled(value: Any, labels: dict[str, str], rounded: bool = False) -> str:
-    text = format_value(value, 3 if rounded else 10)
+def _label_text(value: Any, labels: dict[str, str]) -> str:
+    if value in (None, ""):
+        return EMPTY
+    text = format_value(value, 3)
     return labels.get(text, text)
 
 
-def _pivot_title(
-    key: str, value: Any, title: Callable[[str], str], labels: dict[str, str], for_print: bool
-) -> str:
-    text = _spelled(value, labels)
-    if not is_setting(key) or format_value(value, 10) in labels:
-        return text
-    return f"{title(key)}{' = ' if for_print else '='}{text}"
+def _told_apart(cells: list[Cell], key: str, layout: Layout) -> list[Cell]:
+    """The cells, with more digits if two values of the setting were rounded to the same text."""
+    values = [line.labels.get(key) for line in layout.lines]
+    pairs = list(zip(cells, values, strict=True))
+    shown = {(cell.text, value) for cell, value in pairs if type(value) is float}
+    if len({text for text, _ in shown}) == len(shown):
+        return cells
+    return [Cell(format_value(value, 6)) if type(value) is float else cell for cell, value in pairs]
+
+
+def _pivot_title(layout: Layout, pivot: Pivot, for_print: bool) -> str:
+    equals = " = " if for_print else "="
+    parts = []
+    for key, value in zip(layout.choices.columns, pivot, strict=True):
+        text = format_value(value, 10)
+        if text in layout.choices.labels:
+            text = layout.choices.labels[text]
+        elif is_setting(key):
+            text = _title(layout, key, for_print) + equals + text
+        parts.append(text)
+    return ", ".join(parts)
 
 
 def _spread(row: Row, metric: str, layout: Layout) -> float | None:
@@ -167,48 +211,63 @@ def _spread(row: Row, metric: str, layout: Layout) -> float | None:
 def _places(layout: Layout, metric: str) -> int:
     if layout.choices.digits is not None:
         return layout.choices.digits
-    rows = [row for row in layout.ours if row[f"{metric}_n"]]
-    spreads = [spread for row in rows if (spread := _spread(row, metric, layout))]
-    return decimals(layout.metric(metric), [row[f"{metric}_mean"] for row in rows], spreads)
+    means = []
+    spreads = []
+    for row in layout.ours:
+        if row[f"{metric}_n"]:
+            means.append(row[f"{metric}_mean"])
+            spread = _spread(row, metric, layout)
+            if spread:
+                spreads.append(spread)
+    return decimals(layout.metric(metric), means, spreads)
 
 
-def _metric_values(
-    layout: Layout, pivot: Pivot, metric: str, title: str, places: int
+def _metric_columns(
+    layout: Layout, pivot: Pivot, metric: str, for_print: bool, places: int
 ) -> Iterator[Column]:
-    def figure(row: Row) -> Cell:
-        if row.get("source"):
-            return Cell(row.get(f"{metric}_quoted", EMPTY))
-        if not (n := row.get(f"{metric}_n")):
-            return Cell(EMPTY)
-        text = fixed(row[f"{metric}_mean"], places)
-        if (spread := _spread(row, metric, layout)) is not None:
-            text += f" ± {fixed(spread, places)}"
-        return Cell(text + f" (n={n})" * (n != row["n"]), bool(row.get(f"{metric}_best")))
-
-    def gap(row: Row) -> Cell:
-        value, low, high = (row.get(f"{metric}_{k}") for k in ("diff", "diff_low", "diff_high"))
-        if value is None:
-            return Cell("baseline" if row.get("is_baseline") else EMPTY)
-        text = fixed(value, places, signed=True)
-        if low is None or high is None:
-            return Cell(text)
-        return Cell(f"{text} [{fixed(low, places)}, {fixed(high, places)}]")
-
+    """A metric's column under one pivot; and its Δ and p, if it is compared with a baseline."""
+    title = _title(layout, metric, for_print)
     rows = [line.rows.get(pivot, {}) for line in layout.lines]
-    yield Column(title, list(map(figure, rows)))
+    yield Column(title, [_mean_cell(row, metric, layout, places) for row in rows])
     if metric in layout.compared:
-        yield Column("Δ", list(map(gap, rows)), compares=title)
-        ps = (row.get(f"{metric}_p_holm") for row in rows)
-        yield Column(
-            "p", [Cell(EMPTY if p is None else probability(p)) for p in ps], compares=title
-        )
+        yield Column("Δ", [_difference_cell(row, metric, places) for row in rows], compares=title)
+        yield Column("p", [_p_cell(row, metric) for row in rows], compares=title)
 
 
-_MOST_DECIMALS = 6
+def _mean_cell(row: Row, metric: str, layout: Layout, places: int) -> Cell:
+    if row.get("source"):
+        return Cell(row.get(f"{metric}_quoted", EMPTY))
+    n = row.get(f"{metric}_n")
+    if not n:
+        return Cell(EMPTY)
+    text = fixed(row[f"{metric}_mean"], places)
+    spread = _spread(row, metric, layout)
+    if spread is not None:
+        text += f" ± {fixed(spread, places)}"
+    if n != row["n"]:
+        text += f" (n={n})"
+    return Cell(text, bool(row.get(f"{metric}_best")))
+
+
+def _difference_cell(row: Row, metric: str, places: int) -> Cell:
+    difference = row.get(f"{metric}_diff")
+    if difference is None:
+        return Cell("baseline" if row.get("is_baseline") else EMPTY)
+    text = fixed(difference, places, signed=True)
+    low = row.get(f"{metric}_diff_low")
+    high = row.get(f"{metric}_diff_high")
+    if low is not None and high is not None:
+        text += f" [{fixed(low, places)}, {fixed(high, places)}]"
+    return Cell(text)
+
+
+def _p_cell(row: Row, metric: str) -> Cell:
+    p = row.get(f"{metric}_p_holm")
+    return Cell(EMPTY if p is None else probability(p))
 
 
 def decimals(metric: Metric, means: Sequence[float], spreads: Sequence[float]) -> int:
-    """For a whole column: two for percentages, else three digits; more if the spreads need it."""
+    """A column's decimals: two for percentages, else three digits; more for a small spread."""
     largest = max(map(abs, means), default=0)
     usual = metric.decimals or (2 - _exponent(largest) if largest else 2)
     typical = median(spreads) if spreads else 0
@@ -217,21 +276,26 @@ def decimals(metric: Metric, means: Sequence[float], spreads: Sequence[float]) -
 
 
 def fixed(value: float, places: int, signed: bool = False) -> str:
-    """Never -0.00."""
-    return f"{value:{'+' if signed else ''}z.{places}f}"
+    """With that many decimals, and never as -0.00."""
+    sign = "+" if signed else ""
+    return f"{value:{sign}z.{places}f}"
 
 
 def size(params: float) -> str:
-    """9,980 or 45.6K; and from there 0.14M, as papers give it."""
+    """A model's size as papers give it: 9,980, 45.6K or 0.14M."""
     if round(params) < 10_000:
         return f"{params:,.0f}"
     if params < 99_950:
         return f"{params / 1000:.1f}K"
-    return f"{params / 1e6:.{2 if params < 995_000 else 1}f}M"
+    if params < 995_000:
+        return f"{params / 1e6:.2f}M"
+    return f"{params / 1e6:.1f}M"
 
 
 def probability(p: float) -> str:
-    return "<0.001" if p < 0.001 else f"{p:.{3 if p < 0.1 else 2}f}"
+    if p < 0.001:
+        return "<0.001"
+    return f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
 
 
 def _exponent(value: float) -> int:

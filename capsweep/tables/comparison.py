@@ -7,12 +7,14 @@ from typing import Any
 
 from capsweep.errors import InputError
 from capsweep.formatting import listed
+from capsweep.sample import Sample
 from capsweep.study.table_settings import TableChoices, is_called, split_name
 from capsweep.tables import statistics
 from capsweep.tables.averaging import sample_of
 from capsweep.tables.frames import Row
 
 COMPARISON = ("diff", "diff_low", "diff_high", "p", "p_holm")
+_Family = dict[frozenset[int], float]  # p-values that are corrected together, by pair of rows
 
 
 def compare(
@@ -29,26 +31,29 @@ def compare(
     """
     groups = _rivals(rows, metric, choices) if direction else []
     bests = [_best(group, metric, direction) for group in groups]
-    to_baseline = [(row, base) for row, base in zip(rows, bases, strict=False) if base]
-    to_baseline = [(row, base) for row, base in to_baseline if base is not row]
-    samples = [(sample_of(row, metric), sample_of(base, metric)) for row, base in to_baseline]
+    to_baseline = []
+    samples = []
+    for row, base in zip(rows, bases, strict=False):
+        if base and base is not row:
+            to_baseline.append((row, base))
+            samples.append((sample_of(row, metric), sample_of(base, metric)))
     gaps = statistics.differences(samples, choices.confidence)
-    ps = {_key(*pair): gap.p for pair, gap in zip(to_baseline, gaps, strict=True)}
-    families = [ps]
+
+    families = []
     for group, best in zip(groups, bests, strict=True):
-        if not to_baseline:
-            families.append({})
-        others = [row for row in group if row is not best]
-        pairs = [(sample_of(row, metric), sample_of(best, metric)) for row in others]
-        for row, p in zip(others, statistics.ps_of_gaps(pairs), strict=True):
-            families[-1][_key(row, best)] = p
-    corrected: dict[frozenset[int], float] = {}
+        families.append(_ps_against_the_best(group, best, metric))
+    if to_baseline:
+        whole_column = {_key(*pair): gap.p for pair, gap in zip(to_baseline, gaps, strict=True)}
+        for family in families:
+            whole_column.update(family)
+        families = [whole_column]
+    corrected: _Family = {}
     for family in families:
-        corrected |= dict(zip(family, statistics.holm(list(family.values())), strict=True))
+        corrected.update(zip(family, statistics.holm(list(family.values())), strict=True))
 
     for group, best in zip(groups, bests, strict=True):
-        own = [corrected.get(_key(row, best), math.nan) for row in group]
-        _mark_best(group, best, own, metric, choices.confidence)
+        ps = [corrected.get(_key(row, best), math.nan) for row in group]
+        _mark_best(group, best, ps, metric, choices.confidence)
     for (row, base), (one, other), gap in zip(to_baseline, samples, gaps, strict=True):
         p_holm = math.nan if math.isnan(gap.p) else corrected[_key(row, base)]
         for kind, value in zip(COMPARISON, (*gap, p_holm), strict=True):
@@ -56,6 +61,16 @@ def compare(
         row[f"{metric}_unequal_to_baseline"] = _are_unequal(one, other)
         if one.n == other.n == 2:  # Welch's interval may then cover less than it should
             row["rough_interval"] = True
+
+
+def _ps_against_the_best(group: list[Row], best: Row, metric: str) -> _Family:
+    keys = []
+    pairs = []
+    for row in group:
+        if row is not best:
+            keys.append(_key(row, best))
+            pairs.append((sample_of(row, metric), sample_of(best, metric)))
+    return dict(zip(keys, statistics.ps_of_gaps(pairs), strict=True))
 
 
 def _key(one: Row, other: Row) -> frozenset[int]:
@@ -81,11 +96,13 @@ def _mark_best(group: list[Row], best: Row, ps: list[float], metric: str, level:
 
     Where every row would be best, none is, and `_tied` is set.
     """
-    samples, top = [sample_of(row, metric) for row in group], sample_of(best, metric)
+    samples = [sample_of(row, metric) for row in group]
+    top = sample_of(best, metric)
     near = [one.mean == top.mean or p >= 1 - level for one, p in zip(samples, ps, strict=True)]
     tied = all(near)
     for row, one, p, is_near in zip(group, samples, ps, near, strict=True):
-        row[f"{metric}_best"], row[f"{metric}_tied"] = is_near and not tied, tied
+        row[f"{metric}_best"] = is_near and not tied
+        row[f"{metric}_tied"] = tied
         row[f"{metric}_untested"] = row is not best and math.isnan(p) and not tied
         row[f"{metric}_unequal_to_best"] = _are_unequal(one, top)
 
@@ -94,13 +111,17 @@ def kind_of_bound(row: Row, metric: str) -> str:
     """ELBOs of different kinds leave out different costs. Other metrics have one kind."""
     if metric.rpartition("_")[2] != "elbo":
         return ""
-    options = (key for key in ("model.canonicalise", "model.centre") if row.get(key))
-    return "scae" if row.get("model.name") == "scae" else next(options, "")
+    if row.get("model.name") == "scae":
+        return "scae"
+    for key in ("model.canonicalise", "model.centre"):
+        if row.get(key):
+            return key
+    return ""
 
 
-def _are_unequal(one: statistics.Sample, other: statistics.Sample) -> bool:
+def _are_unequal(one: Sample, other: Sample) -> bool:
     """Whether the test is Banerjee's."""
-    return 1 < one.n != other.n > 1
+    return one.n > 1 and other.n > 1 and one.n != other.n
 
 
 def is_baseline(row: Row, name: str) -> bool:
@@ -113,33 +134,43 @@ def is_baseline(row: Row, name: str) -> bool:
 
 
 def baselines(rows: Sequence[Row], name: str) -> list[Row | None]:
-    """Each row's own. Of several, the nearest: in its study, on its data, in its matrix cell."""
+    """Each row's baseline, among the rows that answer to `name`."""
     named = [row for row in rows if row["config"] == name]
-    named = named or [row for row in rows if is_baseline(row, name)]
-    by_study, places = _by(named, "study"), {id(row) for row in named}
+    if not named:
+        named = [row for row in rows if is_baseline(row, name)]
+    if not named:
+        return [None] * len(rows)
+    by_study = defaultdict(list)
+    for row in named:
+        by_study[row.get("study")].append(row)
+    identities = {id(row) for row in named}
     axes = {id(row): set(split_name(row["config"])[1].items()) for row in rows}
     found: list[Row | None] = []
     for row in rows:
-        if id(row) in places or not named:
-            found.append(row if named else None)
+        if id(row) in identities:
+            found.append(row)
             continue
-        near = by_study.get(row.get("study"), named)
-        near = [one for one in near if one.get("data") == row.get("data")] or near
-        near = [one for one in near if one["config"] == row["config"]] or near
-        shared = [len(axes[id(one)] & axes[id(row)]) for one in near]
-        near = [one for one, count in zip(near, shared, strict=True) if count == max(shared)]
-        if len(near) > 1:
-            names = ["/".join(filter(None, [one.get("study"), one["config"]])) for one in near]
+        nearest = _nearest(row, by_study.get(row.get("study"), named), axes)
+        if len(nearest) > 1:
+            names = [_full_name(one) for one in nearest]
             raise InputError(
                 f"the baseline {name} of {row['config']} could be any of {listed(names)}. "
                 "Name one in full, or leave the others out with where"
             )
-        found.append(near[0])
+        found.append(nearest[0])
     return found
 
 
-def _by(rows: Sequence[Row], key: str) -> dict[Any, list[Row]]:
-    groups: dict[Any, list[Row]] = {}
-    for row in rows:
-        groups.setdefault(row.get(key), []).append(row)
-    return groups
+def _nearest(row: Row, candidates: list[Row], axes: dict[int, set[tuple[str, str]]]) -> list[Row]:
+    """Prefer those on the row's data, then those of its name, then those in its matrix cell."""
+    for key in ("data", "config"):
+        same = [one for one in candidates if one.get(key) == row.get(key)]
+        if same:
+            candidates = same
+    shared = [len(axes[id(one)] & axes[id(row)]) for one in candidates]
+    most = max(shared)
+    return [one for one, count in zip(candidates, shared, strict=True) if count == most]
+
+
+def _full_name(row: Row) -> str:
+    return f"{row['study']}/{row['config']}" if row.get("study") else row["config"]

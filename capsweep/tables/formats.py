@@ -11,47 +11,54 @@ from capsweep.formatting import TextTable, format_value
 from capsweep.study.table_settings import TableChoices
 from capsweep.tables.cells import Column, FormattedTable, format_cells
 from capsweep.tables.comparison import COMPARISON
-from capsweep.tables.frames import rows_of, to_csv, typed
+from capsweep.tables.frames import rows_of, to_csv, typed, unique
 from capsweep.tables.html import for_notebook
 from capsweep.tables.latex import to_latex
 from capsweep.tables.layout import Layout, Pivot, lay_out
 
 _PLAIN = TableChoices()
+_OF_A_METRIC = ("mean", "std", "n", "low", "high", "best")
 
 
-class Format(Protocol):
+class Formatter(Protocol):
     def __call__(self, table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
         """Raises `InputError` if the choices do not fit the table."""
 
 
-def _names(formatted: FormattedTable) -> int:
-    return next(
-        (n for n, c in enumerate(formatted.columns) if not c.is_text), len(formatted.columns)
-    )
+def _text_columns(formatted: FormattedTable) -> int:
+    """How many columns at the left are text."""
+    for index, column in enumerate(formatted.columns):
+        if not column.is_text:
+            return index
+    return len(formatted.columns)
 
 
 def _one_line(text: str) -> str:
-    """Nor can a name move the terminal's cursor."""
-    return text if text.isprintable() else re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text)
+    """Without line breaks or control characters, by which a name could move the cursor."""
+    if text.isprintable():
+        return text
+    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text)
 
 
 def _text(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
     formatted = format_cells(lay_out(table, choices), mark="*")
+    columns = [_starred(column) for column in formatted.columns]
+    rows = [list(row) for row in zip(*columns, strict=True)]
+    titles = []
+    above: list[str] = []
+    for column in formatted.columns:
+        titles.append(_one_line(column.title))
+        group = _one_line(column.group)
+        above.append("" if group in above else group)
+    grid = TextTable(titles, rows, _text_columns(formatted), above if any(above) else None)
+    below = [f"{_one_line(line)}\n" for line in formatted.sentences + formatted.notes]
+    return grid.text() + "\n" + "".join(below)
 
-    def texts(column: Column) -> list[str]:
-        blank = "  " * any(cell.bold for cell in column.cells)
-        return [_one_line(cell.text) + (" *" if cell.bold else blank) for cell in column.cells]
 
-    rows = [list(row) for row in zip(*map(texts, formatted.columns), strict=True)]
-    titles = [_one_line(column.title) for column in formatted.columns]
-    groups = [_one_line(column.group) for column in formatted.columns]
-    above = [group if group not in groups[:n] else "" for n, group in enumerate(groups)]
-    grid = TextTable(titles, rows, _names(formatted), above if any(above) else None)
-    return (
-        grid.text()
-        + "\n"
-        + "".join(f"{_one_line(n)}\n" for n in formatted.sentences + formatted.notes)
-    )
+def _starred(column: Column) -> list[str]:
+    """The column's cells, with a star for bold, and with their numbers in line."""
+    no_star = "  " if any(cell.bold for cell in column.cells) else ""
+    return [_one_line(cell.text) + (" *" if cell.bold else no_star) for cell in column.cells]
 
 
 def _escape_markdown(text: str) -> str:
@@ -60,25 +67,29 @@ def _escape_markdown(text: str) -> str:
 
 
 def _paragraph(text: str) -> str:
-    """One that starts with a name must not become a list or a rule."""
+    """Escape a paragraph, so that a name at its start cannot make it a list or a rule."""
     return re.sub(r"^(\d*)([-+=]|(?<=\d)[.)](?= ))", r"\1\\\2", _escape_markdown(text))
 
 
 def _markdown(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
     formatted = format_cells(lay_out(table, choices))
-    titles = [f"{c.group}: {c.title}" if c.group else c.title for c in formatted.columns]
-    cells = [
-        [f"**{c.text}**" if c.bold else _escape_markdown(c.text) for c in line]
-        for line in formatted.lines
-    ]
-    grid = TextTable(list(map(_escape_markdown, titles)), cells, _names(formatted))
+    titles = []
+    for column in formatted.columns:
+        title = f"{column.group}: {column.title}" if column.group else column.title
+        titles.append(_escape_markdown(title))
+    cells = []
+    for line in formatted.lines:
+        cells.append([f"**{c.text}**" if c.bold else _escape_markdown(c.text) for c in line])
+    grid = TextTable(titles, cells, _text_columns(formatted))
     header, *rows = grid.padded()
-    dashes = ["-" * max(cell_len(cell) - 1, 2) for cell in header]
-    rule = [f":{d}" if column < grid.names else f"{d}:" for column, d in enumerate(dashes)]
+    rule = []
+    for index, title in enumerate(header):
+        dashes = "-" * max(cell_len(title) - 1, 2)
+        rule.append(f":{dashes}" if index < grid.names else f"{dashes}:")
     lines = [f"| {' | '.join(line)} |\n" for line in (header, rule, *rows)]
-    return "".join(lines) + "".join(
-        f"\n{_paragraph(n)}\n" for n in (formatted.caption, *formatted.notes)
-    )
+    for note in (formatted.caption, *formatted.notes):
+        lines.append(f"\n{_paragraph(note)}\n")
+    return "".join(lines)
 
 
 def _latex(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
@@ -101,7 +112,7 @@ def _json(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
     return json.dumps(rows_of(_unrounded(table, choices)), indent=2, ensure_ascii=False) + "\n"
 
 
-FORMATS: dict[str, Format] = {
+FORMATS: dict[str, Formatter] = {
     "text": _text,
     "md": _markdown,
     "csv": _csv,
@@ -111,26 +122,36 @@ FORMATS: dict[str, Format] = {
 }
 
 
-_OF_A_METRIC = ("mean", "std", "n", "low", "high", "best")
-
-
 def numbers(layout: Layout) -> pd.DataFrame:
-    """A pivoted column's name ends in its pivot: `test_error_mean[data.train_size=10000]`."""
-    own = ["n", "params"]
-    for metric in layout.metrics:
-        kinds = (*_OF_A_METRIC, *COMPARISON * (metric in layout.compared))
-        own += [f"{metric}_{kind}" for kind in kinds]
-    own += [*["baseline"] * bool(layout.compared), "failed", "missing", "note", "data"]
+    """A layout's unrounded numbers.
+
+    A pivoted column's name ends in its pivot: `test_error_mean[data.train_size=10000]`.
+    """
+    keys = _unrounded_keys(layout)
     names: dict[tuple[Pivot, str], str] = {}
     for pivot in layout.pivots:
         pairs = zip(layout.choices.columns, pivot, strict=True)
         ending = " ".join(f"{key}={format_value(value)}" for key, value in pairs)
-        names |= {(pivot, key): f"{key}[{ending}]" if pivot else key for key in own}
-    quoted = any(line.source for line in layout.lines)
-    labels = [*["config"] * quoted, *layout.labels, *["source"] * quoted]
-    rows = [
-        line.labels
-        | {name: line.rows.get(pivot, {}).get(key) for (pivot, key), name in names.items()}
-        for line in layout.lines
-    ]
-    return typed(rows, dict.fromkeys([*labels, *names.values()]))
+        for key in keys:
+            names[pivot, key] = f"{key}[{ending}]" if pivot else key
+    rows = []
+    for line in layout.lines:
+        row = dict(line.labels)
+        for (pivot, key), name in names.items():
+            row[name] = line.rows.get(pivot, {}).get(key)
+        rows.append(row)
+    labels = layout.labels
+    if any(line.source for line in layout.lines):
+        labels = ["config", *labels, "source"]
+    return typed(rows, unique([*labels, *names.values()]))
+
+
+def _unrounded_keys(layout: Layout) -> list[str]:
+    keys = ["n", "params"]
+    for metric in layout.metrics:
+        kinds = _OF_A_METRIC + COMPARISON if metric in layout.compared else _OF_A_METRIC
+        for kind in kinds:
+            keys.append(f"{metric}_{kind}")
+    if layout.compared:
+        keys.append("baseline")
+    return [*keys, "failed", "missing", "note", "data"]

@@ -22,100 +22,128 @@ _LONGEST_TEXT = 40
 
 
 def for_notebook(table: FormattedTable) -> str:
-    """The classes keep Jupyter from setting a name with dollar signs as mathematics."""
+    """The table and its notes. The classes keep Jupyter from reading a $ as mathematics."""
     notes = "".join(f"<p>{escape(note)}</p>" for note in (table.caption, *table.notes))
     body = _table(table.columns, table.ours, _LONGEST_TEXT)
     return f'<div class="tex2jax_ignore mathjax_ignore">{body}{notes}</div>'
 
 
 def fitting(columns: Sequence[Column], ours: int, name: str) -> str:
-    """The whole table has the id `name`. Published rows follow the first `ours`."""
-    whole = _table(columns, ours, _LONGEST_TEXT, name)
-    forms = [(sum(_width(column, _LONGEST_TEXT) for column in columns), whole)]
-    for room in (room for room in _WIDTHS if room < forms[-1][0]):
+    """The table whole and in parts, with the styles that show the form that fits.
+
+    The whole table has the id `name`. Published rows follow the first `ours`.
+    """
+    forms = [_table(columns, ours, _LONGEST_TEXT, name)]
+    width = _total_width(columns, _LONGEST_TEXT)  # of the last form
+    rules = ""
+    for room in _WIDTHS:
+        if room >= width:
+            continue
         longest = min(_LONGEST_TEXT, int(_NAME_SHARE * room))
         parts = list(_parts(columns, room, longest))
-        width = max(sum(_width(column, longest) for column in part) for part in parts)
-        if width < forms[-1][0]:
-            forms.append((width, "".join(_table(part, ours, longest) for part in parts)))
-    rules = "".join(
-        f"@container (width < {width}ch) {{ .{name}-{n} {{ display: none }} "
-        f".{name}-{n + 1} {{ display: block }} }}\n"
-        for n, (width, _) in enumerate(forms[:-1])
-    )
-    shown = "".join(
-        f'<div class="{name}-{n}"{" hidden" * bool(n)}>{form}</div>\n'
-        for n, (_, form) in enumerate(forms)
-    )
+        widest_part = max(_total_width(part, longest) for part in parts)
+        if widest_part < width:
+            rules += (
+                f"@container (width < {width}ch) {{ .{name}-{len(forms) - 1} {{ display: none }} "
+                f".{name}-{len(forms)} {{ display: block }} }}\n"
+            )
+            forms.append("".join(_table(part, ours, longest) for part in parts))
+            width = widest_part
+    shown = ""
+    for index, form in enumerate(forms):
+        hidden = " hidden" if index else ""
+        shown += f'<div class="{name}-{index}"{hidden}>{form}</div>\n'
     return f'<style>\n{rules}</style>\n<div class="fitting">\n{shown}</div>'
 
 
 def _parts(columns: Sequence[Column], room: int, longest: int) -> Iterator[list[Column]]:
-    """A metric stays with its Δ and p where there is room."""
+    """Split the columns into tables of at most this width, each starting with the rows' names."""
     names, rest = _row_names(columns)
     room -= _width(names, longest)
-    units: list[list[Column]] = []
-    for column in rest:
-        units += [[*units.pop(), column]] if column.compares else [[column]]
     part: list[Column] = []
-    for unit in units:
-        fits = sum(_width(column, longest) for column in unit) <= room
-        for piece in [unit] if fits else [[column] for column in unit]:
-            if part and sum(_width(column, longest) for column in (*part, *piece)) > room:
-                yield [names, *part]
-                part = []
-            if not part and (metric := piece[0].compares):
-                piece = [piece[0]._replace(title=f"{metric}: {piece[0].title}"), *piece[1:]]
-            part += piece
+    for first, *others in _unbroken(rest, room, longest):
+        if part and _total_width([*part, first, *others], longest) > room:
+            yield [names, *part]
+            part = []
+        if not part and first.compares:  # a Δ or p that is parted from its metric names it
+            first = first._replace(title=f"{first.compares}: {first.title}")
+        part += [first, *others]
     yield [names, *part]
+
+
+def _unbroken(columns: list[Column], room: int, longest: int) -> Iterator[list[Column]]:
+    """The columns that stay together: a metric with its Δ and p, where there is room for them."""
+    groups: list[list[Column]] = []
+    for column in columns:
+        if column.compares:
+            groups[-1].append(column)
+        else:
+            groups.append([column])
+    for group in groups:
+        if _total_width(group, longest) <= room:
+            yield group
+        else:
+            for column in group:
+                yield [column]
 
 
 def _row_names(columns: Sequence[Column]) -> tuple[Column, list[Column]]:
     """The first column, joined with any labels that tell the rows further apart; and the rest."""
-
-    def rows(some: list[Column]) -> list[tuple[Cell, ...]]:
-        return list(zip(*(column.cells for column in some), strict=True))
-
-    names, rest = [columns[0]], list[Column]()
+    names = [columns[0]]
+    rest = []
     for column in columns[1:]:
-        tells = column.is_label and len({*rows([*names, column])}) > len({*rows(names)})
-        (names if tells or column.is_text else rest).append(column)
-    texts = (", ".join(c.text for c in row if c.text != EMPTY) or EMPTY for row in rows(names))
+        tells_apart = column.is_label and len(set(_rows([*names, column]))) > len(set(_rows(names)))
+        if tells_apart or column.is_text:
+            names.append(column)
+        else:
+            rest.append(column)
+    cells = []
+    for row in _rows(names):
+        text = ", ".join(cell.text for cell in row if cell.text != EMPTY)
+        cells.append(Cell(text or EMPTY))
     title = ", ".join(column.title for column in names)
-    return Column(title, list(map(Cell, texts)), names[0].group, True, True), rest
+    return Column(title, cells, names[0].group, is_text=True, is_label=True), rest
+
+
+def _rows(columns: Sequence[Column]) -> list[tuple[Cell, ...]]:
+    return list(zip(*(column.cells for column in columns), strict=True))
+
+
+def _total_width(columns: Sequence[Column], longest: int) -> int:
+    return sum(_width(column, longest) for column in columns)
 
 
 def _width(column: Column, longest: int) -> int:
-    """Headings and labels wrap, and numbers do not."""
+    """The room that a column needs. Headings and labels wrap, and numbers do not."""
     cells = max((cell_len(c.text) * (_BOLD if c.bold else 1) for c in column.cells), default=0)
     word = max(map(cell_len, f"{column.group} {column.title}".split()), default=0)
-    cells = min(cells, longest) if column.is_label else cells
+    if column.is_label:
+        cells = min(cells, longest)
     return math.ceil(max(cells, min(word, longest))) + _PADDING
 
 
 def _table(columns: Sequence[Column], ours: int, longest: int, name: str = "") -> str:
-    def tag(kind: str, column: Column, text: str) -> str:
-        return f"<{kind}{' class=text' * column.is_text}>{text}</{kind}>"
-
-    def content(cell: Cell, column: Column) -> str:
-        text = _wrapping(cell.text, longest) if column.is_label else escape(cell.text)
-        return f"<b>{text}</b>" if cell.bold else text
-
-    head = [[tag("th", column, _heading(column.title, longest)) for column in columns]]
+    lines = [f"<table id={name}>" if name else "<table>", "<thead>"]
     if any(column.group for column in columns):
-        groups = itertools.groupby(column.group for column in columns)
-        head.insert(0, [_group(group, len([*own]), longest) for group, own in groups])
-    body = zip(*([tag("td", c, content(x, c)) for x in c.cells] for c in columns), strict=True)
-    return (
-        f"<table{f' id={name}' * bool(name)}>\n<thead>\n"
-        + "".join(f"<tr>{''.join(line)}</tr>\n" for line in head)
-        + "</thead>\n<tbody>\n"
-        + "".join(
-            f"<tr{' class=last' * (number == ours)}>{''.join(line)}</tr>\n"
-            for number, line in enumerate(body, 1)
-        )
-        + "</tbody>\n</table>\n"
-    )
+        groups = ""
+        for title, members in itertools.groupby(columns, lambda column: column.group):
+            groups += _group(title, len(list(members)), longest)
+        lines.append(f"<tr>{groups}</tr>")
+    titles = [_tag("th", column, _heading(column.title, longest)) for column in columns]
+    lines += [f"<tr>{''.join(titles)}</tr>", "</thead>", "<tbody>"]
+    for number, row in enumerate(_rows(columns), 1):
+        line = "<tr class=last>" if number == ours else "<tr>"
+        for column, cell in zip(columns, row, strict=True):
+            text = _wrapping(cell.text, longest) if column.is_label else escape(cell.text)
+            line += _tag("td", column, f"<b>{text}</b>" if cell.bold else text)
+        lines.append(f"{line}</tr>")
+    lines += ["</tbody>", "</table>"]
+    return "\n".join(lines) + "\n"
+
+
+def _tag(kind: str, column: Column, content: str) -> str:
+    attributes = " class=text" if column.is_text else ""
+    return f"<{kind}{attributes}>{content}</{kind}>"
 
 
 def _group(title: str, span: int, longest: int) -> str:

@@ -40,9 +40,10 @@ Escape = Callable[[str], str]
 
 
 def escape(text: str) -> str:
-    """Where pdflatex's fonts lack a character, it prints the code point."""
+    """Text as LaTeX. Where pdflatex's fonts lack a character, it prints the code point."""
     text = unicodedata.normalize("NFC", " ".join(text.split()))
-    return "{}".join("".join(map(_character, piece)) for piece in _LIGATURE.split(text))
+    pieces = ["".join(map(_character, piece)) for piece in _LIGATURE.split(text)]
+    return "{}".join(pieces)  # which keeps two hyphens, say, from becoming a dash
 
 
 @lru_cache(maxsize=1024)
@@ -54,7 +55,8 @@ def _character(char: str) -> str:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
     if char in _ONLY_IN_T1:
         return rf"{{\fontencoding{{T1}}\selectfont {char}}}"
-    return rf"{_FALLBACK}{{{char * char.isprintable()}}}{{{ord(char):04X}}}"
+    printed = char if char.isprintable() else ""
+    return rf"{_FALLBACK}{{{printed}}}{{{ord(char):04X}}}"
 
 
 def _escaper(choices: TableChoices) -> Escape:
@@ -66,9 +68,13 @@ def _escaper(choices: TableChoices) -> Escape:
     pattern = re.compile(f"( ?(?:{'|'.join(map(re.escape, kept))}) ?)")
 
     def escaped(text: str) -> str:
-        pieces = pattern.split(text)
-        pieces[::2] = map(escape, pieces[::2])
-        pieces[1::2] = [one.replace(one.strip(), kept[one.strip()]) for one in pieces[1::2]]
+        pieces = []
+        for index, piece in enumerate(pattern.split(text)):  # text and formulas alternate
+            if index % 2 == 0:
+                pieces.append(escape(piece))
+            else:
+                formula = piece.strip()
+                pieces.append(piece.replace(formula, kept[formula]))
         return "".join(pieces)
 
     return escaped
@@ -81,52 +87,63 @@ def _in_math(char: str) -> str:
 
 
 def to_latex(formatted: FormattedTable, choices: TableChoices) -> str:
-    columns, escape = formatted.columns, _escaper(choices)
-    texts = [[escape(c.title), *(_cell(cell, c, escape) for cell in c.cells)] for c in columns]
-    widths = [min(max(map(len, column)), _ROOMY) for column in texts]
-    header, *lines = (
-        " & ".join(text.ljust(width) for text, width in zip(line, widths, strict=True)) + r" \\"
-        for line in zip(*texts, strict=True)
-    )
-    if 0 < formatted.ours < len(lines):
-        lines.insert(formatted.ours, r"\midrule")
-    tabular = [
-        rf"\begin{{tabular}}{{{''.join('l' if c.is_text else 'r' for c in columns)}}}",
+    escape = _escaper(choices)
+    body = _tabular(formatted, escape)
+    if _printed_width(formatted.columns) > _ROOMY:
+        body = _fitted(body)
+    if formatted.notes:
+        body.append(r"\par\smallskip")
+    for note in formatted.notes:
+        body.append(rf"{{\footnotesize\raggedright {_note(note, formatted, escape)}\par}}")
+    lines = _framed(body, escape(formatted.caption), choices)
+    preamble = [r"% Needs \usepackage{booktabs}."]
+    if any(_FALLBACK in line for line in lines):
+        macro = r"[2]{\ifdefined\Umathchar#1\else[U+#2]\fi}"
+        preamble.append(rf"\providecommand{{{_FALLBACK}}}{macro}")
+    return "\n".join(preamble + lines) + "\n"
+
+
+def _tabular(formatted: FormattedTable, escape: Escape) -> list[str]:
+    columns = []  # padded, so that the source reads as a table too
+    for column in formatted.columns:
+        texts = [escape(column.title)]
+        for cell in column.cells:
+            texts.append(_cell(cell, column, escape))
+        width = min(max(map(len, texts)), _ROOMY)
+        columns.append([text.ljust(width) for text in texts])
+    header, *rows = [" & ".join(row) + r" \\" for row in zip(*columns, strict=True)]
+    if 0 < formatted.ours < len(rows):
+        rows.insert(formatted.ours, r"\midrule")
+    alignments = "".join("l" if column.is_text else "r" for column in formatted.columns)
+    return [
+        rf"\begin{{tabular}}{{{alignments}}}",
         r"\toprule",
-        *_groups(columns, escape),
-        *([header, r"\midrule"] if columns else []),
-        *lines,
+        *_groups(formatted.columns, escape),
+        header,
+        r"\midrule",
+        *rows,
         r"\bottomrule",
         r"\end{tabular}",
     ]
-    width = sum(max(len(c.title), *(len(cell.text) for cell in c.cells), 0) + 2 for c in columns)
-    notes = [
-        rf"{{\footnotesize\raggedright {_note(note, formatted, escape)}\par}}"
-        for note in formatted.notes
-    ]
-    body = [
-        *(_fitted(tabular) if width > _ROOMY else tabular),
-        *([r"\par\smallskip", *notes] if notes else []),
-    ]
-    whole = [r"% Needs \usepackage{booktabs}.", *_framed(body, escape(formatted.caption), choices)]
-    if any(_FALLBACK in line for line in whole):
-        macro = r"[2]{\ifdefined\Umathchar#1\else[U+#2]\fi}"
-        whole.insert(1, rf"\providecommand{{{_FALLBACK}}}{macro}")
-    return "\n".join(whole) + "\n"
+
+
+def _printed_width(columns: list[Column]) -> int:
+    """In characters."""
+    width = 0
+    for column in columns:
+        longest_cell = max((len(cell.text) for cell in column.cells), default=0)
+        width += max(len(column.title), longest_cell) + 2
+    return width
 
 
 def _framed(body: list[str], caption: str, choices: TableChoices) -> list[str]:
+    """The body in a float with its caption, unless the user writes their own."""
     if choices.environment == "tabular":
         return [f"% For your caption: {caption}", *body]
-    return [
-        rf"\begin{{{choices.environment}}}",
-        r"\centering",
-        rf"\caption{{{caption}}}",
-        *([rf"\label{{{choices.label}}}"] if choices.label else []),
-        r"\smallskip",
-        *body,
-        rf"\end{{{choices.environment}}}",
-    ]
+    opening = [rf"\begin{{{choices.environment}}}", r"\centering", rf"\caption{{{caption}}}"]
+    if choices.label:
+        opening.append(rf"\label{{{choices.label}}}")
+    return [*opening, r"\smallskip", *body, rf"\end{{{choices.environment}}}"]
 
 
 def _note(note: str, formatted: FormattedTable, escape: Escape) -> str:
@@ -146,7 +163,10 @@ def _cell(cell: Cell, column: Column, escape: Escape) -> str:
 
 
 def _groups(columns: list[Column], escape: Escape) -> list[str]:
-    cells, rules, first = [], [], 1
+    """The line of headings over pivoted columns, and the rules under it."""
+    cells = []
+    rules = []
+    first = 1
     for group, members in itertools.groupby(columns, lambda column: column.group):
         span = len(list(members))
         cells.append(rf"\multicolumn{{{span}}}{{c}}{{{escape(group)}}}")

@@ -1,5 +1,6 @@
 """Arranging a table's rows into lines and pivoted columns. No metric is averaged here."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +27,7 @@ from capsweep.study.table_settings import (
 )
 from capsweep.tables import comparison, selection
 from capsweep.tables.averaging import metrics_of
-from capsweep.tables.frames import OWN, Row, rows_of
+from capsweep.tables.frames import OWN, Row, rows_of, unique
 
 Pivot = tuple[Any, ...]  # the values of `table.columns`; () if there are none
 _NAMES = ("study", "config")
@@ -43,6 +44,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Layout:
+    """What a table shows, and where. Each format prints this."""
+
     choices: TableChoices
     labels: list[str]
     pivots: list[Pivot]
@@ -58,33 +61,46 @@ class Layout:
 
     @property
     def ours(self) -> list[Row]:
-        return [row for line in self.lines if not line.source for row in line.rows.values()]
+        """The rows that were measured, and not published."""
+        rows: list[Row] = []
+        for line in self.lines:
+            if not line.source:
+                rows.extend(line.rows.values())
+        return rows
 
 
 def lay_out(table: pd.DataFrame, choices: TableChoices, every_metric: bool = False) -> Layout:
-    """Raises `InputError` if the choices do not fit these runs."""
-    _check(choices, list(table.columns))
-    everything = [*rows_of(table), *selection.quoted_rows(choices)]
-    rows = [row for row in everything if selection.passes(row, choices.where)]
-    ours = [row for row in rows if not row.get("source")]
-    if len(table) and not ours:
-        raise InputError(_nothing_passes(everything[: len(table)], choices))
-    unplaced = [row for row in rows[len(ours) :] if _lacks_a_column(row, ours, choices)]
-    rows = [*ours, *(row for row in rows[len(ours) :] if row not in unplaced)]
+    """Filter, pivot, compare and sort the rows. Raises `InputError` if the choices do not fit."""
+    columns = list(table.columns)
+    _check(choices, columns)
+    measured = rows_of(table)
+    ours = [row for row in measured if selection.passes(row, choices.where)]
+    if measured and not ours:
+        raise InputError(_nothing_passes(measured, choices))
+    quoted = []
+    unplaced = []
+    for row in selection.quoted_rows(choices):
+        if not selection.passes(row, choices.where):
+            continue
+        if _lacks_a_column(row, ours, choices):
+            unplaced.append(row["config"])
+        else:
+            quoted.append(row)
+
+    rows = ours + quoted
     own = table.attrs.get(OWN, {})
     metrics = selection.choose_metrics(rows, choices, every_metric, own)
     for row in rows:
         selection.restate(row, metrics, choices.confidence)
-    lines = _lines(ours, rows[len(ours) :], choices, list(table.columns))
-    pivots = list(dict.fromkeys(_pivot(row, choices) for row in rows))
-    if all(type(value) in (int, float) for pivot in pivots for value in pivot):
-        pivots.sort()
-    labels = _labels(lines, choices, list(table.columns))
+    lines = _lines(rows, choices, columns)
+    pivots = _pivots(rows, choices)
+    labels = _labels(lines, choices, columns)
     compared = _compare(ours, metrics, choices, own)
     lines = _sorted(lines, pivots, choices.sort)
-    names = list(dict.fromkeys(row["config"] for row in unplaced))
-    left_out = len(table) - len(ours)
-    return Layout(choices, labels, pivots, metrics, compared, lines, left_out, names, own)
+    left_out = len(measured) - len(ours)
+    return Layout(
+        choices, labels, pivots, metrics, compared, lines, left_out, unique(unplaced), own
+    )
 
 
 def _metric(column: str, own: Mapping[str, int]) -> Metric:
@@ -106,25 +122,38 @@ def _check(choices: TableChoices, columns: list[str]) -> None:
             and name not in ("n", TESTS)
         ):
             raise InputError(f"metrics takes metrics such as test_error; try rows={name}")
-    if both := set(choices.rows) & set(choices.columns):
+    both = set(choices.rows) & set(choices.columns)
+    if both:
         raise InputError(f"{min(both)} is under both rows and columns; keep one")
 
 
 def _nothing_passes(rows: list[Row], choices: TableChoices) -> str:
+    """The error for a filter that leaves no row. It names the condition at fault, if one is."""
+    metrics = metrics_of(rows[0])
     for key, wanted in choices.where.items():
-        if not any(selection.passes(row, {key: wanted}) for row in rows):
-            name, metrics = filtered_key(key), metrics_of(rows[0])
-            if is_metric(as_error(name)) and as_error(name) not in (*metrics, "params"):
-                hint = metric_hint(name, [*metrics, *map(as_accuracy, metrics)])
-                return f"where names {name}, which no run has. {hint}"
-            values = (format_value(row[key]) for row in rows if key in row)
-            text = format_value(wanted)
-            return f"no row has {key}={text}. {suggestion(text, values)}".strip()
+        if any(selection.passes(row, {key: wanted}) for row in rows):
+            continue
+        name = filtered_key(key)
+        if is_metric(as_error(name)) and as_error(name) not in (*metrics, "params"):
+            hint = metric_hint(name, [*metrics, *map(as_accuracy, metrics)])
+            return f"where names {name}, which no run has. {hint}"
+        values = [format_value(row[key]) for row in rows if key in row]
+        text = format_value(wanted)
+        return f"no row has {key}={text}. {suggestion(text, values)}".strip()
     return "no row meets all the conditions of where"
 
 
 def _pivot(row: Row, choices: TableChoices) -> Pivot:
     return tuple(row.get(key) for key in choices.columns)
+
+
+def _pivots(rows: list[Row], choices: TableChoices) -> list[Pivot]:
+    """Numbers are sorted, and anything else keeps the order of the rows."""
+    pivots = unique(_pivot(row, choices) for row in rows)
+    for pivot in pivots:
+        if not all(map(selection.is_number, pivot)):
+            return pivots
+    return sorted(pivots)
 
 
 def _lacks_a_column(quoted: Row, ours: list[Row], choices: TableChoices) -> bool:
@@ -134,21 +163,27 @@ def _lacks_a_column(quoted: Row, ours: list[Row], choices: TableChoices) -> bool
 
 def _keys(choices: TableChoices, columns: list[str]) -> list[str]:
     """What tells the lines apart. Where there are several studies, that always includes theirs."""
-    study = ["study"] * ("study" in columns and "study" not in choices.rows)
-    return [key for key in (*study, *(choices.rows or ["config"])) if key not in choices.columns]
+    keys = choices.rows or ["config"]
+    if "study" in columns and "study" not in keys:
+        keys = ["study", *keys]
+    return [key for key in keys if key not in choices.columns]
 
 
-def _lines(
-    ours: list[Row], quoted: list[Row], choices: TableChoices, columns: list[str]
-) -> list[Line]:
+def _lines(rows: list[Row], choices: TableChoices, columns: list[str]) -> list[Line]:
+    """Gather the rows that differ only in their pivot. Without a pivot, each row is a line."""
     keys = _keys(choices, columns)
     lines: dict[Any, Line] = {}
-    for number, row in enumerate([*ours, *quoted]):
-        source, pivot = row.get("source"), _pivot(row, choices)
-        lone = "study" in choices.columns and row["config"] == row.get("study")
-        labels = row | {"config": "" if lone else without_axes(row["config"], choices.columns)}
-        name = (source, *(labels.get(key) for key in (["config", *keys] if source else keys)))
-        line = lines.setdefault(name if choices.columns else number, Line(labels, {}, source))
+    for number, row in enumerate(rows):
+        source = row.get("source")
+        labels = row | {"config": without_axes(row["config"], choices.columns)}
+        if "study" in choices.columns and row["config"] == row.get("study"):
+            labels["config"] = ""  # a study's only row, whose name is in the column's heading
+        identity: Any = number
+        if choices.columns:
+            telling = ["config", *keys] if source else keys
+            identity = (source, *map(labels.get, telling))
+        line = lines.setdefault(identity, Line(labels, {}, source))
+        pivot = _pivot(row, choices)
         if pivot in line.rows:
             raise InputError(_collision(line.rows[pivot], row, keys, choices))
         line.rows[pivot] = row
@@ -156,54 +191,64 @@ def _lines(
 
 
 def _collision(one: Row, other: Row, keys: list[str], choices: TableChoices) -> str:
+    """The error for two rows in one cell. It names a setting that tells them apart."""
     if one.get("source"):
         return f"table.published has {one['config']} twice under one column; rename one"
     candidates = [*filter(is_setting, one), *_NAMES, "data"]
-    apart = next((key for key in candidates if one.get(key) != other.get(key)), "config")
+    differing = [key for key in candidates if one.get(key) != other.get(key)]
+    apart = differing[0] if differing else "config"
+    if apart in keys or apart in choices.columns:
+        return f"{one['config']} is given twice"
     return (
         f"{one['config']} and {other['config']} would share a cell, and rows are never averaged "
         f"together. Try rows={','.join([*keys, apart])}, or leave one out with where"
-        if apart not in (*keys, *choices.columns)
-        else f"{one['config']} is given twice"
     )
 
 
 def _labels(lines: list[Line], choices: TableChoices, columns: list[str]) -> list[str]:
-    """Unless they are chosen: the names, and the settings that hold along each whole line."""
+    """The columns that label a line. By default: the names, and the settings that say something."""
     if choices.rows:
         return _keys(choices, columns)
     ours = [line for line in lines if not line.source]
     named = choices.named()
 
     def is_shown(key: str) -> bool:
-        values = [{row.get(key) for row in line.rows.values()} for line in ours]
-        every = set().union(*values)
-        if key in _NAMES:
-            return key == "study" or any(line.labels["config"] for line in lines) or not ours
-        alike = len(every) == 1 and key in named
-        return all(len(own) == 1 for own in values) and bool(every - {None}) and not alike
+        if key == "config":
+            return not ours or any(line.labels["config"] for line in lines)
+        if not is_setting(key):
+            return key == "study"
+        values = set()
+        for line in ours:
+            along_the_line = {row.get(key) for row in line.rows.values()}
+            if len(along_the_line) > 1:
+                return False
+            values |= along_the_line
+        if len(values) == 1 and key in named:  # such as a setting that `where` has fixed
+            return False
+        return bool(values - {None})
 
-    keys = (key for key in columns if key in _NAMES or is_setting(key))
-    return [key for key in keys if key not in choices.columns and is_shown(key)]
+    return [key for key in columns if key not in choices.columns and is_shown(key)]
 
 
 def _compare(
     ours: list[Row], metrics: list[str], choices: TableChoices, own: Mapping[str, int]
 ) -> list[str]:
+    """Add the tests' results to the rows. Returns the metrics that are set against a baseline."""
     directions = {metric: _metric(metric, own).direction for metric in metrics}
-    compared = [metric for metric in metrics if directions[metric]] if choices.baseline else []
+    compared = []
+    if choices.baseline:
+        _check_baseline(choices.baseline, ours)
+        compared = [metric for metric in metrics if directions[metric]]
     if not choices.metrics:
-        compared = [m for m in compared if m != "seconds" and not is_for_choosing(m)] or compared
-    if choices.baseline and not any(comparison.is_baseline(row, choices.baseline) for row in ours):
-        hint = suggestion(choices.baseline, (row["config"] for row in ours[:50]))
-        raise InputError(f"the baseline {choices.baseline} is not a row of our runs. {hint}")
-    columns: dict[Pivot, list[Row]] = {}
+        on_test_sets = [m for m in compared if m != "seconds" and not is_for_choosing(m)]
+        compared = on_test_sets or compared
+    columns = defaultdict(list)
     for row in ours:
-        columns.setdefault(_pivot(row, choices), []).append(row)
+        columns[_pivot(row, choices)].append(row)
     for rows in columns.values():
         bases = comparison.baselines(rows, choices.baseline) if choices.baseline else []
         for row, base in zip(rows, bases, strict=False):
-            row["baseline"] = base and base["config"]
+            row["baseline"] = base["config"] if base else None
             row["is_baseline"] = base is row
             row["on_other_data"] = base is not None and base.get("data") != row.get("data")
         for metric in metrics:
@@ -213,10 +258,33 @@ def _compare(
     return compared
 
 
+def _check_baseline(name: str, ours: list[Row]) -> None:
+    if not any(comparison.is_baseline(row, name) for row in ours):
+        hint = suggestion(name, [row["config"] for row in ours[:50]])
+        raise InputError(f"the baseline {name} is not a row of our runs. {hint}")
+
+
 def _sorted(lines: list[Line], pivots: list[Pivot], keys: Sequence[str]) -> list[Line]:
-    if not keys:
-        return lines
-    groups = [[line.rows[pivot] for pivot in pivots if pivot in line.rows] for line in lines]
-    line_of = {id(group): line for group, line in zip(groups, lines, strict=True)}
-    ordered = [line_of[id(group)] for group in selection.in_order(groups, keys)]
-    return sorted(ordered, key=lambda line: line.source is not None)
+    """Sort by each key, the first foremost. Lines without a value follow, then published ones."""
+    for key in reversed(keys):
+        name = key.removeprefix("-")
+        known = []
+        unknown = []
+        for line in lines:
+            value = _first_value(line, pivots, name)
+            if value is None:
+                unknown.append(line)
+            else:
+                known.append((selection.natural(value), line))
+        known.sort(key=lambda pair: pair[0], reverse=key.startswith("-"))
+        lines = [line for _, line in known] + unknown
+    return sorted(lines, key=lambda line: line.source is not None)
+
+
+def _first_value(line: Line, pivots: list[Pivot], name: str) -> Any:
+    for pivot in pivots:
+        if pivot in line.rows:
+            value = selection.value_of(line.rows[pivot], name)
+            if value is not None:
+                return value
+    return None

@@ -12,6 +12,7 @@ from capsweep.study.configs import make_config
 from capsweep.study.schema import CONFIG_SECTIONS
 from capsweep.study.space import parse_domain
 from capsweep.tables.frames import rows_of
+from capsweep.tables.selection import is_number
 from capsweep.tables.sources import Source
 
 _MARGIN = 0.1  # of a range, on the scale that it is searched on
@@ -22,7 +23,7 @@ _Space = dict[str, dict[str, Any]]
 def edge_warnings(
     source: Source, arguments: Sequence[str] | None = None, flags: Sequence[str] | None = None
 ) -> list[str]:
-    """The last ends in one command that widens all of those ranges, and adds trials for them.
+    """A warning for each winning value at an edge. The last ends in a command that widens all.
 
     `arguments` are the study and the overrides that the user ran, and `flags` their options.
     """
@@ -33,75 +34,105 @@ def edge_warnings(
         name = winner["config"]
         for key, domain in source.space(name).items():
             side = edge(winner.get(key), domain)
-            if side and (change := _widened(source, name, key, side)):
-                wider.setdefault(name, {})[key] = change
-                ends = domain.get("values") or (domain["low"], domain["high"])
-                warnings.append(
-                    f"the winner of {name} has {key}={format_value(winner[key], 3)}, at the {side} "
-                    f"edge of its range, {min(ends):g} to {max(ends):g}. A wider range may find a "
-                    "better one"
-                )
-    if warnings and (folder := Path(source.given)).joinpath("state").is_dir():
-        overrides, are_common = _overrides(source, wider)
-        ending = " ({})" if arguments is None else ": {}"  # a report ends it with a full stop
-        if arguments is None or not are_common:  # there, each row is a variant of its own
-            arguments = [str(folder / "study.yaml")]
-        if flags is None:
-            flags = ["--out", str(folder.resolve().parent)]
-            flags += ["--no-test"] * bool(finals.test_error.isna().all())
-        replaced = tuple(word.partition("=")[0] + "=" for word in overrides if are_common)
-        words = [*(word for word in arguments if not word.startswith(replaced)), *overrides, *flags]
-        command = ending.format(f"capsweep run {shlex.join(words)}")
-        warnings[-1] += (
-            ". One command widens the search, and keeps its runs. Run it, and copy its overrides "
-            f"into your study file{command}"
-        )
+            change = _widened(source, name, key, side) if side else None
+            if not change:
+                continue
+            wider.setdefault(name, {})[key] = change
+            ends = _ends(domain)
+            warnings.append(
+                f"the winner of {name} has {key}={format_value(winner[key], 3)}, at the {side} "
+                f"edge of its range, {min(ends):g} to {max(ends):g}. A wider range may find a "
+                "better one"
+            )
+    folder = Path(source.given)
+    if not warnings or not (folder / "state").is_dir():
+        return warnings
+    if flags is None:
+        flags = ["--out", str(folder.resolve().parent)]
+        if finals.test_error.isna().all():
+            flags.append("--no-test")
+    command = _command(source, wider, arguments, flags)
+    warnings[-1] += (
+        ". One command widens the search, and keeps its runs. Run it, and copy its overrides "
+        "into your study file"
+    )
+    if arguments is None:  # in a report, which ends it with a full stop
+        warnings[-1] += f" ({command})"
+    else:
+        warnings[-1] += f": {command}"
     return warnings
 
 
-def _overrides(source: Source, wider: dict[str, _Space]) -> tuple[list[str], bool]:
-    """And whether they suit any form of the study. Rows that have one search keep one search."""
-    searches = {name: (source.space(name), _budget(source, name)) for name in source.variants}
+def _command(
+    source: Source, wider: dict[str, _Space], arguments: Sequence[str] | None, flags: Sequence[str]
+) -> str:
+    """The `capsweep run` that makes these changes to the rows' spaces, and adds trials for them."""
+    overrides = _common_overrides(source, wider)
+    if overrides and arguments is not None:
+        replaced = tuple(word.partition("=")[0] + "=" for word in overrides)
+        study = [word for word in arguments if not word.startswith(replaced)]
+    else:  # in the stored study, each row is a variant of its own
+        study = [str(Path(source.given) / "study.yaml")]
+    if not overrides:
+        for name, changes in wider.items():
+            for override in _overrides(source, name, changes):
+                overrides.append(f"variants.{name}.{override}")
+    return shlex.join(["capsweep", "run", *study, *overrides, *flags])
+
+
+def _common_overrides(source: Source, wider: dict[str, _Space]) -> list[str]:
+    """Overrides for all rows at once, which keeps their search one; none if searches differ."""
     first = next(iter(wider))
-    if all(search == searches[first] for search in searches.values()):
-        common: _Space = {}
-        for key, change in (pair for changes in wider.values() for pair in changes.items()):
-            common[key] = common.get(key, {}) | change
+    for name in source.variants:
+        if source.space(name) != source.space(first):
+            return []
+        if _sampler_and_hours(source, name) != _sampler_and_hours(source, first):
+            return []
+    common: _Space = {}
+    for changes in wider.values():
+        for key, change in changes.items():
+            merged = common.setdefault(key, {})
             if "values" in change:
-                every = (own[key]["values"] for own in wider.values() if key in own)
-                common[key]["values"] = sorted({value for values in every for value in values})
-        rows = [(name, key, change) for name in searches for key, change in common.items()]
-        if all(_is_valid(source, *row) for row in rows):
-            return list(_settings(source, first, common)), True
-    own = ((name, one) for name in wider for one in _settings(source, name, wider[name]))
-    return [f"variants.{name}.{one}" for name, one in own], False
+                merged["values"] = sorted({*merged.get("values", []), *change["values"]})
+            else:
+                merged.update(change)
+    for name in source.variants:
+        for key, change in common.items():
+            if not _is_valid(source, name, key, change):
+                return []
+    return list(_overrides(source, first, common))
 
 
-def _budget(source: Source, name: str) -> list[Any]:
-    return [source.variants[name].get(f"search.{key}") for key in ("sampler", "max_hours")]
+def _sampler_and_hours(source: Source, name: str) -> tuple[Any, Any]:
+    settings = source.variants[name]
+    return settings.get("search.sampler"), settings.get("search.max_hours")
 
 
-def _settings(source: Source, name: str, changes: _Space) -> Iterator[str]:
+def _overrides(source: Source, name: str, changes: _Space) -> Iterator[str]:
+    """KEY=VALUE for the changes to one row's space, and for the trials and hours to search it."""
     for key, change in changes.items():
         for part, value in change.items():
             yield f"search.space.{key}.{part}={format_value(value)}"
-    sampler, hours = _budget(source, name)
+    sampler, hours = _sampler_and_hours(source, name)
     alike = [row for row in source.variants if source.space(row) == source.space(name)]
     trials = max(source.variants[row]["search.trials"] for row in alike)
     more = max(trials // 2, _FEWEST_NEW_TRIALS)
     if sampler == "grid":
-        old = source.space(name)
-        was, now = _grid_size(old), _grid_size({k: old[k] | changes.get(k, {}) for k in old})
-        trials = min(trials, was)
-        more = math.ceil(trials * (now - was) / was)
+        space = source.space(name)
+        old_size = _grid_size(space)
+        new_size = _grid_size({key: space[key] | changes.get(key, {}) for key in space})
+        trials = min(trials, old_size)
+        more = math.ceil(trials * (new_size - old_size) / old_size)
     yield f"search.trials={trials + more}"
     if hours:
         yield f"search.max_hours={1.5 * hours:g}"
 
 
 def _grid_size(space: _Space) -> int:
-    domains = (parse_domain(domain, lambda value: value) for domain in space.values())
-    return math.prod(len(domain.values or ()) for domain in domains)
+    size = 1
+    for domain in space.values():
+        size *= len(parse_domain(domain, lambda value: value).values or ())
+    return size
 
 
 def _widened(source: Source, name: str, key: str, side: str) -> dict[str, Any] | None:
@@ -121,41 +152,55 @@ def _beyond(domain: dict[str, Any], side: str) -> Iterator[Any]:
 
     Listed values go on as their last two do.
     """
-    numbers = sorted(domain.get("values") or (domain["low"], domain["high"]))
-    inner, end = numbers[1::-1] if side == "lower" else numbers[-2:]
-    step = domain.get("step") or (1 if all(type(one) is int for one in numbers) else None)
+    numbers = sorted(_ends(domain))
+    if side == "lower":
+        end, inner = numbers[:2]
+    else:
+        inner, end = numbers[-2:]
+    step = domain.get("step")
+    if not step and all(type(one) is int for one in numbers):
+        step = 1
+    ratio = None
+    if "values" in domain and min(inner, end) > 0:
+        ratio = end / inner
+    elif domain.get("log"):
+        ratio = 10 if side == "upper" else 0.1
     for share in (1, 0.5, 0.25, 0.1, 0.01):
-        value = end + share * (end - inner)
-        if domain.get("log") or ("values" in domain and min(inner, end) > 0):
-            ratio = end / inner if "values" in domain else 10 if side == "upper" else 0.1
+        if ratio:
             value = end * ratio**share
-        elif end > 0:  # a range above zero stays there
-            value = max(value, end / 10)
+        else:
+            value = end + share * (end - inner)
+            if end > 0:  # a range above zero stays there
+                value = max(value, end / 10)
         if step:
             value = end + step * int(round((value - end) / step, 6))
-        value = value if type(value) is int else float(f"{value:.{12 if step else 2}g}")
-        if (value - end) * (end - inner) > 0:
+        if type(value) is not int:
+            digits = 12 if step else 2
+            value = float(f"{value:.{digits}g}")
+        if (value - end) * (end - inner) > 0:  # rounding has left it beyond the end
             yield value
 
 
 def _is_valid(source: Source, name: str, key: str, change: dict[str, Any]) -> bool:
-    """At both ends of the changed range. A user's model that cannot be imported has no say."""
+    """Whether the row has a valid config at each end of the changed range."""
     space = source.space(name)
-    fixed = {
-        setting: value
-        for setting, value in source.variants[name].items()
-        if setting.startswith(CONFIG_SECTIONS) and value != {}
-    }
-    first = fixed | {other: _ends(domain)[0] for other, domain in space.items()}
-
-    def works(settings: dict[str, Any]) -> bool:
-        try:
-            make_config(settings)
-        except InputError:
-            return False
+    settings = {}
+    for setting, value in source.variants[name].items():
+        if setting.startswith(CONFIG_SECTIONS) and value != {}:
+            settings[setting] = value
+    for setting, domain in space.items():
+        settings[setting] = _ends(domain)[0]
+    if all(_is_a_config(settings | {key: end}) for end in _ends(space[key] | change)):
         return True
+    return not _is_a_config(settings)  # a user's model that cannot be imported has no say
 
-    return all(works(first | {key: end}) for end in _ends(space[key] | change)) or not works(first)
+
+def _is_a_config(settings: dict[str, Any]) -> bool:
+    try:
+        make_config(settings)
+    except InputError:
+        return False
+    return True
 
 
 def _ends(domain: dict[str, Any]) -> list[Any]:
@@ -163,18 +208,27 @@ def _ends(domain: dict[str, Any]) -> list[Any]:
 
 
 def edge(value: Any, domain: dict[str, Any]) -> str | None:
-    """`lower`, `upper` or `None`. Two listed values have no middle, and nothing lies below zero."""
-    listed = domain.get("values")
-    if not all(type(one) in (int, float) for one in (value, *(listed or ()))):
+    """The edge of the domain that a value lies at: `lower`, `upper` or `None`.
+
+    A domain of two values has no middle, and so no edges. Nor is zero an edge.
+    """
+    listed = domain.get("values") or []
+    if not all(map(is_number, [value, *listed])):
         return None
     if listed:
-        low, high = min(listed), max(listed)
-        place = 0.5 if len(listed) < 3 or low < value < high else float(value > low)
+        if len(listed) < 3:
+            return None
+        low = min(listed)
+        is_low = value <= low
+        is_high = value >= max(listed)
     else:
         low, high = domain["low"], domain["high"]
+        if domain.get("step") == high - low:
+            return None
         scale = math.log if domain.get("log") else float
         place = (scale(value) - scale(low)) / (scale(high) - scale(low))
-        place = 0.5 if domain.get("step") == high - low else place
-    if place <= _MARGIN:
-        return "lower" if low else None
-    return "upper" if place >= 1 - _MARGIN else None
+        is_low = place <= _MARGIN
+        is_high = place >= 1 - _MARGIN
+    if is_low:
+        return "lower" if low != 0 else None
+    return "upper" if is_high else None

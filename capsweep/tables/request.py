@@ -22,7 +22,7 @@ from capsweep.study.yaml_files import Entry, read_file
 from capsweep.tables.averaging import metrics_of
 from capsweep.tables.comparison import is_baseline
 from capsweep.tables.formats import FORMATS
-from capsweep.tables.frames import rows_of
+from capsweep.tables.frames import keys_of, rows_of, unique
 from capsweep.tables.selection import check_names, quoted_rows
 from capsweep.tables.sources import Source, merged_table, names_of
 
@@ -34,6 +34,7 @@ def table_text(
     layout: str | None = None,
     warn: bool = False,
 ) -> str:
+    """The table in the format `kind`. With `warn`, the user is told of choices with no effect."""
     table, choices = chosen_table(sources, "md" if kind == "html" else kind, given, layout)
     if kind == "latex" and not choices.label:
         name = re.sub(r"[^\w.+-]+", "-", "+".join(s.name for s in sources), flags=re.ASCII)
@@ -48,7 +49,7 @@ def table_text(
 def chosen_table(
     sources: Sequence[Source], kind: str, given: Sequence[Entry] = (), layout: str | None = None
 ) -> tuple[pd.DataFrame, TableChoices]:
-    """`kind` is the format that the table is for."""
+    """The merged table, and the choices that apply to it in the format `kind`."""
     saved = _from_file(layout) if layout else _saved(sources)
     if kind not in read_choices(given).formats:
         raise InputError(
@@ -59,13 +60,13 @@ def chosen_table(
         saved = TableChoices()
     choices = read_choices(given, saved).model_copy(update={"formats": TableChoices().formats})
     table = merged_table(sources, choices.named())
-    columns = [*table.columns, *(key for row in quoted_rows(choices) for key in row)]
+    columns = [*table.columns, *keys_of(quoted_rows(choices))]
     check_names(read_choices(given).named(), columns, lenient=False)
     return table, _with_named_baseline(table, choices)
 
 
 def _with_named_baseline(table: pd.DataFrame, choices: TableChoices) -> TableChoices:
-    """It may be given by the label that the table shows."""
+    """If the baseline is given by its label, replace that by the row's name."""
     names = [name for name, label in choices.labels.items() if label == choices.baseline]
     if len(names) != 1 or any(is_baseline(row, str(choices.baseline)) for row in rows_of(table)):
         return choices
@@ -75,46 +76,59 @@ def _with_named_baseline(table: pd.DataFrame, choices: TableChoices) -> TableCho
 def unused_choices(
     sources: Sequence[Source], table: pd.DataFrame, choices: TableChoices
 ) -> Iterator[str]:
-    """Warnings of names that match nothing. The runs may yet be scored on a metric."""
-    ours = {column for source in sources for column in source.runs if is_metric(as_error(column))}
-    ours |= {*map(as_accuracy, ours), "params"}
-    quoted = list(dict.fromkeys(m for row in quoted_rows(choices) for m in metrics_of(row)))
+    """Warnings of names that match nothing. They are no errors: runs may yet be scored on more."""
+    measured = {"params"}
+    for source in sources:
+        for column in source.runs:
+            if is_metric(as_error(column)):
+                measured.update((column, as_accuracy(column)))
+    published = unique(metrics_of(keys_of(quoted_rows(choices))))
     sort = [key.removeprefix("-") for key in choices.sort]
     for key, names in (("metrics", choices.metrics), ("sort", sort)):
         for name in names:
-            if is_metric(as_error(name)) and name not in ours and as_error(name) not in quoted:
-                yield f"{key} names {name}, which no run has. {did_you_mean(name, ours)}".strip()
-    for name in quoted:
-        if name not in ours and (hint := did_you_mean(name, ours)):
+            is_known = name in measured or as_error(name) in published
+            if is_metric(as_error(name)) and not is_known:
+                hint = did_you_mean(name, measured)
+                yield f"{key} names {name}, which no run has. {hint}".strip()
+    for name in published:
+        if name in measured:
+            continue
+        hint = did_you_mean(name, measured)
+        if hint:
             yield f"no run has the published {name}. {hint}"
-    yield from _unused_labels(table, choices, {*ours, *quoted, *map(as_accuracy, quoted)})
+    metrics = {*measured, *published, *map(as_accuracy, published)}
+    yield from _unused_labels(table, choices, metrics)
 
 
 def _unused_labels(table: pd.DataFrame, choices: TableChoices, metrics: set[str]) -> Iterator[str]:
-    if not (keys := [key for key in choices.labels if key not in metrics]):
+    keys = [key for key in choices.labels if key not in metrics]
+    if not keys:
         return
     known = set(ROW_KEYS)
-    for row in (*rows_of(table), *quoted_rows(choices)):
-        named = {key: row[key] for key in row if is_setting(key) or key in ("study", "data")}
-        known |= {*named, *(format_value(v, digits) for v in named.values() for digits in (3, 10))}
+    for row in rows_of(table) + quoted_rows(choices):
+        for key, value in row.items():
+            if is_setting(key) or key in ("study", "data"):
+                known.update((key, format_value(value, 3), format_value(value, 10)))
         name = row["config"]
-        known |= {name, split_name(name)[0], without_axes(name, choices.columns)}
+        known.update((name, split_name(name)[0], without_axes(name, choices.columns)))
     variants = [split_name(name)[0] or name for name in table.config[:50]]
     for key in keys:
-        if key not in known:
-            hint = did_you_mean(key, metrics)
-            hint = hint or suggestion(key, known if is_setting(key) else variants)
-            yield f"labels.{key} matches no row, heading or value. {hint}".strip()
+        if key in known:
+            continue
+        hint = did_you_mean(key, metrics)
+        if not hint:
+            hint = suggestion(key, known if is_setting(key) else variants)
+        yield f"labels.{key} matches no row, heading or value. {hint}".strip()
 
 
 def _saved(sources: Sequence[Source]) -> TableChoices:
-    """The first section that a study has, with every study's published rows."""
-    first = next((s.choices for s in sources if s.choices.to_tree()), TableChoices())
-    published = [
-        {"study": name} | item
-        for name, source in zip(names_of(sources), sources, strict=True)
-        for item in source.choices.published
-    ]
+    """The first `table` section among the studies, with all of their published rows."""
+    sections = [source.choices for source in sources if source.choices.to_tree()]
+    first = sections[0] if sections else TableChoices()
+    published = []
+    for name, source in zip(names_of(sources), sources, strict=True):
+        for item in source.choices.published:
+            published.append({"study": name} | item)
     return first.model_copy(update={"published": published})
 
 

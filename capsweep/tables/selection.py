@@ -1,6 +1,5 @@
-"""Which rows and metrics a table shows, and in what order."""
+"""Which rows and metrics a table shows."""
 
-import itertools
 import re
 from collections.abc import Collection, Sequence
 from decimal import Decimal
@@ -14,14 +13,14 @@ from capsweep.sample import Sample
 from capsweep.study.published import Published, published_rows
 from capsweep.study.table_settings import TESTS, TableChoices, filtered_key, is_called, metric_hint
 from capsweep.tables.averaging import described, metrics_of, sample_of
-from capsweep.tables.frames import Row
+from capsweep.tables.frames import Row, keys_of, unique
 from capsweep.tables.runs import cell
 
 _ALSO_SHOWN = ("_auroc", "seconds", LATENCY)
 
 
 def quoted_rows(choices: TableChoices) -> list[Row]:
-    """Published metrics, as rows that have a `source`. `<metric>_quoted` keeps their digits."""
+    """Published results, as rows that have a `source`. `<metric>_quoted` keeps their digits."""
     return list(map(_quoted, published_rows(choices.published)))
 
 
@@ -32,8 +31,9 @@ def _quoted(given: Published) -> Row:
     for metric, (mean, spread) in given.metrics.items():
         forms: dict[str, Decimal] = {as_accuracy(metric): 100 - mean, metric: mean}
         for name, value in forms.items():
-            row[f"{name}_quoted"] = f"{value:f}" + ("" if spread is None else f" ± {spread:f}")
-        row[f"{metric}_mean"], row[f"{metric}_n"] = float(mean), given.n
+            row[f"{name}_quoted"] = f"{value:f}" if spread is None else f"{value:f} ± {spread:f}"
+        row[f"{metric}_mean"] = float(mean)
+        row[f"{metric}_n"] = given.n
         row[f"{metric}_std"] = None if spread is None else float(spread)
     return row
 
@@ -41,21 +41,41 @@ def _quoted(given: Published) -> Row:
 def choose_metrics(
     rows: Sequence[Row], choices: TableChoices, every: bool, own: Collection[str]
 ) -> list[str]:
-    """Without a choice: `every` metric that has a value, or the usual ones among them."""
-    keys = dict.fromkeys(itertools.chain.from_iterable(rows))
-    filled = [m for m in metrics_of(keys) if any(r.get(f"{m}_mean") is not None for r in rows)]
+    """The metrics to show. Without a choice: `every` one that has a value, or the usual ones."""
+    keys = keys_of(rows)
+    filled = [metric for metric in metrics_of(keys) if _has_a_value(rows, metric)]
     errors = [metric for metric in filled if metric.endswith("_error") and metric not in own]
-    usual = [m for m in filled if every or m.endswith(_ALSO_SHOWN) or f"{m}_quoted" in keys]
-    usual += [m for m in filled if m.startswith("test_") and (m in own or parts(m)[0] != "test")]
-    tests = [m for m in errors if not is_for_choosing(m) and m != "train_error"]
-    untested = not any(row.get(f"{m}_n") and not row.get("source") for m in tests for row in rows)
-    meanings = {TESTS: errors if untested else tests, "n": [], "params": []}
-    chosen = [one for name in choices.metrics for one in meanings.get(name, [name])]
-    chosen = chosen if choices.metrics else [*errors, *usual]
+    chosen = []
+    for name in choices.metrics:
+        if name == TESTS:
+            chosen += _test_errors(rows, errors)
+        elif name not in ("n", "params"):
+            chosen.append(name)
+    if not choices.metrics:
+        chosen += errors
+        for metric in filled:
+            if every or metric.endswith(_ALSO_SHOWN) or f"{metric}_quoted" in keys:
+                chosen.append(metric)
+        for metric in filled:  # the user's own metrics, and varieties such as test_balanced_error
+            if metric.startswith("test_") and (metric in own or parts(metric)[0] != "test"):
+                chosen.append(metric)
     if choices.accuracy is not None:
         restated = as_accuracy if choices.accuracy else as_error
         chosen = [name if name in own else restated(name) for name in chosen]
-    return list(dict.fromkeys(chosen))
+    return unique(chosen)
+
+
+def _has_a_value(rows: Sequence[Row], metric: str) -> bool:
+    return any(row.get(f"{metric}_mean") is not None for row in rows)
+
+
+def _test_errors(rows: Sequence[Row], errors: list[str]) -> list[str]:
+    """The errors on test sets; or all the errors, while none of our runs has been tested."""
+    tests = [error for error in errors if not is_for_choosing(error) and error != "train_error"]
+    for row in rows:
+        if not row.get("source") and any(row.get(f"{error}_n") for error in tests):
+            return tests
+    return errors
 
 
 def restate(row: Row, metrics: Sequence[str], confidence: float) -> None:
@@ -63,7 +83,8 @@ def restate(row: Row, metrics: Sequence[str], confidence: float) -> None:
     for metric in metrics:
         stored = _stored_as(row, metric)
         n, mean, std = sample_of(row, stored)
-        mean = mean if metric == stored else 100 - mean
+        if metric != stored:
+            mean = 100 - mean
         if not row.get("source"):
             row |= described(metric, Sample(n, mean, std), confidence)
         elif f"{metric}_quoted" in row:
@@ -72,11 +93,14 @@ def restate(row: Row, metrics: Sequence[str], confidence: float) -> None:
 
 
 def value_of(row: Row, key: str) -> Any:
-    """A name, a setting, a count, or a metric's mean."""
+    """What a filter or a sort sees under this key: a name, a setting, a count, or a mean."""
     if key in row:
         return row[key]
-    mean = row.get(f"{_stored_as(row, key)}_mean")
-    return mean if mean is None or key == _stored_as(row, key) else 100 - mean
+    stored = _stored_as(row, key)
+    mean = row.get(f"{stored}_mean")
+    if mean is None or key == stored:
+        return mean
+    return 100 - mean
 
 
 def _stored_as(row: Row, metric: str) -> str:
@@ -85,9 +109,10 @@ def _stored_as(row: Row, metric: str) -> str:
 
 
 def check_names(names: Sequence[str], columns: Sequence[str], lenient: bool) -> None:
-    """If `lenient`, a metric may be one that the runs have yet to be scored on."""
+    """Raise for a name that is no column. If `lenient`, a metric may be yet to be scored."""
     metrics = metrics_of(columns)
-    plain = [c for c in columns if not any(c.startswith(f"{metric}_") for metric in metrics)]
+    prefixes = tuple(f"{metric}_" for metric in metrics)
+    plain = [column for column in columns if not column.startswith(prefixes)]
     known = {*plain, *metrics, *map(as_accuracy, metrics)}
     for name in names:
         if name not in known and not (lenient and is_metric(as_error(name))):
@@ -95,15 +120,18 @@ def check_names(names: Sequence[str], columns: Sequence[str], lenient: bool) -> 
 
 
 def passes(row: Row, where: dict[str, Any]) -> bool:
-    """A published row is judged only on what it states."""
+    """Whether the row meets every condition. A published row is judged on what it states."""
     for key, wanted in where.items():
-        value = value_of(row, name := filtered_key(key))
+        name = filtered_key(key)
+        value = value_of(row, name)
         if value is None and row.get("source"):
             continue
         if key == name:
             fits = _matches(value, wanted, key == "config")
+        elif key.endswith(".min"):
+            fits = is_number(value) and value >= wanted
         else:
-            fits = _is_number(value) and (value >= wanted if key[-3:] == "min" else value <= wanted)
+            fits = is_number(value) and value <= wanted
         if not fits:
             return False
     return True
@@ -117,28 +145,19 @@ def _matches(value: Any, wanted: Any, is_name: bool) -> bool:
     return any(value == option or format_value(value) == format_value(option) for option in options)
 
 
-def in_order(groups: list[list[Row]], keys: Sequence[str]) -> list[list[Row]]:
-    """Each group goes by the first of its rows that has the key. Those with none come last."""
-    for key in reversed(keys):
-        name = key.removeprefix("-")
-        values = (
-            next((v for row in group if (v := value_of(row, name)) is not None), None)
-            for group in groups
-        )
-        pairs = list(zip(values, groups, strict=True))
-        known = [pair for pair in pairs if pair[0] is not None]
-        known.sort(key=lambda pair: natural(pair[0]), reverse=key != name)
-        groups = [group for _, group in known] + [group for v, group in pairs if v is None]
-    return groups
-
-
 def natural(value: Any) -> list[tuple[int, Any]]:
-    """A key that puts 32,8 before 128,8, and numbers before text."""
-    if _is_number(value):
+    """A sort key that puts 32,8 before 128,8, and numbers before text."""
+    if is_number(value):
         return [(0, value)]
     pieces = re.split(r"(\d{1,15}(?:\.\d{1,15})?)", format_value(value).casefold())
-    return [(0, float(p)) if i % 2 else (1, p) for i, p in enumerate(pieces) if p]
+    key: list[tuple[int, Any]] = []
+    for index, piece in enumerate(pieces):  # text and numbers alternate
+        if index % 2:
+            key.append((0, float(piece)))
+        elif piece:
+            key.append((1, piece))
+    return key
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return type(value) in (int, float)

@@ -35,26 +35,29 @@ class Difference(NamedTuple):
 def differences(
     pairs: Sequence[tuple[Sample, Sample]], confidence: float = 0.95
 ) -> list[Difference]:
-    """For each pair. With a single value on either side, only the difference is known.
+    """Each pair's difference. With a single value on either side, it has no interval and no p.
 
     At equal n this is Welch's test. At unequal n his 95% interval may cover only 88%, so the
     critical value is Banerjee's: the root mean square of each side's own, weighted by its share
     of the variance.
     """
     ns, means, stds = _columns(pairs)
-    gaps, ps, level = means[0] - means[1], _t_tests(pairs, equal_var=False), (1 + confidence) / 2
+    gaps = means[0] - means[1]
+    ps = _t_tests(pairs, equal_var=False)
+    level = (1 + confidence) / 2
     with np.errstate(all="ignore"):  # SciPy gives no interval from summaries
         errors = np.sqrt((stds**2 / ns).sum(0))
         shares = stds**2 / ns / errors**2
-        critical = stdtrit(1 / (shares**2 / (ns - 1)).sum(0), level)
+        welch_freedoms = 1 / (shares**2 / (ns - 1)).sum(0)
+        critical = stdtrit(welch_freedoms, level)
         unequal = (ns[0] != ns[1]) & (errors > 0)
-        sides = ns[:, unequal] - 1, shares[:, unequal]
-        critical[unequal] = _weighted_quantile(*sides, level)
-        ps[unequal] = _weighted_p(*sides, np.abs(gaps / errors)[unequal])
+        freedoms = ns[:, unequal] - 1
+        ts = np.abs(gaps / errors)
+        critical[unequal] = _weighted_quantile(freedoms, shares[:, unequal], level)
+        ps[unequal] = _weighted_p(freedoms, shares[:, unequal], ts[unequal])
         margins = np.where(errors == 0, 0, errors * critical)
-    return list(
-        map(Difference._make, np.stack([gaps, gaps - margins, gaps + margins, ps], 1).tolist())
-    )
+    rows = np.stack([gaps, gaps - margins, gaps + margins, ps], 1).tolist()
+    return [Difference(*row) for row in rows]
 
 
 def _weighted_quantile(freedoms: Floats, shares: Floats, level: Floats | float) -> Floats:
@@ -62,28 +65,37 @@ def _weighted_quantile(freedoms: Floats, shares: Floats, level: Floats | float) 
 
 
 def _weighted_p(freedoms: Floats, shares: Floats, t: Floats) -> Floats:
-    """The level whose critical value is `t`. It lies between the two sides' own."""
+    """The p at which `t` is Banerjee's critical value, by bisection between each side's own p."""
     low, high = np.log(np.sort(stdtr(freedoms, -t), 0).clip(_SMALLEST_P))
     for _ in range(_HALVINGS):
         middle = (low + high) / 2
         above = _weighted_quantile(freedoms, shares, np.exp(middle)) < t
-        low, high = np.where(above, low, middle), np.where(above, middle, high)
+        low = np.where(above, low, middle)
+        high = np.where(above, middle, high)
     return 2 * np.exp(high)
 
 
 def ps_of_gaps(pairs: Sequence[tuple[Sample, Sample]]) -> list[float]:
-    """As `differences`, except that a single value is taken to have the other side's deviation."""
-    singles = [(few._replace(std=0), many) for few, many in map(sorted, pairs)]
-    pooled, own = _t_tests(singles, equal_var=True), [gap.p for gap in differences(pairs)]
-    return np.where(_columns(pairs)[0].min(0) > 1, own, pooled).tolist()
+    """The p of `differences`, but a single value is taken to have the other side's deviation."""
+    singles = []
+    for pair in pairs:
+        fewer, more = sorted(pair)
+        singles.append((fewer._replace(std=0), more))
+    pooled = _t_tests(singles, equal_var=True)
+    usual = [gap.p for gap in differences(pairs)]
+    ns, _, _ = _columns(pairs)
+    return np.where(ns.min(0) > 1, usual, pooled).tolist()
 
 
 def holm(ps: Sequence[float]) -> list[float]:
     """Adjusted p-values, in the same order. A NaN stays one, and does not count as a test."""
-    order = sorted((index for index, p in enumerate(ps) if not math.isnan(p)), key=ps.__getitem__)
-    adjusted, highest = list(ps), 0.0
+    order = [index for index, p in enumerate(ps) if not math.isnan(p)]
+    order.sort(key=lambda index: ps[index])
+    adjusted = list(ps)
+    highest = 0.0
     for rank, index in enumerate(order):
-        adjusted[index] = highest = min(1.0, max(highest, (len(order) - rank) * ps[index]))
+        highest = max(highest, (len(order) - rank) * ps[index])
+        adjusted[index] = min(1.0, highest)
     return adjusted
 
 
@@ -93,16 +105,15 @@ def _quantile(freedom: float, confidence: float) -> float:
 
 
 def _columns(pairs: Sequence[tuple[Sample, Sample]]) -> Floats:
-    """[n, mean or deviation; side; pair]."""
+    """The ns, the means and the deviations, each of shape [side, pair]."""
     return np.array(pairs, float).reshape(-1, 2, 3).T
 
 
 def _t_tests(pairs: Sequence[tuple[Sample, Sample]], equal_var: bool) -> Floats:
-    """Seeds that agree exactly on both sides differ for certain, or not at all."""
-    from scipy.stats import ttest_ind_from_stats
+    """Each pair's p. Where neither side has any spread, it is 0, or 1 for equal means."""
+    from scipy.stats import ttest_ind_from_stats  # slow to load, and many tables test nothing
 
     ns, means, stds = _columns(pairs)
     with np.errstate(all="ignore"):
-        sides = (part[side] for side in (0, 1) for part in (means, stds, ns))
-        ps = ttest_ind_from_stats(*sides, equal_var=equal_var).pvalue
-    return np.where((stds == 0).all(0), means[0] == means[1], ps)
+        test = ttest_ind_from_stats(means[0], stds[0], ns[0], means[1], stds[1], ns[1], equal_var)
+    return np.where((stds == 0).all(0), means[0] == means[1], test.pvalue)

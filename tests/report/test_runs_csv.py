@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capsweep import InputError
+from capsweep.tables.csv_cells import parse
 from capsweep.tables.outputs import read_table
-from capsweep.tables.runs_csv import parse
 
 HEADER = "config,seed,stage,status,model.kernels,model.concentration,train.lr,data.train_size,"
 HEADER += "params,seconds,val_loss,test_error,test_auroc,cause\n"
