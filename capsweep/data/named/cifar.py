@@ -37,7 +37,7 @@ def load_cifar(root: Path) -> ImageSet:
     *train, test = (found[name] for name in _BATCHES)
     whole = all(len(batch) == _IMAGES_A_BATCH for batch in found.values())
     official = whole and FILES.is_official(_ARCHIVE, path) is not False
-    return FILES.source(reduce(joined, train), test, [] if official else [path])
+    return FILES.image_set(reduce(joined, train), test, [] if official else [path])
 
 
 def _batches(path: Path) -> dict[str, Images]:

@@ -1,24 +1,22 @@
 """Finding, downloading and verifying a data set's official files."""
 
+import functools
 import gzip
 import hashlib
-import http.client
 import os
-import shutil
 import struct
+import sys
 import tarfile
-import urllib.request
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
-import rich.progress
+import pooch
 from filelock import FileLock
-from rich.console import Console
 
 from capsweep.data.catalog import DATA_SETS, proper_name
 from capsweep.data.images import Images, ImageSet
@@ -38,8 +36,11 @@ _DAMAGE = (
 
 @dataclass(frozen=True)
 class OfficialFiles:
-    """`sha256` has each file's sum, if one is published. With `of_content` it is the sum after
-    unpacking, because mirrors pack the same bytes differently."""
+    """Where a set's files come from, and each file's checksum if one is published.
+
+    With `of_content` the checksums are those after unpacking, because mirrors pack the same bytes
+    differently.
+    """
 
     name: str
     url: str
@@ -52,39 +53,48 @@ class OfficialFiles:
         return self.find(root, file, *others) or self._download(root, file)
 
     def find(self, root: Path, *files: str) -> Path | None:
-        """Looks in a folder of the set's name, however spelled, in its `raw`, and in the root."""
-        own = [p for p in sorted(root.glob("*/")) if proper_name(p.name) == self.name]
-        own += [root] if proper_name(root.name) == self.name or not self.shares_names else []
-        plain = [file.removesuffix(".gz") for file in files]
-        names = [*files, *plain, *(name.replace("-idx", ".idx") for name in plain)]
-        for folder in (place for top in own for place in (top, top / "raw")):
-            for place in (folder, *(folder / name for name in plain)):
-                if found := next((p for name in names if (p := place / name).is_file()), None):
-                    return found
+        """The first of these files that is on disk, gzipped or not."""
+        unzipped = [file.removesuffix(".gz") for file in files]
+        dotted = [name.replace("-idx", ".idx") for name in unzipped]  # as some archivers unpack it
+        for folder in self._folders(root):
+            subfolders = [folder / name for name in unzipped]
+            for place in (folder, *subfolders):
+                for name in (*files, *unzipped, *dotted):
+                    if (place / name).is_file():
+                        return place / name
         return None
 
+    def _folders(self, root: Path) -> Iterator[Path]:
+        """Any folder of the set's name, however spelled, and the root; and torchvision's `raw`."""
+        folders = [path for path in sorted(root.glob("*/")) if proper_name(path.name) == self.name]
+        if proper_name(root.name) == self.name or not self.shares_names:
+            folders.append(root)
+        for folder in folders:
+            yield folder
+            yield folder / "raw"
+
     def is_official(self, file: str, path: Path) -> bool | None:
-        """`None` where there is no sum for the file in this form."""
+        """Whether `path` has the checksum of `file`; `None` if there is none for this form."""
         if self.of_content:
             return hashlib.sha256(unpacked(path)).hexdigest() == self.sha256[file]
-        if self.sha256[file] is None or path.name.removesuffix(".partial") != file:
+        if self.sha256[file] is None or path.name != file:
             return None
         with path.open("rb") as content:
             return hashlib.file_digest(content, "sha256").hexdigest() == self.sha256[file]
 
-    def source(self, train: Images, test: Images, doubtful: Sequence[Path]) -> ImageSet:
-        """The set, read from files of which the `doubtful` are well-formed but not official."""
+    def image_set(self, train: Images, test: Images, unofficial: Sequence[Path]) -> ImageSet:
+        """The set, with a warning if any of its files were well-formed but `unofficial`."""
         classes = DATA_SETS[self.name].classes
-        if not all(
-            0 <= label < len(classes) for label in {*train.labels.tolist(), *test.labels.tolist()}
-        ):
+        labels = {*train.labels.tolist(), *test.labels.tolist()}
+        if not labels <= set(range(len(classes))):
             raise InputError(f"the files of {self.name} have labels outside its classes")
-        warnings = [
-            f"{path.name} is not the official {self.name} file "
-            "(delete it from data.root to have that one downloaded)"
-            for path in doubtful[:1]
-        ]
-        return ImageSet(classes, train, test, None, warnings, bool(doubtful))
+        warnings = []
+        if unofficial:
+            warnings.append(
+                f"{unofficial[0].name} is not the official {self.name} file "
+                "(delete it from data.root to have that one downloaded)"
+            )
+        return ImageSet(classes, train, test, warnings=warnings, unofficial=bool(unofficial))
 
     @contextmanager
     def reading(self, path: Path) -> Iterator[None]:
@@ -100,30 +110,33 @@ class OfficialFiles:
             ) from None
 
     def _download(self, root: Path, file: str) -> Path:
+        """pooch writes to a temporary file, and keeps it only if it passes every check."""
         if not _MAY_DOWNLOAD.get():
             raise InputError(f"{self.name} is not in {root}; capsweep data {self.name} fetches it")
-        path = root / self.name / file
-        partial = path.with_name(f"{file}.partial")
+        folder = root / self.name
+        checksum = None if self.of_content else self.sha256[file]
+        store = pooch.create(folder, self.url, registry={file: checksum})
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(path.with_name(f".{file}.lock")), ExitStack() as stack:
-                stack.callback(partial.unlink, missing_ok=True)
-                if not path.exists():
-                    _fetch(self.url + file, partial)
-                    self._verify(file, partial)
-                    partial.replace(path)
-        except (OSError, ValueError, http.client.HTTPException, *_DAMAGE) as error:
-            missing = (name for name in self.sha256 if not self.find(root, name))
-            raise InputError(
-                f"cannot download {self.name} ({error}). Put these files in {path.parent}, or "
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder / f".{file}.lock"):  # so that parallel runs download it once
+                store.fetch(file, downloader=functools.partial(self._fetch_and_check, file))
+        except (OSError, ValueError, *_DAMAGE) as error:
+            message = (
+                f"cannot download {self.name} ({error}). Put these files in {folder}, or "
                 "point CAPSWEEP_DATA or data.root at the folder that has them:"
-                + "".join(f"\n  {self.url}{name}" for name in missing)
-            ) from None
-        return path
+            )
+            for name in self.sha256:
+                if not self.find(root, name):
+                    message += f"\n  {self.url}{name}"
+            raise InputError(message) from None
+        return folder / file
 
-    def _verify(self, file: str, path: Path) -> None:
+    def _fetch_and_check(self, file: str, url: str, target: str, store: pooch.Pooch) -> None:
+        """A downloader for pooch, with the checks that pooch's own checksum cannot make."""
+        path = Path(target)
+        _fetch(url, path, store)
         _check_start(path)
-        if self.is_official(file, path) is False:
+        if self.of_content and not self.is_official(file, path):
             raise ValueError(f"its checksum is not that of the official {file}")
         if file.endswith(".zip"):
             with zipfile.ZipFile(path) as archive:
@@ -155,16 +168,14 @@ def _check_start(path: Path) -> None:
         raise ValueError("it is a Git LFS pointer, not the data")
 
 
-def _fetch(url: str, target: Path) -> None:
-    with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-        size = int(response.headers.get("Content-Length", 0))
-        description = f"Downloading {url.rpartition('/')[2]}"
-        shown = rich.progress.wrap_file(
-            response, size, description=description, console=Console(stderr=True)
-        )
-        with shown as tracked, target.open("wb") as file:
-            shutil.copyfileobj(tracked, file)
-            file.flush()
-            os.fsync(file.fileno())
-    if target.stat().st_size < size:
-        raise ValueError("the download was cut off")
+def _fetch(url: str, target: Path, store: pooch.Pooch) -> None:
+    download = pooch.HTTPDownloader(
+        progressbar=sys.stderr.isatty(),
+        chunk_size=2**16,
+        timeout=_TIMEOUT_SECONDS,
+        headers={"Accept-Encoding": "identity"},
+    )
+    target.unlink()  # only its owner could read pooch's empty file, and a data root may be shared
+    with target.open("wb") as file:
+        download(url, file, store)
+        os.fsync(file.fileno())

@@ -28,7 +28,7 @@ _AFFNIST_IMAGES, _AFFNIST_SIDE = 320_000, 40
 
 def load_svhn(root: Path) -> ImageSet:
     """The files call the digit 0 class 10."""
-    splits, doubtful = [], []
+    splits, unofficial = [], []
     for file in SVHN.sha256:
         with SVHN.reading(path := SVHN.path(root, file)):
             pixels, labels = _variables(path.read_bytes(), "X", "y")
@@ -36,8 +36,8 @@ def load_svhn(root: Path) -> ImageSet:
                 raise ValueError(f"X should hold 32×32×3×{labels.size} bytes")
         pixels = np.ascontiguousarray(pixels.transpose(3, 2, 0, 1))
         splits.append(Images(pixels, np.where(labels == 10, 0, labels).ravel().astype(np.int64)))
-        doubtful += [] if SVHN.is_official(file, path) else [path]
-    return SVHN.source(splits[0], splits[1], doubtful)
+        unofficial += [] if SVHN.is_official(file, path) else [path]
+    return SVHN.image_set(splits[0], splits[1], unofficial)
 
 
 def load_affnist(root: Path) -> ImageSet:
@@ -55,7 +55,7 @@ def load_affnist(root: Path) -> ImageSet:
             raise ValueError("it holds no .mat file")
     pixels, labels = (np.concatenate(parts) for parts in zip(*batches, strict=True))
     test = Images(pixels, labels, framed=True)
-    return AFFNIST.source(test[:0], test, [] if len(test) == _AFFNIST_IMAGES else [path])
+    return AFFNIST.image_set(test[:0], test, [] if len(test) == _AFFNIST_IMAGES else [path])
 
 
 def _affnist_batch(content: bytes) -> tuple[Any, Any]:

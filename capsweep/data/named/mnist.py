@@ -68,7 +68,7 @@ def _changed(source: ImageSet, change: Callable[[Images], Images]) -> ImageSet:
 
 def _load(files: OfficialFiles, twin: OfficialFiles, root: Path) -> ImageSet:
     """The `twin` set has the same file names."""
-    arrays, doubtful = [], []
+    arrays, unofficial = [], []
     for name in _NAMES:
         path = files.path(root, name)
         with files.reading(path):
@@ -76,13 +76,13 @@ def _load(files: OfficialFiles, twin: OfficialFiles, root: Path) -> ImageSet:
             arrays.append(_read_idx(content, dimensions=3 if "images" in name else 1))
             if (found := hashlib.sha256(content).hexdigest()) == twin.sha256[name]:
                 raise ValueError(f"it belongs to {twin.name}; move it to a folder of that name")
-        doubtful += [path] if found != files.sha256[name] else []
+        unofficial += [path] if found != files.sha256[name] else []
     splits = []
     for pixels, labels in (arrays[:2], arrays[2:]):
         if len(pixels) != len(labels):
             raise InputError(f"{path.parent} has {len(pixels)} images for {len(labels)} labels")
         splits.append(Images(pixels[:, None], labels.astype(np.int64)))
-    return files.source(splits[0], splits[1], doubtful)
+    return files.image_set(splits[0], splits[1], unofficial)
 
 
 def _read_idx(content: bytes, dimensions: int) -> Pixels:

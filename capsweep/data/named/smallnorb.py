@@ -34,7 +34,7 @@ FILES = OfficialFiles(
 
 def load_smallnorb(root: Path) -> ImageSet:
     """Both views are channels. Angles are in degrees."""
-    splits, doubtful = [], []
+    splits, unofficial = [], []
     for pattern in (_TRAIN, _TEST):
         arrays = []
         for kind, shape in _SHAPES.items():
@@ -42,14 +42,14 @@ def load_smallnorb(root: Path) -> ImageSet:
             with FILES.reading(path):
                 arrays.append(_read_matrix(unpacked(path), shape))
             if len(arrays[-1]) != _IMAGES_A_SPLIT or FILES.is_official(file, path) is False:
-                doubtful.append(path)
+                unofficial.append(path)
         if len({len(array) for array in arrays}) > 1:
             raise InputError(f"{path.parent} has images, labels and info of different lengths")
         pixels, labels, (instance, elevation, azimuth, lighting) = *arrays[:2], arrays[2].T
         attributes = {"instance": instance, "elevation": 30 + 5 * elevation}
         attributes |= {"azimuth": 10 * azimuth, "lighting": lighting}
         splits.append(Images(pixels, labels.astype(np.int64), attributes))
-    return FILES.source(splits[0], splits[1], doubtful)
+    return FILES.image_set(splits[0], splits[1], unofficial)
 
 
 def _read_matrix(content: bytes, item: tuple[int, ...]) -> NDArray[Any]:
