@@ -1,13 +1,17 @@
-"""The error that users can fix themselves, and which known name they meant.
+"""The error that users can fix themselves, and "did you mean" hints for it.
 
-A name is offered for a typo, the same words in another order, or a synonym. One that merely looks
-alike never is: `flip` does not mean `refit`, nor `clip`.
+A known name is offered for a typo, the same words in another order, or a synonym. Words are
+compared one by one, because whole names look too alike: `test_size` does not mean `val_size`.
 """
 
+import difflib
 import re
 from collections.abc import Iterable, Sequence
 
 _MOST_OFFERED = 3
+# The least `difflib` ratio of a typo: in a word, in a word whose letters are all right (hihg), and
+# in words that are run together (batchsiz).
+_SIMILAR, _SIMILAR_IF_SHUFFLED, _SIMILAR_IF_JOINED = 0.8, 0.75, 0.9
 
 
 class InputError(ValueError):
@@ -17,11 +21,13 @@ class InputError(ValueError):
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the known word that was meant or, failing that, lists them all."""
     options = sorted(set(known))
-    return did_you_mean(word, options) or (f"Known: {', '.join(options)}." if options else "")
+    if not options:
+        return ""
+    return did_you_mean(word, options) or f"Known: {', '.join(options)}."
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """The question; or nothing, if no known word is near in meaning."""
+    """ "Did you mean ...?", or an empty string if no known word is close."""
     near = nearest(word, known)[:_MOST_OFFERED]
     return f"Did you mean {' or '.join(near)}?" if near else ""
 
@@ -81,75 +87,73 @@ _SYNONYMS = {
 
 
 def nearest(given: str, known: Iterable[str]) -> list[str]:
-    """The known names that `given` may stand for. They are equally near, and often none is."""
-    ranks = {name: rank for name in sorted(set(known)) if (rank := _rank(given, name))}
-    best = min(ranks.values(), default=None)
-    return [name for name, rank in ranks.items() if rank == best]
+    """The known names that are closest to `given`. It is empty if none is close."""
+    distances = {}
+    for name in sorted(set(known)):
+        distance = _distance(given, name)
+        if distance is not None:
+            distances[name] = distance
+    best = min(distances.values(), default=None)
+    return [name for name in distances if distances[name] == best]
 
 
-def _rank(given: str, name: str) -> tuple[int, int] | None:
-    """The slips that lead from `given` to `name`, and how far it strayed from its section."""
-    (section, own), (right_section, right) = _split(given), _split(name)
-    strayed = 0 if section == right_section else 1
-    readings = [(given, name, 0), (own, right, strayed), (given, right, 1), (own, name, 2)]
-    ranks = [
-        (slips, far)
-        for typed, meant, far in dict.fromkeys(readings)
-        if (slips := _slips(_words(typed), _words(meant))) is not None
+def _distance(given: str, name: str) -> tuple[int, int] | None:
+    """The number of misspelt words, and then a penalty for another section. `None` if unrelated."""
+    given_section, given_key = _split_section(given)
+    section, key = _split_section(name)
+    section_penalty = 0 if given_section == section else 1
+    comparisons = [
+        (given, name, 0),
+        (given_key, key, section_penalty),
+        (given, key, 1),  # train.size for data.train_size
+        (given_key, name, 2),
     ]
-    for synonym in _SYNONYMS.get(right, "").split():
-        if (slips := _slips(_words(own), _words(synonym))) is not None:
-            ranks.append((slips + 1, strayed))
-    return min(ranks, default=None)
+    distances = []
+    for typed, meant, penalty in comparisons:
+        typos = _count_typos(_words(typed), _words(meant))
+        if typos is not None:
+            distances.append((typos, penalty))
+    for synonym in _SYNONYMS.get(key, "").split():
+        typos = _count_typos(_words(given_key), _words(synonym))
+        if typos is not None:
+            distances.append((typos + 1, section_penalty))
+    return min(distances, default=None)
 
 
-def _split(name: str) -> tuple[str, str]:
-    section, dot, rest = name.partition(".")
-    return (section, rest) if dot and section in _SECTIONS else ("", name)
+def _split_section(name: str) -> tuple[str, str]:
+    section, dot, key = name.partition(".")
+    if dot and section in _SECTIONS:
+        return section, key
+    return "", name
 
 
 def _words(name: str) -> list[str]:
-    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
-    return [_SHORT_WORDS.get(word, word) for word in words if word not in _FILLERS] or words
+    """`numValidationImages` gives val and images."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
+    words = re.findall(r"[^\W_]+", spaced)
+    meaningful = [_SHORT_WORDS.get(word, word) for word in words if word not in _FILLERS]
+    return meaningful or words
 
 
-def _slips(typed: Sequence[str], meant: Sequence[str]) -> int | None:
+def _count_typos(typed: Sequence[str], meant: Sequence[str]) -> int | None:
     """`None` unless they are the same words, in any order, but for typos."""
     if not typed or not meant:
         return None
     if sorted(typed) == sorted(meant) or "".join(typed) == "".join(meant):
         return 0
     if len(typed) != len(meant):
-        return 1 if _typos("".join(typed), "".join(meant)) == 1 else None
+        return 1 if _is_typo("".join(typed), "".join(meant), _SIMILAR_IF_JOINED) else None
     for pairs in (zip(typed, meant, strict=True), zip(sorted(typed), sorted(meant), strict=True)):
-        counts = [_typos(one, other) for one, other in pairs]
-        if None not in counts:
-            return sum(filter(None, counts))
+        different = [(one, other) for one, other in pairs if one != other]
+        if all(_is_typo(one, other, _SIMILAR) for one, other in different):
+            return len(different)
     return None
 
 
-def _typos(typed: str, meant: str) -> int | None:
-    """`None` for another word: one with another number, first letter or, if it is short, letter."""
-    if typed == meant:
-        return 0
-    longer, shorter = max(len(typed), len(meant)), min(len(typed), len(meant))
-    allowed = 2 if shorter >= 8 else int(longer >= 3)
-    if longer - shorter > allowed or re.findall(r"\d+", typed) != re.findall(r"\d+", meant):
-        return None
-    lost_its_start = typed == meant[1:] and shorter >= 5
-    if typed[0] != meant[0] and typed[1::-1] != meant[:2] and not lost_its_start:
-        return None
-    if longer == shorter <= 4 and sorted(typed) != sorted(meant):
-        return None
-    return next((edits for edits in range(1, allowed + 1) if _within(typed, meant, edits)), None)
-
-
-def _within(one: str, other: str, edits: int) -> bool:
-    """An edit adds, drops or changes a letter, or swaps two neighbours."""
-    same = next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), None)
-    if same is None or not edits:
-        return same is None and abs(len(one) - len(other)) <= edits
-    one, other = one[same:], other[same:]
-    rests = [(one[1:], other), (one, other[1:]), (one[1:], other[1:])]
-    rests += [(one[2:], other[2:])] * (one[1::-1] == other[:2])
-    return any(_within(a, b, edits - 1) for a, b in rests)
+def _is_typo(typed: str, meant: str, cutoff: float) -> bool:
+    """Another first letter or number makes another word, as in kmnist and cifar100."""
+    if typed[0] not in meant[:2] or re.findall(r"\d+", typed) != re.findall(r"\d+", meant):
+        return False
+    if sorted(typed) == sorted(meant):
+        cutoff = _SIMILAR_IF_SHUFFLED
+    return bool(difflib.get_close_matches(typed, [meant], cutoff=cutoff))

@@ -2,27 +2,26 @@
 
 import csv
 
+import chardet
+
 from capsweep.errors import InputError
 
 _SEPARATORS = ",;\t|"
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def decode_text(content: bytes, where: str) -> tuple[str, str | None]:
     """The text, and the name of its encoding if that is not Unicode and so is a guess."""
-    import chardet
-
-    if content.startswith(_WORKBOOKS):
-        raise InputError(f"{where} is a workbook, not text; save it as CSV")
-    found = chardet.detect(content, max_bytes=len(content) + 1, prefer_superset=True)
-    if (encoding := found["encoding"]) is None:
-        raise InputError(f"{where} is not text; save it as CSV in UTF-8")
+    encoding = chardet.detect(content, max_bytes=len(content) + 1, prefer_superset=True)["encoding"]
+    if encoding is None:
+        raise InputError(f"{where} is not text. If it is a workbook, save it as CSV in UTF-8")
     try:
         text = content.decode(encoding)
     except UnicodeError:
         raise InputError(f"{where} is damaged or cut off; save it as CSV in UTF-8") from None
-    certain = content.isascii() or encoding.lower().startswith("utf")
-    return text.replace("\ufeff", "").rstrip("\x1a\0"), None if certain else encoding
+    # Joined files have byte order marks inside, and old programs pad the end.
+    text = text.replace("\ufeff", "").rstrip("\x1a\0")
+    is_certain = content.isascii() or encoding.lower().startswith("utf")
+    return text, None if is_certain else encoding
 
 
 def find_separator(header: str) -> str | None:
@@ -31,7 +30,7 @@ def find_separator(header: str) -> str | None:
     It takes one line, the header, because the rows may hold decimal commas.
     """
     sniffer = csv.Sniffer()
-    sniffer.preferred = sorted(_SEPARATORS, key=header.count, reverse=True)
+    sniffer.preferred = sorted(_SEPARATORS, key=header.count, reverse=True)  # breaks its ties
     try:
         return sniffer.sniff(header.strip("\r\n"), _SEPARATORS).delimiter
     except csv.Error:

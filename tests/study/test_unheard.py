@@ -183,7 +183,7 @@ def test_a_name_near_in_meaning_is_offered(typed, meant):
         ("data.flip", "data.refit"),
         ("train.clip", "data.flip"),
         ("data.crop", "data.root"),
-        ("data.share", "data.shear"),
+        ("data.shape", "data.shear"),
         ("train.momentum", "train.mixup"),
         ("model.step", "model.stem"),
         ("data.test_size", "data.val_size"),
