@@ -47,21 +47,25 @@ class Settings(BaseModel):
     @cache
     def marked(cls, marks: Mark, prefix: str = "") -> tuple[str, ...]:
         """The names of the settings that have any of these marks."""
-        return tuple(
-            prefix + name
-            for name, field in cls.model_fields.items()
-            if any(isinstance(one, Mark) and one & marks for one in field.metadata)
-        )
+        names = []
+        for name, field in cls.model_fields.items():
+            if any(isinstance(one, Mark) and one & marks for one in field.metadata):
+                names.append(prefix + name)
+        return tuple(names)
 
     @classmethod
     def in_step(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """As much of the values as decides a step's operations: all of an unmarked one."""
-        same, switches = cls.marked(Mark.SAME_STEP), cls.marked(Mark.SWITCH)
-        return {k: bool(v) if k in switches else v for k, v in values.items() if k not in same}
+        """The part of the values that decides which operations a training step runs."""
+        deciding = {}
+        for name, value in values.items():
+            if name in cls.marked(Mark.SAME_STEP):
+                continue
+            deciding[name] = bool(value) if name in cls.marked(Mark.SWITCH) else value
+        return deciding
 
 
 class SettingProblem(ValueError):
-    """For a check of several settings together, to say which of them should change."""
+    """Raised by a validator of several settings, to name the one that should change."""
 
     def __init__(self, name: str, rule: str) -> None:
         super().__init__(rule)
@@ -80,7 +84,7 @@ def as_list(value: Any) -> Any:
 
 
 def one_rule(rule: str) -> WrapValidator:
-    """For a union, whose members would each complain in their own words."""
+    """A validator that replaces the errors of a union's members by one message."""
 
     def checked(given: Any, check: ValidatorFunctionWrapHandler) -> Any:
         try:
@@ -108,14 +112,16 @@ def explain_error(
     problem = error.errors()[0]
     path = [str(part) for part in problem["loc"] if not re.fullmatch(r"<\w+>", str(part))]
     value = problem["input"]
-    if isinstance(cause := problem.get("ctx", {}).get("error"), SettingProblem):
+    cause = problem.get("ctx", {}).get("error")
+    if isinstance(cause, SettingProblem):
         key = prefix + ".".join([*path, cause.name])
         if not isinstance(value, dict) or value.get(cause.name) is None:
             return key, f"{key}: {cause}"
         return key, f"{key} is {value[cause.name]!r}, but {cause}"
     key = prefix + ".".join(path)
     if problem["type"] == "extra_forbidden":
-        return key, f"unknown setting {key}. {suggestion(key, (prefix + name for name in known))}"
+        known_keys = [prefix + name for name in known]
+        return key, f"unknown setting {key}. {suggestion(key, known_keys)}"
     if problem["type"] == "missing":
         return key, f"{key} has no default; set it"
     rule = problem["msg"].removeprefix("Value error, ").replace(" after validation", "")

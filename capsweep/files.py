@@ -1,6 +1,5 @@
 """Writing files so that a crash leaves the old content or the new, never a part."""
 
-import itertools
 import os
 from pathlib import Path
 
@@ -21,6 +20,10 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def rename_freely(path: Path, target: Path) -> Path:
-    """Move `path` to `target`, or beside it if that is taken. Returns where it now is."""
-    others = (target.with_name(f"{target.name}.{number}") for number in itertools.count(2))
-    return path.rename(next(p for p in itertools.chain([target], others) if not p.exists()))
+    """Move `path` to `target` or, if that exists, to `target.2` and so on. Returns the new path."""
+    free = target
+    number = 2
+    while free.exists():
+        free = target.with_name(f"{target.name}.{number}")
+        number += 1
+    return path.rename(free)

@@ -1,4 +1,4 @@
-"""Values, durations and grids of cells as text, and showing it."""
+"""Formatting values, durations and tables as text, and printing it."""
 
 import errno
 import math
@@ -52,18 +52,24 @@ class TextTable:
     above: list[str] | None = None  # a line over the header
 
     def padded(self) -> list[list[str]]:
-        lines = [*filter(None, [self.above]), self.header, *self.rows]
+        """Every line, with text aligned left and metrics right."""
+        lines = [self.header, *self.rows]
+        if self.above:
+            lines.insert(0, self.above)
         widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-
-        def pad(cell: str, column: int) -> str:
-            gap = " " * (widths[column] - cell_len(cell))
-            return cell + gap if column < self.names else gap + cell
-
-        return [[pad(cell, column) for column, cell in enumerate(line)] for line in lines]
+        padded_lines = []
+        for line in lines:
+            cells = []
+            for column, cell in enumerate(line):
+                gap = " " * (widths[column] - cell_len(cell))
+                cells.append(cell + gap if column < self.names else gap + cell)
+            padded_lines.append(cells)
+        return padded_lines
 
     def text(self) -> str:
         lines = self.padded()
-        lines.insert(2 if self.above else 1, ["-" * cell_len(cell) for cell in lines[0]])
+        rule = ["-" * cell_len(cell) for cell in lines[0]]
+        lines.insert(2 if self.above else 1, rule)
         return "".join("  ".join(line).rstrip() + "\n" for line in lines)
 
 
@@ -76,7 +82,7 @@ def mean_and_deviation(mean: float, deviation: float | None) -> str:
 
 
 def show(text: str, stream: TextIO) -> None:
-    """Text that nobody is left to read is dropped: a closed terminal or pipe is no fault."""
+    """Print text, and drop it without an error if the terminal or pipe is closed."""
     try:
         print(text, end="", file=stream, flush=True)
     except OSError as error:

@@ -13,12 +13,16 @@ from typing import Any, Literal
 MAJORITY = "_majority_baseline"  # after a set's name: the error of guessing its commonest class
 MATCHED = "matched_"  # before a metric: as it was at the step where the model was matched
 MATCH_ERROR = "match_error"  # on the images that choose that step
-MAIN, TIE_BREAK = "val_error", "val_loss"  # what chooses a model unless a study says otherwise
+MAIN = "val_error"  # chooses a model, unless a study says otherwise
+TIE_BREAK = "val_loss"
 LOWER, HIGHER = -1, 1
 DIRECTIONS = {"minimize": LOWER, "maximize": HIGHER}
 MI_AUROC = "val_mi_auroc"  # with the mutual information as the score
 # What a study's `metrics` may list besides import paths.
-OPTIONAL = LATENCY, MUTUAL_INFORMATION, ROUTING = "latency", "mutual_information", "routing"
+LATENCY = "latency"
+MUTUAL_INFORMATION = "mutual_information"
+ROUTING = "routing"
+OPTIONAL = (LATENCY, MUTUAL_INFORMATION, ROUTING)
 VIEWPOINTS = ("azimuth", "elevation", "polar", "viewpoint", "angle", "yaw", "pitch")  # attributes
 
 
@@ -77,9 +81,9 @@ OBJECTIVES = (
     *("val_balanced_error", "val_exact_error", "val_affine_error", "val_novel_error", MI_AUROC),
     *(name for name, metric in OF_A_RUN.items() if metric.objective),
 )
-# Our columns of a set that take the line of their last word, as `test_exact_error` does.
+# Built-in metrics that share the entry of their last word, as `exact_error` does that of `error`.
 _VARIETIES = ("balanced_error", "exact_error", "affine_error", "uniform_routing_error", "mi_auroc")
-_ALSO_OURS = ("presences_error", "novel_error")
+_OTHER_BUILT_IN = ("presences_error", "novel_error")
 _HEADINGS = {
     "config": "Model",
     "n": "n",
@@ -97,22 +101,29 @@ _WORDS = {"val": "validation", "train": "training", "affnist": "affNIST", "mi": 
 
 def own_paths(metrics: Iterable[Any]) -> dict[str, str]:
     """The import paths among a study's `metrics`, by their functions' names."""
-    paths = (entry["name"] if isinstance(entry, Mapping) else entry for entry in metrics)
-    return {re.split("[:.]", path)[-1]: path for path in paths if path not in OPTIONAL}
+    paths = {}
+    for entry in metrics:
+        path = entry["name"] if isinstance(entry, Mapping) else entry
+        if path not in OPTIONAL:
+            name = re.split("[:.]", path)[-1]
+            paths[name] = path
+    return paths
 
 
 def own_directions(metrics: Iterable[Any]) -> dict[str, int]:
-    """Of the same functions, by name. It is 0 where the study states none."""
+    """The direction of each of a user's metrics, by name. It is 0 where the study states none."""
     directions: dict[str, int] = {}
     for entry in metrics:
-        stated = DIRECTIONS.get(entry.get("direction", ""), 0) if isinstance(entry, Mapping) else 0
+        stated = 0
+        if isinstance(entry, Mapping):
+            stated = DIRECTIONS.get(entry.get("direction", ""), 0)
         for name in own_paths([entry]):
             directions[name] = stated or directions.get(name, 0)
     return directions
 
 
 def own_columns(columns: Collection[str], directions: Mapping[str, int]) -> dict[str, int]:
-    """The columns of a user's metrics, with their directions. Their names say nothing of them."""
+    """The columns that hold a user's metrics, such as `test_top2`, each with its direction."""
     found = {}
     for name, stated in directions.items():
         for column in columns:
@@ -130,9 +141,10 @@ def foreign_metrics(columns: Collection[str]) -> list[str]:
     sets = [column.removesuffix(MAJORITY) for column in columns if column.endswith(MAJORITY)]
     names = []
     for column in columns:
-        owner = max((name for name in sets if column.startswith(f"{name}_")), key=len, default="")
+        fitting = [name for name in sets if column.startswith(f"{name}_")]
+        owner = max(fitting, key=len, default="")
         name = column.removeprefix(f"{owner}_")
-        if owner in ("val", "test") and not is_taken(name) and name not in _ALSO_OURS:
+        if owner in ("val", "test") and not is_taken(name) and name not in _OTHER_BUILT_IN:
             names.append(name)
     return list(dict.fromkeys(names))
 
@@ -148,8 +160,10 @@ def is_setting(column: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def parts(column: str) -> tuple[str, Metric | None]:
-    """A column's set, if it has one, and its line of the table, if it is a metric."""
-    for kind, metric in () if is_setting(column) else [*OF_A_SET.items(), ("accuracy", _ACCURACY)]:
+    """The set and the metric of a column. Either may be missing: `seconds` has no set."""
+    if is_setting(column):
+        return "", None
+    for kind, metric in [*OF_A_SET.items(), ("accuracy", _ACCURACY)]:
         if column.endswith(f"_{kind}"):
             return column.removesuffix(f"_{kind}"), metric
     return "", OF_A_RUN.get(column)
@@ -170,32 +184,41 @@ def is_percentage(column: str) -> bool:
 
 
 def is_averaged(column: str) -> bool:
-    return metric_of(column).averaged in ("all", "test" if parts(column)[0] == "test" else "all")
+    """Whether a table has the column's mean over seeds without being asked."""
+    averaged = metric_of(column).averaged
+    if averaged == "test":
+        return parts(column)[0] == "test"
+    return averaged == "all"
 
 
 def usual_errors(columns: Collection[str]) -> list[str]:
-    """The errors that a table has without being asked: not the training or the balanced ones.
+    """The errors that a table has without being asked: not the training or the balanced ones."""
+    errors = []
+    for column in columns:
+        if not column.endswith("_error") or column == "train_error":
+            continue
+        if not _is_balanced_error(column, columns):
+            errors.append(column)
+    return errors
 
-    A test set may itself be named `test_balanced`, and then has an F1 of its own.
-    """
 
-    def is_balanced(stem: str) -> bool:
-        is_a_set = any(f"{stem}{kind}" in columns for kind in ("_f1", MAJORITY))
-        return f"{stem.removesuffix('_balanced')}_f1" in columns and not is_a_set
-
-    stems = (column.removesuffix("_error") for column in columns if column.endswith("_error"))
-    return [
-        f"{stem}_error"
-        for stem in stems
-        if stem != "train"
-        and not (stem.endswith("_balanced") and is_balanced(stem.removeprefix(MATCHED)))
-    ]
+def _is_balanced_error(column: str, columns: Collection[str]) -> bool:
+    """A test set may itself be named `test_balanced`, and then has an F1 of its own."""
+    if not column.endswith("_balanced_error"):
+        return False
+    stem = column.removesuffix("_error").removeprefix(MATCHED)
+    is_a_set = f"{stem}_f1" in columns or f"{stem}{MAJORITY}" in columns
+    return not is_a_set and f"{stem.removesuffix('_balanced')}_f1" in columns
 
 
 def without_set(values: Mapping[str, float], name: str, sets: Iterable[str]) -> dict[str, float]:
-    """Without the metrics of one of these sets. The name of another may begin with its name."""
-    others = tuple(f"{other}_" for other in sets if other.startswith(f"{name}_"))
-    return {k: v for k, v in values.items() if not k.startswith(f"{name}_") or k.startswith(others)}
+    """Drop the metrics of the set `name`, but not those of a set whose name begins with it."""
+    longer_names = tuple(f"{other}_" for other in sets if other.startswith(f"{name}_"))
+    kept = {}
+    for column, value in values.items():
+        if not column.startswith(f"{name}_") or column.startswith(longer_names):
+            kept[column] = value
+    return kept
 
 
 def is_for_choosing(column: str) -> bool:
@@ -220,22 +243,27 @@ def as_error(column: str) -> str:
 
 
 def heading(column: str, is_own: bool = False) -> str:
-    """As a paper would print it."""
+    """A column's heading, as a paper would print it."""
     if column in _HEADINGS:
         return _HEADINGS[column]
     images, metric = parts(column)
     if metric is None or is_own:
         return _in_words(column.partition(".")[2] if is_setting(column) else column)
     text = f"{_in_words(images.removeprefix(MATCHED))} {metric.heading}".strip()
-    text += " when matched" * images.startswith(MATCHED)
+    if images.startswith(MATCHED):
+        text += " when matched"
     return f"{text} ({metric.unit})" if metric.unit else text
 
 
 def _in_words(name: str) -> str:
-    first, *rest = name.replace(".", " ").replace("_", " ").split() or [""]
-    first = "affNIST" if first == "affnist" else _WORDS.get(first, first).capitalize()
-    return " ".join([first, *(_WORDS.get(word, word) for word in rest)])
+    words = name.replace(".", " ").replace("_", " ").split()
+    spelled = [_WORDS.get(word, word) for word in words]
+    if words and words[0] != "affnist":
+        spelled[0] = spelled[0].capitalize()
+    return " ".join(spelled)
 
 
 def _with_ending(name: str, old: str, new: str) -> str:
-    return name.removesuffix(old) + new if name.endswith(old) and not is_setting(name) else name
+    if name.endswith(old) and not is_setting(name):
+        return name.removesuffix(old) + new
+    return name

@@ -287,10 +287,22 @@ class DataSettings(_Origin):
         root = self.root or os.environ.get("CAPSWEEP_DATA")
         return Path(root).expanduser() if root else platformdirs.user_cache_path("capsweep")
 
+    def origins(self) -> list[_Origin]:
+        """Everything here that names images: the study's own set, `ood` and `tests`."""
+        origins: list[_Origin] = [self]
+        if self.ood:
+            origins.append(self.ood)
+        origins.extend(self.tests.values())
+        return origins
+
     def own_origins(self) -> list[str]:
         """The paths and import paths of the user's own images."""
-        origins = (one for one in (self, self.ood, *self.tests.values()) if one and not one.named)
-        return [given for one in origins if (given := one.path or one.name)]
+        own = []
+        for origin in self.origins():
+            location = origin.path or origin.name
+            if location and not origin.named:
+                own.append(location)
+        return own
 
     @model_validator(mode="before")
     @classmethod

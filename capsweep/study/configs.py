@@ -1,4 +1,4 @@
-"""From settings by dotted name to a config that is checked, each setting and all together."""
+"""Building a checked `Config` from settings by dotted name, such as `train.lr`."""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
@@ -44,7 +44,8 @@ RECIPES: dict[str, dict[str, Any]] = {
         "train.weight_decay": 0.05,
     },
 }
-# Of a photograph's pixels, where white is 1. A recipe's brightness is in deviations.
+# The standard deviation of a photograph's pixels, where white is 1. It is the unit of a recipe's
+# brightness.
 _USUAL_DEVIATION = 0.2
 
 
@@ -71,47 +72,61 @@ def model_keys(name: Any) -> list[str]:
 
 
 def make_config(settings: Mapping[str, Any]) -> Config:
-    """Fill in defaults and check. Settings that belong to other models are passed over."""
+    """Fill in defaults and check. Settings that belong to other models are ignored."""
     name = settings.get("model.name", DEFAULT_MODEL)
-    own = set(model_keys(name)) - {"model.name"}
+    own_keys = set(model_keys(name)) - {"model.name"}
     model = catalog.find(name)
+    recipe = RECIPES.get(str(settings.get("train.recipe")), {})
+    from_recipe = recipe.keys() - settings.keys()
+
     defaults = {f"train.{key}": value for key, value in model.train.items()}
-    defaults |= RECIPES.get(str(settings.get("train.recipe")), {})
+    defaults.update(recipe)
     if model.form == "authors":
         defaults.pop("model.stem", None)  # a recipe leaves the authors' network as it is
-    if "model.stem" in own and str(settings.get("model.stem")).startswith(TIMM):
-        defaults |= {"data.standardise": False, "model.input_norm": False}  # it has its own
-    of_the_recipe = RECIPES.get(str(settings.get("train.recipe")), {}).keys() - settings.keys()
+    if "model.stem" in own_keys and str(settings.get("model.stem")).startswith(TIMM):
+        defaults["data.standardise"] = False  # a timm stem normalises its own input
+        defaults["model.input_norm"] = False
     settings = {**defaults, **settings}
+
     data = validate(DataSettings, "data", settings)
-    if "data.brightness" in of_the_recipe and not data.standardise:
+    if "data.brightness" in from_recipe and not data.standardise:
         data = data.model_copy(update={"brightness": data.brightness * _USUAL_DEVIATION})
     train = validate(TrainSettings, "train", settings)
-    given = {key: value for key, value in settings.items() if setting_of(key) in own}
-    checked = validate(model.settings, "model", given)
-    for key, problem in clashes(data, name, model.supervised, checked, train):
-        if key in of_the_recipe:
+    given = {key: value for key, value in settings.items() if setting_of(key) in own_keys}
+    model_settings = validate(model.settings, "model", given)
+
+    for key, problem in _conflicts(data, name, model.supervised, model_settings, train):
+        if key in from_recipe:
             raise SettingError("train.recipe", f"{problem}. train.recipe: {train.recipe} sets it")
         raise SettingError(key, problem)
     try:
-        catalog.own_sources({"name": name} | dict(checked))
+        catalog.own_sources({"name": name} | dict(model_settings))
     except InputError as error:
         raise SettingError("model.stem", str(error)) from None
-    channels, classes = (data.named.channels, len(data.named.classes)) if data.named else (3, 2)
-    shape = ImageShape(channels=channels, size=data.size, classes=classes)
+    _check_image_size(data, model_settings)
+
+    model_tree = {"name": name} | model_settings.model_dump(mode="json")
+    metrics = settings.get("metrics", [])
     try:
-        checked.check_fit(shape)
-    except ValueError as error:
-        raise SettingError("data.size", f"data.{error}") from None
-    of_model = {"name": name} | checked.model_dump(mode="json")
-    try:
-        config = Config(data=data, model=of_model, train=train, metrics=settings.get("metrics", []))
+        config = Config(data=data, model=model_tree, train=train, metrics=metrics)
         own_metrics(config)
     except ValidationError as error:
         raise SettingError(*explain_error(error, ())) from None
     except InputError as error:
         raise SettingError("metrics", str(error)) from None
     return config
+
+
+def _check_image_size(data: DataSettings, model: ModelSettings) -> None:
+    if data.named:
+        classes = len(data.named.classes)
+        shape = ImageShape(channels=data.named.channels, size=data.size, classes=classes)
+    else:  # a user's images are not loaded yet
+        shape = ImageShape(channels=3, size=data.size, classes=2)
+    try:
+        model.check_fit(shape)
+    except ValueError as error:
+        raise SettingError("data.size", f"data.{error}") from None
 
 
 Section = TypeVar("Section", bound=Settings)
@@ -178,10 +193,10 @@ def is_same_source(digest: str | None, config: Config) -> bool:
     return digest in (None, source_digest(config), files)
 
 
-def clashes(
+def _conflicts(
     data: DataSettings, name: str, supervised: bool, model: ModelSettings, train: TrainSettings
 ) -> Iterator[tuple[str, str]]:
-    """The setting to blame, and the problem. `name` is the model's."""
+    """For settings that cannot go together: the one to blame, and the problem."""
     need_validation = {
         "train.target_error": train.target_error is not None and not data.match_on_test,
         "train.keep: best": train.keep == "best",
@@ -202,18 +217,27 @@ def clashes(
         )
     if data.named:
         yield from weights_for(train, data.named.classes)
-    if train.label_smoothing and (loss := getattr(model, "loss", "")) in ("spread", "margin"):
+    loss = getattr(model, "loss", "")
+    if train.label_smoothing and loss in ("spread", "margin"):
         yield (
             "train.label_smoothing",
             f"train.label_smoothing needs model.loss: cross_entropy, not the {loss} loss",
         )
     if str(getattr(model, "stem", "")).startswith(TIMM):
-        inside = getattr(model, "input_norm", False)
-        norms = {"data.standardise": data.standardise, "model.input_norm": inside}
-        for key in filter(norms.get, norms):
-            yield key, f"a timm stem normalises its input as it was trained; set {key}: false"
-    if supervised:
-        return
+        norms = {
+            "data.standardise": data.standardise,
+            "model.input_norm": getattr(model, "input_norm", False),
+        }
+        for key, is_on in norms.items():
+            if is_on:
+                yield key, f"a timm stem normalises its input as it was trained; set {key}: false"
+    if not supervised:
+        yield from _unsupervised_conflicts(data, name, train)
+
+
+def _unsupervised_conflicts(
+    data: DataSettings, name: str, train: TrainSettings
+) -> Iterator[tuple[str, str]]:
     if data.paired:
         yield "data.name", f"the probe of {name} needs one label an image"
     if train.precision != "float32":
@@ -222,13 +246,16 @@ def clashes(
         if getattr(train, setting):
             yield f"train.{setting}", f"train.{setting} needs labels, which {name} never sees"
     unbounded = {f"data.{key}": getattr(data, key) for key in data.marked(Mark.UNBOUNDED)}
-    for key, asked in (unbounded | {"data.standardise": data.standardise == "after_crop"}).items():
+    unbounded["data.standardise"] = data.standardise == "after_crop"
+    for key, asked in unbounded.items():
         if asked:
             yield key, f"{key} takes pixels outside 0 to 1, which {name} cannot draw"
 
 
 def weights_for(train: TrainSettings, classes: Sequence[str]) -> Iterator[tuple[str, str]]:
-    if isinstance(weights := train.class_weights, list) and len(weights) != len(classes):
+    """The problem with `train.class_weights`, if it does not fit these classes."""
+    weights = train.class_weights
+    if isinstance(weights, list) and len(weights) != len(classes):
         yield (
             "train.class_weights",
             f"train.class_weights has {count(len(weights), 'weight')}, but needs one for each of "

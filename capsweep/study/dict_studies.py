@@ -30,8 +30,10 @@ def _node(value: Any, path: tuple[str, ...]) -> yaml.Node:
     if hasattr(value, "tolist"):  # NumPy's and torch's numbers and arrays
         value = value.tolist()
     if isinstance(value, Mapping):
-        items = [(format_value(key), item) for key, item in value.items()]
-        pairs = [(yaml.ScalarNode("", key), _node(item, (*path, key))) for key, item in items]
+        pairs = []
+        for key, item in value.items():
+            name = format_value(key)
+            pairs.append((yaml.ScalarNode("", name), _node(item, (*path, name))))
         return yaml.MappingNode("", pairs)
     if isinstance(value, list | tuple | range):
         return yaml.SequenceNode("", [_node(item, path) for item in value])

@@ -1,5 +1,6 @@
-"""The settings that have no effect in a config. They are no part of it: runs that differ only in
-them are one run, and no table shows their values.
+"""Which settings have no effect in a config, such as β for a model without a KL term.
+
+Runs that differ only in such idle settings count as one run, and no table shows their values.
 """
 
 from collections.abc import Callable, Mapping
@@ -22,7 +23,7 @@ _OWN_CONVOLUTIONS = (
 
 
 class Need(NamedTuple):
-    """The `keys` have an effect only if this is met. The words follow "without"."""
+    """The `keys` have an effect only if `is_met`. `words` ends "has no effect without ..."."""
 
     keys: tuple[str, ...]
     is_met: Callable[[Flat], object]
@@ -100,29 +101,35 @@ _OF_THE_BACKBONE = (
 
 
 def idle_settings(config: Flat) -> dict[str, str]:
-    """Each with what it would need. An item of a list is named as in `model.widths.2`."""
+    """Each idle setting, with what it would need. A list's item is named as in `model.widths.2`."""
     shipped = MODELS.get(config["model.name"])
     is_backbone = shipped is not None and issubclass(shipped.settings, CapsuleSettings)
     needs = _OF_ANY_MODEL + _OF_THE_BACKBONE if is_backbone else _OF_ANY_MODEL
     idle: dict[str, str] = {}
     for need in needs:
-        if not need.is_met(config):
-            idle = {key: need.words for key in need.keys if key in config} | idle
+        if need.is_met(config):
+            continue
+        for key in need.keys:
+            if key in config:
+                idle.setdefault(key, need.words)
     if is_backbone:
-        idle |= _idle_items(config)
+        idle.update(_idle_items(config))
     return idle
 
 
 def _idle_items(config: Flat) -> dict[str, str]:
     idle = {}
-    stem, depth = config.get("model.stem", "conv"), config.get("model.depth")
+    stem = config.get("model.stem", "conv")
+    depth = config.get("model.depth")
     has_own_convolutions = stem == "conv" and config["model.name"] in _OWN_CONVOLUTIONS
     for name in ("widths", "kernels", "strides", "padding"):
         items = config.get(f"model.{name}", [])
         if name == "widths":
-            first_is_idle, layers_beside_depth = stem.startswith(TIMM), 2
+            first_is_idle = stem.startswith(TIMM)
+            layers_beside_depth = 2
         else:
-            first_is_idle, layers_beside_depth = ":" in stem or has_own_convolutions, 1
+            first_is_idle = ":" in stem or has_own_convolutions
+            layers_beside_depth = 1
         if first_is_idle and len(items) > 1:  # the last item repeats
             idle[f"model.{name}.0"] = "a stem that is built from it"
         if depth is not None:

@@ -1,4 +1,4 @@
-"""What a study sets or searches to no effect in any of its rows. `capsweep run` refuses it."""
+"""Finding the settings that have no effect in any row of a study. `capsweep run` refuses them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ Problems = Iterator[tuple[str, str]]  # a setting, and a sentence
 
 
 def is_whole(keys: Iterable[str]) -> bool:
-    """Whether they are from a file that capsweep wrote, with every default filled in."""
+    """Whether these keys are from a file that capsweep wrote, with every default filled in."""
     return _OF_A_WHOLE_FILE.issubset(keys)
 
 
@@ -43,7 +43,7 @@ def without_idle_search(variant: Variant) -> Variant:
 
 
 def _has_kl(config: Config) -> bool:
-    import torch
+    import torch  # here, so that only a search of a user's model loads it
 
     from capsweep.models.capsnet import CapsNet
     from capsweep.models.optional_methods import find_method
@@ -57,37 +57,42 @@ def _has_kl(config: Config) -> bool:
 
 
 def idle_everywhere(rows: Sequence[tuple[Variant, Layers]]) -> Problems:
-    """The settings that are given another value than their default, or are searched."""
-    given: dict[str, Entry] = {}
+    """The settings that the study changes or searches, and that no row uses."""
+    changed: dict[str, Entry] = {}
     for variant, layers in rows:
-        given |= _given(variant, layers)
+        changed.update(_changed_settings(variant, layers))
     needs: dict[str, str] = {}
     used: set[str] = set()
     for variant, layers in rows:
-        for key in given.keys() & {*layers.entries, *layers.space} - used:
+        undecided = {*layers.entries, *layers.space} - used
+        for key in changed.keys() & undecided:
             need = _unmet_need(key, variant, layers)
             if need is None:
                 used.add(key)
             elif need:
                 needs[key] = need
-    for key, entry in given.items():
+    for key, entry in changed.items():
         if key in needs and key not in used:
             yield key, f"{entry.where}: {key} has no effect without {needs[key]}"
 
 
-def _given(variant: Variant, layers: Layers) -> dict[str, Entry]:
+def _changed_settings(variant: Variant, layers: Layers) -> dict[str, Entry]:
+    """The settings that a row searches, or gives another value than their default."""
     entries = layers.entries
-    given = {key: [*fields.values()][-1] for key, fields in layers.space.items()}
-    given |= {key: entries[key] for key in variant.settings if key in entries and key not in given}
-    if is_whole([*entries, *layers.space]):
-        given = {key: entry for key, entry in given.items() if entry.is_argument}
+    given = layers.space_entries()
+    for key in variant.settings:
+        if key in entries:
+            given.setdefault(key, entries[key])
+    only_arguments = is_whole([*entries, *layers.space])
     config = variant.first_config()
     flat = config.flat()
-    return {
-        key: entry
-        for key, entry in given.items()
-        if key in layers.space or look_up(flat, key) != _default(key, config)
-    }
+    changed = {}
+    for key, entry in given.items():
+        if only_arguments and not entry.is_argument:
+            continue
+        if key in layers.space or look_up(flat, key) != _default(key, config):
+            changed[key] = entry
+    return changed
 
 
 def _default(key: str, config: Config) -> Any:
@@ -97,12 +102,16 @@ def _default(key: str, config: Config) -> Any:
         "train": TrainSettings,
         "model": find(config.model["name"]).settings,
     }
-    field = schemas[section].model_fields.get(name) if section in schemas else None
-    return None if field is None else field.default
+    if section not in schemas or name not in schemas[section].model_fields:
+        return None
+    return schemas[section].model_fields[name].default
 
 
 def _unmet_need(key: str, variant: Variant, layers: Layers) -> str | None:
-    """`None` if the row uses the setting, and empty if its model has no such setting."""
+    """What the setting needs to have an effect in this row.
+
+    It is `None` if the row uses the setting, and empty if its model has no such setting.
+    """
     if setting_of(key) not in known_keys(layers):
         return ""
     data = variant.first_config().data
@@ -119,11 +128,13 @@ def _unmet_need(key: str, variant: Variant, layers: Layers) -> str | None:
         if config.uses(key):
             return None
         need = config.idle().get(key, need)
-    return need if key.startswith("model.") else need or None
+    if need or key.startswith("model."):
+        return need
+    return None
 
 
 def empty_keys(entries: Iterable[Entry]) -> Problems:
-    """Of a file's top level, where there is nothing yet that an empty value could unset."""
+    """Keys with no value at a file's top level, where there is nothing yet for them to unset."""
     for entry in entries:
         is_field = entry.path[-1] in DOMAIN_KEYS or (entry.path[0] == "data" and entry.path[3:])
         if entry.value is None and entry.key.startswith(_UNSET_BY_NONE) and not is_field:
@@ -139,10 +150,12 @@ def idle_recipes(rows: Iterable[Layers]) -> Problems:
         entry = layers.space.get(_RECIPE, {}).get("values") or layers.entries.get(_RECIPE)
         if entry is None or not entry.value:
             continue
-        known, given = known_keys(layers), layers.given_before(_RECIPE)
+        known = known_keys(layers)
+        given = layers.given_before(_RECIPE)
         for name in as_list(entry.value):
             keys = known & RECIPES.get(name, {}).keys()
-            keys = keys or known & {key for recipe in RECIPES.values() for key in recipe}
+            if not keys:
+                keys = known & set().union(*RECIPES.values())
             if keys <= given:
                 yield (
                     _RECIPE,

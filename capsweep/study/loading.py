@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,7 @@ _TAKEN_NAMES = ("mlflow.db", "mlflow-ui.log", "mlartifacts", "published")
 def load_study(given: Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> Study:
     """Read and check a study. Raises `InputError`, naming the file and line or the argument.
 
-    Metrics that its `table` section names in vain are told on stderr.
+    It warns on stderr of metrics that the `table` section names and no run will have.
     """
     study, warnings = _load(given, overrides)
     if study.in_vain and overrides:
@@ -52,52 +52,56 @@ def _still_in_vain(
         of_the_file = _load(given, ())[0].in_vain
     except InputError:  # it may need the arguments
         of_the_file = study.in_vain
-    return {
-        key: problem
-        for key, problem in study.in_vain.items()
-        if key in of_the_file or problem.startswith("argument ")
-    }
+    problems = {}
+    for key, problem in study.in_vain.items():
+        if key in of_the_file or problem.startswith("argument "):
+            problems[key] = problem
+    return problems
 
 
 def _load(given: Path | Mapping[str, Any], overrides: Sequence[str]) -> tuple[Study, list[str]]:
-    path = given if isinstance(given, Path) else Path(dict_studies.SOURCE)
-    entries = read_file(given) if isinstance(given, Path) else dict_studies.read_dict(given)
-    draft = _Draft(Entry(("name",), path.stem, str(path), path.parent))
-    draft.base = draft.sort(entries, None)
-    for argument in overrides:
-        draft.override(read_override(argument, list(draft.variants)))
+    """The study, and warnings about its `table` section."""
+    if isinstance(given, Path):
+        path = given
+        entries = read_file(given)
+    else:
+        path = Path(dict_studies.SOURCE)
+        entries = dict_studies.read_dict(given)
+    draft = _read_draft(path, entries, overrides)
     name = _checked_name(draft.name)
     forget_edited()
     look_in([Path.cwd(), path.resolve().parent, *draft.model_folders])
 
-    rows = list(draft.rows(name))
-    known = set().union(*(known_keys(layers) for _, layers in rows))
-    of_the_file = known | draft.keys_of_replaced_models()
-    for entry in draft.base:
-        check_key(entry, _named_setting(entry), of_the_file)
-    for entry in itertools.chain(draft.matrix.values(), *draft.arguments):
-        check_key(entry, _named_setting(entry), known)
+    row_names = []
+    row_layers = []
+    for row, layers in draft.rows(name):
+        row_names.append(row)
+        row_layers.append(layers)
+    known: set[str] = set()
+    for layers in row_layers:
+        known |= known_keys(layers)
+    draft.check_keys(known)
     draft.check_search_has_a_space()
-    repeated = {row for row, count in Counter(row for row, _ in rows).items() if count > 1}
+    repeated = [row for row, count in Counter(row_names).items() if count > 1]
     if repeated:
         raise InputError(f"{path}: two rows are named {min(repeated)!r}; rename a variant")
+
     table = read_choices(draft.table)
-    variants = tuple(
-        in_vain.without_idle_search(make_variant(row, layers, str(path))) for row, layers in rows
-    )
+    variants = []
+    for row, layers in zip(row_names, row_layers, strict=True):
+        variant = make_variant(row, layers, str(path))
+        variants.append(in_vain.without_idle_search(variant))
     check_settings(draft.table, known, table_names.own_metric_columns(variants))
-    if table.baseline and not any(is_called(row, table.baseline) for row, _ in rows):
+    if table.baseline and not any(is_called(row, table.baseline) for row in row_names):
         blamed = [entry for entry in draft.table if entry.key == "table.baseline"][-1]
-        hint = suggestion(table.baseline, (row for row, _ in rows))
+        hint = suggestion(table.baseline, row_names)
         raise blamed.error(f"table.baseline is {table.baseline!r}, which names no row. {hint}")
-    every_layers = [layers for _, layers in rows]
-    problems = itertools.chain(
-        in_vain.empty_keys(entries),
-        draft.unused_entries(),
-        in_vain.idle_everywhere(list(zip(variants, every_layers, strict=True))),
-        in_vain.idle_recipes(every_layers),
-    )
-    study = Study(name, variants, table, dict(problems))
+
+    problems = dict(in_vain.empty_keys(entries))
+    problems.update(draft.unused_entries())
+    problems.update(in_vain.idle_everywhere(list(zip(variants, row_layers, strict=True))))
+    problems.update(in_vain.idle_recipes(row_layers))
+    study = Study(name, tuple(variants), table, problems)
     return study, list(table_names.unknown_metrics(study, draft.table, known))
 
 
@@ -106,11 +110,17 @@ def read_unchecked(path: Path, overrides: Sequence[str]) -> tuple[list[Entry], l
 
     It imports none of the user's code, and opens no file but the study. Raises `InputError`.
     """
-    draft = _Draft(Entry(("name",), path.stem, str(path), path.parent))
-    draft.base = draft.sort(read_file(path), None)
+    draft = _read_draft(path, read_file(path), overrides)
+    return list(draft.entries_in_force()), draft.model_folders
+
+
+def _read_draft(path: Path, entries: list[Entry], overrides: Sequence[str]) -> "_Draft":
+    default_name = Entry(("name",), path.stem, str(path), path.parent)
+    draft = _Draft(default_name)
+    draft.base = draft.sort(entries, None)
     for argument in overrides:
         draft.override(read_override(argument, list(draft.variants)))
-    return list(draft.entries_in_force()), draft.model_folders
+    return draft
 
 
 @dataclass
@@ -127,12 +137,13 @@ class _Draft:
     variant_arguments: dict[str, list[Entry]] = field(default_factory=dict)
 
     def sort(self, entries: list[Entry], into: dict[str, list[Entry]] | None) -> list[Entry]:
-        """File away what is the whole study's; return the entries for every variant."""
+        """Store the entries about the whole study, and return those that every variant gets."""
         common = []
         for entry in entries:
             _check_first_key(entry, (*_VARIANT_KEYS, *_STUDY_KEYS))
             if entry.key == "name":
-                self.name = self.name if entry.value is None else entry
+                if entry.value is not None:
+                    self.name = entry
             elif entry.key == "model_folders":
                 self.model_folders = [entry.folder / str(f) for f in as_list(entry.value or [])]
             elif entry.path[0] == "table":
@@ -149,8 +160,9 @@ class _Draft:
         common = self.sort(entries, self.variant_arguments)
         self.arguments.append(common)
         for entry in common:
-            for key in [key for key in self.matrix if f"{key}.".startswith(f"{entry.key}.")]:
-                del self.matrix[key]
+            for key in list(self.matrix):
+                if f"{key}.".startswith(f"{entry.key}."):
+                    del self.matrix[key]
 
     def _add_to_variant(self, entry: Entry, arguments: dict[str, list[Entry]] | None) -> None:
         if len(entry.path) <= 2 and entry.value not in (None, {}):
@@ -184,8 +196,10 @@ class _Draft:
                 raise entry.error("matrix should give settings a list of values each")
             self.matrix.clear()
             return
-        path = (*entry.path[1:], "name") if entry.path[1:] in (("data",), ("model",)) else None
-        axis = replace(entry, path=path or entry.path[1:], value=as_list(entry.value))
+        path = entry.path[1:]
+        if path in (("data",), ("model",)):
+            path = (*path, "name")
+        axis = replace(entry, path=path, value=as_list(entry.value))
         _check_first_key(axis, _VARIANT_KEYS)
         if entry.value is None:
             self.matrix.pop(axis.key, None)
@@ -196,21 +210,23 @@ class _Draft:
 
     def rows(self, study: str) -> Iterator[tuple[str, Layers]]:
         """Every variant at every combination of the matrix axes that its model has."""
-        axes = list(self.matrix.values())
-        size = math.prod(len(axis.value) for axis in axes) * max(len(self.variants), 1)
+        axes = []  # for each axis, an entry for each of its values
+        for axis in self.matrix.values():
+            axes.append([replace(axis, value=value) for value in axis.value])
+        size = math.prod(map(len, axes)) * max(len(self.variants), 1)
         if size > _MOST_VARIANTS:
             raise InputError(f"the study has {size:,} rows; the limit is {_MOST_VARIANTS:,}")
-        for name, own in (self.variants or {"": []}).items():
-            self._check_overlaps(name, own)
+        for name in self.variants or [""]:
+            self._check_overlaps(name)
             seen = set()
-            for values in itertools.product(*(axis.value for axis in axes)):
-                cell = [replace(axis, value=v) for axis, v in zip(axes, values, strict=True)]
-                layers = self._layers(name, cell)
+            for cell in itertools.product(*axes):
+                layers = self._layers(name, list(cell))
                 known = known_keys(layers)
-                parts = [
-                    f"{e.key}={format_value(e.value)}" for e in cell if setting_of(e.key) in known
-                ]
-                label = " ".join(filter(None, [name, *parts])) or study
+                parts = [name] if name else []
+                for entry in cell:
+                    if setting_of(entry.key) in known:
+                        parts.append(f"{entry.key}={format_value(entry.value)}")
+                label = " ".join(parts) or study
                 self._check_own_keys(name, known)
                 if label not in seen:
                     seen.add(label)
@@ -234,12 +250,19 @@ class _Draft:
             layers.add(layer, whole_domains=False)
         return layers
 
-    def keys_of_replaced_models(self) -> set[str]:
-        """The file may keep the settings of a model that the command line swaps for another."""
-        arguments = itertools.chain(*self.arguments, *self.variant_arguments.values())
-        if not any(entry.key == "model.name" for entry in arguments):
-            return set()
-        return set().union(*map(self._keys_in_the_file, self.variants or [""]))
+    def check_keys(self, known: set[str]) -> None:
+        """Raise for a setting that no row has.
+
+        The file may keep the settings of a model that the command line swaps for another.
+        """
+        allowed_in_file = set(known)
+        if _sets_the_model(*self.arguments, *self.variant_arguments.values()):
+            for name in self.variants or [""]:
+                allowed_in_file |= self._keys_in_the_file(name)
+        for entry in self.base:
+            check_key(entry, _named_setting(entry), allowed_in_file)
+        for entry in itertools.chain(self.matrix.values(), *self.arguments):
+            check_key(entry, _named_setting(entry), known)
 
     def _keys_in_the_file(self, variant: str) -> set[str]:
         layers = Layers()
@@ -249,18 +272,14 @@ class _Draft:
 
     def _check_own_keys(self, name: str, known: set[str]) -> None:
         """What a variant sets itself must suit its model, unless a later layer swaps the model."""
-        swapped = any(
-            entry.key == "model.name"
-            for entry in itertools.chain(
-                self.matrix.values(), self.variant_arguments.get(name, []), *self.arguments
-            )
-        )
-        if swapped:
+        own_arguments = self.variant_arguments.get(name, [])
+        if _sets_the_model(self.matrix.values(), own_arguments, *self.arguments):
             known = known | self._keys_in_the_file(name)
-        for entry in (*self.variants.get(name, []), *self.variant_arguments.get(name, [])):
+        for entry in (*self.variants.get(name, []), *own_arguments):
             check_key(entry, _named_setting(entry), known, f" in variant {name}")
 
-    def _check_overlaps(self, name: str, own: list[Entry]) -> None:
+    def _check_overlaps(self, name: str) -> None:
+        own = self.variants.get(name, [])
         searched = {_named_setting(entry) for entry in own if _searches(entry)}
         for entry in own:
             if entry.key in searched:
@@ -270,21 +289,30 @@ class _Draft:
         """What a variant sets for itself, and none of its rows uses."""
         for name, own in self.variants.items():
             for entry in own:
-                if (key := _named_setting(entry)) in self.matrix and key in entry.key:
+                key = _named_setting(entry)
+                if key in self.matrix and key in entry.key:
                     yield key, f"{entry.where}: the matrix replaces {key} of variant {name}"
             given = (*own, *self.variant_arguments.get(name, []))
-            tuning = [e for e in given if e.path[0] == "search" and e.value not in (None, {})]
-            in_force = itertools.chain(self.base, given, *self.arguments)
-            if tuning and not any(map(_searches, in_force)):
-                first = tuning[0]
-                yield first.key, f"{first.where}: {first.key} is not used, as {name} has no space"
+            if any(map(_searches, itertools.chain(self.base, given, *self.arguments))):
+                continue
+            for entry in given:
+                if entry.path[0] == "search" and entry.value not in (None, {}):
+                    problem = f"{entry.key} is not used, as {name} has no space"
+                    yield entry.key, f"{entry.where}: {problem}"
+                    break
 
     def check_search_has_a_space(self) -> None:
         layers = (self.base, *self.variants.values(), *self.variant_arguments.values())
-        entries = [e for e in itertools.chain(*layers, *self.arguments) if e.path[0] == "search"]
-        settings = [entry for entry in entries if len(entry.path) > 1]
-        if settings and not any(map(_searches, entries)):
-            raise settings[0].error("there is nothing to search; add settings under search.space")
+        entries = list(itertools.chain(*layers, *self.arguments))
+        if any(map(_searches, entries)):
+            return
+        for entry in entries:
+            if entry.path[0] == "search" and len(entry.path) > 1:
+                raise entry.error("there is nothing to search; add settings under search.space")
+
+
+def _sets_the_model(*layers: Iterable[Entry]) -> bool:
+    return any(entry.key == "model.name" for entry in itertools.chain(*layers))
 
 
 def _searches(entry: Entry) -> bool:
@@ -301,9 +329,8 @@ def _named_setting(entry: Entry) -> str:
 def _check_first_key(entry: Entry, allowed: Sequence[str]) -> None:
     first = entry.path[0]
     if first not in allowed:
-        nested = (*COMMON_KEYS, *model_keys(DEFAULT_MODEL))
-        hint = did_you_mean(first, (*allowed, *(key for key in nested if "." in key)))
-        hint = hint or suggestion(first, allowed)
+        nested = [key for key in (*COMMON_KEYS, *model_keys(DEFAULT_MODEL)) if "." in key]
+        hint = did_you_mean(first, [*allowed, *nested]) or suggestion(first, allowed)
         raise entry.error(f"unknown key {first}. {hint}")
 
 

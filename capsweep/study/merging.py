@@ -11,7 +11,6 @@ from capsweep.study.yaml_files import Entry
 
 _SECTIONS = (*CONFIG_SECTIONS, "resources", "search")
 _SPACE = ("search", "space")
-_START = "train.init_from"
 _ORIGINS = {"name": "path", "path": "name"}
 
 
@@ -27,8 +26,14 @@ class Layers:
     @property
     def entries(self) -> dict[str, Entry]:
         """By key. A searched setting keeps its entry, which the search's choice then replaces."""
-        hidden = [entry for setting in self.space for entry in self._hidden[setting]]
+        hidden = []
+        for setting in self.space:
+            hidden += self._hidden[setting]
         return {key: entry for key, entry in self._entries.items() if entry not in hidden}
+
+    def space_entries(self) -> dict[str, Entry]:
+        """The last entry of each searched setting, for saying where it is searched."""
+        return {setting: list(fields.values())[-1] for setting, fields in self.space.items()}
 
     def add(self, layer: Iterable[Entry], whole_domains: bool = True) -> None:
         """Lay entries over the earlier ones. Within a layer, its space wins over its settings.
@@ -40,7 +45,8 @@ class Layers:
         entries = list(map(normalise, layer))
         for entry in entries:  # a set's name and its path replace one another
             if entry.path[0] == "data" and entry.path[-1] in _ORIGINS and entry.value is not None:
-                self._entries.pop(".".join((*entry.path[:-1], _ORIGINS[entry.path[-1]])), None)
+                replaced = (*entry.path[:-1], _ORIGINS[entry.path[-1]])
+                self._entries.pop(".".join(replaced), None)
         for entry in entries:
             if entry.path[:2] == _SPACE and len(entry.path) > 2:
                 setting, field = split_space_path(entry.path[2:])
@@ -49,26 +55,32 @@ class Layers:
                 self._set(entry)
         for setting, fields in domains.items():
             self._search(setting, fields, whole_domains)
-            self._hidden[setting] = [e for e in earlier if e.key.startswith(f"{setting}.")]
-        self._layers.append({*(entry.key for entry in entries), *domains})
+            self._hidden[setting] = [one for one in earlier if one.key.startswith(f"{setting}.")]
+        keys = {entry.key for entry in entries}
+        self._layers.append(keys | domains.keys())
 
     def given_before(self, setting: str) -> set[str]:
-        """The settings in force that earlier layers gave than the last one with this setting."""
-        last = max((n for n, keys in enumerate(self._layers) if setting in keys), default=0)
-        return {*self._entries, *self.space}.difference(*self._layers[last:])
+        """The settings in force that come from earlier layers than `setting` does."""
+        last = 0
+        for index, keys in enumerate(self._layers):
+            if setting in keys:
+                last = index
+        in_force = {*self._entries, *self.space}
+        return in_force.difference(*self._layers[last:])
 
     def _set(self, entry: Entry) -> None:
         key = entry.key
         if entry.path in (_SPACE, _SPACE[:1]):
             self.space.clear()
-        self._entries = {k: e for k, e in self._entries.items() if not _within(k, key)}
-        self.space = {k: fields for k, fields in self.space.items() if not _within(k, key)}
+        _remove_within(self._entries, key)
+        _remove_within(self.space, key)
         if key not in _SECTIONS and entry.path != _SPACE:
             self._entries[key] = entry
 
     def _search(self, setting: str, fields: dict[str, Entry], whole: bool) -> None:
         earlier = self.space.get(setting, {})
-        if bare := fields.get(""):  # a list stands for its values, and none ends the search for it
+        if "" in fields:  # a list stands for its values, and none ends the search for it
+            bare = fields[""]
             if bare.value == {}:
                 raise bare.error(f"{bare.key} needs low and high, or values")
             if bare.value is None:
@@ -77,7 +89,9 @@ class Layers:
             fields = {field or "values": entry for field, entry in fields.items()}
         if whole or ("values" in fields) != ("values" in earlier):
             earlier = {}
-        self.space = {k: e for k, e in self.space.items() if not k.startswith(f"{setting}.")}
+        for key in list(self.space):
+            if key.startswith(f"{setting}."):
+                del self.space[key]
         self.space[setting] = earlier | fields
 
 
@@ -89,7 +103,8 @@ def normalise(entry: Entry) -> Entry:
     if entry.key in (*_SECTIONS, "search.space") and entry.value not in (None, {}):
         raise entry.error(f"{entry.key} is {entry.value!r}, but should hold keys and values")
     is_data = section == "data" and entry.path[-1] in ("root", "path")
-    if is_data or entry.key.removeprefix("search.space.").removesuffix(".values") == _START:
+    setting = entry.key.removeprefix("search.space.").removesuffix(".values")
+    if is_data or setting == "train.init_from":
         return replace(entry, value=_anchored(entry.value, entry.folder))
     return entry
 
@@ -97,7 +112,9 @@ def normalise(entry: Entry) -> Entry:
 def _anchored(path: Any, folder: Path) -> Any:
     if isinstance(path, list):
         return [_anchored(one, folder) for one in path]
-    return str(folder / path) if isinstance(path, str) and not path.startswith("~") else path
+    if isinstance(path, str) and not path.startswith("~"):
+        return str(folder / path)
+    return path
 
 
 def split_space_path(path: Sequence[str]) -> tuple[str, str]:
@@ -108,5 +125,8 @@ def split_space_path(path: Sequence[str]) -> tuple[str, str]:
     return ".".join(path), ""
 
 
-def _within(key: str, parent: str) -> bool:
-    return f"{key}.".startswith(f"{parent}.")
+def _remove_within(by_key: dict[str, Any], parent: str) -> None:
+    """Remove `parent` and every key below it."""
+    for key in list(by_key):
+        if key == parent or key.startswith(f"{parent}."):
+            del by_key[key]

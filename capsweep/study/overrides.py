@@ -12,10 +12,12 @@ from capsweep.study.yaml_files import OPTIONAL_TEXT, Entry, Reader, holds_text
 def read_override(argument: str, variants: list[str], shown: str = "") -> list[Entry]:
     """The entries of one KEY=VALUE. Commas make a list, and brackets start YAML."""
     reader = Reader(f"argument {shown or argument}", Path.cwd(), numbered=False)
+    # A variant's name may have dots and equals signs in it.
     named = [name for name in variants if re.match(rf"variants\.{re.escape(name)}[.=]", argument)]
     start = ("variants", max(named, key=len)) if named else ()
     key, equals, text = argument[len(".".join(start)) :].partition("=")
-    path = (*start, *(part.strip() for part in key.split(".") if part.strip()))
+    parts = [part.strip() for part in key.split(".") if part.strip()]
+    path = (*start, *parts)
     if not equals or not path:
         raise InputError(f"{reader.source}: an override is KEY=VALUE, such as train.epochs=5")
     text = text.strip()

@@ -34,7 +34,7 @@ class Published:
 
 
 def is_latex_key(text: str) -> bool:
-    """Such text cannot be escaped, so it must need no escaping."""
+    """Whether the text can be a label or a citation key, which LaTeX gives no way to escape."""
     return bool(re.fullmatch(r"[\w:.+/-]{1,200}", text, re.ASCII))
 
 
@@ -61,43 +61,59 @@ def _row(given: dict[str, Any]) -> Published:
                 "write decimals with a point"
             )
     given = {key: value for key, value in given.items() if value is not None}
-    if missing := [
-        key for key in ("source", "config") if not format_value(given.get(key, "")).strip()
-    ]:
-        raise ValueError(f"has a row without {missing[0]}; a row is {_EXAMPLE}")
+    for key in ("source", "config"):
+        if not format_value(given.get(key, "")).strip():
+            raise ValueError(f"has a row without {key}; a row is {_EXAMPLE}")
     source = format_value(given.pop("source"))
     config = format_value(given.pop("config"))
     n = given.pop("n", None)
     if n is not None and (type(n) is not int or n < 1):
         raise ValueError(f"gives {config} the n {n!r}, which should be a number of seeds")
-    params, short = _size(given.pop("params"), config) if "params" in given else (None, None)
+    params = short_params = None
+    if "params" in given:
+        params, short_params = _size(given.pop("params"), config)
     cite = format_value(given.pop("cite")) if "cite" in given else None
     if cite is not None and not is_latex_key(cite):
         raise ValueError(f"gives {config} the cite {cite!r}; {KEY_RULE}")
-    settings = {k: given.pop(k) for k in list(given) if is_setting(k) or k == "study"}
-    metrics = {as_error(key): _figure(key, value, config) for key, value in given.items()}
-    if len(metrics) < len(given):
+    settings = {}
+    metrics = {}
+    for key, value in given.items():
+        if is_setting(key) or key == "study":
+            settings[key] = value
+        else:
+            metrics[as_error(key)] = _figure(key, value, config)
+    if len(settings) + len(metrics) < len(given):
         raise ValueError(f"gives {config} both an error and an accuracy on one set; keep one")
     if not metrics:
         raise ValueError(f"gives {config} no figure, such as test_error")
-    return Published(source, config, settings, metrics, n, params, short, cite)
+    return Published(source, config, settings, metrics, n, params, short_params, cite)
 
 
 def _size(value: Any, config: str) -> tuple[int, str | None]:
-    if not (match := _SIZE.fullmatch(format_value(value).strip().lower())):
+    """The number of parameters, and its text if it is given in millions."""
+    match = _SIZE.fullmatch(format_value(value).strip().lower())
+    if match is None:
         raise ValueError(f"gives {config} the params {value!r}; write 140000, 140k or 0.14M")
-    return int(Decimal(match[1]) * _UNITS[match[2]]), f"{match[1]}M" if match[2] == "m" else None
+    number, unit = match.groups()
+    params = int(Decimal(number) * _UNITS[unit])
+    return params, f"{number}M" if unit == "m" else None
 
 
 def _figure(key: str, value: Any, config: str) -> tuple[Decimal, Decimal | None]:
-    if not (match := _FIGURE.fullmatch(format_value(value).strip().replace("−", "-"))):
+    """The mean and, if it is given, the deviation. An accuracy becomes an error."""
+    match = _FIGURE.fullmatch(format_value(value).strip().replace("−", "-"))
+    if match is None:
         raise ValueError(f"gives {config} the {key} {value!r}; write 1.4, 1.4 ± 0.1 or 1.4 +- 0.1")
     mean = Decimal(match[1])
     if is_percentage(key) and not 0 <= mean <= 100:
         raise ValueError(f"gives {config} the {key} {mean}, which should be a percentage")
-    if key != as_error(key) and 0 < mean <= 1 and "%" not in format_value(value):
+    is_accuracy = key != as_error(key)
+    if is_accuracy and 0 < mean <= 1 and "%" not in format_value(value):
         raise ValueError(
             f"gives {config} the {key} {mean}, but errors are percentages; write "
             f"{(100 * mean).normalize():f}, or {mean}% if that is meant"
         )
-    return mean if key == as_error(key) else 100 - mean, Decimal(match[2]) if match[2] else None
+    if is_accuracy:
+        mean = 100 - mean
+    deviation = Decimal(match[2]) if match[2] else None
+    return mean, deviation

@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, Literal
 
@@ -110,10 +109,14 @@ class TrainSettings(Settings):
     @field_validator("class_weights", mode="wrap")
     @classmethod
     def _are_weights(cls, value: Any, check: ValidatorFunctionWrapHandler) -> Any:
-        with suppress(ValidationError):
-            if (weights := check(value)) is None or any(weights):
-                return weights
-        raise ValueError("should be balanced, or a number from 0 for each class, not all of them 0")
+        rule = "should be balanced, or a number from 0 for each class, not all of them 0"
+        try:
+            weights = check(value)
+        except ValidationError:
+            raise ValueError(rule) from None
+        if weights is not None and not any(weights):
+            raise ValueError(rule)
+        return weights
 
 
 class SearchSettings(Settings):
@@ -137,7 +140,7 @@ class SearchSettings(Settings):
 
     @classmethod
     def stored(cls, tree: Mapping[str, Any]) -> "SearchSettings":
-        """Those of a variant, from its settings as a study file would give them."""
+        """Read them back from the result of `Variant.to_tree`."""
         given = {key: value for key, value in tree["search"].items() if key != "space"}
         folds = tree.get("data", {}).get("folds") or 1
         return cls(**given, folds=folds, directions=own_directions(tree.get("metrics", [])))
@@ -179,44 +182,62 @@ class Config(Settings):
     @model_validator(mode="before")
     @classmethod
     def _take_directions_apart(cls, given: Any) -> Any:
-        entries = as_list(given.get("metrics") or []) if isinstance(given, dict) else []
-        stated = [entry for entry in entries if isinstance(entry, dict)]
-        if not stated:
+        if not isinstance(given, dict):
             return given
+        entries = as_list(given.get("metrics") or [])
+        if not any(isinstance(entry, dict) for entry in entries):
+            return given
+        paths = []
         directions: dict[str, str] = {}
-        for entry in stated:
+        for entry in entries:
+            if not isinstance(entry, dict):
+                paths.append(entry)
+                continue
             path, direction = _path_and_direction(entry)
-            if direction and directions.setdefault(path, direction) != direction:
-                raise SettingProblem("metrics", f"it gives {path} both directions")
-        paths = [entry["name"] if isinstance(entry, dict) else entry for entry in entries]
+            paths.append(path)
+            if direction:
+                if directions.get(path, direction) != direction:
+                    raise SettingProblem("metrics", f"it gives {path} both directions")
+                directions[path] = direction
         return given | {"metrics": paths, "directions": directions}
 
     @field_validator("metrics", mode="before")
     @classmethod
     def _are_metrics(cls, given: Any) -> Any:
-        given = [] if given is None else as_list(given)
-        for path in given:
+        if given is None:
+            return []
+        metrics = []
+        for path in as_list(given):
             if path not in OPTIONAL and not re.fullmatch(_METRIC_PATH, str(path)):
                 hint = suggestion(str(path), OPTIONAL)
                 raise ValueError(f"{path} is no metric. {hint} Name your own as my_module:function")
-        paths = own_paths(given := list(dict.fromkeys(given)))
-        if taken := [name for name in paths if is_taken(name)]:
-            raise ValueError(f"capsweep has its own {taken[0]}; rename the function")
-        if lost := [path for path in given if path not in (*OPTIONAL, *paths.values())]:
-            raise ValueError(f"another function has the name of {lost[0]}; rename one")
-        return given
+            if path not in metrics:
+                metrics.append(path)
+        by_name = own_paths(metrics)
+        for name in by_name:
+            if is_taken(name):
+                raise ValueError(f"capsweep has its own {name}; rename the function")
+        for path in metrics:
+            if path not in OPTIONAL and path not in by_name.values():
+                raise ValueError(f"another function has the name of {path}; rename one")
+        return metrics
 
     @model_serializer(mode="wrap")
     def _as_in_a_study(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         tree = {key: value for key, value in dump(self).items() if key in CONFIG_SECTIONS}
-        return tree | {"metrics": self.metric_entries()} if self.metrics else tree
+        if self.metrics:
+            tree["metrics"] = self.metric_entries()
+        return tree
 
     def metric_entries(self) -> list[Any]:
         """`metrics`, as a study file gives them."""
-        return [
-            {"name": path, "direction": self.directions[path]} if path in self.directions else path
-            for path in self.metrics
-        ]
+        entries: list[Any] = []
+        for path in self.metrics:
+            if path in self.directions:
+                entries.append({"name": path, "direction": self.directions[path]})
+            else:
+                entries.append(path)
+        return entries
 
     @property
     def model_settings(self) -> dict[str, Any]:
@@ -240,27 +261,36 @@ class Config(Settings):
 
     def uses(self, key: str) -> bool:
         """Whether a setting, or an item of one, has an effect here."""
-        section, name, *_ = [*key.split("."), ""]
-        return (section != "model" or name in self.model) and key not in self.idle()
+        section, _, rest = key.partition(".")
+        name = rest.partition(".")[0]
+        if section == "model" and name not in self.model:
+            return False
+        return key not in self.idle()
 
     def step_shape(self) -> str:
-        """Equal for configs whose steps differ in the values of their tensors alone."""
+        """Equal for configs whose steps run the same operations, and so can share a CUDA graph."""
         shipped = MODELS.get(self.model["name"])
         model = shipped.settings.in_step(self.model) if shipped else self.model
-        data, train = (part.in_step(part.model_dump()) for part in (self.data, self.train))
+        data = self.data.in_step(self.data.model_dump())
+        train = self.train.in_step(self.train.model_dump())
         return repr((data, model, train))
 
     def digest(self) -> str:
-        return hashlib.sha256(repr((self.identity(), self.data.path)).encode()).hexdigest()[:16]
+        """A short hash of `identity` and `data.path`."""
+        text = repr((self.identity(), self.data.path))
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def completed(self) -> "Config":
         """A stored config, with the defaults of the settings that its model has gained since."""
-        if shipped := MODELS.get(self.model["name"]):
-            with suppress(ValidationError):
-                settings = shipped.settings.model_validate(self.model_settings)
-                model = self.model | settings.model_dump(mode="json")
-                return self.model_copy(update={"model": model})
-        return self
+        shipped = MODELS.get(self.model["name"])
+        if shipped is None:
+            return self
+        try:
+            settings = shipped.settings.model_validate(self.model_settings)
+        except ValidationError:
+            return self
+        model = self.model | settings.model_dump(mode="json")
+        return self.model_copy(update={"model": model})
 
     def identity(self) -> str:
         """Equal for configs that train alike on the same images, whichever release stored them.
@@ -282,21 +312,22 @@ class Config(Settings):
         for key in config.idle():
             section, name, *index = key.split(".")
             if index:
-                place, items = int(index[0]), list(sections[section][name])
+                place = int(index[0])
+                items = list(sections[section][name])
                 items[place] = look_up(defaults, f"{name}.{place}")
                 sections[section][name] = items
             else:
                 sections[section].pop(name, None)
-        model = sections["model"]
-        sections["model"] = {
-            key: model[key] for key in model if model[key] != defaults.get(key, ...)
-        }
+        for key, default in defaults.items():
+            if sections["model"].get(key) == default:
+                sections["model"].pop(key, None)
         parts = list(sections.values())
-        return json.dumps(_without_points(parts), sort_keys=True)
+        return json.dumps(_whole_floats_as_ints(parts), sort_keys=True)
 
 
 def _path_and_direction(entry: dict[str, Any]) -> tuple[str, str | None]:
-    path, direction = entry.get("name"), entry.get("direction")
+    path = entry.get("name")
+    direction = entry.get("direction")
     if not isinstance(path, str) or entry.keys() - {"name", "direction"}:
         rule = "an entry should be like {name: my_module:function, direction: minimize}"
         raise SettingProblem("metrics", rule)
@@ -315,12 +346,12 @@ def _defaults(settings: type[Settings]) -> dict[str, Any]:
     return settings().model_dump(mode="json")
 
 
-def _without_points(value: Any) -> Any:
+def _whole_floats_as_ints(value: Any) -> Any:
     """A user's default may be 1 where the study file that is written from it gives 1.0."""
     if isinstance(value, dict):
-        return {key: _without_points(item) for key, item in value.items()}
+        return {key: _whole_floats_as_ints(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_without_points, value))
+        return list(map(_whole_floats_as_ints, value))
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
@@ -338,7 +369,8 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def look_up(flat: Mapping[str, Any], key: str) -> Any:
     """A setting, or an item of one as in `model.widths.2`; `None` if there is none."""
     name, _, index = key.rpartition(".")
-    if index.isdecimal() and isinstance(items := flat.get(name), list):
+    items = flat.get(name)
+    if index.isdecimal() and isinstance(items, list):
         return items[int(index)] if int(index) < len(items) else None
     return flat.get(key)
 

@@ -12,6 +12,7 @@ from capsweep.fields import as_list
 
 DOMAIN_KEYS = ("low", "high", "log", "step", "values")
 _MOST_STEPS = 100_000
+_BOOLEAN_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 
 @dataclass(frozen=True)
@@ -53,30 +54,40 @@ class Range:
 
     @cached_property
     def values(self) -> Sequence[Any] | None:
-        """Every value, or `None` if there is no end to them."""
+        """Every value, or `None` if the range is continuous."""
         if self.step is None:
             return None
         if self.whole:
             return range(int(self.low), int(self.high) + 1, int(self.step))
-        low, high, step = (Decimal(str(number)) for number in (self.low, self.high, self.step))
-        return [float(low + index * step) for index in range(int((high - low) / step) + 1)]
+        low = Decimal(str(self.low))  # in decimals, so that three steps of 0.1 are 0.3
+        high = Decimal(str(self.high))
+        step = Decimal(str(self.step))
+        count = int((high - low) / step) + 1
+        return [float(low + index * step) for index in range(count)]
 
     def extremes(self) -> Sequence[Any]:
         return (self.low, self.high)
 
     def draw(self, rng: random.Random) -> Any:
-        if (values := self.values) is not None:
-            return rng.choice(values)
+        if self.values is not None:
+            return rng.choice(self.values)
         if self.log:
             return min(self.low * (self.high / self.low) ** rng.random(), self.high)
         return rng.uniform(self.low, self.high)
 
     def to_tree(self) -> dict[str, Any]:
-        step = {} if self.step is None else {"step": self.step}
-        return {"low": self.low, "high": self.high, "log": self.log} | step
+        tree = {"low": self.low, "high": self.high, "log": self.log}
+        if self.step is not None:
+            tree["step"] = self.step
+        return tree
 
 
 Domain = Choices | Range
+
+
+def first_point(space: Mapping[str, Domain]) -> dict[str, Any]:
+    """Each searched setting at its first or lowest value."""
+    return {key: domain.extremes()[0] for key, domain in space.items()}
 
 
 def parse_domain(given: Mapping[str, Any], typed: Callable[[Any], Any]) -> Domain:
@@ -92,8 +103,9 @@ def parse_domain(given: Mapping[str, Any], typed: Callable[[Any], Any]) -> Domai
         raise ValueError("needs low and high, or values")
 
     low, high = typed(given["low"]), typed(given["high"])
-    log, step = given.get("log") or False, given.get("step")
-    log = {"yes": True, "on": True, "no": False, "off": False}.get(str(log).lower(), log)
+    step = given.get("step")
+    log = given.get("log") or False
+    log = _BOOLEAN_WORDS.get(str(log).lower(), log)
     if not _is_number(low) or not _is_number(high):
         raise ValueError("is not a number, so it needs values in place of low and high")
     if not isinstance(log, bool):

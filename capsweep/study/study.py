@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,11 +13,12 @@ from capsweep.models import catalog
 from capsweep.study.configs import make_config, setting_of
 from capsweep.study.own_metrics import metric_sources
 from capsweep.study.schema import CONFIG_SECTIONS, Config, Resources, SearchSettings
-from capsweep.study.space import Domain
+from capsweep.study.space import Domain, first_point
 from capsweep.study.table_settings import TableChoices
 from capsweep.user_code import Sources, import_own, is_installed
 
 _MOST_COUNTED = 256  # points of a space, to see which are one config
+# The defaults of other settings depend on these.
 _SET_DEFAULTS = (
     "model.name",
     "model.stem",
@@ -44,7 +44,9 @@ class Variant:
     def config(self, chosen: Mapping[str, Any]) -> Config:
         """The config at one point of the space. A choice that has no effect there is not in it."""
         config = make_config({**self.settings, **chosen})
-        idle = config.idle().keys() & chosen.keys() if chosen else None
+        if not chosen:
+            return config
+        idle = config.idle().keys() & chosen.keys()
         if not idle:
             return config
         used = {key: value for key, value in chosen.items() if key not in idle}
@@ -58,7 +60,7 @@ class Variant:
         return replace(changed, search=self.search.model_copy(update={"directions": directions}))
 
     def undirected_objectives(self) -> list[str]:
-        """The user's own, of which the study does not say whether lower or higher is better."""
+        """The objectives that are a user's metrics, and that the study gives no direction."""
         search = self.search
         if search is None:
             return []
@@ -66,14 +68,18 @@ class Variant:
         return [name for name in search.objective if name in own and not search.direction(name)]
 
     def first_config(self) -> Config:
-        return self.config({key: domain.extremes()[0] for key, domain in self.space.items()})
+        return self.config(first_point(self.space))
+
+    def _values_of(self, key: str) -> Sequence[Any]:
+        """The values that are searched, or else the one that is set."""
+        if key in self.space:
+            return self.space[key].extremes()
+        return [self.settings.get(key)]
 
     @property
     def starting_points(self) -> list[str]:
         """The paths that `train.init_from` names, set or searched."""
-        searched = self.space.get("train.init_from")
-        paths = searched.extremes() if searched else [self.settings.get("train.init_from")]
-        return [path for path in paths if path]
+        return [path for path in self._values_of("train.init_from") if path]
 
     @property
     def model_names(self) -> Sequence[str]:
@@ -82,10 +88,11 @@ class Variant:
 
     def own_models(self) -> dict[str, Sources]:
         """The sources of the user's own models and stems that this variant can train."""
-        names, searched = self.model_names, self.space.get("model.stem")
-        stems = searched.extremes() if searched else [self.settings.get("model.stem")]
-        models = ({"name": name, "stem": str(stem or "")} for name in names for stem in stems)
-        return {path: own for model in models for path, own in catalog.own_sources(model).items()}
+        sources = {}
+        for name in self.model_names:
+            for stem in self._values_of("model.stem"):
+                sources.update(catalog.own_sources({"name": name, "stem": str(stem or "")}))
+        return sources
 
     @property
     def most_runs(self) -> int:
@@ -93,9 +100,11 @@ class Variant:
         if self.search is None:
             return len(self.seeds)
         finalists = min(self.search.finalists, self.trials)
-        each = len(self.search.trial_seeds)
-        extra = finalists * (len(self.search.all_seeds) - each) if finalists > 1 else 0
-        return self.trials * each + extra + len(self.seeds)
+        runs_per_trial = len(self.search.trial_seeds)
+        runs = self.trials * runs_per_trial + len(self.seeds)
+        if finalists > 1:
+            runs += finalists * (len(self.search.all_seeds) - runs_per_trial)
+        return runs
 
     @cached_property
     def space_size(self) -> float:
@@ -107,11 +116,13 @@ class Variant:
             return math.inf if continuous else points
         identities = set()
         for values in itertools.product(*axes.values()):
-            with suppress(InputError):  # not every point of a space is a valid config
+            try:
                 config = self.config(dict(zip(axes, values, strict=True)))
-                if any(map(config.uses, continuous)):
-                    return math.inf
-                identities.add(config.identity())
+            except InputError:  # not every point of a space is a valid config
+                continue
+            if any(map(config.uses, continuous)):
+                return math.inf
+            identities.add(config.identity())
         return len(identities)
 
     @property
@@ -122,7 +133,7 @@ class Variant:
     def to_tree(self) -> dict[str, Any]:
         """As a study file would give it, with every default filled in."""
         tree = self.first_config().model_dump(mode="json")
-        self._drop_what_follows_the_search(tree)
+        self._drop_dependent_defaults(tree)
         if "model.name" in self.space:  # the defaults differ from model to model
             tree["model"] = {}
         for key, value in self.settings.items():
@@ -132,23 +143,24 @@ class Variant:
         for key in self.space:
             section, _, name = key.partition(".")
             tree[section].pop(name, None)
-        tree |= {"seeds": list(self.seeds), "resources": self.resources.to_tree()}
+        tree["seeds"] = list(self.seeds)
+        tree["resources"] = self.resources.to_tree()
         if self.search:
             space = {key: domain.to_tree() for key, domain in self.space.items()}
             tree["search"] = self.search.model_dump(mode="json") | {"space": space}
         return tree
 
-    def _drop_what_follows_the_search(self, tree: dict[str, Any]) -> None:
+    def _drop_dependent_defaults(self, tree: dict[str, Any]) -> None:
         """A default may depend on a searched setting, as the learning rate does on the model."""
-        first = {key: domain.extremes()[0] for key, domain in self.space.items()}
-        named = {setting_of(key) for key in self.space}
+        first = first_point(self.space)
+        searched = {setting_of(key) for key in self.space}
         for key in self.space.keys() & _SET_DEFAULTS:
             for value in self.space[key].extremes():
                 other = self.config(first | {key: value}).model_dump(mode="json")
-                for section, values in ((name, tree[name]) for name in CONFIG_SECTIONS):
-                    for name in [n for n in values if values[n] != other[section].get(n)]:
-                        if f"{section}.{name}" not in named:
-                            del values[name]
+                for section in CONFIG_SECTIONS:
+                    for name, own in list(tree[section].items()):
+                        if own != other[section].get(name) and f"{section}.{name}" not in searched:
+                            del tree[section][name]
 
 
 @dataclass(frozen=True)
@@ -161,14 +173,19 @@ class Study:
     in_vain: Mapping[str, str] = field(default_factory=dict)  # by setting, why no row uses it
 
     def own_sources(self) -> list[Sources]:
-        """Of the user's own models, metrics and torch data sets."""
-        models = {own for variant in self.variants for own in variant.own_models().values()}
-        configs = [variant.first_config() for variant in self.variants]
-        models |= {own for config in configs for own in metric_sources(config).values()}
-        data = [config.data for config in configs]
-        origins = (one for some in data for one in (some, some.ood, *some.tests.values()) if one)
-        imported = {one.name for one in origins if one.name and not one.named}
-        return list(models | {import_own(path, "data set")[1] for path in imported})
+        """The source files of the user's own models, metrics and torch data sets."""
+        sources: set[Sources] = set()
+        datasets = set()
+        for variant in self.variants:
+            config = variant.first_config()
+            sources.update(variant.own_models().values())
+            sources.update(metric_sources(config).values())
+            for origin in config.data.origins():
+                if origin.name and not origin.named:
+                    datasets.add(origin.name)
+        for path in datasets:
+            sources.add(import_own(path, "data set")[1])
+        return list(sources)
 
     def model_folders(self) -> list[str]:
         """Where the user's own models lie, unless they are installed."""
@@ -176,13 +193,22 @@ class Study:
 
     def to_tree(self) -> dict[str, Any]:
         variants = {variant.name: variant.to_tree() for variant in self.variants}
-        table = {"table": tree} if (tree := self.table.to_tree()) else {}
-        return study_tree(self.name, variants, self.model_folders()) | table
+        tree = study_tree(self.name, variants, self.model_folders())
+        table = self.table.to_tree()
+        if table:
+            tree["table"] = table
+        return tree
 
 
 def study_tree(
     name: str, variants: Mapping[str, dict[str, Any]], model_folders: list[str]
 ) -> dict[str, Any]:
     """A study file's content. A lone variant that has the study's name needs no section."""
-    top = {"name": name, **({"model_folders": model_folders} if model_folders else {})}
-    return top | (variants[name] if list(variants) == [name] else {"variants": dict(variants)})
+    tree: dict[str, Any] = {"name": name}
+    if model_folders:
+        tree["model_folders"] = model_folders
+    if list(variants) == [name]:
+        tree.update(variants[name])
+    else:
+        tree["variants"] = dict(variants)
+    return tree

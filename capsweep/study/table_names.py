@@ -28,58 +28,81 @@ _OF_NO_SET = (*OF_A_RUN, MATCH_ERROR, "train_error")
 
 
 def unknown_metrics(study: Study, entries: Sequence[Entry], settings: set[str]) -> Iterator[str]:
-    """Names in the `table` section that no run of this study will have. `entries` made it."""
+    """A warning for each name in the `table` section that no run of this study will have.
+
+    `entries` are those of that section, and `settings` the study's known keys.
+    """
     if not entries:
         return
-    choices, sets = study.table, _sets(study.variants)
-    known = {f"{name}_{kind}" for name in sets for kind in _OF_A_SET} | {*_OF_NO_SET}
-    rows = published_rows(choices.published)
-    quoted = {metric for row in rows for metric in row.metrics}
-    places = {entry.key: entry.where for entry in entries}
-    labelled = [  # a variant may be named margin_loss
-        key for key in choices.labels if not any(is_called(v.name, key) for v in study.variants)
-    ]
+    choices = study.table
+    sets = _set_names(study.variants)
+    known = set(_OF_NO_SET)
+    for name in sets:
+        known.update(f"{name}_{kind}" for kind in _OF_A_SET)
+    published_metrics: set[str] = set()
+    published_settings = {}
+    for row in published_rows(choices.published):
+        published_metrics.update(row.metrics)
+        published_settings.update(row.settings)
+    labelled = []
+    for key in choices.labels:  # a variant may be named margin_loss
+        if not any(is_called(variant.name, key) for variant in study.variants):
+            labelled.append(key)
     in_force = {*choices.named(), *labelled}
+    places = {entry.key: entry.where for entry in entries}
+
     for entry in entries:
         own = read_choices([entry])
-        for name in (name for name in (*own.named(), *own.labels) if name in in_force):
-            if _is_foreign(name, sets) and as_error(name) not in quoted:
+        for name in (*own.named(), *own.labels):
+            if name not in in_force or as_error(name) in published_metrics:
+                continue
+            if _is_of_unknown_set(name, sets):
                 hint = did_you_mean(name, known) or f"Its sets are {', '.join(sorted(sets))}."
                 yield f"{entry.where}: {entry.key} names {name}, which no run will have. {hint}"
-    for name in sorted(quoted):
-        if _is_foreign(name, sets) and (hint := did_you_mean(name, known)):
-            yield f"{places['table.published']}: no run will have the published {name}. {hint}"
-    for key in dict.fromkeys(key for row in rows for key in row.settings):
-        hint = "" if key == "study" or setting_of(key) in settings else did_you_mean(key, settings)
-        if hint:
-            yield f"{places['table.published']}: no run has the published {key}. {hint}"
+    for name in sorted(published_metrics):
+        if _is_of_unknown_set(name, sets):
+            hint = did_you_mean(name, known)
+            if hint:
+                yield f"{places['table.published']}: no run will have the published {name}. {hint}"
+    for key in published_settings:
+        if key != "study" and setting_of(key) not in settings:
+            hint = did_you_mean(key, settings)
+            if hint:
+                yield f"{places['table.published']}: no run has the published {key}. {hint}"
     for key in labelled:
-        if (shown := _as_shown(key, choices)) not in choices.labels:
+        shown = _as_shown(key, choices)
+        if shown not in choices.labels:
             where = places[f"table.labels.{key}"]
             yield f"{where}: table.labels.{key} is not used, since the table shows {shown}"
 
 
 def own_metric_columns(variants: Sequence[Variant]) -> set[str]:
-    """Those of the user's own metrics."""
-    having = [variant for variant in variants if variant.settings.get("metrics")]
-    names = {name for variant in having for name in own_paths(variant.first_config().metrics)}
-    return {f"{images}_{name}" for images in _sets(having) for name in names}
+    """The columns that the user's own metrics will have, such as `test_top2`."""
+    with_metrics = [variant for variant in variants if variant.settings.get("metrics")]
+    sets = _set_names(with_metrics)
+    columns: set[str] = set()
+    for variant in with_metrics:
+        for metric in own_paths(variant.first_config().metrics):
+            columns.update(f"{name}_{metric}" for name in sets)
+    return columns
 
 
-def _sets(variants: Sequence[Variant]) -> set[str]:
+def _set_names(variants: Sequence[Variant]) -> set[str]:
     names = {"val", "test"}
-    for data in (variant.first_config().data for variant in variants):
-        names |= {*data.tests, *["novel"] * bool(data.train_where)}
+    for variant in variants:
+        data = variant.first_config().data
+        names.update(data.tests)
+        if data.train_where:
+            names.add("novel")
     return names
 
 
-def _is_foreign(name: str, sets: set[str]) -> bool:
+def _is_of_unknown_set(name: str, sets: set[str]) -> bool:
     """Whether it is a metric of a set that the study lacks."""
     metric = as_error(name)
-    if not is_metric(metric) or metric in _OF_NO_SET:
+    if not is_metric(metric) or metric in _OF_NO_SET or metric_of(metric).of_parts:
         return False
-    starts = tuple(f"{start}{one}_" for one in sets for start in ("", MATCHED))
-    return not metric.startswith(starts) and not metric_of(metric).of_parts
+    return not any(metric.startswith((f"{one}_", f"{MATCHED}{one}_")) for one in sets)
 
 
 def _as_shown(metric: str, choices: TableChoices) -> str:

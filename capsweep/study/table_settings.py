@@ -1,6 +1,5 @@
 """The `table` section of a study: what its table shows."""
 
-import itertools
 import re
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, get_args
@@ -24,7 +23,11 @@ _FORMULA = re.compile(r"\\.|(\$(?:\\.|[^\\$])+\$)")
 
 
 def _names(given: Any) -> Any:
-    return [] if given is None else list(dict.fromkeys(map(format_value, as_list(given))))
+    """One name or several, as a list without repeats."""
+    if given is None:
+        return []
+    names = map(format_value, as_list(given))
+    return list(dict.fromkeys(names))
 
 
 Names = Annotated[list[str], BeforeValidator(_names)]
@@ -74,28 +77,46 @@ class TableChoices(Settings):
 
     def formulas(self) -> list[str]:
         """Each `$...$` that is mathematics. Raises `ValueError` if one would break the LaTeX."""
-        texts = {f"labels.{key}": text for key, text in self.labels.items()}
-        texts["caption"] = self.caption or ""
-        return [one for key in texts if self.math for one in _formulas(key, texts[key])]
+        if not self.math:
+            return []
+        formulas = []
+        for key, text in self.labels.items():
+            formulas += _formulas(f"labels.{key}", text)
+        formulas += _formulas("caption", self.caption or "")
+        return formulas
 
     def named(self) -> list[str]:
-        """The settings and metrics that these choices refer to."""
-        metrics = (name for name in self.metrics if name != TESTS)
-        keys = [*self.rows, *self.columns, *metrics, *map(filtered_key, self.where)]
-        return list(dict.fromkeys([*keys, *(key.removeprefix("-") for key in self.sort)]))
+        """The settings and metrics that these choices refer to, each once."""
+        names = [*self.rows, *self.columns]
+        names += [name for name in self.metrics if name != TESTS]
+        names += map(filtered_key, self.where)
+        names += [key.removeprefix("-") for key in self.sort]
+        return list(dict.fromkeys(names))
 
 
 def _formulas(key: str, text: str) -> list[str]:
     if "$" in _FORMULA.sub("", text):
         raise ValueError(rf"{key} has a lone $. With math, write \$ for a dollar sign")
-    for formula in (found := list(filter(None, _FORMULA.findall(text)))):
-        bare = re.sub(r"\\[^\\]", "", formula)
-        depths = list(itertools.accumulate((char == "{") - (char == "}") for char in bare))
-        if min(depths) < 0 or depths[-1] or set(bare) & set("%#&\\"):
+    formulas = [formula for formula in _FORMULA.findall(text) if formula]
+    for formula in formulas:
+        without_escapes = re.sub(r"\\[^\\]", "", formula)
+        if not _braces_pair(without_escapes) or set(without_escapes) & set("%#&\\"):
             raise ValueError(
                 rf"{key} has {formula}; pair its braces, write \%, \# and \&, and leave out \\"
             )
-    return found
+    return formulas
+
+
+def _braces_pair(text: str) -> bool:
+    depth = 0
+    for char in text:
+        if char == "{":
+            depth += 1
+        elif char == "}":
+            depth -= 1
+        if depth < 0:
+            return False
+    return depth == 0
 
 
 def filtered_key(key: str) -> str:
@@ -109,7 +130,7 @@ def read_choices(entries: Iterable[Entry], earlier: TableChoices | None = None) 
     tree = earlier.to_tree() if earlier else {}
     for entry in entries:
         if entry.path[0] == "table":
-            tree = _with(tree, entry)
+            tree = _with_entry(tree, entry)
             _check(tree, entry)
     return TableChoices.model_validate(tree)
 
@@ -120,7 +141,7 @@ def choice_arguments(arguments: Sequence[str]) -> list[Entry]:
     for argument in arguments:
         whole = argument if argument.startswith(("table.", "table=")) else f"table.{argument}"
         entries += read_override(whole, [], shown=argument)
-    read_choices(entries)  # a slip is told before any runs are read
+    read_choices(entries)  # so that a mistake is reported before any runs are read
     return entries
 
 
@@ -144,12 +165,13 @@ def metric_hint(name: str, known: Collection[str]) -> str:
     return suggestion(f"test_{name}" if f"test_{name}" in known else name, known)
 
 
-def _with(tree: dict[str, Any], entry: Entry) -> dict[str, Any]:
+def _with_entry(tree: dict[str, Any], entry: Entry) -> dict[str, Any]:
     if len(entry.path) == 1:
         if entry.value not in (None, {}):
             raise entry.error(f"table is {entry.value!r}, but should hold keys and values")
         return {}
-    key, inner = entry.path[1], ".".join(entry.path[2:])
+    key = entry.path[1]
+    inner = ".".join(entry.path[2:])
     if key == "format":
         raise entry.error("the format is an option of capsweep table, as in --format latex")
     if key not in TableChoices.model_fields:
@@ -158,12 +180,15 @@ def _with(tree: dict[str, Any], entry: Entry) -> dict[str, Any]:
         )
     is_mapping = key in TableChoices.marked(Mark.MAPPING)
     if is_mapping and inner:
-        own = {name: value for name, value in tree.get(key, {}).items() if name != inner}
-        kept = entry.value is not None or key == "where"  # a filter may ask for an unset setting
-        return tree | {key: own | ({inner: entry.value} if kept else {})}
+        mapping = dict(tree.get(key, {}))
+        mapping.pop(inner, None)
+        if entry.value is not None or key == "where":  # a filter may ask for an unset setting
+            mapping[inner] = entry.value
+        return tree | {key: mapping}
     if inner:
         fix = "a list of rows, each after a dash" if key == "published" else "a value"
-        fix += f"; did you mean labels.{inner}?" * (key == "label")
+        if key == "label":
+            fix += f"; did you mean labels.{inner}?"
         raise entry.error(f"unknown setting {entry.key}: table.{key} takes {fix}")
     if entry.value in (None, {}) and key != "bold":
         return {name: value for name, value in tree.items() if name != key}
@@ -197,20 +222,29 @@ _AXIS = re.compile(r"(?:^| )((?:data|model|train|resources|search)\.[\w.-]+|seed
 
 
 def split_name(name: str) -> tuple[str, dict[str, str]]:
-    variant, *rest = _AXIS.split(name) if "=" in name else [name]
-    return variant, dict(zip(rest[::2], rest[1::2], strict=True))
+    """A row's name as its variant and its matrix cell: `cnn train.lr=1` has {"train.lr": "1"}."""
+    if "=" not in name:
+        return name, {}
+    variant, *keys_and_values = _AXIS.split(name)
+    return variant, dict(zip(keys_and_values[::2], keys_and_values[1::2], strict=True))
 
 
 def without_axes(name: str, dropped: Container[str]) -> str:
+    """A row's name without some axes of the matrix."""
     variant, axes = split_name(name)
-    kept = (f"{key}={value}" for key, value in axes.items() if key not in dropped)
-    return " ".join(filter(None, [variant, *kept]))
+    parts = [variant] if variant else []
+    for key, value in axes.items():
+        if key not in dropped:
+            parts.append(f"{key}={value}")
+    return " ".join(parts)
 
 
 def relabelled(name: str, labels: Mapping[str, str]) -> str:
-    """A variant's label also serves each of its rows in a matrix."""
+    """A row's name under `table.labels`. A variant's label serves each of its rows in a matrix."""
+    if name in labels:
+        return labels[name]
     variant = split_name(name)[0]
-    return labels.get(name, labels.get(variant, variant) + name[len(variant) :])
+    return labels.get(variant, variant) + name.removeprefix(variant)
 
 
 def is_called(name: str, given: str) -> bool:

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError, did_you_mean, suggestion
-from capsweep.fields import Mark, Whole, as_list
+from capsweep.fields import Mark, Settings, Whole, as_list
 from capsweep.formatting import listed
 from capsweep.metrics import MI_AUROC, MUTUAL_INFORMATION, OBJECTIVES, own_directions, own_paths
 from capsweep.models import catalog
@@ -32,7 +32,7 @@ from capsweep.study.schema import (
     TrainSettings,
     look_up,
 )
-from capsweep.study.space import Domain, parse_domain
+from capsweep.study.space import Domain, first_point, parse_domain
 from capsweep.study.study import Variant
 from capsweep.study.yaml_files import Entry
 
@@ -56,22 +56,23 @@ _OBJECTIVES_NEED: dict[str, tuple[Callable[[Config], bool], str]] = {
     "val_ece": (lambda config: not config.data.paired, "one label an image"),
 }
 
-COMMON_KEYS = (
-    "seeds",
-    "metrics",
-    "search.space",
-    *(
-        f"{section}.{field}"
-        for section, schema in (
-            ("data", DataSettings),
-            ("train", TrainSettings),
-            ("resources", Resources),
-            ("search", SearchSettings),
-        )
-        for field, declared in schema.model_fields.items()
-        if not declared.exclude
-    ),
-)
+
+def _common_keys() -> tuple[str, ...]:
+    keys = ["seeds", "metrics", "search.space"]
+    schemas: dict[str, type[Settings]] = {
+        "data": DataSettings,
+        "train": TrainSettings,
+        "resources": Resources,
+        "search": SearchSettings,
+    }
+    for section, schema in schemas.items():
+        for name, field in schema.model_fields.items():
+            if not field.exclude:
+                keys.append(f"{section}.{name}")
+    return tuple(keys)
+
+
+COMMON_KEYS = _common_keys()  # the settings that do not depend on the model
 
 
 def known_keys(layers: Layers) -> set[str]:
@@ -79,80 +80,107 @@ def known_keys(layers: Layers) -> set[str]:
     entry = layers.space.get("model.name", {}).get("values") or layers.entries.get("model.name")
     if entry is None:
         return {*COMMON_KEYS, *model_keys(DEFAULT_MODEL)}
-    try:
-        return {*COMMON_KEYS, *(key for name in as_list(entry.value) for key in model_keys(name))}
-    except SettingError as error:
-        raise entry.error(str(error)) from None
+    keys = set(COMMON_KEYS)
+    for name in as_list(entry.value):
+        try:
+            keys.update(model_keys(name))
+        except SettingError as error:
+            raise entry.error(str(error)) from None
+    return keys
 
 
 def check_key(entry: Entry, key: str, known: set[str], owner: str = "") -> None:
     """Raise unless `key`, which `entry` sets or searches, is a known setting."""
     if setting_of(key) not in known:
-        section = [name for name in known if name.split(".")[0] == key.split(".")[0]]
-        hint = did_you_mean(setting_of(key), sorted(known))
-        hint = hint or suggestion(setting_of(key), section or known)
-        if owners := [name for name in catalog.MODELS if setting_of(key) in model_keys(name)]:
-            hint = f"It is a setting of {listed(owners, 20)}, which model.name can choose. {hint}"
-        if key.startswith("search.") and setting_of(key.removeprefix("search.")) in known:
-            hint = f"Did you mean search.space.{key.removeprefix('search.')}?"
-        if ":" in key:
-            hint = "YAML needs a space after the colon."
-        raise entry.error(f"unknown setting {key}{owner}. {hint}")
+        raise entry.error(f"unknown setting {key}{owner}. {_hint_for(key, known)}")
+
+
+def _hint_for(key: str, known: set[str]) -> str:
+    if ":" in key:
+        return "YAML needs a space after the colon."
+    without_search = key.removeprefix("search.")
+    if key.startswith("search.") and setting_of(without_search) in known:
+        return f"Did you mean search.space.{without_search}?"
+    setting = setting_of(key)
+    same_section = [name for name in known if name.split(".")[0] == key.split(".")[0]]
+    hint = did_you_mean(setting, known) or suggestion(setting, same_section or known)
+    models = [name for name in catalog.MODELS if setting in model_keys(name)]
+    if models:
+        return f"It is a setting of {listed(models, 20)}, which model.name can choose. {hint}"
+    return hint
 
 
 def make_variant(name: str, layers: Layers, source: str) -> Variant:
-    """The variant that the layers explain_error; `source` is blamed where no entry is."""
+    """The variant that the layers describe. An error names its entry, or else the `source`."""
     known = known_keys(layers)
-    entries = {key: entry for key, entry in layers.entries.items() if setting_of(key) in known}
-    searched = {key: fields for key, fields in layers.space.items() if setting_of(key) in known}
-    origins = entries | {key: [*fields.values()][-1] for key, fields in searched.items()}
+    values = {}
+    for key, entry in layers.entries.items():
+        if setting_of(key) in known:
+            values[key] = entry.value
+    searched = {}
+    for key, fields in layers.space.items():
+        if setting_of(key) in known:
+            searched[key] = {field: entry.value for field, entry in fields.items()}
     try:
-        variant = _assemble(name, {key: entry.value for key, entry in entries.items()}, searched)
+        variant = _assemble(name, values, searched)
         for chosen in corners(variant.space):
             _check_together(variant, chosen)
     except SettingError as error:
-        related = (
-            entry for key, entry in origins.items() if setting_of(key) == setting_of(error.key)
-        )
-        blamed = origins.get(error.key) or next(related, None)
-        raise InputError(f"{blamed.where if blamed else source}: {error}") from None
+        where = _where_set(error.key, layers, known) or source
+        raise InputError(f"{where}: {error}") from None
     return variant
 
 
-def _assemble(name: str, values: dict[str, Any], searched: dict[str, dict[str, Entry]]) -> Variant:
+def _where_set(key: str, layers: Layers, known: set[str]) -> str | None:
+    """The place of the entry with this key, or else of the first for the same setting."""
+    if setting_of(key) not in known:
+        return None
+    entries = layers.entries | layers.space_entries()
+    if key in entries:
+        return entries[key].where
+    for other, entry in entries.items():
+        if setting_of(other) == setting_of(key):
+            return entry.where
+    return None
+
+
+def _assemble(name: str, values: dict[str, Any], searched: dict[str, dict[str, Any]]) -> Variant:
     of_a_config = (*CONFIG_SECTIONS, "metrics")
     settings = {key: value for key, value in values.items() if key.startswith(of_a_config)}
-    given = {
-        key: {field: entry.value for field, entry in fields.items()}
-        for key, fields in searched.items()
-    }
-    space = _parse_space(settings, given)
+    space = _parse_space(settings, searched)
     search = validate(SearchSettings, "search", values)
-    if space and (folds := validate(DataSettings, "data", settings | _first(space)).folds):
-        search = search.model_copy(update={"folds": folds})
     seeds = _parse_seeds(values.get("seeds", _DEFAULT_SEEDS))
-    if space and search.sampler == "grid":
-        for key, domain in space.items():
-            if domain.values is None:
-                raise SettingError(key, f"a grid needs values or a step for {key}")
-        if "search.trials" not in values:
-            size = math.prod(len(domain.values or ()) for domain in space.values())
-            search = search.model_copy(update={"trials": size})
-    if space and (shared := set(seeds) & set(search.all_seeds)):
-        raise SettingError("seeds", f"seed {min(shared)} is kept for the search; choose another")
     resources = validate(Resources, "resources", values)
-    if space:
-        metrics = make_config(settings | _first(space)).metric_entries()
-        search = search.model_copy(update={"directions": own_directions(metrics)})
-    variant = Variant(name, settings, space, search if space else None, seeds, resources)
-    if space.keys() & {"data.size", "data.resize"} and variant.first_config().data.own_origins():
+    if not space:
+        return Variant(name, settings, space, None, seeds, resources)
+
+    config = make_config(settings | first_point(space))
+    derived: dict[str, Any] = {"directions": own_directions(config.metric_entries())}
+    if config.data.folds:
+        derived["folds"] = config.data.folds
+    if search.sampler == "grid":
+        grid_size = _grid_size(space)
+        if "search.trials" not in values:
+            derived["trials"] = grid_size
+    search = search.model_copy(update=derived)
+    shared = set(seeds) & set(search.all_seeds)
+    if shared:
+        raise SettingError("seeds", f"seed {min(shared)} is kept for the search; choose another")
+
+    variant = Variant(name, settings, space, search, seeds, resources)
+    if space.keys() & {"data.size", "data.resize"} and config.data.own_origins():
         largest = max(variant.config(chosen).data.stored_side for chosen in corners(space))
         settings["data.stored_size"] = largest  # so that every trial has the same images
     return variant
 
 
-def _first(space: Mapping[str, Domain]) -> dict[str, Any]:
-    return {key: domain.extremes()[0] for key, domain in space.items()}
+def _grid_size(space: Mapping[str, Domain]) -> int:
+    size = 1
+    for key, domain in space.items():
+        if domain.values is None:
+            raise SettingError(key, f"a grid needs values or a step for {key}")
+        size *= len(domain.values)
+    return size
 
 
 def _parse_space(settings: dict[str, Any], given: dict[str, dict[str, Any]]) -> dict[str, Domain]:
@@ -166,13 +194,19 @@ def _parse_space(settings: dict[str, Any], given: dict[str, dict[str, Any]]) -> 
                 f"{key} cannot be searched, because trials are compared on the same validation "
                 "images; put it under matrix",
             )
-        if first := as_list(fields.get("values", fields.get("low", []))):
-            start[key] = first[0]
+        values = as_list(fields.get("values", fields.get("low", [])))
+        if values:
+            start[key] = values[0]
 
     def typed(key: str, value: Any) -> Any:
-        names = as_list(given["model.name"].get("values")) if "model.name" in given else []
-        owner = [{"model.name": name} for name in names if setting_of(key) in model_keys(name)]
-        point = settings | start | (owner[0] if owner else {}) | {key: value}
+        """The value as a config holds it, under the first searched model that has the setting."""
+        point = settings | start
+        if "model.name" in given:
+            names = as_list(given["model.name"].get("values"))
+            owners = [name for name in names if setting_of(key) in model_keys(name)]
+            if owners:
+                point["model.name"] = owners[0]
+        point[key] = value
         return look_up(make_config(point).flat(), key)
 
     space = {}
@@ -206,21 +240,32 @@ def corners(space: Mapping[str, Domain]) -> Iterator[dict[str, Any]]:
         for values in itertools.product(*extremes.values()):
             yield dict(zip(space, values, strict=True))
     else:
-        first = _first(space)
-        yield from (first | {key: value} for key in space for value in extremes[key])
+        first = first_point(space)
+        for key in space:
+            for value in extremes[key]:
+                yield first | {key: value}
 
 
 def _check_together(variant: Variant, chosen: dict[str, Any]) -> None:
-    config, resources = variant.config(chosen), variant.resources
+    config = variant.config(chosen)
+    if variant.search:
+        _check_objectives(variant.search.objective, config)
+    _check_resources(variant.resources, config)
+
+
+def _check_objectives(objectives: list[str], config: Config) -> None:
     known = [*OBJECTIVES, *(f"val_{name}" for name in own_paths(config.metrics))]
-    for objective in variant.search.objective if variant.search else ():
+    for objective in objectives:
         if objective not in known:
             meant = f"val_{objective}"
             hint = suggestion(meant if meant in known else objective, known)
             raise SettingError("search.objective", f"unknown search.objective {objective}. {hint}")
-    for objective, needs in _OBJECTIVES_NEED.items():
-        if variant.search and objective in variant.search.objective and not needs[0](config):
-            raise SettingError("search.objective", f"the objective {objective} needs {needs[1]}")
+    for objective, (is_met, need) in _OBJECTIVES_NEED.items():
+        if objective in objectives and not is_met(config):
+            raise SettingError("search.objective", f"the objective {objective} needs {need}")
+
+
+def _check_resources(resources: Resources, config: Config) -> None:
     batch_size = min(config.train.batch_size, config.data.most_images or math.inf)
     if batch_size < resources.workers:
         raise SettingError(

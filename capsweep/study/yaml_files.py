@@ -1,4 +1,4 @@
-"""Study files as entries that know where they came from; and back."""
+"""Reading a study file as entries that know their line, and writing one."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -76,9 +76,21 @@ def read_file(path: Path) -> list[Entry]:
 
 
 def holds_text(path: tuple[str, ...]) -> bool:
+    """Whether the value at this path stays as typed, even if it looks like a number."""
     if path[0] == "table":
         return len(path) > 1 and path[1] in _TABLE_TEXT
     return path[-1] in (*_TEXT_KEYS, *OPTIONAL_TEXT)
+
+
+def _stays_text(node: yaml.Node, path: tuple[str, ...]) -> bool:
+    if not isinstance(node, yaml.ScalarNode):
+        return False
+    says_none = node.value.lower() == "none"
+    if says_none and path[-1] == "group_by":
+        return True  # it means no grouping, whereas an empty value gives the default
+    if says_none and path[-1] in OPTIONAL_TEXT:
+        return False
+    return holds_text(path) and node.value not in ("", "~", "null")
 
 
 def _lacks_its_colon(value: yaml.Node) -> bool:
@@ -92,7 +104,9 @@ class Reader:
     """Walks YAML's nodes itself, to keep line numbers and to see repeated keys."""
 
     def __init__(self, source: str, folder: Path, numbered: bool) -> None:
-        self.source, self.folder, self.numbered = source, folder, numbered
+        self.source = source
+        self.folder = folder
+        self.numbered = numbered  # whether errors give a line
         self.visited = 0
 
     def where(self, node: yaml.Node) -> str:
@@ -106,11 +120,12 @@ class Reader:
             if self.numbered and error.problem_mark:
                 line = f":{error.problem_mark.line + 1}"
             problem = str(error.problem)
+            text = getattr(error.problem_mark, "buffer", None) or ""
             if "'\\t'" in problem:
                 problem = "it has a tab; use spaces"
-            elif "\xa0" in (getattr(error.problem_mark, "buffer", None) or ""):
+            elif "\xa0" in text:
                 problem += "; it has a non-breaking space, as pasted text may. Use plain spaces"
-            elif _BARE_PATTERN.search(getattr(error.problem_mark, "buffer", None) or ""):
+            elif _BARE_PATTERN.search(text):
                 problem += "; put the pattern in quotes, as in name_pattern: '{label}.{number}'"
             elif problem.startswith("mapping values"):
                 problem += "; put quotes around text that has a colon, or mend the indentation"
@@ -143,12 +158,10 @@ class Reader:
                 parts = (name,) if path == ("variants",) else name.split(".")
                 yield from self._walk(child, (*path, *parts), child_key)
         elif path:
-            is_text = isinstance(node, yaml.ScalarNode) and holds_text(path)
-            is_text = is_text and node.value not in ("", "~", "null")
-            is_text = is_text and not (path[-1] in OPTIONAL_TEXT and node.value.lower() == "none")
-            if path[-1] == "group_by" and str(node.value).lower() == "none":
-                is_text = True  # no grouping, where an empty value is the default
-            value = node.value if is_text else self._value(node, path == _PUBLISHED)
+            if _stays_text(node, path):
+                value = node.value
+            else:
+                value = self._value(node, keep_zeros=path == _PUBLISHED)
             yield Entry(path, value, self.where(key), self.folder)
 
     def _items(
@@ -166,7 +179,8 @@ class Reader:
                 fix = "YAML needs a space after the colon" if ":" in key.value else _COMMA_RULE
                 raise InputError(f"{self.where(key)}: {key.value} has no value. {fix}")
             if key.value == "<<":
-                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                sources = value.value if isinstance(value, yaml.SequenceNode) else [value]
+                for source in sources:
                     merged = self._items(source) | merged
             elif key.value in own:
                 first = self.where(own[key.value][0])
@@ -185,10 +199,10 @@ class Reader:
             return node.value if as_typed else scalar(node.value)
         if isinstance(node, yaml.SequenceNode):
             return [self._value(item, keep_zeros) for item in node.value]
-        return {
-            name: self._value(value, keep_zeros and "." not in name)
-            for name, (_, value) in self._items(node).items()
-        }
+        mapping = {}
+        for name, (_, value) in self._items(node).items():
+            mapping[name] = self._value(value, keep_zeros and "." not in name)
+        return mapping
 
     def _count(self) -> None:
         self.visited += 1
