@@ -13,7 +13,12 @@ from torch.nn import functional as F
 from capsweep.data.settings import DataSettings
 
 # The columns of a draw.
-_ANGLE, _SCALES, _SHEARS, _FLIP, _CONTRAST, _BRIGHTNESS = 0, slice(1, 3), slice(3, 5), 5, 6, 7
+_ANGLE = 0
+_SCALES = slice(1, 3)
+_SHEARS = slice(3, 5)
+_FLIP = 5
+_CONTRAST = 6
+_BRIGHTNESS = 7
 
 
 @dataclass(frozen=True)
@@ -37,10 +42,10 @@ class Augmentation:
         return bool(self.train_rotation or self.scale or self.shear)
 
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
-        """[count, 8], each column even within ± its range."""
-        ranges = [self.train_rotation, *[self.scale] * 2, *[self.shear] * 2, self.flip]
-        ranges += [self.contrast, self.brightness]
-        return (2 * torch.rand(count, len(ranges), generator=generator) - 1) * torch.tensor(ranges)
+        """[count, 8], each column uniform within ± its range."""
+        geometry = [self.train_rotation, self.scale, self.scale, self.shear, self.shear, self.flip]
+        ranges = torch.tensor([*geometry, self.contrast, self.brightness])
+        return (2 * torch.rand(count, len(ranges), generator=generator) - 1) * ranges
 
     def warped(self, images: Tensor, draws: Tensor, moves_B2: Tensor, size: int) -> Tensor:
         """Scaled, sheared and turned about their centres, then moved and cut to `size`.
@@ -49,7 +54,8 @@ class Augmentation:
         """
         angle = draws[:, _ANGLE].deg2rad()
         across, down = draws[:, _SHEARS].unbind(1)
-        cos, sin, one = angle.cos(), angle.sin(), torch.ones_like(angle)
+        cos, sin = angle.cos(), angle.sin()
+        one = torch.ones_like(angle)
         turn = torch.stack([cos, -sin, sin, cos], 1).view(-1, 2, 2)
         shear = torch.stack([1 + across * down, across, down, one], 1).view(-1, 2, 2)
         # From the result's pixels back to the image's. It is never singular, and never mirrors.
@@ -70,12 +76,14 @@ class Augmentation:
     def flipped(self, images: Tensor, draws: Tensor) -> Tensor:
         if not self.flip:
             return images
-        mirrored = images.flip(1, 3) if self.stereo else images.flip(3)  # so that near stays near
+        mirrored = images.flip(1, 3) if self.stereo else images.flip(3)  # a mirror swaps cameras
         return torch.where(draws[:, _FLIP, None, None, None] > 0, mirrored, images)
 
     def jittered(self, images: Tensor, draws: Tensor) -> Tensor:
         """Contrast is about the image's mean. Nothing is clipped."""
         if not (self.contrast or self.brightness):
             return images
-        gain, lift = draws[:, _CONTRAST, None, None, None], draws[:, _BRIGHTNESS, None, None, None]
-        return torch.addcmul(lift - gain * images.mean((1, 2, 3), keepdim=True), images, 1 + gain)
+        contrast = draws[:, _CONTRAST, None, None, None]
+        brightness = draws[:, _BRIGHTNESS, None, None, None]
+        offset = brightness - contrast * images.mean((1, 2, 3), keepdim=True)
+        return torch.addcmul(offset, images, 1 + contrast)

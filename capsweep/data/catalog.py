@@ -8,7 +8,7 @@ class NamedSet:
     """A data set, and its defaults for the settings under `data`."""
 
     summary: str
-    loader: str  # under `capsweep.data.named`: a function from the data root to a `ImageSet`
+    loader: str  # under `capsweep.data.named`: it takes the data root, and gives an `ImageSet`
     channels: int
     classes: tuple[str, ...]
     training_images: int  # before the validation images are taken out
@@ -125,7 +125,10 @@ DATA_SETS = {
 
 def proper_name(name: str) -> str | None:
     """A set's name however it is spelled: FashionMNIST, fashion_mnist, CIFAR-10."""
-    return next((known for known in DATA_SETS if _letters(known) == _letters(name)), None)
+    for known in DATA_SETS:
+        if _letters(known) == _letters(name):
+            return known
+    return None
 
 
 def _letters(name: str) -> str:

@@ -43,14 +43,21 @@ def _noise(image: Floats, deviation: float, number: Rows) -> Floats:
 
 
 def _mapped(image: Floats, back: Floats) -> Floats:
-    """About the centre, on its background. `back` leads from the result's pixels to the image's."""
-    from scipy import ndimage
+    """A linear map about the centre. `back` leads from the result's pixels to the image's.
+
+    Each channel is filled with the median of its edge, which stands for the background.
+    """
+    from scipy import ndimage  # it takes 0.2 s, which every worker would pay
 
     centre = (np.array(image.shape[1:]) - 1) / 2
-    how = {"offset": centre - back @ centre, "order": 1, "mode": "grid-constant"}
+    offset = centre - back @ centre
     edges = np.concatenate([image[:, 0], image[:, -1], image[:, 1:-1, 0], image[:, 1:-1, -1]], 1)
-    planes = zip(image, np.median(edges, 1), strict=True)
-    return np.stack([ndimage.affine_transform(p, back, cval=fill, **how) for p, fill in planes])
+    planes = []
+    for plane, fill in zip(image, np.median(edges, 1), strict=True):
+        planes.append(
+            ndimage.affine_transform(plane, back, offset, order=1, mode="grid-constant", cval=fill)
+        )
+    return np.stack(planes)
 
 
 # By setting, in the order in which they act.
@@ -87,7 +94,13 @@ class _Corrupted:
 
 
 def corrupted(images: Images, wanted: TestSet) -> Images:
-    strengths = {name: s for name in _CORRUPTIONS if (s := getattr(wanted, name)) is not None}
+    """The images under the test set's corruptions, which are applied when pixels are read."""
+    strengths = {}
+    for name in _CORRUPTIONS:
+        strength = getattr(wanted, name)
+        if strength is not None:
+            strengths[name] = strength
     if not strengths:
         return images
-    return replace(images, pixels=LazyPixels(_Corrupted(images, strengths), np.arange(len(images))))
+    pixels = LazyPixels(_Corrupted(images, strengths), np.arange(len(images)))
+    return replace(images, pixels=pixels)

@@ -12,13 +12,11 @@ from capsweep.errors import InputError
 
 
 def fold(train: Images, val: Images, settings: DataSettings, number: int) -> tuple[Images, Images]:
-    """Of all these images, those outside one fold and those in it, each in stratified order."""
+    """The training and validation images of one fold, each in stratified order."""
     images = _pooled(train, val)
     kept, held = _folds(images, settings)[number]
-    kept, held = (
-        rows[sampling.stratified_order(images.labels[rows], settings.split_seed)]
-        for rows in (kept, held)
-    )
+    kept = kept[sampling.stratified_order(images.labels[kept], settings.split_seed)]
+    held = held[sampling.stratified_order(images.labels[held], settings.split_seed)]
     return images[kept], images[held]
 
 
@@ -33,7 +31,8 @@ def check_folds(
     groups = sampling.group_numbers(images)
     units = np.unique(np.stack([images.labels, groups], 1), axis=0)
     sizes = np.bincount(units[:, 0])
-    scarce = min(np.flatnonzero(sizes).tolist(), key=sizes.__getitem__)
+    present = np.flatnonzero(sizes)
+    scarce = int(present[sizes[present].argmin()])
     if sizes[scarce] < (settings.folds or 0):
         raise InputError(
             f"data.folds is {settings.folds}, but the class {classes[scarce]} has only "
@@ -56,8 +55,8 @@ def matching_and_reported(test: Images) -> tuple[Images, Images]:
 
 
 @dataclass(frozen=True)
-class _Both:
-    """The pixels of two splits, left where they are: a worker holds every fold at once."""
+class _Concatenated:
+    """The pixels of two splits without a copy, since a worker holds every fold at once."""
 
     first: Images
     second: Images
@@ -80,14 +79,15 @@ class _Both:
 
 def _pooled(first: Images, second: Images) -> Images:
     labels = np.concatenate([first.labels, second.labels])
-    shared = first.attributes.keys() & second.attributes.keys()
-    attributes = {n: np.concatenate([first.attributes[n], second.attributes[n]]) for n in shared}
-    pixels = LazyPixels(_Both(first, second), np.arange(len(labels)))
+    attributes = {}
+    for name in first.attributes.keys() & second.attributes.keys():
+        attributes[name] = np.concatenate([first.attributes[name], second.attributes[name]])
+    pixels = LazyPixels(_Concatenated(first, second), np.arange(len(labels)))
     return Images(pixels, labels, attributes, first.framed)
 
 
 def _folds(images: Images, settings: DataSettings) -> list[tuple[Rows, Rows]]:
-    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold  # it loads pandas
 
     if "_group" not in images.attributes:  # the images are in a random order already
         return list(StratifiedKFold(settings.folds).split(images.labels, images.labels))

@@ -12,7 +12,9 @@ from capsweep.data.sampling import uniform
 
 AFFINE_SIDE = 40
 _SEED = 7
-_DEGREES, _SHEAR, _SCALE = 20, 0.2, 0.2
+_DEGREES = 20
+_SHEAR = 0.2
+_SCALE = 0.2
 
 
 @dataclass(frozen=True)
@@ -28,21 +30,25 @@ class _Warp:
 
     @property
     def image_shape(self) -> tuple[int, ...]:
-        channels, *sides = self.originals.pixels.shape[1:]
-        return (channels, *([AFFINE_SIDE] * 2 if self.degrees is None else sides))
+        shape = self.originals.pixels.shape[1:]
+        if self.degrees is None:
+            return (shape[0], AFFINE_SIDE, AFFINE_SIDE)
+        return shape
 
     def __call__(self, numbers: Rows) -> Pixels:
-        from scipy import ndimage
+        from scipy import ndimage  # it takes 0.2 s, which every worker would pay
 
         warped = np.zeros((len(numbers), *self.image_shape), np.uint8)
         centre = (np.array(self.originals.pixels.shape[2:]) - 1) / 2
-        pixels, draws = np.asarray(self.originals.pixels[numbers]), uniform(numbers, _SEED, 6).T
+        pixels = np.asarray(self.originals.pixels[numbers])
+        draws = uniform(numbers, _SEED, 6).T
         for image, target, draw in zip(pixels, warped, draws, strict=True):
             matrix, place = self._map(image, centre, draw)
             inverse = np.linalg.inv(matrix)
-            for plane, into in zip(image, target, strict=True):
+            offset = centre - inverse @ place
+            for plane, output in zip(image, target, strict=True):
                 ndimage.affine_transform(
-                    plane, inverse, centre - inverse @ place, into.shape, into, 1, "grid-constant"
+                    plane, inverse, offset, output.shape, output, order=1, mode="grid-constant"
                 )
         return warped
 
@@ -56,18 +62,21 @@ class _Warp:
         if self.degrees is not None:
             return matrix, centre
         matrix = matrix @ [[1, 0], [_SHEAR * shear, 1]] @ np.diag(1 + _SCALE * np.array(scales))
-        ink = (np.argwhere(image.any(0)) - centre) @ matrix.T if image.any() else np.zeros((1, 2))
-        lowest, highest = -ink.min(0), AFFINE_SIDE - 1 - ink.max(0)
+        ink = np.zeros((1, 2))
+        if image.any():
+            ink = (np.argwhere(image.any(0)) - centre) @ matrix.T
+        lowest = -ink.min(0)
+        highest = AFFINE_SIDE - 1 - ink.max(0)
         return matrix, lowest + draw[4:] * (highest - lowest)
 
 
 def rotated(images: Images, degrees: float) -> Images:
-    """Each by an angle drawn evenly from within ± `degrees`."""
+    """Rotate each image by its own angle, which is uniform within ± `degrees`."""
     return _warped(images, degrees) if degrees else images
 
 
 def angles(count: int, degrees: float) -> NDArray[np.float64]:
-    """By which `rotated` turns a set of so many images."""
+    """The angles that `rotated` gives a set of `count` images."""
     return degrees * (2 * uniform(np.arange(count), _SEED, 1)[0] - 1)
 
 

@@ -23,7 +23,7 @@ from capsweep.formatting import count, listed
 
 @dataclass(frozen=True)
 class Grouping:
-    """`source` has the attributes, and `columns` identify its objects."""
+    """A set whose images have their `_object` and `_group`. `columns` identify the objects."""
 
     source: ImageSet
     columns: tuple[str, ...] = ()
@@ -38,7 +38,7 @@ class Grouping:
         return "different pictures" if self.copies else "images"
 
     def described(self) -> str:
-        """To follow "held out"."""
+        """How images were held out, as the end of a sentence."""
         how = f"by {listed(self.columns)}" if self.columns else "at random"
         if self.copies:
             how += f", keeping {count(self.copies, 'image')} with those that they are copies of"
@@ -46,16 +46,21 @@ class Grouping:
 
 
 def group(source: ImageSet, settings: DataSettings, with_copies: bool) -> Grouping:
-    """Raises `InputError` if a split is to be made, and the objects can be read in two ways."""
-    parts = {name: getattr(source, name) for name in ("train", "val", "test")}
-    parts = {name: images for name, images in parts.items() if images}
+    """Find the images that must stay together.
+
+    Raises `InputError` if a split is to be made, and it is unclear which column names the objects.
+    """
+    parts = {}
+    for name in ("train", "val", "test"):
+        if getattr(source, name):
+            parts[name] = getattr(source, name)
     whole = _attributes_of(list(parts.values()))
-    found = [] if settings.named else _found(whole, settings)
+    found = [] if settings.named else _object_candidates(whole, settings)
     divides = not (source.val and source.test) or bool(settings.folds)
     if settings.group_by != AUTO:
         columns = tuple(settings.group_by)
     elif divides:
-        columns = _the_only_reading(found, settings)
+        columns = _choose_columns(found, settings)
         _check_repeats_are_named(source.train, columns)
     else:
         columns = ()
@@ -65,7 +70,8 @@ def group(source: ImageSet, settings: DataSettings, with_copies: bool) -> Groupi
     if columns:
         values = [sampling.column(whole, name, source.classes, "data.group_by") for name in columns]
         _check_spelling(columns, values)
-        groups = added["_object"] = added["_group"] = numbered(*values)
+        groups = numbered(*values)
+        added = {"_object": groups, "_group": groups}
     # Two objects that look alike in one view must not become one.
     copies = whole.attributes.get("_copy" if columns else "_likely_copy")
     joined = 0
@@ -95,14 +101,14 @@ def _attributes_of(parts: Sequence[Images]) -> Images:
     return Images(np.zeros((len(labels), 0, 0, 0), np.uint8), labels, attributes)
 
 
-def _found(images: Images, settings: DataSettings) -> list[Candidate]:
+def _object_candidates(images: Images, settings: DataSettings) -> list[Candidate]:
     """`data.train_where` already divides the images by the columns that it names."""
     taken = {"file", *map(sampling.attribute_name, settings.train_where)}
     shown = images.shown_attributes()
     return candidates({name: shown[name] for name in shown if name not in taken}, images.labels)
 
 
-def _the_only_reading(found: list[Candidate], settings: DataSettings) -> tuple[str, ...]:
+def _choose_columns(found: list[Candidate], settings: DataSettings) -> tuple[str, ...]:
     if not found:
         return ()
     if len(found) == 1 and found[0].is_sure:
@@ -123,7 +129,7 @@ def _check_repeats_are_named(images: Images, columns: tuple[str, ...]) -> None:
     """
     for name in images.attributes.keys() & columns:
         values = images.attributes[name]
-        is_blank = values == "" if values.dtype.kind == "U" else values != values
+        is_blank = values == "" if values.dtype.kind == "U" else values != values  # NaN
         named = values[~is_blank]
         if is_blank.any() and len(np.unique(named)) == len(named):
             raise InputError(
@@ -140,6 +146,7 @@ def _check_spelling(names: Sequence[str], columns: Sequence[NDArray[Any]]) -> No
             continue
         spelled: dict[tuple[str, ...], str] = {}
         for value in np.unique(values).tolist():
+            # Without case, spaces, hyphens and leading zeros.
             key = tuple(re.findall(r"[^\W\d_]+|[1-9]\d*|0(?!\d)|[^\w\s-]|-$", value.casefold()))
             if spelled.setdefault(key, value) != value:
                 raise InputError(

@@ -12,8 +12,8 @@ Rows = NDArray[np.int64]
 Pixels = NDArray[np.uint8]
 
 
-class Maker(Protocol):
-    """Reads or draws the images with given numbers. `key` differs if any of them does."""
+class PixelReader(Protocol):
+    """Reads or generates the images with the given numbers. `key` differs if any image does."""
 
     @property
     def key(self) -> str: ...
@@ -26,9 +26,9 @@ class Maker(Protocol):
 
 @dataclass(frozen=True)
 class LazyPixels:
-    """Indexing picks rows at no cost; `np.asarray` makes them."""
+    """Stands in for an array of pixels. Indexing costs nothing, and `np.asarray` reads them."""
 
-    maker: Maker
+    maker: PixelReader
     numbers: Rows
 
     @property
@@ -73,7 +73,7 @@ class Images:
 
 @dataclass(frozen=True)
 class ImageSet:
-    """A set as it comes, with whichever splits it has."""
+    """A data set before capsweep divides it, with whichever splits it came with."""
 
     classes: Sequence[str]
     train: Images
@@ -82,24 +82,28 @@ class ImageSet:
     warnings: Sequence[str] = ()
     unofficial: bool = False  # the files have a named set's format, but not its content
     scale: Mapping[str, Any] = field(default_factory=dict)  # of a user's files; see `Scale`
-    account: Mapping[str, str] = field(default_factory=dict)  # where splits, labels, scale are from
+    # Where the splits, labels and scale came from, in words for the user.
+    account: Mapping[str, str] = field(default_factory=dict)
 
 
 def are_grey(pixels: Pixels) -> NDArray[np.bool_]:
     """Whether each image has three equal channels."""
-    return (pixels == pixels[:, :1]).all((1, 2, 3)) & (pixels.shape[1] == 3)
+    if pixels.shape[1] != 3:
+        return np.zeros(len(pixels), bool)
+    return np.all(pixels == pixels[:, :1], axis=(1, 2, 3))
 
 
 def image_hash(pixels: Pixels) -> bytes:
-    """A user's images have this as their `_hash`; those in grey, of their first channel."""
+    """The attribute `_hash` of a user's image. A grey image is hashed by its first channel."""
     return hashlib.blake2b(pixels.data, digest_size=8).digest()
 
 
 def digest(*parts: Images) -> str:
-    """It differs if an image or a label does."""
+    """A hash of the pixels and labels."""
     total = hashlib.sha256()
     for images in parts:
-        if isinstance(pixels := images.pixels, LazyPixels):
+        pixels = images.pixels
+        if isinstance(pixels, LazyPixels):
             total.update(pixels.maker.key.encode() + pixels.numbers.astype("<i8").tobytes())
         else:
             total.update(np.ascontiguousarray(pixels).data)
@@ -108,15 +112,14 @@ def digest(*parts: Images) -> str:
 
 
 def joined(first: Images, second: Images) -> Images:
-    """Lazy pixels of one maker stay lazy."""
+    """One set of images after another. Lazy pixels from one reader stay lazy."""
     a, b = first.pixels, second.pixels
     pixels: Pixels | LazyPixels
     if isinstance(a, LazyPixels) and isinstance(b, LazyPixels) and a.maker.key == b.maker.key:
         pixels = LazyPixels(a.maker, np.concatenate([a.numbers, b.numbers]))
     else:
         pixels = np.concatenate([np.asarray(a), np.asarray(b)])
-    attributes = {
-        name: np.concatenate([values, second.attributes[name]])
-        for name, values in first.attributes.items()
-    }
+    attributes = {}
+    for name, values in first.attributes.items():
+        attributes[name] = np.concatenate([values, second.attributes[name]])
     return Images(pixels, np.concatenate([first.labels, second.labels]), attributes, first.framed)

@@ -1,4 +1,4 @@
-"""What would make a set's errors misleading. Each warning is a note under the table."""
+"""Warnings of leaks between splits, and of missing classes. Each is a note under the table."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from PIL import Image
 
 from capsweep.data import sampling
 from capsweep.data.groups import Grouping
-from capsweep.data.images import Images, ImageSet, are_grey, image_hash
+from capsweep.data.images import Images, ImageSet, Pixels, are_grey, image_hash
 from capsweep.data.own.split_names import looks_like_a_split, plain_split
 from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError
@@ -19,12 +19,16 @@ _BLOCK = 1024
 _MOST_SPLIT_VALUES = 10
 
 
-def check_source(source: ImageSet, settings: DataSettings) -> None:
-    """Raise if classes that are meant to be the same are named differently."""
+def check_class_names(source: ImageSet, settings: DataSettings) -> None:
+    """Raise if a split shares no class with the training images."""
     trained = set(source.train.labels.tolist())
     for name, images in (("validation", source.val), ("test", source.test)):
-        if images and trained and trained.isdisjoint(own := set(images.labels.tolist())):
-            theirs, ours = ([source.classes[n] for n in sorted(some)] for some in (own, trained))
+        if not images or not trained:
+            continue
+        present = set(images.labels.tolist())
+        if trained.isdisjoint(present):
+            theirs = [source.classes[label] for label in sorted(present)]
+            ours = [source.classes[label] for label in sorted(trained)]
             raise InputError(
                 f"{settings.path or settings.name}: the {name} classes ({listed(theirs)}) are not "
                 f"the training classes ({listed(ours)}). Name them alike, or move those images away"
@@ -43,20 +47,24 @@ def split_warnings(
         if "_hash" in a.attributes:
             yield from _shared(subject, second, a, b, settings)
             yield from _shared_copies(subject, a, b)
-        for columns in filter(None, (grouping.columns, *grouping.unused)):
+        for columns in (grouping.columns, *grouping.unused):
+            if not columns:
+                continue
             shared = _objects(a, columns, classes) & _objects(b, columns, classes)
             if shared:
                 yield f"{subject} share {count(len(shared), 'object')}, by {listed(columns)}"
     used = {sampling.attribute_name(name) for name in (*grouping.columns, *settings.train_where)}
     for name, values in train.shown_attributes().items():
-        if name not in used and name != "file" and (looks_like_a_split(name) or _splits_in(values)):
+        if name in used or name == "file":
+            continue
+        if looks_like_a_split(name) or _holds_split_names(values):
             yield f"the attribute {name} looks like a split, but the images were not divided by it"
 
 
 def extra_set_warnings(
     title: str, images: Images, train: Images, val: Images, settings: DataSettings
 ) -> Iterator[str]:
-    """For a set from elsewhere. Two named sets are not compared."""
+    """The images that a further set shares with training or validation. Named sets are trusted."""
     for name, part in (("training", train), ("validation", val)):
         if "_hash" in images.attributes or "_hash" in part.attributes:
             yield from _shared(f"the {name} split and {title}", "latter's", part, images, settings)
@@ -64,28 +72,37 @@ def extra_set_warnings(
 
 def missing_classes(subject: str, images: Images, classes: Sequence[str]) -> Iterator[str]:
     sizes = np.bincount(images.labels, minlength=len(classes))
-    if missing := [classes[label] for label in np.flatnonzero(sizes == 0).tolist()]:
-        yield f"{subject} none of the class{'es' * (len(missing) > 1)} {listed(missing)}"
+    missing = [classes[label] for label in np.flatnonzero(sizes == 0).tolist()]
+    if missing:
+        noun = "class" if len(missing) == 1 else "classes"
+        yield f"{subject} none of the {noun} {listed(missing)}"
 
 
 def _shared(
     subject: str, second: str, a: Images, b: Images, settings: DataSettings
 ) -> Iterator[str]:
+    """A warning if `a` and `b` have identical images. `second` is what it calls `b`."""
     side = None if a.pixels.shape[2:] == b.pixels.shape[2:] else settings.stored_side
     if side and b.framed:
         return
-    in_a, in_b = _hashes(a, side), _hashes(b, side)
-    if len(rows := np.flatnonzero(np.isin(in_b, in_a))):
-        pair = ((a, int(np.argmax(in_a == in_b[rows[0]]))), (b, rows[0]))
-        files = [str(p.attributes["file"][row]) for p, row in pair if "file" in p.attributes]
-        yield (
-            f"{subject} share {count(len(rows), 'identical image')}, such as "
-            f"{' and '.join(files)} ({100 * len(rows) / len(b):.3g}% of the {second} images)"
-        )
+    hashes_a = _hashes(a, side)
+    hashes_b = _hashes(b, side)
+    rows = np.flatnonzero(np.isin(hashes_b, hashes_a))
+    if not len(rows):
+        return
+    row_in_a = np.argmax(hashes_a == hashes_b[rows[0]])
+    files = []
+    for images, row in ((a, row_in_a), (b, rows[0])):
+        if "file" in images.attributes:
+            files.append(str(images.attributes["file"][row]))
+    yield (
+        f"{subject} share {count(len(rows), 'identical image')}, such as "
+        f"{' and '.join(files)} ({100 * len(rows) / len(b):.3g}% of the {second} images)"
+    )
 
 
 def _shared_copies(subject: str, a: Images, b: Images) -> Iterator[str]:
-    """Those that are not identical."""
+    """A warning if they have copies that are not identical."""
     is_copy = np.isin(b.attributes["_copy"], a.attributes["_copy"])
     is_identical = np.isin(b.attributes["_hash"], a.attributes["_hash"])
     rows = np.flatnonzero(is_copy & ~is_identical)
@@ -98,7 +115,7 @@ def _shared_copies(subject: str, a: Images, b: Images) -> Iterator[str]:
 
 
 def _hashes(images: Images, side: int | None) -> NDArray[np.uint64]:
-    """With a `side`, of the images as they would be decoded from images."""
+    """Each image's hash. With a `side`, they are first resized as a user's files would be."""
     fits = side is None or images.pixels.shape[2:] == (side, side)
     if fits and "_hash" in images.attributes:
         return images.attributes["_hash"]
@@ -108,21 +125,27 @@ def _hashes(images: Images, side: int | None) -> NDArray[np.uint64]:
         for image, is_grey in zip(block, are_grey(block), strict=True):
             planes = image[:1] if is_grey else image
             if side and not fits:
-                size, blend = (side, side), Image.Resampling.BILINEAR
-                planes = np.stack(
-                    [np.asarray(Image.fromarray(p).resize(size, blend)) for p in planes]
-                )
+                planes = np.stack([_resized(plane, side) for plane in planes])
             hashes += image_hash(np.ascontiguousarray(planes))
     return np.frombuffer(hashes, "<u8")
 
 
-def _splits_in(values: NDArray[np.generic]) -> bool:
-    distinct = set(values.tolist()) if values.dtype.kind == "U" else set()
-    return len(distinct) <= _MOST_SPLIT_VALUES and len({*map(plain_split, distinct)} - {None}) > 1
+def _resized(plane: Pixels, side: int) -> Pixels:
+    return np.asarray(Image.fromarray(plane).resize((side, side), Image.Resampling.BILINEAR))
+
+
+def _holds_split_names(values: NDArray[np.generic]) -> bool:
+    if values.dtype.kind != "U":
+        return False
+    distinct = set(values.tolist())
+    if len(distinct) > _MOST_SPLIT_VALUES:
+        return False
+    splits = set(map(plain_split, distinct)) - {None}
+    return len(splits) > 1
 
 
 def _objects(
     images: Images, columns: Sequence[str], classes: Sequence[str]
 ) -> set[tuple[object, ...]]:
-    values = (sampling.column(images, name, classes, "data.group_by") for name in columns)
-    return set(zip(*(column.tolist() for column in values), strict=True))
+    values = [sampling.column(images, name, classes, "data.group_by").tolist() for name in columns]
+    return set(zip(*values, strict=True))

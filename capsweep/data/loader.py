@@ -14,7 +14,8 @@ from capsweep.data.multimnist import Pairs
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data_parallel import WorkerGroup
 
-_LARGEST_RESIDENT, _LARGEST_RESIZED = 2**31, 2**29  # bytes
+_LARGEST_RESIDENT = 2**31  # bytes
+_LARGEST_RESIZED = 2**29
 
 
 class Loader:
@@ -32,7 +33,9 @@ class Loader:
         resident: bool = False,
         mixup: float = 0,
     ) -> None:
-        self.images, self.preprocessing, self.group = images, preprocessing, group
+        self.images = images
+        self.preprocessing = preprocessing
+        self.group = group
         self.mixup = mixup
         self.epoch_size = len(images.digits if isinstance(images, Pairs) else images)
         self._held: list[Tensor] = []
@@ -40,8 +43,10 @@ class Loader:
         if resident and fits and group.device.type != "cpu":
             self._held = self._fetch(torch.arange(len(images)))
         elif resident and isinstance(images, Images) and _worth_resizing(images, preprocessing):
-            parts = (self._fetch(rows)[0] for rows in torch.arange(len(images)).split(256))
-            resized = [preprocessing.resized(part, preprocessing.resize) for part in parts]
+            resized = []
+            for rows in torch.arange(len(images)).split(256):
+                pixels, _ = self._fetch(rows)
+                resized.append(preprocessing.resized(pixels, preprocessing.resize))
             self._held = [torch.cat(resized), torch.tensor(images.labels, device=group.device)]
 
     def __len__(self) -> int:
@@ -50,9 +55,9 @@ class Loader:
     def in_order(
         self, batch_size: int, first: int | None = None, rotation: float = 0
     ) -> Iterator[tuple[Tensor, Tensor, slice]]:
-        """The images as they are, each once, or only the `first` so many; and their rows.
+        """Batches for evaluation: images, labels and their rows. `first` limits the images.
 
-        With `rotation`, each is turned by an angle of its own, of up to so many degrees.
+        With `rotation`, each image is turned by an angle of its own, of up to so many degrees.
         """
         count = min(first or len(self), len(self))
         degrees = torch.from_numpy(angles(count, rotation)).float() if rotation else None
@@ -71,13 +76,17 @@ class Loader:
         An epoch of pairs has each digit once, with its next partner. Under mixup an image's partner
         may be another worker's, so each gets the whole batch; the last draw is the image's share.
         """
-        generator, size = torch.Generator().manual_seed(seed), self.epoch_size
+        generator = torch.Generator().manual_seed(seed)
+        size = self.epoch_size
         order = torch.randperm(size, generator=generator)
         draws = self.preprocessing.draw(size, generator)[order]
         if self.mixup:
             draws = torch.cat([draws, mixup_shares(self.mixup, size, seed)], dim=1)
-        draws, share = draws.to(self.group.device), torch.clone if self.mixup else self.group.share
-        order = (order + epoch * size % len(self)).to(self.group.device if self._held else "cpu")
+        draws = draws.to(self.group.device)
+        share = torch.clone if self.mixup else self.group.share
+        order = order + epoch * size % len(self)  # only pairs have more than an epoch
+        if self._held:
+            order = order.to(self.group.device)
         for start in range(0, size - batch_size + 1, batch_size):
             batch = slice(start, start + batch_size)
             yield [*self._fetch(share(order[batch])), share(draws[batch])]

@@ -17,7 +17,9 @@ class Pairs:
     framed = False
 
     def __init__(self, digits: Images, per_digit: int, seed: int) -> None:
-        self.digits, self.per_digit, self.seed = digits, per_digit, seed
+        self.digits = digits
+        self.per_digit = per_digit
+        self.seed = seed
         self._by_class = np.argsort(digits.labels, kind="stable")
         self._sizes = np.bincount(digits.labels)
 
@@ -40,6 +42,9 @@ class Pairs:
         """[batch, 2]: the digits of each pair."""
         first = rows % len(self.digits)
         own = self.digits.labels[first]
-        start, size = (np.cumsum(self._sizes) - self._sizes)[own], self._sizes[own]
+        # Draw a place among the digits sorted by class, and skip the first digit's own class.
+        size = self._sizes[own]
+        start = np.cumsum(self._sizes)[own] - size
         place = (uniform(rows, self.seed, 1)[0] * (len(self.digits) - size)).astype(np.int64)
-        return np.stack([first, self._by_class[place + size * (place >= start)]], axis=1)
+        place = np.where(place >= start, place + size, place)
+        return np.stack([first, self._by_class[place]], axis=1)

@@ -69,7 +69,7 @@ class Candidate:
 
 
 def candidates(attributes: Mapping[str, NDArray[Any]], labels: Rows) -> list[Candidate]:
-    """Those with the best evidence, and with the most objects first.
+    """The columns with the best evidence of naming objects, those with the most objects first.
 
     Of columns that lie within each other, such as videos of patients, it gives only the widest.
     """
@@ -78,18 +78,19 @@ def candidates(attributes: Mapping[str, NDArray[Any]], labels: Rows) -> list[Can
         candidate = _candidate(name, values, labels)
         if candidate is not None:
             found.append(candidate)
+    if not found:
+        return []
     found = [one for one in found if one.count >= _FEWEST] or found
-    best = max((one.evidence for one in found), default=None)
-    found = [one for one in found if one.evidence == best]
-    for one, other in itertools.permutations(found[::-1], 2):
-        names = [kept.columns for kept in found]
-        if other.columns in names and _lies_within(one.objects, other.objects):
-            found = [kept for kept in found if kept is not one]
-    return sorted(found, key=lambda one: -one.count)
+    best = max(one.evidence for one in found)
+    kept = {one.columns: one for one in found if one.evidence == best}
+    for inner, outer in itertools.permutations(reversed(kept.values()), 2):
+        if outer.columns in kept and _lies_within(inner.objects, outer.objects):
+            kept.pop(inner.columns, None)
+    return sorted(kept.values(), key=lambda one: -one.count)
 
 
 def numbered(*columns: NDArray[Any]) -> Rows:
-    """From 0 in sorted order, and equal for rows that agree in every column."""
+    """A number for each row, from 0 in sorted order. Rows that agree in every column share one."""
     numbers = np.zeros(len(columns[0]), np.int64)
     for values in columns:
         distinct, places = np.unique(values, return_inverse=True)
@@ -115,14 +116,16 @@ def _candidate(name: str, values: NDArray[Any], labels: Rows) -> Candidate | Non
 
 
 def _evidence(name: str, values: NDArray[Any], objects: Rows, labels: Rows) -> Evidence | None:
-    sizes, are_codes = np.bincount(objects), _are_codes(values)
+    sizes = np.bincount(objects)
+    are_codes = _are_codes(values)
     in_a_class = (numbered(labels, objects).max() + 1) / len(np.unique(labels))
     if _NAMES_AN_OBJECT.fullmatch(name):
         are_few_words = values.dtype.kind == "U" and not are_codes and len(sizes) < _FEWEST_NAMES
         return Evidence.VALUES if are_few_words else Evidence.NAME  # a photograph has a subject too
     if _NAMES_A_KIND.search(name) or looks_like_a_split(name) or in_a_class < _FEWEST:
         return None
-    is_a_folder, stays_in_a_class = name.startswith(SUBFOLDER), _lies_within(objects, labels)
+    is_a_folder = name.startswith(SUBFOLDER)
+    stays_in_a_class = _lies_within(objects, labels)
     if is_a_folder and are_codes:
         return Evidence.LIKELY_NAME
     if not stays_in_a_class and (len(sizes) < _FEWEST_ACROSS or _NAMES_A_CONDITION.search(name)):

@@ -1,7 +1,7 @@
 """`capsweep data`: what a set holds, as text and as a contact sheet."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +15,11 @@ from capsweep.data.splits import TooFewImages, load_image_set, load_splits
 from capsweep.errors import InputError
 from capsweep.formatting import TextTable, count, listed
 
-_MOST_CLASSES, _COLUMNS, _TILE, _CAPTION = 40, 12, 64, 130
+# The contact sheet.
+_MOST_CLASSES = 40
+_COLUMNS = 12
+_TILE = 64  # pixels
+_CAPTION = 130
 
 
 def overview(settings: DataSettings | str, root: DataSettings) -> tuple[str, bytes, list[str]]:
@@ -41,36 +45,43 @@ def overview(settings: DataSettings | str, root: DataSettings) -> tuple[str, byt
 def _shown(
     source: ImageSet, parts: Mapping[str, Images], warnings: list[str], paired: bool
 ) -> tuple[str, bytes, list[str]]:
-    classes, first = source.classes, next(iter(parts.values()))
-    sizes = np.stack(
-        [np.bincount(p.labels, minlength=len(classes)) for p in parts.values()], axis=1
-    )
-    rows = [[name, *(f"{n:,}" for n in row)] for name, row in zip(classes, sizes, strict=True)]
-    rows.append(["all", *(f"{n:,}" for n in sizes.sum(0))])
+    first = next(iter(parts.values()))
     channels, height, width = first.pixels.shape[1:]
-    lines = [
-        TextTable(["class", *parts], rows).text(),
-        f"Images are held as {height}×{width} with {count(channels, 'channel')}."
-        + " These are the digits; each makes data.pairs pairs of 36×36." * paired,
-    ]
-    for name in first.shown_attributes().keys() - {"file"}:
-        columns = [p.attributes[name] for p in parts.values() if name in p.attributes]
+    shape = f"Images are held as {height}×{width} with {count(channels, 'channel')}."
+    if paired:
+        shape += " These are the digits; each makes data.pairs pairs of 36×36."
+    lines = [_class_counts(source.classes, parts), shape]
+    for what, origin in source.account.items():
+        lines.append(f"{what}: {origin}.")
+    for name in sorted(first.shown_attributes().keys() - {"file"}):
+        columns = [part.attributes[name] for part in parts.values() if name in part.attributes]
         values = np.unique(np.concatenate(columns)).tolist()
         lines.append(f"{name} has {count(len(values), 'value')}: {listed(values, 20)}")
-    account = [f"{what}: {origin}." for what, origin in source.account.items()]
-    text = "\n".join([*lines[:2], *account, *sorted(lines[2:])]) + "\n"
-    return text, _contact_sheet(source, first, paired), warnings
+    return "\n".join(lines) + "\n", _contact_sheet(source, first, paired), warnings
+
+
+def _class_counts(classes: Sequence[str], parts: Mapping[str, Images]) -> str:
+    """A table with a row for each class, and a column for each split."""
+    rows = [[name] for name in (*classes, "all")]
+    for images in parts.values():
+        sizes = np.bincount(images.labels, minlength=len(classes))
+        for row, size in zip(rows, (*sizes, len(images)), strict=True):
+            row.append(f"{size:,}")
+    return TextTable(["class", *parts], rows).text()
 
 
 def _contact_sheet(source: ImageSet, images: Images, paired: bool) -> bytes:
-    """A row for each class."""
-    labels, pitch = np.unique(images.labels)[:_MOST_CLASSES], _TILE + 2
+    """A PNG with a row of images for each class."""
+    labels = np.unique(images.labels)[:_MOST_CLASSES]
+    shown = Pairs(images, per_digit=1, seed=0) if paired else images
+    pitch = _TILE + 2
     sheet = Image.new("RGB", (_CAPTION + _COLUMNS * pitch, len(labels) * pitch), "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
+    pen = ImageDraw.Draw(sheet)
+    font = ImageFont.load_default(14)
     for row, label in enumerate(labels):
         pen.text((6, row * pitch + _TILE // 2), source.classes[label][:16], "black", font, "lm")
-        rows = np.flatnonzero(images.labels == label)[:_COLUMNS]
-        for column, pixels in enumerate((Pairs(images, 1, 0) if paired else images).batch(rows)[0]):
+        batch, _ = shown.batch(np.flatnonzero(images.labels == label)[:_COLUMNS])
+        for column, pixels in enumerate(batch):
             tile = Image.fromarray(pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels[0])
             tile = tile.resize((_TILE, _TILE), Image.Resampling.NEAREST)
             sheet.paste(tile, (_CAPTION + column * pitch, row * pitch))

@@ -34,12 +34,12 @@ class Preprocessing:
         return cls(channels, *placing, data.standardise, Augmentation.of(data))
 
     def plain(self, pixels_BCHW: Tensor, framed: bool = False) -> Tensor:
-        """Centred. A `framed` image is already the whole canvas."""
+        """The images for evaluation, centred. A `framed` image is already the whole canvas."""
         images = self._scaled(pixels_BCHW, self.size if framed else self.resize)
         return self._after_crop(_canvas(images, self.size))
 
     def turned(self, pixels_BCHW: Tensor, degrees_B: Tensor) -> Tensor:
-        """Still to be prepared, as a validation image under `data.rotation` is."""
+        """Only the rotation, which comes before the rest of the preparation."""
         return _rotate(_as_floats(pixels_BCHW), degrees_B)
 
     def draw(self, count: int, generator: torch.Generator) -> Tensor:

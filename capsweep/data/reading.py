@@ -9,10 +9,10 @@ from capsweep.data.settings import DataSettings
 
 @dataclass(frozen=True)
 class Reading:
-    """Without a `scale`, the set's own is measured.
+    """The options for reading one set of a user's files. Without a `scale`, it is measured.
 
-    A further test set uses the column and the pattern only where they fit it, and images of
-    other things need no labels.
+    `use` says what the set is for. A further test set uses the column and the pattern only where
+    they fit it, and out-of-distribution images need no labels.
     """
 
     label_column: str | None = None
@@ -20,7 +20,7 @@ class Reading:
     skip_unreadable: bool = False
     scale: Scale | None = None
     use: Literal["train", "test", "ood"] = "train"
-    # Of what could be read in two ways, a stored study took the outer folders, and −1, for classes.
+    # Guess where a set is ambiguous, as earlier releases did. Only `legacy.py` sets it.
     as_stored: bool = False
 
     @classmethod

@@ -19,7 +19,8 @@ def stratified_order(labels: Rows, seed: int | Sequence[int]) -> Rows:
     numpy promises never to change.
     """
     shuffled = np.random.RandomState(seed).permutation(len(labels))
-    return shuffled[np.argsort(_ranks(labels[shuffled])[0], kind="stable")]
+    ranks, _ = _ranks(labels[shuffled])
+    return shuffled[np.argsort(ranks, kind="stable")]
 
 
 def as_count(size: float, available: int) -> int:
@@ -41,11 +42,12 @@ def hold_out(labels: Rows, count: int, seed: int, groups: Rows | None) -> tuple[
     """
     order = stratified_order(labels, seed)
     if groups is None:
-        may_go = ~_ranks(labels[order])[1]
+        _, is_last_of_class = _ranks(labels[order])
+        may_go = ~is_last_of_class
         held = may_go & (np.cumsum(may_go) <= count)
         return order[~held], order[held]
-    turns = np.random.RandomState(seed).permutation(groups.max() + 1)
-    held = np.isin(groups, _groups_to_hold(labels, groups, count, turns))
+    group_order = np.random.RandomState(seed).permutation(groups.max() + 1)
+    held = np.isin(groups, _groups_to_hold(labels, groups, count, group_order))
     kept, out = np.flatnonzero(~held), np.flatnonzero(held)
     return kept[stratified_order(labels[kept], seed)], out[stratified_order(labels[out], seed)]
 
@@ -56,8 +58,8 @@ def hold_out_copies(labels: Rows, count: int, seed: int, groups: Rows) -> tuple[
     So one copy more or less, as may be found at another image size, moves few other images.
     """
     order = stratified_order(labels, seed)
-    turns = np.argsort(np.unique(groups[order], return_index=True)[1])
-    held = np.isin(groups[order], _groups_to_hold(labels, groups, count, turns))
+    group_order = np.argsort(np.unique(groups[order], return_index=True)[1])
+    held = np.isin(groups[order], _groups_to_hold(labels, groups, count, group_order))
     return order[~held], order[held]
 
 
@@ -97,14 +99,15 @@ def check_values(
     classes: Sequence[str],
     setting: str,
 ) -> None:
-    """A value that no image has is a slip, which would silently move images to the other side."""
+    """Raise for a value that no image has: a typo would silently move images to the other side."""
     for name, values in wanted.items():
         present = np.concatenate([column(images, name, classes, setting) for images in parts])
-        if absent := [value for value in values if not _equal(present, value).any()]:
-            raise InputError(
-                f"{setting}.{name} lists {absent[0]!r}, which no image has. "
-                f"The values are {listed(np.unique(present).tolist(), 40)}"
-            )
+        for value in values:
+            if not _equal(present, value).any():
+                raise InputError(
+                    f"{setting}.{name} lists {value!r}, which no image has. "
+                    f"The values are {listed(np.unique(present).tolist(), 40)}"
+                )
 
 
 def attribute_name(typed: str) -> str:
@@ -132,28 +135,36 @@ def _equal(present: NDArray[Any], value: Any) -> NDArray[np.bool_]:
 
 def _ranks(labels: Rows) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """Each image's place within its class, from 0 to below 1, and whether it is the last."""
-    by_class, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
+    by_class = np.argsort(labels, kind="stable")
+    sizes = np.bincount(labels)
     rank = np.empty(len(labels), np.int64)
     rank[by_class] = np.arange(len(labels)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     return rank / sizes[labels], rank == sizes[labels] - 1
 
 
-def _groups_to_hold(labels: Rows, groups: Rows, count: int, turns: Rows) -> list[int]:
-    """At its turn, a group goes if it brings the classes' counts nearer to their shares."""
+def _groups_to_hold(labels: Rows, groups: Rows, count: int, group_order: Rows) -> list[int]:
+    """The groups to hold out. Each in turn goes if that brings the classes nearer their shares."""
     totals = np.bincount(labels)
-    wanted, held, chosen = totals * count / len(labels), np.zeros_like(totals), []
+    wanted = totals * count / len(labels)
+    held = np.zeros_like(totals)
+    chosen = []
     members = np.split(labels[np.argsort(groups, kind="stable")], np.cumsum(np.bincount(groups)))
-    for group in turns:
+    for group in group_order:
         which, added = np.unique(members[group], return_counts=True)
         nearer = (added * (2 * (wanted[which] - held[which]) - added)).sum() > 0
-        if (nearer or not held[which].any()) and (held[which] + added < totals[which]).all():
+        is_first = not held[which].any()
+        leaves_some = (held[which] + added < totals[which]).all()
+        if (nearer or is_first) and leaves_some:
             held[which] += added
             chosen.append(group)
     return chosen
 
 
 def uniform(numbers: NDArray[np.int64], seed: int, count: int) -> NDArray[np.float64]:
-    """[count, N] in [0, 1), from the SplitMix64 finaliser."""
+    """[count, N] random values in [0, 1), which depend only on the seed and each image's number.
+
+    They come from the SplitMix64 finaliser, so no generator has to step through earlier images.
+    """
     start = _mix(np.full(1, seed, np.uint64) * np.uint64(256) + np.arange(count, dtype=np.uint64))
     bits = _mix(start[:, None] + numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15))
     return (bits >> np.uint64(11)) / 2.0**53

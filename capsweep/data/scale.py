@@ -38,14 +38,15 @@ class Scale:
         for kind, value in highest.items():
             whites[kind] = cls().white(kind, value)
             if kind != "floating" and value:
-                whites[kind] = next(2**bits - 1 for bits in _DEPTHS if value < 2**bits)
+                depth = min(bits for bits in _DEPTHS if value < 2**bits)
+                whites[kind] = 2**depth - 1
         return cls(**whites)
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value}
 
     def white(self, kind: str, highest: float, picture: bool = False) -> float:
-        """For one file. Raises `ValueError`.
+        """The white of one file, whose brightest pixel is `highest`. Raises `ValueError`.
 
         A file keeps the usual scale of its own kind if the set has none of that kind, or if it
         plainly follows another convention: 0 to 255, where the set has 0 to 1.
@@ -65,10 +66,12 @@ class Scale:
 
 
 def kind_of(dtype: np.dtype[Any]) -> str:
-    """Raises `ValueError`."""
+    """The field of `Scale` for this number type. Raises `ValueError`."""
     if dtype.kind not in "buif":
         raise ValueError(f"it holds {dtype}, not numbers")
-    return "uint8" if dtype == np.uint8 else "floating" if dtype.kind == "f" else "integer"
+    if dtype == np.uint8:
+        return "uint8"
+    return "floating" if dtype.kind == "f" else "integer"
 
 
 def as_bytes(values: NDArray[Any], white: float) -> Pixels:
@@ -80,7 +83,7 @@ def as_bytes(values: NDArray[Any], white: float) -> Pixels:
 
 
 def check_range(lowest: float, highest: float) -> None:
-    """Raises `ValueError`."""
+    """Raise `ValueError` for negative, infinite or missing pixel values."""
     if not (lowest >= -_TOLERANCE and highest < math.inf):
         raise ValueError(
             f"its values run from {lowest:g} to {highest:g}, not from 0 to 1 or to 255. "
@@ -89,7 +92,7 @@ def check_range(lowest: float, highest: float) -> None:
 
 
 class Meter:
-    """Applies a scale, and keeps each image's highest value by its kind and the white it got."""
+    """Converts images to 8 bits on a scale, and records how bright they were, for warnings."""
 
     def __init__(self, scale: Scale) -> None:
         self.scale = scale
@@ -104,7 +107,8 @@ class Meter:
     def to_bytes(self, values: NDArray[Any], picture: bool = False) -> Pixels:
         """For one image, whose channels, if it has any, are last. Raises `ValueError`."""
         kind = kind_of(values.dtype)
-        check_range(float(values.min()), highest := float(values.max()))
+        highest = float(values.max())
+        check_range(float(values.min()), highest)
         white = self.white(kind, highest, picture)
         self.note_channels(kind, white, values.reshape(1, math.prod(values.shape[:2]), -1))
         return as_bytes(values, white)
@@ -117,14 +121,16 @@ class Meter:
 
     def clipping(self) -> Iterator[str]:
         for (_, white), peaks in sorted(self.peaks.items()):
-            if (highest := max(peaks)) > white + _TOLERANCE:
+            highest = max(peaks)
+            if highest > white + _TOLERANCE:
                 yield f"values of up to {highest:,g} were clipped at {white:,g}, which is white"
 
     def warnings(self) -> Iterator[str]:
         yield from self.clipping()
         images = sum(map(len, self.peaks.values()))
         for (kind, white), peaks in sorted(self.peaks.items()):
-            if (usual := getattr(self.scale, kind)) not in (None, white):
+            usual = getattr(self.scale, kind)
+            if usual not in (None, white):
                 yield f"white is {white:,g} in some images, but {usual:,g} in the training images"
             most = float(np.quantile(peaks, 0.9, method="higher"))
             if 0 < 8 * most < white and 2 * len(peaks) >= images and not self.scale.fixed:
@@ -134,7 +140,7 @@ class Meter:
                 )
 
     def note_channels(self, kind: str, white: float, values_NPC: NDArray[Any]) -> None:
-        """What each channel reaches, over an image's P pixels but for a few that may be stuck."""
+        """Record each channel's brightest value, leaving out a few pixels that may be stuck."""
         if kind != "uint8":
             place = max(0, values_NPC.shape[1] - 2 - values_NPC.shape[1] // _PIXELS_FOR_A_STUCK_ONE)
             reached = np.partition(values_NPC, place, axis=1)[:, place]
@@ -154,7 +160,9 @@ class Meter:
                     f"which would leave them nearly black. Set data.white={most.max():g} to clip "
                     f"brighter pixels, or {keep}"
                 )
-            for channel in np.flatnonzero((most > 0) & (64 * most < white)):
+            dim_channels = np.flatnonzero((most > 0) & (64 * most < white))
+            if len(dim_channels):
+                channel = dim_channels[0]
                 raise InputError(
                     f"channel {channel + 1} of most images reaches only {most[channel]:,g}, but "
                     f"white is {white:,g}, which would leave it nearly black. Scale the channels "
@@ -162,21 +170,29 @@ class Meter:
                 )
 
     def account(self) -> str:
-        parts = (
-            f"{white:,g} is white in {_KINDS[kind]}, which reach {max(peaks):,g}"
-            for (kind, white), peaks in sorted(self.peaks.items())
-        )
-        return "; ".join(parts) + " (from data.white)" * self.scale.fixed
+        """The scale, in words for the user."""
+        parts = []
+        for (kind, white), peaks in sorted(self.peaks.items()):
+            parts.append(f"{white:,g} is white in {_KINDS[kind]}, which reach {max(peaks):,g}")
+        text = "; ".join(parts)
+        if self.scale.fixed:
+            text += " (from data.white)"
+        return text
 
 
 def read_on_one_scale(read: Callable[[Meter], None], given: Scale | None) -> Meter:
-    """Most sets are read once. One whose range turns out to be unusual is read a second time."""
-    read(meter := Meter(given or Scale()))
+    """Call `read`, and again if its images turn out to need another scale than they got."""
+    meter = Meter(given or Scale())
+    read(meter)
     highest = meter.highest()
-    whites: dict[str, Any] = {k: given.white(k, v) for k, v in highest.items()} if given else {}
-    scale = Scale(**whites) if given else Scale.fitting(highest)
+    if given:
+        whites: dict[str, Any] = {kind: given.white(kind, highest[kind]) for kind in highest}
+        scale = Scale(**whites)
+    else:
+        scale = Scale.fitting(highest)
     if any(white != getattr(scale, kind) for kind, white in meter.peaks):
-        read(meter := Meter(replace(scale, fixed=True)))
+        meter = Meter(replace(scale, fixed=True))
+        read(meter)
     meter.scale = given or scale
     if given is None:
         meter.check_depth()

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeGuard
 
 import platformdirs
 from pydantic import (
@@ -47,7 +47,9 @@ def _count_or_fraction(size: float) -> int | float:
 
 
 def _without_unset(given: Any) -> Any:
-    return {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else given
+    if not isinstance(given, dict):
+        return given
+    return {key: value for key, value in given.items() if value is not None}
 
 
 def _as_grouping(given: Any) -> Any:
@@ -98,7 +100,8 @@ class _Origin(Settings):
     def _is_known(cls, name: str | None) -> str | None:
         if name is None or ":" in name:
             return name
-        if (proper := proper_name(name)) is None:
+        proper = proper_name(name)
+        if proper is None:
             hint = suggestion(name, DATA_SETS)
             raise ValueError(f"there is no such data set. {hint} For your own files, use path")
         return proper
@@ -128,9 +131,10 @@ class TestSet(_Origin):
 
     @property
     def strengths(self) -> dict[str, float]:
-        """Of the corruptions and the attack that are asked for, by their names."""
+        """The strength of each corruption and attack that is asked for, by its name."""
         given = {name: getattr(self, name) for name in ("scale", "shear", "occlusion", "noise")}
-        given |= {self.attack: self.epsilon} if self.attack else {}
+        if self.attack:
+            given[self.attack] = self.epsilon
         return {name: strength for name, strength in given.items() if strength is not None}
 
     @property
@@ -139,7 +143,7 @@ class TestSet(_Origin):
 
     @property
     def attack_key(self) -> str:
-        """It joins the images' digest, since the attack is made only when a model is scored."""
+        """What the attack adds to the images' digest, since it is made only when scoring."""
         return f"/{self.attack}/{self.epsilon}/{self.attack_steps}" if self.attack else ""
 
     @model_validator(mode="before")
@@ -166,7 +170,8 @@ def _check_names(tests: dict[str, TestSet]) -> dict[str, TestSet]:
                 f"and none of {', '.join(_TAKEN_NAMES)}"
             )
         made = test.rotation or (test.named and test.named.generated)
-        if (official := proper_name(key)) and (test.strengths or (made and official != test.name)):
+        official = proper_name(key)
+        if official and (test.strengths or (made and official != test.name)):
             raise ValueError(f"generated images cannot be called {key}; choose another name")
     return tests
 
@@ -311,22 +316,28 @@ class DataSettings(_Origin):
             return given
         if "path" in given and not given["path"] and not given.get("name"):
             raise SettingProblem("path", "it is empty; give your images' folder, or data.name")
-        name = given.get("name") or (None if given.get("path") else "digits")
+        name = given.get("name") or None
+        if not name and not given.get("path"):
+            name = "digits"
         source = DATA_SETS.get(proper_name(str(name)) or "", _OWN_DEFAULTS)
-        size, resize, shift = given.get("size") or source.size, given.get("resize"), source.shift
-        if isinstance(size, int | float) and 0 < size < 2**16:
-            resize = resize or (round(size * source.zoom) if source.zoom != 1 else None)
-            if isinstance(resize, int | float) and resize != size and 0 < resize < 2**16:
-                shift = int(abs(resize - size)) // 2
-            shift = min(shift, int(size) // 2)
-        defaults = {"name": name, "size": source.size, "resize": resize, "shift": shift}
-        defaults |= {"val_size": source.val_size, "standardise": source.standardise}
-        refit = bool(given.get("folds")) and not given.get("train_size")
-        group_by = AUTO if source is _OWN_DEFAULTS else list(source.group_by)
-        defaults |= {"group_by": group_by, "refit": refit}
+        resize, shift = _default_resize_and_shift(given, source)
+        defaults = {
+            "name": name,
+            "size": source.size,
+            "resize": resize,
+            "shift": shift,
+            "val_size": source.val_size,
+            "standardise": source.standardise,
+            "group_by": AUTO if source is _OWN_DEFAULTS else list(source.group_by),
+            "refit": bool(given.get("folds")) and not given.get("train_size"),
+        }
+        values = dict(given)
         if _as_grouping(given.get("group_by")) == AUTO:
-            given = given | {"group_by": None}
-        return given | {key: value for key, value in defaults.items() if given.get(key) is None}
+            values["group_by"] = None  # for a named set, `auto` means its own grouping
+        for key, default in defaults.items():
+            if values.get(key) is None:
+                values[key] = default
+        return values
 
     @model_validator(mode="after")
     def _can_work(self) -> Self:
@@ -346,12 +357,16 @@ class DataSettings(_Origin):
         for kind in ("affine", "novel"):
             if getattr(self, f"{kind}_val") and f"val_{kind}" in self.tests:
                 raise SettingProblem("tests", f"val_{kind} is the name of data.{kind}_val's images")
-        if (source := self.named) is None:
-            return self
+        if self.named is not None:
+            self._check_sizes(self.named)
+        return self
+
+    def _check_sizes(self, source: NamedSet) -> None:
         if not source.training_images:
             rule = f"that set is for testing only. Train on mnist, with data.tests={self.name}"
             raise SettingProblem("name", rule)
-        fewest, held_out = len(source.classes), self._held_out(source)
+        fewest = len(source.classes)
+        held_out = self._held_out(source)
         left = source.training_images - held_out
         if held_out < fewest or left < fewest:
             most = source.training_images - fewest
@@ -362,7 +377,26 @@ class DataSettings(_Origin):
                 f"should lie between {fewest}, one for each class, and {left}, which is what "
                 f"{self.name} has left after data.val_size ({held_out})",
             )
-        return self
 
     def _held_out(self, source: NamedSet) -> int:
-        return round(self.val_size * (source.training_images if self.val_size < 1 else 1))
+        if self.val_size < 1:
+            return round(self.val_size * source.training_images)
+        return round(self.val_size)
+
+
+def _default_resize_and_shift(given: dict[str, Any], source: NamedSet) -> tuple[Any, int]:
+    """The given values are not checked yet. Bad ones are left for their fields to report."""
+    size = given.get("size") or source.size
+    resize = given.get("resize")
+    if not _is_a_side(size):
+        return resize, source.shift
+    if not resize:
+        resize = round(size * source.zoom) if source.zoom != 1 else None
+    shift = source.shift
+    if _is_a_side(resize) and resize != size:
+        shift = int(abs(resize - size)) // 2
+    return resize, min(shift, int(size) // 2)
+
+
+def _is_a_side(value: Any) -> TypeGuard[float]:
+    return isinstance(value, int | float) and 0 < value < 2**16

@@ -1,24 +1,28 @@
 """Training, validation and test images, and their fingerprint."""
 
 import hashlib
-import itertools
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from capsweep.data import sampling
+from capsweep.data import legacy, sampling
 from capsweep.data.catalog import DATA_SETS, UNOFFICIAL
 from capsweep.data.folds import check_folds, matching_and_reported
 from capsweep.data.generated_sets import rotated
 from capsweep.data.groups import Grouping, group
 from capsweep.data.images import Images, ImageSet, digest, joined
-from capsweep.data.leaks import check_source, extra_set_warnings, missing_classes, split_warnings
+from capsweep.data.leaks import (
+    check_class_names,
+    extra_set_warnings,
+    missing_classes,
+    split_warnings,
+)
 from capsweep.data.novel_views import check_novel_views, left_out
+from capsweep.data.own.loading import load_path
 from capsweep.data.reading import USUAL, Reading
 from capsweep.data.scale import Scale
 from capsweep.data.settings import DataSettings, TestSet
@@ -54,7 +58,7 @@ class Splits:
     decoding: Mapping[str, Any] = field(default_factory=dict)  # how files became these pixels
     account: Mapping[str, str] = field(default_factory=dict)  # see `ImageSet.account`
     left_out: Images | None = None  # by `data.train_where`, if `data.novel_val` validates on them
-    found_groups: bool = False  # objects or copies that no setting names were kept together
+    found_groups: bool = False  # objects or copies were found and kept together unasked
     came_with_val: bool = False
 
     @property
@@ -92,27 +96,29 @@ class Splits:
     def fingerprint(self, settings: DataSettings) -> str:
         """Equal for two runs only if they draw on the same images and labels in each split."""
         text = f"{self.digest}/{settings.train_size or len(self.train)}"
-        text += "/redraw" * (settings.redraw and bool(settings.train_size))
-        text += "/refit" * settings.refit
-        text += f"/{settings.pairs}/{settings.test_pairs}" * settings.paired
-        if self._order_of_turning_matters(settings):
+        if settings.redraw and settings.train_size:
+            text += "/redraw"
+        if settings.refit:
+            text += "/refit"
+        if settings.paired:
+            text += f"/{settings.pairs}/{settings.test_pairs}"
+        if legacy.rotated_differently(self.train, settings):
             text += "/turned-first"
-        return UNOFFICIAL * self.unofficial + hashlib.sha256(text.encode()).hexdigest()[:12]
-
-    def _order_of_turning_matters(self, settings: DataSettings) -> bool:
-        """Stored runs that turned their training images last must not stand for such runs."""
-        is_resized = self.train.pixels.shape[2:] != (settings.resize or settings.size,) * 2
-        is_warped = settings.train_rotation or settings.scale or settings.shear
-        return bool(settings.rotation and (settings.standardise is True or is_resized or is_warped))
+        fingerprint = hashlib.sha256(text.encode()).hexdigest()[:12]
+        return UNOFFICIAL + fingerprint if self.unofficial else fingerprint
 
     def parts(self) -> list[Images]:
-        singles = (getattr(self, name) for name in _SINGLE_PARTS)
-        return [*filter(None, singles), *self.tests.values()]
+        """Every part that has images."""
+        return [*self._single_parts().values(), *self.tests.values()]
 
     def mapped(self, change: Callable[[Images], Images]) -> "Splits":
-        changed = {name: change(part) for name in _SINGLE_PARTS if (part := getattr(self, name))}
+        """A copy with `change` applied to every part."""
+        changed = {name: change(images) for name, images in self._single_parts().items()}
         tests = {name: change(images) for name, images in self.tests.items()}
         return replace(self, tests=tests, **changed)  # type: ignore[arg-type]
+
+    def _single_parts(self) -> dict[str, Images]:
+        return {name: getattr(self, name) for name in _SINGLE_PARTS if getattr(self, name)}
 
 
 def load_splits(
@@ -120,33 +126,38 @@ def load_splits(
 ) -> Splits:
     """Load a set, downloading it if need be, and divide it. Raises `InputError`.
 
-    `stored` is the digest, or a run's fingerprint, in a study that goes on. It keeps its images if
-    it took each file on the usual scale of its kind, what is ambiguous in one way, or copies for
-    different images.
+    `sources` keeps loaded sets between calls. `stored` is the digest, or a run's fingerprint, of a
+    study that is continued; if an earlier release's reading gives it, that reading is used.
     """
-    loaded, reading = {} if sources is None else sources, Reading.of(settings)
-    scales = (reading.scale, reading.scale or Scale()) if stored else ()
-    for as_stored, scale, with_copies in itertools.product((False, True), scales, (True, False)):
-        with suppress(InputError):
-            earlier = replace(reading, scale=scale, as_stored=as_stored)
-            found = _load(settings, loaded, earlier, with_copies)
-            if stored in (found.digest, found.fingerprint(settings)):
-                return found
-    return _load(settings, loaded, reading, with_copies=True)
+    if sources is None:
+        sources = {}
+    reading = Reading.of(settings)
+    if stored:
+        for earlier, with_copies in legacy.possible_readings(reading):
+            try:
+                splits = _load(settings, sources, earlier, with_copies)
+            except InputError:
+                continue
+            if stored in (splits.digest, splits.fingerprint(settings)):
+                return splits
+    return _load(settings, sources, reading, with_copies=True)
 
 
 def _load(
     settings: DataSettings, loaded: SourceCache, reading: Reading, with_copies: bool
 ) -> Splits:
     def load(origin: DataSettings | TestSet, reading: Reading) -> ImageSet:
-        side, reading = (0, USUAL) if origin.named else (settings.stored_side, reading)
-        key = (origin.name, origin.path, settings.folder, side, reading)
+        if origin.named:  # how a user's files are read makes no difference to it
+            key = (origin.name, origin.path, settings.folder, 0, USUAL)
+        else:
+            key = (origin.name, origin.path, settings.folder, settings.stored_side, reading)
         if key not in loaded:
             loaded[key] = load_image_set(*key)
         return loaded[key]
 
+    # The study's own images.
     source = load(settings, reading)
-    check_source(source, settings)
+    check_class_names(source, settings)
     if not len(source.train):
         raise InputError(f"{settings.path or settings.name} has no training images")
     grouping = group(source, settings, with_copies)
@@ -156,10 +167,11 @@ def _load(
     if settings.match_on_test:
         rows = {"_row": np.arange(len(whole_test))}
         whole_test = replace(whole_test, attributes={**whole_test.attributes, **rows})
-    tests = dict(_familiar_and_novel(whole_test, source, settings))
+    tests = {}
+    for name, images in _familiar_and_novel(whole_test, source, settings):
+        tests[name] = rotated(images, settings.rotation)
     warnings = [*source.warnings, *split_warnings(train, val, whole_test, grouping, settings)]
-    tests = {name: rotated(images, settings.rotation) for name, images in tests.items()}
-    unofficial, matching = source.unofficial, None
+    matching = None
     if settings.match_on_test:
         matching, tests["test"] = matching_and_reported(tests["test"])
         is_unseen = ~np.isin(whole_test.attributes["_row"], matching.attributes["_row"])
@@ -168,6 +180,9 @@ def _load(
         check_folds(train, val, source.classes, settings, grouping.unit)
     if others is not None:
         check_novel_views(others, train, val, settings)
+
+    # Further test sets.
+    unofficial = source.unofficial
     for name, wanted in settings.tests.items():
         if not (wanted.name or wanted.path):
             is_changed = wanted.strengths and not wanted.where  # so it compares with test_error
@@ -175,27 +190,33 @@ def _load(
             tests[name] = extra_test_set(name, wanted, own, source.classes, train)
             continue
         other = load(wanted, replace(reading, scale=scale, use="test"))
-        tests[name] = images = extra_test_set(name, wanted, other, source.classes, train)
+        tests[name] = extra_test_set(name, wanted, other, source.classes, train)
         title = f"the test set {name}"
-        warnings += (f"in {title}, {warning}" for warning in other.warnings)
-        warnings += extra_set_warnings(title, images, train, val, settings)
-        warnings += () if wanted.where else missing_classes(f"{title} has", images, source.classes)
+        warnings += [f"in {title}, {warning}" for warning in other.warnings]
+        warnings += extra_set_warnings(title, tests[name], train, val, settings)
+        if not wanted.where:
+            warnings += missing_classes(f"{title} has", tests[name], source.classes)
         unofficial = unofficial or other.unofficial
+    test_digests = {}
+    for name, images in tests.items():
+        test_digests[name] = digest(images)[:12]
+        if name in settings.tests:
+            test_digests[name] += settings.tests[name].attack_key
+
     splits = Splits(source.classes, train, rotated(val, settings.rotation), tests)
     if settings.ood:
         other = load(settings.ood, replace(reading, scale=scale, use="ood"))
         ood_val, ood_test = outliers(settings.ood, other, len(val), train)
         splits = replace(splits, ood_val=ood_val, ood_test=ood_test)
-        warnings += (f"in data.ood, {warning}" for warning in other.warnings)
+        warnings += [f"in data.ood, {warning}" for warning in other.warnings]
         warnings += extra_set_warnings("data.ood", ood_test, train, val, settings)
     if train.framed:  # then the settings place every image on the canvas alike
         splits = splits.mapped(lambda images: replace(images, framed=False))
-    attacks = {name: wanted.attack_key for name, wanted in settings.tests.items()}
     return replace(
         splits,
         unrotated_val=val if settings.rotation else None,
         digest=_digest(splits, grouping, settings),
-        test_digests={n: digest(part)[:12] + attacks.get(n, "") for n, part in tests.items()},
+        test_digests=test_digests,
         warnings=list(dict.fromkeys(warnings)),
         unofficial=unofficial,
         matching=matching,
@@ -208,30 +229,41 @@ def _load(
 
 
 def _digest(splits: Splits, grouping: Grouping, settings: DataSettings) -> str:
-    """Folds also depend on groups that no setting names."""
+    """A hash of the three splits. With folds, it also covers the groups that were found unasked."""
     of_images = digest(splits.train, splits.val, splits.tests["test"])
     if not (settings.folds and grouping.is_found):
         return of_images
-    groups = (part.attributes["_group"].tobytes() for part in (splits.train, splits.val))
-    return hashlib.sha256(of_images.encode() + b"".join(groups)).hexdigest()
+    total = hashlib.sha256(of_images.encode())
+    total.update(splits.train.attributes["_group"].tobytes())
+    total.update(splits.val.attributes["_group"].tobytes())
+    return total.hexdigest()
 
 
 def _account(grouping: Grouping) -> dict[str, str]:
+    """Where the splits, labels and scale came from, in words for the user."""
     source = grouping.source
-    given = source.account.get("Splits", "the set's own" if source.test else None)
-    held = [name for name, part in (("test", source.test), ("val", source.val)) if not part]
-    by = grouping.described()
-    parts = [given, held and f"{' and '.join(held)} held out from the training images {by}"]
-    if grouping.is_found and not held:
-        parts.append(f"folds are drawn {by}")
-    others = {key: text for key, text in source.account.items() if key != "Splits"}
-    return {"Splits": "; ".join(str(part) for part in parts if part), **others}
+    account = dict(source.account)
+    sentences = []
+    if "Splits" in account:
+        sentences.append(account.pop("Splits"))
+    elif source.test:
+        sentences.append("the set's own")
+    held_out = [name for name in ("test", "val") if not getattr(source, name)]
+    how = grouping.described()
+    if held_out:
+        sentences.append(f"{' and '.join(held_out)} held out from the training images {how}")
+    elif grouping.is_found:
+        sentences.append(f"folds are drawn {how}")
+    return {"Splits": "; ".join(sentences), **account}
 
 
 def _divide(
     grouping: Grouping, settings: DataSettings
 ) -> tuple[Images, Images, Images, Images | None]:
-    """As `Splits` has them. The test images do not depend on `split_seed`, or on `train_where`."""
+    """The training, validation and test images, and those for `data.novel_val`.
+
+    The test images depend neither on `split_seed` nor on `train_where`.
+    """
     source = grouping.source
     train, val, test = source.train, source.val, source.test
     if test is None:
@@ -241,7 +273,8 @@ def _divide(
         arguments = (settings.train_where, source.classes, "data.train_where")
         sampling.check_values([train, test], *arguments)
         train = train[np.flatnonzero(sampling.matching(train, *arguments))]
-        val = val and val[np.flatnonzero(sampling.matching(val, *arguments))]
+        if val:
+            val = val[np.flatnonzero(sampling.matching(val, *arguments))]
         if not len(train):
             raise InputError("no training image has all the values of data.train_where")
     if not val:
@@ -293,11 +326,11 @@ def load_image_set(
 ) -> ImageSet:
     """A named set is downloaded if need be. A user's images are decoded at `side` pixels."""
     if name in DATA_SETS:
-        return pkgutil.resolve_name(f"capsweep.data.named.{DATA_SETS[name].loader}")(root)
+        load = pkgutil.resolve_name(f"capsweep.data.named.{DATA_SETS[name].loader}")
+        return load(root)
     if name:
-        from capsweep.data.own.torch_dataset import load_dataset
+        from capsweep.data.own.torch_dataset import load_dataset  # it loads torch
 
         return load_dataset(name, side, reading)
-    from capsweep.data.own.loading import load_path
 
     return load_path(Path(path or "").expanduser(), side, reading)

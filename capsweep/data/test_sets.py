@@ -24,7 +24,8 @@ def extra_test_set(
     images = _chosen(source.test or _everything(source), wanted, source, setting, train)
     places = {label: place for place, label in enumerate(classes)}
     present = [source.classes[label] for label in np.unique(images.labels)]
-    if unknown := [label for label in present if label not in places]:
+    unknown = [label for label in present if label not in places]
+    if unknown:
         raise InputError(
             f"{setting} has classes that the model is not trained on: {listed(unknown)}. "
             f"Its classes are {listed(classes, 20)}. For images of other things, use data.ood"
@@ -34,7 +35,10 @@ def extra_test_set(
 
 
 def changed_alike(images: Images, of_mnist: bool, wanted: TestSet) -> Images | None:
-    """The study's images under the set's turns, maps and corruptions, if those are what make it."""
+    """Apply a test set's rotation, affine maps and corruptions to other images of the study.
+
+    It is `None` if the test set is not made from the study's images in that way.
+    """
     if of_mnist and wanted.name in MADE_FROM_MNIST:
         images = MADE_FROM_MNIST[wanted.name](images)
     elif wanted.name or wanted.path or wanted.attack or not (wanted.rotation or wanted.strengths):

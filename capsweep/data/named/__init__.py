@@ -1,1 +1,1 @@
-"""Loaders of the named sets. Each takes the data root and returns a `ImageSet`."""
+"""Loaders of the named sets. Each takes the data root and returns an `ImageSet`."""

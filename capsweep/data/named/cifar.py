@@ -20,6 +20,7 @@ _OTHER_FORMS = (
 )
 _BATCHES = [*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"]
 _IMAGES_A_BATCH = 10_000
+_BYTES_A_ROW = 1 + 3 * 32 * 32  # the label, then the pixels
 
 FILES = OfficialFiles(
     "cifar10",
@@ -32,32 +33,39 @@ def load_cifar(root: Path) -> ImageSet:
     path = FILES.path(root, _ARCHIVE, *_OTHER_FORMS)
     with FILES.reading(path):
         found = _batches(path)
-        if missing := [name for name in _BATCHES if name not in found]:
-            raise ValueError(f"{missing[0]} is missing")
-    *train, test = (found[name] for name in _BATCHES)
+        for name in _BATCHES:
+            if name not in found:
+                raise ValueError(f"{name} is missing")
+    *train, test = [found[name] for name in _BATCHES]
     whole = all(len(batch) == _IMAGES_A_BATCH for batch in found.values())
     official = whole and FILES.is_official(_ARCHIVE, path) is not False
     return FILES.image_set(reduce(joined, train), test, [] if official else [path])
 
 
 def _batches(path: Path) -> dict[str, Images]:
-    if path.stem == "test_batch":
-        files = (file for file in path.parent.iterdir() if file.stem in _BATCHES)
-        return {file.stem: _read(file.read_bytes(), file.suffix) for file in files}
+    """By name, from the folder of a test batch or from an archive."""
     found = {}
+    if path.stem == "test_batch":
+        for file in path.parent.iterdir():
+            if file.stem in _BATCHES:
+                found[file.stem] = _read(file.read_bytes(), file.suffix)
+        return found
     with tarfile.open(path) as archive:
         for member in archive:
             name = Path(member.name)
-            if name.stem in _BATCHES and (content := archive.extractfile(member)):
+            if name.stem not in _BATCHES:
+                continue
+            content = archive.extractfile(member)
+            if content:
                 found[name.stem] = _read(content.read(), name.suffix)
     return found
 
 
 def _read(content: bytes, suffix: str) -> Images:
     if suffix == ".bin":
-        if len(content) % 3073:
+        if len(content) % _BYTES_A_ROW:
             raise EOFError
-        rows = np.frombuffer(content, np.uint8).reshape(-1, 3073)
+        rows = np.frombuffer(content, np.uint8).reshape(-1, _BYTES_A_ROW)
         return Images(rows[:, 1:].reshape(-1, 3, 32, 32), rows[:, 0].astype(np.int64))
     try:
         batch = _ArraysOnly(io.BytesIO(content), encoding="latin1").load()

@@ -17,5 +17,6 @@ def load_digits(root: Path) -> ImageSet:
     table = np.loadtxt(Path(spec.origin).parent / "datasets/data/digits.csv.gz", delimiter=",")
     pixels = np.round(table[:, :-1].reshape(-1, 1, 8, 8) * 255 / 16).astype(np.uint8)
     images = Images(pixels, table[:, -1].astype(np.int64))
-    images, named = images[stratified_order(images.labels, seed=0)], DATA_SETS["digits"]
+    images = images[stratified_order(images.labels, seed=0)]
+    named = DATA_SETS["digits"]
     return ImageSet(named.classes, images[: named.training_images], images[named.training_images :])

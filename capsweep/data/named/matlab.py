@@ -23,20 +23,24 @@ SVHN = OfficialFiles(
 AFFNIST = OfficialFiles(
     "affnist", "https://www.cs.toronto.edu/~tijmen/affNIST/32x/transformed/", {"test.mat.zip": None}
 )
-_AFFNIST_IMAGES, _AFFNIST_SIDE = 320_000, 40
+_AFFNIST_IMAGES = 320_000
+_AFFNIST_SIDE = 40
 
 
 def load_svhn(root: Path) -> ImageSet:
     """The files call the digit 0 class 10."""
-    splits, unofficial = [], []
+    splits = []
+    unofficial = []
     for file in SVHN.sha256:
-        with SVHN.reading(path := SVHN.path(root, file)):
+        path = SVHN.path(root, file)
+        with SVHN.reading(path):
             pixels, labels = _variables(path.read_bytes(), "X", "y")
             if pixels.dtype != np.uint8 or pixels.shape != (32, 32, 3, labels.size):
                 raise ValueError(f"X should hold 32×32×3×{labels.size} bytes")
         pixels = np.ascontiguousarray(pixels.transpose(3, 2, 0, 1))
         splits.append(Images(pixels, np.where(labels == 10, 0, labels).ravel().astype(np.int64)))
-        unofficial += [] if SVHN.is_official(file, path) else [path]
+        if not SVHN.is_official(file, path):
+            unofficial.append(path)
     return SVHN.image_set(splits[0], splits[1], unofficial)
 
 
@@ -44,17 +48,22 @@ def load_affnist(root: Path) -> ImageSet:
     """From the one file or the 32 batches, zipped or not. No checksum is published."""
     path = AFFNIST.path(root, "test.mat.zip", "test.mat", "test_batches.zip", "test_batches/1.mat")
     with AFFNIST.reading(path), ExitStack() as stack:
-        files: list[Any] = list(path.parent.glob("[0-9]*.mat")) if path.name == "1.mat" else [path]
+        files: list[Any] = []
         if path.suffix == ".zip":
             archive = stack.enter_context(zipfile.ZipFile(path))
-            names = [n for n in archive.namelist() if n.endswith(".mat") and "/._" not in n]
-            files = [zipfile.Path(archive, name) for name in names]
+            for name in archive.namelist():
+                if name.endswith(".mat") and "/._" not in name:  # macOS adds such files
+                    files.append(zipfile.Path(archive, name))
+        elif path.name == "1.mat":
+            files += path.parent.glob("[0-9]*.mat")
+        else:
+            files.append(path)
         files.sort(key=lambda file: file.stem.zfill(9))
         batches = [_affnist_batch(file.read_bytes()) for file in files]
         if not batches:
             raise ValueError("it holds no .mat file")
-    pixels, labels = (np.concatenate(parts) for parts in zip(*batches, strict=True))
-    test = Images(pixels, labels, framed=True)
+    pixels, labels = zip(*batches, strict=True)
+    test = Images(np.concatenate(pixels), np.concatenate(labels), framed=True)
     return AFFNIST.image_set(test[:0], test, [] if len(test) == _AFFNIST_IMAGES else [path])
 
 
@@ -72,6 +81,7 @@ def _variables(content: bytes, *names: str) -> list[Any]:
         found = scipy.io.loadmat(io.BytesIO(content), variable_names=names)
     except Exception:  # scipy raises a different type for each way of being damaged
         raise ValueError("it is cut off, or is not a MATLAB file") from None
-    if missing := [name for name in names if name not in found]:
-        raise ValueError(f"it has no variable {missing[0]}")
+    for name in names:
+        if name not in found:
+            raise ValueError(f"it has no variable {name}")
     return [found[name] for name in names]

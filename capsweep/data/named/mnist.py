@@ -14,11 +14,12 @@ from capsweep.data.images import Images, ImageSet, Pixels
 from capsweep.data.named.download import OfficialFiles, unpacked
 from capsweep.errors import InputError
 
-_NAMES = [
-    f"{split}-{kind}-ubyte.gz"
-    for split in ("train", "t10k")
-    for kind in ("images-idx3", "labels-idx1")
-]
+_NAMES = (
+    "train-images-idx3-ubyte.gz",
+    "train-labels-idx1-ubyte.gz",
+    "t10k-images-idx3-ubyte.gz",
+    "t10k-labels-idx1-ubyte.gz",
+)
 _MNIST_SUMS = (
     "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
     "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",
@@ -66,17 +67,20 @@ def _changed(source: ImageSet, change: Callable[[Images], Images]) -> ImageSet:
     return replace(source, train=change(source.train), test=source.test and change(source.test))
 
 
-def _load(files: OfficialFiles, twin: OfficialFiles, root: Path) -> ImageSet:
-    """The `twin` set has the same file names."""
-    arrays, unofficial = [], []
+def _load(files: OfficialFiles, other: OfficialFiles, root: Path) -> ImageSet:
+    """The `other` set has the same file names, so its files may be here by mistake."""
+    arrays = []
+    unofficial = []
     for name in _NAMES:
         path = files.path(root, name)
         with files.reading(path):
             content = unpacked(path)
             arrays.append(_read_idx(content, dimensions=3 if "images" in name else 1))
-            if (found := hashlib.sha256(content).hexdigest()) == twin.sha256[name]:
-                raise ValueError(f"it belongs to {twin.name}; move it to a folder of that name")
-        unofficial += [path] if found != files.sha256[name] else []
+            checksum = hashlib.sha256(content).hexdigest()
+            if checksum == other.sha256[name]:
+                raise ValueError(f"it belongs to {other.name}; move it to a folder of that name")
+        if checksum != files.sha256[name]:
+            unofficial.append(path)
     splits = []
     for pixels, labels in (arrays[:2], arrays[2:]):
         if len(pixels) != len(labels):

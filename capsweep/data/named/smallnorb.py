@@ -34,20 +34,27 @@ FILES = OfficialFiles(
 
 def load_smallnorb(root: Path) -> ImageSet:
     """Both views are channels. Angles are in degrees."""
-    splits, unofficial = [], []
+    splits = []
+    unofficial = []
     for pattern in (_TRAIN, _TEST):
         arrays = []
         for kind, shape in _SHAPES.items():
-            path = FILES.path(root, file := pattern.format(kind))
+            file = pattern.format(kind)
+            path = FILES.path(root, file)
             with FILES.reading(path):
                 arrays.append(_read_matrix(unpacked(path), shape))
             if len(arrays[-1]) != _IMAGES_A_SPLIT or FILES.is_official(file, path) is False:
                 unofficial.append(path)
-        if len({len(array) for array in arrays}) > 1:
+        pixels, labels, info = arrays
+        if not len(pixels) == len(labels) == len(info):
             raise InputError(f"{path.parent} has images, labels and info of different lengths")
-        pixels, labels, (instance, elevation, azimuth, lighting) = *arrays[:2], arrays[2].T
-        attributes = {"instance": instance, "elevation": 30 + 5 * elevation}
-        attributes |= {"azimuth": 10 * azimuth, "lighting": lighting}
+        instance, elevation, azimuth, lighting = info.T
+        attributes = {
+            "instance": instance,
+            "elevation": 30 + 5 * elevation,
+            "azimuth": 10 * azimuth,
+            "lighting": lighting,
+        }
         splits.append(Images(pixels, labels.astype(np.int64), attributes))
     return FILES.image_set(splits[0], splits[1], unofficial)
 
@@ -57,7 +64,8 @@ def _read_matrix(content: bytes, item: tuple[int, ...]) -> NDArray[Any]:
     if magic not in _TYPES or dimensions != 1 + len(item):
         raise ValueError("it is not a smallNORB matrix of that kind")
     shape = struct.unpack_from(f"<{dimensions}i", content, 8)
-    start, kind = 8 + 4 * max(3, dimensions), np.dtype(_TYPES[magic])
+    start = 8 + 4 * max(3, dimensions)
+    kind = np.dtype(_TYPES[magic])
     if shape[1:2] != item[:1] or len(content) - start != math.prod(shape) * kind.itemsize:
         raise EOFError
     return np.frombuffer(content, kind, offset=start).reshape(shape)

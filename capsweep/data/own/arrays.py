@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -36,6 +36,20 @@ _LARGEST_SIDE = 4096
 _BLOCK_BYTES = 2**24
 
 
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    fortran_order: bool
+    dtype: np.dtype[Any]
+
+
+class _Part(NamedTuple):
+    """A split, and the names of the arrays that hold its images and its labels."""
+
+    split: str
+    images: str
+    labels: str
+
+
 def channels_first(shape: tuple[int, ...], channels: int | None = None) -> tuple[int, ...]:
     """The axes that turn [N, H, W, C] or [N, C, H, W] into the second. Raises `ValueError`."""
     if len(shape) != 4 or 0 in shape:
@@ -54,63 +68,78 @@ class Arrays:
     """An open `.npz`. Names are matched in any case, and may carry a split, as x_train does."""
 
     def __init__(self, archive: zipfile.ZipFile, where: str) -> None:
-        self.archive, self.where = archive, where
-        self.members = {m.filename.removesuffix(".npy").lower(): m for m in archive.infolist()}
+        self.archive = archive
+        self.where = where
+        self.members: dict[str, zipfile.ZipInfo] = {}
+        for member in archive.infolist():
+            self.members[member.filename.removesuffix(".npy").lower()] = member
         if sum(member.file_size for member in self.members.values()) > LARGEST_ARCHIVE:
             raise InputError(f"{where} unpacks to more than {LARGEST_ARCHIVE >> 30} GB, the limit")
 
     def contents(self, writer: PixelWriter, reading: Reading) -> Contents:
+        """Write the pixels, and return everything else."""
         if reading.name_pattern and reading.use == "train":
             raise InputError(f"data.name_pattern is for pictures, but {self.where} holds arrays")
         parts = self._parts(reading)
-        shapes = {self._image_shape(images) for _, images, _ in parts}
+        image_arrays = [part.images for part in parts]
+        label_arrays = [part.labels for part in parts]
+        shapes = set(map(self._image_shape, image_arrays))
         if len(shapes) > 1:
             raise InputError(f"{self.where} has images of different shapes: {sorted(shapes)}")
-        labels = [self._labels(images, name) for _, images, name in parts]
-        splits = [s for (s, _, _), some in zip(parts, labels, strict=True) for _ in some]
-        files = [
-            f"{name}[{n}]"
-            for (_, name, _), y in zip(parts, labels, strict=True)
-            for n in range(len(y))
-        ]
-        used = {*_CLASSES, *(name for _, *names in parts for name in names)}
+
+        labels = []
+        splits = []
+        files = []
+        for part in parts:
+            labels.append(self._labels(part.images, part.labels))
+            for index in range(len(labels[-1])):
+                splits.append(part.split)
+                files.append(f"{part.images}[{index}]")
+
+        used = {*_CLASSES, *image_arrays, *label_arrays}
         attributes = {"file": np.array(files)}
-        for name in self.members if len(parts) == 1 else ():
-            if name not in used and self._header(name)[0] == (len(splits),):
-                attributes[name] = self._whole(name)
-        for name, members in self._of_each_split(parts, used).items():
+        for name, members in self._attribute_arrays(parts, used).items():
             attributes[name] = np.concatenate([self._whole(member) for member in members])
-            used |= set(members)
-        used |= attributes.keys()
-        columns = {k: list(map(str, v.tolist())) for k, v in attributes.items() if k != "file"}
-        by_arrays, given = split_columns(columns, lambda _: self.where)
-        if by_arrays:
-            splits = [split or "train" for split in given]
-            attributes = {k: v for k, v in attributes.items() if k not in by_arrays}
+            used.update(members)
+        used.update(attributes)
+        columns = {}
+        for name, values in attributes.items():
+            if name != "file":
+                columns[name] = list(map(str, values.tolist()))
+        split_arrays, given_splits = split_columns(columns, lambda _: self.where)
+        if split_arrays:
+            splits = [split or "train" for split in given_splits]
+        for name in split_arrays:
+            del attributes[name]
+
         classes, numbers = self._classes(np.concatenate(labels))
-        meter, whites = self._measure([images for _, images, _ in parts], reading.scale)
+        meter, whites = self._measure(image_arrays, reading.scale)
         writer.write(len(splits), shapes.pop(), self._pixels(whites, meter), may_be_grey=False)
         if reading.scale is None:
             meter.check_depth()
-        account = {
-            "Labels": f"the array {listed([n for *_, n in parts])}",
-            "Scale": meter.account(),
-        }
+
+        account = {"Labels": f"the array {listed(label_arrays)}", "Scale": meter.account()}
         if set(splits) != {"train"}:
-            account["Splits"] = f"the array {listed(by_arrays or [n for _, n, _ in parts])}"
+            account["Splits"] = f"the array {listed(split_arrays or image_arrays)}"
         warnings = list(meter.warnings())
-        if unused := [n for n in self.members if n not in used and self._may_matter(n)]:
+        unused = [name for name in self.members if name not in used and self._may_matter(name)]
+        if unused:
             warnings.append(f"{count(len(unused), 'array')} not used: {listed(unused)}")
         return Contents(classes, numbers, splits, attributes, warnings, meter.scale, account)
 
-    def _parts(self, reading: Reading) -> list[tuple[str, str, str]]:
-        """Each split, with the names of its images and of its labels."""
-        parts, wanted = [], (reading.label_column or "").lower()
-        kinds = (wanted,) * bool(wanted) + _LABELS * (not wanted or reading.use != "train")
+    def _parts(self, reading: Reading) -> list[_Part]:
+        wanted = (reading.label_column or "").lower()
+        label_names: tuple[str, ...] = _LABELS
+        if wanted and reading.use == "train":
+            label_names = (wanted,)
+        elif wanted:
+            label_names = (wanted, *_LABELS)
+        parts = []
         for word, split in {"": "train", **SPLIT_NAMES}.items():
-            images, labels = self._named(_IMAGES, word), self._named(kinds, word)
+            images = self._named(_IMAGES, word)
+            labels = self._named(label_names, word)
             if images and labels:
-                parts.append((split, images, labels))
+                parts.append(_Part(split, images, labels))
             elif images:
                 raise InputError(
                     f"{self.where} has {images}, but no {wanted or 'labels'} for them. It holds "
@@ -123,32 +152,42 @@ class Arrays:
             )
         return parts
 
-    def _of_each_split(
-        self, parts: list[tuple[str, str, str]], used: set[str]
-    ) -> dict[str, list[str]]:
-        """Attributes that have an array for each split, as patient_train and patient_test."""
+    def _attribute_arrays(self, parts: list[_Part], used: set[str]) -> dict[str, list[str]]:
+        """Each attribute's arrays, one for each split, as patient_train and patient_test."""
         found: dict[str, list[str]] = {}
-        for split, images, _ in parts if len(parts) > 1 else ():
-            length = self._header(images)[0][0]
+        if len(parts) == 1:
+            length = self._header(parts[0].images).shape[0]
+            for member in self.members:
+                if member not in used and self._header(member).shape == (length,):
+                    found[member] = [member]
+            return found
+        for part in parts:
+            length = self._header(part.images).shape[0]
             for member in sorted(self.members.keys() - used):
-                if split_of(member) == split and self._header(member)[0] == (length,):
+                if split_of(member) == part.split and self._header(member).shape == (length,):
                     name = "_".join(word for word in words(member) if word not in SPLIT_NAMES)
                     found.setdefault(name, []).append(member)
         return {name: some for name, some in found.items() if name and len(some) == len(parts)}
 
     def _named(self, kinds: tuple[str, ...], split: str) -> str | None:
+        """The first array whose name joins one of these words with the split's."""
         forms = ("{0}_{1}", "{1}_{0}", "{0}{1}", "{1}{0}", "{1}_set_{0}", "{0}-{1}", "{1}-{0}")
-        names = (form.format(kind, split).strip("_") for kind in kinds for form in forms)
-        return next((name for name in names if name in self.members), None)
+        for kind in kinds:
+            for form in forms:
+                name = form.format(kind, split).strip("_")
+                if name in self.members:
+                    return name
+        return None
 
     def _may_matter(self, name: str) -> bool:
         """It may hold images, or say which are for testing."""
         if not self.members[name].filename.endswith(".npy"):
             return False
-        return bool(split_of(name)) or looks_like_a_split(name) or len(self._header(name)[0]) > 2
+        return bool(split_of(name)) or looks_like_a_split(name) or len(self._header(name).shape) > 2
 
     def _labels(self, images: str, name: str) -> NDArray[Any]:
-        labels, count = self._whole(name), self._header(images)[0][0]
+        labels = self._whole(name)
+        count = self._header(images).shape[0]
         wide = labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "buif"
         if wide and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():  # one-hot
             labels = labels.argmax(1)
@@ -172,21 +211,25 @@ class Arrays:
         return classes, labels.astype(np.int64)
 
     def _image_shape(self, name: str) -> tuple[int, ...]:
-        shape = self._header(name)[0]
-        shape = (shape[0], 1, *shape[1:]) if len(shape) == 3 else shape
+        shape = self._header(name).shape
+        if len(shape) == 3:
+            shape = (shape[0], 1, *shape[1:])
         with self._reading(name):
             return tuple(shape[axis] for axis in channels_first(shape)[1:])
 
     def _measure(self, names: list[str], scale: Scale | None) -> tuple[Meter, dict[str, float]]:
         """One scale serves every split. Also gives the white of each array."""
-        kinds, peaks, highest = {}, dict[str, list[float]](), dict[str, float]()
+        kinds = {}
+        peaks: dict[str, list[float]] = {}
+        highest: dict[str, float] = {}
         for name in names:
             peaks[name] = []
             for block in self._blocks(name):
                 with self._reading(name):
                     check_range(float(block.min()), float(block.max()))
                 peaks[name] += block.reshape(len(block), -1).max(1).astype(float).tolist()
-            kinds[name] = kind = kind_of(self._header(name)[2])
+            kind = kind_of(self._header(name).dtype)
+            kinds[name] = kind
             highest[kind] = max(highest.get(kind, 0), *peaks[name])
         with self._reading(listed(names)):
             meter = Meter(scale or Scale.fitting(highest))
@@ -198,7 +241,8 @@ class Arrays:
     def _pixels(self, whites: dict[str, float], meter: Meter) -> Iterator[Pixels]:
         for name, white in whites.items():
             for block in self._blocks(name):
-                block = block[:, None] if block.ndim == 3 else block
+                if block.ndim == 3:
+                    block = block[:, None]
                 block = block.transpose(channels_first(block.shape))
                 by_pixel = block.reshape(*block.shape[:2], -1).transpose(0, 2, 1)
                 meter.note_channels(kind_of(block.dtype), white, by_pixel)
@@ -206,14 +250,14 @@ class Arrays:
 
     def _blocks(self, name: str) -> Iterator[NDArray[Any]]:
         with self._reading(name), self.archive.open(self.members[name]) as file:
-            shape, by_column, kind = _read_header(file)
+            shape, fortran_order, kind = _read_header(file)
             kind_of(kind)  # refuses all but numbers
             size = math.prod(shape[1:]) * kind.itemsize
-            step = shape[0] if by_column else max(1, _BLOCK_BYTES // size)
+            step = shape[0] if fortran_order else max(1, _BLOCK_BYTES // size)
             for start in range(0, shape[0], step):
                 count = min(step, shape[0] - start)
                 values = np.frombuffer(file.read(count * size), kind)
-                yield values.reshape((count, *shape[1:]), order="F" if by_column else "C")
+                yield values.reshape((count, *shape[1:]), order="F" if fortran_order else "C")
 
     def _whole(self, name: str) -> NDArray[Any]:
         shape, _, kind = self._header(name)
@@ -225,7 +269,7 @@ class Arrays:
             values = npy.read_array(file)
             return np.char.decode(values, "utf-8") if kind.kind == "S" else values
 
-    def _header(self, name: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    def _header(self, name: str) -> _Header:
         with self._reading(name), self.archive.open(self.members[name]) as file:
             return _read_header(file)
 
@@ -237,6 +281,8 @@ class Arrays:
             raise InputError(f"cannot use {name} in {self.where}: {error}") from None
 
 
-def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    first = npy.read_magic(file)[0] == 1
-    return (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+def _read_header(file: IO[bytes]) -> _Header:
+    major_version, _ = npy.read_magic(file)
+    if major_version == 1:
+        return _Header(*npy.read_array_header_1_0(file))
+    return _Header(*npy.read_array_header_2_0(file))

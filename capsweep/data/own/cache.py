@@ -6,7 +6,6 @@ import math
 import os
 import shutil
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -27,43 +26,49 @@ _BLOCK_BYTES = 2**24
 
 
 class PixelWriter:
-    """Each `write` replaces the one before it."""
+    """Writes decoded images to one file, and hashes them. Each `write` replaces the last."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.key = path, ""
+        self.path = path
+        self.key = ""  # a hash of the whole file
         self.image_shape: tuple[int, ...] = ()
-        self.hashes = np.zeros(0, np.uint64)
+        self.hashes = np.zeros(0, np.uint64)  # see `image_hash`
 
     def write(
         self, most: int, shape: tuple[int, ...], blocks: Iterable[Pixels], may_be_grey: bool
     ) -> None:
-        """`may_be_grey` keeps three equal channels as one."""
+        """Write up to `most` images. With `may_be_grey`, an all-grey set keeps one channel."""
         self.path.unlink(missing_ok=True)
-        if (needed := most * math.prod(shape)) > shutil.disk_usage(self.path.parent).free:
+        needed = most * math.prod(shape)
+        if needed > shutil.disk_usage(self.path.parent).free:
             raise InputError(
                 f"the decoded images need {needed / 2**30:.1f} GB, more than {cache_folder()} has "
                 "free. Lower data.size, or set XDG_CACHE_HOME to a larger disk"
             )
-        whole, comparable, grey = bytearray(), bytearray(), may_be_grey and shape[0] == 3
+        full_hashes = bytearray()
+        comparable_hashes = bytearray()
+        all_grey = may_be_grey and shape[0] == 3
         with self.path.open("w+b") as file:
             for block in map(np.ascontiguousarray, blocks):
                 file.write(block.data)
-                for one, is_grey in zip(block, are_grey(block).tolist(), strict=True):
-                    whole += (hashed := image_hash(one))
-                    comparable += image_hash(one[0]) if is_grey else hashed
-                    grey = grey and is_grey
-            if grey:
-                _keep_first_channel(file, len(whole) // 8, math.prod(shape[1:]))
+                for image, is_grey in zip(block, are_grey(block).tolist(), strict=True):
+                    hashed = image_hash(image)
+                    full_hashes += hashed
+                    comparable_hashes += image_hash(image[0]) if is_grey else hashed
+                    all_grey = all_grey and is_grey
+            self.hashes = np.frombuffer(comparable_hashes, "<u8")
+            if all_grey:
+                _keep_first_channel(file, len(self.hashes), math.prod(shape[1:]))
                 shape = (1, *shape[1:])
             file.flush()
             os.fsync(file.fileno())
-        self.key = hashlib.sha256(whole + repr(shape).encode()).hexdigest()[:32]
-        self.image_shape, self.hashes = shape, np.frombuffer(comparable, "<u8")
+        self.key = hashlib.sha256(full_hashes + repr(shape).encode()).hexdigest()[:32]
+        self.image_shape = shape
 
 
 @dataclass
 class PixelFile:
-    """Its name is a hash of its content, so a copy on another node can be trusted."""
+    """A file of decoded images. Its name is their hash, so another node's copy can be trusted."""
 
     path: Path
     image_shape: tuple[int, ...]
@@ -88,15 +93,20 @@ def cache_folder() -> Path:
 
 
 def cached(origin: str, stamp: str | None, read: Callable[[PixelWriter], Contents]) -> ImageSet:
-    """Each `origin` has one entry, which is made again when its `stamp` changes or is `None`."""
+    """The set from the cache, or else from `read`.
+
+    Each `origin` has one entry, which is made again when its `stamp` changes or is `None`.
+    """
     folder = cache_folder() / hashlib.sha256(os.fsencode(origin)).hexdigest()[:20]
     wanted = f"{_VERSION}/{stamp}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):
             if stamp is not None:
-                with suppress(OSError, ValueError, KeyError, BadZipFile, EOFError):
+                try:
                     return _open(folder, wanted)
+                except (OSError, ValueError, KeyError, BadZipFile, EOFError):
+                    pass  # the entry is missing, stale or damaged
             _write(folder, wanted, read)
             return _open(folder, wanted)
     except OSError as error:
@@ -116,12 +126,20 @@ def _open(folder: Path, stamp: str) -> ImageSet:
         raise ValueError("the pixels are cut off")
     attributes = {str(name): index[f"attribute{n}"] for n, name in enumerate(index["attributes"])}
     images = Images(LazyPixels(file, np.arange(len(file.mapped))), index["labels"], attributes)
-    train, val, test = (
-        images[np.flatnonzero(index["splits"] == s)] for s in ("train", "val", "test")
-    )
-    classes, warnings = index["classes"].tolist(), index["warnings"].tolist()
+
+    def split(name: str) -> Images:
+        return images[np.flatnonzero(index["splits"] == name)]
+
     scale, account = json.loads(str(index["reading"]))
-    return ImageSet(classes, train, test or None, val or None, warnings, False, scale, account)
+    return ImageSet(
+        classes=index["classes"].tolist(),
+        train=split("train"),
+        test=split("test") or None,
+        val=split("val") or None,
+        warnings=index["warnings"].tolist(),
+        scale=scale,
+        account=account,
+    )
 
 
 def _write(folder: Path, stamp: str, read: Callable[[PixelWriter], Contents]) -> None:
@@ -136,11 +154,18 @@ def _write(folder: Path, stamp: str, read: Callable[[PixelWriter], Contents]) ->
     attributes = {**contents.attributes, "_hash": pixels.hashes}
     attributes |= find_copies(written, pixels.hashes, contents.labels)
     index: dict[str, Any] = {
-        f"attribute{n}": values for n, values in enumerate(attributes.values())
+        "stamp": stamp,
+        "key": key,
+        "image_shape": shape,
+        "classes": contents.classes,
+        "labels": contents.labels,
+        "splits": contents.splits,
+        "warnings": contents.warnings,
+        "reading": json.dumps([contents.scale.to_json(), contents.account]),
+        "attributes": list(attributes),
     }
-    index |= {"stamp": stamp, "key": key, "image_shape": shape, "attributes": list(attributes)}
-    index |= {name: getattr(contents, name) for name in ("classes", "labels", "splits", "warnings")}
-    index["reading"] = json.dumps([contents.scale.to_json(), contents.account])
+    for number, values in enumerate(attributes.values()):
+        index[f"attribute{number}"] = values
     np.savez(folder / "partial.npz", allow_pickle=False, **index)
     (folder / "partial.npz").replace(folder / "index.npz")
     for earlier in folder.glob("*.pixels"):

@@ -2,6 +2,8 @@
 
 Copies lie close together, and far from every other image. A limit on the distance alone would
 join all the images of a uniform set, or all the views of a turning object.
+
+SciPy is imported where it is used, as it would add 0.2 s to the start of every worker.
 """
 
 import numpy as np
@@ -11,13 +13,15 @@ from capsweep.data.images import Pixels, Rows
 
 Floats = NDArray[np.float32]
 
-_SIDE, _COLOUR_SIDE = 12, 3  # of a thumbnail's grey part, and of its colour part
+_SIDE = 12  # of a thumbnail's grey part
+_COLOUR_SIDE = 3
 _GREY = _SIDE**2
 _SEARCH_DIMENSIONS = 12
 _NEIGHBOURS = 24  # an image's copies are found if it has fewer, identical ones aside
 _CLOSE = 0.25  # the most that a copy differs, as a share of the image's own deviation
 # The next image is at least this many times as far: for a likely copy, and for a sure one.
-_LIKELY_GAP, _SURE_GAP = 2.25, 4
+_LIKELY_GAP = 2.25
+_SURE_GAP = 4
 _BLOCK_VALUES = 2**22
 
 
@@ -50,8 +54,8 @@ def _thumbnails(pixels: Pixels, rows: Rows) -> Floats:
         images = pixels[rows[start : start + step]].astype(np.float32)
         grey = images.mean(1, keepdims=True)
         colour = _shrunk(images, _COLOUR_SIDE) - _shrunk(grey, _COLOUR_SIDE)
-        parts = [_shrunk(grey, _SIDE), colour]
-        thumbnails.append(np.hstack([part.reshape(len(images), -1) for part in parts]))
+        flat_grey = _shrunk(grey, _SIDE).reshape(len(images), -1)
+        thumbnails.append(np.hstack([flat_grey, colour.reshape(len(images), -1)]))
     return np.concatenate(thumbnails)
 
 
@@ -69,8 +73,12 @@ def _filter(before: int, after: int) -> Floats:
 
 
 def _close_pairs(thumbnails: Floats, most_copies: Rows) -> tuple[Rows, Floats]:
-    """[N, 2]: each image beside each neighbour that comes before a gap; and the widest such gap."""
-    pairs, widths = [np.zeros((0, 2), np.int64)], [np.zeros(0, np.float32)]
+    """[N, 2] pairs of an image and a likely copy, and for each the gap to farther images.
+
+    A gap is the ratio of one neighbour's distance to that of the neighbour before it.
+    """
+    pairs = [np.zeros((0, 2), np.int64)]
+    widths = [np.zeros(0, np.float32)]
     if len(thumbnails) < 3:
         return pairs[0], widths[0]
     limits = _CLOSE * thumbnails[:, :_GREY].std(1)
@@ -94,7 +102,7 @@ def _close_pairs(thumbnails: Floats, most_copies: Rows) -> tuple[Rows, Floats]:
 
 
 def _neighbours(thumbnails: Floats) -> Rows:
-    """Each row's nearest rows, by the main components alone."""
+    """Each row's nearest rows, by the first principal components alone."""
     from scipy.spatial import KDTree
 
     sample = thumbnails[:: max(1, len(thumbnails) // 5000)]
@@ -113,7 +121,8 @@ def _distances(one: Floats, others: Floats) -> Floats:
 
     difference = one - others
     mean = (one + others)[..., :_GREY].reshape(*others.shape[:2], _SIDE, _SIDE) / 2
-    down, across = (ndimage.correlate1d(mean, [1, -2, 1], axis, mode="nearest") for axis in (2, 3))
+    down = ndimage.correlate1d(mean, [1, -2, 1], axis=2, mode="nearest")
+    across = ndimage.correlate1d(mean, [1, -2, 1], axis=3, mode="nearest")
     blur = (down + across).reshape(*others.shape[:2], _GREY)
     explained = (difference[..., :_GREY] * blur).sum(2) ** 2 / (blur**2).sum(2).clip(1e-6)
     return np.sqrt(((difference**2).sum(2) - explained).clip(0) / _GREY)

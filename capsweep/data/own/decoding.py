@@ -36,24 +36,27 @@ def is_picture(name: str) -> bool:
 def decode(
     content: bytes, side: int, keep: int | None = None, meter: Meter | None = None
 ) -> Pixels:
-    """[channels, side, side], unless it is `keep` pixels square. Grey has three equal channels.
+    """An image file as [channels, side, side]. Grey has three equal channels.
 
-    Raises `ValueError` with the cause.
+    An image that is `keep` pixels square keeps its size. Raises `ValueError` with the cause.
     """
     meter = meter or Meter(Scale())
     with _explained(content):
         samples = scientific.read(content)
         if samples is not None:
             planes = _from_samples(samples, meter)
-            return _stretched(planes, keep if keep and planes[0].size == (keep, keep) else side)
+            if keep and planes[0].size == (keep, keep):
+                side = keep
+            return _stretched(planes, side)
         with _open(content) as picture:
-            side = keep if keep and picture.size == (keep, keep) else side
-            picture.draft(None, (2 * side, 2 * side))
+            if keep and picture.size == (keep, keep):
+                side = keep
+            picture.draft(None, (2 * side, 2 * side))  # a large JPEG then decodes much faster
             return as_pixels(picture, side, meter)
 
 
 def as_pixels(picture: Image.Image, side: int, meter: Meter) -> Pixels:
-    """For a picture that is open already."""
+    """As `decode`, for a PIL image that is open already."""
     return _stretched([_on_scale(_opaque(_upright(picture)), meter)], side)
 
 
@@ -105,7 +108,8 @@ def _opaque(picture: Image.Image) -> Image.Image:
         return picture
     picture = picture.convert("RGBA")
     values = np.asarray(picture)
-    opacity, is_light = values[..., 3] / 255, values[..., :3].min(2) >= _NEARLY_WHITE
+    opacity = values[..., 3] / 255
+    is_light = values[..., :3].min(2) >= _NEARLY_WHITE
     is_lost_on_white = opacity.mean() < 0.9 and opacity[is_light].sum() > opacity.sum() / 2
     ground = Image.new("RGBA", picture.size, "black" if is_lost_on_white else "white")
     return Image.alpha_composite(ground, picture).convert("RGB")

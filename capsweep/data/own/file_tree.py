@@ -5,7 +5,7 @@ import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from capsweep.errors import InputError
@@ -21,15 +21,16 @@ def is_hidden(name: str) -> bool:
 
 
 def plain(name: str) -> str:
-    """macOS stores accents apart from their letters, and Windows has its own slashes."""
+    """A file's name as Linux would spell it. macOS splits off accents, and Windows has \\."""
     return unicodedata.normalize("NFC", name.replace("\\", "/"))
 
 
 class Tree:
-    """`stamps` has each visible file's name, and something that changes when it does."""
+    """A folder or a zip. `stamps` has each visible file's name, and what changes when it does."""
 
     def __init__(self, path: Path, archive: zipfile.ZipFile | None) -> None:
-        self.path, self._archive = path, archive
+        self.path = path
+        self._archive = archive
         self.stamps: dict[str, tuple[int, int, int]] = {}  # the size comes first
         self._stored: dict[str, str | zipfile.ZipInfo] = {}  # where that is not the name itself
         if archive is None:
@@ -56,7 +57,8 @@ class Tree:
             raise ValueError(f"the archive is damaged or unusual ({error})") from None
 
     def _walk(self, folder: str, prefix: str, above: tuple[str, ...]) -> None:
-        if (real := os.path.realpath(folder)) in above:  # a link back up
+        real = os.path.realpath(folder)
+        if real in above:  # a link back up
             return
         with _scanning(folder) as entries:
             for entry in entries:
@@ -104,13 +106,17 @@ class Tree:
 
 @contextmanager
 def _scanning(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
-    """Through a descriptor where possible, so that no file's whole path is looked up again."""
-    with ExitStack() as stack:
-        if os.scandir not in os.supports_fd:
-            yield stack.enter_context(os.scandir(folder))
-            return
-        stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-        yield stack.enter_context(os.scandir(descriptor))
+    """`os.scandir`, through a descriptor if possible, so that `stat` need not walk each path."""
+    if os.scandir not in os.supports_fd:
+        with os.scandir(folder) as entries:
+            yield entries
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with os.scandir(descriptor) as entries:
+            yield entries
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

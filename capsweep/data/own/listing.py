@@ -28,19 +28,29 @@ _SPLIT_IN_A_NAME = re.compile(r"(?:^|/)(train|test)(?:ing)?[\W_]?\d[^/]*$", re.I
 def list_items(
     tree: Tree, reading: Reading, table: str | None
 ) -> tuple[list[Item], list[str], dict[str, str]]:
-    """The images by name, warnings, and a `ImageSet.account`. Given a `table`, no other is read."""
-    pictures, others = list[str](), list[str]()
+    """The images sorted by name, warnings, and the `ImageSet.account`.
+
+    If a `table` is given, no other is read.
+    """
+    pictures = []
+    others = []
     for name in sorted(tree.stamps):
-        (pictures if is_picture(name) else others).append(name)
+        if is_picture(name):
+            pictures.append(name)
+        else:
+            others.append(name)
     tables = Tables(tree, pictures, others, reading, table)
-    if unusual := set(filter(tables.lists, others)):  # a table may list files with any suffix
-        pictures, others = sorted([*pictures, *unusual]), [n for n in others if n not in unusual]
+    unusual = set(filter(tables.lists, others))  # a table may list files with any suffix
+    if unusual:
+        pictures = sorted([*pictures, *unusual])
+        others = [name for name in others if name not in unusual]
     if not pictures:
         raise InputError(f"{tree.path} holds no pictures, and no .npz file")
     folders = [name.rpartition("/")[0] for name in pictures]
-    examples = dict(zip(folders[::-1], pictures[::-1], strict=True))
+    examples = dict(zip(folders[::-1], pictures[::-1], strict=True))  # each folder's training
     layout = FolderLayout(examples, bool(tables.found), reading.as_stored)
-    items, masks = {}, []
+    items = {}
+    masks = []
     for name, folder in zip(pictures, folders, strict=True):
         place = layout.places[folder]
         if place.masks and not tables.lists(name):
@@ -60,7 +70,7 @@ def list_items(
     if masks:
         warnings.append(f"{count(len(masks), 'picture')} left out as masks: {listed(masks, 3)}")
     kept = _labelled(tree, list(items.values()), layout, tables, reading, warnings)
-    warnings += _doubts(kept, others, tables)
+    warnings += _unused_file_warnings(kept, others, tables)
     account = _account({item.name: item for item in kept}, layout, tables, named, reading)
     for item in kept:
         item.split = item.split or "train"
@@ -71,14 +81,16 @@ def _read_names(tree: Tree, items: dict[str, Item], reading: Reading) -> dict[st
     """Each picture's fields. A whole validation or test split may have names of another form."""
     if not reading.name_pattern:
         return {}
-    pattern, named = Pattern(reading.name_pattern), {}
+    pattern = Pattern(reading.name_pattern)
+    named = {}
     said = f"data.name_pattern is {reading.name_pattern!r}, but"
     for name in items:
         try:
-            if (fields := pattern.read(name)) is not None:
-                named[name] = fields
+            fields = pattern.read(name)
         except ValueError as error:
             raise InputError(f"{said} {tree.where(name)} fits it in two ways: {error}") from None
+        if fields is not None:
+            named[name] = fields
     fitting = {"", "train", *(items[name].split for name in named)}
     unfit = [name for name, item in items.items() if name not in named and item.split in fitting]
     if reading.use != "train" and (unfit or not named):
@@ -94,19 +106,24 @@ def _read_names(tree: Tree, items: dict[str, Item], reading: Reading) -> dict[st
 def _apply_fields(tree: Tree, item: Item, fields: dict[str, str]) -> None:
     item.label = fields.get("label", item.label).strip()
     if "split" in fields:
-        if (split := split_of(fields["split"])) is None:
+        split = split_of(fields["split"])
+        if split is None:
             raise InputError(
                 f"{tree.where(item.name)}: the split is {fields['split']!r}, not train, val or test"
             )
         item.split = split
-    item.attributes |= {k: v for k, v in fields.items() if k not in ("label", "split")}
+    for key, value in fields.items():
+        if key not in ("label", "split"):
+            item.attributes[key] = value
 
 
 def _unmake_class_splits(
     items: dict[str, Item], layout: FolderLayout, tables: Tables, named: dict[str, dict[str, str]]
 ) -> None:
     """A folder called test is a class, and no split, if a table or the pattern says so."""
-    for name, item in items.items() if named or tables.found else ():
+    if not named and not tables.found:
+        return
+    for name, item in items.items():
         place = layout.places[name.rpartition("/")[0]]
         is_a_class = place.label is None and item.label == place.split_folder
         if is_a_class and name not in tables.splits and "split" not in named.get(name, ()):
@@ -122,19 +139,21 @@ def _labelled(
     warnings: list[str],
 ) -> list[Item]:
     """Pictures with no label are left out, unless that leaves none to train on."""
-    first = [item for item in items if item.split in ("", "train")]
-    if not any(item.label for item in (first if reading.use == "train" and first else items)):
+    training = [item for item in items if item.split in ("", "train")]
+    needing_labels = training if reading.use == "train" and training else items
+    if not any(item.label for item in needing_labels):
         if reading.use == "ood":
             start = len(layout.top) + 1 if layout.top else 0
             for item in items:
                 item.label = posixpath.dirname(item.name[start:]).partition("/")[0]
             return items
         if layout.problem or tables.found or tables.unread or not layout.only_class:
-            raise InputError(_no_labels(tree, (first or items)[0].name, layout, tables))
+            raise InputError(_no_labels(tree, (training or items)[0].name, layout, tables))
         for item in items:
             item.label = layout.only_class
     kept = [item for item in items if item.label]
-    if unlabelled := [item.name for item in items if not item.label]:
+    unlabelled = [item.name for item in items if not item.label]
+    if unlabelled:
         unlisted = tables.labelling and not any(map(tables.lists, unlabelled))
         cause = f"not in {listed(tables.names(tables.labelling))}" if unlisted else "with no label"
         warnings.append(
@@ -151,10 +170,12 @@ def _labelled(
 
 
 def _no_labels(tree: Tree, example: str, layout: FolderLayout, tables: Tables) -> str:
+    """The error for a set that has no labels, with the likeliest cause."""
     if tables.unread:
         return tables.unread[0]
-    if without := tables.without_labels():
-        return without
+    missing_column = tables.without_labels()
+    if missing_column:
+        return missing_column
     if layout.problem:
         return f"{tree.path} {layout.problem}"
     workbooks = [name for name in tree.stamps if name.lower().endswith((".xlsx", ".xls", ".ods"))]
@@ -166,19 +187,36 @@ def _no_labels(tree: Tree, example: str, layout: FolderLayout, tables: Tables) -
     )
 
 
-def _doubts(items: list[Item], others: list[str], tables: Tables) -> Iterator[str]:
+def _unused_file_warnings(items: list[Item], others: list[str], tables: Tables) -> Iterator[str]:
     used = {table.name for table in tables.found}
-    if passed := [n for n in others if n not in used and not n.lower().endswith(_NOTES)]:
+    passed = [name for name in others if name not in used and not name.lower().endswith(_NOTES)]
+    if passed:
         yield f"{count(len(passed), 'file')} passed over as no picture: {listed(passed, 3)}"
     if any(item.split for item in items):
         return
-    if lists := tables.unused_lists(others):
+    lists = tables.unused_lists(others)
+    if lists:
         yield f"{listed(lists, 3)} may hold splits, but they were not used"
-    tested = (item.name for item in items if "test" in item.name.lower())
-    example = next(filter(_SPLIT_IN_A_NAME.search, tested), None)
-    marks = (_SPLIT_IN_A_NAME.search(item.name) for item in items if example)
-    if len({mark[1].lower() for mark in marks if mark}) > 1:
+    example = _name_with_a_split(items)
+    if example:
         yield f"the splits in names such as {example} were not used (data.name_pattern reads them)"
+
+
+def _name_with_a_split(items: list[Item]) -> str | None:
+    """A name such as test_1.png, if there are also names such as train_1.png."""
+    example = None
+    for item in items:  # `in` is much faster than the search, and most sets have no such name
+        if "test" in item.name.lower() and _SPLIT_IN_A_NAME.search(item.name):
+            example = item.name
+            break
+    if example is None:
+        return None
+    splits = set()
+    for item in items:
+        match = _SPLIT_IN_A_NAME.search(item.name)
+        if match:
+            splits.add(match[1].lower())
+    return example if len(splits) > 1 else None
 
 
 def _account(
@@ -188,21 +226,27 @@ def _account(
     named: dict[str, dict[str, str]],
     reading: Reading,
 ) -> dict[str, str]:
+    """Where the labels and the splits came from, in words for the user."""
     fields = next(iter(named.values()), {})
     pattern = f"the names, by the pattern {reading.name_pattern}"
-    labels = [pattern] * ("label" in fields) + tables.label_origins()
-    by_folder = (
-        name
-        for name, item in items.items()
-        if item.label and name not in tables.labelled and "label" not in named.get(name, ())
-    )
-    if example := next(by_folder, None):
-        labels.insert(0, f"the class folders, as {items[example].label} in {example}")
-    splits = [pattern] * ("split" in fields) + tables.split_origins()
-    places = (layout.places[folder] for folder in {name.rpartition("/")[0] for name in items})
-    folders = {place.split_folder for place in places if place.split_folder}
-    folders -= {item.label for item in items.values()}
-    if folders and "split" not in fields and items.keys() - tables.splits.keys():
-        splits.append(f"the folders {listed(sorted(folders), 8)}")
+
+    labels = []
+    for name, item in items.items():
+        if item.label and name not in tables.labelled and "label" not in named.get(name, ()):
+            labels.append(f"the class folders, as {item.label} in {name}")
+            break
+    if "label" in fields:
+        labels.append(pattern)
+    labels += tables.label_origins()
     account = {"Labels": "; ".join(labels) or "the folder's name"}
-    return account | ({"Splits": "; ".join(splits)} if splits else {})
+
+    splits = [pattern] if "split" in fields else []
+    splits += tables.split_origins()
+    folders = {name.rpartition("/")[0] for name in items}
+    split_folders = {layout.places[folder].split_folder or "" for folder in folders} - {""}
+    split_folders -= {item.label for item in items.values()}
+    if split_folders and "split" not in fields and items.keys() - tables.splits.keys():
+        splits.append(f"the folders {listed(sorted(split_folders), 8)}")
+    if splits:
+        account["Splits"] = "; ".join(splits)
+    return account

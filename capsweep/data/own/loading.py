@@ -20,7 +20,7 @@ from capsweep.data.own.arrays import Arrays
 from capsweep.data.own.cache import PixelWriter, cached
 from capsweep.data.own.columns import (
     alike_across_splits,
-    attribute,
+    attribute_columns,
     number_classes,
 )
 from capsweep.data.own.contents import Contents, without_unlabelled
@@ -43,9 +43,14 @@ def load_path(path: Path, side: int, reading: Reading = USUAL) -> ImageSet:
     if not path.exists():
         nearby = [str(file) for file in itertools.islice(path.parent.glob("[!.]*"), 1000)]
         raise InputError(f"{path} does not exist. {did_you_mean(str(path), nearby)}".strip())
-    origin, table = f"{path.resolve()}/{side}" + f"/{reading}" * (reading != USUAL), None
+    origin = f"{path.resolve()}/{side}"
+    if reading != USUAL:
+        origin += f"/{reading}"
+    table = None
     if path.is_file() and path.name.lower().endswith(TABLE_SUFFIXES):
-        path, table = path.parent, None if path.name.lower() == "metadata.csv" else plain(path.name)
+        if path.name.lower() != "metadata.csv":  # that one is read anyway, with any split lists
+            table = plain(path.name)
+        path = path.parent
     with ExitStack() as stack:
         tree = None
         if path.is_dir():
@@ -57,9 +62,13 @@ def load_path(path: Path, side: int, reading: Reading = USUAL) -> ImageSet:
 
         def read(writer: PixelWriter) -> Contents:
             files = tree or stack.enter_context(open_tree(path))
-            if not any(map(is_picture, files.stamps)) and (arrays := _arrays(files, stack)):
-                return without_unlabelled(arrays.contents(writer, reading), reading)
-            return without_unlabelled(_pictures(files, table, side, reading, writer), reading)
+            has_pictures = any(map(is_picture, files.stamps))
+            arrays = None if has_pictures else _arrays(files, stack)
+            if arrays:
+                contents = arrays.contents(writer, reading)
+            else:
+                contents = _pictures(files, table, side, reading, writer)
+            return without_unlabelled(contents, reading)
 
         return cached(origin, stamp, read)
 
@@ -68,8 +77,9 @@ def _pictures(
     tree: Tree, table: str | None, side: int, reading: Reading, writer: PixelWriter
 ) -> Contents:
     items, warnings, account = list_items(tree, reading, table)
-    names, unreadable = [item.name for item in items], dict[str, str]()
-    _classes(tree, items)  # a slip in a label is told before the long wait
+    names = [item.name for item in items]
+    unreadable: dict[str, str] = {}  # the cause, by name
+    _classes(tree, items)  # so that a bad label is reported before the long wait
 
     def decode_all(meter: Meter) -> None:
         unreadable.clear()
@@ -78,21 +88,21 @@ def _pictures(
         writer.write(len(names), first.shape[1:], itertools.chain([first], blocks), True)
 
     if reading.scale:  # file by file, as `predict` reads them
-        decode_all(meter := Meter(reading.scale))
+        meter = Meter(reading.scale)
+        decode_all(meter)
     else:
         meter = read_on_one_scale(decode_all, None)
     items = [item for item in items if item.name not in unreadable]
     warnings += meter.warnings()
-    if skipped := sorted(unreadable):
+    skipped = sorted(unreadable)
+    if skipped:
         warnings.append(
             f"{count(len(skipped), 'unreadable picture')} skipped: {listed(skipped, 3)}"
         )
     attributes = {"file": np.array([item.name for item in items])}
-    for key in dict.fromkeys(key for item in items for key in item.attributes):
-        attributes[key] = attribute(
-            key, [item.attributes.get(key, "") for item in items], warnings.append
-        )
-    splits, account = [item.split for item in items], account | {"Scale": meter.account()}
+    attributes |= attribute_columns([item.attributes for item in items], warnings.append)
+    splits = [item.split for item in items]
+    account["Scale"] = meter.account()
     classes, labels = _classes(tree, items)
     return Contents(classes, labels, splits, attributes, warnings, meter.scale, account)
 
@@ -110,17 +120,18 @@ def _arrays(tree: Tree, stack: ExitStack) -> Arrays | None:
             f"{tree.path} holds several .npz files; name one as data.path, and a test set under "
             "data.tests"
         )
+    where = tree.where(inner[0]) if inner else str(tree.path)
     try:
         if inner and tree.path.is_dir():
-            archive, where = zipfile.ZipFile(tree.path / inner[0]), tree.where(inner[0])
+            archive = zipfile.ZipFile(tree.path / inner[0])
         elif inner:
-            archive, where = zipfile.ZipFile(io.BytesIO(tree.read(inner[0]))), tree.where(inner[0])
+            archive = zipfile.ZipFile(io.BytesIO(tree.read(inner[0])))
         elif tree.path.is_file() and any(name.endswith(".npy") for name in tree.stamps):
-            archive, where = zipfile.ZipFile(tree.path), str(tree.path)
+            archive = zipfile.ZipFile(tree.path)
         else:
             return None
     except (ValueError, zipfile.BadZipFile) as error:
-        raise InputError(f"cannot use {tree.where(inner[0])}: {error}") from None
+        raise InputError(f"cannot use {where}: {error}") from None
     return Arrays(stack.enter_context(archive), where)
 
 
@@ -131,8 +142,8 @@ def _decoded(
 
     A few tasks are under way at a time, so memory does not grow with the set.
     """
-
-    first, channels = "", 0
+    first = ""
+    channels = 0
 
     def read(some: Sequence[str]) -> dict[str, Pixels]:
         decoded = {}
@@ -155,21 +166,35 @@ def _decoded(
         if decoded:
             yield np.stack(list(decoded.values()))
 
-    threads, step = min(_MOST_THREADS, os.cpu_count() or 1), max(1, _PIXELS_A_TASK // side**2)
+    threads = min(_MOST_THREADS, os.cpu_count() or 1)
+    step = max(1, _PIXELS_A_TASK // side**2)
     tasks = [names[start : start + step] for start in range(0, len(names), step)]
-    console, starts = Console(stderr=True), range(0, len(tasks), 4 * threads)
-    shown = {"console": console, "transient": True, "disable": not console.is_terminal}
+    console = Console(stderr=True)
+    starts = rich.progress.track(
+        range(0, len(tasks), 4 * threads),
+        "Decoding images",
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
     with ThreadPoolExecutor(threads) as pool:
-        for start in rich.progress.track(starts, "Decoding images", **shown):  # type: ignore[arg-type]
+        for start in starts:
             for decoded in pool.map(read, tasks[start : start + 4 * threads]):
                 yield from stacked(decoded)
             if len(problems) > _MOST_NAMED and not skip:
                 break
     if len(problems) == len(names) or (problems and not skip):
-        how_many = "at least " * (len(problems) > _MOST_NAMED) + count(len(problems), "picture")
-        lines = [f"\n  {name}: {problems[name]}" for name in sorted(problems)[:_MOST_NAMED]]
-        raise InputError(
-            f"{tree.path} has {how_many} that cannot be read. Mend or remove"
-            + ", or set data.skip_unreadable=true to leave out" * (not skip)
-            + f":{''.join(lines)}"
-        )
+        raise _unreadable_error(tree, problems, skip)
+
+
+def _unreadable_error(tree: Tree, problems: dict[str, str], skip: bool) -> InputError:
+    how_many = count(len(problems), "picture")
+    if len(problems) > _MOST_NAMED:
+        how_many = f"at least {how_many}"
+    fix = "Mend or remove"
+    if not skip:
+        fix += ", or set data.skip_unreadable=true to leave out"
+    message = f"{tree.path} has {how_many} that cannot be read. {fix}:"
+    for name in sorted(problems)[:_MOST_NAMED]:
+        message += f"\n  {name}: {problems[name]}"
+    return InputError(message)

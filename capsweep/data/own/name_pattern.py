@@ -7,11 +7,14 @@ _PART = re.compile(r"\{([^{}]*)\}|(\*)")
 
 
 class Pattern:
-    """It is matched against the end of a path, with or without the suffix. Raises `ValueError`."""
+    """It is matched against the end of a path, with or without the suffix.
+
+    A bad pattern raises `ValueError`.
+    """
 
     def __init__(self, text: str) -> None:
         self.text = unicodedata.normalize("NFC", text.replace("\\", "/")).strip("/")
-        self.fields = [m[1].strip().lower() for m in _PART.finditer(self.text) if not m[2]]
+        self.fields = [name.strip().lower() for name, star in _PART.findall(self.text) if not star]
         if not self.fields or re.search("[{}]", _PART.sub("", self.text)):
             raise ValueError("should have fields in braces, as in '{label}.{number}'")
         for name in self.fields:
@@ -30,22 +33,27 @@ class Pattern:
         stem, _, suffix = whole.rpartition(".")
         ending = self.text.rpartition(".")[2].lower()
         text = whole if ending in (suffix.lower(), "{ext}", "{suffix}", "{extension}") else stem
-        if (first := self._shortest.fullmatch(text)) is None:
+        first = self._shortest.fullmatch(text)
+        if first is None:
             return None
         last = self._longest.fullmatch(text)
         if "*" in self.text.rpartition("/")[2] or last is None or first.groups() == last.groups():
             return first.groupdict()
-        if numbered := self._numbered.fullmatch(text):  # as in great_dane_12
+        numbered = self._numbered.fullmatch(text)  # as in great_dane_12
+        if numbered:
             return numbered.groupdict()
-        keys = sorted(self.fields, key=lambda key: key != "label")
-        field = next(key for key in keys if first[key] != last[key])
+        unclear = [key for key in self.fields if first[key] != last[key]]
+        field = "label" if "label" in unclear else unclear[0]
         raise ValueError(
             f"its {field} could be {first[field]!r} or {last[field]!r}. Give each part of the "
             "name a field, or write * for what is left over"
         )
 
     def _compiled(self, label: str, other: str) -> re.Pattern[str]:
-        expression, done, fields = "", 0, iter(self.fields)
+        """A regular expression, with `label` for the label and the split, else `other`."""
+        expression = ""
+        done = 0
+        fields = iter(self.fields)
         for part in _PART.finditer(self.text):
             expression += re.escape(self.text[done : part.start()])
             if part[2]:
@@ -60,7 +68,8 @@ class Pattern:
 def example_pattern(name: str) -> str:
     """A likely pattern for a file's name, to show in an error."""
     stem = name.rpartition("/")[2].rpartition(".")[0]
-    if found := re.fullmatch(r"\d+([\W_]+)\D+", stem):
+    found = re.fullmatch(r"\d+([\W_]+)\D+", stem)
+    if found:
         return f"{{number}}{found[1]}{{label}}"
     found = re.fullmatch(r"\D*?[^\W\d_]([\W_]*)\d+", stem)
     return f"{{label}}{found[1] if found else '_'}{{number}}"

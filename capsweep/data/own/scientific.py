@@ -6,11 +6,15 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import imagecodecs
+import netpbmfile
 import numpy as np
+import tifffile
 from numpy.typing import NDArray
 from PIL import Image
 
-MOST_CHANNELS, MOST_PIXELS = 16, 80_000_000
+MOST_CHANNELS = 16
+MOST_PIXELS = 80_000_000
 TOO_LARGE = f"it has more than {MOST_PIXELS // 10**6} megapixels, the limit"
 ORIENTATION = 274  # the tag's number, in EXIF and in TIFF
 
@@ -48,8 +52,6 @@ def check_size(pixels: int) -> None:
 
 
 def _png(content: bytes) -> Samples:
-    import imagecodecs
-
     with open_picture(io.BytesIO(content), formats=["PNG"]) as picture:
         check_size(picture.width * picture.height)
         orientation = picture.getexif().get(ORIENTATION, 1)
@@ -60,8 +62,6 @@ def _png(content: bytes) -> Samples:
 
 
 def _ppm(content: bytes) -> Samples | None:
-    import netpbmfile
-
     with netpbmfile.NetpbmFile(io.BytesIO(content)) as file:
         check_size(file.width * file.height)
         return Samples(file.asarray()) if file.maxval > 255 else None
@@ -69,8 +69,6 @@ def _ppm(content: bytes) -> Samples | None:
 
 def _tiff(content: bytes) -> Samples | None:
     """Pages and extra samples are channels. Previews and the levels of a pyramid are not."""
-    import tifffile
-
     with tifffile.TiffFile(io.BytesIO(content)) as file:
         stacks = [stack for stack in file.series if not stack.keyframe.is_reduced] or file.series
         if not stacks:
@@ -92,9 +90,11 @@ def _tiff(content: bytes) -> Samples | None:
         if page.photometric not in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB):
             raise ValueError("its pages or deep samples are neither grey nor RGB; save them so")
         parts = [_channels_last(stack.asarray(), stack.axes) for stack in stacks]
-        values, opacity = np.concatenate(parts, axis=2), None
+        values = np.concatenate(parts, axis=2)
+        opacity = None
         if is_one_page and len(page.extrasamples) == 1 and not has_more_bands:
-            values, opacity = values[..., :-1], _opacity(values[..., -1])
+            opacity = _opacity(values[..., -1])
+            values = values[..., :-1]
         orientation = int(page.tags.valueof(ORIENTATION, 1))
         return Samples(values, opacity, orientation, page.photometric == kinds.MINISWHITE)
 

@@ -40,7 +40,11 @@ def words(name: str) -> tuple[str, ...]:
     spaced = re.sub(r"\b(hold|held)[ _-](out)|(train)[ _-](val)\b", r"\1\2\3\4", spaced)
     found: list[str] = []
     for word in re.findall(r"\d+|[^\W\d_]+", spaced):
-        found += joined.groups() if (joined := _JOINED.fullmatch(word)) else [word]
+        joined = _JOINED.fullmatch(word)
+        if joined:
+            found.extend(joined.groups())
+        else:
+            found.append(word)
     return tuple(found)
 
 
@@ -52,8 +56,11 @@ def split_of(name: str) -> str | None:
 
 def other_words(name: str) -> tuple[str, ...]:
     """What a name says besides a split and a number."""
-    said = (word for word in words(name) if not word.isdecimal())
-    return tuple(word for word in said if word not in SPLIT_NAMES and word not in FILLERS)
+    others = []
+    for word in words(name):
+        if not (word.isdecimal() or word in SPLIT_NAMES or word in FILLERS):
+            others.append(word)
+    return tuple(others)
 
 
 def plain_split(name: str) -> str | None:
@@ -62,36 +69,43 @@ def plain_split(name: str) -> str | None:
 
 
 def looks_like_a_split(name: str) -> bool:
-    """By a column's name alone."""
+    """Whether a column's name suggests a split, as `partition` and `is_test` do."""
     said = set(words(name))
-    named = said & (_SPLIT_COLUMNS | _PERHAPS_SPLIT_COLUMNS) or said == {"set"}
-    return bool(named or (said & SPLIT_NAMES.keys() and set(other_words(name)) <= {"is", "in"}))
+    if said & (_SPLIT_COLUMNS | _PERHAPS_SPLIT_COLUMNS) or said == {"set"}:
+        return True
+    return not said.isdisjoint(SPLIT_NAMES) and set(other_words(name)) <= {"is", "in"}
 
 
 def split_columns(
     columns: Mapping[str, Sequence[str]], where: Callable[[int | None], str]
 ) -> tuple[list[str], list[str | None]]:
-    """The columns that hold the split, if any, and each row's. `where` names a row, or all."""
+    """The names of the columns that hold the split, if any, and each row's split.
+
+    For errors, `where` gives the place of a row, or of the table for `None`.
+    """
     if "split" in columns:
         return ["split"], _named_splits("split", columns["split"], where)
-    found = {
-        name: _named_splits(name, cells, where)
-        for name, cells in columns.items()
-        if _holds_splits(name, cells)
-    }
-    if len({tuple(splits) for splits in found.values()}) > 1:
-        raise UnclearSplit(
-            f"{where(None)}: the columns {listed(list(found))} give different splits. "
-            "Rename the right one to split"
-        )
+    found = {}
+    for name, cells in columns.items():
+        if _holds_splits(name, cells):
+            found[name] = _named_splits(name, cells, where)
     if found:
-        return list(found), next(iter(found.values()))
-    if flags := {name: cells for name, cells in columns.items() if _is_a_flag(name, cells)}:
+        first, *others = found.values()
+        if any(splits != first for splits in others):
+            raise UnclearSplit(
+                f"{where(None)}: the columns {listed(list(found))} give different splits. "
+                "Rename the right one to split"
+            )
+        return list(found), first
+    flags = {name: cells for name, cells in columns.items() if _is_a_flag(name, cells)}
+    if flags:
         return list(flags), _flagged_splits(flags, where)
     for name, cells in columns.items():
         said = {SPLIT_NAMES.get(word, word) for word in words(name)}
-        named = looks_like_a_split(name) and said & {*_SPLIT_COLUMNS, "train", "test"}
-        if named and len(values := sorted(set(cells))) in (2, 3):
+        if not (looks_like_a_split(name) and said & {*_SPLIT_COLUMNS, "train", "test"}):
+            continue
+        values = sorted(set(cells))
+        if len(values) in (2, 3):
             raise UnclearSplit(
                 f"{where(None)}: the column {name} looks like a split, but it holds "
                 f"{listed(values)}. Write train, val or test in it, or rename it if it is no split"
@@ -100,14 +114,17 @@ def split_columns(
 
 
 def _holds_splits(name: str, cells: Sequence[str]) -> bool:
-    if len(values := Counter(cells)) > _MOST_SPELLINGS:
+    counts = Counter(cells)
+    if len(counts) > _MOST_SPELLINGS:
         return False
-    splits = {value: split for value in values if (split := split_of(value))}
+    split_values = [value for value in counts if split_of(value)]
     if looks_like_a_split(name) and not split_of(name):
-        return bool(splits)
-    plain = {plain_split(value) for value in splits} - {None}
-    whole = len(splits) == len(values) and len(set(splits.values())) > 1
-    return whole or (len(plain) > 1 and 2 * sum(values[value] for value in splits) > len(cells))
+        return bool(split_values)
+    if len(split_values) == len(counts) and len(set(map(split_of, split_values))) > 1:
+        return True
+    plain_splits = set(map(plain_split, split_values)) - {None}
+    rows_with_a_split = sum(counts[value] for value in split_values)
+    return len(plain_splits) > 1 and 2 * rows_with_a_split > len(cells)
 
 
 def _named_splits(
@@ -117,14 +134,14 @@ def _named_splits(
     if None in splits:
         row = splits.index(None)
         said = f"{cells[row]!r}, not train, val or test" if cells[row] else "empty"
-        raise UnclearSplit(
-            f"{where(row)}: the split is {said}" + f" (in the column {name})" * (name != "split")
-        )
+        if name != "split":
+            said += f" (in the column {name})"
+        raise UnclearSplit(f"{where(row)}: the split is {said}")
     return splits
 
 
 def _is_a_flag(name: str, cells: Sequence[str]) -> bool:
-    """As `is_test`. An `is_valid` that is mostly true means something else."""
+    """Whether a column is like `is_test`. An `is_valid` that is mostly true is not."""
     if not (split_of(name) and looks_like_a_split(name) and len(words(name)) > 1):
         return False
     flags = [_FLAGS.get(cell.lower()) for cell in cells]
@@ -135,7 +152,9 @@ def _flagged_splits(
     flags: Mapping[str, Sequence[str]], where: Callable[[int | None], str]
 ) -> list[str | None]:
     named = [split_of(name) for name in flags]
-    rest = None if "train" not in named else "val" if "test" in named else "test"
+    rest = None  # the split of a row with no flag set
+    if "train" in named:
+        rest = "val" if "test" in named else "test"
     splits = []
     for row, cells in enumerate(zip(*flags.values(), strict=True)):
         chosen = {split for split, cell in zip(named, cells, strict=True) if _FLAGS[cell.lower()]}

@@ -19,22 +19,27 @@ from capsweep.data.own.table_files import (
 from capsweep.data.reading import Reading
 from capsweep.errors import InputError
 from capsweep.formatting import listed
+from capsweep.text import decode_text
 
 _MOST_ALIKE = 1000
 
 
 class Finder:
-    """A table may differ from the disk in case, leave out the suffix, or give a bare name or
-    another machine's path."""
+    """Finds the image that a table's cell names.
+
+    The cell may differ in case, leave out the suffix, or be a bare name or another machine's path.
+    """
 
     def __init__(self, tree: Tree, pictures: Sequence[str]) -> None:
-        self.tree, self.pictures = tree, pictures
+        self.tree = tree
+        self.pictures = pictures
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
         found = defaultdict(list)
         for name in self.pictures:
-            found[base := name.rpartition("/")[2].casefold()].append(name)
+            base = name.rpartition("/")[2].casefold()
+            found[base].append(name)
             found[base.rpartition(".")[0]].append(name)
         return found
 
@@ -42,7 +47,11 @@ class Finder:
     def _folders(self) -> set[str]:
         """Those with an image anywhere below."""
         direct = {tuple(name.split("/")[:-1]) for name in self.pictures}
-        return {"/".join(parts[:end]) for parts in direct for end in range(len(parts) + 1)}
+        folders = set()
+        for parts in direct:
+            for end in range(len(parts) + 1):
+                folders.add("/".join(parts[:end]))
+        return folders
 
     def has_stem(self, name: str) -> bool:
         return name.rpartition("/")[2].rpartition(".")[0].casefold() in self._by_name
@@ -50,14 +59,17 @@ class Finder:
     def find(self, folder: str, given: str) -> list[str]:
         """Every file that fits. A table in a folder with no images may name any."""
         given = posixpath.normpath(plain(given))
-        if (name := posixpath.normpath(posixpath.join(folder, given))) in self.tree.stamps:
-            return [name]
+        exact = posixpath.normpath(posixpath.join(folder, given))
+        if exact in self.tree.stamps:
+            return [exact]
         prefix = f"{folder}/" if folder and folder in self._folders else ""
         wanted = f"/{given.casefold()}"
-        base, fits = posixpath.basename(wanted), []
+        base = posixpath.basename(wanted)
+        fits = []
         for name in self._by_name.get(base, [])[:_MOST_ALIKE]:
             own = f"/{name[len(prefix) :].casefold()}"
-            own = own if own.endswith(f"/{base}") else own.rpartition(".")[0]
+            if not own.endswith(f"/{base}"):  # the cell has no suffix
+                own = own.rpartition(".")[0]
             if name.startswith(prefix) and (wanted.endswith(own) or own.endswith(wanted)):
                 fits.append(name)
         return fits
@@ -66,8 +78,13 @@ class Finder:
 def narrowed(fits: list[str], split: str | None, cells: Collection[str]) -> list[str]:
     """Of files with one name, those in the row's split, and in a folder that the row mentions."""
     if split:
-        fits = [n for n in fits if split in map(split_of, n.split("/")[:-1])] or fits
+        fits = [name for name in fits if _is_in_split(name, split)] or fits
     return [name for name in fits if not set(name.split("/")[:-1]).isdisjoint(cells)] or fits
+
+
+def _is_in_split(name: str, split: str) -> bool:
+    folders = name.split("/")[:-1]
+    return split in map(split_of, folders)
 
 
 LABEL_COLUMNS = (
@@ -117,7 +134,7 @@ def _words(name: str) -> set[str]:
 
 
 def is_of_labels(name: str) -> bool:
-    """By its name, as labels.csv is."""
+    """Whether a table's name suggests labels, as labels.csv does."""
     return bool(_words(name) & _LABEL_WORDS)
 
 
@@ -143,72 +160,92 @@ def possible_tables(tree: Tree, others: Collection[str], finder: Finder) -> Iter
 
 
 def annotations(tree: Tree, name: str, finder: Finder, reading: Reading) -> Annotations | None:
-    """`None` if the file is no table of these images."""
-    where, folder = tree.where(name), posixpath.dirname(name)
+    """Read a table, and match its rows to the images. `None` if it is no table of these images."""
     table = _read(tree, name, finder)
-    if table is None or (files := _file_column(table, folder, finder, is_metadata(name))) is None:
+    if table is None:
         return None
-    columns = {key: cells for key, cells in table.columns.items() if key != files}
+    folder = posixpath.dirname(name)
+    file_column = _file_column(table, folder, finder, required=is_metadata(name))
+    if file_column is None:
+        return None
+    columns = dict(table.columns)  # those that have no role yet
+    files = columns.pop(file_column)
     found = Annotations(name, list(table.columns), table.has_header, table.encoding)
+    where = tree.where(name)
 
     def at(row: int | None) -> str:
         return where if row is None else f"{where}:{table.lines[row]}"
 
     labels = _labels(found, table, columns, reading)
     found.split_columns, splits = split_columns(columns, at)
-    columns = {key: cells for key, cells in columns.items() if key not in found.split_columns}
+    for key in found.split_columns:
+        del columns[key]
     if labels is None and not table.has_header and columns:
         first = next(iter(columns))
         if len(set(columns[first])) < len(table.lines):
-            found.label_column, labels = first, columns.pop(first)
-    renamed = {f"{key}_column" if key in ("file", "label") else key: key for key in columns}
-    for row, (line, given) in enumerate(zip(table.lines, table.columns[files], strict=True)):
-        split, label = splits[row] if splits else None, labels[row] if labels else None
-        if len(fits := finder.find(folder, given) if given else []) > 1:
+            found.label_column = first
+            labels = columns.pop(first)
+    attributes = {}
+    if table.has_header:
+        for key, cells in columns.items():
+            attributes[f"{key}_column" if key in ("file", "label") else key] = cells
+
+    split_of_table = split_by_name(name)
+    for row, (line, given) in enumerate(zip(table.lines, files, strict=True)):
+        own_split = splits[row] if splits else None
+        split = own_split or split_of_table
+        fits = finder.find(folder, given) if given else []
+        if len(fits) > 1:
             cells = [column[row] for column in table.columns.values()]
-            fits = narrowed(fits, split or split_by_name(name), cells)
-        if split or split_by_name(name):
-            _check_one_split(at(row), split or split_by_name(name), fits, found)
+            fits = narrowed(fits, split, cells)
+        if split:
+            _check_one_split(at(row), split, fits, found)
         if not given:
             found.faults.append(f"{at(row)}: the file is empty")
         elif not fits or not (is_metadata(name) or is_picture(fits[0])):
             found.missing.append(f"{given} (line {line})")
         elif len(fits) > 1:
             found.faults.append(f"{at(row)}: {given} could be {listed(fits)}; give its folder too")
-        elif earlier := found.rows.get(fits[0]):
+        elif fits[0] in found.rows:
+            earlier = found.rows[fits[0]]
             found.faults.append(f"{at(row)} lists {fits[0]} again, after line {earlier.line}")
         else:
-            shown = {key: columns[old][row] for key, old in renamed.items() if table.has_header}
-            found.rows[fits[0]] = TableRow(line, label and " ".join(label.split()), split, shown)
+            label = " ".join(labels[row].split()) if labels else None
+            values = {key: column[row] for key, column in attributes.items()}
+            found.rows[fits[0]] = TableRow(line, label, own_split, values)
     return found
 
 
-def _check_one_split(where: str, split: str | None, fits: list[str], found: Annotations) -> None:
+def _check_one_split(where: str, split: str, fits: list[str], found: Annotations) -> None:
     """Even a table that gives no labels must be clear about its splits."""
-    if len(fits) > 1 and not all(split in map(split_of, n.split("/")[:-1]) for n in fits):
+    if len(fits) > 1 and not all(_is_in_split(name, split) for name in fits):
         raise UnclearSplit(f"{where}: the file could be {listed(fits)}; give its folder too")
-    if len(fits) == 1 and (row := found.rows.get(fits[0])) and row.split not in (None, split):
+    row = found.rows.get(fits[0]) if len(fits) == 1 else None
+    if row and row.split not in (None, split):
         raise UnclearSplit(f"{where} puts {fits[0]} in {split}, but line {row.line} in {row.split}")
 
 
 def _read(tree: Tree, name: str, finder: Finder) -> Table | None:
     folder = posixpath.dirname(name)
 
-    def table(file: str) -> Table | None:
+    def content(file: str) -> bytes:
         try:
-            content = tree.read(file)
+            return tree.read(file)
         except ValueError as error:
             raise InputError(f"cannot read {tree.where(file)}: {error}") from None
-        return read_table(content, tree.where(file), lambda c: bool(c and finder.find(folder, c)))
+
+    def names_picture(cell: str) -> bool:
+        return bool(cell and finder.find(folder, cell))
 
     index = posixpath.join(folder, "images.txt")
     if posixpath.basename(name) != "train_test_split.txt" or index not in tree.stamps:
-        return table(name)
+        return read_table(content(name), tree.where(name), names_picture)
     # CUB and NABirds give each image a number in one file, and a split by number in another.
-    pictures = table(index)
+    pictures = read_table(content(index), tree.where(index), names_picture)
     if pictures is None or len(pictures.columns) != 2:
         return None
-    cells = tree.read(name).decode(errors="replace").split()
+    text, _ = decode_text(content(name), tree.where(name))
+    cells = text.split()
     flags = dict(zip(cells[::2], cells[1::2], strict=False))
     numbers, files = pictures.columns.values()
     columns = {"file": files, "is_train": [flags.get(number, "") for number in numbers]}
@@ -216,56 +253,84 @@ def _read(tree: Tree, name: str, finder: Finder) -> Table | None:
 
 
 def _file_column(table: Table, folder: str, finder: Finder, required: bool) -> str | None:
-    """One with a usual name, or else the one that names the most images."""
+    """The column that names the images: one with a usual name, or else the one that names most."""
     step = max(1, len(table.lines) // _SAMPLED_ROWS)
 
-    def named(key: str) -> int:
-        found = (finder.find(folder, cell) for cell in set(table.columns[key][::step]) if cell)
-        return sum(bool(fits) and is_picture(fits[0]) for fits in found)
-
-    def rank(key: str) -> tuple[int, int]:
-        places = [n for n, word in enumerate(_FILE_WORDS) if word in words(key)]
-        return named(key), -min(places, default=len(_FILE_WORDS))
+    def images_named(key: str) -> int:
+        named = 0
+        for cell in set(table.columns[key][::step]):
+            fits = finder.find(folder, cell) if cell else []
+            if fits and is_picture(fits[0]):
+                named += 1
+        return named
 
     usual = [key for key in FILE_COLUMNS if key in table.columns]
-    if found := next(filter(named, usual), None):
-        return found
+    for key in usual:
+        if images_named(key):
+            return key
     others = [key for key in table.columns if not key.startswith(("unnamed:", *LABEL_COLUMNS))]
-    if others and named(best := max(others, key=rank)):
-        cells = table.columns[best]
+    best = max(others, key=lambda key: (images_named(key), _title_score(key)), default=None)
+    if best is not None and images_named(best):
         # Small whole numbers fit images that are called 1.png by chance.
-        by_chance = all(cell.isdecimal() for cell in cells) and table.has_header
-        if not by_chance or rank(best)[1] > -len(_FILE_WORDS):
+        by_chance = table.has_header and all(map(str.isdecimal, table.columns[best]))
+        if not by_chance or _title_score(best):
             return best
     return usual[0] if usual and required else None
+
+
+def _title_score(key: str) -> int:
+    """How much a column's name suggests files; 0 if it does not."""
+    for place, word in enumerate(_FILE_WORDS):
+        if word in words(key):
+            return len(_FILE_WORDS) - place
+    return 0
 
 
 def _labels(
     found: Annotations, table: Table, columns: dict[str, list[str]], reading: Reading
 ) -> list[str] | None:
-    """Takes the labels' columns out of `columns`."""
-    wanted = [column_name(reading.label_column)] if reading.label_column else []
-    if wanted and reading.use == "train":
-        found.label_column = wanted[0] if wanted[0] in columns else None
-        return columns.pop(wanted[0], None)
-    if key := next((key for key in (*wanted, *LABEL_COLUMNS) if key in columns), None):
-        found.label_column = key
-        return columns.pop(key)
-    classes = [key for key, cells in columns.items() if set(cells) <= _ONE_HOT.keys()]
-    rest = (cell for key, cells in columns.items() if key not in classes for cell in set(cells))
-    if not table.has_header or len(classes) < 2 or not all(map(split_of, rest)):
+    """Each row's label, if the table has labels. Their columns are taken out of `columns`."""
+    candidates: tuple[str, ...] = LABEL_COLUMNS
+    is_required = False
+    if reading.label_column:
+        wanted = column_name(reading.label_column)
+        is_required = reading.use == "train"
+        candidates = (wanted,) if is_required else (wanted, *LABEL_COLUMNS)
+    for key in candidates:
+        if key in columns:
+            found.label_column = key
+            return columns.pop(key)
+    if is_required or not table.has_header:
         return None
-    rows = zip(*(columns[key] for key in classes), strict=True)
-    chosen = [[k for k, cell in zip(classes, row, strict=True) if _ONE_HOT[cell]] for row in rows]
-    odd = [row for row, keys in enumerate(chosen) if len(keys) != 1]
-    if odd and not (is_of_labels(found.name) or 2 * len(odd) < len(chosen)):
+    return _one_hot_labels(found, table, columns)
+
+
+def _one_hot_labels(
+    found: Annotations, table: Table, columns: dict[str, list[str]]
+) -> list[str] | None:
+    """Labels from a column of 0 and 1 for each class. Any other column must hold splits."""
+    classes = []
+    for key, cells in columns.items():
+        if set(cells) <= _ONE_HOT.keys():
+            classes.append(key)
+        elif not all(map(split_of, set(cells))):
+            return None
+    if len(classes) < 2:
+        return None
+    labels = []
+    faults = []
+    for row, line in enumerate(table.lines):
+        marked = [key for key in classes if _ONE_HOT[columns[key][row]]]
+        labels.append(table.titles[marked[0]] if marked else "")
+        if len(marked) != 1:
+            faults.append(
+                f"{found.name}:{line} marks {len(marked)} classes, but a picture has "
+                "one. To learn one column alone, name it as data.label_column"
+            )
+    if faults and not is_of_labels(found.name) and 2 * len(faults) >= len(labels):
         return None
     found.one_hot = True
-    found.faults += [
-        f"{found.name}:{table.lines[row]} marks {len(chosen[row])} classes, but a picture has "
-        "one. To learn one column alone, name it as data.label_column"
-        for row in odd[:1]
-    ]
+    found.faults += faults[:1]
     for key in classes:
         del columns[key]
-    return [table.titles[keys[0]] if keys else "" for keys in chosen]
+    return labels

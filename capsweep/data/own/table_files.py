@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from capsweep.data.own.columns import all_keys
 from capsweep.data.own.decoding import is_picture
 from capsweep.errors import InputError
 from capsweep.text import decode_text, find_separator
@@ -39,104 +40,130 @@ def column_name(title: str) -> str:
 
 
 def read_table(content: bytes, where: str, names_picture: Callable[[str], bool]) -> Table | None:
-    """`None` if it has no column of files."""
+    """`None` if it has no column of files. `names_picture` tells whether a cell names an image."""
     suffix = where.rpartition(".")[2].lower()
     if suffix == "parquet":
         return _from_records(enumerate(_parquet_records(content, where), 1), where, None)
     text, encoding = decode_text(content, where)
     text = unicodedata.normalize("NFC", text)
-    lines = io.StringIO(text, newline="").readlines()
     if suffix == "json":
         return _from_json(_parsed(text, where), where, encoding)
+    lines = io.StringIO(text, newline="").readlines()
     if suffix in ("jsonl", "ndjson"):
-        filled = ((n, line) for n, line in enumerate(lines, 1) if line.strip())
-        return _from_records(((n, _parsed(s, f"{where}:{n}")) for n, s in filled), where, encoding)
-    if suffix == "txt" and not any(find_separator(s) for s in lines[:5] if s[0] != "#"):
+        records = []
+        for number, line in enumerate(lines, 1):
+            if line.strip():
+                records.append((number, _parsed(line, f"{where}:{number}")))
+        return _from_records(records, where, encoding)
+    if suffix == "txt" and not any(find_separator(line) for line in lines[:5] if line[0] != "#"):
         lines = [_with_tabs(line.strip(), names_picture) for line in lines]
-    if (found := _named_header(lines) or _header_above_pictures(lines, names_picture)) is None:
+    found = _named_header(lines) or _header_above_pictures(lines, names_picture)
+    if found is None:
         return None
-    start, mark, header = found
-    titles = header or [f"column_{n + 1}" for n in range(len(_cells(lines[start], mark)))]
-    rows = _rows(lines, start, mark, titles, where)
+    start, separator, header = found
+    titles = header or [f"column_{n + 1}" for n in range(len(_cells(lines[start], separator)))]
+    rows = _rows(lines, start, separator, titles, where)
     return _table(titles, rows, where, bool(header), encoding)
 
 
 def _table(
     titles: list[str], rows: Rows, where: str, has_header: bool, encoding: str | None
 ) -> Table:
-    names = [column_name(title) for title in titles]
-    if repeated := [name for name in names if name and names.count(name) > 1]:
-        raise InputError(f"{where} has two columns named {repeated[0]}")
-    columns = {name: [cells[n] for _, cells in rows] for n, name in enumerate(names) if name}
-    typed = {name: title for name, title in zip(names, titles, strict=True) if name}
+    names = list(map(column_name, titles))
+    columns = {}
+    typed = {}
+    for place, name in enumerate(names):
+        if not name:
+            continue
+        if names.count(name) > 1:
+            raise InputError(f"{where} has two columns named {name}")
+        columns[name] = [cells[place] for _, cells in rows]
+        typed[name] = titles[place]
     return Table(columns, typed, [line for line, _ in rows], has_header, encoding)
 
 
-def _cells(line: str, mark: str) -> list[str]:
+def _cells(line: str, separator: str) -> list[str]:
     try:
-        cells = next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     except csv.Error:
         return []
     return [cell.strip() for cell in cells]
 
 
 def _named_header(lines: list[str]) -> tuple[int, str, list[str]] | None:
-    """Where the rows start, the separator, and the header."""
+    """Where the rows start, the separator, and a header with a usual name for the files."""
     for number, line in enumerate(lines[:_MOST_TITLE_LINES], 1):
-        if mark := find_separator(line):
-            header = _cells(line, mark)
+        separator = find_separator(line)
+        if separator:
+            header = _cells(line, separator)
             if len(header) > 1 and set(map(column_name, header)) & set(FILE_COLUMNS):
-                return number, mark, header
+                return number, separator, header
     return None
 
 
 def _header_above_pictures(
     lines: list[str], names_picture: Callable[[str], bool]
 ) -> tuple[int, str, list[str]] | None:
-    """The files' column may have any name, and a list may have no header."""
+    """The same, from the first line that names an image. A plain list has an empty header."""
     for number, line in enumerate(lines[:_LINES_SEARCHED]):
-        cells = _cells(line, mark := find_separator(line) or "\t")
-        if line.startswith("#") or not any(pictures := [names_picture(cell) for cell in cells]):
+        if line.startswith("#"):
             continue
-        place = pictures.index(True)
-        above = ((n, _cells(lines[n], mark)) for n in reversed(range(number)))
-        headers = [
-            (n, header)
-            for n, header in above
-            if len(header) == len(cells) and any(header[1:] or header)
-            if not (is_picture(header[place]) or re.search(r"[\d/]", header[place]))
-        ]
-        if headers:  # pandas leaves its index without a title, and so does a row of units
-            n, header = max(headers, key=lambda found: bool(found[1][place]))
-            header[place] = header[place] or ("" if sum(pictures) > 1 else "file")
-            return n + 1, mark, header
-        first = next(n for n, one in enumerate(lines) if len(_cells(one, mark)) == len(cells))
-        return first, mark, []
+        separator = find_separator(line) or "\t"
+        cells = _cells(line, separator)
+        picture_places = [place for place, cell in enumerate(cells) if names_picture(cell)]
+        if not picture_places:
+            continue
+        place = picture_places[0]
+        as_wide = {}  # the lines above it that have as many cells
+        for above in range(number):
+            row = _cells(lines[above], separator)
+            if len(row) == len(cells):
+                as_wide[above] = row
+        headers = [above for above, row in as_wide.items() if _may_be_header(row, place)]
+        if not headers:
+            return min(as_wide, default=number), separator, []
+        # pandas leaves its index without a title, and so does a row of units.
+        titled = [above for above in headers if as_wide[above][place]]
+        nearest = max(titled or headers)
+        header = as_wide[nearest]
+        if not header[place] and len(picture_places) == 1:
+            header[place] = "file"
+        return nearest + 1, separator, header
     return None
+
+
+def _may_be_header(row: list[str], file_place: int) -> bool:
+    title = row[file_place]
+    if is_picture(title) or re.search(r"[\d/]", title):
+        return False
+    return any(row[1:] or row)
 
 
 def _with_tabs(line: str, names_picture: Callable[[str], bool]) -> str:
     """A list has spaces between its cells, and perhaps in the name that comes first."""
     if line.startswith("#") or not line:
         return "\n"
-    ways = ([line], line.rsplit(None, 1))
-    return "\t".join(next((way for way in ways if names_picture(way[0])), line.split())) + "\n"
+    for cells in ([line], line.rsplit(None, 1)):
+        if names_picture(cells[0]):
+            return "\t".join(cells) + "\n"
+    return "\t".join(line.split()) + "\n"
 
 
-def _rows(lines: list[str], start: int, mark: str, titles: list[str], where: str) -> Rows:
-    reader = csv.reader(lines[start:], delimiter=mark, skipinitialspace=True)
+def _rows(lines: list[str], start: int, separator: str, titles: list[str], where: str) -> Rows:
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
     needed = max(place for place, title in enumerate(titles) if title) + 1
-    unclosed = re.compile(rf"[\r\n].*{re.escape(mark)}.*[\r\n]$", re.S)
+    unclosed = re.compile(rf"[\r\n].*{re.escape(separator)}.*[\r\n]$", re.S)
     rows = []
     try:
         for raw in reader:
-            line, cells = start + reader.line_num, [cell.strip() for cell in raw]
+            line = start + reader.line_num
+            cells = [cell.strip() for cell in raw]
             if not any(cells):
                 continue
             if any(cells[len(titles) :]):
                 raise InputError(
                     f"{where}:{line} has {len(cells)} cells under {len(titles)} columns; "
-                    f"put quotes around a cell that holds {mark!r}"
+                    f"put quotes around a cell that holds {separator!r}"
                 )
             if len(cells) < needed:
                 raise InputError(f"{where}:{line} has {len(cells)} cells under {needed} columns")
@@ -156,7 +183,7 @@ def _parsed(text: str, where: str) -> Any:
 
 
 def _parquet_records(content: bytes, where: str) -> list[Any]:
-    import pyarrow.parquet
+    import pyarrow.parquet  # it takes 0.1 s, which every worker would pay
 
     try:
         return list(pyarrow.parquet.read_table(io.BytesIO(content)).to_pylist())
@@ -178,8 +205,11 @@ def _from_records(records: Iterable[tuple[int, Any]], where: str, encoding: str 
     for line, record in records:
         if not isinstance(record, dict):
             raise InputError(f'{where}:{line} should be like {{"file_name": "1.png", "label": 0}}')
-    titles = list(dict.fromkeys(key for _, record in records for key in record))
-    rows = [(line, [_as_cell(record.get(key)) for key in titles]) for line, record in records]
+    titles = all_keys(record for _, record in records)
+    rows = []
+    for line, record in records:
+        cells = [_as_cell(record.get(key)) for key in titles]
+        rows.append((line, cells))
     return _table(titles, rows, where, True, encoding)
 
 

@@ -16,7 +16,7 @@ from torchvision.transforms.v2.functional import resize
 from capsweep.data.images import ImageSet, Pixels, Rows
 from capsweep.data.own.arrays import channels_first
 from capsweep.data.own.cache import PixelWriter, cached
-from capsweep.data.own.columns import attribute, number_classes
+from capsweep.data.own.columns import attribute_columns, number_classes
 from capsweep.data.own.contents import NO_LABEL, Contents, without_unlabelled
 from capsweep.data.own.dataset_files import pixels_of, reading_files_whole
 from capsweep.data.own.split_names import split_of
@@ -41,7 +41,7 @@ class _Item:
 
 
 def load_dataset(path: str, side: int, reading: Reading = USUAL) -> ImageSet:
-    """What it reads cannot be watched for changes, so it is read afresh for each study."""
+    """Read a Dataset into the cache. It is read afresh each time, as its files are unknown."""
     if reading.name_pattern and reading.use == "train":
         raise InputError(f"data.name_pattern is for pictures, but {path} is a Dataset")
     with torch.random.fork_rng([]):
@@ -71,8 +71,10 @@ def _splits(path: str) -> Mapping[str, Any]:
 
 
 def _contents(path: str, side: int, reading: Reading, writer: PixelWriter) -> Contents:
-    datasets, items, skipped = dict[str, Any](), list[_Item](), list[str]()
-    draws = torch.get_rng_state()
+    datasets: dict[str, Any] = {}
+    items: list[_Item] = []
+    skipped: list[str] = []
+    rng_state = torch.get_rng_state()
 
     def images(meter: Meter) -> Iterator[Pixels]:
         channels = 0
@@ -86,20 +88,22 @@ def _contents(path: str, side: int, reading: Reading, writer: PixelWriter) -> Co
                     if reading.skip_unreadable and isinstance(error, OSError):
                         skipped.append(f"{key}[{index}]")
                         continue
-                    raise InputError(
-                        f"cannot use item {index} of {path} ({key}): {error}"
-                        + ". data.skip_unreadable leaves such out" * isinstance(error, OSError)
-                    ) from None
+                    message = f"cannot use item {index} of {path} ({key}): {error}"
+                    if isinstance(error, OSError):
+                        message += ". data.skip_unreadable leaves such out"
+                    raise InputError(message) from None
                 names = _class_names(dataset, index, label)
                 items.append(_Item(key, index, label, names, _attributes(item, reading)))
-                if len(pixels) != (channels := channels or len(pixels)):
+                channels = channels or len(pixels)
+                if len(pixels) != channels:
                     where = f"item {index} of {path} ({key})"
                     raise InputError(f"{where} has other channels than item 0")
                 yield pixels[None]
 
     def read(meter: Meter) -> None:
-        del items[:], skipped[:]
-        torch.set_rng_state(draws)
+        items.clear()
+        skipped.clear()
+        torch.set_rng_state(rng_state)
         with reading_files_whole(meter):
             datasets.update(_splits(path))  # it may read its files when it is made
             rest = images(meter)
@@ -110,7 +114,8 @@ def _contents(path: str, side: int, reading: Reading, writer: PixelWriter) -> Co
             writer.write(total, first.shape[1:], itertools.chain([first], rest), may_be_grey=True)
 
     meter = read_on_one_scale(read, reading.scale)
-    splits, warnings = [split_of(item.key) or "" for item in items], list(meter.warnings())
+    splits = [split_of(item.key) or "" for item in items]
+    warnings = list(meter.warnings())
     if skipped:
         warnings.append(f"{count(len(skipped), 'unreadable item')} skipped: {listed(skipped, 3)}")
     classes, labels, origin = _labels(items, datasets, path)
@@ -119,17 +124,17 @@ def _contents(path: str, side: int, reading: Reading, writer: PixelWriter) -> Co
     if len(datasets) > 1:
         account["Splits"] = f"the Datasets {listed(list(datasets))}"
     attributes = {"file": np.array(files)}
-    for name in dict.fromkeys(name for item in items for name in item.attributes):
-        cells = [item.attributes.get(name, "") for item in items]
-        attributes[name] = attribute(name, cells, lambda _: None)
+    attributes |= attribute_columns([item.attributes for item in items], warn=lambda _: None)
     contents = Contents(classes, labels, splits, attributes, warnings, meter.scale, account)
     return without_unlabelled(contents, reading)
 
 
 def _attributes(item: Any, reading: Reading) -> dict[str, str]:
     """A dict's further numbers and texts, such as its patient."""
+    if not isinstance(item, Mapping):
+        return {}
     found = {}
-    for key, value in item.items() if isinstance(item, Mapping) else ():
+    for key, value in item.items():
         name = attribute_name(str(key))
         if key == reading.label_column or name in ("file", *_LABEL_KEYS) or name.startswith("_"):
             continue
@@ -141,11 +146,13 @@ def _attributes(item: Any, reading: Reading) -> dict[str, str]:
 
 
 def _pair(item: Any, reading: Reading) -> tuple[Any, Any]:
+    """An item's image and label."""
     asked = reading.label_column if reading.use == "train" else None
     if isinstance(item, Mapping):
         keys = [asked] if asked else [reading.label_column, *_LABEL_KEYS]
         images = [item[key] for key in ("image", "img", "pixel_values") if key in item]
-        if not images or not (labels := [item[key] for key in keys if key in item]):
+        labels = [item[key] for key in keys if key in item]
+        if not images or not labels:
             raise ValueError(
                 f"it has the keys {listed(list(item))}, not image and {asked or 'label'}; "
                 "data.label_column names the label's key"
@@ -170,64 +177,86 @@ def _pixels(image: Any, side: int, meter: Meter) -> Pixels:
 
 
 def _class_names(dataset: Any, index: int, label: Any) -> Sequence[Any]:
-    """Those of the Dataset that an item comes from, unless its label was changed on the way."""
+    """The class names of the Dataset that an item comes from, through any wrappers.
+
+    There are none if the item's label was changed on the way.
+    """
     wrapped = False
     for _ in range(_MOST_WRAPPERS):
-        if len(names := _own_names(dataset)):
+        names = _own_names(dataset)
+        if len(names):
             targets = getattr(dataset, "targets", None)
             if wrapped or getattr(dataset, "target_transform", None):
                 return names if targets is not None and targets[index] == label else ()
             return names
         if isinstance(dataset, Subset):
             wrapped = wrapped or type(dataset) is not Subset
-            dataset, index = dataset.dataset, int(dataset.indices[index])
+            index = int(dataset.indices[index])
+            dataset = dataset.dataset
         elif isinstance(dataset, ConcatDataset):
             part = bisect.bisect_right(dataset.cumulative_sizes, index)
-            dataset, index = dataset.datasets[part], index - [0, *dataset.cumulative_sizes][part]
+            if part:
+                index -= dataset.cumulative_sizes[part - 1]
+            dataset = dataset.datasets[part]
         else:
             held = getattr(dataset, "__dict__", {}).values()
             inner: list[Any] = [one for one in held if isinstance(one, Dataset)]
             if len(inner) != 1 or not hasattr(inner[0], "__len__") or len(inner[0]) != len(dataset):
                 break
-            dataset, wrapped = inner[0], True
+            dataset = inner[0]
+            wrapped = True
     return ()
 
 
 def _own_names(dataset: Any) -> Sequence[Any]:
-    """As torchvision and Hugging Face keep them."""
-    if hasattr(names := getattr(dataset, "classes", None), "__len__"):
-        return names  # type: ignore[return-value]
+    """A Dataset's class names, where torchvision or Hugging Face keeps them."""
+    names: Any = getattr(dataset, "classes", None)
+    if hasattr(names, "__len__"):
+        return names
     features = getattr(dataset, "features", None)
-    return getattr(features.get("label"), "names", ()) if isinstance(features, Mapping) else ()
+    if isinstance(features, Mapping):
+        return getattr(features.get("label"), "names", ())
+    return ()
 
 
 def _labels(
     items: list[_Item], datasets: Mapping[str, Any], path: str
 ) -> tuple[list[str], Rows, str]:
-    """Matched by name where there are names. An item without them is numbered as in training."""
-    first = next((item for item in items if split_of(item.key) == "train"), items[0])
-    declared = [str(name) for name in _own_names(datasets[first.key])]
-    usual = declared or [str(name) for name in first.names]
-    spelled: dict[int, list[str]] = {}
-    named = []
+    """The classes, each item's class number, and where they came from in words.
+
+    Splits are matched by their class names. An item without names is numbered as in training.
+    """
+    first = items[0]
     for item in items:
-        if id(item.names) not in spelled:
-            spelled[id(item.names)] = [str(name) for name in item.names] or usual
-        names = spelled[id(item.names)]
-        if usual and item.label in (-1, NO_LABEL):
-            named.append(NO_LABEL)
-            continue
-        if not (usual and type(item.label) is int and 0 <= item.label < len(names)):
-            return *number_classes([str(item.label) for item in items], path), "the items' labels"
-        named.append(names[item.label])
-    origin, present = "the items' labels, matched by the names of their classes", set(named)
-    are_declared = all(names == declared for names in spelled.values())
+        if split_of(item.key) == "train":
+            first = item
+            break
+    declared = list(map(str, _own_names(datasets[first.key])))
+    training_names = declared or list(map(str, first.names))
+
+    name_lists: dict[int, list[str]] = {}  # by `id`, as all the items of a Dataset share one
+    labels = []
+    for item in items:
+        if id(item.names) not in name_lists:
+            name_lists[id(item.names)] = list(map(str, item.names)) or training_names
+        names = name_lists[id(item.names)]
+        if training_names and item.label in (-1, NO_LABEL):
+            labels.append(NO_LABEL)
+        elif training_names and type(item.label) is int and 0 <= item.label < len(names):
+            labels.append(names[item.label])
+        else:  # the names do not explain the labels
+            classes, numbers = number_classes([str(item.label) for item in items], path)
+            return classes, numbers, "the items' labels"
+
+    origin = "the items' labels, matched by the names of their classes"
+    present = set(labels)
+    are_declared = all(names == declared for names in name_lists.values())
     if are_declared and NO_LABEL not in present:  # two classes may share a name
         return declared, np.array([item.label for item in items], np.int64), origin
-    known = dict.fromkeys(
-        name for names in (usual, *spelled.values(), [NO_LABEL]) for name in names
-    )
-    classes = [name for name in known if name in present or name in declared]
+    places: dict[str, int] = {}
+    for name in itertools.chain(training_names, *name_lists.values(), [NO_LABEL]):
+        if name not in places and (name in present or name in declared):
+            places[name] = len(places)
+    classes = list(places)
     number_classes(classes, path)  # refuses Cat beside cat
-    places = {name: place for place, name in enumerate(classes)}
-    return classes, np.array([places[name] for name in named], np.int64), origin
+    return classes, np.array([places[name] for name in labels], np.int64), origin
