@@ -22,7 +22,6 @@ from capsweep.data.leaks import (
     split_warnings,
 )
 from capsweep.data.novel_views import check_novel_views, left_out
-from capsweep.data.own.loading import load_path
 from capsweep.data.reading import USUAL, Reading
 from capsweep.data.scale import Scale
 from capsweep.data.settings import DataSettings, TestSet
@@ -332,5 +331,7 @@ def load_image_set(
         from capsweep.data.own.torch_dataset import load_dataset  # it loads torch
 
         return load_dataset(name, side, reading)
+
+    from capsweep.data.own.loading import load_path  # its decoders would slow every worker's start
 
     return load_path(Path(path or "").expanduser(), side, reading)

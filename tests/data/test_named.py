@@ -120,6 +120,22 @@ def test_a_bad_file_is_named(tmp_path, load, name, content, cause):
         load(tmp_path)
 
 
+def test_a_packed_file_is_kept_only_with_its_checksum_and_others_can_read_it(served, tmp_path):
+    official = dataclasses.replace(
+        cifar.FILES, sha256={"a.tar.gz": hashlib.sha256(b"official").hexdigest()}
+    )
+    with pytest.raises(InputError, match="404"):
+        official.path(tmp_path, "a.tar.gz")
+    (served[0] / "a.tar.gz").write_bytes(b"offic")
+    with pytest.raises(InputError, match="does not match"):
+        official.path(tmp_path, "a.tar.gz")
+    assert not list((tmp_path / "cifar10").glob("[!.]*"))
+    (served[0] / "a.tar.gz").write_bytes(b"official")
+    path = official.path(tmp_path, "a.tar.gz")
+    assert path.read_bytes() == b"official"
+    assert path.stat().st_mode == (served[0] / "a.tar.gz").stat().st_mode
+
+
 def test_other_content_is_never_taken_for_the_official_set(tmp_path):
     files.write_mnist(tmp_path / "mnist")
     (tmp_path / "mnist" / "train-images-idx3-ubyte.gz").write_bytes(IMAGES[:-1] + b"?")
