@@ -30,28 +30,35 @@ def main() -> int:
     parser.add_argument("--stage", choices=LIMITS, help=argparse.SUPPRESS)
     given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)
+    if given.stage == "profile":
+        profile(given.small)
+        return 0
     if given.stage:
-        (profile if given.stage == "profile" else bench)(given.stage, given.folder, given.small)
+        bench(given.stage, given.folder, given.small)
         return 0
 
     capsweep = [sys.executable, "-m", "capsweep"]
     search = ["run", "mnist-search", "--fresh", "--out", str(given.folder)]
     search += SMALL_SEARCH if given.small else SEARCH
     commands = {"doctor": [*capsweep, "doctor", "--json"], "search": [*capsweep, *search]}
-    own = [sys.executable, __file__, str(given.folder), *["--small"] * given.small, "--stage"]
+    own = [sys.executable, __file__, str(given.folder)]
+    if given.small:
+        own.append("--small")
     problems = []
     for stage, limit in LIMITS.items():
         output = given.folder / f"{stage}.{'json' if stage == 'doctor' else 'txt'}"
-        command = commands.get(stage, [*own, stage])
-        if problem := run(stage, command, output, None if given.small else limit):
+        command = commands.get(stage, [*own, "--stage", stage])
+        problem = run(stage, command, output, None if given.small else limit)
+        if problem:
             problems.append(f"{stage} {problem}")
         if stage != "doctor":
             print(output.read_text(), flush=True)
         elif not (problem or given.small or json.loads(output.read_text())["nodes"][0]["gpus"]):
             print(f"torch can use no GPU here; {output} says why. For a CPU, add --small.")
             return 1
-    print(*problems or ["Every stage succeeded."], f"The output is in {given.folder}.", sep="\n")
-    return int(bool(problems))
+    print("\n".join(problems) or "Every stage succeeded.")
+    print(f"The output is in {given.folder}.")
+    return 1 if problems else 0
 
 
 def run(stage: str, command: list[str], output: Path, limit: float | None) -> str | None:
@@ -78,16 +85,17 @@ def workload(small: bool):
 
 def bench(part: str, folder: Path, small: bool) -> None:
     from capsweep.bench.suite import run_benchmarks
-    from capsweep.bench.text import as_text
+    from capsweep.bench.text import format_benchmarks
 
     metrics = run_benchmarks(None, 2, [part], workload(small))
     (folder / f"{part}.json").write_text(json.dumps(metrics, indent=2))
-    print(as_text(metrics))
-    if missed := [name for name, row in metrics.get("targets", {}).items() if row["met"] is False]:
+    print(format_benchmarks(metrics))
+    missed = [name for name, row in metrics.get("targets", {}).items() if row["met"] is False]
+    if missed:
         sys.exit(f"Missed the target: {', '.join(missed)}")
 
 
-def profile(_: str, folder: Path, small: bool) -> None:
+def profile(small: bool) -> None:
     """The kernels of eager steps, which are those that a graph would replay."""
     import torch
 
@@ -95,10 +103,12 @@ def profile(_: str, folder: Path, small: bool) -> None:
     from capsweep.devices.timing import stepper
 
     on_gpu = torch.cuda.is_available()
-    device, work = torch.device("cuda" if on_gpu else "cpu"), Workload((128, 16, 16, 16))
+    device = torch.device("cuda" if on_gpu else "cpu")
+    work = workload(small) or Workload((128, 16, 16, 16))
+    forms = ["auto", "triton"] if on_gpu else ["auto"]
     order = "self_device_time_total" if on_gpu else "self_cpu_time_total"
-    for form in ("auto", "triton") if on_gpu else ("auto",):
-        steps = stepper(Contender(form=form).run(workload(small) or work, device), 5)
+    for form in forms:
+        steps = stepper(Contender(form=form).run(work, device), 5)
         steps()
         with torch.profiler.profile() as profiler:
             steps()

@@ -45,11 +45,26 @@ def main() -> None:
     with worker(options.other) as other, worker(Path(__file__).parents[1]) as this:
         print(f"{'median of':<20}{'other ms':>10}{'this ms':>10}{'speed-up':>10}  its quartiles")
         for model in options.models:
-            turns = range(WARM_UP + options.rounds)
-            pairs = [(seconds(other, model), seconds(this, model)) for _ in turns][WARM_UP:]
-            theirs, ours = (1000 * statistics.median(times) for times in zip(*pairs, strict=True))
-            low, ratio, high = statistics.quantiles(a / b for a, b in pairs)
-            print(f"{model:<20}{theirs:>10.1f}{ours:>10.1f}{ratio:>9.2f}×  {low:.2f} to {high:.2f}")
+            compare(model, other, this, options.rounds)
+
+
+def compare(
+    model: str, other: subprocess.Popen[str], this: subprocess.Popen[str], rounds: int
+) -> None:
+    for _ in range(WARM_UP):
+        seconds(other, model)
+        seconds(this, model)
+    their_times = []
+    our_times = []
+    ratios = []
+    for _ in range(rounds):
+        their_times.append(seconds(other, model))
+        our_times.append(seconds(this, model))
+        ratios.append(their_times[-1] / our_times[-1])
+    theirs = 1000 * statistics.median(their_times)
+    ours = 1000 * statistics.median(our_times)
+    low, ratio, high = statistics.quantiles(ratios)
+    print(f"{model:<20}{theirs:>10.1f}{ours:>10.1f}{ratio:>9.2f}×  {low:.2f} to {high:.2f}")
 
 
 def worker(root: Path) -> subprocess.Popen[str]:
@@ -62,7 +77,8 @@ def worker(root: Path) -> subprocess.Popen[str]:
 
 def seconds(process: subprocess.Popen[str], model: str) -> float:
     print(model, file=process.stdin, flush=True)
-    if not (answer := process.stdout.readline()):
+    answer = process.stdout.readline()
+    if not answer:
         sys.exit(f"the step of {model} failed; see above")
     return float(answer)
 

@@ -102,26 +102,38 @@ See [Tables and the report](tables.md).
 def meanings(group: type[Settings]) -> dict[str, str]:
     """Each setting's `#:` comment, above or after it. One that is declared again keeps its own."""
     found = {}
-    for base in reversed([base for base in group.__mro__ if issubclass(base, Settings)]):
+    for base in reversed(group.__mro__):
+        if not issubclass(base, Settings):
+            continue
         source = inspect.getsource(base)
-        lines = source.splitlines()
         for node in ast.parse(source).body[0].body:
             if isinstance(node, ast.AnnAssign):
-                before = reversed(lines[: node.lineno - 1])
-                above = itertools.takewhile(lambda line: line.lstrip().startswith("#:"), before)
-                around = "\n".join([*reversed([*above]), lines[node.end_lineno - 1]])
-                if comments := re.findall(r"#: (.*)", around):
-                    found[node.target.id] = " ".join(comments)
+                comment = comment_of(node, source.splitlines())
+                if comment:
+                    found[node.target.id] = comment
     return found
+
+
+def comment_of(node: ast.AnnAssign, lines: list[str]) -> str:
+    first = node.lineno - 1
+    while lines[first - 1].lstrip().startswith("#:"):
+        first -= 1
+    around = [*lines[first : node.lineno - 1], lines[node.end_lineno - 1]]
+    return " ".join(re.findall(r"#: (.*)", "\n".join(around)))
 
 
 def values(kind: Any, rules: tuple[Any, ...] = ()) -> list[str]:
     """What a type admits, in words. `rules` are the annotations around it."""
-    origin, inner = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    inner = get_args(kind)
     if origin is Annotated:
         return values(inner[0], (*inner[1:], *rules))
     if origin in (Union, UnionType):
-        return [text for one in inner if one is not NoneType for text in values(one)]
+        texts = []
+        for member in inner:
+            if member is not NoneType:
+                texts += values(member)
+        return texts
     if origin is Literal:
         return [f"`{choice}`" for choice in inner]
     if origin is list:
@@ -129,10 +141,13 @@ def values(kind: Any, rules: tuple[Any, ...] = ()) -> list[str]:
         return [f"list of {', '.join(items)}" if items[0][0] == "`" else "list"]
     if kind not in KINDS:
         return ["mapping"]
-    rules = tuple(one for rule in rules for one in getattr(rule, "metadata", [rule]))
+    constraints = []
+    for rule in rules:
+        constraints += getattr(rule, "metadata", [rule])
     limits = {}  # the last lower and the last upper bound win
-    for rule, (name, sign) in itertools.product(rules, BOUNDS.items()):
-        if (bound := getattr(rule, name, None)) is not None and bound < 2**31:
+    for rule, (name, sign) in itertools.product(constraints, BOUNDS.items()):
+        bound = getattr(rule, name, None)
+        if bound is not None and bound < 2**31:
             limits[name[0]] = f"{sign} {bound:g}"
     return [f"{KINDS[kind]} {', '.join(limits.values())}".strip()]
 
@@ -149,24 +164,26 @@ def table(heading: tuple[str, ...], rows: list[tuple[str, ...]]) -> str:
 
 
 def row(group: type[Settings], name: str, field: FieldInfo, meaning: str) -> tuple[str, ...]:
-    admitted, default = values(field.annotation, tuple(field.metadata)), field.default
+    admitted = values(field.annotation, tuple(field.metadata))
+    default = "by data set" if field.is_required() else spelled(field.default)
     if AUTO in field.metadata:
-        admitted, default = ["`auto`", *admitted], "auto"
-    fixed = group is DataSettings and name in group.marked(Mark.LOADING | Mark.NOT_SEARCHED)
-    shown = "by data set" if field.is_required() else spelled(default)
-    return f"`{name}`" + " †" * fixed, shown, ", ".join(admitted), meaning
+        admitted = ["`auto`", *admitted]
+        default = "`auto`"
+    key = f"`{name}`"
+    if group is DataSettings and name in group.marked(Mark.LOADING | Mark.NOT_SEARCHED):
+        key += " †"
+    return key, default, ", ".join(admitted), meaning
 
 
 def settings(group: type[Settings], without: type[Settings] = Settings) -> str:
     meaning = meanings(group)
-    fields = {
-        name: field
-        for name, field in group.model_fields.items()
-        if not field.exclude and name not in without.model_fields
-    }
-    if lacking := [name for name in fields if name not in meaning]:
-        raise ValueError(f"{group.__name__} needs a `#:` comment for {', '.join(lacking)}")
-    rows = [row(group, name, field, meaning[name]) for name, field in fields.items()]
+    rows = []
+    for name, field in group.model_fields.items():
+        if field.exclude or name in without.model_fields:
+            continue
+        if name not in meaning:
+            raise ValueError(f"{group.__name__} needs a `#:` comment for {name}")
+        rows.append(row(group, name, field, meaning[name]))
     return table(HEADING, rows) if rows else ""
 
 
@@ -177,31 +194,36 @@ def listed(defaults: dict[str, Any]) -> str:
 def models() -> Iterator[str]:
     seen = {Settings}
     for name, model in MODELS.items():
-        base = next((one for one in SHARED if issubclass(model.settings, one)), Settings)
+        base = Settings
+        for shared in SHARED:
+            if issubclass(model.settings, shared):
+                base = shared
         if base not in seen:
             seen.add(base)
             users = [f"`{key}`" for key, one in MODELS.items() if issubclass(one.settings, base)]
             yield f"### Shared by {', '.join(users)}\n\n{settings(base)}"
-        changed = {
-            f"model.{key}": default
-            for key, field in base.model_fields.items()
-            if (default := model.settings.model_fields[key].default) != field.default
-        } | {f"train.{key}": value for key, value in model.train.items()}
+        changed = {}
+        for key, field in base.model_fields.items():
+            default = model.settings.model_fields[key].default
+            if default != field.default:
+                changed[f"model.{key}"] = default
+        for key, value in model.train.items():
+            changed[f"train.{key}"] = value
         other = f" Its own defaults: {listed(changed)}." if changed else ""
         yield f"### `{name}`\n\n{model.summary}.{other}\n\n{settings(model.settings, base)}".strip()
 
 
 def data_sets() -> str:
     names = ("size", "resize", "shift", "val_size", "standardise", "group_by")
-    sets = {
-        f"`{name}`": DataSettings(name=name)
-        for name, one in DATA_SETS.items()
-        if one.training_images
-    }
+    sets = {}
+    for name, data_set in DATA_SETS.items():
+        if data_set.training_images:
+            sets[f"`{name}`"] = DataSettings(name=name)
     sets["Your own"] = DataSettings(path=".")
-    rows = [
-        (key, *(spelled(one.model_dump()[name]) for name in names)) for key, one in sets.items()
-    ]
+    rows = []
+    for key, data in sets.items():
+        defaults = data.model_dump()
+        rows.append((key, *(spelled(defaults[name]) for name in names)))
     return table(("Data set", *(f"`{name}`" for name in names)), rows)
 
 

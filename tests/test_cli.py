@@ -13,7 +13,7 @@ from helpers import CAPSWEEP, LINEAR, cli, environment, free_port
 import capsweep
 from capsweep.bench import steps, suite, tables
 from capsweep.bench.steps import Workload
-from capsweep.bench.text import as_text
+from capsweep.bench.text import format_benchmarks
 from capsweep.cli import main
 from capsweep.models.votes import FactoredVotes, FormedVotes, Votes
 
@@ -143,7 +143,7 @@ def test_the_benchmark_runs_every_part(monkeypatch):
     assert list(metrics["augmentation_seconds"]) == ["shifts alone", "every kind"]
     assert [table["runs"] for table in metrics["table"]] == [300, 3000, 300, 300]
     assert min(metrics["orchestration"].values()) > 0
-    assert f"{metrics['speedup']:.1f}×" in as_text(metrics)
+    assert f"{metrics['speedup']:.1f}×" in format_benchmarks(metrics)
     with pytest.raises(capsweep.InputError, match="no device tpu"):
         suite.run_benchmarks("tpu", 4)
 

@@ -19,12 +19,19 @@ from capsweep.study.configs import make_config
 from capsweep.study.schema import Config, Resources
 from capsweep.training.run import Run
 
-OURS, LITERAL, COMPILED = "vote-free", "literal", "literal, compiled"
+OURS = "vote-free"
+LITERAL = "literal"
+COMPILED = "literal, compiled"
 _CLASSES = 10
 _GPU_STEPS = 10  # between waits for the device, as in an epoch
 _EVERY_AUGMENTATION = {
-    **{f"data.{name}": 0.2 for name in ("brightness", "contrast", "scale", "shear")},
-    **{"data.flip": True, "data.train_rotation": 15, "data.standardise": "after_crop"},
+    "data.brightness": 0.2,
+    "data.contrast": 0.2,
+    "data.scale": 0.2,
+    "data.shear": 0.2,
+    "data.flip": True,
+    "data.train_rotation": 15,
+    "data.standardise": "after_crop",
     "train.mixup": 0.2,
 }
 
@@ -41,10 +48,17 @@ class Workload:
     def config(
         self, model: str = "uncertain", shared: bool = False, augmented: bool = False
     ) -> Config:
-        shape: dict[str, Any] = {"data.size": self.size, "data.shift": 2}
-        shape |= {"train.batch_size": self.batch}
-        shape |= {"model.share_connections": shared} | (_EVERY_AUGMENTATION if augmented else {})
-        return make_config(shape | {"model.name": model, "model.widths": list(self.widths)})
+        settings: dict[str, Any] = {
+            "data.size": self.size,
+            "data.shift": 2,
+            "train.batch_size": self.batch,
+            "model.name": model,
+            "model.widths": list(self.widths),
+            "model.share_connections": shared,
+        }
+        if augmented:
+            settings |= _EVERY_AUGMENTATION
+        return make_config(settings)
 
     @property
     def extent(self) -> Extent:
@@ -107,7 +121,7 @@ def forms(device: torch.device, compiled: bool) -> dict[str, Contender]:
 def time_steps(
     contenders: Mapping[str, Contender], workload: Workload, device: torch.device, rounds: int
 ) -> dict[str, Timing]:
-    """They take turns, after a warm-up, so that a busy moment hits them alike.
+    """Time each contender. They take turns, after a warm-up, so a busy moment hits them alike.
 
     One that cannot run here, for want of a compiler or of memory, is named and left out.
     """
@@ -119,9 +133,10 @@ def time_steps(
             step = _stepper(contender, workload, device, count)
             step()
             eager = step
-            if contender.graphed:  # its memory is set aside when it is captured, so measure a twin
+            if contender.graphed:  # a graph's memory is set aside when it is captured
                 eager = _stepper(replace(contender, graphed=False), workload, device, 1)
-            peaks[name], steps[name] = peak_bytes(eager, device), step
+            peaks[name] = peak_bytes(eager, device)
+            steps[name] = step
         except Exception as error:  # compilers and drivers fail in ways of their own
             if name in (OURS, LITERAL):
                 raise
@@ -130,10 +145,10 @@ def time_steps(
     for _ in range(rounds):
         for name, step in steps.items():
             seconds[name].append(timed(step, device) / count)
-    return {
-        name: Timing(statistics.median(times), min(times), max(times), peaks[name])
-        for name, times in seconds.items()
-    }
+    timings = {}
+    for name, times in seconds.items():
+        timings[name] = Timing(statistics.median(times), min(times), max(times), peaks[name])
+    return timings
 
 
 def _stepper(
@@ -141,7 +156,8 @@ def _stepper(
 ) -> Callable[[], object]:
     """TF32 and the kernels are flags of the process, so each contender sets them for its turn."""
     run = contender.run(workload, device)
-    take, variables = stepper(run, count), {} if contender.kernels else {"CAPSWEEP_KERNEL": "off"}
+    take = stepper(run, count)
+    variables = {} if contender.kernels else {"CAPSWEEP_KERNEL": "off"}
 
     def turn() -> object:
         use(run.resources)
@@ -160,17 +176,19 @@ _FOR_A_VOTE = 16 * 23
 
 
 def votes(workload: Workload) -> int:
-    """In a batch."""
+    """The number of votes in a batch."""
     shape = ImageShape(channels=workload.channels, size=workload.size, classes=_CLASSES)
     layers = UncertainSettings(widths=list(workload.widths)).layer_shapes(shape)
-    return workload.batch * sum(
-        (n.side * n.window.kernel) ** 2 * n.parts * n.parents for n in layers
-    )
+    per_image = 0
+    for layer in layers:
+        per_image += (layer.side * layer.window.kernel) ** 2 * layer.parts * layer.parents
+    return workload.batch * per_image
 
 
 def step_flops(workload: Workload) -> int:
     settings = UncertainSettings(widths=list(workload.widths))
-    (features, types, *_), (stem, _) = workload.widths, settings.windows()[0]
+    features, types = workload.widths[:2]
+    stem, _ = settings.windows()[0]
     convolution = 2 * features * workload.channels * stem.kernel**2  # images need no gradient
     primary = 3 * features * types * (1 + settings.pose_size**2)
     positions = workload.batch * stem.positions(workload.size) ** 2

@@ -3,14 +3,15 @@
 import math
 import platform
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import torch
 
 from capsweep.bench import steps
-from capsweep.bench.steps import LITERAL, OURS, Contender, Workload, forms, time_steps
+from capsweep.bench.steps import LITERAL, OURS, Contender, Timing, Workload, forms, time_steps
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices.fast_paths import settle
 from capsweep.devices.packing import throughputs
@@ -25,8 +26,16 @@ from capsweep.models.settings import CapsuleSettings
 from capsweep.study.schema import Resources
 
 PARTS = (
-    *("step", "compiled", "routing", "targets", "inference", "scaling", "augmentation"),
-    *("packing", "orchestration", "table"),
+    "step",
+    "compiled",
+    "routing",
+    "targets",
+    "inference",
+    "scaling",
+    "augmentation",
+    "packing",
+    "orchestration",
+    "table",
 )
 _ROUNDS = 5
 _METHODS = [
@@ -35,7 +44,8 @@ _METHODS = [
     if issubclass(model.settings, CapsuleSettings) and model.form != "authors"  # on one backbone
 ]
 _EXAMPLE = {"manual's example": Contender("capsweep.models.routing.example:Agreement")}
-_GPU_WIDTHS, _SMALL_WIDTHS = (128, 16, 16, 16), (32, 8, 8, 8)
+_GPU_WIDTHS = (128, 16, 16, 16)
+_SMALL_WIDTHS = (32, 8, 8, 8)
 # What a GPU should reach: the least speed-up, and the most memory as a share or in bytes.
 _OURS = {"speedup": 18, "memory_share": 0.2}
 _RIVALS = {"speedup": 5, "peak_bytes": 4 * 2**30}
@@ -46,12 +56,15 @@ def run_benchmarks(
 ) -> dict[str, Any]:
     """The metrics of the parts in `only`; by default, of all that can run here."""
     device = _device(device_name)
-    if unknown := [part for part in only if part not in PARTS]:
-        raise InputError(f"the benchmark has no part {unknown[0]}. {suggestion(unknown[0], PARTS)}")
-    on_gpu, wanted = device.type == "cuda", set(only or PARTS)
+    for name in only:
+        if name not in PARTS:
+            raise InputError(f"the benchmark has no part {name}. {suggestion(name, PARTS)}")
+    on_gpu = device.type == "cuda"
+    wanted = set(only or PARTS)
     if not (only or on_gpu):
         wanted.remove("targets")  # the rivals' literal forms would take many minutes and GiB
-    if compiled := "compiled" in wanted:
+    compiled = "compiled" in wanted
+    if compiled:
         wanted.add("step")
     work = workload or (Workload(_GPU_WIDTHS) if on_gpu else Workload())
     metrics = {
@@ -74,22 +87,29 @@ def run_benchmarks(
         "table": lambda: _table(runs),
     }
     for name, part in parts.items():
-        if name in wanted:
-            say(f"Timing: {name}" + ", which compiles for minutes" * (name == "step" and compiled))
-            try:
-                metrics |= part()
-            except ImportError as error:  # the last two parts need more than torch
-                if only:
-                    raise InputError(f"the benchmark's part {name} cannot run: {error}") from None
-                say(f"Left out {name}: {error}")
+        if name not in wanted:
+            continue
+        warning = ", which compiles for minutes" if name == "step" and compiled else ""
+        say(f"Timing: {name}{warning}")
+        try:
+            metrics |= part()
+        except ImportError as error:  # the last two parts need more than torch
+            if only:
+                raise InputError(f"the benchmark's part {name} cannot run: {error}") from None
+            say(f"Left out {name}: {error}")
     return metrics
+
+
+def _as_json(timings: dict[str, Timing]) -> dict[str, Any]:
+    return {name: asdict(timing) for name, timing in timings.items()}
 
 
 def _step(work: Workload, device: torch.device, compiled: bool) -> dict[str, Any]:
     timings = time_steps(forms(device, compiled), work, device, _ROUNDS)
-    flops, rate = steps.step_flops(work), steps.flops_a_second(device)
+    flops = steps.step_flops(work)
+    rate = steps.flops_a_second(device)
     return {
-        "step_seconds": {name: asdict(timing) for name, timing in timings.items()},
+        "step_seconds": _as_json(timings),
         "speedup": timings[LITERAL].median / timings[OURS].median,
         "arithmetic": {"flops": flops, "flops_a_second": rate, "seconds": flops / rate},
     }
@@ -98,13 +118,14 @@ def _step(work: Workload, device: torch.device, compiled: bool) -> dict[str, Any
 def _routing(work: Workload, device: torch.device) -> dict[str, Any]:
     contenders = {name: Contender(name) for name in _METHODS} | _EXAMPLE
     timings = time_steps(contenders, work, device, _ROUNDS)
-    return {"routing_seconds": {name: asdict(timing) for name, timing in timings.items()}}
+    return {"routing_seconds": _as_json(timings)}
 
 
 def _targets(ours: Workload, rivals: Workload, device: torch.device) -> dict[str, Any]:
     rows = {}
     for name in _METHODS:
-        rows[name] = row = against_literal(name, ours if name == "uncertain" else rivals, device)
+        row = against_literal(name, ours if name == "uncertain" else rivals, device)
+        rows[name] = row
         if row["speedup"]:
             say(f"{name}: {row['speedup']:.1f}× its literal form")
     return {"targets": rows}
@@ -115,11 +136,11 @@ def _inference(work: Workload, device: torch.device) -> dict[str, Any]:
     net = Contender().run(work, device).net.eval()
     images = torch.rand(work.batch, work.channels, work.size, work.size, device=device)
     ways: dict[str, Any] = {"as trained": net, "folded": predictor(net, samples=0)}
-    rounds = [
-        {name: timed(lambda: way(images), device) for name, way in ways.items()}  # noqa: B023
-        for _ in range(3 * _ROUNDS)
-    ]
-    medians = {name: statistics.median(one[name] for one in rounds) for name in ways}
+    seconds: dict[str, list[float]] = {name: [] for name in ways}
+    for _ in range(3 * _ROUNDS):
+        for name, way in ways.items():
+            seconds[name].append(timed(partial(way, images), device))
+    medians = {name: statistics.median(times) for name, times in seconds.items()}
     return {"inference_seconds": medians}
 
 
@@ -134,24 +155,30 @@ def _scaling(work: Workload, device: torch.device) -> dict[str, Any]:
     contenders["shared, 3× the side"] = Contender(
         workload=replace(work, size=3 * work.size), shared=True
     )
-    timings = time_steps(contenders, work, device, _ROUNDS)
-    votes = {name: steps.votes(one.workload or work) for name, one in contenders.items()}
-    return {"scaling": {n: asdict(t) | {"votes": votes[n]} for n, t in timings.items()}}
+    rows = _as_json(time_steps(contenders, work, device, _ROUNDS))
+    for name, row in rows.items():
+        row["votes"] = steps.votes(contenders[name].workload or work)
+    return {"scaling": rows}
 
 
 def _augmentation(work: Workload, device: torch.device) -> dict[str, Any]:
     contenders = {"shifts alone": Contender(), "every kind": Contender(augmented=True)}
     timings = time_steps(contenders, work, device, 8 * _ROUNDS)  # the difference is small
-    return {"augmentation_seconds": {name: asdict(timing) for name, timing in timings.items()}}
+    return {"augmentation_seconds": _as_json(timings)}
 
 
 def _packing(work: Workload, device: torch.device) -> dict[str, Any]:
-    cores, on_gpu = local_cpus(), device.type == "cuda"
+    cores = local_cpus()
     counts = [runs for runs in (1, 2, 4, 8, 16) if runs <= cores]
-    crowds = [(runs, 1 if on_gpu else min(cores, counts[-1]) // runs) for runs in counts]
+    loads = []
+    for runs in counts:
+        threads = 1 if device.type == "cuda" else counts[-1] // runs
+        loads.append((runs, threads))
     resources = settle(work.config(), work.extent, Resources(), WorkerGroup(device)).resources
-    rates = throughputs(Case(work.config(), work.extent, resources), str(device), crowds)
-    rows = [{"runs": n, "threads": t, "steps_a_second": rate} for (n, t), rate in rates]
+    case = Case(work.config(), work.extent, resources)
+    rows = []
+    for (runs, threads), rate in throughputs(case, str(device), loads):
+        rows.append({"runs": runs, "threads": threads, "steps_a_second": rate})
     return {"packing": {"widths": work.widths, "crowds": rows}}
 
 
@@ -170,7 +197,10 @@ def _table(runs: int) -> dict[str, Any]:
 def _device(name: str | None) -> torch.device:
     problem = None if name == "cpu" else gpu_problem()
     gpus = 0 if problem or name == "cpu" else torch.cuda.device_count()
-    known = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
+    known = ["cpu"]
+    if gpus:
+        known.append("cuda")
+        known += [f"cuda:{index}" for index in range(gpus)]
     if name is not None and name not in known:
         why = f". For a GPU: {problem}" if problem and name.startswith("cuda") else ""
         raise InputError(f"this machine has no device {name}; use {' or '.join(known)}{why}")
@@ -187,20 +217,32 @@ def against_literal(model: str, work: Workload, device: torch.device) -> dict[st
     fast = Contender(model, form, graphed=bool(paths.cuda_graph), tf32=bool(paths.tf32))
     slow = replace(fast, form="literal", graphed=False, tf32=False)
     timings = time_steps({model: fast, f"{model}, literal": slow}, work, device, rounds=3)
-    ours, literal = timings.get(model), timings.get(f"{model}, literal")
-    found: dict[str, Any] = {"peak_bytes": ours and ours.peak_bytes}
-    found["speedup"] = ours and literal and literal.median / ours.median
-    measured = ours and literal and ours.peak_bytes and literal.peak_bytes
-    found["memory_share"] = found["peak_bytes"] / measured if measured else None
+    ours = timings.get(model)
+    literal = timings.get(f"{model}, literal")
+    found: dict[str, Any] = {"peak_bytes": None, "speedup": None, "memory_share": None}
+    if ours:
+        found["peak_bytes"] = ours.peak_bytes
+    if ours and literal:
+        found["speedup"] = literal.median / ours.median
+        if ours.peak_bytes and literal.peak_bytes:
+            found["memory_share"] = ours.peak_bytes / literal.peak_bytes
     target = _OURS if model == "uncertain" else _RIVALS
-    met = None
-    if device.type == "cuda" and all(found[key] for key in target):
-        met = all(found[k] >= v if k == "speedup" else found[k] <= v for k, v in target.items())
     return found | {
         "widths": work.widths,
         "fast_paths": settled.environment["fast_paths"],
-        "step": ours and asdict(ours),
-        "literal": literal and asdict(literal),
+        "step": asdict(ours) if ours else None,
+        "literal": asdict(literal) if literal else None,
         "target": target,
-        "met": met,
+        "met": _is_met(target, found) if device.type == "cuda" else None,
     }
+
+
+def _is_met(target: Mapping[str, float], found: Mapping[str, Any]) -> bool | None:
+    """`None` if a figure could not be measured."""
+    if not all(found[key] for key in target):
+        return None
+    for key, limit in target.items():
+        is_missed = found[key] < limit if key == "speedup" else found[key] > limit
+        if is_missed:
+            return False
+    return True

@@ -7,8 +7,6 @@ from typing import Annotated
 
 import typer
 
-from capsweep.messages import say
-
 
 def bench(
     device: Annotated[
@@ -34,10 +32,10 @@ def bench(
 ) -> None:
     """Measure step time and memory beside the baselines, and the orchestration of a run."""
     from capsweep.bench.suite import run_benchmarks
-    from capsweep.bench.text import as_text
+    from capsweep.bench.text import format_benchmarks
 
     metrics = run_benchmarks(device, runs, only.split(",") if only else ())
-    print(json.dumps(metrics, indent=2) + "\n" if as_json else as_text(metrics), end="")
+    print(json.dumps(metrics, indent=2) + "\n" if as_json else format_benchmarks(metrics), end="")
 
 
 def doctor(
@@ -47,10 +45,10 @@ def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for a bug report.")] = False,
 ) -> None:
     """Check what each node will train on, and by which path."""
-    from capsweep.doctor.report import as_text, diagnose
+    from capsweep.doctor.report import format_report, run_checks
 
     with redirect_stdout(sys.stderr):  # what libraries print must not spoil the JSON
-        report = diagnose(address, say)
-    print(json.dumps(report, indent=2) + "\n" if as_json else as_text(report), end="")
+        report = run_checks(address)
+    print(json.dumps(report, indent=2) + "\n" if as_json else format_report(report), end="")
     if not report["ok"]:
         raise typer.Exit(1)

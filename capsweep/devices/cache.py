@@ -20,7 +20,9 @@ from capsweep.devices.usable import device_name, driver
 from capsweep.files import write_atomically
 from capsweep.provenance import source_digest
 
-HOUR, DAY, YEAR = 3600.0, 86_400.0, 365 * 86_400.0
+HOUR = 3600.0
+DAY = 24 * HOUR
+YEAR = 365 * DAY
 _LONGEST_WAIT_SECONDS = 900  # for another process's measurement; well short of a hang
 _in_memory: dict[Path, dict[str, Any]] = {}  # for a cache folder that cannot be written
 
@@ -41,15 +43,16 @@ def setup(device: torch.device) -> dict[str, Any]:
     return found
 
 
-def cached(key: object, measure: Callable[[], tuple[Any, float]]) -> Any:
-    """`measure` gives a JSON value and how many seconds it holds for.
+def measured_once(key: object, measure: Callable[[], tuple[Any, float]]) -> Any:
+    """The stored value for `key`, or else `measure`'s, which also says how many seconds it holds.
 
     Of the processes on a node that ask at once, one measures and the others wait for it.
     """
     name = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:24]
     file = _folder() / f"{name}-{socket.gethostname()}.json"  # nodes may share a home folder
     with ExitStack() as stack:
-        if (entry := _read(file)) is None:
+        entry = _read(file)
+        if entry is None:
             with suppress(OSError, NotImplementedError):  # a time-out is an OSError too
                 file.parent.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(FileLock(file.with_suffix(".lock"), _LONGEST_WAIT_SECONDS))
@@ -66,7 +69,7 @@ def cached(key: object, measure: Callable[[], tuple[Any, float]]) -> Any:
 
 
 def forget() -> None:
-    """Everything that was measured on this node."""
+    """Delete everything that was measured on this node."""
     _in_memory.clear()
     for file in _folder().glob(f"{'?' * 24}-{socket.gethostname()}.json"):
         with suppress(OSError):
@@ -78,9 +81,13 @@ def _folder() -> Path:
 
 
 def _read(file: Path) -> dict[str, Any] | None:
-    with suppress(OSError, ValueError, KeyError, TypeError):
+    """The file's entry, unless it is missing, damaged or out of date."""
+    try:
         entry = _in_memory.get(file) or json.loads(file.read_bytes())
-        if entry["until"] > time.time() and "value" in entry:
-            return entry
+        is_current = entry["until"] > time.time() and "value" in entry
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    if not is_current:
         _in_memory.pop(file, None)
-    return None
+        return None
+    return entry

@@ -11,7 +11,7 @@ import torch
 from capsweep import heartbeat
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache
-from capsweep.devices.paths import PATHS, with_paths
+from capsweep.devices.paths import PATHS, auto_paths, forced_paths, with_paths
 from capsweep.devices.self_test import Verdict, self_test
 from capsweep.devices.timing import Case, Extent, use
 from capsweep.devices.usable import device_name, driver, slow_bfloat16
@@ -29,7 +29,10 @@ Paths = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Settled:
-    """`lines` say what will be slow, and why. `environment` is for the run's record."""
+    """Resources in which no fast path is `auto` any more.
+
+    `lines` tell the user what will be slow, and why. `environment` is for the run's record.
+    """
 
     resources: Resources
     lines: list[str]
@@ -38,7 +41,7 @@ class Settled:
 
 @dataclass(frozen=True)
 class Choice:
-    """The paths to use, and for each of the others words to follow "it"."""
+    """The paths to use, and why each other is left out, as in "is no faster"."""
 
     paths: list[str]
     left_out: dict[str, str]
@@ -46,27 +49,26 @@ class Choice:
 
 
 def settle(config: Config, extent: Extent, resources: Resources, group: WorkerGroup) -> Settled:
-    """Every worker of the group calls this, and gets the same paths.
+    """Decide the paths on `auto`. Every worker of the group calls this, and gets the same paths.
 
     A path that is set to true is used without a test.
     """
     on_gpu = group.device.type == "cuda"
-    choice = Choice([path for path in PATHS if getattr(resources, path)], {})
-    if on_gpu and any(getattr(resources, path) is None for path in PATHS):
+    choice = Choice(forced_paths(resources), {})
+    if on_gpu and auto_paths(resources):
         choice = choose_for(Case(config, extent, resources), group)
-    environment = {
-        "device": device_name(group.device),
-        "fast_paths": ",".join(choice.paths if on_gpu else ()) or "none",
-    }
+    environment = {"device": device_name(group.device), "fast_paths": "none"}
     if on_gpu:
+        environment["fast_paths"] = ",".join(choice.paths) or "none"
         environment["version.driver"] = driver() or "unknown"
         environment["version.cuda"] = str(torch.version.cuda or torch.version.hip)
-    lines = [
-        f"{path} is left out on {environment['device']}: it {why}"
-        for path, why in choice.left_out.items()
-    ]
-    if config.train.precision == "bfloat16" and (line := slow_bfloat16(group.device)):
-        lines.append(line)
+    lines = []
+    for path, why in choice.left_out.items():
+        lines.append(f"{path} is left out on {environment['device']}: it {why}")
+    if config.train.precision == "bfloat16":
+        warning = slow_bfloat16(group.device)
+        if warning:
+            lines.append(warning)
     return Settled(with_paths(resources, choice.paths), lines, environment)
 
 
@@ -74,10 +76,7 @@ def choose_for(case: Case, group: WorkerGroup) -> Choice:
     """The first worker decides and keeps the verdicts. It calls on the others for each test."""
     setups = sorted(group.gather(cache.setup(group.device)), key=repr)
     if group.rank:
-        order: Any  # the paths to test, and at last the choice
-        while not isinstance(order := group.gather(None)[0], Choice):
-            self_test(case, order, group)
-        return order
+        return _follow_the_first_worker(case, group)
 
     def verdict_on(paths: Paths) -> Verdict:
         heartbeat.beat()
@@ -87,7 +86,7 @@ def choose_for(case: Case, group: WorkerGroup) -> Choice:
             verdict = self_test(case, paths, group)
             return asdict(verdict), verdict.holds_for
 
-        return Verdict(**cache.cached([setups, case.shape(), paths], measure))
+        return Verdict(**cache.measured_once([setups, case.shape(), paths], measure))
 
     def whole_test() -> Choice:
         return choose(case.resources, unsuited(case.config, group.device), verdict_on)
@@ -98,52 +97,70 @@ def choose_for(case: Case, group: WorkerGroup) -> Choice:
 
     # The first shape of a model tries every combination; later shapes only confirm the winner.
     asked = {path: getattr(case.resources, path) for path in PATHS}
-    choice = Choice(**cache.cached([setups, case.family(), asked], for_the_family))
+    choice = Choice(**cache.measured_once([setups, case.family(), asked], for_the_family))
     untested = any(asked[path] is None for path in choice.paths)
     if untested and verdict_on(tuple(choice.paths)).problem:
         choice = whole_test()
     return group.gather(choice)[0]
 
 
+def _follow_the_first_worker(case: Case, group: WorkerGroup) -> Choice:
+    """Test each set of paths that the first worker sends, until it sends its choice."""
+    while True:
+        order: Any = group.gather(None)[0]
+        if isinstance(order, Choice):
+            return order
+        self_test(case, order, group)
+
+
 def choose(
     resources: Resources, unsuited: dict[str, str], verdict_on: Callable[[Paths], Verdict]
 ) -> Choice:
     """Try each path on `auto` by itself, then every combination of those that agree."""
-    forced = [path for path in PATHS if getattr(resources, path)]
-    auto = [path for path in PATHS if getattr(resources, path) is None]
+    forced = forced_paths(resources)
+    auto = auto_paths(resources)
     left_out = {path: unsuited[path] for path in auto if path in unsuited}
-    verdicts: dict[Paths, Verdict] = {(): Verdict()} if not forced else {}
+    verdicts: dict[Paths, Verdict] = {}
+    if not forced:
+        verdicts[()] = Verdict()  # the plain path needs no test
 
     def ordered(more: Iterable[str]) -> Paths:
         return tuple(sorted({*forced, *more}, key=PATHS.index))
 
     def attempt(more: Iterable[str]) -> Verdict:
-        if (paths := ordered(more)) not in verdicts:
+        paths = ordered(more)
+        if paths not in verdicts:
             verdicts[paths] = verdict_on(paths)
         return verdicts[paths]
 
     for path in auto:
-        if path not in left_out and (problem := attempt([path]).problem):
+        if path in left_out:
+            continue
+        problem = attempt([path]).problem
+        if problem:
             left_out[path] = problem
     passed = [path for path in auto if path not in left_out]
     best = ordered(())
     for size in range(1, len(passed) + 1):
         tried = [ordered(more) for more in itertools.combinations(passed, size)]
-        if agreeing := [paths for paths in tried if not attempt(paths).problem]:
+        agreeing = [paths for paths in tried if not attempt(paths).problem]
+        if agreeing:
             fastest = max(agreeing, key=lambda paths: attempt(paths).speedup)
             if attempt(fastest).speedup > _WORTH_IT * attempt(best).speedup:
                 best = fastest
     for path in passed:
         if path not in best:
-            problem = attempt([*best, path]).problem or "is no faster"
-            left_out[path] = problem + f" together with {' and '.join(best)}" * bool(best)
+            left_out[path] = attempt([*best, path]).problem or "is no faster"
+            if best:
+                left_out[path] += f" together with {' and '.join(best)}"
     holds_for = min((verdict.holds_for for verdict in verdicts.values()), default=cache.YEAR)
     return Choice(list(best), left_out, holds_for)
 
 
 def unsuited(config: Config, device: torch.device) -> dict[str, str]:
     """The paths that need no test to be left out."""
-    found, name = {}, config.model["name"]
+    name = config.model["name"]
+    found = {}
     if not issubclass(catalog.find(name).settings, CapsuleSettings):
         found["triton"] = f"has no kernels for {name}"
     elif importlib.util.find_spec("triton") is None:

@@ -1,6 +1,5 @@
 """`resources.pack_gpus`: how many runs a card holds, and how many steps they manage together."""
 
-import itertools
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -20,7 +19,7 @@ from capsweep.evaluation.scoring import Scorer
 from capsweep.study.schema import Config, Resources
 
 _WORTH_IT = 1.1  # more runs at once also slow each down, and leave a search less to learn from
-_CROWDS = (1, 2, 4, 8, 16)
+_RUNS_TRIED = (1, 2, 4, 8, 16)
 _TIMED_SECONDS = 3
 _SHARE_OF_MEMORY = 0.8  # the rest is for fragments, and for a self-test at a new shape
 _CONTEXT_BYTES = 2**30  # what CUDA and its libraries take in each process, unseen by torch
@@ -29,18 +28,21 @@ _CONTEXT_BYTES = 2**30  # what CUDA and its libraries take in each process, unse
 def runs_to_pack(
     configs: Sequence[Config], extent: Extent, resources: Resources, most: int, device: str = "cuda"
 ) -> int:
-    """On the GPU that this process has, judged by the config that needs the most memory.
+    """How many runs should share this process's GPU, by the config that needs the most memory.
 
     The answer is 1 if anything cannot be measured.
     """
     if most < 2 or resources.workers > 1:  # NCCL refuses two workers on one card
         return 1
     group = WorkerGroup(torch.device(device))
-    setup, cases = cache.setup(group.device), [Case(one, extent, resources) for one in configs]
-    cases = list({repr(case.shape()): case for case in cases}.values())
-    needs = cache.cached(
-        [setup, "memory", [case.shape() for case in cases]], lambda: _measure_memory(cases, device)
-    )
+    setup = cache.setup(group.device)
+    by_shape = {}
+    for config in configs:
+        case = Case(config, extent, resources)
+        by_shape[repr(case.shape())] = case
+    cases = list(by_shape.values())
+    shapes = [case.shape() for case in cases]
+    needs = cache.measured_once([setup, "memory", shapes], lambda: _measure_memory(cases, device))
     if not needs:
         return 1
     case = cases[needs.index(max(needs))]
@@ -50,44 +52,53 @@ def runs_to_pack(
     most = min(most, int(_SHARE_OF_MEMORY * _free_bytes(group.device) / need))
     if most < 2:
         return 1
-    counts = sorted({runs for runs in (*_CROWDS, most) if runs <= min(most, _CROWDS[-1])})
+    counts = [runs for runs in _RUNS_TRIED if runs < most]
+    if most <= _RUNS_TRIED[-1]:
+        counts.append(most)
 
     def measure() -> tuple[int, float]:
-        crowds, rates = [(runs, resources.cpus_per_worker) for runs in counts], dict[int, float]()
-        for (runs, _), rate in throughputs(replace(case, resources=settled), device, crowds):
+        loads = [(runs, resources.cpus_per_worker) for runs in counts]
+        rates: dict[int, float] = {}
+        for (runs, _), rate in throughputs(replace(case, resources=settled), device, loads):
             rates[runs] = rate
-            if best_crowd(rates) < runs / 2:  # more runs have stopped paying
+            if best_concurrency(rates) < runs / 2:  # more runs have stopped paying
                 break
-        return best_crowd(rates), cache.YEAR if len(rates) > 1 else cache.HOUR
+        return best_concurrency(rates), cache.YEAR if len(rates) > 1 else cache.HOUR
 
-    return cache.cached([setup, "packing", case.shape(), settled.to_tree(), counts], measure)
+    return cache.measured_once([setup, "packing", case.shape(), settled.to_tree(), counts], measure)
 
 
-def best_crowd(rates: Mapping[int, float]) -> int:
-    """The fewest runs that come close to the best throughput."""
-    return min((n for n in rates if rates[n] * _WORTH_IT >= max(rates.values())), default=1)
+def best_concurrency(rates: Mapping[int, float]) -> int:
+    """The fewest runs at once that come close to the best throughput."""
+    for runs in sorted(rates):
+        if rates[runs] * _WORTH_IT >= max(rates.values()):
+            return runs
+    return 1
 
 
 def throughputs(
-    case: Case, device: str, crowds: Iterable[tuple[int, int]]
+    case: Case, device: str, loads: Iterable[tuple[int, int]]
 ) -> Iterator[tuple[tuple[int, int], float]]:
-    """Steps a second in all, for each (runs, threads a run), until a crowd is too large."""
+    """Steps a second in all, for each load: (runs at once, threads a run).
+
+    It stops at the first load under which a process fails, as for lack of memory.
+    """
     with ExitStack() as stack, suppress(ChildError):
-        members: list[Child] = []
-        for runs, threads in sorted(crowds):
-            joining = [stack.enter_context(Child(_step)) for _ in range(runs - len(members))]
-            for member in joining:
-                member.send((case, torch.device(device)))
-            for member in joining:
-                member.answer(START_SECONDS)
-            members += joining
-            for member in members:
-                member.send(threads)
-            yield (runs, threads), sum(member.answer(START_SECONDS) for member in members)
+        children: list[Child] = []
+        for runs, threads in sorted(loads):
+            joining = [stack.enter_context(Child(_step)) for _ in range(runs - len(children))]
+            for child in joining:
+                child.send((case, torch.device(device)))
+            for child in joining:
+                child.answer(START_SECONDS)
+            children += joining
+            for child in children:
+                child.send(threads)
+            yield (runs, threads), sum(child.answer(START_SECONDS) for child in children)
 
 
 def _step(orders: Iterator[Any]) -> Iterator[float]:
-    """Each run has a process, as in a sweep."""
+    """One run in a process of its own. For each number of threads, it yields its steps a second."""
     case, device = next(orders)
     steps = 1 if device.type == "cpu" else 20
     use(case.resources)
@@ -97,21 +108,26 @@ def _step(orders: Iterator[Any]) -> Iterator[float]:
     for threads in orders:
         torch.set_num_threads(threads)
         started = time.perf_counter()
-        for taken in itertools.count(steps, steps):
+        taken = 0
+        elapsed = 0.0
+        while not taken or elapsed < _TIMED_SECONDS:
             take()
-            if (elapsed := time.perf_counter() - started) >= _TIMED_SECONDS:
-                yield taken / elapsed
-                break
+            taken += steps
+            elapsed = time.perf_counter() - started
+        yield taken / elapsed
 
 
 def _measure_memory(cases: Sequence[Case], device: str) -> tuple[list[int], float]:
+    """The bytes that each case needs, or none if one fails; and how long that answer holds."""
     needs = []
-    with Child(_weigh) as child, suppress(ChildError):
+    with Child(_weigh) as child:
         for case in cases:
             child.send((case, torch.device(device)))
-            needs.append(child.answer(START_SECONDS))
-        return needs, cache.YEAR
-    return [], cache.HOUR
+            try:
+                needs.append(child.answer(START_SECONDS))
+            except ChildError:
+                return [], cache.HOUR
+    return needs, cache.YEAR
 
 
 def _weigh(orders: Iterator[Any]) -> Iterator[int]:

@@ -8,11 +8,20 @@ PATHS = ("cuda_graph", "triton", "tf32")
 
 
 def with_paths(resources: Resources, paths: Collection[str]) -> Resources:
-    """These on, and the others off."""
+    """The resources with these fast paths on, and the others off."""
     return resources.model_copy(update={path: path in paths for path in PATHS})
 
 
+def forced_paths(resources: Resources) -> list[str]:
+    """The paths that the user turned on."""
+    return [path for path in PATHS if getattr(resources, path)]
+
+
+def auto_paths(resources: Resources) -> list[str]:
+    """The paths that are left to `auto`."""
+    return [path for path in PATHS if getattr(resources, path) is None]
+
+
 def without_auto(resources: Resources) -> Resources:
-    """Only the paths that the user turned on."""
-    asked = [path for path in PATHS if getattr(resources, path)]
-    return with_paths(resources, asked)
+    """The resources with only the paths that the user turned on."""
+    return with_paths(resources, forced_paths(resources))

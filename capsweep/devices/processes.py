@@ -28,7 +28,7 @@ class ChildError(RuntimeError):
 
 
 class OutOfMemory(ChildError):
-    """That may be the fault of other processes."""
+    """The process ran out of memory, which may be the fault of others."""
 
 
 class LostWorker(ChildError):
@@ -46,7 +46,7 @@ class Child(AbstractContextManager["Child"]):
         name = f"{function.__module__}:{function.__qualname__}"
         paths = os.pathsep.join(map(os.path.abspath, sys.path))  # this very code, and a user's
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({name!r})"],
+            [sys.executable, "-P", "-c", f"from {__name__} import run_child; run_child({name!r})"],
             env={**os.environ, **(variables or {}), "PYTHONPATH": paths},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -85,8 +85,11 @@ class Child(AbstractContextManager["Child"]):
             raise ChildError(f"did not finish in {seconds:.0f} s") from None
         if answer is None:
             how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            raise ChildError(f"crashed ({'; '.join(filter(None, [how, self._last_words]))})")
-        if isinstance(value := pickle.loads(answer), ChildError):
+            if self._last_words:
+                how = f"{how}; {self._last_words}"
+            raise ChildError(f"crashed ({how})")
+        value = pickle.loads(answer)
+        if isinstance(value, ChildError):
             raise value
         return value
 
@@ -102,8 +105,11 @@ class Child(AbstractContextManager["Child"]):
         self._answers.put(None)
 
 
-def serve(name: str) -> None:
-    """Ends with its parent. It never finalises Python, which can hang after a CUDA error."""
+def run_child(name: str) -> None:
+    """The main function of a `Child`'s process, which ends with its parent.
+
+    It never finalises Python, which can hang after a CUDA error.
+    """
     faulthandler.dump_traceback_later(_LONGEST_LIFE_SECONDS, exit=True)
     orders: queue.Queue[bytes] = queue.Queue()
 
@@ -114,15 +120,16 @@ def serve(name: str) -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     try:
-        for value in pkgutil.resolve_name(name)(map(pickle.loads, iter(orders.get, b""))):
-            _say(value)
+        function = pkgutil.resolve_name(name)
+        for value in function(map(pickle.loads, iter(orders.get, b""))):
+            _send_answer(value)
     except Exception as error:  # drivers, compilers and a user's model may raise anything
-        _say(_explain(error))
+        _send_answer(_explain(error))
     os._exit(0)
 
 
 def _explain(error: BaseException) -> ChildError:
-    """By the first error: after one in a CUDA graph's capture, ending the capture fails too."""
+    """Describe the first error of a chain: after one in a CUDA graph's capture, its end fails."""
     import torch
 
     from capsweep.data_parallel import LostWorkerError
@@ -137,5 +144,5 @@ def _explain(error: BaseException) -> ChildError:
     return ChildError(f"raised {type(error).__name__}: {said}")
 
 
-def _say(answer: Any) -> None:
+def _send_answer(answer: Any) -> None:
     os.write(1, f"{_MARK}{pickle.dumps(answer).hex()}\n".encode())

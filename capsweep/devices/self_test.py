@@ -30,12 +30,14 @@ LIMIT_SECONDS = 120.0  # for the fast paths, compiling included
 _LIMIT_FACTOR = 10  # and as many times what the plain path took, for a large model
 _STEPS = 4
 _LEARNING_RATE = 1e-4  # at a usual rate, rounding alone soon sets two runs apart
-_ROUNDS, _ROUND_SECONDS, _MOST_TIMED_STEPS = 3, 0.2, 30
+_ROUNDS = 3
+_ROUND_SECONDS = 0.2
+_MOST_TIMED_STEPS = 30
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`problem` is words to follow "it". The times are of a step, measured side by side."""
+    """A test's result. `problem` follows "it", as in "crashed". The times are of one step."""
 
     problem: str | None = None
     seconds: float | None = None
@@ -60,7 +62,8 @@ def self_test(case: Case, paths: Sequence[str], group: WorkerGroup) -> Verdict:
         meeting = _meeting(group, Path(scratch)) if group.size > 1 else None
         with Child(_compare) as child:
             child.send((case, paths, group.device, meeting))
-            if (verdict := _verdict(child)).problem:
+            verdict = _verdict(child)
+            if verdict.problem:
                 child.end()  # which tells the others' processes, if they wait for this one
             verdicts = group.gather(verdict)
     failures = [verdict for verdict in verdicts if verdict.problem]
@@ -74,16 +77,16 @@ def _verdict(child: Child) -> Verdict:
         plain_seconds = child.answer(START_SECONDS)
         return child.answer(LIMIT_SECONDS + _LIMIT_FACTOR * plain_seconds)
     except ChildError as error:
-        untested = plain_seconds is None
-        return Verdict(
-            "could not be tested, as the plain path " * untested + str(error),
-            holds_for=cache.HOUR if untested or isinstance(error, OutOfMemory) else cache.DAY,
-            follows=isinstance(error, LostWorker),
-        )
+        problem = str(error)
+        holds_for = cache.HOUR if isinstance(error, OutOfMemory) else cache.DAY
+        if plain_seconds is None:
+            problem = f"could not be tested, as the plain path {error}"
+            holds_for = cache.HOUR
+        return Verdict(problem, holds_for=holds_for, follows=isinstance(error, LostWorker))
 
 
 def _meeting(group: WorkerGroup, scratch: Path) -> dict[str, Any]:
-    """On one node a file; else a corner of the store through which the workers themselves met."""
+    """How the test's processes find each other, as `join` takes it."""
     places = group.gather((socket.gethostname(), str(scratch / uuid.uuid4().hex)))
     return {
         "backend": str(dist.get_backend()),
@@ -101,16 +104,19 @@ def _compare(orders: Iterator[Any]) -> Iterator[Any]:
     started = time.perf_counter()
     comparison = Comparison(case, paths, group)
     yield time.perf_counter() - started
-    problem = next(filter(None, group.gather(comparison.disagreement())), None)
-    yield Verdict(problem) if problem else Verdict(None, *comparison.step_seconds())
+    problems = [problem for problem in group.gather(comparison.disagreement()) if problem]
+    if problems:
+        yield Verdict(problems[0])
+    else:
+        yield Verdict(None, *comparison.step_seconds())
     next(orders)  # until it is ended, since the other workers' last exchange may need it
 
 
 def join(device: torch.device, group: dict[str, Any] | None) -> WorkerGroup:
-    """`group` has a backend, a rank, a size and a name.
+    """Join a torch process group. `group` has a backend, a rank, a size and a name.
 
-    With `one_node` the name is a file's. Otherwise it marks a corner of the store at
-    `$MASTER_ADDR` and `$MASTER_PORT`.
+    With `one_node` the name is a file's. Otherwise it is a prefix in the store at
+    `$MASTER_ADDR` and `$MASTER_PORT`, through which the workers themselves met.
     """
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)
@@ -120,7 +126,8 @@ def join(device: torch.device, group: dict[str, Any] | None) -> WorkerGroup:
     if group["one_node"]:
         store = dist.FileStore(group["name"], group["size"])
     else:
-        address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+        address = os.environ["MASTER_ADDR"]
+        port = int(os.environ["MASTER_PORT"])
         server = dist.TCPStore(address, port, timeout=timedelta(seconds=START_SECONDS))
         store = dist.PrefixStore(group["name"], server)
     dist.init_process_group(
@@ -161,30 +168,37 @@ class Comparison:
     """Making one runs the plain path alone, so an error there is no fast path's fault."""
 
     def __init__(self, case: Case, paths: Collection[str], group: WorkerGroup) -> None:
-        self.case, self.paths, self.group = case, paths, group
+        self.case = case
+        self.paths = paths
+        self.group = group
         self.plain = case.run((), group)
         self.expected = _trace(self.plain)
 
     def disagreement(self) -> str | None:
         """How the fast paths differ from the plain one, as words to follow "it"."""
         self.fast = self.case.run(self.paths, self.group)
-        found, expected, problems = _trace(self.fast), self.expected, list[str]()
+        found = _trace(self.fast)
+        expected = self.expected
+        problems = []
         if "cuda_graph" in self.paths and expected.python_state:
             name = expected.python_state[0]
             problems.append(f"would freeze {name}, which the model changes in Python at each step")
-        drawers = [n for n, m in self.plain.net.named_modules() if getattr(m, "fused", 0) is False]
-        if self.fast.resources.triton and drawers:
+        samplers = []  # the modules that could draw with the Triton kernel
+        for name, module in self.plain.net.named_modules():
+            if getattr(module, "fused", None) is False:
+                samplers.append(name)
+        if self.fast.resources.triton and samplers:
             problems += _faults_of_gamma_draws(self.group.device)
             # The kernel has its own stream of random numbers, so both sides must draw from it.
-            twin = self.case.run((), self.group)
-            for name in drawers:
-                twin.net.get_submodule(name).fused = True  # type: ignore[assignment]
-            expected = _trace(twin)
+            reference = self.case.run((), self.group)
+            for name in samplers:
+                reference.net.get_submodule(name).fused = True  # type: ignore[assignment]
+            expected = _trace(reference)
         problems += _differences(found, expected, TF32 if "tf32" in self.paths else FLOAT32)
         return problems[0] if problems else None
 
     def step_seconds(self) -> tuple[float, float]:
-        """Of the fast paths and of the plain one, which take turns."""
+        """The time of a step on the fast paths and on the plain one, which take turns."""
 
         def seconds(run: Run, steps: int) -> float:
             use(run.resources)
@@ -192,14 +206,18 @@ class Comparison:
 
         slowest = max(self.group.gather(seconds(self.plain, 1)))
         steps = max(2, min(_MOST_TIMED_STEPS, int(_ROUND_SECONDS / slowest)))
-        rounds = [[seconds(run, steps) for run in (self.fast, self.plain)] for _ in range(_ROUNDS)]
-        fast, plain = map(statistics.median, zip(*rounds, strict=True))
-        return fast, plain
+        fast = []
+        plain = []
+        for _ in range(_ROUNDS):
+            fast.append(seconds(self.fast, steps))
+            plain.append(seconds(self.plain, steps))
+        return statistics.median(fast), statistics.median(plain)
 
 
 def _trace(run: Run) -> Trace:
     use(run.resources)
-    device, weights = run.group.device, dict(run.net.named_parameters())
+    device = run.group.device
+    weights = dict(run.net.named_parameters())
 
     def loss(inputs: Sequence[list[Tensor]]) -> float:
         return float(run.take_steps(iter(inputs))[0])
@@ -213,7 +231,8 @@ def _trace(run: Run) -> Trace:
     seed_torch(1, device)  # a graph must follow the seed, and read its inputs anew
     first = loss([step_inputs(run, seed=1)])
     gradients = {name: w.grad.clone() for name, w in weights.items() if w.grad is not None}
-    before, numbers = flat(), _python_numbers(run.net)
+    before = flat()
+    numbers = _python_numbers(run.net)
     later = loss([step_inputs(run, 2 + n, _LEARNING_RATE / (1 + n)) for n in range(_STEPS)])
     others = {id(tensor) for tensor in weights.values()}
     state = [tensor.clone() for tensor in run.learner.tensors() if id(tensor) not in others]
@@ -223,7 +242,8 @@ def _trace(run: Run) -> Trace:
 
 def _differences(found: Trace, expected: Trace, tolerance: Tolerance) -> Iterator[str]:
     """Every comparison is written so that a NaN fails it."""
-    spread, usual = (max(trace.repeats) - min(trace.repeats) for trace in (found, expected))
+    spread = max(found.repeats) - min(found.repeats)
+    usual = max(expected.repeats) - min(expected.repeats)
     if usual > 1e-5 * abs(expected.loss) and spread < usual / 20:
         yield "repeats its random draws"
     for ours, theirs in ((found.loss, expected.loss), (found.later_loss, expected.later_loss)):
@@ -235,12 +255,14 @@ def _differences(found: Trace, expected: Trace, tolerance: Tolerance) -> Iterato
     # A gradient that is zero in theory, such as a bias's before a normalisation, is all rounding.
     floor = 1e-3 * math.hypot(*map(_norm, expected.gradients.values()))
     for name, gradient in expected.gradients.items():
-        if not (error := _error(found.gradients[name], gradient, floor)) <= tolerance.gradient:
+        error = _error(found.gradients[name], gradient, floor)
+        if not error <= tolerance.gradient:
             yield f"gives a gradient of {name} that is off by {error:.0%}"
-    if not (error := _error(found.updates, expected.updates)) <= tolerance.update:
+    error = _error(found.updates, expected.updates)
+    if not error <= tolerance.update:
         yield f"gives updates that are off by {error:.0%} after {_STEPS} steps of the optimiser"
-    for tensor, twin in zip(found.state, expected.state, strict=True):
-        if not _error(tensor, twin, max(floor, 1e-3)) <= tolerance.update:
+    for tensor, reference in zip(found.state, expected.state, strict=True):
+        if not _error(tensor, reference, max(floor, 1e-3)) <= tolerance.update:
             yield "leaves other running statistics or optimiser state than the plain path does"
 
 
@@ -254,12 +276,14 @@ def _error(found: Tensor, expected: Tensor, floor: float = 0) -> float:
 
 
 def _python_numbers(net: nn.Module) -> dict[str, float]:
-    return {
-        f"{type(module).__name__}.{key}" + f" in {name}" * bool(name): value
-        for name, module in net.named_modules()
-        for key, value in vars(module).items()
-        if isinstance(value, int | float) and not math.isnan(value)
-    }
+    """The plain numbers that the model's modules hold, which a CUDA graph would freeze."""
+    numbers = {}
+    for name, module in net.named_modules():
+        where = f" in {name}" if name else ""
+        for key, value in vars(module).items():
+            if isinstance(value, int | float) and not math.isnan(value):
+                numbers[f"{type(module).__name__}.{key}{where}"] = value
+    return numbers
 
 
 def _faults_of_gamma_draws(device: torch.device, count: int = 2**16) -> Iterator[str]:
@@ -268,7 +292,8 @@ def _faults_of_gamma_draws(device: torch.device, count: int = 2**16) -> Iterator
         log_alpha = torch.full((count,), math.log(alpha), device=device, requires_grad=True)
         draws = log_gamma(log_alpha, fused=True)
         (slopes,) = torch.autograd.grad(draws.sum(), log_alpha)
-        mean, variance = float(alpha.digamma()), float(alpha.polygamma(1))
+        mean = float(alpha.digamma())
+        variance = float(alpha.polygamma(1))
         for what, values, exact in (
             ("mean", draws, mean),
             ("variance", (draws - mean).square(), variance),

@@ -26,7 +26,7 @@ _VALIDATION_BATCHES = 4
 
 @dataclass(frozen=True)
 class Extent:
-    """Of a data set, all that its timing depends on."""
+    """The sizes of a data set, which are all that the time of training on it depends on."""
 
     channels: int
     classes: int
@@ -59,7 +59,8 @@ def stand_in(
     group = group or WorkerGroup(device)
     batch = min(config.train.batch_size, config.data.train_size or extent.train)
     share = max(2, batch * group.size // max(resources.workers, group.size))
-    rng, side = np.random.default_rng(0), config.data.resize or config.data.size
+    rng = np.random.default_rng(0)
+    side = config.data.resize or config.data.size
     pixels = rng.integers(256, size=(_VALIDATION_BATCHES * share, extent.channels, side, side))
     images = Images(pixels.astype(np.uint8), np.arange(len(pixels)) % extent.classes)
     data = config.data.model_copy(update={"train_size": None, "refit": False, "pairs": 1})
@@ -83,7 +84,7 @@ def stepper(run: Run, steps: int = 1) -> Callable[[], object]:
 def peak_bytes(
     action: Callable[[], object], device: torch.device, reserved: bool = False
 ) -> int | None:
-    """Above what was held before. On a CPU it is resident memory, which only Linux tells.
+    """The most memory that `action` adds. On a CPU it is resident memory, which only Linux tells.
 
     On a GPU it is that of live tensors or, if `reserved`, all that torch takes from the card.
     """

@@ -29,7 +29,9 @@ def gpu_problem() -> str | None:
             cards = [torch.cuda.get_device_properties(n) for n in range(torch.cuda.device_count())]
         except Exception as error:  # not every error of CUDA's start is a RuntimeError
             return f"CUDA does not start ({first_line(error, 200)}); check the GPU with nvidia-smi"
-    for card in cards if torch.version.cuda else ():
+    if not torch.version.cuda:  # ROCm
+        return None
+    for card in cards:
         if not has_kernels(torch.cuda.get_arch_list(), card.major, card.minor):
             return (
                 f"{build} has no kernels for the {card.name} (compute capability "
@@ -80,8 +82,9 @@ def driver_cuda() -> tuple[int, int] | None:
 
 
 def driver() -> str | None:
-    """Such as `580.95.05 (CUDA 13.0)`."""
-    if (cuda := driver_cuda()) is None:
+    """The NVIDIA driver's version, such as `580.95.05 (CUDA 13.0)`."""
+    cuda = driver_cuda()
+    if cuda is None:
         return None
     try:
         release = re.findall(r"\d+(?:\.\d+)+", Path("/proc/driver/nvidia/version").read_text())
@@ -96,7 +99,8 @@ def device_name(device: torch.device) -> str:
 
 def _why_there_is_none(build: str) -> str:
     if torch.version.cuda:
-        if (newest := driver_cuda()) is None:
+        newest = driver_cuda()
+        if newest is None:
             return "no NVIDIA driver was found; install one, or start the container with --gpus all"
         if newest[0] < int(torch.version.cuda.split(".")[0]):
             return (
@@ -104,6 +108,7 @@ def _why_there_is_none(build: str) -> str:
                 f"CUDA {torch.version.cuda}; update the driver, or install a build for CUDA "
                 f"{newest[0]} ({_CHOOSE_A_BUILD})"
             )
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None:
         return f"{build} finds no GPU with CUDA_VISIBLE_DEVICES={visible!r}; change or unset it"
     return f"{build} finds no GPU; check the driver with nvidia-smi"

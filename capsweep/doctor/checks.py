@@ -15,7 +15,8 @@ from capsweep.formatting import one_line
 
 Status = Literal["ok", "warning", "failed"]  # after a warning a study still runs
 Result = tuple[Status, str]
-_ENOUGH_BYTES, _COMFORTABLE_BYTES = 10**8, 2 * 10**9
+_ENOUGH_BYTES = 10**8
+_COMFORTABLE_BYTES = 2 * 10**9
 
 
 def check(name: str, test: Callable[[], Result], on_error: Status = "failed") -> dict[str, Any]:
@@ -34,8 +35,10 @@ def line(name: str, status: Status, detail: str, seconds: float = 0) -> dict[str
 
 
 def disk(folder: Path, fix: str) -> Result:
-    """The folder need not exist yet, and is not made."""
-    there = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    """Check that a folder can be written, and has room. It need not exist, and is not made."""
+    there = folder.absolute()
+    while not there.exists():
+        there = there.parent
     try:
         with tempfile.TemporaryFile(dir=there) as file:
             file.write(b"0")
@@ -48,13 +51,15 @@ def disk(folder: Path, fix: str) -> Result:
     return "warning" if free >= _ENOUGH_BYTES else "failed", f"only {said}; free some, or {fix}"
 
 
-def data() -> Result:
+def check_data() -> Result:
     """It reads the embedded digits, and downloads nothing."""
     from capsweep.data.splits import load_splits
 
-    load_splits(settings := DataSettings.model_validate({}))
+    settings = DataSettings.model_validate({})
+    load_splits(settings)
     folder = settings.folder
-    names = sorted(filter(None, {proper_name(path.name) for path in folder.glob("*/")}))
+    found = {proper_name(path.name) for path in folder.glob("*/")}
+    names = sorted(name for name in found if name)
     said = f"digits load; {folder} has folders for {', '.join(names) or 'no other named set'}"
     if os.environ.get("CAPSWEEP_DATA") and not folder.is_dir():
         return "warning", f"digits load, but $CAPSWEEP_DATA is {folder}, which is not a folder"

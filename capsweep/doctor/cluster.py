@@ -1,7 +1,6 @@
 """Examining every node of a Ray cluster, and an all-reduce between them."""
 
 import uuid
-from collections.abc import Callable
 from concurrent.futures import wait
 from typing import Any
 
@@ -13,6 +12,7 @@ from capsweep.executors.ray import rendezvous
 from capsweep.executors.ray.nodes import Node
 from capsweep.executors.ray.session import ray_session
 from capsweep.formatting import count
+from capsweep.messages import listening, say
 
 _LONGEST_SECONDS = 1800
 _stores: list[dist.TCPStore] = []  # each must outlast the call that opens it
@@ -25,50 +25,61 @@ def _open_store(address: str) -> dict[str, str]:
 
 def _take_part(device: str, group: dict[str, Any], store: dict[str, str]) -> Result:
     rendezvous.use_rays_interface()
-    return node.all_reduce([(device, group)], store)
+    return node.try_all_reduce([(device, group)], store)
 
 
-def examine_cluster(
-    address: str, say: Callable[[str], None]
-) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+def _examine_quietly(counted_gpus: float) -> dict[str, Any]:
+    with listening(lambda line: None):
+        return node.examine(counted_gpus)
+
+
+def examine_cluster(address: str) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """The report of each node that answers, and the checks of the whole."""
+    reports = []
+    checks = []
+    workers = []  # the nodes that take runs
+    gpu_workers = []
     with ray_session(address, []):
         alive = Node.all_alive()
         say(f"Checking {count(len(alive), 'node')}, which takes minutes on GPUs")
-        asked = [
-            one.call(node.examine, one.resources.get("GPU", 0), lambda _: None) for one in alive
-        ]
+        asked = [one.call(_examine_quietly, one.resources.get("GPU", 0)) for one in alive]
         wait(asked, _LONGEST_SECONDS)
-        nodes, checks, workers = [], [], []
         for one, answer in zip(alive, asked, strict=True):
             try:
-                report = answer.result(timeout=1) | {"address": one.address}
+                report = answer.result(timeout=1)
             except Exception as error:  # whatever the node raised, or a time-out
                 said = (str(error).strip() or type(error).__name__).splitlines()[-1]
                 fix = "install the same libraries there as here, and run capsweep doctor on it"
                 checks.append(line(one.address, "failed", f"it gave no report ({said}); {fix}"))
                 continue
-            nodes.append(report | {"takes_runs": one.resources.get("CPU", 0) >= 1})
-            if nodes[-1]["takes_runs"]:
-                workers.append((one, bool(report["gpus"])))
-        checks.append(check("nodes", lambda: _alike(nodes, len(workers))))
-        on_gpus = any(has_gpus for _, has_gpus in workers)
-        members = [one for one, has_gpus in workers if has_gpus == on_gpus]
+            takes_runs = one.resources.get("CPU", 0) >= 1
+            reports.append(report | {"address": one.address, "takes_runs": takes_runs})
+            if takes_runs:
+                workers.append(one)
+            if takes_runs and report["gpus"]:
+                gpu_workers.append(one)
+        checks.append(check("nodes", lambda: _alike(reports, len(workers))))
+        members = gpu_workers or workers
         if len(members) > 1:
-            say("Checking: all-reduce between nodes")
-            between = check("all-reduce", lambda: _all_reduce(members, on_gpus), "warning")
-            if between["status"] == "warning":
-                between["detail"] += (
-                    "; let the nodes reach each other on every port, or name their network in "
-                    f"NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME; {node.ALL_REDUCE_FIX}"
-                )
-            checks.append(between)
-    return nodes, checks
+            checks.append(_check_between_nodes(members, on_gpus=bool(gpu_workers)))
+    return reports, checks
+
+
+def _check_between_nodes(members: list[Node], on_gpus: bool) -> dict[str, Any]:
+    say("Checking: all-reduce between nodes")
+    result = check("all-reduce", lambda: _all_reduce(members, on_gpus), "warning")
+    if result["status"] == "warning":
+        result["detail"] += (
+            "; let the nodes reach each other on every port, or name their network in "
+            f"NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME; {node.ALL_REDUCE_FIX}"
+        )
+    return result
 
 
 def _alike(nodes: list[dict[str, Any]], working: int) -> Result:
     for library in ("torch", "numpy"):
-        if len(found := {one["versions"].get(library, "none") for one in nodes}) > 1:
+        found = {report["versions"].get(library, "none") for report in nodes}
+        if len(found) > 1:
             return "warning", f"they have {library} {' and '.join(sorted(found))}; install one"
     if not working:
         return "warning", "none takes runs now, so a study would wait for the autoscaler's nodes"
@@ -76,13 +87,16 @@ def _alike(nodes: list[dict[str, Any]], working: int) -> Result:
 
 
 def _all_reduce(members: list[Node], on_gpus: bool) -> Result:
-    """With one worker on each node."""
+    """Try an all-reduce with one worker on each node."""
     store = members[0].call(_open_store, members[0].address).result()
     group = {"backend": "nccl" if on_gpus else "gloo", "size": len(members), "one_node": False}
     group["name"] = uuid.uuid4().hex
-    asked = [
-        member.call(_take_part, "cuda:0" if on_gpus else "cpu", group | {"rank": rank}, store)
-        for rank, member in enumerate(members)
-    ]
-    results: list[Result] = [one.result(_LONGEST_SECONDS) for one in asked]
-    return next((result for result in results if result[0] != "ok"), results[0])
+    device = "cuda:0" if on_gpus else "cpu"
+    asked = []
+    for rank, member in enumerate(members):
+        asked.append(member.call(_take_part, device, group | {"rank": rank}, store))
+    results: list[Result] = [answer.result(_LONGEST_SECONDS) for answer in asked]
+    for status, detail in results:
+        if status != "ok":
+            return status, detail
+    return results[0]

@@ -32,6 +32,7 @@ from capsweep.devices.timing import Case, Extent, stepper, timed, use
 from capsweep.doctor.checks import Result, check, disk, line
 from capsweep.executors.machine import local_cpus
 from capsweep.formatting import count
+from capsweep.messages import say
 from capsweep.models import build
 from capsweep.models.native.compiler import library_for
 from capsweep.provenance import code_version, library_versions
@@ -45,7 +46,7 @@ _REDUCED = 2**18  # numbers, which is about a model's gradients
 _ROUNDS = 5
 
 
-def examine(counted: float | None = None, say: Callable[[str], None] = print) -> dict[str, Any]:
+def examine(counted: float | None = None) -> dict[str, Any]:
     """`counted` is how many GPUs Ray has on this node, if it is part of a cluster."""
     cache.forget()  # so that the next study, too, tries again what has been fixed
     problem = usable.gpu_problem()
@@ -53,7 +54,8 @@ def examine(counted: float | None = None, say: Callable[[str], None] = print) ->
     device = torch.device("cuda:0" if gpus else "cpu")
     found = library_versions() | code_version() | {"driver": usable.driver()}
     versions = {key.removeprefix("version."): version for key, version in found.items()}
-    versions |= {key: v for key, v in cache.setup(device).items() if key in ("cuda", "triton")}
+    setup = cache.setup(device)
+    versions |= {"cuda": setup["cuda"], "triton": setup["triton"]}
     tests: dict[str, Callable[[], Result]] = {
         "libraries": partial(_libraries, versions),
         "device": partial(_device, problem, counted, gpus),
@@ -68,7 +70,7 @@ def examine(counted: float | None = None, say: Callable[[str], None] = print) ->
     if not gpus:
         checks.append(line("fast paths", "ok", "cuda_graph, triton, tf32 and pack_gpus need a GPU"))
     elif checks[-1]["status"] == "ok":
-        paths, verdicts = fast_paths(device, say)
+        paths, verdicts = fast_paths(device)
         say("Checking: pack_gpus")
         checks += [*verdicts, check("pack_gpus", partial(_packing, paths, gpus), "warning")]
     say("Checking: all-reduce")
@@ -90,14 +92,14 @@ def examine(counted: float | None = None, say: Callable[[str], None] = print) ->
     }
 
 
-def fast_paths(
-    device: torch.device, say: Callable[[str], None]
-) -> tuple[list[str], list[dict[str, Any]]]:
-    """Those that a study of the default model would use, and a line for each test."""
-    case, lines = usual_case(device.type == "cuda"), []
+def fast_paths(device: torch.device) -> tuple[list[str], list[dict[str, Any]]]:
+    """The fast paths that a study of the default model would use, and a line for each test."""
+    case = usual_case(device.type == "cuda")
+    lines = []
 
     def verdict_on(paths: Paths) -> Verdict:
-        say(f"Checking: {(name := ' + '.join(paths))}")
+        name = " + ".join(paths)
+        say(f"Checking: {name}")
         started = time.perf_counter()
         verdict = self_test(case, paths, WorkerGroup(device))
         result: Result = "warning", f"it {verdict.problem}"
@@ -109,11 +111,14 @@ def fast_paths(
 
     skipped = unsuited(case.config, device)
     choice = choose(case.resources, skipped, verdict_on)
-    return choice.paths, lines + [line(path, "ok", f"it {why}") for path, why in skipped.items()]
+    for path, why in skipped.items():
+        lines.append(line(path, "ok", f"it {why}"))
+    return choice.paths, lines
 
 
 def _libraries(versions: dict[str, Any]) -> Result:
-    if missing := [name for name in _NEEDED if name not in versions]:
+    missing = [name for name in _NEEDED if name not in versions]
+    if missing:
         return "failed", f"a study needs {', '.join(missing)}; pip install capsweep's folder"
     return "ok", "Ray, Optuna and MLflow are installed"
 
@@ -135,7 +140,8 @@ def _card(index: int) -> dict[str, Any]:
 
 
 def _packing(paths: list[str], gpus: int) -> Result:
-    case, most = usual_case(True), min(_MOST_PACKED, max(1, local_cpus() // gpus))
+    case = usual_case(True)
+    most = min(_MOST_PACKED, max(1, local_cpus() // gpus))
     runs = runs_to_pack([case.config], case.extent, with_paths(case.resources, paths), most)
     return "ok", f"a GPU takes {count(runs, 'run')} at once, of up to {most} tried"
 
@@ -143,14 +149,15 @@ def _packing(paths: list[str], gpus: int) -> Result:
 def _local_all_reduce(gpus: int) -> Result:
     """Between all of the node's GPUs or, without two, between two processes on its CPU."""
     devices = [f"cuda:{index}" for index in range(gpus)] if gpus > 1 else ["cpu", "cpu"]
-    interfaces = psutil.net_if_addrs().items()
-    loopback = [name for name, found in interfaces if any(f.address == "127.0.0.1" for f in found)]
-    variables = {f"{kind}_SOCKET_IFNAME": name for kind in ("GLOO", "NCCL") for name in loopback}
+    variables = {}
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(found.address == "127.0.0.1" for found in addresses):
+            variables = {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface}
     with tempfile.TemporaryDirectory() as scratch:
         group = {"backend": "nccl" if gpus > 1 else "gloo", "size": len(devices), "one_node": True}
         group["name"] = str(Path(scratch, "group"))
         members = [(device, group | {"rank": rank}) for rank, device in enumerate(devices)]
-        return all_reduce(members, variables)
+        return try_all_reduce(members, variables)
 
 
 def _cache() -> Result:
@@ -161,7 +168,8 @@ def _cache() -> Result:
 
 def usual_case(on_gpu: bool, workers: int = 1) -> Case:
     """The default model on MNIST's images; on a CPU a smaller one, as studies there have."""
-    widths, batch = ([64, 8, 16, 16], 128) if on_gpu else ([32, 8, 8, 8], 32)
+    widths = [64, 8, 16, 16] if on_gpu else [32, 8, 8, 8]
+    batch = 128 if on_gpu else 32
     config = make_config({"data.name": "mnist", "model.widths": widths, "train.batch_size": batch})
     return Case(config, Extent(1, 10, 55_000, 5000), Resources(workers=workers))
 
@@ -172,18 +180,20 @@ def _c_kernel() -> Result:
     return _ask(_compare_the_kernel)
 
 
-def all_reduce(
+def try_all_reduce(
     members: Sequence[tuple[str, dict[str, Any]]], variables: Mapping[str, str]
 ) -> Result:
-    """Among this node's members of a group, each a device and a place as `join` takes them."""
+    """Start this node's members of a group, each a device and a group as `join` takes them."""
     with ExitStack() as stack:
         children = [stack.enter_context(Child(_reduce, variables)) for _ in members]
         for child, member in zip(children, members, strict=True):
             child.send(member)
-        results = [child.answer(START_SECONDS) for child in children]
-        results += [child.answer(3 * START_SECONDS) for child in children]
-    problems = [result for result in results if result[0] != "ok"]
-    return problems[0] if problems else ("ok", results[0][1] + results[len(members)][1])
+        sums = [child.answer(START_SECONDS) for child in children]
+        graphs = [child.answer(3 * START_SECONDS) for child in children]
+    for status, detail in [*sums, *graphs]:
+        if status != "ok":
+            return status, detail
+    return "ok", sums[0][1] + graphs[0][1]
 
 
 def _ask(function: Any, order: Any = None) -> Result:
@@ -199,7 +209,8 @@ def _compare_the_kernel(orders: Iterator[Any]) -> Iterator[Result]:
         yield "warning", str(said[0].message) if said else "it is not used"
         return
     net = build("uncertain", channels=1, size=20, classes=3, widths=[4, 2, 2, 2])
-    images, results = torch.rand(19, 1, 20, 20), []
+    images = torch.rand(19, 1, 20, 20)
+    results = []
     for form in ("auto", "literal"):
         torch.manual_seed(0)
         loss = net.use_form(form)(images).sin().sum()  # type: ignore[operator]
@@ -221,7 +232,8 @@ def _time_a_step(orders: Iterator[Any]) -> Iterator[Result]:
         yield "failed", "the loss is not a number; report this"
         return
     seconds = statistics.median(timed(step, device) for _ in range(_ROUNDS))
-    widths, batch = case.config.model["widths"], case.config.train.batch_size
+    widths = case.config.model["widths"]
+    batch = case.config.train.batch_size
     yield "ok", f"{_step_time(seconds)} for widths {widths} at batch {batch}"
 
 

@@ -1,47 +1,62 @@
 """The doctor's whole report, as JSON holds it and as text."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from capsweep.doctor.checks import check, data, disk, line
+from capsweep.doctor.checks import check, check_data, disk, line
 from capsweep.errors import InputError
 from capsweep.executors.machine import cluster_address
 from capsweep.formatting import count
 
 
-def diagnose(address: str | None, say: Callable[[str], None]) -> dict[str, Any]:
-    """`ok` says whether a study would run. The driver alone reads data and writes results."""
-    nodes, checks = list[dict[str, Any]](), list[dict[str, Any]]()
-    try:
-        if joined := cluster_address(address):
+def run_checks(address: str | None) -> dict[str, Any]:
+    """The report of this machine, or of a cluster. Its `ok` says whether a study would run.
+
+    The data and the results are checked here alone, since only the driver touches them.
+    """
+    nodes: list[dict[str, Any]] = []
+    checks: list[dict[str, Any]] = []
+    try:  # the imports too, so that a broken torch or Ray is reported
+        cluster = cluster_address(address)
+        if cluster:
             from capsweep.doctor.cluster import examine_cluster
 
-            nodes, checks = examine_cluster(joined, say)
+            nodes, checks = examine_cluster(cluster)
         else:
             from capsweep.doctor.node import examine
 
-            nodes = [examine(say=say)]
+            nodes = [examine()]
     except InputError as error:
         checks.append(line("cluster", "failed", str(error)))
     except (ImportError, OSError) as error:  # the latter from torch's shared libraries
         checks.append(line("libraries", "failed", f"{error}; pip install capsweep's folder"))
-    checks.append(check("data", data))
+    checks.append(check("data", check_data))
     checks.append(check("results", lambda: disk(Path("results"), "use --out DIR")))
     return {"ok": not _failures(nodes, checks), "nodes": nodes, "checks": checks}
 
 
-def as_text(report: dict[str, Any]) -> str:
-    lines = [text for node in report["nodes"] for text in _node(node)]
+def format_report(report: dict[str, Any]) -> str:
+    lines: list[str] = []
+    for node in report["nodes"]:
+        lines += _node(node)
     lines += ["For the whole study", *_checks(report["checks"]), ""]
-    failed = ", ".join(dict.fromkeys(_failures(report["nodes"], report["checks"])))
+    failed = ", ".join(_failures(report["nodes"], report["checks"]))
     lines.append(f"A study would not run. Fix: {failed}." if failed else "A study would run.")
     return "\n".join(lines) + "\n"
 
 
 def _failures(nodes: list[dict[str, Any]], checks: list[dict[str, Any]]) -> list[str]:
-    every = [*(one for node in nodes for one in node["checks"]), *checks]
-    return [one["name"] for one in every if one["status"] == "failed"]
+    """The names of the checks that failed anywhere, each once."""
+    every = []
+    for node in nodes:
+        every += node["checks"]
+    every += checks
+    names = []
+    for result in every:
+        if result["status"] == "failed" and result["name"] not in names:
+            names.append(result["name"])
+    return names
 
 
 def _node(node: dict[str, Any]) -> Iterator[str]:

@@ -19,7 +19,7 @@ from capsweep.bench import suite, text
 from capsweep.cli import main
 suite.PARTS = ("step", "orchestration", "targets")
 figures = suite.run_benchmarks("cpu", 2, (), Workload((4, 2, 2, 2), batch=4, size=17))
-print(text.as_text(figures), file=sys.stderr)
+print(text.format_benchmarks(figures), file=sys.stderr)
 main(["doctor", "--json"])
 """
 
@@ -47,7 +47,7 @@ def test_the_doctor_and_the_benchmark_need_no_ray_mlflow_or_optuna(tmp_path):
     assert machine["trains_on"] == "cpu" and machine["versions"]["torch"] in torch.__version__
     checks = {check["name"]: check for check in [*machine["checks"], *found["checks"]]}
     assert {checks[name]["status"] for name in ("plain step", "all-reduce", "data")} == {"ok"}
-    assert report.as_text(found).endswith("A study would run.\n") and not list(work.iterdir())
+    assert report.format_report(found).endswith("A study would run.\n") and not list(work.iterdir())
 
 
 def test_a_cluster_that_does_not_answer_gives_status_1_and_the_cause(capsys):
@@ -66,7 +66,7 @@ def test_each_fast_path_has_a_line_with_its_verdict_and_time(monkeypatch):
     verdicts = {("cuda_graph",): Verdict(None, 0.004, 0.028), ("tf32",): Verdict("crashed")}
     monkeypatch.setattr(node, "self_test", lambda case, paths, group: verdicts[paths])
     monkeypatch.setattr(node, "unsuited", lambda *_: {"triton": "is not installed"})
-    paths, lines = node.fast_paths(torch.device("cpu"), print)
+    paths, lines = node.fast_paths(torch.device("cpu"))
     assert paths == ["cuda_graph"]
     assert [(line["name"], line["status"], line["detail"]) for line in lines] == [
         ("cuda_graph", "ok", "agrees; 4.0 ms a step, 7.0× as fast"),

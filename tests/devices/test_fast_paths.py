@@ -277,7 +277,7 @@ def test_of_those_that_ask_at_once_one_measures():
 
     def ask(_):
         together.wait()
-        return cache.cached("key", measure)
+        return cache.measured_once("key", measure)
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(ask, range(4))) == [0] * 4
@@ -287,7 +287,7 @@ def test_the_cache_survives_damage_expiry_and_a_folder_that_cannot_be_made(tmp_p
     numbers = itertools.count()
 
     def ask(seconds=cache.DAY):
-        return cache.cached("key", lambda: (next(numbers), seconds))
+        return cache.measured_once("key", lambda: (next(numbers), seconds))
 
     assert [ask(seconds=-1), ask(), ask()] == [0, 1, 1]
     next((tmp_path / "cache").rglob("*.json")).write_text("[")
@@ -300,9 +300,9 @@ def test_the_cache_survives_damage_expiry_and_a_folder_that_cannot_be_made(tmp_p
 def test_packing_goes_by_the_config_that_needs_most_memory(monkeypatch):
     configs, timed = [capsules(**{"model.name": name}).config for name in ("uncertain", "em")], []
 
-    def rates(asked, device, crowds):
+    def rates(asked, device, loads):
         timed.append(asked.config.model["name"])
-        return ((crowd, min(crowd[0], 4)) for crowd in crowds)
+        return ((load, min(load[0], 4)) for load in loads)
 
     monkeypatch.setattr(packing, "_measure_memory", lambda *_: ([2**28, 3 * 2**30], cache.DAY))
     monkeypatch.setattr(packing, "throughputs", rates)

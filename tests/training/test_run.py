@@ -7,7 +7,7 @@ import torch
 
 from capsweep.data.splits import load_splits
 from capsweep.data_parallel import WorkerGroup
-from capsweep.devices.packing import best_crowd
+from capsweep.devices.packing import best_concurrency
 from capsweep.evaluation.classifier import Classifier
 from capsweep.evaluation.scoring import Scorer
 from capsweep.records.checkpoint import Checkpoint, CheckpointError
@@ -157,8 +157,8 @@ def test_beta_follows_its_schedule():
 
 
 def test_the_fewest_runs_that_come_near_the_best_throughput_share_a_gpu():
-    assert best_crowd({1: 100, 2: 190, 4: 300, 8: 310}) == 4
-    assert best_crowd({1: 100, 2: 104}) == best_crowd({}) == 1
+    assert best_concurrency({1: 100, 2: 190, 4: 300, 8: 310}) == 4
+    assert best_concurrency({1: 100, 2: 104}) == best_concurrency({}) == 1
 
 
 def test_divergence_is_an_error(data):
