@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterable, Sequence
 
 _MOST_OFFERED = 3
-# The least `difflib` ratio of a typo: in a word, in a word whose letters are all right (hihg), and
-# in words that are run together (batchsiz).
-_SIMILAR, _SIMILAR_IF_SHUFFLED, _SIMILAR_IF_JOINED = 0.8, 0.75, 0.9
+_SIMILAR = 0.8  # the least `difflib` ratio between a typo and its word
+_SIMILAR_IF_SHUFFLED = 0.75  # hihg
+_SIMILAR_IF_JOINED = 0.9  # batchsiz
 
 
 class InputError(ValueError):

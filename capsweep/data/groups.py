@@ -104,8 +104,10 @@ def _attributes_of(parts: Sequence[Images]) -> Images:
 def _object_candidates(images: Images, settings: DataSettings) -> list[Candidate]:
     """`data.train_where` already divides the images by the columns that it names."""
     taken = {"file", *map(sampling.attribute_name, settings.train_where)}
-    shown = images.shown_attributes()
-    return candidates({name: shown[name] for name in shown if name not in taken}, images.labels)
+    attributes = images.shown_attributes()
+    for name in taken:
+        attributes.pop(name, None)
+    return candidates(attributes, images.labels)
 
 
 def _choose_columns(found: list[Candidate], settings: DataSettings) -> tuple[str, ...]:
@@ -113,12 +115,15 @@ def _choose_columns(found: list[Candidate], settings: DataSettings) -> tuple[str
         return ()
     if len(found) == 1 and found[0].is_sure:
         return found[0].columns
-    names = " or ".join(f"{one.columns[-1]} ({count(one.count, 'value')})" for one in found)
-    choices = " or ".join(f"data.group_by={','.join(one.columns)}" for one in found)
+    names = []
+    choices = []
+    for candidate in found:
+        names.append(f"{candidate.columns[-1]} ({count(candidate.count, 'value')})")
+        choices.append(f"data.group_by={','.join(candidate.columns)}")
     raise InputError(
-        f"{settings.path or settings.name}: {names} could identify an object, whose images must "
-        f"stay on one side of a split. Set {choices}; or data.group_by=none if every image "
-        "stands alone"
+        f"{settings.path or settings.name}: {' or '.join(names)} could identify an object, whose "
+        f"images must stay on one side of a split. Set {' or '.join(choices)}; or "
+        "data.group_by=none if every image stands alone"
     )
 
 

@@ -147,5 +147,8 @@ def _holds_split_names(values: NDArray[np.generic]) -> bool:
 def _objects(
     images: Images, columns: Sequence[str], classes: Sequence[str]
 ) -> set[tuple[object, ...]]:
-    values = [sampling.column(images, name, classes, "data.group_by").tolist() for name in columns]
+    values = []
+    for name in columns:
+        column = sampling.column(images, name, classes, "data.group_by")
+        values.append(column.tolist())
     return set(zip(*values, strict=True))

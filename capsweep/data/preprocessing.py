@@ -49,7 +49,9 @@ class Preprocessing:
         return torch.cat([moves, angles, self.augmentation.draw(count, generator)], dim=1)
 
     def augmented(self, pixels_BCHW: Tensor, draws: Tensor) -> Tensor:
-        moves_B2, degrees_B, others = draws[:, :2], draws[:, 2], draws[:, 3:]
+        moves_B2 = draws[:, :2]
+        degrees_B = draws[:, 2]
+        others = draws[:, 3:]
         images = self.turned(pixels_BCHW, degrees_B) if self.rotation else pixels_BCHW
         images = self._scaled(images, self.resize)
         if self.augmentation.warps:

@@ -132,10 +132,13 @@ class TestSet(_Origin):
     @property
     def strengths(self) -> dict[str, float]:
         """The strength of each corruption and attack that is asked for, by its name."""
-        given = {name: getattr(self, name) for name in ("scale", "shear", "occlusion", "noise")}
+        strengths = {}
+        for name in ("scale", "shear", "occlusion", "noise"):
+            if getattr(self, name) is not None:
+                strengths[name] = getattr(self, name)
         if self.attack:
-            given[self.attack] = self.epsilon
-        return {name: strength for name, strength in given.items() if strength is not None}
+            strengths[self.attack] = self.epsilon
+        return strengths
 
     @property
     def attack_steps(self) -> int:

@@ -13,8 +13,10 @@ def read_override(argument: str, variants: list[str], shown: str = "") -> list[E
     """The entries of one KEY=VALUE. Commas make a list, and brackets start YAML."""
     reader = Reader(f"argument {shown or argument}", Path.cwd(), numbered=False)
     # A variant's name may have dots and equals signs in it.
-    named = [name for name in variants if re.match(rf"variants\.{re.escape(name)}[.=]", argument)]
-    start = ("variants", max(named, key=len)) if named else ()
+    start: tuple[str, ...] = ()
+    for name in sorted(variants, key=len):  # so the longest that fits wins
+        if argument.startswith((f"variants.{name}.", f"variants.{name}=")):
+            start = ("variants", name)
     key, equals, text = argument[len(".".join(start)) :].partition("=")
     parts = [part.strip() for part in key.split(".") if part.strip()]
     path = (*start, *parts)

@@ -64,8 +64,12 @@ class Variant:
         search = self.search
         if search is None:
             return []
-        own = {f"val_{name}" for name in search.directions}
-        return [name for name in search.objective if name in own and not search.direction(name)]
+        undirected = []
+        for name in search.objective:
+            is_own = name.startswith("val_") and name.removeprefix("val_") in search.directions
+            if is_own and not search.direction(name):
+                undirected.append(name)
+        return undirected
 
     def first_config(self) -> Config:
         return self.config(first_point(self.space))
@@ -109,8 +113,12 @@ class Variant:
     @cached_property
     def space_size(self) -> float:
         """The number of configs in the space; infinite if a continuous setting has an effect."""
-        axes = {key: domain.values or domain.extremes() for key, domain in self.space.items()}
-        continuous = [key for key, domain in self.space.items() if domain.values is None]
+        axes = {}
+        continuous = []
+        for key, domain in self.space.items():
+            axes[key] = domain.values or domain.extremes()
+            if domain.values is None:
+                continuous.append(key)
         points = math.prod(map(len, axes.values()))
         if points > _MOST_COUNTED:
             return math.inf if continuous else points
@@ -189,7 +197,11 @@ class Study:
 
     def model_folders(self) -> list[str]:
         """Where the user's own models lie, unless they are installed."""
-        return sorted({str(own.root) for own in self.own_sources() if not is_installed(own.root)})
+        folders = set()
+        for sources in self.own_sources():
+            if not is_installed(sources.root):
+                folders.add(str(sources.root))
+        return sorted(folders)
 
     def to_tree(self) -> dict[str, Any]:
         variants = {variant.name: variant.to_tree() for variant in self.variants}

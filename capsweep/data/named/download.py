@@ -66,7 +66,10 @@ class OfficialFiles:
 
     def _folders(self, root: Path) -> Iterator[Path]:
         """Any folder of the set's name, however spelled, and the root; and torchvision's `raw`."""
-        folders = [path for path in sorted(root.glob("*/")) if proper_name(path.name) == self.name]
+        folders = []
+        for path in sorted(root.glob("*/")):
+            if proper_name(path.name) == self.name:
+                folders.append(path)
         if proper_name(root.name) == self.name or not self.shares_names:
             folders.append(root)
         for folder in folders:

@@ -167,7 +167,11 @@ class Arrays:
                 if split_of(member) == part.split and self._header(member).shape == (length,):
                     name = "_".join(word for word in words(member) if word not in SPLIT_NAMES)
                     found.setdefault(name, []).append(member)
-        return {name: some for name, some in found.items() if name and len(some) == len(parts)}
+        complete = {}
+        for name, members in found.items():
+            if name and len(members) == len(parts):
+                complete[name] = members
+        return complete
 
     def _named(self, kinds: tuple[str, ...], split: str) -> str | None:
         """The first array whose name joins one of these words with the split's."""
@@ -233,9 +237,10 @@ class Arrays:
             highest[kind] = max(highest.get(kind, 0), *peaks[name])
         with self._reading(listed(names)):
             meter = Meter(scale or Scale.fitting(highest))
-            whites = {name: meter.scale.white(kind, highest[kind]) for name, kind in kinds.items()}
-        for name, kind in kinds.items():
-            meter.peaks[kind, whites[name]] += peaks[name]
+            whites = {}
+            for name, kind in kinds.items():
+                whites[name] = meter.scale.white(kind, highest[kind])
+                meter.peaks[kind, whites[name]] += peaks[name]
         return meter, whites
 
     def _pixels(self, whites: dict[str, float], meter: Meter) -> Iterator[Pixels]:

@@ -124,7 +124,9 @@ def _open(folder: Path, stamp: str) -> ImageSet:
     file = PixelFile(folder / f"{index['key']}.pixels", tuple(index["image_shape"].tolist()))
     if len(file.mapped) != len(index["labels"]):
         raise ValueError("the pixels are cut off")
-    attributes = {str(name): index[f"attribute{n}"] for n, name in enumerate(index["attributes"])}
+    attributes = {}
+    for number, name in enumerate(index["attributes"].tolist()):
+        attributes[name] = index[f"attribute{number}"]
     images = Images(LazyPixels(file, np.arange(len(file.mapped))), index["labels"], attributes)
 
     def split(name: str) -> Images:
@@ -146,7 +148,8 @@ def _write(folder: Path, stamp: str, read: Callable[[PixelWriter], Contents]) ->
     pixels = PixelWriter(folder / "pixels.partial")
     try:
         contents = read(pixels)
-        key, shape = pixels.key, pixels.image_shape
+        key = pixels.key
+        shape = pixels.image_shape
         pixels.path.replace(folder / f"{key}.pixels")
     finally:
         pixels.path.unlink(missing_ok=True)

@@ -55,8 +55,13 @@ def marks_of_no_label(classes: Sequence[str], shares_a_split: bool, as_stored: b
 
     `shares_a_split` says whether −1, if it is there, stands beside other labels in a split.
     """
-    marks = [name for name in classes if _NO_LABEL.fullmatch(name)]
-    others = [name for name in classes if name not in marks]
+    marks = []
+    others = []
+    for name in classes:
+        if _NO_LABEL.fullmatch(name):
+            marks.append(name)
+        else:
+            others.append(name)
     negative = [name for name in others if re.fullmatch(r"[-−][\d.]+", name)]
     if len(negative) != 1 or not is_minus_one(negative[0]):
         return marks

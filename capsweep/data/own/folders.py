@@ -165,8 +165,13 @@ class FolderLayout:
     def _check_none_loose(
         self, paths: Mapping[str, Parts], depth: int, children: Collection[str]
     ) -> None:
-        loose = [self._examples[folder] for folder, path in paths.items() if len(path) <= depth]
-        if loose and not (children and all(map(_is_generic, children))):
+        if children and all(map(_is_generic, children)):
+            return
+        loose = []
+        for folder, path in paths.items():
+            if len(path) <= depth:
+                loose.append(self._examples[folder])
+        if loose:
             raise _Unclear(
                 f"has pictures outside the class folders: {listed(loose)}. "
                 "Put each in its class's folder, or add a metadata.csv"

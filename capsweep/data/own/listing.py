@@ -91,8 +91,13 @@ def _read_names(tree: Tree, items: dict[str, Item], reading: Reading) -> dict[st
             raise InputError(f"{said} {tree.where(name)} fits it in two ways: {error}") from None
         if fields is not None:
             named[name] = fields
-    fitting = {"", "train", *(items[name].split for name in named)}
-    unfit = [name for name, item in items.items() if name not in named and item.split in fitting]
+    must_fit = {"", "train"}
+    for name in named:
+        must_fit.add(items[name].split)
+    unfit = []
+    for name, item in items.items():
+        if name not in named and item.split in must_fit:
+            unfit.append(name)
     if reading.use != "train" and (unfit or not named):
         return {}
     if unfit or not named:
@@ -151,8 +156,13 @@ def _labelled(
             raise InputError(_no_labels(tree, (training or items)[0].name, layout, tables))
         for item in items:
             item.label = layout.only_class
-    kept = [item for item in items if item.label]
-    unlabelled = [item.name for item in items if not item.label]
+    kept = []
+    unlabelled = []
+    for item in items:
+        if item.label:
+            kept.append(item)
+        else:
+            unlabelled.append(item.name)
     if unlabelled:
         unlisted = tables.labelling and not any(map(tables.lists, unlabelled))
         cause = f"not in {listed(tables.names(tables.labelling))}" if unlisted else "with no label"
@@ -178,18 +188,24 @@ def _no_labels(tree: Tree, example: str, layout: FolderLayout, tables: Tables) -
         return missing_column
     if layout.problem:
         return f"{tree.path} {layout.problem}"
-    workbooks = [name for name in tree.stamps if name.lower().endswith((".xlsx", ".xls", ".ods"))]
+    add_a_table = "add a metadata.csv of file,label"
+    for name in tree.stamps:
+        if name.lower().endswith((".xlsx", ".xls", ".ods")):
+            add_a_table = f"save {name} as CSV"
+            break
     return (
         f"{tree.path} has no labels for pictures such as {example}. If they are in the files' "
         f"names, set data.name_pattern, as in data.name_pattern='{example_pattern(example)}'. "
-        "Otherwise give each class a folder of its own, or "
-        + (f"save {workbooks[0]} as CSV" if workbooks else "add a metadata.csv of file,label")
+        f"Otherwise give each class a folder of its own, or {add_a_table}"
     )
 
 
 def _unused_file_warnings(items: list[Item], others: list[str], tables: Tables) -> Iterator[str]:
     used = {table.name for table in tables.found}
-    passed = [name for name in others if name not in used and not name.lower().endswith(_NOTES)]
+    passed = []
+    for name in others:
+        if name not in used and not name.lower().endswith(_NOTES):
+            passed.append(name)
     if passed:
         yield f"{count(len(passed), 'file')} passed over as no picture: {listed(passed, 3)}"
     if any(item.split for item in items):
@@ -242,8 +258,11 @@ def _account(
 
     splits = [pattern] if "split" in fields else []
     splits += tables.split_origins()
-    folders = {name.rpartition("/")[0] for name in items}
-    split_folders = {layout.places[folder].split_folder or "" for folder in folders} - {""}
+    split_folders = set()
+    for name in items:
+        place = layout.places[name.rpartition("/")[0]]
+        if place.split_folder:
+            split_folders.add(place.split_folder)
     split_folders -= {item.label for item in items.values()}
     if split_folders and "split" not in fields and items.keys() - tables.splits.keys():
         splits.append(f"the folders {listed(sorted(split_folders), 8)}")

@@ -108,8 +108,9 @@ def _pictures(
 
 
 def _classes(tree: Tree, items: Sequence[Item]) -> tuple[list[str], Rows]:
-    labels = alike_across_splits([item.label for item in items], [item.split for item in items])
-    return number_classes(labels, str(tree.path))
+    labels = [item.label for item in items]
+    splits = [item.split for item in items]
+    return number_classes(alike_across_splits(labels, splits), str(tree.path))
 
 
 def _arrays(tree: Tree, stack: ExitStack) -> Arrays | None:

@@ -157,7 +157,10 @@ def _flagged_splits(
         rest = "val" if "test" in named else "test"
     splits = []
     for row, cells in enumerate(zip(*flags.values(), strict=True)):
-        chosen = {split for split, cell in zip(named, cells, strict=True) if _FLAGS[cell.lower()]}
+        chosen = set()
+        for split, cell in zip(named, cells, strict=True):
+            if _FLAGS[cell.lower()]:
+                chosen.add(split)
         if len(chosen) > 1:
             raise UnclearSplit(f"{where(row)}: more than one of {listed(list(flags))} is set")
         splits.append(chosen.pop() if chosen else rest)

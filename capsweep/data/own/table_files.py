@@ -61,7 +61,10 @@ def read_table(content: bytes, where: str, names_picture: Callable[[str], bool])
     if found is None:
         return None
     start, separator, header = found
-    titles = header or [f"column_{n + 1}" for n in range(len(_cells(lines[start], separator)))]
+    titles = header
+    if not header:
+        width = len(_cells(lines[start], separator))
+        titles = [f"column_{place + 1}" for place in range(width)]
     rows = _rows(lines, start, separator, titles, where)
     return _table(titles, rows, where, bool(header), encoding)
 
