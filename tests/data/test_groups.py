@@ -248,6 +248,7 @@ def test_a_resized_copy_in_a_users_test_split_is_told(tmp_path):
     assert "and test splits share" in told and "nearly identical image" in told
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 9)), min_size=4), st.integers(0, 99))
 def test_holding_out_copies_loses_no_image_and_splits_no_group(rows, seed):
     from capsweep.data.sampling import hold_out_copies

@@ -112,12 +112,14 @@ def test_a_recipe_over_a_stored_study_is_refused(study_file, model, recipe, key)
         asked(stored, f"{key}={recipe}" + "," * (key != "train.recipe"))
 
 
+@pytest.mark.slow
 def test_what_is_used_gets_none(study_file, capsys):
     for path in (*map(study_file, HEARD), *shipped_studies().values()):
         study = load_study(path)
         assert not capsys.readouterr().err and not study.in_vain, path.read_text()
 
 
+@pytest.mark.slow
 def test_the_files_that_capsweep_wrote_have_nothing_in_vain():
     written = [*ROOT.glob("results/published/*/*.yaml"), *ROOT.glob("tests/stored/**/best.yaml")]
     assert len(written) > 20
