@@ -17,7 +17,6 @@ from capsweep.executors.machine import settle_here
 from capsweep.executors.queue import JobQueue, Ticket
 from capsweep.executors.watchdog import cause_of_hang
 from capsweep.executors.worker import Worker
-from capsweep.messages import say_once
 
 _STDERR = 2
 
@@ -28,7 +27,7 @@ class _Hung(BaseException):
 
 def run_inline(queue: JobQueue, data: Mapping[str, Splits]) -> None:
     """One run at a time, with one worker."""
-    resources = settle_here(queue.resources.model_copy(update={"workers": 1}), say_once)
+    resources = settle_here(queue.resources.model_copy(update={"workers": 1}))
     threads = torch.get_num_threads()
     try:
         while queue.has_work():
@@ -47,7 +46,8 @@ def _carry_out(queue: JobQueue, ticket: Ticket, worker: Worker) -> None:
     while not reports or queue.report(ticket, reports):
         with _interrupted_if_hung():
             reports = worker.step()
-    if (failure := reports[-1].failure) and failure.poisons and queue.has_work():
+    failure = reports[-1].failure
+    if failure and failure.poisons and queue.has_work():
         raise InputError(
             f"after a CUDA error this process cannot train ({failure.cause}). "
             "Without --debug, the study goes on in a new process"

@@ -36,7 +36,7 @@ class _Log:
 
 @contextmanager
 def logging_to(path: Path, printing_too: bool) -> Iterator[None]:
-    """Libraries set up their loggers on import, so import them before this."""
+    """Send the libraries' logs to a file. They set up their loggers on import, so import first."""
     with ExitStack() as stack:
         log = cast(TextIO, _Log(path.open("a", buffering=1, encoding="utf-8", errors="replace")))
         stack.callback(log.close)
@@ -45,7 +45,8 @@ def logging_to(path: Path, printing_too: bool) -> Iterator[None]:
         for logger in map(logging.getLogger, _LOGGERS):
             stack.callback(setattr, logger, "handlers", logger.handlers)
             stack.callback(setattr, logger, "propagate", logger.propagate)
-            logger.handlers, logger.propagate = [handler], False
+            logger.handlers = [handler]
+            logger.propagate = False
         if printing_too:
             stack.enter_context(redirect_stdout(log))
             stack.enter_context(redirect_stderr(log))

@@ -4,10 +4,11 @@ import math
 import os
 import shutil
 import socket
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from capsweep.errors import InputError
 from capsweep.formatting import count
+from capsweep.messages import say_once
 from capsweep.study.schema import Resources
 from capsweep.study.study import Study, Variant
 
@@ -47,37 +48,43 @@ def local_gpus() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def gpu_problem() -> str | None:
+def local_gpu_problem() -> str | None:
     """Why torch cannot train on a GPU in this process. Imports torch."""
     from capsweep.devices import usable
 
     return usable.gpu_problem()
 
 
-def settle_here(resources: Resources, say: Callable[[str], None]) -> Resources:
+def settle_here(resources: Resources) -> Resources:
     """`settle_gpus` for training in this process."""
     if resources.gpus_per_worker == 0 or not _has_a_driver():
         return settle_gpus(resources, 0)
-    if problem := gpu_problem():
+    problem = local_gpu_problem()
+    if problem:
         if resources.gpus_per_worker:
             raise InputError(cannot_use_gpus("this machine", problem))
-        say(on_cpus(f"torch cannot use the GPU of this machine: {problem}"))
+        say_once(on_cpus(f"torch cannot use the GPU of this machine: {problem}"))
         return settle_gpus(resources, 0)
-    if (gpus := local_gpus()) < resources.workers and resources.gpus_per_worker is None:
-        say(on_cpus(too_few_gpus(resources, gpus, "this machine")))
+    gpus = local_gpus()
+    if gpus < resources.workers and resources.gpus_per_worker is None:
+        say_once(on_cpus(too_few_gpus(resources, gpus, "this machine")))
     return settle_gpus(resources, gpus)
 
 
 def slow_here(variants: Iterable[Variant]) -> str | None:
     """Why these would be slow on this machine's CPU. A worker can tell only after an epoch."""
-    here = (v for v in variants if v.resources.gpus_per_worker == 0 or not _has_a_driver())
-    if not any(variant.first_config().train.precision == "bfloat16" for variant in here):
+    if not any(_asks_for_bfloat16_on_this_cpu(variant) for variant in variants):
         return None
     import torch
 
     from capsweep.devices import usable
 
     return usable.slow_bfloat16(torch.device("cpu"))
+
+
+def _asks_for_bfloat16_on_this_cpu(variant: Variant) -> bool:
+    on_cpu = variant.resources.gpus_per_worker == 0 or not _has_a_driver()
+    return on_cpu and variant.first_config().train.precision == "bfloat16"
 
 
 def on_cpus(reason: str) -> str:
@@ -99,15 +106,16 @@ def cannot_use_gpus(where: str, problem: str) -> str:
 
 
 def _has_a_driver() -> bool:
-    """NVIDIA's or AMD's."""
+    """Whether this machine has a GPU driver, NVIDIA's or AMD's."""
     return bool(shutil.which("nvidia-smi")) or any(map(os.path.exists, _DRIVER_FILES))
 
 
 def workers_that_fit(resources: Resources, cpus: float, gpus: float) -> int:
-    """On one node."""
+    """How many workers one node holds."""
     fit = cpus // resources.cpus_per_worker
-    if share := resources.gpus_per_worker:
-        fit = min(fit, gpus * math.floor(1 / share + 1e-6))
+    if resources.gpus_per_worker:
+        workers_per_gpu = math.floor(1 / resources.gpus_per_worker + 1e-6)
+        fit = min(fit, gpus * workers_per_gpu)
     return int(fit)
 
 
@@ -121,17 +129,24 @@ def settle_gpus(resources: Resources, gpus: float) -> Resources:
     """`auto` is one GPU a worker if there are that many, and the CPU if not."""
     if resources.gpus_per_worker is not None:
         return resources
-    return resources.model_copy(update={"gpus_per_worker": float(gpus >= resources.workers)})
+    share = 1.0 if gpus >= resources.workers else 0.0
+    return resources.model_copy(update={"gpus_per_worker": share})
 
 
 def shortage(resources: Resources, cpus: float, gpus: float, where: str) -> str:
     """Says what one run needs, what there is, and which settings to lower."""
     needed_gpus = resources.workers * (resources.gpus_per_worker or 0)
-    kind, needed, present = "GPU", needed_gpus, gpus
-    if needed_gpus <= gpus:
-        kind, needed, present = "CPU", resources.workers * resources.cpus_per_worker, cpus
+    if needed_gpus > gpus:
+        kind = "GPU"
+        needed = needed_gpus
+        present = gpus
+    else:
+        kind = "CPU"
+        needed = resources.workers * resources.cpus_per_worker
+        present = cpus
+    unit = f"{kind}s" if needed > 1 else kind
     return (
-        f"a run needs {needed:g} {kind}{'s' * (needed > 1)} ({count(resources.workers, 'worker')}, "
+        f"a run needs {needed:g} {unit} ({count(resources.workers, 'worker')}, "
         f"each on one node), and {where} has {present:g}. "
         f"Lower resources.workers or resources.{kind.lower()}s_per_worker"
     )
@@ -143,8 +158,9 @@ def check_resources(study: Study, debug: bool) -> None:
         if debug:
             resources = resources.model_copy(update={"workers": 1})
         needed_gpus = resources.workers * (resources.gpus_per_worker or 0)
-        cpus, gpus = local_cpus(), local_gpus() if needed_gpus else 0
+        cpus = local_cpus()
+        gpus = local_gpus() if needed_gpus else 0
         if resources.workers * resources.cpus_per_worker > cpus or needed_gpus > gpus:
-            problem = gpu_problem() if needed_gpus and not gpus else None
+            problem = local_gpu_problem() if needed_gpus and not gpus else None
             why = f". torch cannot use a GPU here: {problem}" if problem else ""
             raise InputError(shortage(resources, cpus, gpus, "this machine") + why)

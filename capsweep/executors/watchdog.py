@@ -22,7 +22,8 @@ from capsweep import heartbeat
 from capsweep.formatting import duration
 
 LAST_WORDS = "capsweep's watchdog:"  # on the worker's stderr, before the cause
-_STDIN, _STDERR = 0, 2
+_STDIN = 0
+_STDERR = 2
 _SUSPENDED = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 
 

@@ -110,7 +110,7 @@ def _machines(request: Request, asked: Resources) -> Iterator[tuple[Resources, i
     if request.address is None:
         if request.debug:
             asked = asked.model_copy(update={"workers": 1, "parallel_runs": 1})
-        resources = settle_here(asked, say)
+        resources = settle_here(asked)
         yield resources, local_slots(resources), partial(image_seconds, resources=resources)
         return
     from capsweep.executors.ray.capacity import Capacity
@@ -122,7 +122,7 @@ def _machines(request: Request, asked: Resources) -> Iterator[tuple[Resources, i
         workplace = Workplace.of_the_driver(request.study.own_sources())
         gpu_nodes, slots = GpuNodes(), 0
         while not slots:
-            capacity = Capacity(asked, joined=True, say=say, gpu_nodes=gpu_nodes)
+            capacity = Capacity(asked, joined=True, gpu_nodes=gpu_nodes)
             slots = capacity.wait_for_slots()
         yield (
             capacity.resources,

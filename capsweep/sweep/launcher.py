@@ -55,12 +55,14 @@ class Machines(Refreshing, LocalNodeProvider):
     @staticmethod
     def bootstrap_config(cluster_config: dict[str, Any]) -> dict[str, Any]:
         config = completed(cluster_config)
-        head, workers = config["provider"]["head_ip"], config["provider"]["worker_ips"]
-        if twice := [host for host in workers if [head, *workers].count(host) > 1]:
-            raise click.ClickException(
-                f"{twice[0]} is listed twice in head_ip and worker_ips. List each machine once; "
-                "the head trains too"
-            )
+        head = config["provider"]["head_ip"]
+        workers = config["provider"]["worker_ips"]
+        for host in workers:
+            if host == head or workers.count(host) > 1:
+                raise click.ClickException(
+                    f"{host} is listed twice in head_ip and worker_ips. List each machine once; "
+                    "the head trains too"
+                )
         # The autoscaler counts the head towards its type's minimum, so workers get their own.
         types = config["available_node_types"]
         for name, count in ((LOCAL_NODE_TYPE, 0), (_WORKER_TYPE, len(workers))):
@@ -95,7 +97,8 @@ class MachinesOnTheHead(LocalNodeProvider):
 def completed(cluster_config: dict[str, Any]) -> dict[str, Any]:
     """A checked copy. Without a `python_folder`, the nodes use this very Python."""
     config = copy.deepcopy(cluster_config)
-    if blank := left_blank(config):
+    blank = left_blank(config)
+    if blank:
         raise click.ClickException(f"fill in the values marked FILL_IN: {', '.join(blank)}")
     check_the_current_folder()
     provider = config["provider"]

@@ -119,11 +119,14 @@ def quota_warnings(config: dict[str, Any], client: Any) -> list[str]:
         family = re.split(r"r?\d", node.get("InstanceType", ""))[0]
         spot = node.get("InstanceMarketOptions", {}).get("MarketType") == "spot"
         nodes = min(node_type["max_workers"], config["max_workers"])
-        nodes += name == config["head_node_type"]
-        if code := _QUOTAS.get((family, spot)):
+        if name == config["head_node_type"]:
+            nodes += 1
+        code = _QUOTAS.get((family, spot))
+        if code:
             needed[code] += nodes * node_type.get("resources", {}).get("CPU", 0)
 
-    region, warnings = config["provider"]["region"], []
+    region = config["provider"]["region"]
+    warnings = []
     for code, cpus in needed.items():
         try:
             quota = client.get_service_quota(ServiceCode="ec2", QuotaCode=code)["Quota"]

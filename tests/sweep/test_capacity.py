@@ -9,7 +9,7 @@ from helpers import LINEAR, epochs_done, numbers
 from ray.core.generated import autoscaler_pb2
 
 import capsweep
-from capsweep import InputError
+from capsweep import InputError, messages
 from capsweep.data.splits import load_splits
 from capsweep.executors.ray import autoscaling, session, tune
 from capsweep.executors.ray import capacity as capacity_module
@@ -35,6 +35,7 @@ def build(channels, size, classes):
     return nn.Sequential(nn.Flatten(), nn.Linear(channels * size * size, classes))
 """
 HERE = Workplace.of_the_driver([])
+pytestmark = pytest.mark.slow  # they share one Ray, which takes seconds to start
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -47,7 +48,14 @@ def two_gpus():
             yield
 
 
-@pytest.mark.slow
+@pytest.fixture
+def said():
+    """The lines that the user is shown."""
+    lines = []
+    with messages.listening(lines.append):
+        yield lines
+
+
 @pytest.mark.parametrize(
     ("asked", "gpus", "slots"),
     [
@@ -61,21 +69,22 @@ def two_gpus():
     ],
 )
 def test_runs_at_once(asked, gpus, slots):
-    capacity = Capacity(Resources(**asked), joined=False, say=print)
+    capacity = Capacity(Resources(**asked), joined=False)
     assert (capacity.resources.gpus_per_worker, capacity.wait_for_slots()) == (gpus, slots)
 
 
 def test_a_run_that_can_never_fit_is_an_error():
     with pytest.raises(InputError, match=r"needs 3 GPUs .* has 2"):
-        Capacity(Resources(workers=3, gpus_per_worker=1), joined=False, say=print).has_room(0)
+        Capacity(Resources(workers=3, gpus_per_worker=1), joined=False).has_room(0)
 
 
-def test_an_autoscaler_is_asked_and_waited_for_only_as_far_as_it_can_grow(tmp_path, monkeypatch):
+def test_an_autoscaler_is_asked_and_waited_for_only_as_far_as_it_can_grow(
+    tmp_path, monkeypatch, said
+):
     (tmp_path / "ray_bootstrap_config.yaml").write_text(AUTOSCALED)
     monkeypatch.setenv("HOME", str(tmp_path))
-    said = []
-    within = Capacity(Resources(workers=8), joined=True, say=said.append)
-    beyond = Capacity(Resources(workers=11, gpus_per_worker=1), joined=True, say=said.append)
+    within = Capacity(Resources(workers=8), joined=True)
+    beyond = Capacity(Resources(workers=11, gpus_per_worker=1), joined=True)
     assert not within.has_room(0) and not beyond.has_room(0)
     assert "up to 1200 s" in said[0] and "up to 20 s" in said[1]
 
@@ -101,10 +110,9 @@ def cloud(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("limit", "waiting", "asked"), [(None, 2, 2), (None, 50, 3), (2, 50, 2)])
-def test_all_the_work_that_waits_is_asked_for(cloud, limit, waiting, asked):
+def test_all_the_work_that_waits_is_asked_for(cloud, limit, waiting, asked, said):
     """The cluster has room for no run of three workers now, and for three at its largest."""
-    said = []
-    capacity = Capacity(Resources(workers=3, parallel_runs=limit), joined=True, say=said.append)
+    capacity = Capacity(Resources(workers=3, parallel_runs=limit), joined=True)
     assert not capacity.has_room(0)
     capacity.ask_for_more(0, lambda: waiting)
     assert pending_requests() == [[{"CPU": 1, "GPU": 1}] * 3] * asked
@@ -114,8 +122,7 @@ def test_all_the_work_that_waits_is_asked_for(cloud, limit, waiting, asked):
     assert pending_requests() == []
 
 
-@pytest.mark.slow
-def test_an_unmet_request_is_explained(cloud, monkeypatch):
+def test_an_unmet_request_is_explained(cloud, monkeypatch, said):
     refusal = autoscaler_pb2.FailedInstanceRequest(
         ray_node_type_name="spot", count=1, reason="MaxSpotInstanceCountExceeded"
     )
@@ -125,18 +132,16 @@ def test_an_unmet_request_is_explained(cloud, monkeypatch):
     ray._private.worker.global_worker.gcs_client.report_autoscaling_state(state.SerializeToString())
     monkeypatch.setattr(autoscaling, "_UNMET_SECONDS", 0.5)
     monkeypatch.setenv("CAPSWEEP_WAIT_SECONDS", "3")
-    said = []
     with pytest.raises(InputError, match=r"needs 4 GPUs .* quota of GPU instances"):
-        Capacity(Resources(workers=4), joined=True, say=said.append).wait_for_slots()
+        Capacity(Resources(workers=4), joined=True).wait_for_slots()
     refused = "The autoscaler could not start a node of type spot: MaxSpotInstanceCountExceeded"
     assert said.count(refused) == 1
     assert any(line.startswith("Still waiting after") and "4 GPUs" in line for line in said)
     assert pending_requests() == []
 
 
-@pytest.mark.slow
 def test_a_request_that_is_met_gives_its_room_back():
-    demand = autoscaling.Demand([{"GPU": 2}], {}, print)
+    demand = autoscaling.Demand([{"GPU": 2}], {})
     demand.ask_for(2)
     real_run = ray.util.placement_group([{"GPU": 2}])
     deadline = time.monotonic() + 60
@@ -147,32 +152,29 @@ def test_a_request_that_is_met_gives_its_room_back():
     ray.util.remove_placement_group(real_run)
 
 
-@pytest.mark.slow
-def test_a_gpu_that_torch_cannot_use_means_the_cpu_or_an_error():
-    said, nodes = [], GpuNodes(lambda: "the driver is too old")
-    capacity = Capacity(Resources(), False, said.append, nodes)
+def test_a_gpu_that_torch_cannot_use_means_the_cpu_or_an_error(said):
+    nodes = GpuNodes(lambda: "the driver is too old")
+    capacity = Capacity(Resources(), False, nodes)
     assert (capacity.resources.gpus_per_worker, capacity.wait_for_slots()) == (0, 8)
     assert said == [
         "Training on CPUs, because torch cannot use the GPU of this machine: the driver is too old"
     ]
     with pytest.raises(InputError, match=r"asks for a GPU, .* the driver is too old"):
-        Capacity(Resources(gpus_per_worker=1), False, print, nodes).wait_for_slots()
+        Capacity(Resources(gpus_per_worker=1), False, nodes).wait_for_slots()
 
 
-def test_too_few_gpus_for_a_runs_workers_is_said():
-    said = []
-    Capacity(Resources(workers=4), joined=False, say=said.append)
+def test_too_few_gpus_for_a_runs_workers_is_said(said):
+    Capacity(Resources(workers=4), joined=False)
     assert len(said) == 1 and said[0].startswith("Training on CPUs")
     assert said[0].endswith("has 2. To use GPUs, set resources.workers=2")
 
 
-@pytest.mark.slow
-def test_a_gpu_node_that_joins_late_moves_the_study(monkeypatch):
-    said, nodes = [], GpuNodes(lambda: None)
+def test_a_gpu_node_that_joins_late_moves_the_study(monkeypatch, said):
+    nodes = GpuNodes(lambda: None)
     with monkeypatch.context() as patch:
         without_gpus = [node | {"Resources": {"CPU": 8}} for node in ray.nodes()]
         patch.setattr(ray, "nodes", lambda: without_gpus)
-        early = Capacity(Resources(), True, said.append, nodes)
+        early = Capacity(Resources(), True, nodes)
         assert early.has_room(0) and not early.resources.gpus_per_worker
     assert said[0].startswith("Training on CPUs, because the cluster has no GPU now")
     deadline = time.monotonic() + 120
@@ -180,7 +182,7 @@ def test_a_gpu_node_that_joins_late_moves_the_study(monkeypatch):
         assert time.monotonic() < deadline
         time.sleep(0.1)
     assert early.outdated and early.wait_for_slots() == 0
-    late = Capacity(Resources(), True, said.append, nodes)
+    late = Capacity(Resources(), True, nodes)
     assert (late.resources.gpus_per_worker, late.wait_for_slots()) == (1, 2)
     assert said[-1].startswith("GPUs have joined")
 
@@ -194,7 +196,7 @@ def test_nothing_is_placed_on_a_node_that_is_avoided():
 
 
 def test_a_trial_that_directs_workers_is_placed_only_beside_the_driver():
-    capacity = Capacity(Resources(workers=2), joined=False, say=print)
+    capacity = Capacity(Resources(workers=2), joined=False)
     here, other = ray.get_runtime_context().get_node_id(), "ab" * 28
     for drivers_node, is_placed in ((here, True), (other, False)):
         group = tune.needs_of_a_trial(capacity, drivers_node).to_placement_group()
@@ -202,15 +204,13 @@ def test_a_trial_that_directs_workers_is_placed_only_beside_the_driver():
         ray.util.remove_placement_group(group)
 
 
-def test_the_head_directs_no_more_runs_than_its_memory_holds(monkeypatch):
+def test_the_head_directs_no_more_runs_than_its_memory_holds(monkeypatch, said):
     monkeypatch.setattr(capacity_module, "_DIRECTING_BYTES", 2**35)
-    said = []
-    capacity = Capacity(Resources(workers=2, gpus_per_worker=0), joined=True, say=said.append)
+    capacity = Capacity(Resources(workers=2, gpus_per_worker=0), joined=True)
     assert not capacity.has_room(2) and capacity.has_room(1) and capacity.slots == 4
     assert said[0] == "The head's memory is enough to direct only 2 runs at once"
 
 
-@pytest.mark.slow
 def test_runs_that_are_moved_end_with_the_same_numbers(study_file, out, monkeypatch):
     path, made = study_file(LINEAR + "seeds: 2\nresources.parallel_runs: 1"), []
 
@@ -251,13 +251,12 @@ def candidates(study_file):
 def test_when_gpus_are_shared(candidates, monkeypatch, asked, runs, share):
     """On a card that would take as many runs as it is offered."""
     monkeypatch.setattr(Capacity, "call", lambda *given: given[-1])
-    capacity = Capacity(Resources(**asked), joined=False, say=print)
+    capacity = Capacity(Resources(**asked), joined=False)
     capacity.wait_for_slots()
     capacity.pack(HERE, candidates, runs)
     assert capacity.resources.gpus_per_worker == share
 
 
-@pytest.mark.slow
 def test_sharing_is_measured_on_a_whole_gpu_in_a_workers_surroundings(
     study_file, out, tmp_path, monkeypatch, capsys
 ):
@@ -288,7 +287,6 @@ def test_sharing_is_measured_on_a_whole_gpu_in_a_workers_surroundings(
     assert str(stopped.value) == "6 runs at once"
 
 
-@pytest.mark.slow
 def test_a_run_that_lacks_memory_on_a_shared_gpu_gets_a_whole_one(
     study_file, out, monkeypatch, capsys
 ):
@@ -305,13 +303,11 @@ def test_a_run_that_lacks_memory_on_a_shared_gpu_gets_a_whole_one(
     assert "2 runs on a GPU ran out of memory, so fewer will share it" in capsys.readouterr().err
 
 
-@pytest.mark.slow
-def test_a_failed_measurement_leaves_each_run_a_whole_gpu(candidates, monkeypatch):
+def test_a_failed_measurement_leaves_each_run_a_whole_gpu(candidates, monkeypatch, said):
     def call(*_):
         raise ray.exceptions.WorkerCrashedError
 
     monkeypatch.setattr(Capacity, "call", call)
-    said = []
-    capacity = Capacity(Resources(), joined=False, say=said.append)
+    capacity = Capacity(Resources(), joined=False)
     capacity.pack(HERE, candidates, 50)
     assert capacity.resources.gpus_per_worker == 1 and "the measurement failed" in said[-1]

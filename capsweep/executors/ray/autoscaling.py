@@ -3,7 +3,6 @@
 import math
 import os
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from ray.util.placement_group import (
 )
 
 from capsweep.formatting import count, duration, one_line
+from capsweep.messages import say_once
 
 _MOST_RUNS = 256  # asked for at once; the rest follow as those are met
 _CHECK_SECONDS = 2
@@ -32,19 +32,22 @@ class Demand:
     Placement groups end with this process; `request_resources` would outlive a crash.
     """
 
-    def __init__(
-        self, bundles: list[dict[str, float]], selector: dict[str, str], say: Callable[[str], None]
-    ) -> None:
-        self._bundles, self._say = bundles, say
+    def __init__(self, bundles: list[dict[str, float]], selector: dict[str, str]) -> None:
+        self._bundles = bundles
         self._selectors: Any = [selector] * len(bundles) if selector else None
         self._groups: list[PlacementGroup] = []
-        self._checked = self._paused_until = self._status_read = -math.inf
-        self._announced, self._nodes = 0, 0
-        self._since, self._patience = time.monotonic(), _UNMET_SECONDS
+        self._checked = -math.inf
+        self._paused_until = -math.inf
+        self._status_read = -math.inf
+        self._announced = 0  # runs
+        self._nodes = 0
+        self._since = time.monotonic()
+        self._patience = _UNMET_SECONDS
         self._refusals: set[str] = set()
 
     def ask_for(self, runs: int) -> None:
-        now, runs = time.monotonic(), min(runs, _MOST_RUNS)
+        now = time.monotonic()
+        runs = min(runs, _MOST_RUNS)
         if now - self._checked > _CHECK_SECONDS:
             self._checked = now
             if any(placement_group_table(g)["state"] == "CREATED" for g in self._groups):
@@ -58,32 +61,33 @@ class Demand:
         """Say what is asked for, and then, less and less often, that it has not come."""
         now = time.monotonic()
         if not runs or nodes > self._nodes or not self._announced:
-            self._since, self._patience = now, _UNMET_SECONDS
+            self._since = now
+            self._patience = _UNMET_SECONDS
         self._nodes = nodes
         if not runs:
             return
         if runs > 2 * self._announced:
             self._announced = runs
-            self._say(f"Asking the autoscaler for {self._describe(runs)}")
+            say_once(f"Asking the autoscaler for {self._describe(runs)}")
         if now - self._status_read > _STATUS_SECONDS:
             self._status_read = now
             for refusal in sorted(set(failed_launches()) - self._refusals):
                 self._refusals.add(refusal)
-                self._say(f"The autoscaler could not start {refusal}")
+                say_once(f"The autoscaler could not start {refusal}")
         if now - self._since > self._patience:
             self._patience *= 2
-            self._say(
+            say_once(
                 f"Still waiting after {duration(now - self._since)} for {self._describe(runs)}. "
                 f"{WHY_UNMET}"
             )
 
     def _describe(self, runs: int) -> str:
-        total = {
-            kind: runs * sum(bundle.get(kind, 0) for bundle in self._bundles)
-            for kind in ("GPU", "CPU")
-        }
-        needs = " and ".join(count(math.ceil(n), kind) for kind, n in total.items() if n)
-        return f"{needs}, to hold {count(runs, 'more run')}"
+        needs = []
+        for kind in ("GPU", "CPU"):
+            total = runs * sum(bundle.get(kind, 0) for bundle in self._bundles)
+            if total:
+                needs.append(count(math.ceil(total), kind))
+        return f"{' and '.join(needs)}, to hold {count(runs, 'more run')}"
 
     def _keep(self, runs: int) -> None:
         while len(self._groups) > runs:
@@ -117,12 +121,13 @@ def largest_cluster() -> list[dict[str, float]] | None:
         config = yaml.safe_load((Path.home() / "ray_bootstrap_config.yaml").read_bytes())
         types = config["available_node_types"]
         names = [config["head_node_type"]]
-        names += [name for name in types for _ in range(types[name].get("max_workers", 0))]
+        for name in types:
+            names += [name] * types[name].get("max_workers", 0)
     except (OSError, KeyError, TypeError, yaml.YAMLError):
         return None
     return [types[name].get("resources", {}) for name in names]
 
 
 def on_kubernetes() -> bool:
-    """Where a cluster may grow though it has no cluster file."""
+    """On Kubernetes a cluster may grow, though it has no cluster file."""
     return "KUBERNETES_SERVICE_HOST" in os.environ

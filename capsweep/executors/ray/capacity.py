@@ -16,6 +16,7 @@ from capsweep.executors.ray.nodes import GpuNodes, avoiding
 from capsweep.executors.ray.workplace import Workplace
 from capsweep.executors.watchdog import watched
 from capsweep.formatting import count, one_line
+from capsweep.messages import say_once
 from capsweep.study.schema import Config, Resources
 
 _REFRESH_SECONDS = 2.0
@@ -29,15 +30,21 @@ _Result = TypeVar("_Result")
 
 def bundle(resources: Resources) -> dict[str, float]:
     """One worker's resources, as Ray names them."""
-    gpus = {"GPU": resources.gpus_per_worker} if resources.gpus_per_worker else {}
-    return {"CPU": resources.cpus_per_worker, **gpus}
+    needs: dict[str, float] = {"CPU": resources.cpus_per_worker}
+    if resources.gpus_per_worker:
+        needs["GPU"] = resources.gpus_per_worker
+    return needs
 
 
 def _most_directed() -> int:
-    """How many runs of several workers this node can direct."""
-    here = ray.get_runtime_context().get_node_id()
-    node = next(node for node in ray.nodes() if node["NodeID"] == here)
-    return max(1, int(node["Resources"].get("memory", 0) // _DIRECTING_BYTES))
+    """How many runs of several workers this node's memory holds the controllers of."""
+    nodes = {node["NodeID"]: node for node in ray.nodes()}
+    here = nodes[ray.get_runtime_context().get_node_id()]
+    return max(1, int(here["Resources"].get("memory", 0) // _DIRECTING_BYTES))
+
+
+def _total(nodes: Iterable[Mapping[str, float]], kind: str) -> float:
+    return sum(node.get(kind, 0) for node in nodes)
 
 
 def _call_as_a_worker(
@@ -49,20 +56,17 @@ def _call_as_a_worker(
 
 
 class Capacity:
-    """Tune does not count the workers that Train starts, so the count is kept here.
+    """How many runs fit at once. Tune does not count the workers that Train starts, so this does.
 
     When a new node or a lack of memory changes where runs belong, this is `outdated`, and has no
     room. Without `gpu_nodes`, every GPU that Ray counts is taken to work.
     """
 
     def __init__(
-        self,
-        resources: Resources,
-        joined: bool,
-        say: Callable[[str], None],
-        gpu_nodes: GpuNodes | None = None,
+        self, resources: Resources, joined: bool, gpu_nodes: GpuNodes | None = None
     ) -> None:
-        self._asked, self._joined, self._say = resources, joined, say
+        self._asked = resources
+        self._joined = joined
         self._where = "the cluster" if joined else "this machine"
         self._largest = largest_cluster() if joined else None
         self._gpu_nodes = gpu_nodes if resources.gpus_per_worker != 0 else None
@@ -72,7 +76,9 @@ class Capacity:
         self.selector = avoiding(self._avoided)
         self._most_directed = _most_directed() if joined and resources.workers > 1 else math.inf
         self._limit = min(resources.parallel_runs or math.inf, self._most_directed)
-        self.slots, self._counted, self.outdated = 0, -math.inf, False
+        self.slots = 0
+        self.outdated = False
+        self._counted = -math.inf  # when `slots` was last counted
         self.packed = 1  # the runs on a GPU, if that was measured
         self.ceiling = math.inf  # for the next capacity's `packed`
         self._empty_since: float | None = None
@@ -80,21 +86,22 @@ class Capacity:
         self._explain_device()
 
     def has_room(self, active: int) -> bool:
-        """Raises `InputError` if no run fits and waiting will not help."""
+        """Whether one more run fits. Raises `InputError` if none does and waiting will not help."""
         if time.monotonic() - self._counted > _REFRESH_SECONDS and not self.outdated:
             known = set(self._unusable)
             self._look_at_nodes()
-            self.slots, self._counted = self._count(self._nodes), time.monotonic()
+            self.slots = self._count(self._nodes)
+            self._counted = time.monotonic()
             self.outdated = self._is_outdated()
             if self.outdated and not self.resources.gpus_per_worker:
-                self._say("GPUs have joined the cluster. Runs move to them after this epoch")
+                say_once("GPUs have joined the cluster. Runs move to them after this epoch")
             if not self.outdated:
                 if self._unusable.keys() - known:
                     self._explain_device()
                 self._give_up_if_hopeless()
             if active >= self._most_directed:
                 runs = count(int(self._most_directed), "run")
-                self._say(f"The head's memory is enough to direct only {runs} at once")
+                say_once(f"The head's memory is enough to direct only {runs} at once")
         return active < min(self.slots, self._limit) and not self.outdated
 
     def ask_for_more(self, active: int, work_waits: Callable[[], int]) -> None:
@@ -103,10 +110,13 @@ class Capacity:
             return
         runs = 0
         if self.slots < self._limit and not self._no_gpu_works and not self.outdated:
-            most = self._count(self._largest) if self._largest and all(self._largest) else math.inf
-            runs = max(int(min(active + work_waits(), self._limit, most)) - self.slots, 0)
+            wanted = min(active + work_waits(), self._limit)
+            if self._largest and all(self._largest):
+                wanted = min(wanted, self._count(self._largest))
+            runs = max(int(wanted) - self.slots, 0)
         self._demand.ask_for(runs)
-        if len(self._largest) > len(self._nodes) if self._largest else on_kubernetes():
+        may_grow = len(self._largest) > len(self._nodes) if self._largest else on_kubernetes()
+        if may_grow:
             self._demand.explain(runs, len(self._nodes))
 
     def withdraw(self) -> None:
@@ -139,7 +149,7 @@ class Capacity:
         by_extent: dict[Extent, list[Config]] = {}
         for config, data in candidates:
             by_extent.setdefault(Extent.of(data), []).append(config)
-        self._say(f"Measuring how many runs a GPU should take, up to {most}")
+        say_once(f"Measuring how many runs a GPU should take, up to {most}")
         try:
             packed = min(
                 self.call(workplace, runs_to_pack, configs, extent, self.resources, most)
@@ -147,18 +157,19 @@ class Capacity:
             )
         except ray.exceptions.RayError as error:
             cause = one_line(getattr(error, "cause", "its process died"), 300)
-            self._say(f"GPUs are not shared, because the measurement failed: {cause}")
+            say_once(f"GPUs are not shared, because the measurement failed: {cause}")
             return
-        self._say(f"Each GPU takes {count(packed, 'run')} at once")
+        say_once(f"Each GPU takes {count(packed, 'run')} at once")
         self.packed = packed
         self.resources = self.resources.model_copy(update={"gpus_per_worker": 1 / packed})
-        self._counted, self._demand = -math.inf, self._new_demand()
+        self._counted = -math.inf
+        self._demand = self._new_demand()
 
     def share_less(self) -> None:
-        """After a run has lacked memory. One GPU was measured, and only with some configs."""
+        """Halve the runs on a GPU after one has lacked memory: only some configs were measured."""
         self.ceiling = self.packed // 2
         self.outdated = True
-        self._say(f"{self.packed} runs on a GPU ran out of memory, so fewer will share it")
+        say_once(f"{self.packed} runs on a GPU ran out of memory, so fewer will share it")
 
     def call(
         self, workplace: Workplace, function: Callable[..., _Result], *arguments: Any, **named: Any
@@ -173,7 +184,8 @@ class Capacity:
         return ray.get(remote.remote(workplace, function, *arguments, **named))
 
     def _most_to_pack(self, runs: int) -> int:
-        asked, nodes = self._asked, [node for node in self._nodes if node.get("GPU")]
+        asked = self._asked
+        nodes = [node for node in self._nodes if node.get("GPU")]
         if not self.resources.gpus_per_worker or asked.pack_gpus is False or asked.workers > 1:
             return 1
         by_cpus = min(node.get("CPU", 0) / node["GPU"] for node in nodes) // asked.cpus_per_worker
@@ -184,29 +196,34 @@ class Capacity:
         return int(min(by_cpus, math.ceil(min(runs, self._limit) / self._gpus())))
 
     def _new_demand(self) -> Demand:
-        return Demand([bundle(self.resources)] * self.resources.workers, self.selector, self._say)
+        return Demand([bundle(self.resources)] * self.resources.workers, self.selector)
 
     def _look_at_nodes(self, wait: bool = False) -> None:
         """`_nodes` gets the resources of each live node, less the GPUs that may not work."""
         checked = self._gpu_nodes
         if checked:
             checked.refresh(wait)
-        alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
-        self._nodes: list[dict[str, float]] = [
-            node["Resources"] | ({"GPU": 0} if checked and key not in checked.working else {})
-            for key, node in alive.items()
-        ]
-        self._unusable: dict[str, tuple[str, str]] = {
-            key: (alive[key]["NodeManagerAddress"] if self._joined else self._where, problem)
-            for key, problem in (checked.problems.items() if checked else ())
-            if key in alive
-        }
+        self._nodes: list[dict[str, float]] = []
+        self._unusable: dict[str, tuple[str, str]] = {}  # by node id: its name, and the problem
+        for node in ray.nodes():
+            if not node["Alive"]:
+                continue
+            key = node["NodeID"]
+            resources = dict(node["Resources"])
+            if checked and key not in checked.working:
+                resources["GPU"] = 0
+            self._nodes.append(resources)
+            if checked and key in checked.problems:
+                where = node["NodeManagerAddress"] if self._joined else self._where
+                self._unusable[key] = (where, checked.problems[key])
         self._no_gpu_works = bool(checked and self._unusable and not checked.working)
 
     def _gpus(self) -> float:
-        """Those that work, or that the autoscaler can bring while none has proved useless."""
-        promised = [] if self._no_gpu_works else self._largest or []
-        return max(sum(node.get("GPU", 0) for node in nodes) for nodes in (self._nodes, promised))
+        """The GPUs that work, or that the autoscaler can bring while none has proved useless."""
+        present = _total(self._nodes, "GPU")
+        if self._no_gpu_works or not self._largest:
+            return present
+        return max(present, _total(self._largest, "GPU"))
 
     def _is_outdated(self) -> bool:
         """Losing GPUs never moves a study to CPUs: it waits for them, or stops."""
@@ -220,16 +237,17 @@ class Capacity:
         if self._no_gpu_works:
             where, problem = next(iter(self._unusable.values()))
             if not self.resources.gpus_per_worker:
-                self._say(machine.on_cpus(f"torch cannot use the GPU of {where}: {problem}"))
+                say_once(machine.on_cpus(f"torch cannot use the GPU of {where}: {problem}"))
             return
         for where, problem in self._unusable.values():
-            self._say(f"The GPUs of {where} are left out, as torch cannot use them: {problem}")
+            say_once(f"The GPUs of {where} are left out, as torch cannot use them: {problem}")
         if self.resources.gpus_per_worker:
             return
-        if gpus := self._gpus():
-            self._say(machine.on_cpus(machine.too_few_gpus(self.resources, gpus, self._where)))
+        gpus = self._gpus()
+        if gpus:
+            say_once(machine.on_cpus(machine.too_few_gpus(self.resources, gpus, self._where)))
         elif self._joined:
-            self._say(
+            say_once(
                 machine.on_cpus("the cluster has no GPU now. Runs move to GPUs if some join. ")
                 + "To ask for GPUs and wait for them, set resources.gpus_per_worker=1"
             )
@@ -246,7 +264,8 @@ class Capacity:
         if self.slots:
             self._empty_since = None
             return
-        cpus, gpus = (sum(node.get(kind, 0) for node in self._nodes) for kind in ("CPU", "GPU"))
+        cpus = _total(self._nodes, "CPU")
+        gpus = _total(self._nodes, "GPU")
         problem = machine.shortage(self.resources, cpus, gpus, self._where)
         if self._no_gpu_works and self.resources.gpus_per_worker:
             problem = machine.cannot_use_gpus(*next(iter(self._unusable.values())))
@@ -254,14 +273,15 @@ class Capacity:
         if self._empty_since is None:
             self._empty_since = time.monotonic()
             if patience:
-                self._say(f"Waiting up to {patience:g} s for nodes to join: {problem}")
+                say_once(f"Waiting up to {patience:g} s for nodes to join: {problem}")
         if time.monotonic() - self._empty_since >= patience:
             raise InputError(f"{problem}. {WHY_UNMET}" if self._may_grow_enough() else problem)
 
     def _patience(self) -> float:
         if not self._joined:
             return 0
-        if given := os.environ.get("CAPSWEEP_WAIT_SECONDS"):
+        given = os.environ.get("CAPSWEEP_WAIT_SECONDS")
+        if given:
             try:
                 return float(given)
             except ValueError:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,19 +39,33 @@ def for_shipping(data: Splits) -> Splits:
 
 def start_file_server(data: Mapping[str, Splits]) -> Any:
     """An actor on this node that serves the large files, or `None` if there are none."""
-    paths = {f.key: f.path for s in data.values() for part in s.parts() for f in _files(part)}
+    paths = {}
+    for splits in data.values():
+        for file in _all_files(splits):
+            paths[file.key] = file.path
     here = ray.get_runtime_context().get_node_id()
     return on_node(_FileServer, here).remote(paths) if paths else None
 
 
-def _files(images: Images) -> Iterator[PixelFile]:
-    if isinstance(images.pixels, LazyPixels):
-        maker = images.pixels.maker
-        yield from [maker] if isinstance(maker, PixelFile) else _files(maker.originals)  # type: ignore[attr-defined]
+def _all_files(data: Splits) -> list[PixelFile]:
+    files = []
+    for part in data.parts():
+        files += _files(part)
+    return files
+
+
+def _files(images: Images) -> list[PixelFile]:
+    """The file behind these images, or behind those that they are generated from, if any."""
+    if not isinstance(images.pixels, LazyPixels):
+        return []
+    maker = images.pixels.maker
+    if isinstance(maker, PixelFile):
+        return [maker]
+    return _files(maker.originals)  # type: ignore[attr-defined]
 
 
 def _fetched(key: str, file_server: Any) -> Path:
-    """Once for each node, into its own cache."""
+    """The path of a file in this node's cache, to which one of its workers fetches it."""
     path = cache_folder() / "fetched" / f"{key}.pixels"
     path.parent.mkdir(parents=True, exist_ok=True)
     while not path.exists():
@@ -95,7 +109,7 @@ class WorkerInputs:
         """Make this process ready for the job, and return its data."""
         self.workplace.enter()
         data = ray.get(self.data[job.config.data.split_key])
-        for file in (file for part in data.parts() for file in _files(part)):
+        for file in _all_files(data):
             if not file.path.is_file():
                 file.path = _fetched(file.key, self.file_server)
         return data

@@ -1,7 +1,6 @@
 """Why a worker died. NCCL's watchdog and ours both end a process, and say why only on stderr."""
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -32,7 +31,7 @@ class ErrorLog:
         return cls(ray.get_runtime_context().get_node_id(), path)
 
     def cause_of_death(self, worker: str) -> str | None:
-        """If the log tells it. `worker` is what to call the process."""
+        """The cause, if the log tells it. `worker` is what to call the process."""
         tail = self._tail()
         if LAST_WORDS in tail:  # it is not named, as it may only have waited for another worker
             words = tail.rpartition(LAST_WORDS)[2]
@@ -46,14 +45,17 @@ class ErrorLog:
     def _tail(self) -> str:
         if self.node == ray.get_runtime_context().get_node_id():
             return _read_tail(self.path)
-        with suppress(ray.exceptions.RayError):  # the node may be gone
+        try:
             answer = on_node(_read_tail, self.node).remote(self.path)
             return ray.get(answer, timeout=_READ_SECONDS)
-        return ""
+        except ray.exceptions.RayError:  # the node may be gone
+            return ""
 
 
 def _read_tail(path: str) -> str:
-    with suppress(OSError), Path(path).open("rb") as file:
-        file.seek(max(os.fstat(file.fileno()).st_size - _TAIL_BYTES, 0))
-        return file.read().decode(errors="replace")
-    return ""
+    try:
+        with Path(path).open("rb") as file:
+            file.seek(max(os.fstat(file.fileno()).st_size - _TAIL_BYTES, 0))
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from capsweep.executors.machine import gpu_problem
+from capsweep.executors.machine import local_gpu_problem
 from capsweep.executors.ray.workplace import Workplace
 
 _ANSWER_SECONDS = 300  # a broken driver can hang CUDA's start
@@ -26,7 +26,8 @@ class Node:
     """A process on one node. It sees the GPUs without reserving them."""
 
     def __init__(self, node: dict[str, Any]) -> None:
-        self.address, self.resources = node["NodeManagerAddress"], node["Resources"]
+        self.address = node["NodeManagerAddress"]
+        self.resources = node["Resources"]
         caller = on_node(_Caller, node["NodeID"], runtime_env=_KEEPS_EVERY_GPU)
         self._actor = caller.remote(Workplace.of_the_driver([]))
 
@@ -49,7 +50,7 @@ class _Caller:
 class GpuNodes:
     """Each node is asked once. Its GPUs count only when it has answered that they work."""
 
-    def __init__(self, check: Callable[[], str | None] = gpu_problem) -> None:
+    def __init__(self, check: Callable[[], str | None] = local_gpu_problem) -> None:
         self._check = check
         self._asked: dict[str, tuple[ray.ObjectRef[str | None], float]] = {}
         self._answers: dict[str, str | None] = {}
@@ -58,15 +59,23 @@ class GpuNodes:
 
     def refresh(self, wait: bool = False) -> None:
         """Without `wait`, a node that has just joined is left for a later call."""
-        alive = {n["NodeID"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("GPU")}
+        alive = set()
+        for entry in ray.nodes():
+            if entry["Alive"] and entry["Resources"].get("GPU"):
+                alive.add(entry["NodeID"])
         for node in alive - self._asked.keys():
             once = on_node(self._check, node, max_calls=1, runtime_env=_SEES_EVERY_GPU)
             self._asked[node] = once.remote(), time.monotonic() + _ANSWER_SECONDS
         for node in alive - self._answers.keys():
             self._collect(node, wait)
-        answers = {node: self._answers[node] for node in alive & self._answers.keys()}
-        self.working = {node for node, problem in answers.items() if problem is None}
-        self.problems = {node: problem for node, problem in answers.items() if problem}
+        self.working = set()
+        self.problems = {}
+        for node in alive & self._answers.keys():
+            problem = self._answers[node]
+            if problem is None:
+                self.working.add(node)
+            else:
+                self.problems[node] = problem
 
     def _collect(self, node: str, wait: bool) -> None:
         answer, deadline = self._asked[node]

@@ -39,9 +39,12 @@ def reaped(folder: Path) -> Iterator[dict[str, str]]:
 
 
 def _reap(folder: Path) -> None:
-    """A process may start another just before it ends, so look until none is left."""
+    """Kill the marked processes. One may start another as it ends, so look until none is left."""
     deadline = time.monotonic() + _MOST_SECONDS
-    while (marked := list(_marked(folder))) and time.monotonic() < deadline:
+    while time.monotonic() < deadline:
+        marked = list(_marked(folder))
+        if not marked:
+            break
         for process in marked:
             with suppress(psutil.Error):
                 process.kill()

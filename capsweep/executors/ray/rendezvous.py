@@ -28,7 +28,8 @@ class Rendezvous(TorchConfig):
 
 class _Backend(TorchBackend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        if len(set(worker_group.execute(lambda: ray.get_runtime_context().get_node_id()))) > 1:
+        nodes = set(worker_group.execute(lambda: ray.get_runtime_context().get_node_id()))
+        if len(nodes) > 1:
             worker_group.execute(use_rays_interface)
             super().on_start(worker_group, backend_config)
             return
@@ -36,8 +37,9 @@ class _Backend(TorchBackend):
         file = worker_group.execute_single(0, _new_file)
         worker_group.execute(_use_loopback)
         worker_group.execute(set_torch_variables)
-        joining = [
-            worker_group.execute_single_async(
+        joining = []
+        for rank in range(len(worker_group)):
+            joined = worker_group.execute_single_async(
                 rank,
                 set_up_process_group,
                 backend="nccl" if on_gpus else "gloo",
@@ -46,8 +48,7 @@ class _Backend(TorchBackend):
                 init_method=f"file://{file}",
                 timeout_s=backend_config.timeout_s,
             )
-            for rank in range(len(worker_group))
-        ]
+            joining.append(joined)
         ray.get(joining)
 
 
@@ -58,13 +59,15 @@ def _new_file() -> Path:
 
 
 def use_rays_interface() -> None:
-    if interface := _interface_of(ray.util.get_node_ip_address()):
+    interface = _interface_of(ray.util.get_node_ip_address())
+    if interface:
         for name, value in _variables(interface).items():
             os.environ.setdefault(name, value)
 
 
 def _use_loopback() -> None:
-    if interface := _interface_of("127.0.0.1"):
+    interface = _interface_of("127.0.0.1")
+    if interface:
         os.environ.update(_variables(interface))
 
 
@@ -74,5 +77,7 @@ def _variables(interface: str) -> dict[str, str]:
 
 
 def _interface_of(address: str) -> str | None:
-    interfaces = psutil.net_if_addrs().items()
-    return next((name for name, found in interfaces if address in (f.address for f in found)), None)
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(found.address == address for found in addresses):
+            return name
+    return None

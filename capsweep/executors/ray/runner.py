@@ -21,7 +21,8 @@ class Runner:
     """It works in the cluster's Python environment and folder, and keeps that folder fresh."""
 
     def __init__(self, runner: Any, provider: dict[str, Any]) -> None:
-        self._runner, self._provider = runner, provider
+        self._runner = runner
+        self._provider = provider
         self._path = f"export PATH={provider['python_folder']}:$PATH PYTHONPATH={FOLDER}"
         self._transfer = Transfer(runner, f"{self._path}; python3")
         self._has_sent_capsweep = False
@@ -114,12 +115,13 @@ def _as_submitted(cmd: str, given: dict[str, Any]) -> str:
     quoted = f"python ~/{shlex.join([name, *given['script_args']])}"
     meant = f"export RAY_ADDRESS=auto && . {_ENVIRONMENT_FILE} && {quoted}"
     if given["tmux"] or given["screen"]:  # then all of it stands inside single quotes
-        joined, meant = shlex.quote(joined)[1:-1], shlex.quote(meant)[1:-1]
+        joined = shlex.quote(joined)[1:-1]
+        meant = shlex.quote(meant)[1:-1]
     return cmd.replace(joined, meant, 1)
 
 
 def _is_a_mount_of_capsweep(source: str, target: str) -> bool:
-    """Of the checkout or the package. A shipment takes its place, since a `.env` may lie there."""
+    """A shipment replaces a mount of the checkout or the package, since a `.env` may lie there."""
     for name in (".", *selection.PACKAGE_FOLDERS):
         if Path(target) == Path(FOLDER, name) and Path(source).resolve() == Path(name).resolve():
             return True

@@ -125,7 +125,8 @@ def _start_locally(home: Path, given: Mapping[str, str]) -> None:
     if os.access(Path.home(), os.W_OK):  # the token stays the one in the real home
         with native_logs_too():
             private.ensure_token()
-    if (token := Path.home() / ".ray" / "auth_token").exists():
+    token = Path.home() / ".ray" / "auth_token"
+    if token.exists():
         variables["RAY_AUTH_TOKEN_PATH"] = os.environ.get("RAY_AUTH_TOKEN_PATH", str(token))
     if not is_installed(PACKAGE.parent):
         paths = [str(PACKAGE.parent), os.environ.get("PYTHONPATH")]
@@ -139,8 +140,10 @@ def _start_locally(home: Path, given: Mapping[str, str]) -> None:
 
 def _join(address: str, sources: Sequence[Sources]) -> None:
     """Every node gets this process's code, so that none runs a stale copy."""
-    modules = sorted({str(PACKAGE), *(str(path) for own in sources for path in own.modules)})
+    modules = {str(PACKAGE)}
+    for own in sources:
+        modules.update(map(str, own.modules))
     try:
-        _init(address, runtime_env={"py_modules": modules})
+        _init(address, runtime_env={"py_modules": sorted(modules)})
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None

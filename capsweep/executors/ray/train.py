@@ -38,9 +38,10 @@ _NCCL_ADVICE = "NCCL_DEBUG=INFO says more, in ray.log; NCCL_SOCKET_IFNAME choose
 
 
 def cause_of_death(error: BaseException | None, logs: Mapping[int, ErrorLog]) -> str:
-    """`error` is Ray Train's. It may tell only of the workers that lost touch with the dead one."""
+    """Why the workers ended. Ray Train's `error` may name only those that lost the dead one."""
     for rank, log in sorted(logs.items()):
-        if cause := log.cause_of_death(f"worker {rank}"):
+        cause = log.cause_of_death(f"worker {rank}")
+        if cause:
             return _with_advice(cause)
     if isinstance(error, ray.train.PreemptionError):
         return "a worker's node was taken away"
@@ -67,7 +68,7 @@ def _with_advice(cause: str) -> str:
 
 
 class TrainWorkers:
-    """The trial's end: it gives orders and reads the reports."""
+    """A trial's handle on its Ray Train workers: it gives them orders and reads their reports."""
 
     def __init__(self, resources: Resources, inputs: WorkerInputs) -> None:
         os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
@@ -148,7 +149,8 @@ class _Mailbox:
         self.group: PlacementGroup | None = None
 
     async def arrive(self, rank: int, log: ErrorLog, group: PlacementGroup | None) -> None:
-        self.logs[rank], self.group = log, group
+        self.logs[rank] = log
+        self.group = group
 
     async def error_logs(self) -> dict[int, ErrorLog]:
         return self.logs
@@ -170,19 +172,22 @@ class _Mailbox:
         """Waits for every worker, unless one fails: the others may be waiting for it."""
         answers: dict[int, list[Report]] = {}
         while len(answers) < len(self.orders):
-            rank, answers[rank] = await self.answers.get()
-            if _is_out_of_step(answers[rank]):
-                return [answers[rank][-1]]
+            rank, reports = await self.answers.get()
+            if _is_out_of_step(reports):
+                return [reports[-1]]
+            answers[rank] = reports
         return answers[0]
 
 
 def _serve(config: dict[str, Any]) -> None:
     """What each Train worker runs."""
-    mailbox, context = config["mailbox"], ray.train.get_context()
+    mailbox = config["mailbox"]
+    inputs = config["inputs"]
+    context = ray.train.get_context()
     group = WorkerGroup(
         ray.train.torch.get_device(), context.get_world_rank(), context.get_world_size()
     )
-    inputs, placement = config["inputs"], ray.util.get_current_placement_group()
+    placement = ray.util.get_current_placement_group()
     ray.get(mailbox.arrive.remote(group.rank, ErrorLog.of_this_process(), placement))
     if group.device.type == "cuda":
         with watched():
@@ -195,7 +200,10 @@ def _serve(config: dict[str, Any]) -> None:
 
 
 def _follow_orders(mailbox: Any, inputs: WorkerInputs, group: WorkerGroup) -> None:
-    while (order := ray.get(mailbox.next_order.remote(group.rank))) != _STOP:
+    while True:
+        order = ray.get(mailbox.next_order.remote(group.rank))
+        if order == _STOP:
+            return
         with watched():
             if isinstance(order, Job):
                 worker = Worker(order, inputs.unpack(order), group, inputs.other_node())

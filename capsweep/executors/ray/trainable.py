@@ -23,14 +23,16 @@ _Content = TypeVar("_Content")
 _log = logging.getLogger(__name__)
 
 
-class Parcel(Generic[_Content]):
-    """Carries checkpoints through Tune, which keeps every config and result until it ends."""
+class Payload(Generic[_Content]):
+    """A value that is taken out once, so that Tune, which keeps every config and result until it
+    ends, does not keep the checkpoints in them.
+    """
 
     def __init__(self, content: _Content) -> None:
         self._content = [content]
 
     def __repr__(self) -> str:
-        return "parcel"
+        return "payload"
 
     def take(self) -> _Content:
         return self._content.pop()
@@ -40,8 +42,8 @@ class Parcel(Generic[_Content]):
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What a step comes to.
+class StepResult:
+    """What one call of `RunTrainable.step` sends to the scheduler.
 
     A job's first step only gives the `log`. The second prepares, and has no report if that works.
     """
@@ -75,7 +77,7 @@ class RunTrainable(tune.Trainable):
             raise RuntimeError("this process is replaced, after the failure above")
         if not self.has_told_its_log:
             self.has_told_its_log = True
-            return {"outcome": Parcel(Outcome(log=ErrorLog.of_this_process()))}
+            return {"outcome": Payload(StepResult(log=ErrorLog.of_this_process()))}
         trains_here = self.resources.workers == 1  # Ray Train's workers are watched themselves
         try:
             with watched() if trains_here else nullcontext():
@@ -83,28 +85,29 @@ class RunTrainable(tune.Trainable):
         except Exception as error:
             _log.exception("A worker is lost")
             named = "" if isinstance(error, WorkerDiedError) else f"{type(error).__name__}: "
-            outcome = Outcome(crash=named + one_line(error, 600), retiring=True)
+            outcome = StepResult(crash=named + one_line(error, 600), retiring=True)
         self.retiring = outcome.retiring
-        return {"outcome": Parcel(outcome)}
+        return {"outcome": Payload(outcome)}
 
     def cleanup(self) -> None:
         if self.train_workers is not None:
             self.train_workers.dismiss()
 
-    def _step(self) -> Outcome:
+    def _step(self) -> StepResult:
         if self.job is not None:
-            self.worker, self.job = self._begin(self.job), None
+            self.worker = self._begin(self.job)
+            self.job = None
             reports = self.worker.prepare()
         else:
             assert self.worker is not None
             reports = self.worker.step()
         if self.train_workers is not None:  # it replaces its own workers
-            return Outcome(reports, group=self.train_workers.group)
+            return StepResult(reports, group=self.train_workers.group)
         # On a GPU, other errors too can leave a broken capture or much memory behind.
         failure = reports[-1].failure if reports else None
         on_gpu = bool(self.resources.gpus_per_worker)
         spoiled = failure is not None and (failure.poisons or (on_gpu and not failure.lasting))
-        return Outcome(reports, retiring=spoiled)
+        return StepResult(reports, retiring=spoiled)
 
     def _begin(self, job: Job) -> "Worker | TrainWorkers":
         """Imports torch here, not in `setup`, for which Tune waits."""

@@ -24,9 +24,8 @@ from capsweep.executors.ray.capacity import Capacity, bundle
 from capsweep.executors.ray.data_transfer import WorkerInputs, for_shipping, start_file_server
 from capsweep.executors.ray.error_log import ErrorLog
 from capsweep.executors.ray.nodes import GpuNodes, only
-from capsweep.executors.ray.trainable import Outcome, Parcel, RunTrainable
+from capsweep.executors.ray.trainable import Payload, RunTrainable, StepResult
 from capsweep.executors.ray.workplace import Workplace
-from capsweep.messages import say_once
 from capsweep.user_code import Sources
 
 _IDLE_SECONDS = 120  # after which a waiting worker is let go, so that a cluster can shrink
@@ -46,7 +45,7 @@ def run_with_tune(
     gpu_nodes = GpuNodes()
     ceiling = math.inf  # on the runs that share a GPU
     while not queue.finished:  # again whenever the capacity is outdated
-        capacity = Capacity(queue.resources, joined, say_once, gpu_nodes)
+        capacity = Capacity(queue.resources, joined, gpu_nodes)
         if not capacity.wait_for_slots(queue.waiting):
             continue
         if capacity.resources.gpus_per_worker:
@@ -112,10 +111,12 @@ class Scheduler(FIFOScheduler):
 
     def __init__(self, queue: JobQueue, capacity: Capacity) -> None:
         super().__init__()
-        self.queue, self.capacity = queue, capacity
+        self.queue = queue
+        self.capacity = capacity
         self.tickets: dict[str, Ticket] = {}
         self.idle: deque[tuple[Trial, float]] = deque()
-        self.handing_over, self.last_release = False, 0.0
+        self.handing_over = False  # a new trial waits for an idle one's actor
+        self.last_release = 0.0
         self.logs: dict[Trial, ErrorLog] = {}
         self.groups: dict[Trial, PlacementGroup] = {}
         self.last_request = 0.0
@@ -134,15 +135,17 @@ class Scheduler(FIFOScheduler):
             return None
         self.tickets[trial_id], job = self.queue.start(self.capacity.resources)
         self.handing_over = bool(self.idle)
-        return {"job": Parcel(job)}
+        return {"job": Payload(job)}
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         """Tune calls this on every turn of its loop, after asking for new trials."""
         while self.idle and (
             self.handing_over or self._finished() or self._idle_too_long(tune_controller)
         ):
-            tune_controller.stop_trial(self.idle.popleft()[0])
-            self.handing_over, self.last_release = False, time.monotonic()
+            trial, _ = self.idle.popleft()
+            tune_controller.stop_trial(trial)
+            self.handing_over = False
+            self.last_release = time.monotonic()
         return None
 
     def _finished(self) -> bool:
@@ -150,7 +153,8 @@ class Scheduler(FIFOScheduler):
 
     def _idle_too_long(self, tune_controller: Any) -> bool:
         """A lost node, or another job, can leave a trial in need of an idle one's room."""
-        now, since = time.monotonic(), self.idle[0][1]
+        now = time.monotonic()
+        _, since = self.idle[0]
         if now - max(since, self.last_release) < _GRACE_SECONDS:
             return False
         return (
@@ -161,7 +165,7 @@ class Scheduler(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         trial.config["job"].discard()
-        outcome: Outcome = result["outcome"].take()
+        outcome: StepResult = result["outcome"].take()
         if outcome.log is not None:
             self.logs[trial] = outcome.log
         if outcome.group is not None:
@@ -186,9 +190,11 @@ class Scheduler(FIFOScheduler):
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
         self.idle = deque(entry for entry in self.idle if entry[0] is not trial)
-        self.handing_over = self.handing_over and bool(self.idle)
+        if not self.idle:
+            self.handing_over = False
         log = self.logs.pop(trial, None)
-        if (group := self.groups.pop(trial, None)) is not None:
+        group = self.groups.pop(trial, None)
+        if group is not None:
             remove_placement_group(group)  # Ray Train frees it only where the dashboard runs
         ticket = self.tickets.pop(trial.trial_id, None)
         if ticket is None:
@@ -220,7 +226,7 @@ class QueueSearcher(Searcher):
 
 
 def _cause(trial: Trial, log: ErrorLog | None) -> str:
-    """Of an actor's death, which Tune has written down as text."""
+    """The cause of an actor's death, from the text that Tune has written down."""
     text = Path(trial.error_file).read_text(errors="replace") if trial.error_file else ""
     if "running low on memory" in text or "OutOfMemoryError" in text:
         return OUT_OF_MEMORY

@@ -13,7 +13,7 @@ from capsweep.user_code import Sources, look_in
 
 @dataclass(frozen=True)
 class Workplace:
-    """The driver makes it, and every task or actor that does a study's work enters it."""
+    """The driver's import paths and working directory, which each task or actor takes over."""
 
     module_roots: list[str]
     folder: str  # the driver's current one, where a model's relative paths start
@@ -24,7 +24,8 @@ class Workplace:
         return cls(module_roots, str(Path.cwd()))
 
     def enter(self) -> None:
-        if home := os.environ.get(REAL_HOME):  # a local Ray has a home of its own
+        home = os.environ.get(REAL_HOME)  # a local Ray has a home of its own
+        if home:
             os.environ["HOME"] = home
         with suppress(OSError):  # another node may have no such folder
             os.chdir(self.folder)

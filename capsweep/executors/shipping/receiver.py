@@ -18,7 +18,9 @@ CODE = "code"  # replaces whatever is in its place
 NAMED = "named"  # by the study, as its images or its starting point
 MENTIONED = "mentioned"  # by a user's model, which may as well write it as read it
 ENVIRONMENT = ".cluster-env"
-SURVEY, ORDER, FILES = "survey.json", "order.json", "files"
+SURVEY = "survey.json"
+ORDER = "order.json"
+FILES = "files"
 _LIST = ".cluster-files.json"
 
 
@@ -64,9 +66,11 @@ class Head:
 
     def _choose(self, files: Path, offered: dict[str, Any]) -> tuple[list[str], set[str]]:
         """The files to take, and the head's own that stay although they differ."""
-        taken, kept = [], set()
+        taken = []
+        kept = set()
         for name, offer in offered.items():
-            new, old = files / name, self.folder / name
+            new = files / name
+            old = self.folder / name
             study = self.own_study(name)
             if not os.path.lexists(new):  # the cluster file excludes it
                 continue
@@ -158,7 +162,7 @@ def _remove_bytecode(path: Path) -> None:
         cache.rmdir()
 
 
-def main(step: str, folder: Path, incoming: Path) -> None:
+def carry_out(step: str, folder: Path, incoming: Path) -> None:
     import fcntl  # here, since Windows has none and the user's machine imports this module
 
     folder.mkdir(exist_ok=True)
@@ -173,4 +177,4 @@ def main(step: str, folder: Path, incoming: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]), Path(__file__).parent)
+    carry_out(sys.argv[1], Path(sys.argv[2]), Path(__file__).parent)

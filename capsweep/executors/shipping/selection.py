@@ -28,7 +28,7 @@ _OVERRIDE = re.compile(r"[^/]*=")
 
 
 def capsweep_itself() -> Shipment:
-    """From the checkout that is the current folder."""
+    """capsweep's own files, from the checkout that is the current folder."""
     shipment = Shipment(Path.cwd())
     for name in INSTALLED_FROM:
         shipment.add(Path(name), CODE)
@@ -55,7 +55,8 @@ def for_submission(script: Path, arguments: Sequence[str], default_study: str) -
 
 
 def _study_and_overrides(arguments: Sequence[str]) -> tuple[str | None, list[str]]:
-    study, overrides = None, []
+    study = None
+    overrides = []
     words = iter(arguments)
     for word in words:
         if word in OPTIONS_WITH_A_VALUE:
@@ -157,7 +158,7 @@ def _add_named_sets(shipment: Shipment, root: Path) -> None:
 
 
 def _add_modules(shipment: Shipment, files: Iterable[Path], folders_too: bool) -> None:
-    """With the rest of their packages, and the files that their code mentions."""
+    """Add modules, the rest of their packages, and the files that their code mentions."""
     for file in files:
         shipment.add(file, CODE)
         if file.name == "__init__.py" and not shipment.is_the_top(file.parent):

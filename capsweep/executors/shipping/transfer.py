@@ -24,7 +24,8 @@ class Transfer:
     """`python` is the shell's text that starts Python on the head."""
 
     def __init__(self, runner: Any, python: str) -> None:
-        self._runner, self._python = runner, python
+        self._runner = runner
+        self._python = python
 
     def send(self, shipment: Shipment, environment: str, excluded: Sequence[str]) -> None:
         """Bring the head up to date with the shipment, and with what it was sent before."""
@@ -74,7 +75,8 @@ class Transfer:
 
 def _order(shipment: Shipment, held: dict[str, str]) -> dict[str, Any]:
     """`held` has the stamp that each of the head's copies had here, if that is known."""
-    files, gone = {}, []
+    files = {}
+    gone = []
     for name in sorted(shipment.kinds.keys() | held.keys()):
         stamp = _stamp(shipment.checkout / name)
         is_wanted = name in shipment.kinds or held[name]

@@ -39,7 +39,10 @@ class EmRouting(CapsuleLayer):
 
 
 class AuthorsEmRouting(CapsuleLayer):
-    """As Google released it, but for the E-step of convolutional layers, which is the paper's."""
+    """As Google released it, but for the E-step of convolutional layers, which is the paper's.
+
+    In the release, parent types never compete, and overlaps are counted as if the stride were 1.
+    """
 
     coordinates_NDJ: Tensor | None
 

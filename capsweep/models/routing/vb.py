@@ -52,7 +52,10 @@ class _Posterior(NamedTuple):
 
 
 class VbRouting(CapsuleLayer):
-    """A parent's cost grows with the data assigned to it, as in EM routing."""
+    """A parent's logit is β_a − (β_u + exp(E ln π) · H) · N, for its entropy H and assigned data N.
+
+    So its cost grows with N, as in EM routing. The authors' code has no factor N.
+    """
 
     weight_spread = 0.03  # wider votes make the first assignments so sharp that nothing is learned
 

@@ -127,6 +127,7 @@ class GenerativeCapsules(PartBased):
             kl_B = self.single.kl(self.objects, levels.pop(), beliefs[-1], beliefs[-2], poses[-2])
         for depth, level in enumerate(levels):
             children, parents = beliefs[depth : depth + 2]
+            # If relaxed, a nearly absent parent could explain parts without paying for its pose.
             presences_BK = (parents.noisy_logits() > 0).to(means)
             level_B, effects_BK = level.kl(children, poses[depth], presences_BK, poses[depth + 1])
             # Zero in value; its gradient is that of the expectation over each parent's presence.
