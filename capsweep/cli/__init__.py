@@ -1,4 +1,8 @@
-"""The command line: parses arguments, calls the library, prints."""
+"""The command line: parses arguments, calls the library, prints.
+
+Each command imports what it needs when it runs, so that `--help` and a mistyped argument wait for
+neither torch nor pydantic.
+"""
 
 import errno
 import io
@@ -22,18 +26,18 @@ app = typer.Typer(
 )
 
 
-app.command()(studies.run)
-app.command("list")(studies.list_)
-app.command()(studies.status)
-app.command(epilog=tables.CHOICES)(tables.table)
-app.command(epilog=tables.CHOICES)(tables.report)
-app.command("eval")(studies.eval_)
-app.command()(images.predict)
-app.command()(export.export)
-app.command()(images.data)
-app.command()(studies.ui)
-app.command()(machine.bench)
-app.command()(machine.doctor)
+app.command("run")(studies.run_command)
+app.command("list")(studies.list_command)
+app.command("status")(studies.status_command)
+app.command("table", epilog=tables.CHOICES)(tables.table_command)
+app.command("report", epilog=tables.CHOICES)(tables.report_command)
+app.command("eval")(studies.eval_command)
+app.command("predict")(images.predict_command)
+app.command("export")(export.export_command)
+app.command("data")(images.data_command)
+app.command("ui")(studies.ui_command)
+app.command("bench")(machine.bench_command)
+app.command("doctor")(machine.doctor_command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -29,22 +29,25 @@ def check_flags(words: Sequence[str]) -> None:
     for word, following in itertools.pairwise([*words, "VALUE"]):
         if word == "--":
             return
-        if match := _KEY_AS_FLAG.fullmatch(word):
+        match = _KEY_AS_FLAG.fullmatch(word)
+        if match:
             raise InputError(f"{word} is not an option; write {match[1]}={match[2] or following}")
 
 
 def study_and_overrides(words: Sequence[str]) -> tuple[str | None, list[str]]:
-    """The study may stand anywhere among the overrides."""
+    """Take the study out of `run`'s arguments. It may stand anywhere among the overrides."""
     for place, word in enumerate(words):
         if not _is_override(word) or _exists(word):
-            if place and not _exists(word) and not _is_shipped(word):
+            if place > 0 and not _exists(word) and not _is_shipped(word):
                 break  # a stray word, which is refused as an override
             return word, [*words[:place], *words[place + 1 :]]
     return None, list(words)
 
 
 def sources_and_choices(words: Sequence[str]) -> tuple[list[Path], list[str]]:
-    paths, choices = list[Path](), list[str]()
+    """Sort `table`'s arguments into the studies to read and KEY=VALUE."""
+    paths = []
+    choices: list[str] = []
     for word in words:
         if _exists(word) or word.startswith(("mlflow:", "http:", "https:")):
             paths.append(Path(word))
@@ -64,8 +67,10 @@ def sources_and_choices(words: Sequence[str]) -> tuple[list[Path], list[str]]:
 
 
 def check_model_is_first(model: Path, inputs: Sequence[Path]) -> None:
-    if not _is_model(model) and (later := next(filter(_is_model, inputs), None)):
-        raise InputError(f"the model comes first: capsweep predict {later} {model}")
+    if not _is_model(model):
+        for path in inputs:
+            if _is_model(path):
+                raise InputError(f"the model comes first: capsweep predict {path} {model}")
     if not model.exists():
         raise InputError(f"{model} does not exist")
 

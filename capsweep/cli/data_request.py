@@ -27,7 +27,11 @@ def data_request(given: str, overrides: Sequence[str]) -> tuple[DataSettings | s
             raise InputError(f"argument {override}: only settings under data apply here")
         layers.add(entries)
     values = {key: entry.value for key, entry in layers.entries.items()}
-    name = given if given in DATA_SETS else None if path.exists() else proper_name(given)
+    name = None
+    if given in DATA_SETS:
+        name = given
+    elif not path.exists():
+        name = proper_name(given)
     if name and not DATA_SETS[name].training_images:
         return name, validate(DataSettings, "data", values)
     if name or (":" in given and not path.exists()):

@@ -12,7 +12,7 @@ from capsweep.messages import say
 _SUFFIXES = (".onnx", ".pt2")
 
 
-def export(
+def export_command(
     model: Annotated[
         Path,
         typer.Argument(metavar="MODEL", help="A checkpoint, or a study's folder for its best."),
@@ -35,14 +35,15 @@ def export(
         raise InputError(f"cannot write {file}: it is a folder, or lies under a file")
 
     from capsweep.evaluation.classifier import load_classifier
-    from capsweep.evaluation.export import export as write
+    from capsweep.evaluation.export import export
     from capsweep.records.folder import StudyFolder
 
     classifier = load_classifier(model, variant, seed, trust)
     if model.is_dir():
         run = StudyFolder(model).best_run(variant, seed)
         say(f"Using {run.variant}, seed {run.seed}.")
-    gap, side = write(classifier, file), classifier.stored_side
+    gap = export(classifier, file)
+    side = classifier.stored_side
     say(
         f"The file takes [batch, {classifier.channels}, {side}, {side}] floats from 0 to 1. "
         f"On trial images, its logits are within {gap:.1g} of the model's."

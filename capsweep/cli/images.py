@@ -10,10 +10,11 @@ import typer
 
 from capsweep.cli.arguments import Trust, check_model_is_first
 from capsweep.errors import InputError
+from capsweep.files import write_atomically
 from capsweep.messages import say
 
 
-def predict(
+def predict_command(
     model: Annotated[
         Path,
         typer.Argument(metavar="MODEL", help="A checkpoint, or a study's folder for its best."),
@@ -38,7 +39,7 @@ def predict(
     from capsweep.records.folder import StudyFolder
     from capsweep.tables.frames import escape_formula
 
-    classifier, problems = load_classifier(model, trust=trust), list[str]()
+    classifier = load_classifier(model, trust=trust)
     if model.is_dir() and len(StudyFolder(model).manifest().variants) > 1:
         run = StudyFolder(model).best_run()
         why = "which is best on validation"
@@ -52,16 +53,16 @@ def predict(
         raise InputError("this model has no posterior, so --samples has nothing to draw")
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(prediction.Prediction._fields)
+    problems: list[str] = []
     images = prediction.read_inputs(classifier, inputs, problems)
     for name, label, *metrics in prediction.predict(classifier, images, samples):
-        writer.writerow(
-            [escape_formula(name), escape_formula(label), *(f"{value:.6g}" for value in metrics)]
-        )
+        numbers = [f"{value:.6g}" for value in metrics]
+        writer.writerow([escape_formula(name), escape_formula(label), *numbers])
     if problems:
         raise InputError("these inputs have no prediction:\n  " + "\n  ".join(problems))
 
 
-def data(
+def data_command(
     given: Annotated[
         str,
         typer.Argument(metavar="NAME_OR_PATH", help="A named set, your images, or a study file."),
@@ -80,7 +81,6 @@ def data(
     request = data_request(given, overrides or [])
 
     from capsweep.data.overview import overview
-    from capsweep.files import write_atomically
     from capsweep.records.record import file_name
 
     text, picture, warnings = overview(*request)

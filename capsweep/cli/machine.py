@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 
-def bench(
+def bench_command(
     device: Annotated[
         str | None, typer.Option(metavar="D", help="cpu or cuda. Default: cuda, if there is one.")
     ] = None,
@@ -38,7 +38,7 @@ def bench(
     print(json.dumps(metrics, indent=2) + "\n" if as_json else format_benchmarks(metrics), end="")
 
 
-def doctor(
+def doctor_command(
     address: Annotated[
         str | None, typer.Option(metavar="ADDR", help="Check every node of a running Ray cluster.")
     ] = None,

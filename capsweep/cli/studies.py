@@ -1,5 +1,6 @@
 """Commands on a study: run, list, status, eval and ui."""
 
+import itertools
 import os
 import shlex
 import sys
@@ -9,11 +10,14 @@ from typing import Annotated
 import typer
 
 from capsweep.cli.arguments import Out, Trust, study_and_overrides
+from capsweep.executors.signals import stop_on_signals
 from capsweep.formatting import show
 from capsweep.messages import say
 
+_DEFAULT_OUT = Path("results")
 
-def run(
+
+def run_command(
     arguments: Annotated[
         list[str] | None,
         typer.Argument(
@@ -23,7 +27,7 @@ def run(
             show_default=False,
         ),
     ] = None,
-    out: Out = Path("results"),
+    out: Out = _DEFAULT_OUT,
     address: Annotated[
         str | None, typer.Option(metavar="ADDR", help="Join a running Ray cluster.")
     ] = None,
@@ -41,7 +45,6 @@ def run(
     debug: Annotated[bool, typer.Option("--debug", help="Train here, without Ray.")] = False,
 ) -> None:
     """Run a study, or resume it, then print its table."""
-    from capsweep.executors.signals import stop_on_signals
     from capsweep.sweep.request import make_request
 
     study, overrides = study_and_overrides(arguments or [])
@@ -66,13 +69,18 @@ def run(
     from capsweep.sweep.status import leading_trials
 
     show(leading_trials(StudyFolder(results.folder)), sys.stdout)
-    options = {"--out": out != Path("results") and out, "--address": address, "--storage": storage}
-    flags = [word for flag, value in options.items() if value for word in (flag, str(value))]
-    flags += ["--no-test"] * no_test + ["--debug"] * debug
-    _print_saved_table(results.folder, [*filter(None, [study]), *overrides], flags)
-    browse = shlex.join(
-        ["capsweep", "ui", *([] if out == Path("results") else ["--out", str(out)])]
-    )
+    out_flag = [] if out == _DEFAULT_OUT else ["--out", str(out)]
+    flags = list(out_flag)  # for a suggested command to repeat
+    if address:
+        flags += ["--address", address]
+    if storage:
+        flags += ["--storage", storage]
+    if no_test:
+        flags.append("--no-test")
+    if debug:
+        flags.append("--debug")
+    _print_saved_table(results.folder, [study, *overrides] if study else overrides, flags)
+    browse = shlex.join(["capsweep", "ui", *out_flag])
     shown = out / results.folder.name
     say(
         f"\nResults are in {shown}. To browse them: {browse}\n"
@@ -93,7 +101,7 @@ def _print_saved_table(folder: Path, arguments: list[str], flags: list[str]) -> 
         say(f"Warning: {warning}")
 
 
-def list_() -> None:
+def list_command() -> None:
     """List the shipped studies, models and data sets."""
     from capsweep.data.catalog import DATA_SETS
     from capsweep.models.catalog import MODELS
@@ -104,22 +112,25 @@ def list_() -> None:
         "Models": {name: model.summary for name, model in MODELS.items()},
         "Data sets": {name: data.summary for name, data in DATA_SETS.items()},
     }
-    width = max(len(name) for section in sections.values() for name in section)
+    names = itertools.chain.from_iterable(sections.values())
+    width = max(map(len, names))
     for title, section in sections.items():
-        print(title, *(f"  {name:{width}}  {text}" for name, text in section.items()), sep="\n")
+        print(title)
+        for name, text in section.items():
+            print(f"  {name:{width}}  {text}")
 
 
-def status(
+def status_command(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study's folder.")],
 ) -> None:
     """Show the progress of a running or stopped study."""
     from capsweep.records.folder import StudyFolder
-    from capsweep.sweep.status import status as status_of
+    from capsweep.sweep.status import status
 
-    print(status_of(StudyFolder(folder)), end="")
+    print(status(StudyFolder(folder)), end="")
 
 
-def eval_(
+def eval_command(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study's folder.")],
     overrides: Annotated[
         list[str] | None,
@@ -141,8 +152,8 @@ def eval_(
     print(FORMATS["text"](results.table), end="")  # plain, so that the new columns are in it
 
 
-def ui(
-    out: Out = Path("results"),
+def ui_command(
+    out: Out = _DEFAULT_OUT,
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 5000,
 ) -> None:
     """Serve MLflow's UI over the results, on loopback."""

@@ -12,9 +12,8 @@ from typing import Annotated
 import typer
 
 from capsweep.cli.arguments import Trust, sources_and_choices
-from capsweep.messages import say
 
-Layout = Annotated[
+LayoutFile = Annotated[
     str | None,
     typer.Option(metavar="FILE", help="Use this file's table section in place of the saved one."),
 ]
@@ -37,7 +36,7 @@ Choices, which a study saves under table:
 Rows quoted from papers go in the study file, under table.published."""
 
 
-class Format(StrEnum):
+class FormatOption(StrEnum):
     text = "text"
     md = "md"
     csv = "csv"
@@ -45,7 +44,7 @@ class Format(StrEnum):
     json = "json"
 
 
-def table(
+def table_command(
     arguments: Annotated[
         list[str],
         typer.Argument(
@@ -53,8 +52,8 @@ def table(
             help="Study folders, runs.csv files or mlflow:NAME, then any of the choices below.",
         ),
     ],
-    format_: Annotated[Format, typer.Option("--format")] = Format.text,
-    layout: Layout = None,
+    format_: Annotated[FormatOption, typer.Option("--format")] = FormatOption.text,
+    layout: LayoutFile = None,
     tracking_uri: Annotated[
         str | None,
         typer.Option(
@@ -69,7 +68,7 @@ def table(
 
     paths, choices = sources_and_choices(arguments)
     given = choice_arguments(choices)
-    if format_ != Format.text and isinstance(sys.stdout, io.TextIOWrapper):
+    if format_ != FormatOption.text and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # bound for a file
     with _without_collecting():
         from capsweep.tables.request import table_text
@@ -90,7 +89,7 @@ def _without_collecting() -> Iterator[None]:
         gc.enable()
 
 
-def report(
+def report_command(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study's folder.")],
     overrides: Annotated[
         list[str] | None,
@@ -100,7 +99,7 @@ def report(
             show_default=False,
         ),
     ] = None,
-    layout: Layout = None,
+    layout: LayoutFile = None,
     trust: Trust = False,
 ) -> None:
     """Write report.html, and each of its figures as PDF and PNG."""
@@ -110,4 +109,4 @@ def report(
 
     from capsweep.report.page import write_report
 
-    print(write_report(folder, given, layout, say, trust))
+    print(write_report(folder, given, layout, trust))

@@ -6,8 +6,8 @@ import os
 from pyarrow import fs
 
 
-def digest(content: bytes) -> str:
-    """MD5, because S3 tells an object's without sending it."""
+def md5_digest(content: bytes) -> str:
+    """The checksum that `Bucket.holds` takes. S3 tells an object's MD5 without sending it."""
     return hashlib.md5(content, usedforsecurity=False).hexdigest()
 
 
@@ -40,12 +40,12 @@ class Bucket:
 
         Its ETag says so if it was sent whole or as one part. Otherwise it has to be read.
         """
-        as_one_part = f"{digest(bytes.fromhex(wanted))}-1"
+        as_one_part = f"{md5_digest(bytes.fromhex(wanted))}-1"
         with self._fs.open_input_stream(f"{self.root}/{name}", compression=None) as file:
             tag = file.metadata().get("ETag", b"").decode().strip('"')
             if tag in (wanted, as_one_part):
                 return True
-            return digest(file.readall()) == wanted
+            return md5_digest(file.readall()) == wanted
 
     def read(self, name: str) -> bytes:
         with self._fs.open_input_stream(f"{self.root}/{name}", compression=None) as file:

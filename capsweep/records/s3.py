@@ -17,7 +17,7 @@ from pathlib import Path, PurePosixPath
 from capsweep.errors import InputError
 from capsweep.files import write_atomically
 from capsweep.formatting import one_line
-from capsweep.records.bucket import Bucket, digest
+from capsweep.records.bucket import Bucket, md5_digest
 from capsweep.records.folder import StudyFolder, aside_name
 from capsweep.records.record import RunRecord
 
@@ -171,14 +171,14 @@ class S3Copy:
                 self._fetch(name)
 
     def _is_the_same(self, name: str) -> bool:
-        here = digest(self._path(name).read_bytes())
+        here = md5_digest(self._path(name).read_bytes())
         if not self._bucket.holds(name, here):
             return False
         self._digests[name] = here
         return True
 
     def _is_unchanged_here(self, name: str) -> bool:
-        return self._last_upload.get(name) == digest(self._path(name).read_bytes())
+        return self._last_upload.get(name) == md5_digest(self._path(name).read_bytes())
 
     def _is_damaged_here(self, name: str, record: RunRecord) -> bool:
         """A finished run's files change only with its record."""
@@ -216,7 +216,7 @@ class S3Copy:
         return present
 
     def _upload(self, name: str, content: bytes) -> None:
-        wanted = digest(content)
+        wanted = md5_digest(content)
         if self._digests.get(name) == wanted:
             return
         self._digests.pop(name, None)  # a write that fails may have arrived
@@ -230,7 +230,7 @@ class S3Copy:
     def _keep(self, name: str, content: bytes) -> None:
         self._path(name).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(self._path(name), content)
-        self._digests[name] = digest(content)
+        self._digests[name] = md5_digest(content)
 
     def _delete(self, name: str) -> None:
         with suppress(FileNotFoundError):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import optuna
-from optuna.distributions import CategoricalDistribution, FloatDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 
 from capsweep.formatting import format_value
 
@@ -13,13 +13,11 @@ _GOOD_SHARE = 0.3
 
 
 def importances(space: Mapping[str, Any], ranked: Sequence[dict[str, Any]]) -> dict[str, float]:
-    """PED-ANOVA (Watanabe et al. 2023) goes by rank alone, so pruned trials can take part."""
-    kinds: dict[str, Any] = {
-        key: CategoricalDistribution([format_value(value) for value in domain["values"]])
-        if "values" in domain
-        else FloatDistribution(domain["low"], domain["high"], log=bool(domain.get("log")))
-        for key, domain in space.items()
-    }
+    """Each setting's share of the importance, from the trials' settings with the best first.
+
+    PED-ANOVA (Watanabe et al. 2023) goes by rank alone, so pruned trials can take part.
+    """
+    kinds = {key: _distribution(domain) for key, domain in space.items()}
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler())
@@ -30,3 +28,9 @@ def importances(space: Mapping[str, Any], ranked: Sequence[dict[str, Any]]) -> d
     with warnings.catch_warnings(action="ignore"):
         evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=_GOOD_SHARE)
         return optuna.importance.get_param_importances(study, evaluator=evaluator)
+
+
+def _distribution(domain: Mapping[str, Any]) -> BaseDistribution:
+    if "values" in domain:
+        return CategoricalDistribution([format_value(value) for value in domain["values"]])
+    return FloatDistribution(domain["low"], domain["high"], log=bool(domain.get("log")))

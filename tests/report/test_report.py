@@ -17,8 +17,8 @@ from capsweep.evaluation import inspection
 from capsweep.models import build
 from capsweep.report import page
 from capsweep.report.figures import effects, routing, search, style, uncertainty
-from capsweep.report.figures.inputs import Material, Variant
-from capsweep.report.figures.trials import Search, Trial
+from capsweep.report.figures.inputs import ReportInputs, ReportRow
+from capsweep.report.figures.trials import SearchHistory, Trial
 from capsweep.tables.sources import Source
 from capsweep.tracking import store
 
@@ -281,7 +281,7 @@ def test_the_setting_that_decides_the_objective_matters_most():
         for n, (a, b) in enumerate(draws)
     ]
     space = {"a": {"low": 0, "high": 1}, "b": {"low": 0, "high": 1}, "c": {"values": [0, 1]}}
-    shares = Search("val_error", space, trials).importances()
+    shares = SearchHistory("val_error", space, trials).importances()
     assert shares["a"] > 0.6 and sum(shares.values()) == pytest.approx(1)
 
 
@@ -297,7 +297,7 @@ def test_search_figures_show_failed_trials_and_captions_name_only_what_is_drawn(
         | ({"status": "failed"} if n in failing else {"status": "done", "val_error": 9.0 - n})
         for n in range(7)
     )
-    material = Material(Source("v", "v", runs, {"v": keys}), None, [Variant("v", "v", 0, [])])
+    inputs = ReportInputs(Source("v", "v", runs, {"v": keys}), None, [ReportRow("v", "v", 0, [])])
     places = {
         search.best_so_far: list(failing),
         search.settings: [n + 1 for n in failing],
@@ -305,13 +305,13 @@ def test_search_figures_show_failed_trials_and_captions_name_only_what_is_drawn(
         search.front: [9000 + 500 * n for n in failing],
     }
     for draw, expected in places.items():
-        (plot,) = draw(material)
+        (plot,) = draw(inputs)
         axes = plot.figure.axes[0]
         marks = [one for one in axes.collections if one.get_label() == "failed"]
         assert [x for one in marks for x, _ in one.get_offsets()] == expected
         assert all(axes.get_xlim()[0] < x < axes.get_xlim()[1] for x in expected)
         assert ("failed trial" in plot.caption) == bool(failing) and "pruned" not in plot.caption
-    assert len(list(search.importances(material))) == (len(failing) < 7)
+    assert len(list(search.setting_importances(inputs))) == (len(failing) < 7)
 
 
 def test_the_front_and_the_calibration_bins():

@@ -10,7 +10,7 @@ import capsweep
 from capsweep.errors import InputError
 from capsweep.records.folder import StudyFolder
 from capsweep.report.figures import evidence
-from capsweep.report.figures.inputs import Material, Variant
+from capsweep.report.figures.inputs import ReportInputs, ReportRow
 from capsweep.study.loading import load_study
 from capsweep.sweep.driver import load_data
 from capsweep.sweep.rescoring import rescore
@@ -48,12 +48,12 @@ def test_own_metrics_choose_the_winner_and_eval_adds_more(study_file, out, capsy
     shown = command(capsys, "table", folder, "metrics=noise6_top1_accuracy,train_error,flops")
     assert f"{scores['noise6_top1_accuracy']:.3f}" in shown and "train_error" in shown
 
-    variant = Variant("study", "study", 0, [record])
+    variant = ReportRow("study", "study", 0, [record])
     curves = evidence.strength_curves(variant)
     errors = [[scores[f"{name}_error"]] for name in ("test", "noise2", "noise6")]
     assert curves["noise", ""] == dict(zip([0, 0.2, 0.6], errors, strict=True))
     assert errors == sorted(errors) and sorted(curves["pgd", ""]) == [0, 0.1]
-    material = Material(None, StudyFolder(folder), [variant])
+    material = ReportInputs(None, StudyFolder(folder), [variant])
     assert len(next(evidence.robustness(material)).figure.axes) == 2
     counts = evidence.confusion_matrix(material.predictions(record)["test"]).to_numpy()
     assert 100 - 100 * counts.trace() / counts.sum() == pytest.approx(scores["test_error"])

@@ -7,14 +7,16 @@ from matplotlib.figure import Figure
 
 from capsweep.metrics import MAIN, heading
 from capsweep.report.figures import style
-from capsweep.report.figures.inputs import Material, Variant, batches, most_seeds
+from capsweep.report.figures.inputs import ReportInputs, ReportRow, batches, most_seeds
 from capsweep.report.figures.style import Plot
+from capsweep.tables.frames import keys_of
 
 
-def learning_curves(material: Material) -> Iterator[Plot]:
+def learning_curves(inputs: ReportInputs) -> Iterator[Plot]:
     labels = {"loss": "Training loss"}
-    labels |= {name: heading(name) for name in (MAIN, "val_affine_error", "val_novel_error")}
-    for ending, variants in batches(material.variants):
+    for name in (MAIN, "val_affine_error", "val_novel_error"):
+        labels[name] = heading(name)
+    for ending, variants in batches(inputs.variants):
         figure = _by_epoch(variants, labels)
         caption = f"The final runs, by epoch. {style.band_caption(figure, most_seeds(variants))}"
         if len({(v.settings["model.name"], v.settings.get("model.loss")) for v in variants}) > 1:
@@ -24,9 +26,9 @@ def learning_curves(material: Material) -> Iterator[Plot]:
         yield Plot(f"curves{ending}", "Learning curves", caption, figure)
 
 
-def bound_curves(material: Material) -> Iterator[Plot]:
+def bound_curves(inputs: ReportInputs) -> Iterator[Plot]:
     labels = {"elbo": "ELBO (nats an image)", "kl": "KL from the prior (nats)"}
-    for ending, variants in batches(with_a_bound(material)):
+    for ending, variants in batches(with_a_bound(inputs)):
         figure = _by_epoch(variants, labels)
         seeds = style.band_caption(figure, most_seeds(variants))
         caption = f"The final runs, by epoch, after the paper's Figure 4. {seeds}"
@@ -34,20 +36,24 @@ def bound_curves(material: Material) -> Iterator[Plot]:
         yield Plot(f"bound-curves{ending}", title, caption, figure)
 
 
-def with_a_bound(material: Material) -> list[Variant]:
+def with_a_bound(inputs: ReportInputs) -> list[ReportRow]:
     """The rows whose models have a posterior."""
-    last = [(variant, variant.runs[0].history[-1]) for variant in material.variants]
-    return [variant for variant, line in last if line.get("kl") and "elbo" in line]
+    found = []
+    for variant in inputs.variants:
+        last_epoch = variant.runs[0].history[-1]
+        if last_epoch.get("kl") and "elbo" in last_epoch:
+            found.append(variant)
+    return found
 
 
-def _by_epoch(variants: Sequence[Variant], labels: Mapping[str, str]) -> Figure:
-    keys = [key for key in labels if any(key in one.runs[0].history[-1] for one in variants)]
+def _by_epoch(variants: Sequence[ReportRow], labels: Mapping[str, str]) -> Figure:
+    """A panel for each of the labelled metrics that any row has."""
+    logged = keys_of(variant.runs[0].history[-1] for variant in variants)
+    keys = [key for key in labels if key in logged]
     figure, every = style.panels(len(keys))
     for axes, key in zip(every, keys, strict=True):
         for variant in variants:
-            seeds = defaultdict(list)
-            for line in (line for run in variant.runs for line in run.history if key in line):
-                seeds[line["epoch"]].append(line[key])
+            seeds = _seeds_by_epoch(variant, key)
             if seeds:
                 style.band(axes, seeds, variant.index, variant.label)
         axes.set(xlabel="Epoch", ylabel=labels[key])
@@ -55,3 +61,12 @@ def _by_epoch(variants: Sequence[Variant], labels: Mapping[str, str]) -> Figure:
         style.logarithmic(axes, "y")
     style.legend(figure)
     return figure
+
+
+def _seeds_by_epoch(variant: ReportRow, key: str) -> dict[float, list[float]]:
+    seeds = defaultdict(list)
+    for run in variant.runs:
+        for line in run.history:
+            if key in line:
+                seeds[line["epoch"]].append(line[key])
+    return seeds

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from capsweep.report.figures import style
-from capsweep.report.figures.inputs import Material, Variant, batches, pages
+from capsweep.report.figures.inputs import ReportInputs, ReportRow, as_accuracies, batches, pages
 from capsweep.report.figures.style import Plot
+from capsweep.sample import Sample
+from capsweep.tables.frames import keys_of
 from capsweep.tables.selection import natural
 
 _BAND = "A line is the mean of a row's final seeds, and its band is their range."
-_MOST_NAMED, _MOST_NUMBERED = 30, 12  # classes
+_MOST_NAMED = 30  # classes whose names fit along a matrix
+_MOST_NUMBERED = 12  # classes whose counts fit in its cells
 # An axis's label, and the strength that leaves an image as it is.
 _STRENGTHS = {
     "noise": ("Deviation of the noise", 0),
@@ -29,9 +31,12 @@ _STRENGTHS = {
 _Seeds = dict[float, list[float]]
 
 
-def confusion(material: Material) -> Iterator[Plot]:
-    tests = [(variant, _test_predictions(material, variant)) for variant in material.variants]
-    matrices = [(variant, confusion_matrix(pd.concat(seeds))) for variant, seeds in tests if seeds]
+def confusion(inputs: ReportInputs) -> Iterator[Plot]:
+    matrices = []
+    for variant in inputs.variants:
+        seeds = _test_predictions(inputs, variant)
+        if seeds:
+            matrices.append((variant, confusion_matrix(pd.concat(seeds))))
     for ending, some in pages(matrices, 4):
         figure, every = style.panels(len(some), most=2, height=3.4)
         for axes, (variant, counts) in zip(every, some, strict=True):
@@ -42,16 +47,18 @@ def confusion(material: Material) -> Iterator[Plot]:
         yield Plot(f"confusion{ending}", "Confusion matrix", caption, figure)
 
 
-def _test_predictions(material: Material, variant: Variant) -> list[pd.DataFrame]:
-    frames = (material.predictions(run).get("test") for run in variant.runs)
+def _test_predictions(inputs: ReportInputs, variant: ReportRow) -> list[pd.DataFrame]:
+    """Each seed's predictions on the test set, unless its images have two labels."""
+    frames = (inputs.predictions(run).get("test") for run in variant.runs)
     return [frame for frame in frames if frame is not None and "label_2" not in frame]
 
 
 def confusion_matrix(predictions: pd.DataFrame) -> pd.DataFrame:
     """Counts, with a row for each true class and a column for each predicted one."""
-    true, said = predictions.label.to_numpy(), predictions.predicted.to_numpy()
-    classes = sorted({*true, *said}, key=natural)
-    return pd.crosstab(true, said).reindex(index=classes, columns=classes, fill_value=0)
+    true = predictions.label.to_numpy()
+    predicted = predictions.predicted.to_numpy()
+    classes = sorted({*true, *predicted}, key=natural)
+    return pd.crosstab(true, predicted).reindex(index=classes, columns=classes, fill_value=0)
 
 
 def _draw_matrix(axes: Axes, matrix: pd.DataFrame) -> Any:
@@ -60,17 +67,19 @@ def _draw_matrix(axes: Axes, matrix: pd.DataFrame) -> Any:
     axes.grid(False)
     if len(counts) <= _MOST_NAMED:
         names = [style.short(name, 14, 1) for name in matrix.index]
-        axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 2))
+        rotation = 90 if max(map(len, names)) > 2 else 0
+        axes.set_xticks(range(len(names)), names, rotation=rotation)
         axes.set_yticks(range(len(names)), names)
-    for row, column in np.argwhere(counts) if len(counts) <= _MOST_NUMBERED else ():
-        colour = "white" if shares[row, column] > 55 else "black"
-        text = str(counts[row, column])
-        axes.text(column, row, text, color=colour, size=6, ha="center", va="center")
+    if len(counts) <= _MOST_NUMBERED:
+        for row, column in np.argwhere(counts):
+            colour = "white" if shares[row, column] > 55 else "black"
+            text = str(counts[row, column])
+            axes.text(column, row, text, color=colour, size=6, ha="center", va="center")
     return axes.imshow(shares, "viridis_r", vmin=0, vmax=100)
 
 
-def robustness(material: Material) -> Iterator[Plot]:
-    for ending, variants in batches(material.variants):
+def robustness(inputs: ReportInputs) -> Iterator[Plot]:
+    for ending, variants in batches(inputs.variants):
         panels = defaultdict(list)
         for variant in variants:
             for panel, seeds in strength_curves(variant).items():
@@ -80,11 +89,11 @@ def robustness(material: Material) -> Iterator[Plot]:
         figure, every = style.panels(len(panels), sharey=True)
         for axes, ((kind, others), lines) in zip(every, panels.items(), strict=True):
             for variant, seeds in lines:
-                if material.accuracy:
-                    seeds = {x: [100 - error for error in errors] for x, errors in seeds.items()}
+                if inputs.accuracy:
+                    seeds = as_accuracies(seeds)
                 style.band(axes, seeds, variant.index, variant.label)
             axes.set(xlabel=_STRENGTHS[kind][0], title=style.short(others))
-        figure.supylabel(f"Test {'accuracy' if material.accuracy else 'error'} (%)")
+        figure.supylabel(f"Test {'accuracy' if inputs.accuracy else 'error'} (%)")
         style.legend(figure)
         caption = (
             "Each point is a set of data.tests, or the test set as it is. Noise and ε are in "
@@ -93,35 +102,41 @@ def robustness(material: Material) -> Iterator[Plot]:
         yield Plot(f"robustness{ending}", "Corruptions and attacks", caption, figure)
 
 
-def strength_curves(variant: Variant) -> dict[tuple[str, str], _Seeds]:
-    """By the kind of change, and by what else the sets of one curve have in common."""
+def strength_curves(variant: ReportRow) -> dict[tuple[str, str], _Seeds]:
+    """Error against strength, by the kind of change and by the sets' other settings."""
     curves: dict[tuple[str, str], _Seeds] = defaultdict(dict)
     for name, test in variant.runs[0].config.data.tests.items():
-        if len(test.strengths) != 1 or not (errors := _scores(variant, f"{name}_error")):
+        errors = variant.scores(f"{name}_error")
+        if len(test.strengths) != 1 or not errors:
             continue
         ((kind, strength),) = test.strengths.items()
         others = test.model_dump(exclude={kind, "attack", "epsilon"}, exclude_defaults=True)
         curve = curves[kind, ", ".join(f"{key} {value}" for key, value in others.items())]
         curve[strength] = errors
-        if others.keys() <= {"steps", "test_size"}:
-            curve.setdefault(_STRENGTHS[kind][1], _scores(variant, "test_error"))
+        if others.keys() <= {"steps", "test_size"}:  # so the plain test set is a point of it
+            _, unchanged = _STRENGTHS[kind]
+            curve.setdefault(unchanged, variant.scores("test_error"))
     return curves
 
 
-def routing_diagnostics(material: Material) -> Iterator[Plot]:
+def routing_diagnostics(inputs: ReportInputs) -> Iterator[Plot]:
     uniform = "test_uniform_routing_error"
-    for ending, variants in batches([v for v in material.variants if _scores(v, uniform)]):
+    diagnosed = [variant for variant in inputs.variants if variant.scores(uniform)]
+    for ending, variants in batches(diagnosed):
         layers = {variant.name: _by_layer(variant) for variant in variants}
-        kinds = list(dict.fromkeys(kind for own in layers.values() for kind in own))
+        kinds = keys_of(layers.values())
         figure, (first, *others) = style.panels(1 + len(kinds))
         for variant in variants:
-            errors = {0.0: _scores(variant, "test_error"), 1.0: _scores(variant, uniform)}
+            errors = {0.0: variant.scores("test_error"), 1.0: variant.scores(uniform)}
             style.band(first, errors, variant.index, variant.label)
             for axes, kind in zip(others, kinds, strict=True):
-                if seeds := layers[variant.name].get(kind):
+                seeds = layers[variant.name].get(kind)
+                if seeds:
                     style.band(axes, seeds, variant.index, variant.label)
-                if pixels := _scores(variant, f"pixels_{kind}"):
-                    axes.axhline(fmean(pixels), color=style.GREY, linewidth=0.8, label="pixels")
+                pixels = variant.scores(f"pixels_{kind}")
+                if pixels:
+                    mean = Sample.of(pixels).mean
+                    axes.axhline(mean, color=style.GREY, linewidth=0.8, label="pixels")
         first.set_xticks([0, 1], ["as trained", "uniform"])
         first.set(xlabel="Routing", ylabel="Test error (%)", xlim=(-0.3, 1.3))
         for axes, kind in zip(others, kinds, strict=True):
@@ -138,13 +153,12 @@ def routing_diagnostics(material: Material) -> Iterator[Plot]:
         yield Plot(f"diagnostics{ending}", "Does routing do anything?", caption, figure)
 
 
-def _by_layer(variant: Variant) -> dict[str, _Seeds]:
+def _by_layer(variant: ReportRow) -> dict[str, _Seeds]:
+    """Each diagnostic's values, by layer."""
     found: dict[str, _Seeds] = defaultdict(dict)
-    for key in dict.fromkeys(key for run in variant.runs for key in run.scores):
-        if match := re.fullmatch(r"layer(\d+)_(dead_capsules|routing_change|\w+_linearity)", key):
-            found[match[2]][int(match[1])] = _scores(variant, key)
+    for key in keys_of(run.scores for run in variant.runs):
+        match = re.fullmatch(r"layer(\d+)_(dead_capsules|routing_change|\w+_linearity)", key)
+        if match:
+            layer, kind = match.groups()
+            found[kind][int(layer)] = variant.scores(key)
     return found
-
-
-def _scores(variant: Variant, key: str) -> list[float]:
-    return [run.scores[key] for run in variant.runs if key in run.scores]

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pandas as pd
 import pyarrow
 
+from capsweep.data.images import Images
+from capsweep.data.named.download import no_downloads
+from capsweep.data.splits import load_splits
 from capsweep.errors import InputError
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.record import RunRecord, file_name
@@ -14,14 +17,13 @@ from capsweep.report.figures.style import COLOURS
 from capsweep.tables.sources import Source
 
 if TYPE_CHECKING:
-    from capsweep.data.images import Images
     from capsweep.evaluation.classifier import Classifier
 
 _Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
-class Variant:
+class ReportRow:
     """A row of the table, with its finished final runs. `index` gives it its colour."""
 
     name: str
@@ -37,56 +39,73 @@ class Variant:
     def settings(self) -> dict[str, Any]:
         return self.runs[0].config.flat()
 
+    def scores(self, key: str) -> list[float]:
+        """A test metric's value in each seed that has it."""
+        return [run.scores[key] for run in self.runs if key in run.scores]
+
 
 @dataclass
-class Material:
-    """`rows` are all those that are drawn; `variants`, those of them with finished final runs."""
+class ReportInputs:
+    """What every figure is drawn from. It reads files on demand, and warns of any that it cannot.
+
+    `rows` are all those that are drawn; `variants`, those of them with finished final runs.
+    """
 
     source: Source
     folder: StudyFolder
-    rows: list[Variant]
+    rows: list[ReportRow]
     accuracy: bool = False  # the table shows accuracies
-    warnings: dict[str, None] = field(default_factory=dict)
-    _images: dict[str, "Images | None"] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    _images: dict[str, Images | None] = field(default_factory=dict)
 
     @property
-    def variants(self) -> list[Variant]:
+    def variants(self) -> list[ReportRow]:
         return [row for row in self.rows if row.runs]
 
-    def warn(self, text: str) -> None:
-        self.warnings[text] = None
+    def endings(self, row: ReportRow) -> tuple[str, str]:
+        """For the name and the title of a figure of one row. A study's only row is not named."""
+        if len(self.source.variants) > 1:
+            return f"-{row.slug}", f": {row.label}"
+        return "", ""
 
-    def _lost(self, text: str) -> None:
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+
+    def _warn_of_loss(self, text: str) -> None:
         self.warn(f"{text.rstrip('.')}. {self.folder.how_to_heal()}, which makes what is lost")
 
     def predictions(self, run: RunRecord) -> dict[str, pd.DataFrame]:
+        """The run's prediction for each image, by test set."""
         frames = {}
         for name, file in self.folder.predictions(run).items():
             try:
                 frames[name] = pd.read_parquet(file)
             except (OSError, pyarrow.ArrowException):
                 whose = f"{run.label} seed {run.seed}"
-                self._lost(f"{file.name} of {whose} is damaged, and is left out")
+                self._warn_of_loss(f"{file.name} of {whose} is damaged, and is left out")
         return frames
 
     def model(self, run: RunRecord) -> "Classifier | None":
         from capsweep.evaluation.classifier import Classifier
 
         if not self.folder.checkpoint(run).exists():
-            self._lost("some checkpoints are missing, so the figures that need them leave them out")
+            self._warn_of_loss(
+                "some checkpoints are missing, so the figures that need them leave them out"
+            )
             return None
         try:
             return Classifier.from_file(self.folder.checkpoint(run))
         except InputError as error:
-            tell = self.warn if read_checkpoint(self.folder.checkpoint(run)) else self._lost
-            tell(f"a model of {run.label} is left out: {error}")
+            warning = f"a model of {run.label} is left out: {error}"
+            if read_checkpoint(self.folder.checkpoint(run)):
+                self.warn(warning)
+            else:
+                self._warn_of_loss(warning)
             return None
 
-    def images(self, run: RunRecord) -> "Images | None":
+    def images(self, run: RunRecord) -> Images | None:
         """The run's validation images, if they are on this machine and unchanged."""
-        from capsweep.data.named.download import no_downloads
-        from capsweep.data.splits import load_splits
-
         if run.data not in self._images:
             settings = run.config.data.model_copy(update={"tests": {}, "ood": None})
             self._images[run.data] = None
@@ -103,20 +122,32 @@ class Material:
         return self._images[run.data]
 
 
-def most_seeds(variants: Iterable[Variant]) -> int:
+def as_accuracies(errors: dict[float, list[float]]) -> dict[float, list[float]]:
+    """A curve of each seed's error, as one of accuracies."""
+    accuracies = {}
+    for x, seeds in errors.items():
+        accuracies[x] = [100 - error for error in seeds]
+    return accuracies
+
+
+def most_seeds(variants: Iterable[ReportRow]) -> int:
     return max(len(variant.runs) for variant in variants)
 
 
-def batches(variants: Sequence[Variant]) -> Iterator[tuple[str, list[Variant]]]:
+def batches(variants: Sequence[ReportRow]) -> Iterator[tuple[str, list[ReportRow]]]:
     """Groups in which no colour repeats, each with an ending for its figure's name."""
-    groups: dict[int, list[Variant]] = {}
+    groups: dict[int, list[ReportRow]] = {}
     for variant in variants:
         groups.setdefault(variant.index // len(COLOURS), []).append(variant)
     for number, group in enumerate(groups.values(), 1):
-        yield f"-{number}" * (number > 1), group
+        yield _ending(number), group
 
 
 def pages(items: Sequence[_Item], size: int) -> Iterator[tuple[str, Sequence[_Item]]]:
     """`size` at a time, each with an ending for its figure's name."""
     for number, start in enumerate(range(0, len(items), size), 1):
-        yield f"-{number}" * (number > 1), items[start : start + size]
+        yield _ending(number), items[start : start + size]
+
+
+def _ending(number: int) -> str:
+    return f"-{number}" if number > 1 else ""

@@ -1,67 +1,103 @@
 """Error and step time, row by row."""
 
-import itertools
+from collections import defaultdict
 from collections.abc import Iterator
-from statistics import fmean, median
+from statistics import median
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from capsweep.metrics import MAIN, as_accuracy, heading
 from capsweep.records.record import RunRecord
 from capsweep.report.figures import style
-from capsweep.report.figures.inputs import Material, Variant
+from capsweep.report.figures.inputs import ReportInputs, ReportRow
 from capsweep.report.figures.style import COLOURS, Plot
+from capsweep.sample import Sample
+from capsweep.tables.frames import keys_of
 
 _ERRORS = ["test_error", "novel_error"]
 _METHOD = ("model.name", "model.activation")
 
 
-def error_and_time(material: Material) -> Iterator[Plot]:
-    if len(variants := material.variants) < 2:
+def error_and_time(inputs: ReportInputs) -> Iterator[Plot]:
+    variants = inputs.variants
+    if len(variants) < 2:
         return
-    found = [[run.metrics() | _step(run) for run in variant.runs] for variant in variants]
-    have = {key for runs in found for figures in runs for key in figures}
-    errors = [key for key in _ERRORS if key in have] or [MAIN]
-    keys = [key for key in (*errors, "step") if key in have]
+    rows = [_seeds_by_metric(variant) for variant in variants]
+    measured = keys_of(rows)
+    errors = [key for key in _ERRORS if key in measured] or [MAIN]
+    keys = [key for key in (*errors, "step") if key in measured]
     if not keys:
         return
-    told = [key for key in _METHOD if len({v.settings.get(key) for v in variants} - {None}) > 1]
     figure, every = style.panels(len(keys), height=0.6 + 0.33 * len(variants), sharey=True)
     for axes, key in zip(every, keys, strict=True):
-        shown = as_accuracy(key) if material.accuracy else key
-        for place, runs in enumerate(found):
-            if values := [
-                one[key] if shown == key else 100 - one[key] for one in runs if key in one
-            ]:
-                axes.barh(place, fmean(values), 0.6, color=COLOURS[5], label="_nolegend_")
-                apart = np.linspace(-0.3, 0.3, len(values) + 2)[1:-1]  # so that equal seeds show
-                axes.scatter(values, place + apart, 7, "black", zorder=3)
+        shown = as_accuracy(key) if inputs.accuracy else key
+        for place, row in enumerate(rows):
+            values = row.get(key, [])
+            if shown != key:
+                values = [100 - error for error in values]
+            if values:
+                _bar(axes, place, values)
         axes.set(xlabel="Time of a training step (ms)" if key == "step" else heading(shown))
-    every[0].set_yticks(range(len(variants)), [_label(variant, told) for variant in variants])
+    every[0].set_yticks(range(len(variants)), _labels(variants))
     every[0].invert_yaxis()
     figure.supylabel("Model")
+
     caption = "After the paper's Figure 4. Bars are means and dots are seeds."
+    subjects = []
+    if keys[0] != "step":
+        subjects.append("accuracy" if inputs.accuracy else "error")
     if "step" in keys:
+        subjects.append("step time")
         caption += (
             " Step times are medians over epochs, at each row's own batch size and with whatever "
             "else the machine ran; capsweep bench --only routing times the methods side by side."
         )
-    kinds = ["accuracy" if material.accuracy else "error"] * (keys[0] != "step")
-    title = " and ".join([*kinds, *["step time"] * ("step" in keys)]).capitalize()
-    yield Plot("methods", f"{title} of each row", caption, figure)
+    yield Plot("methods", f"{' and '.join(subjects).capitalize()} of each row", caption, figure)
 
 
-def _step(run: RunRecord) -> dict[str, float]:
-    """Older records have no step counts."""
-    lines = [{"steps": 0.0}, *(line for line in run.history if "steps" in line)]
-    times = [
-        1000 * line["train_seconds"] / (line["steps"] - before["steps"])
-        for before, line in itertools.pairwise(lines)
-    ]
-    return {"step": median(times)} if times else {}
+def _bar(axes: Axes, place: int, seeds: list[float]) -> None:
+    axes.barh(place, Sample.of(seeds).mean, 0.6, color=COLOURS[5], label="_nolegend_")
+    apart = np.linspace(-0.3, 0.3, len(seeds) + 2)[1:-1]  # so that equal seeds show
+    axes.scatter(seeds, place + apart, 7, "black", zorder=3)
 
 
-def _label(variant: Variant, keys: list[str]) -> str:
-    values = (variant.settings.get(key) for key in keys)
-    unsaid = [value for value in values if value and value not in variant.label.lower()]
-    return style.short(variant.label + f" ({', '.join(unsaid)})" * bool(unsaid))
+def _seeds_by_metric(variant: ReportRow) -> dict[str, list[float]]:
+    """Each metric's value in each seed, with the median time of a step as `step`."""
+    seeds = defaultdict(list)
+    for run in variant.runs:
+        for key, value in run.metrics().items():
+            seeds[key].append(value)
+        times = _step_milliseconds(run)
+        if times:
+            seeds["step"].append(median(times))
+    return seeds
+
+
+def _step_milliseconds(run: RunRecord) -> list[float]:
+    """The time of a step in each epoch whose steps were counted."""
+    times = []
+    steps_before = 0.0
+    for line in run.history:
+        if "steps" in line:
+            times.append(1000 * line["train_seconds"] / (line["steps"] - steps_before))
+            steps_before = line["steps"]
+    return times
+
+
+def _labels(variants: list[ReportRow]) -> list[str]:
+    """Each row's label, and its method if the rows differ in that and the label does not say it."""
+    differing = []
+    for key in _METHOD:
+        values = {variant.settings.get(key) for variant in variants}
+        if len(values - {None}) > 1:
+            differing.append(key)
+    labels = []
+    for variant in variants:
+        label = variant.label
+        method = [variant.settings.get(key) for key in differing]
+        unsaid = [word for word in method if word and word not in label.lower()]
+        if unsaid:
+            label += f" ({', '.join(unsaid)})"
+        labels.append(style.short(label))
+    return labels

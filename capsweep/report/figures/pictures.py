@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from capsweep.records.record import RunRecord
-from capsweep.report.figures.inputs import Material
+from capsweep.report.figures.inputs import ReportInputs
 from capsweep.report.figures.style import Plot
 
 _AXES = {
@@ -24,13 +24,14 @@ _CONTENTS = {
 _MOST_ROWS = 8
 
 
-def generative(material: Material) -> Iterator[Plot]:
-    drawing = [v for v in material.variants if material.folder.pictures(v.runs[0]).is_dir()]
+def generative(inputs: ReportInputs) -> Iterator[Plot]:
+    drawing = [v for v in inputs.variants if inputs.folder.pictures(v.runs[0]).is_dir()]
     for variant in drawing[:_MOST_ROWS]:
-        files = _redrawn(material, variant.runs[0]) or _stored(material, variant.runs[0])
-        pictures = {
-            name: np.asarray(Image.open(io.BytesIO(files[name]))) for name in _AXES if name in files
-        }
+        files = _redrawn(inputs, variant.runs[0]) or _stored(inputs, variant.runs[0])
+        pictures = {}
+        for name in _AXES:
+            if name in files:
+                pictures[name] = np.asarray(Image.open(io.BytesIO(files[name])))
         if not pictures:
             continue
         heights = [5.7 * one.shape[0] / one.shape[1] for one in pictures.values()]
@@ -39,7 +40,7 @@ def generative(material: Material) -> Iterator[Plot]:
         for axes, (name, picture) in zip(every, pictures.items(), strict=True):
             across, rows = _AXES[name]
             if "templates" not in pictures:  # it has neither parts nor objects
-                rows = rows[: 1 if name == "samples" else 2]
+                rows = rows[:1] if name == "samples" else rows[:2]
             axes.imshow(picture, interpolation="nearest")
             axes.set_yticks((np.arange(len(rows)) + 0.5) * len(picture) / len(rows), rows)
             axes.set(xticks=[], xlabel=across, frame_on=False)
@@ -55,14 +56,16 @@ def generative(material: Material) -> Iterator[Plot]:
         yield Plot(f"generative-{variant.slug}", f"{title}: {variant.label}", caption, figure)
 
 
-def _redrawn(material: Material, run: RunRecord) -> dict[str, bytes]:
-    """In today's colours, which a stored picture may not have."""
+def _redrawn(inputs: ReportInputs, run: RunRecord) -> dict[str, bytes]:
+    """The final model's pictures, in the colours that the caption describes."""
     from capsweep.evaluation.inspection import pictures_of
 
-    model, images = material.model(run), material.images(run)
+    model = inputs.model(run)
+    images = inputs.images(run)
     return pictures_of(model, images) if model and images else {}
 
 
-def _stored(material: Material, run: RunRecord) -> dict[str, bytes]:
-    files = sorted(material.folder.pictures(run).glob("*-epoch*.png"))
+def _stored(inputs: ReportInputs, run: RunRecord) -> dict[str, bytes]:
+    """The last pictures that training saved."""
+    files = sorted(inputs.folder.pictures(run).glob("*-epoch*.png"))
     return {file.stem.rpartition("-")[0]: file.read_bytes() for file in files}

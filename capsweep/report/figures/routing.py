@@ -1,4 +1,7 @@
-"""Figures from the saved capsule models: their routing, posteriors and heat maps."""
+"""Figures from the saved capsule models: their routing, posteriors and heat maps.
+
+`evaluation.inspection` loads torch, so it is imported only for a study that has such a model.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,26 +15,21 @@ from capsweep.errors import InputError
 from capsweep.models import catalog
 from capsweep.models.settings import CapsuleSettings
 from capsweep.report.figures import style
-from capsweep.report.figures.inputs import Material, Variant, batches, most_seeds, pages
+from capsweep.report.figures.inputs import ReportInputs, ReportRow, batches, most_seeds, pages
 from capsweep.report.figures.style import Plot
 
-_MOST_SEEDS, _MOST_MAPS, _MOST_CLASSES = 5, 4, 10
+_MOST_SEEDS = 5
+_MOST_MAPS = 4
+_MOST_CLASSES = 10
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, 3**0.5 / 2]])
 _PIXEL = "Position in the input"
 
 
-def distance_from_uniform(material: Material) -> Iterator[Plot]:
-    for ending, variants in batches(_capsules(material)):
-        from capsweep.evaluation.inspection import distances_from_uniform
-
+def distance_from_uniform(inputs: ReportInputs) -> Iterator[Plot]:
+    for ending, variants in batches(_capsules(inputs)):
         figure, (axes,) = style.panels(1)
         for variant in variants:
-            layers: dict[float, list[float]] = {}
-            for run in variant.runs[:_MOST_SEEDS]:
-                if model := material.model(run):
-                    images = None if _is_global(variant) else material.images(run)
-                    for layer, distance in distances_from_uniform(model, images).items():
-                        layers.setdefault(layer, []).append(100 * distance)
+            layers = _distances(inputs, variant)
             if layers:
                 style.band(axes, layers, variant.index, variant.label)
         if not axes.lines:
@@ -49,25 +47,46 @@ def distance_from_uniform(material: Material) -> Iterator[Plot]:
         if not all(map(_is_global, variants)):
             caption += "Routing that depends on the image is its last round on validation images. "
         caption += style.band_caption(figure, most_seeds(variants), "A point")
-        caption += f" Only {_MOST_SEEDS} seeds are used." * (most_seeds(variants) > _MOST_SEEDS)
-        yield Plot(
-            f"routing{ending}", "How far each layer's routing is from uniform", caption, figure
-        )
+        if most_seeds(variants) > _MOST_SEEDS:
+            caption += f" Only {_MOST_SEEDS} seeds are used."
+        title = "How far each layer's routing is from uniform"
+        yield Plot(f"routing{ending}", title, caption, figure)
 
 
-def simplex(material: Material) -> Iterator[Plot]:
+def _distances(inputs: ReportInputs, variant: ReportRow) -> dict[float, list[float]]:
+    """Each seed's distance from uniform routing, in percent, by layer."""
+    from capsweep.evaluation.inspection import distances_from_uniform
+
+    layers: dict[float, list[float]] = {}
+    for run in variant.runs[:_MOST_SEEDS]:
+        model = inputs.model(run)
+        if model is None:
+            continue
+        images = None if _is_global(variant) else inputs.images(run)
+        for layer, distance in distances_from_uniform(model, images).items():
+            layers.setdefault(layer, []).append(100 * distance)
+    return layers
+
+
+def simplex(inputs: ReportInputs) -> Iterator[Plot]:
     found = []
-    for variant in filter(_is_global, material.variants):
+    for variant in filter(_is_global, inputs.variants):
         from capsweep.evaluation.inspection import class_concentrations
 
-        model = material.model(variant.runs[0])
-        if model and len(model.classes) > 2 and (both := class_concentrations(model)):
-            found.append((variant, model.classes[:3], *both))
+        model = inputs.model(variant.runs[0])
+        if model is None or len(model.classes) < 3:
+            continue
+        concentrations = class_concentrations(model)
+        if concentrations:
+            prior, posterior = concentrations
+            found.append((variant, model.classes[:3], prior, posterior))
     for ending, some in pages(found, 4):
         figure, every = style.panels(3 * len(some), height=2.1)
         for row, (variant, classes, prior, posterior) in enumerate(some):
             parts = np.random.default_rng(0).permutation(len(posterior))[[0, -1]]
-            shown = {"Prior": np.full(3, prior)} | {f"Part {n}": posterior[n, :3] for n in parts}
+            shown = {"Prior": np.full(3, prior)}
+            for part in parts:
+                shown[f"Part {part}"] = posterior[part, :3]
             for axes, (name, alphas) in zip(every[3 * row :], shown.items(), strict=False):
                 shade = _density(axes, alphas, classes)
                 axes.set_title(f"{name}: {', '.join(f'{alpha:.3g}' for alpha in alphas)}")
@@ -84,6 +103,7 @@ def simplex(material: Material) -> Iterator[Plot]:
 
 
 def _density(axes: Axes, alphas: NDArray[Any], classes: list[str]) -> Any:
+    """Draw the density of a Dirichlet over three classes. Returns what a colour bar needs."""
     mesh = UniformTriRefiner(Triangulation(*_CORNERS.T)).refine_triangulation(subdiv=6)
     third = mesh.y / _CORNERS[2, 1]
     shares = np.stack([1 - mesh.x - third / 2, mesh.x - third / 2, third], 1).clip(0.01, None)
@@ -104,16 +124,17 @@ def _density(axes: Axes, alphas: NDArray[Any], classes: list[str]) -> Any:
     return shade
 
 
-def heat_maps(material: Material) -> Iterator[Plot]:
-    variants = [
-        v for v in material.variants if _is_global(v) and v.settings["model.prior"] != "uniform"
-    ]
+def heat_maps(inputs: ReportInputs) -> Iterator[Plot]:
+    uncertain = filter(_is_global, inputs.variants)
+    variants = [one for one in uncertain if one.settings["model.prior"] != "uniform"]
     for variant in variants[:_MOST_MAPS]:
         from capsweep.evaluation.inspection import class_maps
 
-        if not (model := material.model(variant.runs[0])):
+        model = inputs.model(variant.runs[0])
+        if model is None:
             continue
-        maps = class_maps(model, material.images(variant.runs[0]), _MOST_CLASSES)
+        maps = class_maps(model, inputs.images(variant.runs[0]), _MOST_CLASSES)
+        # A row of panels: its maps, its colours, and its colour bar's label if it has a bar.
         rows = {"z": (100 * maps.connections, "PuOr_r", "z, from uniform (%)")}
         if maps.inputs is not None and maps.weighted is not None:
             rows = {"Input": (maps.inputs, "gray", ""), **rows}
@@ -121,19 +142,19 @@ def heat_maps(material: Material) -> Iterator[Plot]:
         columns = len(maps.classes)
         figure, every = style.panels(len(rows) * columns, columns, min(1.5, 0.3 + 6 / columns))
         for row, (name, (values, colours, scale)) in enumerate(rows.items()):
-            own, reach = every[row * columns :][:columns], max(np.abs(values).max(), 1e-9)
-            limits = (-reach, reach) if name == "z" else (values.min(), values.max())
+            own = every[row * columns : (row + 1) * columns]
+            limits = (values.min(), values.max())
+            if name == "z":  # with uniform routing in the middle of the scale
+                reach = max(np.abs(values).max(), 1e-9)
+                limits = (-reach, reach)
             for column, axes in enumerate(own):
                 shade = axes.imshow(values[column], colours, clim=limits)
-                if scale and maps.inputs is not None and np.ptp(picture := maps.inputs[column]):
-                    axes.contour(
-                        picture,
-                        [(picture.min() + picture.max()) / 2],
-                        colors="black",
-                        linewidths=0.5,
-                    )
-                title = style.short(maps.classes[column], 80 // columns + 2, 1) * (row == 0)
-                axes.set(xticks=[], yticks=[], title=title, ylabel=name * (column == 0))
+                if scale and maps.inputs is not None:
+                    _outline(axes, maps.inputs[column])
+                axes.set(xticks=[], yticks=[])
+                if row == 0:
+                    axes.set_title(style.short(maps.classes[column], 80 // columns + 2, 1))
+            own[0].set_ylabel(name)
             if scale:
                 figure.colorbar(shade, ax=own, label=style.short(scale, 12), aspect=8, pad=0.01)
         figure.supxlabel(f"{_PIXEL}, across; a column for each class")
@@ -153,21 +174,28 @@ def heat_maps(material: Material) -> Iterator[Plot]:
             )
         if columns < len(model.classes):
             caption += f" It shows {columns} of the {len(model.classes)} classes."
-        several = len(material.source.variants) > 1
-        title = "The class layer's connections" + f": {variant.label}" * several
-        yield Plot("heat-maps" + f"-{variant.slug}" * several, title, caption, figure)
+        ending, whose = inputs.endings(variant)
+        yield Plot(f"heat-maps{ending}", f"The class layer's connections{whose}", caption, figure)
 
 
-def _is_global(variant: Variant) -> bool:
+def _outline(axes: Axes, picture: NDArray[Any]) -> None:
+    if picture.min() < picture.max():
+        middle = (picture.min() + picture.max()) / 2
+        axes.contour(picture, [middle], colors="black", linewidths=0.5)
+
+
+def _is_global(variant: ReportRow) -> bool:
+    """Whether one routing serves every image."""
     return variant.settings["model.name"] == "uncertain"
 
 
-def _capsules(material: Material) -> list[Variant]:
+def _capsules(inputs: ReportInputs) -> list[ReportRow]:
+    """The rows whose models route."""
     found = []
-    for variant in material.variants:
+    for variant in inputs.variants:
         try:
             if issubclass(catalog.find(variant.settings["model.name"]).settings, CapsuleSettings):
                 found.append(variant)
         except InputError as error:
-            material.warn(f"the routing of {variant.name} is left out: {error}")
+            inputs.warn(f"the routing of {variant.name} is left out: {error}")
     return found

@@ -7,14 +7,14 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
 import matplotlib.style
-import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from capsweep.sample import Sample
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#E69F00", "#56B4E9", "#CC79A7")
 GREY = "#8C8C8C"
@@ -51,7 +51,7 @@ _SETTINGS = {
 
 @dataclass(frozen=True)
 class Plot:
-    """`name` is safe in a file name."""
+    """A figure with its text. `name` is safe in a file name."""
 
     name: str
     title: str
@@ -59,10 +59,12 @@ class Plot:
     figure: Figure
 
     def files(self) -> dict[str, bytes]:
-        """By format. Without a date, the same figure gives the same bytes."""
-        self.figure.savefig(png := io.BytesIO(), format="png")
+        """The figure in each format. Without a date, the same figure gives the same bytes."""
+        png = io.BytesIO()
+        pdf = io.BytesIO()
+        self.figure.savefig(png, format="png")
         self.figure.set_layout_engine("none")  # it is laid out now
-        self.figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+        self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         return {"png": png.getvalue(), "pdf": pdf.getvalue()}
 
 
@@ -77,12 +79,11 @@ def styled() -> Iterator[None]:
 def panels(
     count: int, most: int = 3, height: float = 2.6, **shared: Any
 ) -> tuple[Figure, list[Axes]]:
-    """In rows of up to `most`."""
+    """A figure with this many panels, in rows of up to `most`."""
     rows = math.ceil(count / most)
     columns = math.ceil(count / rows)
-    figure = Figure(
-        (_WIDTH if count > 1 else 0.7 * _WIDTH, rows * height + 0.3), layout="constrained"
-    )
+    width = _WIDTH if count > 1 else 0.7 * _WIDTH
+    figure = Figure((width, rows * height + 0.3), layout="constrained")
     every = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for spare in every[count:]:
         spare.remove()
@@ -91,13 +92,14 @@ def panels(
     return figure, every[:count]
 
 
-def look(index: int) -> dict[str, Any]:
-    """Series differ in shape as well as in colour."""
+def line_style(index: int) -> dict[str, Any]:
+    """The style of a series. Series differ in shape as well as in colour."""
     index %= len(COLOURS)
     return {"color": COLOURS[index], "marker": _MARKERS[index], "linestyle": _DASHES[index]}
 
 
 def short(text: str, width: int = 34, lines: int = 2) -> str:
+    """A name, wrapped and cut to fit a label."""
     plain = "".join(char if char.isprintable() else " " for char in text)
     return "\n".join(textwrap.wrap(plain, width, max_lines=lines, placeholder="…")) or " "
 
@@ -105,8 +107,10 @@ def short(text: str, width: int = 34, lines: int = 2) -> str:
 def band(axes: Axes, seeds: Mapping[float, Sequence[float]], index: int, label: str) -> None:
     """At each x, the seeds' mean as a line and their range as a band."""
     xs = sorted(seeds)
-    means, lows, highs = np.array([(fmean(seeds[x]), min(seeds[x]), max(seeds[x])) for x in xs]).T
-    style = look(index)
+    means = [Sample.of(seeds[x]).mean for x in xs]
+    lows = [min(seeds[x]) for x in xs]
+    highs = [max(seeds[x]) for x in xs]
+    style = line_style(index)
     axes.plot(xs, means, label=short(label), markevery=1 + len(xs) // 40, **style)
     if len(xs) > 1:
         axes.fill_between(xs, lows, highs, color=style["color"], alpha=0.15, linewidth=0)
@@ -124,28 +128,37 @@ def band_caption(figure: Figure, seeds: int, what: str = "A line") -> str:
 
 
 def legend(figure: Figure) -> None:
-    """One under all the panels, which makes room for itself."""
-    lines = (a for axes in figure.axes for a in (*axes.lines, *axes.collections, *axes.patches))
-    named = {str(a.get_label()): a for a in lines if not str(a.get_label()).startswith("_child")}
-    named.pop("_nolegend_", None)
-    if named:
-        longest = max(len(line) for label in named for line in label.split("\n"))
-        columns = min(len(named), max(1, int(figure.get_figwidth() / (0.65 + 0.07 * longest))))
-        height = 1 + any("\n" in label for label in named)
-        figure.set_figheight(
-            figure.get_figheight() + 0.18 * height * math.ceil(len(named) / columns)
-        )
-        figure.legend(named.values(), named, loc="outside lower center", ncols=columns)
+    """Add one legend under all the panels, and make room for it."""
+    named = {}
+    for axes in figure.axes:
+        for artist in (*axes.lines, *axes.collections, *axes.patches):
+            label = str(artist.get_label())
+            if label != "_nolegend_" and not label.startswith("_child"):
+                named[label] = artist
+    if not named:
+        return
+    longest = max(len(line) for line in "\n".join(named).split("\n"))
+    column_width = 0.65 + 0.07 * longest  # inches
+    columns = min(len(named), max(1, int(figure.get_figwidth() / column_width)))
+    lines_a_row = 2 if any("\n" in label for label in named) else 1
+    rows = math.ceil(len(named) / columns)
+    figure.set_figheight(figure.get_figheight() + 0.18 * lines_a_row * rows)
+    figure.legend(named.values(), named, loc="outside lower center", ncols=columns)
 
 
 def logarithmic(axes: Axes, which: str, always: bool = False) -> None:
-    """Where the values drawn are positive and span more than a factor of ten."""
+    """Make an axis logarithmic, if its values are positive and span more than a factor of ten."""
     axis = axes.xaxis if which == "x" else axes.yaxis
     low, high = axis.get_data_interval()
     if not 0 < low < high < math.inf or not (always or high > 10 * low):
         return
     axes.set(**{f"{which}scale": "log"})
-    steps = (1,) if high > 100 * low else (1, 2, 5) if high > 4 * low else range(1, 10)
+    if high > 100 * low:
+        steps = [1]
+    elif high > 4 * low:
+        steps = [1, 2, 5]
+    else:
+        steps = list(range(1, 10))
     axis.set_major_locator(ticker.LogLocator(subs=tuple(steps), numticks=7))
     axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_formatter(ticker.NullFormatter())

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any
 
 from capsweep.formatting import format_value
 from capsweep.metrics import MAIN, heading, objective_direction
+from capsweep.sample import Sample
+from capsweep.search.importances import importances
 from capsweep.search.ranking import as_cost
 from capsweep.study.schema import FIRST_SEARCH_SEED
 from capsweep.tables.averaging import variant_of
@@ -34,10 +35,12 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchHistory:
+    """A variant's search, as its runs tell it."""
+
     objective: str
     space: dict[str, dict[str, Any]]
-    trials: list[Trial]  # those that ended with a figure, in order
+    trials: list[Trial]  # those that ended with a value, in order
     failed: list[Trial] = field(default_factory=list)
     own: dict[str, int] = field(default_factory=dict)  # the directions of a user's metrics
 
@@ -50,54 +53,68 @@ class Search:
         return heading(self.objective, self.objective.removeprefix("val_") in self.own)
 
     @classmethod
-    def of(cls, source: Source, variant: str) -> "Search | None":
-        if not (space := source.space(variant)):
+    def of(cls, source: Source, variant: str) -> "SearchHistory | None":
+        """`None` if the variant has no search, or none of its trials has ended."""
+        space = source.space(variant)
+        if not space:
             return None
-        keys, runs = source.variants[variant], source.runs
-        objective = keys["search.objective"][0]
+        runs = source.runs
+        objective = source.variants[variant]["search.objective"][0]
         winners = rows_of(runs[(runs.stage == "final") & (runs.config == variant)].head(1))
-        each = keys.get("search.seeds", 1) * (keys.get("data.folds") or 1)
-        own = runs[(runs.stage == "search") & (runs.seed < FIRST_SEARCH_SEED + each)]
-        groups: dict[str, list[Row]] = {}
-        for run in rows_of(own[own.config.map(variant_of) == variant]):
-            groups.setdefault(run["config"], []).append(run)
-        trials, failed = [], []
-        for group in sorted(groups.values(), key=_number):
-            if any(run["status"] == "failed" for run in group):
-                failed.append(_trial(group, objective, list(space), []))
-            elif all(
-                run["status"] != "running" and run.get(objective) is not None for run in group
-            ):
-                trials.append(_trial(group, objective, list(space), winners))
-        return (
-            cls(objective, space, trials, failed, source.directions()) if trials or failed else None
-        )
+        trials = []
+        failed = []
+        for seeds in _runs_by_trial(source, variant):
+            statuses = {run["status"] for run in seeds}
+            if "failed" in statuses:
+                failed.append(_trial(seeds, objective, list(space), []))
+            elif "running" not in statuses and all(run.get(objective) is not None for run in seeds):
+                trials.append(_trial(seeds, objective, list(space), winners))
+        if not trials and not failed:
+            return None
+        return cls(objective, space, trials, failed, source.directions())
 
     def is_logarithmic(self, key: str) -> bool:
         return bool(self.space[key].get("log"))
 
     def importances(self) -> dict[str, float]:
-        from capsweep.search.importances import importances
-
-        ranked = sorted(
-            self.trials,
-            key=lambda t: (
-                not t.finished,
-                -t.epochs * (not t.finished),
-                as_cost(self.direction, t.value),
-            ),
-        )
-        ranked += self.failed
-        known = ({k: v for k, v in trial.settings.items() if v is not None} for trial in ranked)
-        points = [{key: self._as_listed(key, v) for key, v in one.items()} for one in known]
+        """Each setting's share of the importance, the largest first."""
+        points = []
+        for trial in sorted(self.trials, key=self._rank) + self.failed:
+            point = {}
+            for key, value in trial.settings.items():
+                if value is not None:
+                    point[key] = self._as_listed(key, value)
+            points.append(point)
         return importances(self.space, points)
 
+    def _rank(self, trial: Trial) -> tuple[int, int, float]:
+        """Finished trials by their objective; then pruned ones, those that lasted longest first."""
+        cost = as_cost(self.direction, trial.value)
+        if trial.finished:
+            return 0, 0, cost
+        return 1, -trial.epochs, cost
+
     def _as_listed(self, key: str, value: Any) -> Any:
-        """A column of runs may have made a float of a listed whole number."""
+        """A listed value's text, even if a column of runs has made a float of a whole number."""
         listed = self.space[key].get("values")
-        return (
-            format_value(next((one for one in listed if one == value), value)) if listed else value
-        )
+        if not listed:
+            return value
+        if value in listed:
+            value = listed[listed.index(value)]
+        return format_value(value)
+
+
+def _runs_by_trial(source: Source, variant: str) -> list[list[Row]]:
+    """Each trial's runs, in order, without the further seeds that only finalists get."""
+    settings = source.variants[variant]
+    folds = settings.get("data.folds") or 1
+    seeds = settings.get("search.seeds", 1) * folds
+    runs = source.runs
+    runs = runs[(runs.stage == "search") & (runs.seed < FIRST_SEARCH_SEED + seeds)]
+    by_trial: dict[str, list[Row]] = {}
+    for run in rows_of(runs[runs.config.map(variant_of) == variant]):
+        by_trial.setdefault(run["config"], []).append(run)
+    return sorted(by_trial.values(), key=_number)
 
 
 def _number(runs: list[Row]) -> int:
@@ -105,15 +122,24 @@ def _number(runs: list[Row]) -> int:
 
 
 def _trial(runs: list[Row], objective: str, keys: list[str], winners: list[Row]) -> Trial:
-    failed = any(run["status"] == "failed" for run in runs)
-    settings = {key: runs[0].get(key) for key in keys}
+    statuses = {run["status"] for run in runs}
+    settings = _settings(runs[0], keys)
+    winning_settings = [_settings(winner, keys) for winner in winners]
     return Trial(
-        _number(runs),
-        settings,
-        math.nan if failed else fmean(run[objective] for run in runs),
-        math.nan if failed else fmean(run[MAIN] for run in runs),
-        runs[0].get("params"),
-        runs[0].get("epochs") or 0,
-        all(run["status"] == "done" for run in runs),
-        any(settings == {key: winner.get(key) for key in keys} for winner in winners),
+        number=_number(runs),
+        settings=settings,
+        value=math.nan if "failed" in statuses else _mean(runs, objective),
+        error=math.nan if "failed" in statuses else _mean(runs, MAIN),
+        params=runs[0].get("params"),
+        epochs=runs[0].get("epochs") or 0,
+        finished=statuses == {"done"},
+        won=settings in winning_settings,
     )
+
+
+def _settings(run: Row, keys: list[str]) -> dict[str, Any]:
+    return {key: run.get(key) for key in keys}
+
+
+def _mean(runs: list[Row], metric: str) -> float:
+    return Sample.of([run[metric] for run in runs]).mean
