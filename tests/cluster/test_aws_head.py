@@ -96,6 +96,7 @@ def account(request, tmp_path, monkeypatch):
     return Account(config, monkeypatch)
 
 
+@pytest.mark.slow
 def test_the_head_and_its_disk_come_back_after_ray_down(account):
     account.up()
     kind = {"Key": "ray-node-type", "Value": "worker"}
@@ -108,6 +109,7 @@ def test_the_head_and_its_disk_come_back_after_ray_down(account):
     assert account.states() == ["running", "terminated"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", ["running", "stopped"])
 def test_neither_an_edit_nor_another_user_replaces_a_head(account, state, tmp_path):
     account.up()

@@ -203,4 +203,5 @@ def test_a_quota_that_is_too_low_is_named(aws, spot_quota, warning):
                 answer = {"Quota": {"QuotaName": "G instances", "Value": value}}
                 stub.add_response("get_service_quota", answer, asked)
         said = quota_warnings(aws, client)
-    assert [warning in line for line in said] == [True] * bool(warning)
+    assert len(said) == (1 if warning else 0)
+    assert all(warning in line for line in said)

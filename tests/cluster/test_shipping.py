@@ -165,6 +165,7 @@ PRIVATE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", [SHIPPED, STORED], ids=["shipped", "stored"])
 def test_only_the_study_and_what_it_names_travel(cluster, file):
     write(cluster.laptop, NEEDED | PRIVATE)
@@ -177,6 +178,7 @@ def test_only_the_study_and_what_it_names_travel(cluster, file):
     assert {path.name for path in cluster.head.parent.iterdir()} == {"capsweep-cluster", "run.py"}
 
 
+@pytest.mark.slow
 def test_a_refresh_leaves_all_that_a_study_wrote(cluster, capfd):
     study = "model: {name: 'net:make', notes: notes.txt}\ntrain.init_from: runs/base"
     model = "runs/base/state/checkpoints/a.safetensors"
@@ -201,6 +203,7 @@ def test_a_refresh_leaves_all_that_a_study_wrote(cluster, capfd):
     assert read(cluster.head, written) == written
 
 
+@pytest.mark.slow
 def test_what_is_deleted_or_edited_at_home_is_so_on_the_head(cluster):
     files = {"s.yaml": "model: 'net:make'\ndata.path: pets", "net.py": "import old.a, same"}
     files |= {"old/a.py": "", "same.py": "A = 1", "pets/train/cat/1.png": "", "other.yaml": "a: 1"}

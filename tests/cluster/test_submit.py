@@ -63,7 +63,8 @@ def test_the_several_gpu_study_gives_a_table_from_two_cpu_workers(tmp_path):
     shutil.copy(
         ROOT / "tests/stored/every-model/cluster/loopback.yaml", laptop.checkout / "cluster"
     )
-    if real := os.environ.get("CAPSWEEP_TEST_MNIST"):
+    real = os.environ.get("CAPSWEEP_TEST_MNIST")
+    if real:
         sizes = [f"data.root={real}", "data.train_size=2000", "data.val_size=200"]
         sizes += ["data.test_size=500"]
     else:

@@ -86,7 +86,9 @@ def test_every_node_of_a_cluster_is_checked(tmp_path):
         subprocess.run([*start, *more], env=variables, check=True)
     done = cli("doctor", "--address", "127.0.0.1:6379", "--json", cwd=tmp_path, env=variables)
     found = json.loads(done.stdout)
-    devices = [c for one in found["nodes"] for c in one["checks"] if c["name"] == "device"]
+    devices = []
+    for machine in found["nodes"]:
+        devices += [check for check in machine["checks"] if check["name"] == "device"]
     assert len(devices) == 2
     if not torch.cuda.is_available():
         assert any(check["detail"].startswith("runs use the CPU, because") for check in devices)

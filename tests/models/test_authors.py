@@ -147,6 +147,7 @@ def test_vb(index, scale):
     case.check((layer.beta_a - layer.beta_u - log_pi.exp() * entropy)[..., 0], centre)
 
 
+@pytest.mark.slow
 def test_vb_normalises_by_type_and_takes_the_softmax_of_activations():
     torch.manual_seed(0)
     net = build("vb_authors", channels=1, size=21, classes=4, widths=[4, 2, 3, 2]).double()

@@ -75,6 +75,7 @@ def test_every_choice_has_finite_gradients_for_awkward_images(norms, probabiliti
         assert all(parameter.grad.isfinite().all() for parameter in net.parameters())
 
 
+@pytest.mark.slow
 def test_proportional_probabilities_follow_the_logistic_activations():
     images, outputs = torch.rand(3, 1, 20, 20), {}
     for kind in ("softmax", "proportional"):
@@ -111,6 +112,7 @@ def test_recalibrating_gathers_statistics_under_the_mean():
     assert torch.equal(net(images), logits)
 
 
+@pytest.mark.slow
 def test_a_callers_autocast_leaves_the_routing_in_full_precision():
     net = build("uncertain", **SMALL)
     with torch.autocast("cpu", torch.bfloat16):

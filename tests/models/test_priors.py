@@ -104,10 +104,10 @@ def test_a_kl_matches_a_monte_carlo_estimate_from_the_layers_own_draws(case):
     else:
         alphas = grouped(q.log_concentration.view(q.shape).exp(), layer, over).values()
         places = grouped(torch.arange(draws[..., 0].numel()).view(q.shape), layer, over).values()
-        log_ratios = sum(
-            Dirichlet(a).log_prob(z := draws.flatten(0, 2)[at].T) - Dirichlet(0 * a + 3).log_prob(z)
-            for a, at in zip(alphas, places, strict=True)
-        )
+        log_ratios = 0
+        for a, at in zip(alphas, places, strict=True):
+            z = draws.flatten(0, 2)[at].T
+            log_ratios = log_ratios + Dirichlet(a).log_prob(z) - Dirichlet(0 * a + 3).log_prob(z)
     assert_near(q.kl(), log_ratios)
 
 

@@ -94,6 +94,7 @@ def test_silence_is_counted_in_looks_and_only_while_work_is_expected(heart):
     assert not is_too_long_after(100)
 
 
+@pytest.mark.slow
 def test_validation_scoring_and_attacks_beat_at_every_pass(study_file, out, heart, monkeypatch):
     passes, forward = Counter(), own_models.Linear.forward
 
@@ -127,6 +128,7 @@ def test_the_watchdog_spares_a_suspended_worker_and_ends_a_hung_one():
     assert errors.endswith("it hung, with no progress for 1.0 s\n")
 
 
+@pytest.mark.slow
 def test_debug_waits_at_a_breakpoint(study_file, out, monkeypatch, capsys):
     stops, forward = [], own_models.Linear.forward
 

@@ -130,6 +130,7 @@ else:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prefix", "entry", "address", "status", "outcome"),
     [

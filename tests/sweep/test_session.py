@@ -37,6 +37,7 @@ def test_ray_survives_a_hangup_and_another_threads_garbage_collection_as_it_shut
     assert subprocess.check_output([sys.executable, "-c", PROGRAM], text=True) == "survived True\n"
 
 
+@pytest.mark.slow
 def test_a_ray_that_fails_to_start_is_tried_again_and_then_named(monkeypatch):
     attempts = []
 

@@ -176,6 +176,7 @@ def test_debug_ends_a_hung_run_and_survives_an_exit(study_file, out, monkeypatch
     assert signal.getsignal(signal.SIGURG) == handler
 
 
+@pytest.mark.slow
 def test_a_trial_that_hangs_after_max_hours_is_not_tried_again(study_file, out, monkeypatch):
     monkeypatch.setattr(heartbeat, "LOOK_SECONDS", 0.05)
     monkeypatch.setattr(Search, "out_of_time", property(lambda _: Path("hung").exists()))
@@ -189,6 +190,7 @@ def test_a_trial_that_hangs_after_max_hours_is_not_tried_again(study_file, out, 
     assert [fault for fault, _ in builds()].count("wait") == 1
 
 
+@pytest.mark.slow
 def test_debug_stops_after_a_cuda_error_and_blames_no_other_run(study_file, out, monkeypatch):
     monkeypatch.setattr("faulty_models.Faulty.poisoned", False)
     path = study_file(f"{FAULTY}variants:\n  cuda: {{model.fault: cuda}}\n  healthy: {{}}\n")

@@ -123,7 +123,8 @@ def test_what_cannot_be_exported_is_refused_and_the_old_file_stays(
 ):
     monkeypatch.setattr(Run, "_known_answer", lambda _: None)  # as a72b104 stored any model
     path = checkpoint(tmp_path / "model.safetensors", {"name": f"exported_models:{kind}"})
-    (file := tmp_path / f"model{suffix}").write_text("earlier")
+    file = tmp_path / f"model{suffix}"
+    file.write_text("earlier")
     error = command(capsys, "export", path, file, status=2, stream="err")
     assert error.startswith(f"error: cannot export the model exported_models:{kind}")
     assert said in error and error.count("\n") == 1 and file.read_text() == "earlier"

@@ -23,6 +23,7 @@ def run_of(case, data, precision, **more):
     return Run(config_of(case, **SMALL, **more, **{"train.precision": precision}), 0, data, CPU)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_every_classifier_has_nearly_its_float32_loss_and_keeps_float32_weights(case, digits):
     plain, rounded = (run_of(case, digits, precision) for precision in ("float32", "bfloat16"))

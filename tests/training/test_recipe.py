@@ -274,6 +274,7 @@ def test_a_folded_model_gives_the_same_logits_with_any_stem(stem, pose_norm):
     assert net.pose_norms[2].num_features == (2 if pose_norm == "by_type" else 32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stem", ["deeper", "strided"])
 @given(st.integers(1, 3), st.integers(0, 2), st.integers(1, 2))
 def test_a_halving_stem_fits_from_the_size_that_its_refusal_names(stem, stride, padding, depth):
