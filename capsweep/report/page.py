@@ -65,7 +65,7 @@ CONTENTS: dict[str, dict[Drawer, str]] = {
     },
     "Routing and the posterior": {
         routing.distance_from_uniform: "The distance from uniform needs a routing model",
-        evidence.routing_diagnostics: "Routing diagnostics need capsules, and metrics: [routing]",
+        evidence.diagnostics_by_layer: "Routing diagnostics need capsules, and metrics: [routing]",
         routing.simplex: "The simplex needs uncertain with the Dirichlet prior, and three classes",
         routing.heat_maps: "Heat maps need uncertain with a posterior over its connections",
         effects.error_against_prior: (

@@ -119,7 +119,7 @@ def strength_curves(variant: ReportRow) -> dict[tuple[str, str], _Seeds]:
     return curves
 
 
-def routing_diagnostics(inputs: ReportInputs) -> Iterator[Plot]:
+def diagnostics_by_layer(inputs: ReportInputs) -> Iterator[Plot]:
     uniform = "test_uniform_routing_error"
     diagnosed = [variant for variant in inputs.variants if variant.scores(uniform)]
     for ending, variants in batches(diagnosed):
