@@ -15,6 +15,7 @@ from capsweep.tracking import store
 from capsweep.tracking.reader import read_experiment
 from capsweep.tracking.writer import Experiment
 
+pytestmark = pytest.mark.slow
 MISSING = 404, {"error_code": "RESOURCE_DOES_NOT_EXIST", "message": "there is none"}
 DENIED = 403, {"error_code": "PERMISSION_DENIED", "message": "not for you"}
 

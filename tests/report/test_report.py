@@ -261,6 +261,7 @@ def test_what_is_read_from_a_model(study_file, out):
     assert maps.weighted[0, 8, 12] == pytest.approx(0, abs=1e-6) and maps.weighted[3, 8, 12] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stem", ["conv", "deep", "strided", "own_stems:pooling"])
 def test_a_heat_maps_fields_are_the_pixels_that_its_positions_depend_on(stem):
     torch.manual_seed(0)
