@@ -47,7 +47,7 @@ def load_table(*paths: str | os.PathLike[str]) -> "pd.DataFrame":
 
     if not paths:
         raise TypeError("load_table needs a study's folder or a runs.csv")
-    return outputs.read_table([Path(path).expanduser() for path in paths])
+    return outputs.table_of_studies([Path(path).expanduser() for path in paths])
 
 
 def load_model(

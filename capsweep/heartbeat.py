@@ -15,7 +15,7 @@ from contextlib import contextmanager
 # Between two training steps, once a run is under way. A GPU may have a long queue to work off.
 CPU_SECONDS, GPU_SECONDS = 30, 600
 OTHER_SECONDS = 3600  # anywhere else, where a download or a compiler may be at work
-LOOK_SECONDS = 1.0
+CHECK_SECONDS = 1.0
 
 _USUAL_STEPS = 100  # either limit is at least as long as this many steps
 _SLOWEST_STEPS = 5  # between steps, also as this many of the slowest, up to the other limit
@@ -107,9 +107,9 @@ class Pace:
 
 
 class Silence:
-    """The time since the last beat. Call `look` every `LOOK_SECONDS`.
+    """The time since the last beat. Call `look` every `CHECK_SECONDS`.
 
-    It counts looks and reads no clock, so a night during which the machine slept is one look.
+    It counts checks and reads no clock, so a night during which the machine slept is one check.
     """
 
     def __init__(self, heart: Heart) -> None:
@@ -117,10 +117,10 @@ class Silence:
         self._beats = heart.beats
         self.seconds = 0.0
 
-    def look(self) -> None:
+    def check(self) -> None:
         beats = self._heart.beats
         if beats == self._beats and self._heart.is_watched:
-            self.seconds += LOOK_SECONDS
+            self.seconds += CHECK_SECONDS
         else:
             self.seconds = 0.0
         self._beats = beats

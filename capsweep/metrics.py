@@ -211,16 +211,6 @@ def _is_balanced_error(column: str, columns: Collection[str]) -> bool:
     return not is_a_set and f"{stem.removesuffix('_balanced')}_f1" in columns
 
 
-def without_set(values: Mapping[str, float], name: str, sets: Iterable[str]) -> dict[str, float]:
-    """Drop the metrics of the set `name`, but not those of a set whose name begins with it."""
-    longer_names = tuple(f"{other}_" for other in sets if other.startswith(f"{name}_"))
-    kept = {}
-    for column, value in values.items():
-        if not column.startswith(f"{name}_") or column.startswith(longer_names):
-            kept[column] = value
-    return kept
-
-
 def is_for_choosing(column: str) -> bool:
     """Whether it is measured on images that choose a model, and so is no test."""
     return column.startswith("val_") or as_error(column) == MATCH_ERROR

@@ -12,10 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from capsweep import reads
+from capsweep.code_digest import digest_of_trees, imported_names, needed_for
 from capsweep.errors import InputError
 
 _Found = TypeVar("_Found")
-_imported: dict[Path, dict[str, tuple[Path, bytes]]] = {}  # by root, then by module
+_imported: set[str] = set()  # import paths
 # From an import path, what it names, and `find_sources`'s `only`, to folders; or it raises.
 Guard = Callable[[str, str, str], list[str]]
 _guards: list[Guard] = []
@@ -27,13 +29,14 @@ _cache_clearers: list[Callable[[], None]] = []
 class Sources:
     """`modules` are the top-level files and packages that workers need, all inside `root`.
 
-    `digest` leaves out comments, docstrings and formatting. Studies of format 1 and their
-    checkpoints have `file_digest`, which is of every byte.
+    `digest` leaves out comments, docstrings and formatting, and `file_digest` is of every byte. A
+    checkpoint may have either. `reads.py` finds the files that the code reads besides these.
     """
 
     path: str  # the import path that named them
     root: Path
     modules: tuple[Path, ...]
+    files: tuple[Path, ...]
     digest: str
     file_digest: str
 
@@ -81,101 +84,61 @@ def sources_on_disk(module: str, only: str, root: Path) -> Sources:
 
     def file_of(name: str) -> Path | None:
         stem = root.joinpath(*name.split("."))
-        return next(filter(Path.is_file, (stem / "__init__.py", Path(f"{stem}.py"))), None)
+        for file in (stem / "__init__.py", Path(f"{stem}.py")):
+            if file.is_file():
+                return file
+        return None
 
     return find_sources(module, only, file_of)
 
 
-def find_sources(
-    path: str, only: str = "", file_of: Callable[[str], Path | None] | None = None
-) -> Sources:
-    """An imported module, and what it imports from the same folder, directly or not.
+def find_sources(path: str, only: str, file_of: Callable[[str], Path | None]) -> Sources:
+    """A module, and what it imports from the same folder, directly or not.
 
     With `only`, a name in the module, `digest` leaves out the definitions that it does not need.
     """
-    module, is_imported, file_of = path.partition(":")[0], file_of is None, file_of or _file
+    module = path.partition(":")[0]
     start = file_of(module)
     if start is None:
         raise ValueError(f"{module} has no source file that workers could import")
-    root = start.parents[module.count(".") + (start.stem == "__init__")]
+    depth = module.count(".") + (1 if start.stem == "__init__" else 0)
+    root = start.parents[depth]
+    files = _files_under(root, module, file_of)
+
+    contents = {name: files[name].read_bytes() for name in sorted(files)}
+    trees = {name: ast.parse(content) for name, content in contents.items()}
+    if only and module in trees:
+        trees[module] = needed_for(only, trees[module])
+    file_digest = hashlib.sha256(b"".join(contents.values())).hexdigest()[:12]
+    tops = {root / file.relative_to(root).parts[0] for file in files.values()}
+    return Sources(
+        path=path,
+        root=root,
+        modules=tuple(sorted(tops)),
+        files=tuple(files.values()),
+        digest=digest_of_trees(trees.values()),
+        file_digest=file_digest,
+    )
+
+
+def _files_under(root: Path, module: str, file_of: Callable[[str], Path | None]) -> dict[str, Path]:
     files: dict[str, Path] = {}
     waiting = [module]
     while waiting:
         name = waiting.pop()
-        top, file = name.partition(".")[0], file_of(name)
+        top = name.partition(".")[0]
+        file = file_of(name)
         if name in files or file is None or top == "capsweep":
             continue
         if is_installed(root) and top != module.partition(".")[0]:
             continue
         if file.is_relative_to(root / top) or file == root / f"{top}.py":
             files[name] = file
-            waiting += [name.rpartition(".")[0], *_imports(name, file)]
-    contents = {name: files[name].read_bytes() for name in sorted(files)}
-    if is_imported and not is_installed(root):
-        read = {name: (files[name], content) for name, content in contents.items()}
-        _imported[root] = read | _imported.get(root, {})
-    tops = {root / file.relative_to(root).parts[0] for file in files.values()}
-    trees = {name: ast.parse(content) for name, content in contents.items()}
-    if only and module in trees:
-        trees[module].body = _needed_for(only, trees[module].body)
-    code = repr([list(_meaning(tree)) for tree in trees.values()]).encode()
-    digests = (hashlib.sha256(one).hexdigest()[:12] for one in (code, b"".join(contents.values())))
-    return Sources(path, root, tuple(sorted(tops)), *digests)
-
-
-def _needed_for(name: str, body: list[ast.stmt]) -> list[ast.stmt]:
-    """Without the plain functions, constants and imports that nothing else here mentions."""
-    statements: list[ast.stmt] = []
-    for node in body:
-        if isinstance(node, ast.ImportFrom):
-            statements += [ast.ImportFrom(node.module, [one], node.level) for one in node.names]
-        else:
-            statements.append(node)
-    mentioned, kept = {name, None}, set[ast.stmt]()
-    while new := {node for node in statements if _defines(node) in mentioned} - kept:
-        kept |= new
-        mentioned |= {one.id for node in new for one in ast.walk(node) if isinstance(one, ast.Name)}
-    return [node for node in statements if node in kept]
-
-
-def _defines(node: ast.stmt) -> str | None:
-    """The one name that a statement binds, if it does nothing else."""
-    match node:
-        case ast.FunctionDef(name=name, decorator_list=[]):
-            return name
-        case ast.Assign(targets=[ast.Name(id=name)], value=ast.Constant()):
-            return name
-        case ast.Import(names=[one]) | ast.ImportFrom(names=[one]) if one.name != "*":
-            return one.asname or one.name.partition(".")[0]
-    return None
-
-
-def _meaning(tree: ast.Module) -> Iterator[object]:
-    """The syntax tree without bare strings. Unlike `ast.dump`, it is the same in every Python."""
-    waiting: list[Any] = [tree]
-    while waiting:
-        node = waiting.pop()
-        if isinstance(node, list):
-            yield len(node)
-            waiting += node
-        elif isinstance(node, ast.AST):
-            fields = {
-                name: [one for one in value if not _does_nothing(one)]
-                if isinstance(value, list)
-                else value
-                for name, value in ast.iter_fields(node)
-                if name != "kind"  # the u before a string
-            }
-            given = {name: value for name, value in fields.items() if value not in (None, [])}
-            yield type(node).__name__, *given
-            waiting += given.values()
-        else:
-            yield node
-
-
-def _does_nothing(node: object) -> bool:
-    is_constant = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-    return is_constant or isinstance(node, ast.Pass)
+            parent = name.rpartition(".")[0]
+            package = name if file.stem == "__init__" else parent
+            waiting.append(parent)
+            waiting += imported_names(ast.parse(file.read_bytes()), package)
+    return files
 
 
 def cached_until_edited(function: Callable[[str], _Found]) -> Callable[[str], _Found]:
@@ -186,40 +149,35 @@ def cached_until_edited(function: Callable[[str], _Found]) -> Callable[[str], _F
 
 
 def forget_edited() -> None:
-    """Have a user's modules imported again if one of them has changed on disk.
+    """Have a user's modules imported again if a file that they read has changed on disk.
 
     In a notebook, workers would otherwise train the new code under the old code's digest.
     """
-    for root, modules in list(_imported.items()):
-        if all(file.is_file() and file.read_bytes() == was for file, was in modules.values()):
-            continue
-        for name, (file, _) in _imported.pop(root).items():
-            if _file(name) == file:
-                del sys.modules[name]
-            with suppress(OSError):  # Python misses an edit of equal length within one second
-                Path(importlib.util.cache_from_source(str(file))).unlink()
-        importlib.invalidate_caches()
-        for clear in _cache_clearers:
-            clear()
+    owners = []
+    files = set()
+    for owner in _imported:
+        edited = reads.edited_files(owner)
+        if edited:
+            owners.append(owner)
+            files.update(edited)
+    if not owners:
+        return
+    for name in list(sys.modules):
+        if _file(name) in files:
+            del sys.modules[name]
+    for file in files:
+        with suppress(OSError):  # Python misses an edit of equal length within one second
+            Path(importlib.util.cache_from_source(str(file))).unlink()
+    _imported.difference_update(owners)
+    reads.forget_edits(owners)
+    importlib.invalidate_caches()
+    for clear in _cache_clearers:
+        clear()
 
 
 def _file(module: str) -> Path | None:
-    file = getattr(sys.modules.get(module), "__file__", None)
-    return Path(file).absolute() if file and file.endswith(".py") else None
-
-
-def _imports(module: str, file: Path) -> list[str]:
-    names = []
-    package = module if file.stem == "__init__" else module.rpartition(".")[0]
-    for node in ast.walk(ast.parse(file.read_bytes())):
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            with suppress(ImportError):
-                relative = "." * node.level + (node.module or "")
-                base = importlib.util.resolve_name(relative, package)
-                names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
-    return names
+    file = reads.module_file(module)
+    return Path(file) if file else None
 
 
 def import_own(path: str, what: str, alone: bool = False) -> tuple[Any, Sources]:
@@ -235,7 +193,9 @@ def import_own(path: str, what: str, alone: bool = False) -> tuple[Any, Sources]
     if _guards:
         _add(_guards[-1](path, what, only))
     try:
-        return pkgutil.resolve_name(path), find_sources(path, only)
+        with reads.recording(path):
+            found = pkgutil.resolve_name(path)
+        sources = find_sources(path, only, _file)
     except SystemExit as error:
         raise InputError(
             f"cannot import the {what} {path}: its module exits ({error.code}) when it is "
@@ -247,3 +207,7 @@ def import_own(path: str, what: str, alone: bool = False) -> tuple[Any, Sources]
             "Its module must be installed, or lie in the current folder, beside the study file, "
             "or in one of the study's model_folders."
         ) from None
+    if not is_installed(sources.root):
+        _imported.add(path)
+        reads.files_read(path, sources.root)  # takes their digests now, as they were imported
+    return found, sources

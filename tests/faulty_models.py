@@ -26,7 +26,7 @@ def is_last_worker():
 def hang(in_c=True):
     """The limit is cut short only now, so that a slow machine never looks hung."""
     Path("hung").touch()
-    heartbeat.allow(heartbeat.LOOK_SECONDS)
+    heartbeat.allow(heartbeat.CHECK_SECONDS)
     if not in_c:
         threading.Event().wait()
     mutex = ctypes.create_string_buffer(256)

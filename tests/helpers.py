@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -113,6 +114,18 @@ def chromium():
 def records(path):
     folder = StudyFolder(path)
     return folder.records() if folder.exists() else []
+
+
+def record_file(path, record):
+    (file,) = (path / "state" / "runs").glob(f"{record.run}.*.json")
+    return file
+
+
+def edit_run(path, record, **changes):
+    """As no part of capsweep would."""
+    files = StudyFolder(path).files
+    (run,) = files.read_runs([record_file(path, record)], pytest.fail)
+    files.write(replace(run, **changes))
 
 
 def epochs_done(path):

@@ -136,7 +136,7 @@ def test_the_benchmark_runs_every_part(monkeypatch):
     parts = [part for part in suite.PARTS if part != "compiled"]
     metrics = suite.run_benchmarks("cpu", 3, parts, Workload((4, 2, 2, 2), batch=4, size=17))
     metrics = json.loads(json.dumps(metrics))
-    assert len(metrics["routing_seconds"]) == 7 and len(metrics["packing"]["crowds"]) == 1
+    assert len(metrics["routing_seconds"]) == 7 and len(metrics["packing"]["loads"]) == 1
     rival = metrics["targets"]["em"]
     assert rival["speedup"] == rival["literal"]["median"] / rival["step"]["median"]
     assert metrics["scaling"]["10× the batch"]["votes"] == 10 * 4 * (9 * 9 * 4 + 9 * 4 + 2 * 10)

@@ -41,7 +41,9 @@ def test_the_study_takes_another_seed_and_gives_its_report(out, capsys, monkeypa
     results = capsweep.run(folder / "study.yaml", out, overrides=["seeds=2"], debug=True)
     assert list(results.table.n) == [2] * 11 and not results.problems
     after = numbers(folder)
-    assert len(after) == 22 and {key: after[key] for key in before} == before
+    assert len(after) == 22
+    for key, (status, history, scores) in before.items():  # they gain the metrics that they lacked
+        assert after[key][:2] == (status, history) and scores.items() < after[key][2].items()
 
     monkeypatch.setattr(style.Plot, "files", lambda _: {"png": b"", "pdf": b""})
     command(capsys, "report", folder)

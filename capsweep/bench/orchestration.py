@@ -1,7 +1,6 @@
 """What one more run costs besides its own epochs: Ray, Optuna, records and MLflow."""
 
 import io
-import itertools
 import tempfile
 import threading
 import time
@@ -11,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from capsweep import api
-from capsweep.bench.tables import made_up_records, save_study
+from capsweep.bench.tables import made_up_study, save_study
 from capsweep.environment import environment
+from capsweep.planning.runs import Address
 from capsweep.records.folder import StudyFolder
 from capsweep.records.neighbours import neighbours
 from capsweep.study.yaml_files import to_yaml
@@ -25,16 +25,14 @@ _RUNS_A_STORED_STUDY, _STORED_EPOCHS = 1000, 30
 class Cost:
     """Of one run: the wall-clock time outside its epochs, and the driver's CPU time.
 
-    A command also finds the `stored_runs` of other studies once: by reading them the first time,
-    and later from their indexes.
+    A command also finds the `stored_runs` of other studies once, by the names of their files.
     """
 
     runs: int
     seconds: float
     driver_cpu_seconds: float
     stored_runs: int
-    first_lookup_seconds: float
-    later_lookup_seconds: float
+    lookup_seconds: float
 
 
 def cost_of_a_run(runs: int, stored_runs: int) -> Cost:
@@ -58,7 +56,7 @@ def cost_of_a_run(runs: int, stored_runs: int) -> Cost:
     }
     with tempfile.TemporaryDirectory() as scratch, _cpu_clock() as readings:
         _store(Path(scratch), stored_runs)
-        lookups = [_lookup_seconds(Path(scratch)) for _ in range(2)]
+        lookup = _lookup_seconds(Path(scratch))
         path = Path(scratch, "bench.yaml")
         path.write_text(to_yaml(study))
         with environment(_KEEP_IT_LOCAL), redirect_stderr(io.StringIO()):
@@ -68,21 +66,20 @@ def cost_of_a_run(runs: int, stored_runs: int) -> Cost:
     cpu_started = max(cpu for moment, cpu in readings if moment <= first.updated)
     waited = ended - first.updated - sum(run.seconds for run in others)
     driver = (cpu_ended - cpu_started) / len(others)
-    return Cost(runs, waited / len(others), driver, stored_runs, *lookups)
+    return Cost(runs, waited / len(others), driver, stored_runs, lookup)
 
 
 def _store(out: Path, runs: int) -> None:
-    records = itertools.islice(made_up_records(_STORED_EPOCHS), runs)
-    for number in itertools.count():
-        if not (some := list(itertools.islice(records, _RUNS_A_STORED_STUDY))):
-            return
-        save_study(StudyFolder(out / f"stored{number}"), some)
+    for first in range(0, runs, _RUNS_A_STORED_STUDY):
+        name = f"stored{first}"
+        some = min(_RUNS_A_STORED_STUDY, runs - first)
+        save_study(StudyFolder(out / name), *made_up_study(name, some, _STORED_EPOCHS))
 
 
 def _lookup_seconds(out: Path) -> float:
     started = time.perf_counter()
     for other in neighbours(StudyFolder(out / "bench")):
-        other.addresses(save=True)
+        other.runs_at(Address("", 0, True))
     return time.perf_counter() - started
 
 

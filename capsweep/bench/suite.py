@@ -179,7 +179,7 @@ def _packing(work: Workload, device: torch.device) -> dict[str, Any]:
     rows = []
     for (runs, threads), rate in throughputs(case, str(device), loads):
         rows.append({"runs": runs, "threads": threads, "steps_a_second": rate})
-    return {"packing": {"widths": work.widths, "crowds": rows}}
+    return {"packing": {"widths": work.widths, "loads": rows}}
 
 
 def _orchestration(runs: int) -> dict[str, Any]:

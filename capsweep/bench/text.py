@@ -73,7 +73,7 @@ def _augmentation(timings: dict[str, Any]) -> str:
 
 
 def _packing(packing: dict[str, Any]) -> str:
-    loads = packing["crowds"]
+    loads = packing["loads"]
     rows = []
     for load in loads:
         gain = _ratio(load, loads[0], "steps_a_second")
@@ -88,8 +88,7 @@ def _orchestration(cost: dict[str, Any]) -> str:
         f"In a search of {cost['runs']} runs, beside {cost['stored_runs']:,} stored runs, one "
         f"more adds {cost['seconds']:.3f} s of orchestration and "
         f"{cost['driver_cpu_seconds']:.3f} s of the driver's CPU.\nA command finds the stored "
-        f"runs in {cost['later_lookup_seconds']:.2f} s, and the first command in "
-        f"{cost['first_lookup_seconds']:.2f} s.\n"
+        f"runs in {cost['lookup_seconds']:.2f} s.\n"
     )
 
 

@@ -20,7 +20,7 @@ class Reading:
     skip_unreadable: bool = False
     scale: Scale | None = None
     use: Literal["train", "test", "ood"] = "train"
-    # Guess where a set is ambiguous, as earlier releases did. Only `legacy.py` sets it.
+    # Guess where a set is ambiguous, and do not refuse it. Only `records/migrate.py` sets it.
     as_stored: bool = False
 
     @classmethod

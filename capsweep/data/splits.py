@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from capsweep.data import legacy, sampling
+from capsweep.data import sampling
 from capsweep.data.catalog import DATA_SETS, UNOFFICIAL
 from capsweep.data.folds import check_folds, matching_and_reported
 from capsweep.data.generated_sets import rotated
@@ -101,10 +101,19 @@ class Splits:
             text += "/refit"
         if settings.paired:
             text += f"/{settings.pairs}/{settings.test_pairs}"
-        if legacy.rotated_differently(self.train, settings):
+        if self._order_of_turning_matters(settings):
             text += "/turned-first"
         fingerprint = hashlib.sha256(text.encode()).hexdigest()[:12]
         return UNOFFICIAL + fingerprint if self.unofficial else fingerprint
+
+    def _order_of_turning_matters(self, settings: DataSettings) -> bool:
+        """Whether turning the images last, and not first, would give other training images."""
+        if not settings.rotation:
+            return False
+        side = settings.resize or settings.size
+        is_resized = self.train.pixels.shape[2:] != (side, side)
+        is_warped = bool(settings.train_rotation or settings.scale or settings.shear)
+        return settings.standardise is True or is_resized or is_warped
 
     def parts(self) -> list[Images]:
         """Every part that has images."""
@@ -121,25 +130,18 @@ class Splits:
 
 
 def load_splits(
-    settings: DataSettings, sources: SourceCache | None = None, stored: str | None = None
+    settings: DataSettings,
+    sources: SourceCache | None = None,
+    reading: Reading | None = None,
+    with_copies: bool = True,
 ) -> Splits:
     """Load a set, downloading it if need be, and divide it. Raises `InputError`.
 
-    `sources` keeps loaded sets between calls. `stored` is the digest, or a run's fingerprint, of a
-    study that is continued; if an earlier release's reading gives it, that reading is used.
+    `sources` keeps loaded sets between calls. `with_copies` keeps copies of a picture together.
     """
     if sources is None:
         sources = {}
-    reading = Reading.of(settings)
-    if stored:
-        for earlier, with_copies in legacy.possible_readings(reading):
-            try:
-                splits = _load(settings, sources, earlier, with_copies)
-            except InputError:
-                continue
-            if stored in (splits.digest, splits.fingerprint(settings)):
-                return splits
-    return _load(settings, sources, reading, with_copies=True)
+    return _load(settings, sources, reading or Reading.of(settings), with_copies)
 
 
 def _load(

@@ -11,13 +11,13 @@ import torch
 from capsweep import heartbeat
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache
-from capsweep.devices.paths import PATHS, auto_paths, forced_paths, with_paths
-from capsweep.devices.self_test import Verdict, self_test
+from capsweep.devices.paths import auto_paths, forced_paths, with_paths
+from capsweep.devices.self_test import PathVerdict, self_test
 from capsweep.devices.timing import Case, Extent, use
 from capsweep.devices.usable import device_name, driver, slow_bfloat16
 from capsweep.models import catalog
 from capsweep.models.settings import CapsuleSettings
-from capsweep.study.schema import Config, Resources
+from capsweep.study.schema import FAST_PATHS, Config, Resources
 
 __all__ = ["Settled", "settle", "use"]
 
@@ -78,7 +78,7 @@ def choose_for(case: Case, group: WorkerGroup) -> Choice:
     if group.rank:
         return _follow_the_first_worker(case, group)
 
-    def verdict_on(paths: Paths) -> Verdict:
+    def verdict_on(paths: Paths) -> PathVerdict:
         heartbeat.beat()
 
         def measure() -> tuple[Any, float]:
@@ -86,7 +86,7 @@ def choose_for(case: Case, group: WorkerGroup) -> Choice:
             verdict = self_test(case, paths, group)
             return asdict(verdict), verdict.holds_for
 
-        return Verdict(**cache.measured_once([setups, case.shape(), paths], measure))
+        return PathVerdict(**cache.measured_once([setups, case.shape(), paths], measure))
 
     def whole_test() -> Choice:
         return choose(case.resources, unsuited(case.config, group.device), verdict_on)
@@ -96,7 +96,7 @@ def choose_for(case: Case, group: WorkerGroup) -> Choice:
         return asdict(choice), choice.holds_for if choice.holds_for > cache.HOUR else 0
 
     # The first shape of a model tries every combination; later shapes only confirm the winner.
-    asked = {path: getattr(case.resources, path) for path in PATHS}
+    asked = {path: getattr(case.resources, path) for path in FAST_PATHS}
     choice = Choice(**cache.measured_once([setups, case.family(), asked], for_the_family))
     untested = any(asked[path] is None for path in choice.paths)
     if untested and verdict_on(tuple(choice.paths)).problem:
@@ -114,20 +114,20 @@ def _follow_the_first_worker(case: Case, group: WorkerGroup) -> Choice:
 
 
 def choose(
-    resources: Resources, unsuited: dict[str, str], verdict_on: Callable[[Paths], Verdict]
+    resources: Resources, unsuited: dict[str, str], verdict_on: Callable[[Paths], PathVerdict]
 ) -> Choice:
     """Try each path on `auto` by itself, then every combination of those that agree."""
     forced = forced_paths(resources)
     auto = auto_paths(resources)
     left_out = {path: unsuited[path] for path in auto if path in unsuited}
-    verdicts: dict[Paths, Verdict] = {}
+    verdicts: dict[Paths, PathVerdict] = {}
     if not forced:
-        verdicts[()] = Verdict()  # the plain path needs no test
+        verdicts[()] = PathVerdict()  # the plain path needs no test
 
     def ordered(more: Iterable[str]) -> Paths:
-        return tuple(sorted({*forced, *more}, key=PATHS.index))
+        return tuple(sorted({*forced, *more}, key=FAST_PATHS.index))
 
-    def attempt(more: Iterable[str]) -> Verdict:
+    def attempt(more: Iterable[str]) -> PathVerdict:
         paths = ordered(more)
         if paths not in verdicts:
             verdicts[paths] = verdict_on(paths)

@@ -36,7 +36,7 @@ _MOST_TIMED_STEPS = 30
 
 
 @dataclass(frozen=True)
-class Verdict:
+class PathVerdict:
     """A test's result. `problem` follows "it", as in "crashed". The times are of one step."""
 
     problem: str | None = None
@@ -50,7 +50,7 @@ class Verdict:
         return self.plain_seconds / self.seconds if self.seconds and self.plain_seconds else 1.0
 
 
-def self_test(case: Case, paths: Sequence[str], group: WorkerGroup) -> Verdict:
+def self_test(case: Case, paths: Sequence[str], group: WorkerGroup) -> PathVerdict:
     """Every worker of the group calls this, and gets the same verdict.
 
     Their processes form a group of their own, so that a graph is tried with its all-reduces.
@@ -70,7 +70,7 @@ def self_test(case: Case, paths: Sequence[str], group: WorkerGroup) -> Verdict:
     return min(failures, key=lambda one: (one.follows, one.holds_for), default=verdicts[0])
 
 
-def _verdict(child: Child) -> Verdict:
+def _verdict(child: Child) -> PathVerdict:
     """A failure that a busy machine may have caused is tried again sooner."""
     plain_seconds = None
     try:
@@ -82,7 +82,7 @@ def _verdict(child: Child) -> Verdict:
         if plain_seconds is None:
             problem = f"could not be tested, as the plain path {error}"
             holds_for = cache.HOUR
-        return Verdict(problem, holds_for=holds_for, follows=isinstance(error, LostWorker))
+        return PathVerdict(problem, holds_for=holds_for, follows=isinstance(error, LostWorker))
 
 
 def _meeting(group: WorkerGroup, scratch: Path) -> dict[str, Any]:
@@ -106,9 +106,9 @@ def _compare(orders: Iterator[Any]) -> Iterator[Any]:
     yield time.perf_counter() - started
     problems = [problem for problem in group.gather(comparison.disagreement()) if problem]
     if problems:
-        yield Verdict(problems[0])
+        yield PathVerdict(problems[0])
     else:
-        yield Verdict(None, *comparison.step_seconds())
+        yield PathVerdict(None, *comparison.step_seconds())
     next(orders)  # until it is ended, since the other workers' last exchange may need it
 
 

@@ -16,7 +16,7 @@ from capsweep.data.images import Images
 from capsweep.data.splits import Splits
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices.paths import with_paths
-from capsweep.study.configs import source_digest
+from capsweep.study.configs import own_code_digest
 from capsweep.study.schema import Config, Resources
 from capsweep.training.run import Run
 from capsweep.training.schedules import Schedule
@@ -137,7 +137,7 @@ class Case:
         model = self.config.model
         choices = {key: value for key, value in model.items() if isinstance(value, str)}
         images = [self.config.data.size, self.extent.channels, self.extent.classes]
-        return [choices, source_digest(self.config), images, self.resources.workers]
+        return [choices, own_code_digest(self.config), images, self.resources.workers]
 
     def shape(self) -> list[Any]:
         """Equal for steps that differ in real numbers alone, such as a rate of dropout."""

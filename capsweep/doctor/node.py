@@ -27,7 +27,7 @@ from capsweep.devices.fast_paths import Paths, choose, unsuited
 from capsweep.devices.packing import runs_to_pack
 from capsweep.devices.paths import with_paths
 from capsweep.devices.processes import START_SECONDS, Child
-from capsweep.devices.self_test import Verdict, join, self_test
+from capsweep.devices.self_test import PathVerdict, join, self_test
 from capsweep.devices.timing import Case, Extent, stepper, timed, use
 from capsweep.doctor.checks import Result, check, disk, line
 from capsweep.executors.machine import local_cpus
@@ -97,7 +97,7 @@ def fast_paths(device: torch.device) -> tuple[list[str], list[dict[str, Any]]]:
     case = usual_case(device.type == "cuda")
     lines = []
 
-    def verdict_on(paths: Paths) -> Verdict:
+    def verdict_on(paths: Paths) -> PathVerdict:
         name = " + ".join(paths)
         say(f"Checking: {name}")
         started = time.perf_counter()

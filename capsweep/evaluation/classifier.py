@@ -40,20 +40,30 @@ class Classifier(nn.Module):
             name = checkpoint.config.model["name"]
             raise CheckpointError(f"its weights do not fit the model {name} as it is now") from None
         self.eval()
-        if not is_same_source(checkpoint.source, checkpoint.config):
-            self._check_edited_code(checkpoint.known_answer)
+        self._check_for_edits(checkpoint)
 
-    def _check_edited_code(self, expected: list[float] | None) -> None:
-        """A model that was stored without a known answer cannot be checked."""
-        changed = f"the source of {self.config.model['name']} has changed since it was trained"
+    def _check_for_edits(self, checkpoint: Checkpoint) -> None:
+        """A user's model has stored its logits for a fixed input. One without cannot be checked."""
+        name = self.config.model["name"]
+        is_edited = not is_same_source(checkpoint.source, checkpoint.config)
+        changed = f"the source of {name} has changed since it was trained"
         way_on = "MLflow's copy of the model has the source as it was"
-        if expected is None:
-            warnings.warn(f"{changed}, so its predictions may be wrong. {way_on}.", stacklevel=1)
+        if checkpoint.known_answer is None:
+            if is_edited:
+                warnings.warn(
+                    f"{changed}, so its predictions may be wrong. {way_on}.", stacklevel=1
+                )
             return
-        if not agrees(known_answer(self.net, self.channels, self.size), expected):
+        if agrees(known_answer(self.net, self.channels, self.size), checkpoint.known_answer):
+            return
+        if is_edited:
             raise CheckpointError(
                 f"{changed}, and gives other logits. Restore it, or run the study again. {way_on}"
             )
+        raise CheckpointError(
+            f"{name} gives other logits than when it was trained, so a module or a file that it "
+            "reads has changed. Restore that, or run the study again"
+        )
 
     @classmethod
     def from_file(cls, file: Path) -> "Classifier":

@@ -44,9 +44,13 @@ def test_scores(
     config: Config,
     data: Splits,
     group: WorkerGroup,
+    seed: int,
     names: Sequence[str] | None = None,
 ) -> TestResults:
-    """`Scorer.tests` and, under `data.match_on_test`, the errors of the model as it was matched."""
+    """`Scorer.tests` and, under `data.match_on_test`, the errors of the model as it was matched.
+
+    The scores of the model itself go with the main test set.
+    """
     results = Scorer(net, config, data, group).tests(names)
     if config.data.match_on_test:
         with snapshots.lent(MATCHED, net):
@@ -54,6 +58,8 @@ def test_scores(
         for key, value in scores.items():
             if key.endswith("_error"):
                 results.scores[f"matched_{key}"] = value
+    if "test" in results.digests:
+        results.scores.update(Scorer(net, config, data, group).of_the_model(seed))
     return results
 
 

@@ -81,10 +81,10 @@ def _interrupted_if_hung() -> Iterator[None]:
 
 
 def _watch(silence: heartbeat.Silence, ended: threading.Event) -> None:
-    while not ended.wait(heartbeat.LOOK_SECONDS):
+    while not ended.wait(heartbeat.CHECK_SECONDS):
         if _may_be_at_a_breakpoint():
             continue
-        silence.look()
+        silence.check()
         if silence.is_too_long:
             faulthandler.dump_traceback(_STDERR)
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)

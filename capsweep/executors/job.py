@@ -16,7 +16,7 @@ class Job:
     config: Config
     checkpoints: dict[int, bytes | None] = field(repr=False)  # by seed; `None` starts afresh
     final: bool  # the finished model is kept
-    test: bool  # and scored on the test set
+    test_sets: list[str]  # and scored on these
     resources: Resources
     initial: bytes | None = field(default=None, repr=False)  # the model of `train.init_from`
     plain: frozenset[int] = frozenset()  # the seeds for which `auto` turns no fast path on
@@ -25,13 +25,13 @@ class Job:
 
 @dataclass(frozen=True)
 class Failure:
-    """`lasting` is for a divergence, which the same config, seed and paths bring about again.
+    """A run that has `diverged` would do so again, with the same config, seed and paths.
 
     After one that `poisons` its process, as a CUDA error does, nothing can be trained there.
     """
 
     cause: str
-    lasting: bool = False
+    diverged: bool = False
     trace: str = ""
     poisons: bool = False
 
@@ -49,7 +49,8 @@ class Report:
     history: list[dict[str, float]] = field(default_factory=list)
     finished: bool = False
     params: int | None = None
-    tests: TestResults = field(default_factory=TestResults)
+    tests: dict[str, TestResults] = field(default_factory=dict)  # by set
+    read: dict[str, str] = field(default_factory=dict)  # see `reads.files_read`
     environment: dict[str, str] = field(default_factory=dict)
     checkpoint: bytes | None = field(default=None, repr=False)
     pictures: dict[str, bytes] = field(default_factory=dict, repr=False)

@@ -1,4 +1,4 @@
-"""Sending what Ray, Optuna and MLflow say to a log file."""
+"""Sending what Ray and MLflow say to a log file."""
 
 import logging
 import os
@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from pathlib import Path
 from typing import Any, TextIO, cast
 
-_LOGGERS = ("ray", "optuna", "mlflow", "alembic", "capsweep")
+_LOGGERS = ("ray", "mlflow", "alembic", "capsweep")
 
 
 class _Log:

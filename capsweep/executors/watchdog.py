@@ -62,18 +62,18 @@ def _watch(worker: psutil.Process) -> None:
     heart = heartbeat.Heart.from_buffer(mmap.mmap(_STDIN, 0))
     silence = heartbeat.Silence(heart)
     while not silence.is_too_long:
-        time.sleep(heartbeat.LOOK_SECONDS)
+        time.sleep(heartbeat.CHECK_SECONDS)
         if not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE:
             return
         if worker.status() not in _SUSPENDED:
-            silence.look()
+            silence.check()
     _end(worker, cause_of_hang(silence))
 
 
 def _end(worker: psutil.Process, cause: str) -> None:
     if sys.platform != "win32":
         worker.send_signal(signal.SIGURG)  # it prints the stack of each of its threads
-        time.sleep(heartbeat.LOOK_SECONDS)
+        time.sleep(heartbeat.CHECK_SECONDS)
     with suppress(OSError):  # a full disk must not save the worker
         os.write(_STDERR, f"\n{LAST_WORDS} {cause}\n".encode())
     worker.kill()

@@ -2,22 +2,27 @@
 
 import logging
 import traceback
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
 
+from capsweep import reads
 from capsweep.data.splits import Splits
 from capsweep.data_parallel import LostWorkerError, WorkerGroup
 from capsweep.devices import fast_paths
 from capsweep.devices.paths import without_auto
 from capsweep.devices.timing import Extent
+from capsweep.errors import InputError
 from capsweep.executors.job import OUT_OF_MEMORY, Failure, Job, Report
 from capsweep.formatting import one_line
+from capsweep.models.catalog import own_sources
 from capsweep.models.native.compiler import library_for
 from capsweep.models.optional_methods import unused_members
 from capsweep.provenance import library_versions
 from capsweep.records.checkpoint import Checkpoint, CheckpointError
-from capsweep.records.record import TestResults
+from capsweep.study.configs import recording_reads
+from capsweep.study.own_metrics import metric_sources
 from capsweep.study.schema import Resources
 from capsweep.training.run import DivergedError, Run
 
@@ -32,7 +37,7 @@ class Worker:
         self, job: Job, data: Splits, group: WorkerGroup | None = None, node: str = ""
     ) -> None:
         self.job, self.node = job, node
-        self.data = data if job.test else data.without_test()
+        self.data = data if job.test_sets else data.without_test()
         self.group = group or WorkerGroup(
             torch.device("cuda" if job.resources.gpus_per_worker else "cpu")
         )
@@ -51,14 +56,17 @@ class Worker:
 
     def step(self) -> list[Report]:
         """Train an epoch of the seeds that are furthest behind. A failure ends the job."""
-        reports, seed = [], self.unfinished[0]
+        reports = []
+        seed = self.unfinished[0]
         try:
-            for seed in self.unfinished:
-                if seed not in self.runs:
-                    self.runs[seed] = self._start(seed)
-            behind = min(len(self.runs[seed].history) for seed in self.unfinished)
-            for seed in [s for s in self.unfinished if len(self.runs[s].history) == behind]:
-                reports.append(self._advance(self.runs[seed]))
+            with recording_reads(self.job.config):
+                for seed in self.unfinished:
+                    if seed not in self.runs:
+                        self.runs[seed] = self._start(seed)
+                epochs = {seed: len(self.runs[seed].history) for seed in self.unfinished}
+                for seed in epochs:
+                    if epochs[seed] == min(epochs.values()):
+                        reports.append(self._advance(self.runs[seed]))
         except (Exception, SystemExit) as error:  # a user's model may raise anything
             reports.append(self._failed(seed, error))
         return reports
@@ -85,6 +93,14 @@ class Worker:
         self._environment = self._environment | settled.environment  # reports keep the old one
         return settled
 
+    def _files_read(self) -> dict[str, str]:
+        config = self.job.config
+        files: dict[str, str] = {}
+        with suppress(InputError):  # code that cannot be imported here fails the run
+            for sources in [*own_sources(config.model).values(), *metric_sources(config).values()]:
+                files |= reads.files_read(sources.path, sources.root)
+        return files
+
     def _failed(self, seed: int, error: Exception | SystemExit) -> Report:
         """Raises the error again if the run is not to blame for it."""
         if hasattr(error, "ray_terminate_msg"):  # Ray's own exit, when the node is shut down
@@ -95,7 +111,7 @@ class Worker:
         if isinstance(error, FileNotFoundError) and self.node:
             advice = "only modules are sent to other nodes, so put the file on each of them"
             failure = replace(failure, cause=f"{failure.cause} on {self.node}; {advice}")
-        return Report(seed, environment=self._environment, failure=failure)
+        return Report(seed, read=self._files_read(), environment=self._environment, failure=failure)
 
     def _start(self, seed: int) -> Run:
         resources = self._settle(seed).resources
@@ -103,7 +119,8 @@ class Worker:
         run = Run(job.config, seed, self.data, self.group, job.final, resources, job.retries)
         if self.job.initial is not None:
             run.start_from(self.job.initial)
-        if (saved := self.job.checkpoints[seed]) is not None:
+        saved = self.job.checkpoints[seed]
+        if saved is not None:
             try:
                 run.restore(Checkpoint.from_bytes(saved))
             except CheckpointError as error:
@@ -117,15 +134,19 @@ class Worker:
         if run.finished:
             self.unfinished.remove(run.seed)
         saves = self.group.rank == 0 and (self.job.final or not run.finished)
+        tests = {}
+        if run.finished:
+            tests = {name: run.test([name]) for name in self.job.test_sets}
         return Report(
-            run.seed,
-            list(run.history),
-            run.finished,
-            run.params,
-            run.test() if run.finished else TestResults(),
-            self._environment,
-            run.checkpoint().to_bytes() if saves else None,
-            run.pictures(),
+            seed=run.seed,
+            history=list(run.history),
+            finished=run.finished,
+            params=run.params,
+            tests=tests,
+            environment=self._environment,
+            checkpoint=run.checkpoint().to_bytes() if saves else None,
+            pictures=run.pictures(),
+            read=self._files_read(),
             notes=list(unused_members(run.net)),
             lines=settled.lines,
         )
@@ -134,7 +155,7 @@ class Worker:
 def explain(error: BaseException) -> Failure:
     """A one-line cause, with the setting to change where there is one."""
     if isinstance(error, DivergedError):
-        return Failure(str(error), lasting=True)
+        return Failure(str(error), diverged=True)
     trace = "".join(traceback.format_exception(error))
     if isinstance(error, SystemExit):
         return Failure(f"the model called sys.exit({error.code!r})", trace=trace)

@@ -75,29 +75,32 @@ class Checkpoint:
         if header["sha256"] != _digest(tensors):
             raise CheckpointError("its weights are damaged")
 
-        def under(prefix: str) -> dict[str, Tensor]:
-            return {n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)}
-
         return cls(
             Config.model_validate(header["config"]),
             header["classes"],
             header["channels"],
             header["history"],
-            under("model/"),
-            under("optimiser/"),
+            _under("model/", tensors),
+            _under("optimiser/", tensors),
             header.get("stored_side"),
             header.get("source"),
             header.get("decoding", {}),
-            under("snapshots/"),
+            _under("snapshots/", tensors),
             header.get("known_answer"),
         )
+
+
+def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    names = [name for name in tensors if name.startswith(prefix)]
+    return {name.removeprefix(prefix): tensors[name] for name in names}
 
 
 def _digest(tensors: dict[str, Tensor]) -> str:
     return hashlib.sha256(safetensors.torch.save(tensors)).hexdigest()
 
 
-BEST, MATCHED = "best", "matched"
+BEST = "best"
+MATCHED = "matched"
 
 
 class Snapshots:
@@ -114,7 +117,8 @@ class Snapshots:
 
     def restore(self, name: str, net: nn.Module) -> None:
         """Give the model those weights for good."""
-        net.load_state_dict(weights := self._weights(name))
+        weights = self._weights(name)
+        net.load_state_dict(weights)
         for key in weights:
             del self.tensors[f"{name}/{key}"]
 
@@ -129,8 +133,7 @@ class Snapshots:
             net.load_state_dict(own)
 
     def _weights(self, name: str) -> dict[str, Tensor]:
-        parts = ((key.partition("/"), one) for key, one in self.tensors.items())
-        return {key: one for (owner, _, key), one in parts if owner == name}
+        return _under(f"{name}/", self.tensors)
 
 
 def best_line(history: Sequence[Mapping[str, float]]) -> Mapping[str, float]:

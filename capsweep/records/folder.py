@@ -1,4 +1,4 @@
-"""A study's folder: its lock, manifest, run records and checkpoints."""
+"""A study's folder: its lock, its manifest, its facts, and the files of its runs."""
 
 import itertools
 import json
@@ -6,27 +6,29 @@ import shlex
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, NoReturn
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, TypeAdapter
-from pydantic_core import from_json, to_json
+from pydantic import TypeAdapter
 
 from capsweep.errors import InputError, suggestion
 from capsweep.files import rename_freely, write_atomically
 from capsweep.formatting import listed
 from capsweep.metrics import MAIN, TIE_BREAK
-from capsweep.records.manifest import FORMAT, Manifest
-from capsweep.records.record import RunRecord, file_name
-from capsweep.study.schema import Config
+from capsweep.planning.facts import Fact, Facts
+from capsweep.planning.runs import StoredRun
+from capsweep.records import migrate
+from capsweep.records.fact_files import FactFiles, OnDamage, read_json
+from capsweep.records.manifest import Manifest
+from capsweep.records.record import RunRecord
+from capsweep.records.view import all_records
 
 if TYPE_CHECKING:
     from capsweep.records.checkpoint import Checkpoint
 
-_Stored = TypeVar("_Stored", bound=BaseModel)
 _WAY_OUT = "Use name=OTHER or --out to keep both, or --fresh to set that folder aside."
 
 
@@ -45,6 +47,7 @@ class StudyFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.state = path / "state"
+        self.files = FactFiles(self.state)
         self._manifest = self.state / "manifest.json"
         self._mlflow_ids = self.state / "mlflow.json"
         real = path.resolve()  # the lock lies outside, to hold while the folder is set aside
@@ -96,15 +99,10 @@ class StudyFolder:
         """Raise unless the folder is free, or holds the study of this name."""
         if not self.exists():
             self.check_is_free()
-        elif (earlier := self.manifest().name) != name:
+            return
+        earlier = self.manifest().name
+        if earlier != name:
             raise InputError(f"{self.path} holds the study {earlier}, not {name}. {_WAY_OUT}")
-
-    def open(self, manifest: Manifest) -> None:
-        """Start or continue the study."""
-        self.check_fits(manifest.name)
-        for name in ("runs", "checkpoints", "optuna"):
-            (self.state / name).mkdir(parents=True, exist_ok=True)
-        self.save_manifest(manifest)
 
     def set_aside(self) -> Path | None:
         """Rename the folder, if there is one, and return its new path."""
@@ -114,65 +112,55 @@ class StudyFolder:
             created = self.manifest().created
         except InputError:
             created = self.path.stat().st_mtime
-        names = (aside_name(self.path.name, created + later) for later in itertools.count())
-        free = next(path for path in map(self.path.with_name, names) if not path.exists())
-        return self.path.rename(free)
+        for later in itertools.count():
+            aside = self.path.with_name(aside_name(self.path.name, created + later))
+            if not aside.exists():
+                break
+        return self.path.rename(aside)
 
     def manifest(self) -> Manifest:
         fix = f"{self.how_to_heal()}, which rebuilds it."
         if not (self.path / "study.yaml").is_file():
             fix = "Restore it from a copy, or use --fresh."
+
+        def refuse(path: Path) -> NoReturn:
+            raise DamagedError(f"{path} is damaged. {fix}") from None
+
         if self.exists():
-            return _read(self._manifest, Manifest.model_validate, fix)
+            manifest = read_json(self._manifest, migrate.manifest_from, refuse)
+            assert manifest is not None
+            return manifest
         if (self.state / "runs").is_dir():
             raise InputError(f"{self.path} has no state/manifest.json. {fix}")
         raise InputError(f"{self.path} is not a study's folder: it has no state/manifest.json")
 
     def save_manifest(self, manifest: Manifest) -> None:
+        self.state.mkdir(parents=True, exist_ok=True)
         write_atomically(self._manifest, manifest.model_dump_json(indent=1))
 
-    def records(
-        self, *, curves: bool = True, on_damaged: Callable[[Path], None] | None = None
-    ) -> list[RunRecord]:
-        """By variant, in the study's order; then search before final; then by trial and seed.
-
-        Without `curves`, epochs before the last keep only their seconds. Such records are quicker
-        to read, and must not be saved. A damaged record is an error, unless `on_damaged` takes it.
-        """
-        order = {name: place for place, name in enumerate(self.manifest().variants)}
-        paths = sorted((self.state / "runs").glob("[!.]*.json"))
-
-        def place(run: RunRecord) -> tuple[int, ...]:
-            row = order.get(run.variant, len(order))
-            return row, not run.of_search, run.trial or 0, run.revision, run.seed
-
-        return sorted(self.read_records(paths, curves, on_damaged), key=place)
-
-    def read_records(
+    def read(
         self,
-        paths: Iterable[Path],
+        on_damage: OnDamage | None = None,
+        present: migrate.Present | None = None,
         curves: bool = True,
-        on_damaged: Callable[[Path], None] | None = None,
-    ) -> Iterator[RunRecord]:
-        """Some of `records`, in the order of their files."""
-        fix = f"{self.how_to_heal()}, which trains that run again."
-        configs: dict[bytes, Config] = {}
+    ) -> tuple[Manifest, list[Fact]]:
+        """Writes nothing. A damaged file is an error, unless `on_damage` takes it."""
+        manifest = self.manifest()
+        on_damage = on_damage or self._refuse
+        if migrate.is_needed(manifest):
+            return migrate.convert(self.state, manifest, on_damage, present)
+        return manifest, list(self.files.read(on_damage, curves))
 
-        def parse(content: dict[str, Any]) -> RunRecord:
-            """Checking a config costs more than the rest, and seeds share theirs."""
-            if (key := to_json(content["config"])) not in configs:
-                configs[key] = Config.model_validate(content["config"])
-            if not curves and (history := content.get("history")):
-                history[:-1] = [{"seconds": line["seconds"]} for line in history[:-1]]
-            return RunRecord.model_validate(content | {"config": configs[key]})
+    def records(self, *, curves: bool = True) -> list[RunRecord]:
+        """The runs as the study's rows see them. Without `curves` they are quicker to read."""
+        manifest, facts = self.read(curves=curves)
+        return all_records(manifest, Facts(facts))
 
-        for path in paths:
-            try:
-                yield _read(path, parse, fix)
-            except DamagedError:
-                if on_damaged is None:
-                    raise
-                on_damaged(path)
+    def _refuse(self, path: Path) -> NoReturn:
+        problem = "is damaged" if path.exists() else "is missing"
+        raise DamagedError(
+            f"{path} {problem}. {self.how_to_heal()}, which makes it again."
+        ) from None
 
     def how_to_heal(self) -> str:
         """For the errors of commands that only read."""
@@ -185,37 +173,35 @@ class StudyFolder:
             (self.state / "damaged").mkdir(exist_ok=True)
             rename_freely(path, self.state / "damaged" / path.name)
 
-    def damaged_seeds(self, variant: str) -> set[int]:
-        """Of the variant's final runs whose records have been set aside."""
-        files = (self.state / "damaged").glob(f"{file_name(variant)}-*final-seed*.json")
-        seeds = (file.stem.rpartition("seed")[2] for file in files)
-        return {int(seed) for seed in seeds if seed.isdecimal()}
+    def keep_a_copy(self, path: Path) -> None:
+        """Of a record that is about to be replaced, since its model is lost."""
+        _write(self.state / "damaged" / path.name, path.read_bytes())
 
-    def save(self, record: RunRecord) -> None:
-        write_atomically(self.state / "runs" / f"{record.id}.json", record.model_dump_json())
-
-    def checkpoint(self, record: RunRecord) -> Path:
-        return self.state / "checkpoints" / f"{record.id}.safetensors"
+    def checkpoint(self, run: StoredRun | RunRecord) -> Path:
+        return self.state / "checkpoints" / f"{_name(run)}.safetensors"
 
     def has_record_for(self, checkpoint: Path) -> bool:
-        return (self.state / "runs" / f"{checkpoint.stem}.json").exists()
+        return any((self.state / "runs").glob(f"{checkpoint.stem}.*json"))
 
-    def predictions(self, record: RunRecord) -> dict[str, Path]:
+    def predictions(self, run: StoredRun | RunRecord) -> dict[str, Path]:
         """A final run's results image by image, for each set that it has been scored on."""
-        files = (self.state / "predictions" / record.id).glob("*.parquet")
+        files = (self.state / "predictions" / _name(run)).glob("*.parquet")
         return {file.stem: file for file in sorted(files)}
 
-    def save_predictions(self, record: RunRecord, files: Mapping[str, bytes]) -> None:
-        for name, content in files.items():
-            (folder := self.state / "predictions" / record.id).mkdir(parents=True, exist_ok=True)
-            write_atomically(folder / f"{name}.parquet", content)
-
-    def pictures(self, record: RunRecord) -> Path:
+    def pictures(self, run: StoredRun | RunRecord) -> Path:
         """The folder of what an unsupervised model drew as it trained."""
-        return self.state / "pictures" / record.id
+        return self.state / "pictures" / _name(run)
 
-    def journal(self, variant: str) -> Path:
-        return self.state / "optuna" / f"{file_name(variant)}.journal"
+    def save_checkpoint(self, run: StoredRun, content: bytes) -> None:
+        _write(self.checkpoint(run), content)
+
+    def save_predictions(self, run: StoredRun, files: Mapping[str, bytes]) -> None:
+        for name, content in files.items():
+            _write(self.state / "predictions" / run.name / f"{name}.parquet", content)
+
+    def save_pictures(self, run: StoredRun, files: Mapping[str, bytes]) -> None:
+        for name, content in files.items():
+            _write(self.pictures(run) / name, content)
 
     def mlflow_ids(self) -> dict[str, str]:
         """MLflow's run ids, by record id. They are rebuilt whenever the study is run."""
@@ -236,23 +222,32 @@ class StudyFolder:
         Either may be given instead. A seed does not change which variant is best.
         """
         finals = defaultdict(list)
-        for record in self.records():
+        for record in self.records(curves=False):
             if record.stage == "final" and record.status == "done":
                 finals[record.variant].append(record)
-        if variant is not None and variant not in (names := self.manifest().variants):
+
+        def mean_error(name: str) -> float:
+            return statistics.fmean(_standing(run)[0] for run in finals[name])
+
+        names = self.manifest().variants
+        if variant is not None and variant not in names:
             hint = suggestion(str(variant), names)
             raise InputError(f"{self.path} has no variant {variant}. {hint}")
         if variant is None and finals:
-            variant = min(
-                finals, key=lambda v: statistics.fmean(_standing(r)[0] for r in finals[v])
-            )
+            variant = min(finals, key=mean_error)
         whose = self.path if variant is None else f"the variant {variant} of {self.path}"
         if variant is None or variant not in finals:
             raise InputError(f"{whose} has no finished final run, so it has no model yet")
-        if not (runs := [run for run in finals[variant] if seed in (None, run.seed)]):
+        runs = [run for run in finals[variant] if seed in (None, run.seed)]
+        if not runs:
             seeds = listed([run.seed for run in finals[variant]], 20)
             raise InputError(f"{whose} has no model with the seed {seed!r}; it has {seeds}")
         return min(runs, key=_standing)
+
+
+def has_its_model(folder: StudyFolder, run: StoredRun) -> bool:
+    saved = read_checkpoint(folder.checkpoint(run))
+    return saved is not None and saved.history == run.history
 
 
 def read_checkpoint(path: Path) -> "Checkpoint | None":
@@ -277,13 +272,10 @@ def _is_content(path: Path) -> bool:
     return path.is_file() and not path.name.startswith(".")
 
 
-def _read(path: Path, parse: Callable[[Any], _Stored], fix: str) -> _Stored:
-    try:
-        content = from_json(path.read_bytes())
-        if content.get("format", FORMAT) <= FORMAT:
-            return parse(content)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, AttributeError, TypeError, KeyError):
-        raise DamagedError(f"{path} is damaged. {fix}") from None
-    raise InputError(f"{path} has format {content['format']}; upgrade capsweep to open it")
+def _name(run: StoredRun | RunRecord) -> str:
+    return run.name if isinstance(run, StoredRun) else run.run
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, content)

@@ -1,93 +1,80 @@
 """The other studies in a folder of results, and finding their runs without reading them all."""
 
-import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from pydantic import BaseModel
-
 from capsweep.errors import InputError
-from capsweep.files import write_atomically
-from capsweep.provenance import source_digest
+from capsweep.planning.facts import Facts
+from capsweep.planning.runs import Address, Score, StoredRun
+from capsweep.records import migrate
+from capsweep.records.fact_files import address_id
 from capsweep.records.folder import StudyFolder
-from capsweep.records.manifest import Manifest
-from capsweep.records.record import RunRecord, file_name
-
-_FEWEST_RUNS = 100  # that are worth an index on disk
 
 
-class _Index(BaseModel):
-    """`<out>/.<name>.index`. Any study may write it, and what it points to is checked."""
-
-    origin: str
-    files: dict[str, tuple[int, int, str]] = {}  # each record's size, time and address
-
-
-def address(key: str, seed: int, of_search: bool) -> str:
-    """Equal for runs that can stand for each other. A search's run never stands for a final one."""
-    return f"{key}/{seed}/{'search' if of_search else 'final'}"
-
-
-@dataclass(frozen=True)
 class Neighbour:
     """It may be running, or be damaged or deleted at any time, so what cannot be read is absent."""
 
-    folder: StudyFolder
-    manifest: Manifest
+    def __init__(self, folder: StudyFolder, present: migrate.Present | None) -> None:
+        self.folder = folder
+        self.manifest = folder.manifest()
+        self._converted: Facts | None = None
+        if migrate.is_needed(self.manifest):
+            self.manifest, facts = folder.read(_pass_over, present)
+            self._converted = Facts(facts)
 
-    def read(self, names: Iterable[str], curves: bool = True) -> Iterator[RunRecord]:
-        paths = (self.folder.state / "runs" / name for name in names)
-        with suppress(InputError):
-            for run in self.folder.read_records(paths, curves, on_damaged=lambda _: None):
-                run.inputs = self.manifest.inputs_of(run)
-                yield run
+    @cached_property
+    def facts(self) -> Facts:
+        if self._converted is not None:
+            return self._converted
+        try:
+            return Facts(self.folder.files.read(_pass_over))
+        except InputError:
+            return Facts()
 
-    def records_of(self, variant: str) -> list[RunRecord]:
-        paths = (self.folder.state / "runs").glob(f"{file_name(variant)}-*.json")
-        return [run for run in self.read(path.name for path in paths) if run.variant == variant]
+    def runs_at(self, address: Address) -> list[StoredRun]:
+        if self._converted is not None:
+            return self._converted.runs_at(address)
+        paths = self._files.get(address_id(address), [])
+        try:
+            runs = list(self.folder.files.read_runs(paths, _pass_over))
+        except InputError:
+            return []
+        return [run for run in runs if run.address == address]
 
-    def addresses(self, save: bool) -> dict[str, list[str]]:
-        """The names of the records' files. Only those that the index does not know are read."""
-        path = self.folder.path.with_name(f".{self.folder.path.name}.index")
-        origin = f"{source_digest()}/{self.manifest.id}"
-        known = _Index(origin=origin)
-        with suppress(OSError, ValueError):
-            if (saved := _Index.model_validate_json(path.read_bytes())).origin == origin:
-                known = saved
-        states = _states(self.folder.state / "runs")
-        files = {name: line for name, line in known.files.items() if states.get(name) == line[:2]}
-        for run in self.read(sorted(states.keys() - files.keys()), curves=False):
-            if (name := f"{run.id}.json") in states:
-                files[name] = (*states[name], address(run.key, run.seed, run.of_search))
-        if save and files != known.files and len(files) >= _FEWEST_RUNS:
-            with suppress(OSError):
-                write_atomically(path, _Index(origin=origin, files=files).model_dump_json())
-        names = defaultdict(list)
-        for name, (*_, place) in sorted(files.items()):
-            names[place].append(name)
-        return dict(names)
+    def scores_of(self, run: StoredRun) -> list[Score]:
+        if self._converted is not None:
+            return self._converted.scores_of(run)
+        files = self.folder.files
+        try:
+            scores = list(files.read_scores(files.score_files(run.name), _pass_over))
+        except InputError:
+            return []
+        return Facts([run, *scores]).scores_of(run)
+
+    @cached_property
+    def _files(self) -> dict[str, list[Path]]:
+        by_address = defaultdict(list)
+        for path in self.folder.files.run_files():
+            by_address[path.stem.rpartition(".")[2]].append(path)
+        return by_address
 
 
-def neighbours(folder: StudyFolder) -> list[Neighbour]:
+def neighbours(folder: StudyFolder, present: migrate.Present | None = None) -> list[Neighbour]:
     """By name. What `--fresh` has set aside is not among them."""
     found = []
     for path in sorted(folder.path.parent.glob("[!.]*/")):
-        if path.resolve() != folder.path.resolve():
-            with suppress(InputError, OSError):
-                manifest = (other := StudyFolder(path)).manifest()
-                if not re.fullmatch(rf"{re.escape(manifest.name)}\.\d{{8}}-\d{{6}}", path.name):
-                    found.append(Neighbour(other, manifest))
+        if path.resolve() == folder.path.resolve():
+            continue
+        with suppress(InputError, OSError):
+            other = StudyFolder(path)
+            aside = rf"{re.escape(other.manifest().name)}\.\d{{8}}-\d{{6}}"
+            if not re.fullmatch(aside, path.name):
+                found.append(Neighbour(other, present))
     return found
 
 
-def _states(runs: Path) -> dict[str, tuple[int, int]]:
-    states = {}
-    with suppress(OSError), os.scandir(runs) as files:
-        for file in files:
-            if file.name.endswith(".json"):
-                states[file.name] = ((stat := file.stat()).st_size, stat.st_mtime_ns)
-    return states
+def _pass_over(_: Path) -> None:
+    """Its own study mends it."""

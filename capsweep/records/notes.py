@@ -1,4 +1,4 @@
-"""What a reader must know before believing a run's numbers. It is stored with each final run."""
+"""What a reader must know before believing a run's numbers."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -8,6 +8,7 @@ from capsweep.fields import Mark
 from capsweep.formatting import count, listed
 from capsweep.models.catalog import MODELS
 from capsweep.records.record import RunRecord
+from capsweep.study.schema import Config
 
 if TYPE_CHECKING:
     import numpy as np
@@ -26,25 +27,17 @@ _TAG = "note."
 _LONGEST = 2000  # characters of a note; MLflow limits a tag's length
 
 
-def annotate(run: RunRecord, splits: "Splits") -> bool:
-    """Set a final run's notes and majority baselines. Returns whether they changed.
+def notes_on_a_run(config: Config, splits: "Splits") -> list[str]:
+    """Those that depend on a final run's config. The row adds the warnings on its data."""
+    return tidied([*_subset_notes(splits, config.data), *protocol_notes(config.flat())])
 
-    Scores outlive a test set that is changed or dropped from the study, and so do their notes.
-    """
-    if run.of_search:
-        return False
-    outdated = {name for name, was in run.tested.items() if splits.test_digests.get(name) != was}
-    found = [*splits.warnings, *_subset_notes(splits, run.config.data)]
-    found += protocol_notes(run.config.flat())
-    notes = tidied([*run.notes, *found] if outdated else found)
-    baselines = run.majority_baselines | {
-        name: majority_error(images.labels, run.config.data.paired)
-        for name, images in {"val": splits.val, **splits.tests}.items()
-        if name not in outdated and len(images)
-    }
-    changed = (notes, baselines) != (run.notes, run.majority_baselines)
-    run.notes, run.majority_baselines = notes, baselines
-    return changed
+
+def majority_baselines(splits: "Splits", paired: bool) -> dict[str, float]:
+    baselines = {}
+    for name, images in {"val": splits.val, **splits.tests}.items():
+        if len(images):
+            baselines[name] = majority_error(images.labels, paired)
+    return baselines
 
 
 def majority_error(labels: "NDArray[np.int64]", paired: bool = False) -> float:
@@ -65,15 +58,20 @@ def majority_error(labels: "NDArray[np.int64]", paired: bool = False) -> float:
 
 def tidied(notes: Iterable[str]) -> list[str]:
     """Each once, on one line and without a full stop. A file's name need not be valid Unicode."""
-    lines = (" ".join(note.encode(errors="backslashreplace").decode().split()) for note in notes)
-    short = (line if len(line) <= _LONGEST else line[: _LONGEST - 1] + "…" for line in lines)
-    return list(dict.fromkeys(line.removesuffix(".") for line in short if line))
+    lines = []
+    for note in notes:
+        line = " ".join(note.encode(errors="backslashreplace").decode().split())
+        if len(line) > _LONGEST:
+            line = line[: _LONGEST - 1] + "…"
+        if line:
+            lines.append(line.removesuffix("."))
+    return list(dict.fromkeys(lines))
 
 
 def to_tags(run: RunRecord, earlier: Iterable[str]) -> dict[str, str]:
     """An MLflow tag for each note. Those among the `earlier` tags that are left over go blank."""
     blank = {key: "" for key in earlier if key.startswith(_TAG)}
-    return blank | {f"{_TAG}{n}": note for n, note in enumerate(run.all_notes, 1)}
+    return blank | {f"{_TAG}{n}": note for n, note in enumerate(run.notes, 1)}
 
 
 def from_tags(tags: Mapping[str, str]) -> list[str]:
@@ -101,7 +99,8 @@ def _subset_notes(splits: "Splits", settings: DataSettings) -> Iterator[str]:
 def protocol_notes(settings: Mapping[str, Any]) -> list[str]:
     """Sentences, from a run's settings by dotted name."""
     notes = []
-    if (model := MODELS.get(settings.get("model.name", ""))) and model.form:
+    model = MODELS.get(settings.get("model.name", ""))
+    if model and model.form:
         notes.append(_FORMS[model.form])
     if settings.get("data.match_on_test"):
         kept = "the best epoch" if settings.get("train.keep") == "best" else "the end of training"
@@ -110,7 +109,8 @@ def protocol_notes(settings: Mapping[str, Any]) -> list[str]:
             "which a model is matched; the other half is reported. Columns that are not marked "
             f"as matched are from {kept}."
         )
-    if warps := sorted(filter(settings.get, DataSettings.marked(Mark.WARP, "data."))):
+    warps = sorted(key for key in DataSettings.marked(Mark.WARP, "data.") if settings.get(key))
+    if warps:
         notes.append(
             f"Training images were warped ({listed(warps)}), which imitates a change of viewpoint."
         )

@@ -17,16 +17,22 @@ from pathlib import Path, PurePosixPath
 from capsweep.errors import InputError
 from capsweep.files import write_atomically
 from capsweep.formatting import one_line
+from capsweep.planning.runs import Place
 from capsweep.records.bucket import Bucket, md5_digest
+from capsweep.records.fact_files import LOG
 from capsweep.records.folder import StudyFolder, aside_name
 from capsweep.records.record import RunRecord
 
 _MANIFEST = "state/manifest.json"
+_LOG = f"state/{LOG}"
+_RUNS = "state/runs/"
 _LEASE = "state/driver.json"
 _LAST_UPLOAD = "state/uploaded.json"
 _NOT_COPIED = (_LEASE, _LAST_UPLOAD, "state/runs.cache")
-_REPORT, _FIGURES = "report.html", "figures/"
+_REPORT = "report.html"
+_FIGURES = "figures/"
 _LEASE_SECONDS = 60  # a driver that has been silent for this long is taken to be dead
+_FOLDERS_OF_A_RUN = ("predictions", "scores", "pictures")
 _THREADS = 16
 
 
@@ -41,7 +47,8 @@ class S3Copy:
         self._digests: dict[str, str] = {}  # of the stored files whose content is known
         self._last_upload: dict[str, str] = {}
         self._lease_lock = threading.Lock()
-        self._renewed = self._journalled = 0.0
+        self._renewed = 0.0
+        self._log_uploaded = 0.0
         with self._explained():
             self._bucket = Bucket(self.root)
 
@@ -88,28 +95,32 @@ class S3Copy:
                     f"s3://{self.root} holds another study than {self.folder.path}. "
                     "Use name=OTHER or another --storage, or --fresh to set both aside."
                 )
-            self._each(self._restore_run, self._stored.keys() - {""})
+            self._restore_log()
+            here = defaultdict(list)
+            for name in self._names(self._path(_RUNS)):
+                here[_run_of(name)].append(name)
+            self._each(lambda run: self._restore_run(run, here[run]), self._stored.keys() - {""})
             figures = {name for name in self._stored[""] if name.startswith(_FIGURES)}
-            self._each(self._restore_file, self._stored[""] - figures)
+            self._each(self._restore_file, self._stored[""] - figures - {_LOG})
             self._restore_figures(figures)
 
     def write(self, records: list[RunRecord], stopped: bool) -> Iterator[tuple[str, str]]:
-        """Upload runs as they change, and now and then the searches' journals."""
+        """Upload runs as they change, and now and then the log."""
         self._renew_lease()
         for record in records:
-            self._upload_run(record.id)
+            self._upload_run(record.run, self._records_here(record.run))
             self._renew_lease()
-            yield record.id, _record_name(record.id)
-        if records and time.time() - self._journalled > _LEASE_SECONDS / 4:
-            self._upload_files(self._names(self.folder.state / "optuna"))
-            self._journalled = time.time()
+            yield record.id, record.run
+        if records and time.time() - self._log_uploaded > _LEASE_SECONDS / 4:
+            self._upload_files([_LOG])
+            self._log_uploaded = time.time()
 
     def upload(self) -> None:
         """Make the copy whole. Raises `InputError` with the cause."""
         with self._explained():
             self._upload(_MANIFEST, self._path(_MANIFEST).read_bytes())
-            records = (self.folder.state / "runs").glob("[!.]*.json")
-            self._each(self._upload_run, [record.stem for record in records])
+            records = self._names(self._path(_RUNS))
+            self._each(lambda name: self._upload_run(_run_of(name), [name]), records)
             others = {name for name in self._names(self.folder.path) if not _run_of(name)}
             self._each(lambda name: self._upload_files([name]), others)
             for name in self._stored[""] - others:
@@ -136,39 +147,53 @@ class S3Copy:
             for name in filter(self._is_unchanged_here, here - stored):
                 self._path(name).unlink()
 
-    def _restore_run(self, run: str) -> None:
-        name = _record_name(run)
-        if name not in self._stored[run]:
+    def _restore_log(self) -> None:
+        """Of two logs, the one that has all lines of the other is the later."""
+        if _LOG not in self._stored[""]:
             return
-        here = None
-        if self._path(name).exists():
-            here = RunRecord.model_validate_json(self._path(name).read_bytes())
-        if here and self._is_the_same(name):
-            self._mend_files(here)
-            return
-        content = self._bucket.read(name)
-        try:
-            there = RunRecord.model_validate_json(content)
-        except ValueError:  # a damaged copy is replaced, once the folder has the run
-            return
-        if here and here.updated > there.updated:
-            return
-        # Scoring a run again, or superseding it, changes its record but not its time.
-        if here and here.updated == there.updated and not self._is_unchanged_here(name):
-            self._mend_files(here)
-            return
-        for file in self._stored[run] - {name}:
-            self._fetch(file)
-        self._keep(name, content)
+        content = self._bucket.read(_LOG)
+        there = set(content.split(b"\n")[:-1])
+        here = set()
+        if self._path(_LOG).exists():
+            here = set(self._path(_LOG).read_bytes().split(b"\n")[:-1])
+        if here <= there:
+            self._keep(_LOG, content)
+        elif not there <= here:
+            raise InputError(
+                f"{self.folder.path} and s3://{self.root} have each gone on without the other. To "
+                "go on with the copy, rename the folder. To go on with the folder, give another "
+                "--storage"
+            )
 
-    def _mend_files(self, record: RunRecord) -> None:
+    def _restore_run(self, run: str, records_here: list[str]) -> None:
+        records = {name for name in self._stored[run] if name.startswith(_RUNS)}
+        files = self._stored[run] - records
+        if not records:
+            return
+        if records == set(records_here) and all(map(self._is_the_same, records)):
+            self._mend_files(files, records)
+            return
+        contents = {name: self._bucket.read(name) for name in records}
+        there = max(map(_time_of, contents.values()))
+        here = max((_time_of(self._path(name).read_bytes()) for name in records_here), default=0)
+        if there > here:
+            for name in files:
+                self._fetch(name)
+            for name, content in contents.items():
+                self._keep(name, content)
+        elif there == here and there:
+            for name in [*files, *records]:
+                self._restore_file(name)
+
+    def _mend_files(self, files: set[str], records: set[str]) -> None:
         """Both sides have the run at the same stage, so fetch what is lost or damaged here."""
-        for name in self._stored[record.id] - {_record_name(record.id)}:
-            if not self._path(name).exists():
-                self._fetch(name)
-            elif not self._is_the_same(name) and self._is_damaged_here(name, record):
+        for name in files:
+            if self._is_damaged_here(name, records):
                 self.folder.set_file_aside(self._path(name))
-                self._fetch(name)
+            self._restore_file(name)
+
+    def _records_here(self, run: str) -> list[str]:
+        return [_RUNS + path.name for path in self._path(_RUNS).glob(f"{run}.*json")]
 
     def _is_the_same(self, name: str) -> bool:
         here = md5_digest(self._path(name).read_bytes())
@@ -180,27 +205,27 @@ class S3Copy:
     def _is_unchanged_here(self, name: str) -> bool:
         return self._last_upload.get(name) == md5_digest(self._path(name).read_bytes())
 
-    def _is_damaged_here(self, name: str, record: RunRecord) -> bool:
-        """A finished run's files change only with its record."""
-        if record.status != "done" or name not in self._last_upload:
+    def _is_damaged_here(self, name: str, records: set[str]) -> bool:
+        """It alone has changed since the last upload, although its run has finished."""
+        if not self._path(name).exists() or name not in self._last_upload:
             return False
-        if not self._is_unchanged_here(_record_name(record.id)):
+        if self._is_unchanged_here(name) or not all(map(self._is_unchanged_here, records)):
             return False
-        return self._bucket.holds(name, self._last_upload[name])
+        has_finished = any(_keeps_its_files(self._path(one).read_bytes()) for one in records)
+        return has_finished and self._bucket.holds(name, self._last_upload[name])
 
-    def _upload_run(self, run: str) -> None:
-        name = _record_name(run)
-        content = self._path(name).read_bytes()  # first, since its files are written before it
-        files = self._upload_files(
-            [
-                f"state/checkpoints/{run}.safetensors",
-                *self._names(self.folder.state / "predictions" / run),
-                *self._names(self.folder.state / "pictures" / run),
-            ]
-        )
-        self._upload(name, content)
-        for absent in self._stored[run] - files - {name}:
-            if not _is_needed(absent, RunRecord.model_validate_json(content)):
+    def _upload_run(self, run: str, records: list[str]) -> None:
+        # The record is read first and sent last, so that the copy has all that it stands for.
+        contents = {name: self._path(name).read_bytes() for name in records}
+        names = [f"state/checkpoints/{run}.safetensors"]
+        for kind in _FOLDERS_OF_A_RUN:
+            names += self._names(self.folder.state / kind / run)
+        files = self._upload_files(names)
+        for name, content in contents.items():
+            self._upload(name, content)
+        keeps_its_files = any(map(_keeps_its_files, contents.values()))
+        for absent in self._stored[run] - files - contents.keys():
+            if absent.startswith(_RUNS) or not keeps_its_files:
                 self._delete(absent)
 
     def _upload_files(self, names: Iterable[str]) -> set[str]:
@@ -280,16 +305,12 @@ class S3Copy:
             ) from None
 
 
-def _record_name(run: str) -> str:
-    return f"state/runs/{run}.json"
-
-
 def _run_of(name: str) -> str:
-    """The id of the run that a file belongs to. It is empty for the study's own files."""
+    """The name of the run that a file belongs to. It is empty for the study's own files."""
     path = PurePosixPath(name)
-    if name.startswith(("state/runs/", "state/checkpoints/")):
-        return path.stem
-    if name.startswith(("state/predictions/", "state/pictures/")):
+    if name.startswith((_RUNS, "state/checkpoints/")):
+        return path.name.partition(".")[0]
+    if any(name.startswith(f"state/{kind}/") for kind in _FOLDERS_OF_A_RUN):
         return path.parent.name
     return ""
 
@@ -304,10 +325,15 @@ def _is_copied(name: str) -> bool:
     return not is_hidden or name.startswith(_FIGURES)  # a hidden file there lists the figures
 
 
-def _is_needed(name: str, record: RunRecord) -> bool:
-    """Whether a run's file must stay in the copy, although the folder no longer has it."""
-    if record.stage == "search" or record.status != "done":
-        return False
-    if name.startswith("state/predictions/"):
-        return PurePosixPath(name).stem in (*record.tested, "ood")
-    return True
+def _time_of(record: bytes) -> float:
+    """When it was last changed; 0 if it is damaged."""
+    try:
+        return float(json.loads(record)["updated"])
+    except (ValueError, KeyError, TypeError):
+        return 0
+
+
+def _keeps_its_files(record: bytes) -> bool:
+    """A finished final run's stay in the copy, even if the folder has lost them."""
+    content = json.loads(record)
+    return content["status"] == "done" and "place" in content and Place(*content["place"]).final

@@ -1,1 +1,1 @@
-"""Optuna: proposing and pruning trials. No other folder imports it."""
+"""Proposing trials with Optuna, which no other package imports. `sampler.py` lists the samplers."""

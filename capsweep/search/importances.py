@@ -8,6 +8,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 
 from capsweep.formatting import format_value
+from capsweep.search.optuna_study import quiet_study
 
 _GOOD_SHARE = 0.3
 
@@ -18,10 +19,7 @@ def importances(space: Mapping[str, Any], ranked: Sequence[dict[str, Any]]) -> d
     PED-ANOVA (Watanabe et al. 2023) goes by rank alone, so pruned trials can take part.
     """
     kinds = {key: _distribution(domain) for key, domain in space.items()}
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = optuna.create_study(sampler=optuna.samplers.RandomSampler())
-    optuna.logging.set_verbosity(verbosity)
+    study = quiet_study(sampler=optuna.samplers.RandomSampler())
     for rank, params in enumerate(ranked):
         own = {key: kinds[key] for key in params}
         study.add_trial(optuna.create_trial(params=params, distributions=own, value=rank))

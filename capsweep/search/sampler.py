@@ -1,20 +1,19 @@
-"""Optuna's proposals for one variant, with none twice and none over `search.max_params`."""
+"""Proposing one row's trials, with no config twice and none over `search.max_params`."""
 
 import itertools
 import json
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
-from optuna.storages import InMemoryStorage
-from optuna.trial import TrialState
 
 from capsweep.errors import InputError
-from capsweep.search.trials import OptunaTrials, Outcome, chosen_of
+from capsweep.planning.trials import Trial
+from capsweep.search.optuna_study import OptunaStudy
 from capsweep.study.schema import Config
 from capsweep.study.space import Domain
 from capsweep.study.study import Variant
@@ -25,121 +24,139 @@ _RANDOM_ATTEMPTS = 100
 _RANDOM_FIRST = 3
 _RANDOM_LATER = range(11, 30, 3)
 
+# Each name under `search.sampler` but `grid`, and how to make the sampler from a seed.
+SAMPLERS: dict[str, Callable[[int], BaseSampler]] = {
+    "tpe": lambda seed: TPESampler(seed=seed, n_startup_trials=_RANDOM_FIRST, constant_liar=True),
+    "random": RandomSampler,
+}
 
-class Proposals:
+
+class Proposer:
     """A proposal depends on `sampler_seed` and the trials before it, and never on the budget.
 
     The samplers' random state is not stored. A resumed search makes the earlier draws again.
     """
 
-    def __init__(
-        self,
-        variant: Variant,
-        earlier: Iterable[Mapping[str, Any]],
-        params_of: Callable[[Config], int],
-    ) -> None:
+    def __init__(self, variant: Variant, params_of: Callable[[Config], int]) -> None:
         assert variant.search is not None
-        self.variant, self.settings, self.params_of = variant, variant.search, params_of
+        self._variant = variant
+        self._search = variant.search
+        self._params_of = params_of
         self._check_that_something_fits()
-        seed = self.settings.sampler_seed % 2**32
-        self.trials = OptunaTrials(variant, InMemoryStorage())
-        self.sampler: BaseSampler = RandomSampler(seed)
-        if self.settings.sampler == "tpe":
-            self.sampler = TPESampler(seed=seed, n_startup_trials=_RANDOM_FIRST, constant_liar=True)
-        self.explorer = RandomSampler(seed ^ 0x5BD1E995)  # a stream that no nearby seed shares
-        self.random = random.Random(self.settings.sampler_seed)
-        self.tried = {variant.config(chosen).digest() for chosen in earlier}
-        self.opened: set[str] = set()  # those of `tried` that the search has come to
-        self.digests: dict[str, str | None] = {}
-        self.endings: set[str] = set()
-        grid = self.settings.sampler == "grid"
-        self.unvisited = shuffled_points(variant.space, seed) if grid else self._every_point()
 
-    def propose(self, place: int) -> dict[str, Any] | None:
-        """The settings of the trial at this place in the search; `None` if the space is used up."""
-        if len(self.tried) >= self.variant.space_size:
+        seed = self._search.sampler_seed % 2**32
+        self._study = OptunaStudy(variant.space, self._search)
+        self._explorer = RandomSampler(seed ^ 0x5BD1E995)  # a stream that no nearby seed shares
+        self._random = random.Random(self._search.sampler_seed)
+        self._sampler: BaseSampler | None = None
+        if self._search.sampler == "grid":
+            self._unvisited = shuffled_points(variant.space, seed)
+        else:
+            self._sampler = SAMPLERS[self._search.sampler](seed)
+            self._unvisited = self._every_point()
+
+        self._seen: set[int] = set()  # the trials that Optuna knows
+        self._tried: set[str] = set()  # and the digests of their configs
+        self._proposed: set[str] = set()  # by this object
+        self._endings: set[str] = set()
+        self._digests: dict[str, str | None] = {}  # by point; `None` if it is no valid trial
+
+    def propose(self, trials: Sequence[Trial]) -> dict[str, Any] | None:
+        """The settings of the trial that follows these; `None` if the space is used up."""
+        for position, trial in enumerate(trials):
+            self._learn(position, trial)
+        if len(self._tried) >= self._variant.space_size:
             return None
-        draws = itertools.chain(self._draws(place), self.unvisited)
-        chosen = next((one for one in draws if self._is_new(one, self.tried)), None)
+        chosen = self._first_new(itertools.chain(self._draws(len(trials)), self._unvisited))
         if chosen is not None:
-            self.tried.add(self.variant.config(chosen).digest())
+            self._proposed.add(self._variant.config(chosen).digest())
         return chosen
 
-    def replay(self, place: int) -> None:
-        """Make the draws that led to an earlier trial, whatever trials have followed it.
+    def _learn(self, position: int, trial: Trial) -> None:
+        if trial.number not in self._seen:
+            digest = trial.proposal.config.digest()
+            if digest not in self._proposed:  # make the draws that led to it
+                self._first_new(self._draws(position))
+            self._seen.add(trial.number)
+            self._tried.add(digest)
+            self._study.add(trial)
+        if trial.status != "running":
+            self._endings.add(trial.status)
+            self._study.tell(trial)
 
-        They give another config if trials ran in parallel, or if the space has changed since.
-        """
-        for drawn in self._draws(place):
-            if self._is_new(drawn, self.opened):
-                return
-
-    def open(self, number: int, chosen: Mapping[str, Any]) -> None:
-        self.opened.add(self.variant.config(chosen).digest())
-        self.trials.add(number, chosen)
-
-    def close(self, number: int, outcome: Outcome) -> None:
-        self.endings.add(outcome.status)
-        self.trials.close(number, outcome)
-
-    def _draws(self, place: int) -> Iterator[dict[str, Any]]:
-        if self.settings.sampler == "grid":
+    def _draws(self, position: int) -> Iterator[dict[str, Any]]:
+        if self._sampler is None:
             return
-        study, space = self.trials.study, self.variant.space
-        study.sampler = self.explorer if self._explores(place) else self.sampler
-        for _ in range(_SAMPLER_ATTEMPTS * (1 if self.settings.max_params is None else 4)):
-            trial = study.ask(self.trials.distributions)
-            study.tell(trial, state=TrialState.FAIL)  # samplers ignore it; `open` adds a real one
-            yield chosen_of(space, trial.params)
+        sampler = self._explorer if self._explores(position) else self._sampler
+        attempts = _SAMPLER_ATTEMPTS if self._search.max_params is None else 4 * _SAMPLER_ATTEMPTS
+        for _ in range(attempts):
+            yield self._study.draw(sampler)
         for _ in range(_RANDOM_ATTEMPTS):
-            yield {key: domain.draw(self.random) for key, domain in space.items()}
+            yield _random_point(self._variant.space, self._random)
 
-    def _explores(self, place: int) -> bool:
+    def _explores(self, position: int) -> bool:
         """While every trial has failed, TPE would take one of them for the best."""
-        if self.settings.sampler != "tpe" or place < _RANDOM_FIRST:
+        if self._search.sampler != "tpe" or position < _RANDOM_FIRST:
             return False
-        return place in _RANDOM_LATER or self.endings == {"failed"}
+        return position in _RANDOM_LATER or self._endings == {"failed"}
 
-    def _is_new(self, chosen: Mapping[str, Any], known: set[str]) -> bool:
-        if (point := json.dumps(chosen)) not in self.digests:
-            self.digests[point] = None
+    def _first_new(self, points: Iterator[dict[str, Any]]) -> dict[str, Any] | None:
+        for point in points:
+            digest = self._digest_if_valid(point)
+            if digest is not None and digest not in self._tried and digest not in self._proposed:
+                return point
+        return None
+
+    def _digest_if_valid(self, point: Mapping[str, Any]) -> str | None:
+        text = json.dumps(point)
+        if text not in self._digests:
+            self._digests[text] = None
             with suppress(InputError):  # a combination in a space too vast to check beforehand
-                config, most = self.variant.config(chosen), self.settings.max_params
+                config = self._variant.config(point)
+                most = self._search.max_params
                 if most is None or self._size(config) <= most:
-                    self.digests[point] = config.digest()
-        return (digest := self.digests[point]) is not None and digest not in known
+                    self._digests[text] = config.digest()
+        return self._digests[text]
 
     def _size(self, config: Config) -> int:
         """A model that cannot be built counts as small, so that its run reports the cause."""
         try:
-            return self.params_of(config)
+            return self._params_of(config)
         except InputError:
             raise
         except (Exception, SystemExit):  # a user's model may raise anything
             return 0
 
     def _check_that_something_fits(self) -> None:
-        if (most := self.settings.max_params) is None:
+        most = self._search.max_params
+        if most is None:
             return
-        space, rng, sizes = self.variant.space, random.Random(0), []
-        lowest = {key: domain.extremes()[0] for key, domain in space.items()}
-        draws = ({k: space[k].draw(rng) for k in space} for _ in range(_RANDOM_ATTEMPTS))
-        for chosen in itertools.chain([lowest], draws):
+        space = self._variant.space
+        rng = random.Random(0)
+        points = [{key: domain.extremes()[0] for key, domain in space.items()}]
+        points += [_random_point(space, rng) for _ in range(_RANDOM_ATTEMPTS)]
+        sizes = []
+        for point in points:
             with suppress(InputError):
-                sizes.append(self._size(self.variant.config(chosen)))
+                sizes.append(self._size(self._variant.config(point)))
                 if sizes[-1] <= most:
                     return
         raise InputError(
             f"search.max_params is {most:,}, but the smallest model found in the "
-            f"space of {self.variant.name} has {min(sizes, default=0):,}"
+            f"space of {self._variant.name} has {min(sizes, default=0):,}"
         )
 
     def _every_point(self) -> Iterator[dict[str, Any]]:
         """Only needed, and only listed, when draws keep landing on configs already tried."""
-        values = [domain.values for domain in self.variant.space.values()]
-        if None not in values:
-            for point in itertools.product(*(listed or () for listed in values)):
-                yield dict(zip(self.variant.space, point, strict=True))
+        space = self._variant.space
+        axes = [domain.values for domain in space.values() if domain.values is not None]
+        if len(axes) == len(space):
+            for point in itertools.product(*axes):
+                yield dict(zip(space, point, strict=True))
+
+
+def _random_point(space: Mapping[str, Domain], rng: random.Random) -> dict[str, Any]:
+    return {key: domain.draw(rng) for key, domain in space.items()}
 
 
 _MOST_SHUFFLED = 10**7

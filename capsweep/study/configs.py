@@ -2,10 +2,12 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
 
+from capsweep import reads
 from capsweep.data.settings import DataSettings, tests_by_name
 from capsweep.errors import InputError
 from capsweep.fields import Mark, Settings, explain_error
@@ -179,10 +181,17 @@ def _put(tree: dict[str, Any], path: list[str], value: Any) -> None:
 
 def build_net(config: Config, channels: int, classes: int) -> "nn.Module":
     shape = {"channels": channels, "size": config.data.size, "classes": classes}
-    return build(config.model["name"], **shape, **config.model_settings)
+    with recording_reads(config):
+        return build(config.model["name"], **shape, **config.model_settings)
 
 
-def source_digest(config: Config) -> str | None:
+def recording_reads(config: Config) -> AbstractContextManager[None]:
+    """Of the files that the user's model or stem reads, if the config has one."""
+    owners = list(catalog.own_sources(config.model))
+    return reads.recording(owners[0]) if owners else nullcontext()
+
+
+def own_code_digest(config: Config) -> str | None:
     """Of the model's code as it is now, if that is a user's own."""
     return "".join(own.digest for own in catalog.own_sources(config.model).values()) or None
 
@@ -190,7 +199,7 @@ def source_digest(config: Config) -> str | None:
 def is_same_source(digest: str | None, config: Config) -> bool:
     """Whether a checkpoint's digest, which may be of every byte, fits the code as it is now."""
     files = "".join(own.file_digest for own in catalog.own_sources(config.model).values())
-    return digest in (None, source_digest(config), files)
+    return digest in (None, own_code_digest(config), files)
 
 
 def _conflicts(

@@ -1,7 +1,7 @@
 """Declared changes to capsweep's own arithmetic, so that no corrected number is served again.
 
-A run's key holds the names of the corrections that apply to its config. A new entry therefore
-retrains the runs that it applies to, and no others.
+A run records the corrections that its release had. One that lacks a correction which applies to its
+config is in no table, and is trained again. So a new entry retrains just the runs that it touches.
 
 When you change a number that training or scoring gives:
 
@@ -19,7 +19,7 @@ When you change a number that training or scoring gives:
    `tests/models/test_golden.py` that the entry applies to.
 3. Tell users in the changelog.
 
-Never remove, rename or narrow a released entry: that would change the keys of stored runs.
+Never remove, rename or narrow a released entry: stored runs name it.
 """
 
 from collections.abc import Callable
@@ -37,7 +37,18 @@ class Correction:
     applies: Callable[[Config], bool]
 
 
-CORRECTIONS: tuple[Correction, ...] = ()
+TURNED_CALIBRATION = Correction(
+    name="turned-calibration",
+    what="Under data.rotation, batch normalisation was calibrated on upright images.",
+    applies=lambda config: bool(config.data.rotation),
+)
+TURNED_FIRST = Correction(
+    name="turned-first",
+    what="data.rotation turned training images after they were resized, standardised or warped.",
+    applies=lambda config: bool(config.data.rotation),
+)
+
+CORRECTIONS: tuple[Correction, ...] = (TURNED_CALIBRATION, TURNED_FIRST)
 ROUNDINGS: tuple[Correction, ...] = ()
 
 

@@ -1,8 +1,10 @@
 """A user's own metrics: importing them, and telling when their code has changed."""
 
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
+from capsweep import reads
 from capsweep.errors import InputError
 from capsweep.metrics import OPTIONAL, own_paths
 from capsweep.study.schema import Config
@@ -14,7 +16,12 @@ def _imported(path: str) -> tuple[Callable[..., Any], Sources]:
     function, sources = import_own(path, "metric", alone=True)
     if not callable(function):
         raise InputError(f"the metric {path} should be a function of (probabilities, labels)")
-    return function, sources
+
+    def recorded(*arguments: Any) -> Any:
+        with reads.recording(path):
+            return function(*arguments)
+
+    return recorded, sources
 
 
 def own_metrics(config: Config) -> dict[str, Callable[..., Any]]:
@@ -27,11 +34,20 @@ def metric_sources(config: Config) -> dict[str, Sources]:
     return {name: _imported(path)[1] for name, path in own_paths(config.metrics).items()}
 
 
-def own_digests(config: Config) -> dict[str, str]:
-    """Of each function's code, by name."""
-    return {name: sources.digest for name, sources in metric_sources(config).items()}
-
-
 def metric_digests(config: Config) -> dict[str, str]:
-    """For all of `metrics`, by name. Ours have an empty digest."""
-    return {name: "" for name in config.metrics if name in OPTIONAL} | own_digests(config)
+    """For all of `metrics`, by name. Ours have an empty digest.
+
+    A user's covers its code and the files that it has read, so the function must have been tried.
+    """
+    digests = {name: "" for name in config.metrics if name in OPTIONAL}
+    for name, sources in metric_sources(config).items():
+        function = sources.path.partition(":")[2].partition(".")[0]
+        further = []
+        for file, digest in reads.files_read(sources.path, sources.root, function).items():
+            if reads.path_of(file, sources.root) not in sources.files:
+                further.append(digest)
+        digests[name] = sources.digest
+        if further:
+            everything = repr([sources.digest, *sorted(further)])
+            digests[name] += hashlib.sha256(everything.encode()).hexdigest()[:8]
+    return digests

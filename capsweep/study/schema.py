@@ -55,6 +55,7 @@ Weights = Literal["balanced"] | list[NonNegative]
 _METRIC_PATH = r"[\w.]+:([\w.]+\.)?[A-Za-z][A-Za-z0-9_]{0,49}"
 MOST_SEEDS = 10_000
 FIRST_SEARCH_SEED = 1_000_000
+FAST_PATHS = ("cuda_graph", "triton", "tf32")  # among `resources`
 
 
 class TrainSettings(Settings):

@@ -38,7 +38,8 @@ def check_against_data(variant: Variant, data: Splits) -> None:
     for config in map(variant.config, corners(variant.space)):
         for _, problem in weights_for(config.train, data.classes):
             raise InputError(problem)
-        if (key := repr((config.data.size, config.model, config.train.init_from))) not in checked:
+        key = repr((config.data.size, config.model, config.train.init_from))
+        if key not in checked:
             checked.add(key)
             _check_the_model(config, data)
     _check_own_models(variant, data)
@@ -72,7 +73,8 @@ def _check_own_models(variant: Variant, data: Splits) -> None:
 
 def check_evaluation(variant: Variant, data: Splits) -> None:
     """torch is imported only for an attack, or a metric that may not fit. Raises `InputError`."""
-    first, objectives = variant.first_config(), variant.search.objective if variant.search else []
+    first = variant.first_config()
+    objectives = variant.search.objective if variant.search else []
     if own_paths(first.metrics):
         from capsweep.evaluation.checks import check_own_metrics
 
@@ -92,7 +94,8 @@ def _kind_of_model(config: Config) -> tuple[str | bool, ...]:
 
 def _check_the_model(config: Config, data: Splits) -> None:
     """torch is imported only for a pretrained or a user's stem, or a checkpoint to start from."""
-    if ":" in str(stem := config.model.get("stem")):
+    stem = str(config.model.get("stem"))
+    if ":" in stem:
         from capsweep.training.run import count_params
 
         try:
@@ -102,7 +105,8 @@ def _check_the_model(config: Config, data: Splits) -> None:
         except Exception as error:  # a user's stem may raise anything
             cause = f"{type(error).__name__}: {error}"
             raise InputError(f"the stem {stem} cannot be built and run: {cause}") from None
-    if path := config.train.init_from:
+    path = config.train.init_from
+    if path:
         from capsweep.records.checkpoint import CheckpointError
         from capsweep.training.warm_start import starting_weights
 

@@ -1,6 +1,5 @@
 """Progress on stderr: a live view on a terminal, and plain lines elsewhere."""
 
-import logging
 import sys
 import threading
 import time
@@ -17,6 +16,7 @@ from rich.text import Text
 
 from capsweep.formatting import count, duration, format_value, show
 from capsweep.metrics import MAIN, is_percentage, objective_direction, own_directions, own_paths
+from capsweep.planning.plan import Plan
 from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
 
@@ -25,16 +25,20 @@ class RunCounts:
     """Of the runs that are not superseded. Each update costs the same, however many there are."""
 
     def __init__(self, manifest: Manifest, records: Iterable[RunRecord]) -> None:
-        self.expected = {name: entry.most_runs for name, entry in manifest.variants.items()}
         self.counts: Counter[str] = Counter()
         self.running: dict[str, RunRecord] = {}
         self.metric = _shown_metric(manifest)
         self.best: RunRecord | None = None
         self.epochs = 0
-        self._seen: dict[str, tuple[str, int]] = {}
-        self._started: Counter[str] = Counter()
+        self._rows = manifest.variants
+        self._remaining: dict[str, int] = {}
+        self._seen: dict[str, tuple[str, int]] = {}  # each run's status and trained epochs
         for record in records:
             self.update(record)
+
+    def expect(self, name: str, plan: Plan) -> None:
+        """Take a row's plan as it now is."""
+        self._remaining[name] = plan.remaining.runs(self._rows[name].search)
 
     def update(self, run: RunRecord) -> bool:
         """Returns whether the run has just ended."""
@@ -43,19 +47,17 @@ class RunCounts:
         self.epochs -= epochs
         if status:
             self.counts[status] -= 1
-            self._started[run.variant] -= 1
         if run.stage == "superseded":
             return False
         trained = 0 if run.copy_of else len(run.history)
         self._seen[run.id] = (run.status, trained)
         self.epochs += trained
         self.counts[run.status] += 1
-        self._started[run.variant] += 1
         if run.status == "running":
             self.running[run.id] = run
         validated = run.status == "done" and self.metric in run.history[-1]
         if validated and (self.best is None or self._merit(run) > self._merit(self.best)):
-            self.best = run.model_copy()
+            self.best = run
         return run.status not in ("running", status)
 
     def _merit(self, run: RunRecord) -> float:
@@ -65,30 +67,21 @@ class RunCounts:
     @property
     def left(self) -> int:
         """Runs not yet started; fewer may be needed."""
-        return sum(max(0, most - self._started[name]) for name, most in self.expected.items())
+        return max(sum(self._remaining.values()) - len(self.running), 0)
 
     def epochs_left(self) -> float:
         """Takes the runs to come to be as long as those that have ended, pruned ones included."""
         running = [run for run in self.running.values() if not run.copy_of]
         under_way = sum(len(run.history) for run in running)
         planned = sum(run.config.train.epochs for run in running)
-        ended = len(self._seen) - len(running)
-        typical = (self.epochs - under_way + planned) / max(ended + len(running), 1)
+        typical = (self.epochs - under_way + planned) / max(len(self._seen), 1)
         return planned - under_way + self.left * typical
-
-    def settled(self, manifest: Manifest) -> Manifest:
-        """The manifest, with the numbers of runs that the variants really came to."""
-        variants = {
-            name: entry.model_copy(update={"most_runs": self._started[name]})
-            for name, entry in manifest.variants.items()
-        }
-        return manifest.model_copy(update={"variants": variants})
 
     def summary(self, unfinished: str = "running") -> str:
         parts = [f"{self.counts['done']} done"]
-        parts += [
-            f"{self.counts[kind]} {kind}" for kind in ("pruned", "failed") if self.counts[kind]
-        ]
+        for kind in ("pruned", "failed"):
+            if self.counts[kind]:
+                parts.append(f"{self.counts[kind]} {kind}")
         line = ", ".join([*parts, f"{len(self.running)} {unfinished}", f"{self.left} left"])
         if self.best:
             line += f"; best run so far {_value(self.best, self.metric)} {self.metric}"
@@ -98,9 +91,11 @@ class RunCounts:
 
 def _shown_metric(manifest: Manifest) -> str:
     """What the searches optimise on validation, if they agree; otherwise the error."""
-    searches = filter(None, (entry.settings.get("search") for entry in manifest.variants.values()))
-    first, *others = {search["objective"][0] for search in searches} or {MAIN}
-    return first if first.startswith("val_") and not others else MAIN
+    objectives = {row.search.objective[0] for row in manifest.variants.values() if row.search}
+    if len(objectives) != 1:
+        return MAIN
+    objective = objectives.pop()
+    return objective if objective.startswith("val_") else MAIN
 
 
 def _value(run: RunRecord, metric: str) -> str:
@@ -120,11 +115,11 @@ def describe(run: RunRecord, metric: str = MAIN) -> str:
         line += f", {metric} {_value(run, metric)}"
     if "test_error" in run.scores:
         line += f", test_error {run.scores['test_error']:.2f}%"
-    line += ", reused" * bool(run.copy_of)
+    if run.copy_of:
+        line += ", reused"
     return f"{line} ({run.cause})" if run.cause else line
 
 
-_log = logging.getLogger(__name__)
 _MOST_RUNS_SHOWN = 8
 _LONGEST_SILENCE_SECONDS = 30
 
@@ -132,9 +127,11 @@ _LONGEST_SILENCE_SECONDS = 30
 class ProgressView:
     """Holds on to the real stderr, so it keeps working while libraries' output is redirected."""
 
-    def __init__(self, manifest: Manifest, records: Iterable[RunRecord], show_traces: bool) -> None:
-        self.run_counts = RunCounts(manifest, records)
-        self._name, self._show_traces = manifest.name, show_traces
+    def __init__(self, name: str, run_counts: RunCounts, plain: bool) -> None:
+        """A `plain` view prints lines even on a terminal."""
+        self.run_counts = run_counts
+        self._name = name
+        self._plain = plain
         self._stream = sys.stderr
         self._lock = threading.Lock()  # the live view draws from its own thread
         self._first_epoch: tuple[float, int] | None = None
@@ -143,12 +140,13 @@ class ProgressView:
         self._live: Live | None = None
 
     def __enter__(self) -> Self:
-        if earlier := self.run_counts.counts.total():
+        earlier = self.run_counts.counts.total()
+        if earlier:
             self.say(f"Resuming {self._name}, which has {count(earlier, 'run')}")
         else:
             self.say(f"Starting {self._name}: up to {count(self.run_counts.left, 'run')}")
         console = Console(file=self._stream)
-        if self._stream.isatty() and not console.is_dumb_terminal and not self._show_traces:
+        if self._stream.isatty() and not console.is_dumb_terminal and not self._plain:
             self._live = Live(
                 console=console,
                 get_renderable=self._draw,
@@ -173,17 +171,13 @@ class ProgressView:
             else:
                 show(f"{line}\n", self._stream)
 
-    def trace(self, run: str, trace: str) -> None:
-        """A failed run's traceback goes to the log, and under `--debug` here too."""
-        if trace:
-            _log.error("%s failed:\n%s", run, trace)
-            if self._show_traces:
-                self.say(trace)
+    def update(self, name: str, plan: Plan, changed: list[RunRecord]) -> None:
+        with self._lock:
+            self.run_counts.expect(name, plan)
+        for run in changed:
+            self._show(run)
 
-    def expect(self, variant: str, runs: int) -> None:
-        self.run_counts.expected[variant] = runs
-
-    def update(self, run: RunRecord) -> None:
+    def _show(self, run: RunRecord) -> None:
         with self._lock:
             ended = self.run_counts.update(run)
         if self._first_epoch is None and self.run_counts.epochs > self._earlier_epochs:
@@ -197,14 +191,16 @@ class ProgressView:
     def _summary(self) -> str:
         """The pace is taken from the first epoch's end, which leaves start-up out of it."""
         started, epochs = self._first_epoch or (0, self.run_counts.epochs)
-        if self.run_counts.epochs < epochs + 3 or not (left := self.run_counts.epochs_left()):
+        left = self.run_counts.epochs_left()
+        if self.run_counts.epochs < epochs + 3 or not left:
             return self.run_counts.summary()
         pace = (time.monotonic() - started) / (self.run_counts.epochs - epochs)
         return f"{self.run_counts.summary()}; about {duration(left * pace)} to go"
 
     def _draw(self) -> Group:
         with self._lock:
-            run_counts, running = self.run_counts, list(self.run_counts.running.values())
+            run_counts = self.run_counts
+            running = list(run_counts.running.values())
             lines = [f"  {describe(run, run_counts.metric)}" for run in running[:_MOST_RUNS_SHOWN]]
             if len(running) > _MOST_RUNS_SHOWN:
                 lines.append(f"  and {len(running) - _MOST_RUNS_SHOWN} more")

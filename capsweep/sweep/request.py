@@ -13,13 +13,12 @@ from capsweep.messages import say
 from capsweep.metrics import own_paths
 from capsweep.models.catalog import find
 from capsweep.models.user_models import check_model_class
+from capsweep.records import migrate
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
-from capsweep.records.migrate import FIRST_TO_STATE_ITS_DEFAULTS
 from capsweep.study.loading import load_study
 from capsweep.study.shipped import find_study
 from capsweep.study.study import Study
-from capsweep.sweep.stored_defaults import as_it_ran
 from capsweep.trust import remember
 
 
@@ -69,7 +68,7 @@ def make_request(
     _check_folder_and_models(checked, folder, fresh)
     stored = None if fresh else _stored_manifest(folder)
     if stored is not None:
-        checked = as_it_ran(checked, stored)
+        checked = migrate.as_it_ran(checked, stored)
     _check_nothing_is_in_vain(checked, stored)
     _check_directions(checked)
     remember(checked.own_sources())
@@ -78,7 +77,7 @@ def make_request(
 
 def _stored_manifest(folder: StudyFolder) -> Manifest | None:
     if folder.has_lost_its_manifest():
-        from capsweep.sweep.repair import manifest_from_the_study_file
+        from capsweep.sweep.losses import manifest_from_the_study_file  # it brings numpy
 
         return manifest_from_the_study_file(folder)
     return folder.manifest() if folder.exists() else None
@@ -86,9 +85,8 @@ def _stored_manifest(folder: StudyFolder) -> Manifest | None:
 
 def _check_nothing_is_in_vain(study: Study, stored: Manifest | None) -> None:
     """A study that was stored when that was allowed goes on."""
-    is_old = stored is not None and stored.began_in < FIRST_TO_STATE_ITS_DEFAULTS
     for problem in study.in_vain.values():
-        if not is_old:
+        if stored is None or not migrate.may_have_idle_settings(stored):
             raise InputError(problem)
         say(f"Warning: {problem}")
 
@@ -107,7 +105,10 @@ def _check_directions(study: Study) -> None:
 def _check_starting_points(study: Study, folder: StudyFolder, fresh: bool) -> None:
     """Running a study changes its folder's best model, and `--fresh` moves its checkpoints."""
     own = folder.path.resolve()
-    for given in (path for variant in study.variants for path in variant.starting_points):
+    starting_points = []
+    for variant in study.variants:
+        starting_points += variant.starting_points
+    for given in starting_points:
         path = Path(given).expanduser().resolve()
         if path == own or (fresh and path.is_relative_to(own)):
             raise InputError(
@@ -123,8 +124,11 @@ def _check_folder_and_models(study: Study, folder: StudyFolder, fresh: bool) -> 
         if folder.has_lost_its_manifest():
             return
         folder.check_fits(study.name)
-        entries = folder.manifest().variants.values()
-        trained = {digest for entry in entries for digest in entry.sources.values()}
-    for name in dict.fromkeys(name for v in study.variants for name in v.model_names):
-        if (own := find(name).sources) and not trained & {own.digest, own.file_digest}:
+        trained = set(folder.manifest().code_digests())
+    names: list[str] = []
+    for variant in study.variants:
+        names += variant.model_names
+    for name in dict.fromkeys(names):
+        own = find(name).sources
+        if own and not trained & {own.digest, own.file_digest}:
             check_model_class(name)

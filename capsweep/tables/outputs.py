@@ -60,7 +60,7 @@ def saved_table(source: Source, kind: str, warn: bool = False) -> str:
         return table_text([replace(source, choices=TableChoices())], kind)
 
 
-def read_table(paths: Sequence[Path]) -> pd.DataFrame:
+def table_of_studies(paths: Sequence[Path]) -> pd.DataFrame:
     """One study's table; or several studies' rows, told apart by a `study` column."""
     return merged_table([load_source(path) for path in paths])
 

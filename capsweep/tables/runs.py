@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -11,9 +12,10 @@ from pydantic_core import from_json, to_json
 
 from capsweep.files import write_atomically
 from capsweep.formatting import format_value
-from capsweep.metrics import MAIN, MAJORITY, TIE_BREAK, is_metric, without_set
+from capsweep.metrics import MAIN, MAJORITY, TIE_BREAK, is_metric
 from capsweep.models.catalog import MODELS
 from capsweep.provenance import source_digest
+from capsweep.records.fact_files import LOG
 from capsweep.records.folder import StudyFolder
 from capsweep.records.notes import joined_notes
 from capsweep.records.record import RunRecord
@@ -38,7 +40,8 @@ def runs_frame(records: Sequence[RunRecord], mlflow_ids: Mapping[str, str]) -> p
     rows = []
     settings = []
     searched: list[str] = []
-    for record, metrics in zip(records, _metric_values(records), strict=True):
+    for record in records:
+        metrics = {} if record.status == "failed" else record.metrics()
         row: Row = {
             "config": record.label,
             "seed": record.seed,
@@ -51,7 +54,7 @@ def runs_frame(records: Sequence[RunRecord], mlflow_ids: Mapping[str, str]) -> p
             "data": record.data,
             "mlflow_run_id": mlflow_ids.get(record.id),
             "cause": record.cause or None,
-            "notes": joined_notes(record.all_notes),
+            "notes": joined_notes(record.notes),
             "reused": record.copy_of,
         }
         for key in record.chosen:
@@ -134,39 +137,17 @@ def _model_defaults(settings: Sequence[Settings], keys: set[str]) -> set[str]:
     return with_a_default - changed
 
 
-def _metric_values(records: Sequence[RunRecord]) -> list[dict[str, float]]:
-    """Each run's metrics, such that a row never averages two versions of a test set or a metric.
-
-    After either has changed, only the first of a row's seeds may have been scored again. The other
-    seeds' values are then left out.
-    """
-    set_digests: dict[tuple[str, str], str] = {}  # of each row's first seed
-    code_digests: dict[tuple[str, str], str] = {}
-    values = []
-    for record in records:
-        metrics = {} if record.status == "failed" else record.metrics()
-        if record.stage == "final":
-            for name, digest in record.tested.items():
-                first = set_digests.setdefault((record.variant, name), digest)
-                if digest != first:
-                    metrics = without_set(metrics, name, record.tested)
-            for name, digest in record.measured.items():
-                first = code_digests.setdefault((record.variant, name), digest)
-                if digest != first:
-                    metrics = {key: metrics[key] for key in metrics if not key.endswith(f"_{name}")}
-        values.append(metrics)
-    return values
-
-
 def runs_of(folder: StudyFolder, records: list[RunRecord] | None = None) -> pd.DataFrame:
-    """A study's runs, from a cache while no record and no code has changed.
+    """A study's runs, from a cache while no fact and no code has changed.
 
     Only the holder of the folder's lock may give `records`, which must be those on disk.
     """
     ids = folder.mlflow_ids()
-    files = _record_files(folder)
+    files = _listed(folder.state / "runs")
     if len(files) < _FEWEST_RUNS:
         return _frame(folder, records, ids)
+    files += _listed(folder.state / "scores")  # a folder's time changes with its files
+    files += [file for file in _listed(folder.state) if file.name in ("manifest.json", LOG)]
     states = sorted((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files)
     origin = to_json([source_digest(), states, ids])
     runs = _read_cache(folder, origin)
@@ -203,8 +184,8 @@ def _frame(
     return runs_frame(records, ids)
 
 
-def _record_files(folder: StudyFolder) -> list[os.DirEntry[str]]:
+def _listed(folder: Path) -> list[os.DirEntry[str]]:
     try:
-        return [file for file in os.scandir(folder.state / "runs") if file.name.endswith(".json")]
+        return [file for file in os.scandir(folder) if not file.name.startswith(".")]
     except OSError:
         return []

@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
@@ -29,7 +29,7 @@ from capsweep.models.pretrained import without_pretrained_weights
 from capsweep.models.unsupervised.probed import Probed
 from capsweep.records.checkpoint import BEST, MATCHED, Checkpoint, Snapshots, best_line
 from capsweep.records.record import TestResults
-from capsweep.study.configs import build_net, source_digest
+from capsweep.study.configs import build_net, own_code_digest
 from capsweep.study.schema import FIRST_SEARCH_SEED, Config, Resources
 from capsweep.training import schedules
 from capsweep.training.cuda_graph import graph_for
@@ -203,14 +203,12 @@ class Run:
                     self._pace.note_step()
             return torch.as_tensor(totals).cpu()
 
-    def test(self) -> TestResults:
-        """Score on the test sets, if this run was given any."""
+    def test(self, names: Sequence[str] | None = None) -> TestResults:
+        """Score on these test sets, or on all that this run was given."""
         with self._seeded(epoch=0):
-            results = test_scores(self.net, self.snapshots, self.config, self.data, self.group)
-            if self.data.tests:
-                scorer = Scorer(self.net, self.config, self.data, self.group)
-                results.scores.update(scorer.of_the_model(self.seed))
-        return results
+            return test_scores(
+                self.net, self.snapshots, self.config, self.data, self.group, self.seed, names
+            )
 
     def pictures(self) -> dict[str, bytes]:
         """An unsupervised model's PNG files by name: after epochs 1, 2, 4, ..., and the last."""
@@ -233,7 +231,7 @@ class Run:
             self.net.state_dict(),
             {} if self.finished else self.learner.optimiser.state,
             self.training.images.batch(np.zeros(1, np.int64))[0].shape[-1],
-            source_digest(self.config),
+            own_code_digest(self.config),
             dict(self.data.decoding),
             self.snapshots.tensors,
             self._known_answer(),
@@ -244,7 +242,7 @@ class Run:
 
         Raises `InputError` if a saved copy would give other logits.
         """
-        if not self.finished or source_digest(self.config) is None:
+        if not self.finished or own_code_digest(self.config) is None:
             return None
         channels = self.data.channels
         with self._seeded(epoch=1), without_pretrained_weights():

@@ -9,6 +9,7 @@ from helpers import (
     assert_mlflow_matches,
     command,
     numbers,
+    record_file,
     records,
     start,
     start_minio,
@@ -56,7 +57,8 @@ def test_results_outlive_the_head(study_file, tmp_path, monkeypatch, capsys):
         capsweep.run(path, tmp_path / "calm", storage="s3://missing", debug=True)
     capsweep.run(path, head, overrides=["seeds=1"], storage=STORAGE, fresh=True, debug=True)
     assert (
-        sum("/checkpoints/" in name and name.endswith(".safetensors") for name in listed()) == 4 + 1
+        sum("/checkpoints/" in name and name.endswith(".safetensors") for name in listed())
+        == 4 + 1 + 1
     )
 
     check_that_a_failed_copy_is_a_failure(path, head, monkeypatch, capsys)
@@ -69,8 +71,9 @@ def check_that_content_decides(path, head, laptop):
     def read(folder, names):
         return {name: (folder / name).read_bytes() for name in names}
 
-    run = records(head)[0].id
-    record, model = f"state/runs/{run}.json", f"state/checkpoints/{run}.safetensors"
+    run = records(head)[0].run
+    record = str(record_file(head, records(head)[0]).relative_to(head))
+    model = f"state/checkpoints/{run}.safetensors"
     added = ["report.html", "figures/a.png", "figures/b.png", f"state/pictures/{run}/1.png"]
     for name in added:
         (head / name).parent.mkdir(parents=True, exist_ok=True)
@@ -94,6 +97,12 @@ def check_that_content_decides(path, head, laptop):
     assert read(laptop, compared) == read(head, compared)
     assert records(laptop)[0].environment["threads"] == "7"
     assert not (laptop / "figures/b.png").exists()
+
+    capsweep.run(path, laptop.parent, overrides=["train.epochs=1", "seeds=1"], debug=True)
+    capsweep.run(path, head.parent, overrides=["train.epochs=2", "seeds=1"], debug=True)
+    sync(head)
+    with pytest.raises(InputError, match="have each gone on without the other"):
+        sync(laptop)
 
 
 def files(folder):

@@ -17,6 +17,7 @@ from capsweep.data.own.torch_dataset import load_dataset
 from capsweep.data.scale import Meter, Scale
 from capsweep.data.settings import DataSettings
 from capsweep.data.splits import load_splits
+from capsweep.records.migrate import splits_as_stored
 
 SIDE = 8
 MODULES = itertools.count()
@@ -231,7 +232,7 @@ def test_a_stored_study_keeps_minus_one_beside_zero_and_one(tmp_path):
     np.savez(tmp_path / "a.npz", x=images, y=labels)
     np.savez(tmp_path / "b.npz", x=images, y=np.where(labels == 2, -1, labels))
     stored = load_splits(DataSettings(path=str(tmp_path / "a.npz"))).digest
-    splits = load_splits(DataSettings(path=str(tmp_path / "b.npz")), stored=stored)
+    splits = splits_as_stored(DataSettings(path=str(tmp_path / "b.npz")), stored=stored)
     assert splits.classes == ["0", "1", "-1"]
 
 

@@ -17,7 +17,7 @@ from capsweep.data.folds import fold
 from capsweep.data.settings import DataSettings
 from capsweep.data.splits import load_splits
 from capsweep.study.loading import load_study
-from capsweep.sweep.driver import load_data
+from capsweep.sweep.loading import load_rows
 
 DIGITS = load_digits()
 
@@ -169,7 +169,7 @@ def test_a_users_own_test_split_is_kept_and_its_shared_objects_are_told(tmp_path
 def test_val_size_beside_a_users_own_validation_split_is_refused(tmp_path, study_file):
     views(tmp_path / "set", split=lambda *row: ("train", "val", "test")[row[1] % 3])
     with pytest.raises(InputError, match=r"data\.val_size has no effect"):
-        load_data(load_study(study_file("data: {path: ../set, val_size: 0.3}")), print)
+        load_rows(load_study(study_file("data: {path: ../set, val_size: 0.3}")), None, True)
 
 
 def test_arrays_name_objects_too(tmp_path):

@@ -17,6 +17,7 @@ from capsweep.data.own.name_pattern import Pattern
 from capsweep.data.reading import Reading
 from capsweep.data.settings import DataSettings
 from capsweep.data.splits import load_splits
+from capsweep.records.migrate import splits_as_stored
 
 LEVELS = {"cat": 50, "dog": 125, "fox": 200}
 NUMBERS = {"train": range(4), "val": range(4, 6), "test": range(6, 9)}
@@ -463,7 +464,7 @@ def test_a_stored_study_keeps_the_outer_folders_as_its_classes(tmp_path):
         write(tmp_path / root, images)
     nested, flat = (DataSettings(path=str(tmp_path / root)) for root in ("nested", "flat"))
     digest = load_splits(flat).digest
-    assert load_splits(nested, stored=digest).digest == digest
+    assert splits_as_stored(nested, stored=digest).digest == digest
     for stored in (None, "another"):
         with pytest.raises(InputError, match="either could be the classes"):
-            load_splits(nested, stored=stored)
+            splits_as_stored(nested, stored=stored)

@@ -23,6 +23,7 @@ from capsweep.data.splits import load_splits
 from capsweep.evaluation.classifier import Classifier
 from capsweep.evaluation.prediction import read_inputs
 from capsweep.records.checkpoint import Checkpoint
+from capsweep.records.migrate import splits_as_stored
 from capsweep.study.configs import build_net, make_config
 
 BYTES = np.random.default_rng(0).integers(256, size=(20, 8, 8)).astype(np.uint8)
@@ -99,10 +100,10 @@ def test_a_dark_set_is_told_and_white_can_be_set(tmp_path):
 def test_a_stored_study_keeps_the_pixels_that_it_began_with(tmp_path):
     settings = DataSettings(path=str(write(tmp_path, as_files(deep(4095, np.uint16)))), size=8)
     dark = load_splits(settings.model_copy(update={"white": 65535})).digest
-    kept = load_splits(settings, stored=dark)
+    kept = splits_as_stored(settings, stored=dark)
     assert (kept.digest, kept.decoding["scale"]) == (dark, {})
     assert "nearly black" in kept.warnings[0]
-    assert load_splits(settings, stored="other").digest == load_splits(settings).digest != dark
+    assert splits_as_stored(settings, stored="other").digest == load_splits(settings).digest != dark
 
 
 def stored_model(**data):

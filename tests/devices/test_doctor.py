@@ -8,7 +8,7 @@ import pytest
 import torch
 from helpers import BIN, cli, command, environment, free_port
 
-from capsweep.devices.self_test import Verdict
+from capsweep.devices.self_test import PathVerdict
 from capsweep.doctor import node, report
 from capsweep.doctor.checks import disk
 
@@ -63,7 +63,7 @@ def test_a_full_disk_is_reported(tmp_path, monkeypatch, free, status):
 
 
 def test_each_fast_path_has_a_line_with_its_verdict_and_time(monkeypatch):
-    verdicts = {("cuda_graph",): Verdict(None, 0.004, 0.028), ("tf32",): Verdict("crashed")}
+    verdicts = {("cuda_graph",): PathVerdict(None, 0.004, 0.028), ("tf32",): PathVerdict("crashed")}
     monkeypatch.setattr(node, "self_test", lambda case, paths, group: verdicts[paths])
     monkeypatch.setattr(node, "unsuited", lambda *_: {"triton": "is not installed"})
     paths, lines = node.fast_paths(torch.device("cpu"))

@@ -15,18 +15,17 @@ from hypothesis import strategies as st
 
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache, fast_paths, packing, self_test
-from capsweep.devices.paths import PATHS
-from capsweep.devices.self_test import Verdict
+from capsweep.devices.self_test import PathVerdict
 from capsweep.devices.timing import Case, Extent, stand_in, use
 from capsweep.models.priors.dirichlet import log_gamma
 from capsweep.models.votes.literal import FormedVotes
 from capsweep.study.configs import make_config
-from capsweep.study.schema import Resources
+from capsweep.study.schema import FAST_PATHS, Resources
 from capsweep.training import cuda_graph
 
 CPU = WorkerGroup(torch.device("cpu"))
 EXTENT = Extent(1, 10, 100, 100)
-COMBINATIONS = [paths for size in (1, 2, 3) for paths in itertools.combinations(PATHS, size)]
+COMBINATIONS = [paths for size in (1, 2, 3) for paths in itertools.combinations(FAST_PATHS, size)]
 
 
 @pytest.fixture(autouse=True)
@@ -149,7 +148,7 @@ def test_a_crash_or_a_hang_costs_only_its_own_process(monkeypatch, fault, said):
         monkeypatch.setattr(self_test, "LIMIT_SECONDS", 1)
         monkeypatch.setattr(self_test, "_LIMIT_FACTOR", 0)
     verdict = self_test.self_test(case(fault), ["tf32"], CPU)
-    assert verdict == Verdict(said, holds_for=cache.DAY)
+    assert verdict == PathVerdict(said, holds_for=cache.DAY)
 
 
 @pytest.mark.slow
@@ -161,21 +160,23 @@ def test_workers_test_together_and_all_leave_out_what_fails_on_one(tmp_path):
 
 
 @given(
-    asked=st.fixed_dictionaries({path: st.sampled_from([True, False, None]) for path in PATHS}),
+    asked=st.fixed_dictionaries(
+        {path: st.sampled_from([True, False, None]) for path in FAST_PATHS}
+    ),
     seconds=st.fixed_dictionaries(
         {paths: st.sampled_from([None, 0.1, 0.2, 0.4, 0.8, 1.6]) for paths in COMBINATIONS}
     ),
 )
 def test_the_fastest_combination_that_agrees_is_chosen(asked, seconds):
     def verdict_on(paths):
-        return Verdict(None, seconds[paths], 1) if seconds[paths] else Verdict("is wrong")
+        return PathVerdict(None, seconds[paths], 1) if seconds[paths] else PathVerdict("is wrong")
 
     choice = fast_paths.choose(Resources(**asked), {}, verdict_on)
-    forced = {path for path in PATHS if asked[path]}
-    auto = {path for path in PATHS if asked[path] is None}
+    forced = {path for path in FAST_PATHS if asked[path]}
+    auto = {path for path in FAST_PATHS if asked[path] is None}
 
     def time_of(paths):
-        return seconds.get(tuple(path for path in PATHS if path in forced | set(paths)), 1)
+        return seconds.get(tuple(path for path in FAST_PATHS if path in forced | set(paths)), 1)
 
     sound = [path for path in auto if time_of([path])]
     assert forced <= set(choice.paths) <= forced | set(sound)
@@ -193,9 +194,9 @@ def tested(monkeypatch):
         calls.append(paths)
         filters = asked.config.model["widths"][0]
         if filters == 9:
-            return Verdict("could not be tested", holds_for=cache.HOUR)
+            return PathVerdict("could not be tested", holds_for=cache.HOUR)
         broken = "triton" in paths and filters == 7
-        return Verdict("crashed") if broken else Verdict(None, 0.5 ** len(paths), 1)
+        return PathVerdict("crashed") if broken else PathVerdict(None, 0.5 ** len(paths), 1)
 
     monkeypatch.setattr(fast_paths, "self_test", pretend)
     monkeypatch.setattr(fast_paths, "unsuited", lambda config, device: {})
@@ -207,7 +208,7 @@ def test_a_search_pays_in_full_once_and_for_one_test_at_each_new_shape(tested):
         tested.clear()
         return fast_paths.choose_for(capsules(**settings), CPU).paths, len(tested)
 
-    everything = list(PATHS)
+    everything = list(FAST_PATHS)
     assert cost(**{"model.widths.0": 9}) == ([], 3)  # which must not decide for the others
     assert cost(**{"train.weight_decay": 0.1}) == (everything, 7)
     assert cost(**{"train.weight_decay": 0.2, "model.concentration": 3}) == (everything, 0)

@@ -128,7 +128,8 @@ def test_a_seed_is_added_and_the_users_edits_stay(run, out, tmp_path):
 
 def test_an_interrupted_study_says_that_its_table_is_out_of_date(run, out, tmp_path, monkeypatch):
     attach_a_report(run("seeds: 1").folder)
-    monkeypatch.setattr("capsweep.sweep.driver.write_outputs", lambda *_, **__: None)
+    unwritten = capsweep.Results(None, None, out, [])
+    monkeypatch.setattr("capsweep.sweep.driver.write_outputs", lambda *_, **__: unwritten)
     run("seeds: 2")
     client = MlflowClient(store.embedded_uri(out))
     description = client.get_experiment("1").tags[DESCRIPTION]

@@ -17,11 +17,8 @@ from capsweep.tracking import mirror, model, store, writer
 @pytest.fixture
 def folder(study_file, out):
     """Six finished runs, under a new id, so that MLflow has yet to hear of them."""
-    path = study_file(LINEAR + "seeds: 1")
+    path = study_file(LINEAR.replace("epochs: 4", "epochs: 2") + "seeds: 6")
     folder = StudyFolder(capsweep.run(path, out, debug=True).folder)
-    (record,) = folder.records()
-    for seed in range(1, 6):
-        folder.save(record.model_copy(update={"seed": seed}))
     folder.save_manifest(folder.manifest().model_copy(update={"id": "new"}))
     return folder
 

@@ -83,8 +83,8 @@ def test_notes_follow_a_further_test_set(study_file, out, capsys):
     assert all("identical" in command(capsys, "table", *source) for source in sources)
     assert records(folder)[0].majority_baselines["more"] == 50
 
-    results = run(path, out)  # the study lacks that set, but its score stays
-    assert results.table.more_error_n[0] == 1 and "identical" in results.table.note[0]
+    results = run(path, out)  # the study lacks that set
+    assert "more_error_n" not in results.table and results.table.note.isna().all()
     shutil.rmtree(more)
     draw(more, range(100, 110))
     command(capsys, "eval", folder, f"data.tests.more.path={more}")
@@ -172,4 +172,4 @@ def test_the_majority_baseline_of_pairs_counts_digits():
 def test_notes_come_back_from_a_cell_and_from_tags(given_notes):
     kept = notes.tidied(f"x{note}x" for note in given_notes)
     assert split_notes(joined_notes(kept)) == kept
-    assert notes.from_tags(notes.to_tags(SimpleNamespace(all_notes=kept), ["note.13"])) == kept
+    assert notes.from_tags(notes.to_tags(SimpleNamespace(notes=kept), ["note.13"])) == kept

@@ -18,7 +18,7 @@ from capsweep.models import build
 from capsweep.report import page
 from capsweep.report.figures import effects, routing, search, style, uncertainty
 from capsweep.report.figures.inputs import ReportInputs, ReportRow
-from capsweep.report.figures.trials import SearchHistory, Trial
+from capsweep.report.figures.trials import PlottedTrial, SearchHistory
 from capsweep.tables.sources import Source
 from capsweep.tracking import store
 
@@ -278,7 +278,7 @@ def test_a_heat_maps_fields_are_the_pixels_that_its_positions_depend_on(stem):
 def test_the_setting_that_decides_the_objective_matters_most():
     draws = np.random.default_rng(0).uniform(0, 1, (40, 2))
     trials = [
-        Trial(n, {"a": a, "b": b, "c": n % 2}, a, a, 1, 1, True, False)
+        PlottedTrial(n, {"a": a, "b": b, "c": n % 2}, a, a, 1, 1, True, False)
         for n, (a, b) in enumerate(draws)
     ]
     space = {"a": {"low": 0, "high": 1}, "b": {"low": 0, "high": 1}, "c": {"values": [0, 1]}}

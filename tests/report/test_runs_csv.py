@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from capsweep import InputError
 from capsweep.tables.csv_cells import parse
-from capsweep.tables.outputs import read_table
+from capsweep.tables.outputs import table_of_studies
 
 HEADER = "config,seed,stage,status,model.kernels,model.concentration,train.lr,data.train_size,"
 HEADER += "params,seconds,val_loss,test_error,test_auroc,cause\n"
@@ -25,7 +25,7 @@ cnn,0,final,done,"5,3,3",10.0,1.5e-05,2000,1200,2.0,1.25,7.0,0.5,
 def table_of(tmp_path):
     def table_of(text, encoding="utf-8"):
         (tmp_path / "runs.csv").write_bytes(text.encode(encoding))
-        return read_table([tmp_path / "runs.csv"])
+        return table_of_studies([tmp_path / "runs.csv"])
 
     return table_of
 

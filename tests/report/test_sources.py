@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import LINEAR, command, mlflow_runs, records
+from helpers import LINEAR, command, mlflow_runs, record_file, records
 
 import capsweep
 from capsweep.records.folder import StudyFolder
-from capsweep.records.manifest import Manifest
 from capsweep.study.loading import load_study
 from capsweep.study.yaml_files import to_yaml
+from capsweep.sweep.specs import manifest_of, spec_without_data
 from capsweep.tables import runs
 from capsweep.tables.range_edges import edge, edge_warnings
 from capsweep.tables.runs import runs_frame
@@ -120,9 +120,9 @@ def test_changed_records_are_never_served_from_the_cache(study_file, out, monkey
         assert capsweep.load_table(folder.path).equals(results.table)
 
     first, _, last = folder.records()
-    first.tested["turned"] = "as if its images had changed, and eval had then been cut off"
-    folder.save(first)
-    (folder.state / "runs" / f"{last.id}.json").unlink()
+    next(folder.state.glob(f"scores/{first.run}/turned.*")).unlink()
+    assert capsweep.load_table(folder.path).turned_error_n[0] == 2
+    record_file(folder.path, last).unlink()
     (row,) = capsweep.load_table(folder.path).itertuples()
     assert (row.n, row.missing, row.test_error_n, row.turned_error_n) == (2, 1, 2, 1)
     assert all(text in command(capsys, "table", folder.path) for text in ("2 of 3", "(n=1)"))
@@ -171,7 +171,8 @@ def test_the_edge_warning_gives_a_command_that_works(
     rows = "variants: {'a b.c': {}, fixed: {search: none}}" * other_row
     path = study_file(f"search.space.{key}: {domain}\n{rows}")
     study, folder = load_study(path), StudyFolder(tmp_path / "study")
-    folder.open(manifest := Manifest.of(study))
+    manifest = manifest_of(study, {row.name: spec_without_data(row) for row in study.variants})
+    folder.save_manifest(manifest)
     (folder.path / "study.yaml").write_text(to_yaml(study.to_tree()))
     finals = pd.DataFrame([{"config": study.variants[0].name, "stage": "final", key: won}])
     warnings = edge_warnings(Source.of(folder, manifest, finals), [str(path)], ["--no-test"])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from capsweep import InputError
 from capsweep.tables.averaging import make_table
 from capsweep.tables.formats import FORMATS
-from capsweep.tables.outputs import read_table
+from capsweep.tables.outputs import table_of_studies
 
 RUNS = """\
 config,seed,stage,status,train.lr,params,val_error,test_error,data,cause
@@ -27,7 +27,7 @@ NA,0,final,done,0.25,99,7,8,d1,
 def table_of(tmp_path):
     def table_of(text):
         (tmp_path / "runs.csv").write_text(text, encoding="utf-8", newline="")
-        return read_table([tmp_path / "runs.csv"])
+        return table_of_studies([tmp_path / "runs.csv"])
 
     return table_of
 
@@ -57,7 +57,7 @@ def test_runs_on_different_data_or_from_different_studies_get_their_own_rows(tab
     assert list(table_of(RUNS + "a,3,final,done,0.5,1200,50,50,d2,\n").n) == [2, 1, 1]
     (tmp_path / "other").mkdir()
     (tmp_path / "other" / "runs.csv").write_text(RUNS)
-    both = read_table([tmp_path / "runs.csv", tmp_path / "other"])
+    both = table_of_studies([tmp_path / "runs.csv", tmp_path / "other"])
     assert list(both.study) == [tmp_path.name] * 3 + ["other"] * 2
     assert "other" in FORMATS["md"](both)
 

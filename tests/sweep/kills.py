@@ -14,8 +14,8 @@ from pathlib import Path
 from helpers import epochs_done, records
 
 import capsweep
-from capsweep.records.folder import StudyFolder
-from capsweep.sweep.run_log import RunLog
+from capsweep.sweep.opening import OpenStudy
+from capsweep.sweep.recorder import Recorder
 
 
 def fork(study, out):
@@ -32,7 +32,7 @@ def fork(study, out):
 
         return wrapper
 
-    StudyFolder.open, RunLog.apply = announced(StudyFolder.open), announced(RunLog.apply)
+    OpenStudy.save, Recorder.record = announced(OpenStudy.save), announced(Recorder.record)
     try:
         capsweep.run(study, out, debug=True)
     finally:

@@ -18,7 +18,7 @@ from capsweep.executors.ray.nodes import GpuNodes, avoiding
 from capsweep.executors.ray.workplace import Workplace
 from capsweep.study.loading import load_study
 from capsweep.study.schema import Resources
-from capsweep.sweep.plan import Plan
+from capsweep.sweep.scheduler import Scheduler
 
 AUTOSCALED = """\
 head_node_type: head
@@ -291,8 +291,10 @@ def test_a_run_that_lacks_memory_on_a_shared_gpu_gets_a_whole_one(
     study_file, out, monkeypatch, capsys
 ):
     """Ray hands out shares of its GPUs, and the jobs train on the CPU."""
-    start = Plan.start
-    monkeypatch.setattr(Plan, "start", lambda plan, _: start(plan, Resources(gpus_per_worker=0)))
+    start = Scheduler.start
+    monkeypatch.setattr(
+        Scheduler, "start", lambda queue, _: start(queue, Resources(gpus_per_worker=0))
+    )
     monkeypatch.setattr(tune, "GpuNodes", lambda: GpuNodes(lambda: None))
     monkeypatch.setattr(Capacity, "call", lambda *given: given[-1])
     path = study_file(

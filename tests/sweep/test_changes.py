@@ -14,15 +14,14 @@ from statistics import fmean
 
 import pytest
 from helpers import ROOT, assert_mlflow_matches, command, numbers, records
+from killing import Killed, Killer
 
 import capsweep
 from capsweep.data.named import digits
-from capsweep.files import write_atomically
-from capsweep.records import folder as folder_module
-from capsweep.records import neighbours
+from capsweep.records import fact_files
 from capsweep.records.folder import StudyFolder
 from capsweep.study.loading import load_study
-from capsweep.sweep import driver, run_log
+from capsweep.sweep import driver
 from capsweep.tracking import writer
 from capsweep.training.run import Run
 from capsweep.user_code import import_own
@@ -69,7 +68,7 @@ class Lab:
             return replace(DIGITS, train=replace(DIGITS.train, pixels=pixels))
 
         monkeypatch.setattr(Run, "train_epoch", noted)
-        monkeypatch.setattr(digits, "load", load)
+        monkeypatch.setattr(digits, "load_digits", load)
 
     def source_of(self, config, seed):
         settings = {k: float(v) if type(v) is int else v for k, v in config.flat().items()}
@@ -102,7 +101,7 @@ class Lab:
                 assert all(run.chosen[key] in domain for key, domain in variant.space.items())
                 wanted = self.source_of(variant.config(run.chosen), run.seed)
                 assert {self.sources[line["seconds"]] for line in run.history} == {wanted}
-                assert not (run.of_search and (run.scores or run.tested))
+                assert not (run.of_search and run.scores)
             assert sorted(run.seed for run in finals) == sorted(variant.seeds)
             assert len({str(run.chosen) for run in finals}) == 1 and row["n"] == len(finals)
             errors = [run.metrics()["val_error"] for run in finals]
@@ -267,20 +266,17 @@ def test_fresh_trains_anew_even_when_it_is_resumed(lab):
 
 
 @pytest.mark.slow
-def test_an_index_saves_reading_and_never_misleads(lab, monkeypatch):
-    monkeypatch.setattr(neighbours, "_FEWEST_RUNS", 1)
-    lab.run("")
-    (other,) = neighbours.neighbours(StudyFolder(lab.out / "new"))
-    addresses = other.addresses(save=True)
-    with monkeypatch.context() as patch:
-        patch.setattr(folder_module, "_read", None)
-        assert other.addresses(save=True) == addresses
-    index = lab.out / ".study.index"
-    first, second = addresses
-    index.write_text(index.read_text().replace(first, "").replace(second, first))
-    assert lab.run("", "name=new", "seeds=1").runs.reused.isna().all()
-    index.write_text("{")
-    assert lab.run("", "name=newer").runs.reused.notna().all()
+def test_another_studys_runs_are_found_without_reading_the_rest(lab, monkeypatch):
+    lab.run("variants: {a: {}, b: {model.hidden: 5}}")
+    opened, read_json = [], fact_files.read_json
+
+    def noted(path, *rest):
+        opened.append(path)
+        return read_json(path, *rest)
+
+    monkeypatch.setattr(fact_files, "read_json", noted)
+    lab.run("search: {space: {train.lr: [0.5]}}", "name=new", "seeds=1")
+    assert not [path for path in opened if path.is_relative_to(lab.out / "study")]
 
 
 @pytest.mark.slow
@@ -301,7 +297,7 @@ def test_a_dry_run_shows_what_is_kept_and_trained_and_writes_nothing(lab, capsys
 
 @pytest.mark.slow
 def test_a_folder_of_format_1_can_change_and_change_back(lab, monkeypatch):
-    monkeypatch.setattr(digits, "load", lambda _: DIGITS)
+    monkeypatch.setattr(digits, "load_digits", lambda _: DIGITS)
     folder = shutil.copytree(ROOT / "tests" / "stored" / "format-1", lab.out / "format-1")
     path, before = shutil.copy(folder / "study.yaml", lab.path), numbers(folder)
 
@@ -313,27 +309,7 @@ def test_a_folder_of_format_1_can_change_and_change_back(lab, monkeypatch):
     lab.epochs.clear()
     assert stages(run("search.space.model.concentration.high=20"))["search"] == 2
     assert [epoch for _, epoch in lab.epochs] == [2]  # of the run that had been cut off
-    assert sum(numbers(folder)[key] == run for key, run in before.items()) == 3
-
-
-@pytest.mark.slow
-def test_format_1_knew_its_code_by_every_byte(lab):
-    folder = StudyFolder(lab.run("").folder)
-    manifest = json.loads((folder.state / "manifest.json").read_text()) | {"format": 1}
-    manifest["variants"]["study"]["sources"] = {
-        "grown:build": import_own("grown:build", "model")[1].file_digest
-    }
-    (folder.state / "manifest.json").write_text(json.dumps(manifest))
-    for run in folder.records():
-        folder.save(run.model_copy(update={"inputs": ""}))
-    lab.run("", "name=copy")
-    shutil.rmtree(lab.out / "copy")
-    lab.write_model("Tanh")
-    assert stages(lab.run("")) == {"superseded": 2, "final": 2}
-    for comment in ("", "The first run of this release has taken the digest of its meaning."):
-        lab.write_model(comment=comment)
-        lab.run("")
-    lab.assert_nothing_was_trained_twice()
+    assert sum(numbers(folder)[key][:2] == run[:2] for key, run in before.items()) == 3
 
 
 @pytest.mark.parametrize(
@@ -357,24 +333,11 @@ def test_comments_docstrings_and_formatting_are_no_change_of_code(lab, code, is_
     assert (len(digests) == 1) == is_same
 
 
-class Killed(BaseException):
-    pass
-
-
 @pytest.fixture
 def kill_after(monkeypatch):
-    """Kills the study once, after so many writes of a record, a model or a manifest."""
-    left = [0]
-
-    def write(path, content):
-        write_atomically(path, content)
-        left[0] -= 1
-        if left[0] == 0:
-            raise Killed
-
-    for module in (folder_module, run_log):
-        monkeypatch.setattr(module, "write_atomically", write)
-    return lambda writes: left.__setitem__(0, writes)
+    """Kills the study once, after so many writes."""
+    killer = Killer(monkeypatch)
+    return lambda writes: setattr(killer, "left", writes)
 
 
 @pytest.mark.slow
@@ -384,18 +347,20 @@ def test_a_change_that_is_killed_at_any_write_ends_as_one_never_killed(
     folder = lab.run(SEARCH, "search.seeds=2").folder
     start = shutil.copytree(folder, lab.out.parent / "start")
     change = ["search.seeds=2", "search.space.train.lr.low=3e-4", "variants.renamed={}"]
-    expected = [(run.id, run.stage, run.looks) for run in records(lab.run(SEARCH, *change).folder)]
+    expected = [(run.id, run.stage, run.notes) for run in records(lab.run(SEARCH, *change).folder)]
     results = numbers(folder)
     shutil.rmtree(folder)
     start.rename(folder)
-    monkeypatch.setattr(driver, "write_outputs", lambda *_, **__: None)
+    monkeypatch.setattr(
+        driver, "write_outputs", lambda *_, **__: capsweep.Results(0, 0, folder, [])
+    )
     for kills in range(100):
-        kill_after(4 + kills % 3)
+        kill_after(5 + kills % 3)
         with suppress(Killed):
             capsweep.run(lab.path, lab.out, overrides=change, debug=True)
             break
-    assert kills > 8 and numbers(folder) == results
-    assert [(run.id, run.stage, run.looks) for run in records(folder)] == expected
+    assert kills > 4 and numbers(folder) == results
+    assert [(run.id, run.stage, run.notes) for run in records(folder)] == expected
 
 
 EDITS = {

@@ -81,7 +81,7 @@ def test_slow_steps_raise_the_limits_and_one_night_asleep_does_not(heart, monkey
 def test_silence_is_counted_in_looks_and_only_while_work_is_expected(heart):
     def is_too_long_after(looks):
         for _ in range(looks):
-            silence.look()
+            silence.check()
         return silence.is_too_long
 
     heartbeat.allow(3)
@@ -146,7 +146,7 @@ def test_debug_waits_at_a_breakpoint(study_file, out, monkeypatch, capsys):
         return forward(net, images)
 
     monkeypatch.setattr(own_models.Linear, "forward", with_a_breakpoint)
-    monkeypatch.setattr(heartbeat, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(heartbeat, "CHECK_SECONDS", 0.01)
     capsweep.run(study_file(f"{LINEAR}seeds: 1"), out, debug=True)
     assert stops == ["with_a_breakpoint"] and "hung" not in capsys.readouterr().err
     assert [run.status for run in records(out / "study")] == ["done"]

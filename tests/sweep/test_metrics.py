@@ -12,7 +12,7 @@ from capsweep.records.folder import StudyFolder
 from capsweep.report.figures import evidence
 from capsweep.report.figures.inputs import ReportInputs, ReportRow
 from capsweep.study.loading import load_study
-from capsweep.sweep.driver import load_data
+from capsweep.sweep.loading import load_rows
 from capsweep.sweep.rescoring import rescore
 from capsweep.tracking import writer
 from capsweep.training.run import Run
@@ -229,4 +229,4 @@ SEARCH = "search.space.train.lr=0.1,0.2"
 )
 def test_bad_settings_are_refused_before_anything_trains(study_file, overrides, said):
     with pytest.raises(InputError, match=said):
-        load_data(load_study(study_file(LINEAR), overrides), print)
+        load_rows(load_study(study_file(LINEAR), overrides), None, test=True)

@@ -2,13 +2,14 @@
 
 import faulty_paths
 import pytest
-from helpers import LINEAR, assert_mlflow_matches, cli, numbers, records
+from helpers import LINEAR, assert_mlflow_matches, cli, edit_run, numbers, records
 
 import capsweep
 from capsweep.devices import fast_paths
 from capsweep.executors.machine import local_cpus
+from capsweep.planning.decisions import Clock
 from capsweep.records.folder import StudyFolder
-from capsweep.sweep.run_log import RunLog
+from capsweep.sweep.recorder import Recorder
 from capsweep.training.cuda_graph import StepGraph
 
 ONE_RUN = f"{LINEAR}seeds: 1\n"
@@ -48,11 +49,16 @@ def paths_of(run):
 
 
 def store_as_diverged(folder, run):
-    """As capsweep 0.1.0 left it."""
-    run.status, run.lasting, run.cause = "failed", True, "diverged in epoch 2: loss is nan"
-    run.history, run.scores, run.tested = run.history[:1], {}, {}
-    run.environment["fast_paths"] = "cuda_graph,tf32"
-    StudyFolder(folder).save(run)
+    """As a release left it that never tried the plain path."""
+    edit_run(
+        folder,
+        run,
+        status="failed",
+        diverged=True,
+        cause="diverged in epoch 2: loss is nan",
+        history=run.history[:1],
+        environment=run.environment | {"fast_paths": "cuda_graph,tf32"},
+    )
     StudyFolder(folder).checkpoint(run).unlink(missing_ok=True)
 
 
@@ -79,17 +85,17 @@ def test_only_that_seed_of_a_trial_changes_its_path(study_file, out, card, cpu_n
 @pytest.mark.parametrize(
     ("asked", "paths"), [("auto", ("none", "cuda_graph")), ("true", ("cuda_graph", None))]
 )
-def test_a_divergence_without_a_choice_of_autos_is_lasting(study_file, out, card, asked, paths):
+def test_a_divergence_without_a_choice_of_autos_is_for_good(study_file, out, card, asked, paths):
     path = study_file(f"{ONE_RUN}model.fault: nan\nresources.cuda_graph: {asked}")
     (run,) = records(capsweep.run(path, out, debug=True).folder)
-    assert (run.status, run.lasting, paths_of(run)) == ("failed", True, paths)
+    assert (run.status, paths_of(run)) == ("failed", paths)
     assert card.steps == 4
     assert records(capsweep.run(path, out, debug=True).folder) == [run]
 
 
 def stop_after(monkeypatch, path, out, reports):
     """As a kill would, between two of a worker's reports."""
-    apply, left = RunLog.apply, iter(range(reports - 1, -1, -1))
+    apply, left = Recorder.record, iter(range(reports - 1, -1, -1))
 
     def apply_and_stop(*given):
         apply(*given)
@@ -97,7 +103,7 @@ def stop_after(monkeypatch, path, out, reports):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(RunLog, "apply", apply_and_stop)
+        patch.setattr(Recorder, "record", apply_and_stop)
         capsweep.run(path, out, debug=True)
 
 
@@ -129,21 +135,21 @@ def test_a_stored_divergence_gets_its_try_and_is_not_reused(study_file, out, nam
 
 def test_a_stored_trial_gets_its_try_and_may_win(study_file, out, card, cpu_numbers):
     path = study_file(f"{SEARCH}\nsearch.max_hours: 1")
-    card.faulty_above, card.recorded_as = 1e-4, "none"  # so that the divergence is lasting
+    card.faulty_above, card.recorded_as = 1e-4, "none"  # so that the divergence is for good
     folder = capsweep.run(path, out, debug=True).folder
     (failed,) = [run for run in records(folder) if run.status == "failed"]
     store_as_diverged(folder, failed)
     assert [run.chosen for run in records(folder) if run.stage == "final"] == [{"train.lr": 1e-6}]
 
-    StudyFolder(folder).save(failed.model_copy(update={"search_seconds": 7200}))
+    StudyFolder(folder).files.append([Clock(row="study", trial=failed.trial, seconds=7200)])
     on_a_cpu(path, out)  # with no time left, it stays owed
-    assert [run.id for run in records(folder) if run.lasting] == [failed.id]
+    assert [run.id for run in records(folder) if run.status == "failed"] == [failed.id]
 
-    StudyFolder(folder).save(failed)
+    StudyFolder(folder).files.append([Clock(row="study", trial=failed.trial, seconds=1)])
     on_a_cpu(path, out)
     assert cpu_numbers(path).items() <= numbers(folder).items()
     (final,) = [run for run in records(folder) if run.stage == "final"]
-    assert final.chosen == {"train.lr": 0.03} and len(final.looks) == 1
+    assert final.chosen == {"train.lr": 0.03} and "counting 1 earlier winner" in final.notes[-1]
 
 
 @pytest.mark.long

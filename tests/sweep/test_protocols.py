@@ -275,11 +275,14 @@ def test_eval_adds_a_column_without_training(study_file, out, tmp_path, capsys):
     from_the_start = capsweep.run(
         path, out, overrides=["name=b", "data.tests.turned.rotation=90"], debug=True
     )
-    assert list(from_the_start.runs.turned_error) == list(
-        capsweep.run(path, out, debug=True).runs.turned_error
+    assert "turned_error" not in capsweep.run(path, out, debug=True).runs
+    assert "leaves out my-scans, turned" in capsys.readouterr().err
+    sets = ["data.tests.turned.rotation=90", "data.tests.sevens.where.label=7"]
+    later = capsweep.run(path, out, overrides=sets, debug=True).runs
+    assert list(later.turned_error) == list(from_the_start.runs.turned_error)
+    assert (
+        later.sevens_error.notna().all() and len(list(folder.glob("state/scores/*/turned*"))) == 2
     )
-    later = capsweep.run(path, out, overrides=["data.tests.sevens.where.label=7"], debug=True)
-    assert later.runs[["sevens_error", "turned_error"]].notna().all().all()
     assert "eval trains nothing" in command(
         capsys, "eval", folder, "train.lr=1", status=2, stream="err"
     )

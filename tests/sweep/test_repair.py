@@ -6,7 +6,15 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from helpers import LINEAR, assert_mlflow_matches, command, mlflow_runs, numbers, records
+from helpers import (
+    LINEAR,
+    assert_mlflow_matches,
+    command,
+    mlflow_runs,
+    numbers,
+    record_file,
+    records,
+)
 
 import capsweep
 from capsweep import InputError
@@ -47,7 +55,7 @@ def cut(path):
 
 
 def file_of(folder, record):
-    return folder.state / "runs" / f"{record.id}.json"
+    return record_file(folder.path, record)
 
 
 def finals(folder):
@@ -59,8 +67,8 @@ def trials(path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("journal_too", [False, True])
-def test_lost_records_of_trials_are_the_same_trials_again(folder, finished, journal_too, capsys):
+@pytest.mark.parametrize("log_too", [False, True])
+def test_lost_records_of_trials_are_the_same_trials_again(folder, finished, log_too, capsys):
     before, searched = finals(folder), folder.records()[:-2]
     won = [record for record in searched if record.trial == before[0].trial]
     pruned = next(record for record in searched if record.status == "pruned")
@@ -69,18 +77,22 @@ def test_lost_records_of_trials_are_the_same_trials_again(folder, finished, jour
     assert "capsweep run" in command(capsys, "table", folder.path, status=2, stream="err")
     for path in lost - {damaged}:
         path.unlink()
-    if journal_too:
-        folder.journal("study").write_bytes(b"\0\n{}\n" * 9)
+    if log_too:
+        folder.files.log.write_bytes(b"\0\n{}\n" * 9)
     run(folder)
     assert (folder.state / "damaged" / damaged.name).exists()
-    assert trials(folder.path) == trials(finished) and numbers(folder.path) == numbers(finished)
-    assert finals(folder) == before
+    if log_too:  # the sampler fills the budget, and the winner is chosen again
+        assert len({r.trial for r in folder.records() if r.stage == "search"}) == 5
+        kept = [r for r in searched if r.status == "done" and r.trial not in (4, won[0].trial)]
+        assert {r.updated for r in kept} <= {r.updated for r in folder.records()}
+    else:
+        assert trials(folder.path) == trials(finished) and numbers(folder.path) == numbers(finished)
+        assert finals(folder) == before
     assert_mlflow_matches(folder.path.parent, "study")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("journal_too", [False, True])
-def test_the_winner_stays_though_its_trial_comes_out_worse(folder, journal_too, monkeypatch):
+def test_the_winner_stays_though_its_trial_comes_out_worse(folder, monkeypatch):
     """As it may on a GPU, where a run does not repeat exactly."""
     from capsweep.evaluation.scoring import Scorer
 
@@ -88,8 +100,6 @@ def test_the_winner_stays_though_its_trial_comes_out_worse(folder, journal_too, 
     for record in folder.records()[:-2]:
         if record.trial == before[0].trial:
             file_of(folder, record).unlink()
-    if journal_too:
-        folder.journal("study").unlink()
     real = Scorer.validation
     monkeypatch.setattr(Scorer, "validation", lambda self: real(self) | {"val_error": 100.0})
     for _ in range(2):
@@ -100,9 +110,18 @@ def test_the_winner_stays_though_its_trial_comes_out_worse(folder, journal_too, 
 
 
 @pytest.mark.slow
+def test_a_lost_log_is_made_again_from_the_runs(folder, finished, capsys):
+    before = folder.records()
+    folder.files.log.unlink()
+    assert "is missing" in command(capsys, "table", folder.path, status=2, stream="err")
+    run(folder)
+    assert folder.records() == before
+
+
+@pytest.mark.slow
 def test_a_damaged_model_is_trained_again_and_lost_predictions_are_made_again(folder, finished):
     best = folder.best_run()
-    (other,) = (record for record in finals(folder) if record != best)
+    (other,) = (record for record in finals(folder) if record.seed != best.seed)
     cut(folder.checkpoint(best))
     predictions = folder.predictions(other)["test"]
     whole = predictions.read_bytes()

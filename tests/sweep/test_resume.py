@@ -18,11 +18,11 @@ from helpers import (
     numbers,
     records,
 )
+from killing import Killed, Killer
 
 import capsweep
-from capsweep import InputError
+from capsweep import InputError, Results
 from capsweep.executors.worker import Worker
-from capsweep.files import write_atomically
 from capsweep.records.folder import StudyFolder
 from capsweep.study.loading import load_study
 
@@ -105,17 +105,12 @@ def test_an_interrupted_search_ends_with_its_budget(run, interrupt, out):
     assert len(kept) == 3 and all("final" in name for name in kept)
 
 
-class Killed(BaseException):
-    pass
-
-
 @pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])
 def test_a_search_stopped_between_any_two_writes_ends_as_one_never_stopped(
     study_file, out, monkeypatch, sampler
 ):
     """MLflow is left out, which takes most of the time and has no say in a search."""
-    from capsweep.records import folder
-    from capsweep.sweep import driver, run_log
+    from capsweep.sweep import driver
     from capsweep.tracking.writer import Experiment
 
     path = study_file(
@@ -126,19 +121,10 @@ def test_a_search_stopped_between_any_two_writes_ends_as_one_never_stopped(
     monkeypatch.setattr(Experiment, "write", lambda *_: iter(()))
     whole = capsweep.run(path, out, overrides=["variants.v={}"], debug=True).folder
     whole = whole.rename(out.parent / "whole")
-    rng, left, stops = random.Random(sampler), 0, 0
-
-    def write(path, content):
-        nonlocal left
-        write_atomically(path, content)
-        if path.parent.name in ("runs", "checkpoints") and (left := left - 1) == 0:
-            raise Killed
-
-    for module in (folder, run_log):
-        monkeypatch.setattr(module, "write_atomically", write)
-    monkeypatch.setattr(driver, "write_outputs", lambda *_, **__: None)
-    while left <= 0:
-        left, stops = rng.randint(3, 14), stops + 1
+    rng, killer, stops = random.Random(sampler), Killer(monkeypatch), 0
+    monkeypatch.setattr(driver, "write_outputs", lambda *_, **__: Results(None, None, out, []))
+    while killer.left <= 0:
+        killer.left, stops = rng.randint(5, 18), stops + 1
         with suppress(Killed):
             capsweep.run(path, out, overrides=["variants.v={}"], debug=True)
     assert stops > 8 and {"done", "pruned"} <= {record.status for record in records(whole)}

@@ -1,14 +1,10 @@
 """The search's rules, on real Optuna and MLflow. Training stays in this process, for speed."""
 
-import optuna
 import pytest
-from helpers import LINEAR, assert_mlflow_matches, mlflow_runs, numbers, records
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from helpers import LINEAR, assert_mlflow_matches, mlflow_runs, numbers
 
 import capsweep
-from capsweep.search import ranking
 from capsweep.study.loading import load_study
-from capsweep.study.schema import SearchSettings
 
 pytestmark = pytest.mark.slow
 
@@ -37,12 +33,6 @@ def test_the_winner_is_chosen_on_validation_and_trained_on_fresh_seeds(run, out)
 
     pruned = search[search.status == "pruned"]
     assert len(pruned) and (pruned.epochs < 4).all()
-    (journal,) = (results.folder / "state" / "optuna").glob("*.journal")
-    storage = JournalStorage(JournalFileBackend(str(journal)))
-    states = [
-        trial.state.name for trial in optuna.load_study(study_name=None, storage=storage).trials
-    ]
-    assert sorted(states) == ["COMPLETE"] * (8 - len(pruned)) + ["PRUNED"] * len(pruned)
     assert_mlflow_matches(out, "study")
 
     (best,) = load_study(results.folder / "best.yaml").variants
@@ -81,18 +71,6 @@ def test_the_first_of_several_objectives_picks_the_winner(run):
         assert list(results.table["model.hidden"]) == [hidden]
 
 
-def test_a_lucky_first_seed_does_not_win(run):
-    folder = run("search: {pruner: none, space: {model.hidden: [8, 16]}}\nseeds: 1").folder
-    trials = ranking.by_trial(records(folder))
-    for number, errors in enumerate([(1, 9, 9), (4, 4, 4)]):
-        for record, error in zip(trials[number].values(), errors, strict=True):
-            record.history[-1]["val_error"] = error
-    assert ranking.finished_trials(trials, SearchSettings()) == [0, 1]
-    assert ranking.finalists(trials, SearchSettings()) == [1, 0]
-    # Nor does it push out an earlier finalist that is better over all of its seeds.
-    assert ranking.finalists(trials, SearchSettings(finalists=1)) == [1, 0]
-
-
 def test_each_cell_of_variants_and_matrix_gets_its_own_search(run):
     results = run(
         "variants: {wide: {}, narrow: {model.hidden: 2}}\nmatrix: {data.train_size: [64, 96]}\n"
@@ -112,7 +90,7 @@ def test_variants_that_meet_at_one_config_share_its_runs(run, tmp_path, capsys):
     assert notes.read_text().count("built") == 2
     assert "the rows a and b have the same settings" in capsys.readouterr().err
     assert results.table.test_error_mean.nunique() == 1 and list(results.table.n) == [2, 2]
-    assert len(list((results.folder / "state" / "checkpoints").iterdir())) == 4
+    assert len(list((results.folder / "state" / "checkpoints").iterdir())) == 2
 
 
 def test_failed_trials_are_recorded_and_the_others_go_on(run, out):

@@ -10,9 +10,9 @@ from pictures import two_classes, write
 
 import capsweep
 from capsweep.data.splits import load_splits
-from capsweep.records.manifest import Manifest
 from capsweep.study.configs import make_config
 from capsweep.study.loading import load_study
+from capsweep.sweep.specs import spec_without_data
 from capsweep.tracking.model import save_pyfunc
 from capsweep.training.run import Run, train
 
@@ -145,8 +145,7 @@ def test_rows_that_differ_in_arithmetic_share_no_run(study_file, out):
 
 def test_workers_tell_runs_apart_where_a_penalty_sees_only_a_share(study_file):
     study = load_study(study_file("matrix: {model.name: [cnn, scae], resources.workers: [1, 2]}"))
-    entries = Manifest.of(study).variants
-    inputs = [entries[row.name].inputs(row.first_config()) for row in study.variants]
+    inputs = [spec_without_data(row).inputs(row.first_config()) for row in study.variants]
     assert inputs[0] == inputs[1] and inputs[2] != inputs[3]
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -21,7 +22,7 @@ from helpers import (
 import capsweep
 from capsweep import heartbeat
 from capsweep.executors.machine import local_cpus
-from capsweep.sweep.search import Search
+from capsweep.sweep import scheduler
 
 FAULTY = """\
 data: {name: digits, size: 8, shift: 0, train_size: 64, val_size: 40}
@@ -161,7 +162,7 @@ def test_no_process_outlives_a_command_stopped_while_workers_start(study_file, o
 
 @pytest.mark.slow
 def test_debug_ends_a_hung_run_and_survives_an_exit(study_file, out, monkeypatch):
-    monkeypatch.setattr(heartbeat, "LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(heartbeat, "CHECK_SECONDS", 0.05)
     path = study_file(
         f"{FAULTY}variants:\n  hangs: {{model.fault: wait}}\n"
         "  exits: {model.fault: exit}\n  healthy: {}\n"
@@ -178,8 +179,9 @@ def test_debug_ends_a_hung_run_and_survives_an_exit(study_file, out, monkeypatch
 
 @pytest.mark.slow
 def test_a_trial_that_hangs_after_max_hours_is_not_tried_again(study_file, out, monkeypatch):
-    monkeypatch.setattr(heartbeat, "LOOK_SECONDS", 0.05)
-    monkeypatch.setattr(Search, "out_of_time", property(lambda _: Path("hung").exists()))
+    monkeypatch.setattr(heartbeat, "CHECK_SECONDS", 0.05)
+    clock = SimpleNamespace(monotonic=lambda: 7200 if Path("hung").exists() else 0)
+    monkeypatch.setattr(scheduler, "time", clock)
     search = "{finalists: 1, max_hours: 1, trials: 1, space: {model.fault: [fine]}}"
     path = study_file(f"{FAULTY}search: {search}")
     capsweep.run(path, out, debug=True)

@@ -7,7 +7,7 @@ import pytest
 import capsweep
 from capsweep import InputError
 from capsweep.study.loading import load_study
-from capsweep.sweep.driver import load_data
+from capsweep.sweep.loading import load_rows
 
 CODE = """\
 import os
@@ -72,7 +72,7 @@ def checked(study_file, layers, forward, section="model: {name: '%s:Net'}"):
     path = study_file(f"data: {{name: digits, size: 8}}\n{section % name}")
     top = "MIX = torch.randn(64, 64)" if "MIX" in forward else "RAMP = torch.arange(64.0)"
     path.with_name(f"{name}.py").write_text(CODE.format(top=top, layers=layers, forward=forward))
-    return load_data(load_study(path), print)
+    return load_rows(load_study(path), None, test=True)[1]
 
 
 @pytest.mark.parametrize(("layers", "forward", "cause"), REFUSED, ids=[one[2] for one in REFUSED])
@@ -105,4 +105,4 @@ def test_a_stem_is_checked_too(study_file):
         "    def forward(self, images):\n        return self.convs[0](images)\n"
     )
     with pytest.raises(InputError, match=r"neither trained nor saved, in primary\.stem\.convs"):
-        load_data(load_study(path), print)
+        load_rows(load_study(path), None, test=True)

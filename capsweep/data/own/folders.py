@@ -26,7 +26,7 @@ Parts = tuple[str, ...]
 
 
 @dataclass
-class Place:
+class FolderPlace:
     """What a folder says about the images directly in it."""
 
     split: str | None = None
@@ -51,11 +51,13 @@ class FolderLayout:
     """
 
     def __init__(self, folders: Mapping[str, str], has_table: bool, as_stored: bool) -> None:
-        self.places = {folder: Place(masks=_holds_masks(folder, folders)) for folder in folders}
+        self.places = {
+            folder: FolderPlace(masks=_holds_masks(folder, folders)) for folder in folders
+        }
         self.problem: str | None = None
         self._examples = folders
         self._has_table = has_table
-        self._as_stored = as_stored  # see legacy.py
+        self._as_stored = as_stored  # see records/migrate.py
         kept = [folder for folder, place in self.places.items() if not place.masks]
         self.top = posixpath.commonpath(kept)
         start = len(self.top) + 1 if self.top else 0
@@ -253,7 +255,7 @@ class FolderLayout:
                     self.places[folder].set_split(name)
 
 
-def _note_subfolders(place: Place, names: Parts) -> None:
+def _note_subfolders(place: FolderPlace, names: Parts) -> None:
     """The folders inside a class's may each hold one object, as in benign/patient_07."""
     meaningful = []
     for name in names:

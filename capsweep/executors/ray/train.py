@@ -218,4 +218,4 @@ def _follow_orders(mailbox: Any, inputs: WorkerInputs, group: WorkerGroup) -> No
 def _is_out_of_step(reports: list[Report]) -> bool:
     """Workers diverge together, since they share their losses; other failures may hit only one."""
     failure = reports[-1].failure if reports else None
-    return failure is not None and not failure.lasting
+    return failure is not None and not failure.diverged

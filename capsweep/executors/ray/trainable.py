@@ -106,7 +106,7 @@ class RunTrainable(tune.Trainable):
         # On a GPU, other errors too can leave a broken capture or much memory behind.
         failure = reports[-1].failure if reports else None
         on_gpu = bool(self.resources.gpus_per_worker)
-        spoiled = failure is not None and (failure.poisons or (on_gpu and not failure.lasting))
+        spoiled = failure is not None and (failure.poisons or (on_gpu and not failure.diverged))
         return StepResult(reports, retiring=spoiled)
 
     def _begin(self, job: Job) -> "Worker | TrainWorkers":

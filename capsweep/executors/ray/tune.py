@@ -72,7 +72,7 @@ def needs_of_a_trial(capacity: Capacity, drivers_node: str) -> tune.PlacementGro
 def _tune(queue: JobQueue, capacity: Capacity, inputs: WorkerInputs) -> None:
     needs = needs_of_a_trial(capacity, inputs.drivers_node)
     trainable = tune.with_parameters(RunTrainable, inputs=inputs)
-    scheduler = Scheduler(queue, capacity)
+    scheduler = TuneScheduler(queue, capacity)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage:
         tuner = tune.Tuner(
             tune.with_resources(trainable, needs),
@@ -102,7 +102,7 @@ def _tune(queue: JobQueue, capacity: Capacity, inputs: WorkerInputs) -> None:
             capacity.withdraw()
 
 
-class Scheduler(FIFOScheduler):
+class TuneScheduler(FIFOScheduler):
     """Passes reports to the queue, and hands a finished trial's actor to the next.
 
     Tune keeps only one spare actor, so between stages it would drop the others. A finished
@@ -214,7 +214,7 @@ class Scheduler(FIFOScheduler):
 class QueueSearcher(Searcher):
     """Optuna's proposals reach Tune through the queue, beside the finalists and final runs."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: TuneScheduler) -> None:
         super().__init__()
         self.scheduler = scheduler
 

@@ -9,9 +9,9 @@ import pyarrow
 
 from capsweep.data.images import Images
 from capsweep.data.named.download import no_downloads
-from capsweep.data.splits import load_splits
 from capsweep.errors import InputError
 from capsweep.records.folder import StudyFolder, read_checkpoint
+from capsweep.records.migrate import splits_as_stored
 from capsweep.records.record import RunRecord, file_name
 from capsweep.report.figures.style import COLOURS
 from capsweep.tables.sources import Source
@@ -111,7 +111,7 @@ class ReportInputs:
             self._images[run.data] = None
             try:
                 with no_downloads():
-                    splits = load_splits(settings, stored=run.data)
+                    splits = splits_as_stored(settings, stored=run.data)
                 if splits.fingerprint(settings)[-12:] != run.data[-12:]:
                     raise InputError("they have changed since the study ran")
                 self._images[run.data] = splits.val

@@ -12,7 +12,7 @@ from capsweep.metrics import HIGHER, MAIN, heading
 from capsweep.report.figures import style
 from capsweep.report.figures.inputs import ReportInputs
 from capsweep.report.figures.style import COLOURS, GREY, Plot
-from capsweep.report.figures.trials import FEWEST_FOR_IMPORTANCES, SearchHistory, Trial
+from capsweep.report.figures.trials import FEWEST_FOR_IMPORTANCES, PlottedTrial, SearchHistory
 from capsweep.tables import cells
 from capsweep.tables.selection import natural
 
@@ -188,22 +188,25 @@ def _searches(inputs: ReportInputs) -> Iterator[tuple[str, str, SearchHistory]]:
             yield ending, whose, search
 
 
-def _finished(trials: Sequence[Trial]) -> list[Trial]:
+def _finished(trials: Sequence[PlottedTrial]) -> list[PlottedTrial]:
     return [trial for trial in trials if trial.finished]
 
 
-def _pruned(trials: Sequence[Trial]) -> list[Trial]:
+def _pruned(trials: Sequence[PlottedTrial]) -> list[PlottedTrial]:
     return [trial for trial in trials if not trial.finished]
 
 
-def _winners(trials: Sequence[Trial]) -> list[Trial]:
+def _winners(trials: Sequence[PlottedTrial]) -> list[PlottedTrial]:
     return [trial for trial in trials if trial.won]
 
 
 def _scatter(
-    axes: Axes, trials: Sequence[Trial], x: Callable[[Trial], Any], y: Callable[[Trial], Any]
+    axes: Axes,
+    trials: Sequence[PlottedTrial],
+    x: Callable[[PlottedTrial], Any],
+    y: Callable[[PlottedTrial], Any],
 ) -> None:
-    kinds: list[tuple[list[Trial], dict[str, Any]]] = [
+    kinds: list[tuple[list[PlottedTrial], dict[str, Any]]] = [
         (_pruned(trials), _PRUNED_TRIAL),
         (_finished(trials), _FINISHED),
         (_winners(trials), _WINNER),
@@ -225,12 +228,12 @@ def _above(axes: Axes, places: Sequence[Any]) -> None:
     axes.autoscale_view()
 
 
-def _having(trials: Sequence[Trial], *keys: str) -> list[Trial]:
+def _having(trials: Sequence[PlottedTrial], *keys: str) -> list[PlottedTrial]:
     """The trials in which all of these settings had an effect."""
     return [trial for trial in trials if None not in map(trial.settings.get, keys)]
 
 
-def _unfinished(trials: Sequence[Trial], failed: Sequence[Trial]) -> str:
+def _unfinished(trials: Sequence[PlottedTrial], failed: Sequence[PlottedTrial]) -> str:
     """The caption's sentences on pruned and failed trials, if any are drawn."""
     text = ""
     if _pruned(trials):
@@ -240,7 +243,9 @@ def _unfinished(trials: Sequence[Trial], failed: Sequence[Trial]) -> str:
     return text
 
 
-def _placing(axes: Axes, which: str, search: SearchHistory, key: str) -> Callable[[Trial], Any]:
+def _placing(
+    axes: Axes, which: str, search: SearchHistory, key: str
+) -> Callable[[PlottedTrial], Any]:
     """A function that gives a trial's place on a setting's axis. Listed values get even ticks."""
     listed = search.space[key].get("values")
     if not listed:
@@ -252,7 +257,7 @@ def _placing(axes: Axes, which: str, search: SearchHistory, key: str) -> Callabl
     slanted: dict[str, Any] = {"rotation": 30, "ha": "right"} if is_tight else {}
     axis.set_ticks(range(len(names)), [style.short(name, 20, 1) for name in names], **slanted)
 
-    def place(trial: Trial) -> int:
+    def place(trial: PlottedTrial) -> int:
         value = trial.settings[key]
         for index, one in enumerate(listed):
             if one == value or format_value(one) == format_value(value):

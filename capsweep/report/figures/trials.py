@@ -6,9 +6,9 @@ from typing import Any
 
 from capsweep.formatting import format_value
 from capsweep.metrics import MAIN, heading, objective_direction
+from capsweep.planning.ranking import as_cost
 from capsweep.sample import Sample
 from capsweep.search.importances import importances
-from capsweep.search.ranking import as_cost
 from capsweep.study.schema import FIRST_SEARCH_SEED
 from capsweep.tables.averaging import variant_of
 from capsweep.tables.frames import Row, rows_of
@@ -18,7 +18,7 @@ FEWEST_FOR_IMPORTANCES = 6
 
 
 @dataclass(frozen=True)
-class Trial:
+class PlottedTrial:
     """`value` is the objective, as a mean over the seeds that every trial has.
 
     A failed trial's `value` and `error` are NaN.
@@ -40,8 +40,8 @@ class SearchHistory:
 
     objective: str
     space: dict[str, dict[str, Any]]
-    trials: list[Trial]  # those that ended with a value, in order
-    failed: list[Trial] = field(default_factory=list)
+    trials: list[PlottedTrial]  # those that ended with a value, in order
+    failed: list[PlottedTrial] = field(default_factory=list)
     own: dict[str, int] = field(default_factory=dict)  # the directions of a user's metrics
 
     @property
@@ -87,7 +87,7 @@ class SearchHistory:
             points.append(point)
         return importances(self.space, points)
 
-    def _rank(self, trial: Trial) -> tuple[int, int, float]:
+    def _rank(self, trial: PlottedTrial) -> tuple[int, int, float]:
         """Finished trials by their objective; then pruned ones, those that lasted longest first."""
         cost = as_cost(self.direction, trial.value)
         if trial.finished:
@@ -121,11 +121,11 @@ def _number(runs: list[Row]) -> int:
     return int(runs[0]["config"].rpartition("/")[2])
 
 
-def _trial(runs: list[Row], objective: str, keys: list[str], winners: list[Row]) -> Trial:
+def _trial(runs: list[Row], objective: str, keys: list[str], winners: list[Row]) -> PlottedTrial:
     statuses = {run["status"] for run in runs}
     settings = _settings(runs[0], keys)
     winning_settings = [_settings(winner, keys) for winner in winners]
-    return Trial(
+    return PlottedTrial(
         number=_number(runs),
         settings=settings,
         value=math.nan if "failed" in statuses else _mean(runs, objective),

@@ -1,4 +1,4 @@
-"""What a plan tells whoever carries it out."""
+"""What the queue of jobs tells an executor."""
 
 from dataclasses import replace
 
@@ -12,8 +12,8 @@ from capsweep.executors.worker import Worker
 
 
 @pytest.fixture
-def with_plan(study_file, out, monkeypatch):
-    """Runs a study, whose plan and data go to a function in place of the workers."""
+def with_queue(study_file, out, monkeypatch):
+    """Runs a study, whose queue and data go to a function in place of the workers."""
 
     def run(text, function):
         monkeypatch.setattr(inline, "run_inline", function)
@@ -23,33 +23,33 @@ def with_plan(study_file, out, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_count_of_waiting_tasks_is_what_could_start(with_plan):
+def test_the_count_of_waiting_tasks_is_what_could_start(with_queue):
     waves = []
 
-    def in_waves(plan, data):
-        while waiting := plan.waiting():
+    def in_waves(queue, data):
+        while waiting := queue.waiting():
             started = []
-            while plan.has_work():
-                started.append(plan.start(plan.resources))
-                assert plan.waiting() == waiting - len(started)
+            while queue.has_work():
+                started.append(queue.start(queue.resources))
+                assert queue.waiting() == waiting - len(started)
             waves.append(waiting)
             for task, job in started:
                 worker = Worker(job, data[job.config.data.split_key])
-                while plan.report(task, worker.step()):
+                while queue.report(task, worker.step()):
                     pass
 
     search = "{trials: 5, finalists: 2, pruner: none, space: {train.lr: {low: 0.001, high: 0.1}}}"
     variants = f"variants:\n  searched: {{search: {search}}}\n  fixed: {{seeds: 2}}"
-    with_plan(f"{LINEAR}{variants}".replace("epochs: 4", "epochs: 1"), in_waves)
+    with_queue(f"{LINEAR}{variants}".replace("epochs: 4", "epochs: 1"), in_waves)
     assert waves == [5 + 2, 2 * 2, 3]
 
 
-def test_the_widest_config_of_each_searched_model_is_a_candidate_for_packing(with_plan):
+def test_the_widest_config_of_each_searched_model_is_a_candidate_for_packing(with_queue):
     found = []
     space = "{model.name: [em, uncertain, vb], model.widths.1: [2, 8, 4]}"
-    with_plan(
+    with_queue(
         f"{CAPSULES}search: {{space: {space}}}".replace("name: uncertain, ", ""),
-        lambda plan, _: found.extend(config.model for config, _ in plan.candidates()),
+        lambda queue, _: found.extend(config.model for config, _ in queue.candidates()),
     )
     widest = {model["name"] for model in found if model["widths"][1] == 8}
     assert widest == {"em", "uncertain", "vb"}

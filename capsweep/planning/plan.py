@@ -1,0 +1,311 @@
+"""The plan: a row and the facts go in, and the work that is missing comes out.
+
+`run` carries the plan out until it is empty, `--dry-run` prints it, and `status` counts it. The
+tables, the report and MLflow show the runs that it points to. Every other run is superseded.
+
+A row goes through three stages, and each waits for the one before:
+
+1. Trials, until the budget, the time or the space is used up.
+2. More seeds for the finalists, and then the choice of a winner.
+3. Final runs of the winner. A row without a search has only these.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from capsweep.planning import pruning, ranking
+from capsweep.planning.decisions import Decision, Pointer, Pointers, UsedUp, Winner
+from capsweep.planning.facts import Facts
+from capsweep.planning.runs import Address, Place, StoredRun
+from capsweep.planning.scores import unscored_sets
+from capsweep.planning.spec import RowSpec
+from capsweep.planning.trials import Trial, current_trials
+from capsweep.study.schema import Config, SearchSettings
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """A place, with the run that fills it. A lost run has left its `name`."""
+
+    place: Place
+    name: str | None
+    run: StoredRun | None
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """One config, to be trained with some seeds in step, or a finished model to be scored."""
+
+    key: str
+    config: Config
+    chosen: dict[str, Any]
+    slots: list[Slot]
+    test_sets: list[str] = field(default_factory=list)
+    trains: bool = True
+    is_trial: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Finals:
+    """The runs that a row of the table is the mean of."""
+
+    trial: int | None
+    revision: int
+    key: str
+    config: Config
+    chosen: dict[str, Any]
+    slots: list[Slot]
+
+
+@dataclass(frozen=True, slots=True)
+class Remaining:
+    """The most that is still to train. Work that depends on trials to come is counted in full."""
+
+    trials: int = 0
+    finalist_runs: int = 0
+    final_runs: int = 0
+
+    def runs(self, search: SearchSettings | None) -> int:
+        seeds = len(search.trial_seeds) if search else 0
+        return self.trials * seeds + self.finalist_runs + self.final_runs
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Of one row. If it has `decisions`, they are to be logged, and the row planned again."""
+
+    trials: Sequence[Trial] = ()
+    finals: Finals | None = None
+    decisions: Sequence[Decision] = ()
+    work: Sequence[Work] = ()
+    new_trials: int = 0  # how many more the sampler may propose
+    search_seconds: float = 0
+    remaining: Remaining = Remaining()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.work and not self.new_trials
+
+
+def plan(name: str, row: RowSpec, facts: Facts) -> Plan:
+    """It changes nothing, and the same arguments always give the same answer."""
+    search = row.search
+    if search is None:
+        finals = _finals(name, row, facts, None, row.key, row.config, {})
+        return _final_stage(Plan(finals=finals), row, facts)
+
+    log = facts.log(name)
+    trials = current_trials(name, row, facts)
+    seconds = max((log.seconds.get(trial.number, 0) for trial in trials), default=0)
+    contenders = [trial.number for trial in trials if trial.status != "failed"]
+    winner, stands = _logged_winner(log.winners, row, trials, contenders)
+    so_far = Plan(trials, search_seconds=seconds)
+    if winner is not None:  # until another wins, its final runs stay in the table
+        won = winner.proposal
+        finals = _finals(name, row, facts, won.trial, won.key, won.config, won.chosen)
+        so_far = replace(so_far, finals=finals)
+
+    searching = _trial_stage(so_far, name, row, search, facts)
+    if searching.decisions or not searching.is_empty:
+        return searching
+
+    leaders = ranking.finalists(trials, search)
+    if not leaders:
+        return so_far
+    promoting = _finalist_stage(so_far, leaders, row, search, facts)
+    if promoting.decisions or not promoting.is_empty:
+        return promoting
+
+    if not stands:
+        choice = Winner(row=name, trial=leaders[0].number, rules=row.rules, among=contenders)
+        return replace(so_far, decisions=[choice])
+    return _final_stage(so_far, row, facts)
+
+
+def plan_and_decide(name: str, row: RowSpec, facts: Facts) -> tuple[Plan, list[Decision]]:
+    """Add to the facts the decisions that follow from them. Returns the plan then, and those."""
+    made: list[Decision] = []
+    while True:
+        answer = plan(name, row, facts)
+        if not answer.decisions:
+            return answer, made
+        facts.add_all(answer.decisions)
+        made += answer.decisions
+
+
+def _trial_stage(
+    so_far: Plan, name: str, row: RowSpec, search: SearchSettings, facts: Facts
+) -> Plan:
+    trials = so_far.trials
+    work = []
+    for trial in trials:
+        if trial.status == "running":
+            slots = _unfinished_slots(trial, search.trial_seeds, trial.pruned_at)
+            work.append(_work_of(trial, slots, is_trial=True))
+    reused = _reuse(work, row, facts)
+    if reused:
+        return replace(so_far, decisions=reused)
+
+    out_of_time = so_far.search_seconds > 3600 * (search.max_hours or math.inf)
+    verdict = pruning.next_verdict(row, trials, out_of_time)
+    if verdict is not None:
+        return replace(so_far, decisions=[verdict])
+
+    new_trials = max(row.trials - len(trials), 0)
+    end = UsedUp(row=name, version=row.version, trials=len(trials), max_params=search.max_params)
+    if out_of_time or end in facts.log(name).used_up:
+        new_trials = 0
+    finalists = min(search.finalists, row.trials)
+    more_seeds = len(search.all_seeds) - len(search.trial_seeds)
+    finalist_runs = finalists * more_seeds if finalists > 1 else 0
+    remaining = Remaining(len(work) + new_trials, finalist_runs, len(row.settings["seeds"]))
+    return replace(so_far, work=work, new_trials=new_trials, remaining=remaining)
+
+
+def _finalist_stage(
+    so_far: Plan, leaders: list[Trial], row: RowSpec, search: SearchSettings, facts: Facts
+) -> Plan:
+    if len(leaders) == 1:  # it wins whatever more seeds would say
+        return so_far
+    work = []
+    for trial in ranking.finished_trials(leaders, search):
+        for slot in _unfinished_slots(trial, search.all_seeds, None):
+            work.append(_work_of(trial, [slot], is_trial=False))
+    remaining = Remaining(0, len(work), len(row.settings["seeds"]))
+    return replace(so_far, decisions=_reuse(work, row, facts), work=work, remaining=remaining)
+
+
+def _final_stage(so_far: Plan, row: RowSpec, facts: Facts) -> Plan:
+    finals = so_far.finals
+    assert finals is not None
+    work = []
+    for slot in finals.slots:
+        needed = Work(finals.key, finals.config, finals.chosen, [slot])
+        if _needs_training(slot.run, row, facts):
+            work.append(replace(needed, test_sets=list(row.tests) if row.scores_tests else []))
+        elif slot.run and slot.run.status == "done":
+            unscored = unscored_sets(slot.run, row, facts)
+            if unscored:
+                work.append(replace(needed, test_sets=unscored, trains=False))
+    training = [one for one in work if one.trains]
+    remaining = Remaining(final_runs=len(training))
+    return replace(so_far, decisions=_reuse(training, row, facts), work=work, remaining=remaining)
+
+
+def _needs_training(run: StoredRun | None, row: RowSpec, facts: Facts) -> bool:
+    if run is None or run.status == "running":
+        return True
+    if run.name not in facts.lost_models:
+        return False
+    return row.scores_tests or not facts.scores_of(run)  # --no-test must not cost it its scores
+
+
+def _logged_winner(
+    winners: list[Winner], row: RowSpec, trials: list[Trial], contenders: list[int]
+) -> tuple[Trial | None, bool]:
+    """The winner that still stands, and true; or else the last that is not superseded."""
+    by_number = {trial.number: trial for trial in trials}
+    current = [winner for winner in reversed(winners) if winner.trial in by_number]
+    for winner in current:
+        if winner.rules == row.rules and winner.among == contenders:
+            return by_number[winner.trial], True
+    if current:
+        return by_number[current[0].trial], False
+    return None, False
+
+
+def _finals(
+    name: str,
+    row: RowSpec,
+    facts: Facts,
+    trial: int | None,
+    key: str,
+    config: Config,
+    chosen: dict[str, Any],
+) -> Finals:
+    """A seed that the study no longer asks for stays, once it has started."""
+    revision, pointers = _revision(name, row, facts, trial, key)
+    asked = row.settings["seeds"]
+    slots = []
+    for seed in [*asked, *sorted(pointers.keys() - asked)]:
+        place = Place(name, trial, revision, True, seed)
+        if seed in pointers:
+            slots.append(Slot(place, pointers[seed].run, facts.run_of(pointers[seed])))
+        else:
+            slots.append(Slot(place, None, None))
+    return Finals(trial, revision, key, config, chosen, slots)
+
+
+def _revision(
+    name: str, row: RowSpec, facts: Facts, trial: int | None, key: str
+) -> tuple[int, Pointers]:
+    """The first of the row's groups of final runs that still holds, or else a new group."""
+    unused = 0
+    for (of_trial, revision), pointers in facts.log(name).final_runs.items():
+        if of_trial != trial:
+            continue
+        if all(_points_to_a_fit(pointer, key, row, facts) for pointer in pointers.values()):
+            return revision, pointers
+        unused = max(unused, revision + 1)
+    return unused, {}
+
+
+def _points_to_a_fit(pointer: Pointer, key: str, row: RowSpec, facts: Facts) -> bool:
+    run = facts.run_of(pointer)
+    return pointer.key == key and (run is None or row.accepts(run))
+
+
+def _unfinished_slots(trial: Trial, seeds: range, pruned_at: int | None) -> list[Slot]:
+    slots = []
+    for seed in seeds:
+        run = trial.runs.get(seed)
+        if run and run.status != "running":
+            continue
+        if run and pruned_at is not None and len(run.history) >= pruned_at:
+            continue
+        place = Place(trial.proposal.row, trial.number, 0, False, seed)
+        pointer = trial.pointers.get(seed)
+        slots.append(Slot(place, pointer.run if pointer else None, run))
+    return slots
+
+
+def _work_of(trial: Trial, slots: list[Slot], is_trial: bool) -> Work:
+    proposal = trial.proposal
+    return Work(proposal.key, proposal.config, proposal.chosen, slots, is_trial=is_trial)
+
+
+def _reuse(work: Iterable[Work], row: RowSpec, facts: Facts) -> list[Decision]:
+    """Point each place to the stored run that has got furthest, whichever row asked for it."""
+    pointers: list[Decision] = []
+    for one in work:
+        for slot in one.slots:
+            address = Address(one.key, slot.place.seed, slot.place.final)
+            best = slot.run
+            for run in facts.runs_at(address):
+                if can_serve(run, row) and progress(run, facts) > progress(best, facts):
+                    best = run
+            if best is not None and best is not slot.run:
+                pointers.append(Pointer(place=slot.place, key=one.key, run=best.name))
+    return pointers
+
+
+def can_serve(run: StoredRun, row: RowSpec) -> bool:
+    """A failure other than a divergence, such as a lack of memory, need not come again."""
+    if run.status == "failed" and not run.diverged:
+        return False
+    if run.status == "running" and run.metric_digests != row.metrics:  # its curve would mix two
+        return False
+    return row.accepts(run)
+
+
+def progress(run: StoredRun | None, facts: Facts) -> tuple[int, int]:
+    """It orders the runs at one address by the work that they save."""
+    if run is None:
+        return 0, 0
+    if run.name in facts.lost_models:
+        return 1, 0
+    if run.status == "running":
+        return 1, len(run.history)
+    return (3 if run.status == "done" else 2), 0

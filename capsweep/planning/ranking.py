@@ -1,0 +1,58 @@
+"""Ranking a search's trials, on validation alone."""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from capsweep.metrics import HIGHER, TIE_BREAK
+from capsweep.planning.runs import StoredRun
+from capsweep.planning.trials import Trial
+from capsweep.study.schema import SearchSettings
+
+
+def means(runs: Sequence[StoredRun], metrics: Iterable[str]) -> list[float]:
+    """Rounded, so that equal counts of errors tie whatever the order of adding."""
+    found = []
+    for metric in metrics:
+        found.append(round(fmean([run.metrics[metric] for run in runs]), 10))
+    return found
+
+
+def as_cost(direction: int, value: float) -> float:
+    """Lower is better."""
+    return -value if direction == HIGHER else value
+
+
+def done_runs(trial: Trial, seeds: Iterable[int]) -> list[StoredRun]:
+    runs = [trial.runs[seed] for seed in seeds if seed in trial.runs]
+    return [run for run in runs if run.status == "done"]
+
+
+def finished_trials(trials: Iterable[Trial], search: SearchSettings) -> list[Trial]:
+    """The trials that ran to the end on all of a trial's seeds, best first."""
+    finished = [trial for trial in trials if trial.status == "done"]
+    return _ranked(finished, search.trial_seeds, search)
+
+
+def finalists(trials: Iterable[Trial], search: SearchSettings) -> list[Trial]:
+    """Best first on all of their seeds. One with a failed seed comes after those with none.
+
+    A finalist stays one when a longer search finds others that did better on the first seeds.
+    """
+    leaders = []
+    for rank, trial in enumerate(finished_trials(trials, search)):
+        was_a_finalist = len(trial.pointers) > len(search.trial_seeds)
+        if rank < max(search.finalists, 1) or was_a_finalist:
+            leaders.append(trial)
+    return _ranked(leaders, search.all_seeds, search)
+
+
+def _ranked(trials: list[Trial], seeds: range, search: SearchSettings) -> list[Trial]:
+    metrics = [*search.objective, TIE_BREAK]
+    directions = [search.direction(metric) for metric in metrics]
+
+    def standing(trial: Trial) -> tuple[float, ...]:
+        runs = done_runs(trial, seeds)
+        costs = map(as_cost, directions, means(runs, metrics))
+        return (-len(runs), *costs, trial.number)
+
+    return sorted(trials, key=standing)

@@ -1,0 +1,246 @@
+"""Opening a study: its folder's facts, read against the study as it now is.
+
+`run`, `--dry-run` and `eval` all start here. Nothing is written until `save`.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from capsweep.data.splits import Splits
+from capsweep.files import write_atomically
+from capsweep.formatting import count, listed
+from capsweep.planning import admission, retries
+from capsweep.planning.admission import Origin
+from capsweep.planning.facts import Fact, Facts
+from capsweep.planning.plan import plan
+from capsweep.planning.runs import Place
+from capsweep.planning.spec import RowSpec
+from capsweep.planning.usage import usages
+from capsweep.records import migrate
+from capsweep.records.folder import StudyFolder
+from capsweep.records.manifest import Manifest
+from capsweep.study import corrections
+from capsweep.study.study import Study, Variant
+from capsweep.study.yaml_files import to_yaml
+from capsweep.sweep import losses
+from capsweep.sweep.borrowing import Borrower
+from capsweep.sweep.changes import changes_between
+from capsweep.sweep.ledger import Ledger
+from capsweep.sweep.specs import manifest_of, space_of
+
+_SAMPLING_RULES = ("sampler", "sampler_seed", "objective", "pruner")
+
+
+class OpenStudy:
+    """`study` also has the seeds and trials that the folder holds beyond those that were asked."""
+
+    def __init__(
+        self,
+        study: Study,
+        rows: dict[str, RowSpec],
+        data: Mapping[str, Splits],
+        folder: StudyFolder,
+        fresh: bool = False,
+    ) -> None:
+        self.data = data
+        self.folder = folder
+        self.manifest = manifest_of(study, rows)
+        self.manifest.fresh = fresh
+        self.spaces = {v.name: space_of(v, rows[v.name], data) for v in study.variants if v.search}
+        present = migrate.Present(study, data, rows)
+
+        self._earlier: Manifest | None = None
+        self._stored: list[Fact] = []
+        if folder.exists() and not fresh:
+            self._earlier, self._stored = folder.read(_pass_over, present)
+            self._continue(self._earlier)
+        self.ledger = Ledger(self.manifest, Facts(self._stored), _roots(study))
+        self.borrower = Borrower(self.ledger, folder, present)
+        self.earlier_stages = self._stages_as_stored()
+
+        self.ledger.add(*admission.lost_decisions(self.ledger.facts))
+        for run in self.ledger.facts.runs.values():
+            self.ledger.check_files(run.read)
+        for space in self.spaces.values():
+            self.ledger.add(*admission.own_trials(space, self.ledger.facts))
+        for name in rows:
+            self._inherit(name)
+        self.changes = self._changes()
+
+        losses.note_lost_files(self.ledger, folder)
+        covering = [self._covering(variant) for variant in study.variants]
+        self.study = replace(study, variants=tuple(covering))
+        self.ledger.plan_anew()
+
+    def reopen_failures(self) -> None:
+        """They stay failures on disk until their work starts."""
+        for name, row in self.manifest.variants.items():
+            self.ledger.facts.add_all(retries.reopened_runs(row, self.ledger.plan(name)))
+        self.ledger.plan_anew()
+
+    def save(self) -> None:
+        """A kill at any point leaves a folder that opens, as the earlier study or as this one."""
+        folder = self.folder
+        folder.check_fits(self.manifest.name)
+        if self._earlier is None:
+            folder.save_manifest(self.manifest)
+            folder.files.write_log([])
+        elif migrate.is_needed(folder.manifest()):
+            migrate.upgrade(folder.state, self._stored)
+            folder.save_manifest(self._earlier)
+        migrate.put_old_files_aside(folder.state)
+        self.ledger.save_to(folder)
+        if self.changes:
+            (folder.path / "best.yaml").unlink(missing_ok=True)
+        folder.save_manifest(self.manifest)
+        write_atomically(folder.path / "study.yaml", to_yaml(self.study.to_tree()))
+
+    def news(self) -> Iterator[str]:
+        """For the user; none if the study is as it was."""
+        if self.changes:
+            yield f"The study has changed: {listed(self.changes)}"
+        yield from self._corrections_that_cost_runs()
+        stages = {record.place: record.stage for record in self.ledger.records()}
+        gone = back = 0
+        for place, earlier in self.earlier_stages.items():
+            is_superseded = stages.get(place) == "superseded"
+            if is_superseded and earlier != "superseded":
+                gone += 1
+            if earlier == "superseded" and not is_superseded:
+                back += 1
+        if gone:
+            yield (
+                f"Superseded: {count(gone, 'run')}. Superseded runs are kept, and come back if "
+                "the study changes back"
+            )
+        if back:
+            yield f"No longer superseded: {count(back, 'run')}"
+        unnamed = self._scores_no_longer_named()
+        if unnamed:
+            yield (
+                f"The table leaves out {listed(unnamed)}, which the study no longer names under "
+                "data.tests or metrics. The scores are kept"
+            )
+        full = [name for name in self.spaces if self._has_no_room_in_a_new_space(name)]
+        if full:
+            yield (
+                f"The trials of {listed(full)} are kept, and already fill the budget. Raise "
+                "search.trials for new ones in the new space"
+            )
+
+    def _continue(self, earlier: Manifest) -> None:
+        """Make the manifest that of the same study."""
+        manifest = self.manifest
+        manifest.id = earlier.id
+        manifest.created = earlier.created
+        manifest.fresh = earlier.fresh
+        manifest.began_in = earlier.began_in
+        for name, row in (earlier.dropped | earlier.variants).items():
+            if name not in manifest.variants:
+                manifest.dropped[name] = row
+
+    def _stages_as_stored(self) -> dict[Place, str]:
+        facts = self.ledger.facts
+        stages: dict[Place, str] = {}
+        for log in facts.logs.values():
+            stages |= {pointer.place: "superseded" for pointer in log.pointers()}
+        if self._earlier is None:
+            return stages
+        for name, row in self._earlier.variants.items():
+            for usage in usages(name, row.search, plan(name, row, facts), facts):
+                stages[usage.place] = usage.stage
+                if usage.stage != "superseded":  # the manifest lacks what was first read after it
+                    row.read = usage.run.read | row.read
+        return stages
+
+    def _changes(self) -> list[str]:
+        return changes_between(self._earlier, self.manifest) if self._earlier else []
+
+    def _inherit(self, name: str) -> None:
+        """Until its search has ended, a row takes over from the rows that it stems from."""
+        row = self.manifest.variants[name]
+        facts = self.ledger.facts
+        so_far = plan(name, row, facts)
+        has_final_runs = so_far.finals and any(slot.name for slot in so_far.finals.slots)
+        if has_final_runs and len(so_far.trials) >= row.trials:
+            return
+        for origin in self._origins(name, row):
+            trials = []
+            if name in self.spaces and origin.row.search:
+                trials = admission.inherited_trials(self.spaces[name], row, facts, origin)
+            if trials or origin.row.lineage == row.lineage:
+                self.ledger.add(*trials, *admission.inherited_winners(name, row, facts, origin))
+
+    def _origins(self, name: str, row: RowSpec) -> Iterator[Origin]:
+        """A dropped row goes to the row of its lineage, or else to any that samples as it did."""
+        facts = self.ledger.facts
+        lineages = {other.lineage for other in self.manifest.variants.values()}
+        for other, dropped in self.manifest.dropped.items():
+            is_free = dropped.lineage not in lineages and _sampling(dropped) == _sampling(row)
+            if is_free or dropped.lineage == row.lineage:
+                yield Origin(other, dropped, facts)
+        for other, sibling in self.manifest.variants.items():
+            if sibling.lineage == row.lineage and other != name:
+                yield Origin(other, sibling, facts)
+        yield from self.borrower.origins(row)
+
+    def _covering(self, variant: Variant) -> Variant:
+        """With the seeds and trials that the row already has, so that `study.yaml` lists them."""
+        so_far = self.ledger.plan(variant.name)
+        covering = variant
+        if so_far.finals is not None:
+            seeds = tuple(slot.place.seed for slot in so_far.finals.slots)
+            covering = replace(covering, seeds=seeds)
+        if variant.search and len(so_far.trials) > variant.search.trials:
+            search = variant.search.model_copy(update={"trials": len(so_far.trials)})
+            covering = replace(covering, search=search)
+        if covering != variant:
+            self.manifest.variants[variant.name].settings = covering.to_tree()
+        return covering
+
+    def _corrections_that_cost_runs(self) -> Iterator[str]:
+        lacking = set()
+        for run in self.ledger.facts.runs.values():
+            row = run.place.row
+            has_work = row in self.manifest.variants and not self.ledger.plan(row).is_empty
+            if has_work and run.lacks_a_correction:
+                lacking |= set(corrections.applying(run.config)) - set(run.corrections)
+        for correction in corrections.CORRECTIONS:
+            if correction.name in lacking:
+                yield f"Runs from before a correction are trained again. {correction.what}"
+
+    def _scores_no_longer_named(self) -> list[str]:
+        """Such as those that `capsweep eval` added, when the user's own file is run again."""
+        names: set[str] = set()
+        for name, row in self.manifest.variants.items():
+            if self._earlier is not None and name in self._earlier.variants:
+                earlier = self._earlier.variants[name]
+                names |= earlier.tests.keys() - row.tests.keys()
+                names |= earlier.metrics.keys() - row.metrics.keys()
+        return sorted(names)
+
+    def _has_no_room_in_a_new_space(self, name: str) -> bool:
+        if self._earlier is None or name not in self._earlier.variants:
+            return False
+        row = self.manifest.variants[name]
+        was = self._earlier.variants[name].settings.get("search", {}).get("space")
+        if was == row.settings["search"]["space"]:
+            return False
+        variant = next(variant for variant in self.study.variants if variant.name == name)
+        return row.trials <= len(self.ledger.plan(name).trials) < variant.space_size
+
+
+def _roots(study: Study) -> dict[str, Path]:
+    roots: dict[str, Path] = {}
+    for variant in study.variants:
+        roots |= {path: sources.root for path, sources in variant.own_models().items()}
+    return roots
+
+
+def _sampling(row: RowSpec) -> list[object]:
+    return [row.settings.get("search", {}).get(rule) for rule in _SAMPLING_RULES]
+
+
+def _pass_over(_: Path) -> None:
+    """What is damaged is a missing fact."""
