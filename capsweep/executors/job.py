@@ -20,7 +20,7 @@ class Job:
     resources: Resources
     initial: bytes | None = field(default=None, repr=False)  # the model of `train.init_from`
     plain: frozenset[int] = frozenset()  # the seeds for which `auto` turns no fast path on
-    retries: int = 0  # its workers' deaths since the last epoch that ended
+    deaths: int = 0  # of its workers, since the last epoch that ended
 
 
 @dataclass(frozen=True)

@@ -116,7 +116,7 @@ class Worker:
     def _start(self, seed: int) -> Run:
         resources = self._settle(seed).resources
         job = self.job
-        run = Run(job.config, seed, self.data, self.group, job.final, resources, job.retries)
+        run = Run(job.config, seed, self.data, self.group, job.final, resources, job.deaths)
         if self.job.initial is not None:
             run.start_from(self.job.initial)
         saved = self.job.checkpoints[seed]

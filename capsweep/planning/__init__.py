@@ -6,4 +6,12 @@
 
 Start with `plan.py`. `runs.py` and `decisions.py` have the facts, and `admission.py` says which
 earlier trials still count after a study has changed.
+
+| Word | Tells apart |
+|---|---|
+| key | Configs, with their images and the user's code |
+| address | Runs: a key, a seed, and whether the run is a final one |
+| place | Uses of a run: a row, a trial and a seed |
+| revision | A row's groups of final runs for one trial, as after an edit |
+| version | The spaces and settings that a row's search has had |
 """

@@ -1,8 +1,8 @@
 """Which earlier trials count after a study has changed, or has been renamed or copied.
 
-Each change to a row's space or settings gives it another `version`, and the plan sees only the
-trials of that version. When a study starts, each earlier trial that lies in the new space, and has
-the same key there, is proposed again for the new version, with its number and its runs.
+A row's `version` is a digest of its space and settings, and the plan sees only the trials of that
+version. When a study starts, each trial of another version that lies in the present space, and has
+the same key there, is proposed again for the present version, with its number and its runs.
 
 So a narrower range leaves the trials outside it behind, and the sampler fills their share of the
 budget. Widening the range again brings them back, beside the newer ones, and trains no trial.
@@ -47,13 +47,17 @@ class Space:
     def admit(self, earlier: Proposal) -> Proposal | None:
         """The same trial in this space, unless it lies outside, or another setting has changed."""
         try:
-            admitted = self.proposal(earlier.trial, self._nearest_point(earlier), earlier.read)
+            admitted = self.proposal(earlier.trial, self._point_of(earlier), earlier.read)
         except InputError:  # not every point of a space is a valid config
             return None
         return admitted if admitted.key == earlier.key else None
 
-    def _nearest_point(self, earlier: Proposal) -> dict[str, Any]:
-        """A setting that is searched now may have been fixed, or have no effect in its model."""
+    def _point_of(self, earlier: Proposal) -> dict[str, Any]:
+        """Where it would lie. A setting that is searched now may have been fixed then.
+
+        A value outside its domain is replaced by any inside. That changes the key, unless the
+        setting has no effect in this trial.
+        """
         point = {}
         for key, domain in self.domains.items():
             if key in earlier.chosen and earlier.chosen[key] in domain:

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from capsweep.planning import pruning, ranking
-from capsweep.planning.decisions import Decision, Pointer, Pointers, UsedUp, Winner
+from capsweep.planning.decisions import Decision, Pointer, Pointers, RowLog, UsedUp, Winner
 from capsweep.planning.facts import Facts
 from capsweep.planning.runs import Address, Place, StoredRun
 from capsweep.planning.scores import unscored_sets
@@ -99,8 +99,7 @@ def plan(name: str, row: RowSpec, facts: Facts) -> Plan:
     log = facts.log(name)
     trials = current_trials(name, row, facts)
     seconds = max((log.seconds.get(trial.number, 0) for trial in trials), default=0)
-    contenders = [trial.number for trial in trials if trial.status != "failed"]
-    winner, stands = _logged_winner(log.winners, row, trials, contenders)
+    winner = _last_winner(log.winners, trials)
     so_far = Plan(trials, search_seconds=seconds)
     if winner is not None:  # until another wins, its final runs stay in the table
         won = winner.proposal
@@ -112,14 +111,14 @@ def plan(name: str, row: RowSpec, facts: Facts) -> Plan:
         return searching
 
     leaders = ranking.finalists(trials, search)
-    if not leaders:
-        return so_far
+    if not leaders:  # the search has found nothing
+        return replace(so_far, finals=None)
     promoting = _finalist_stage(so_far, leaders, row, search, facts)
     if promoting.decisions or not promoting.is_empty:
         return promoting
 
-    if not stands:
-        choice = Winner(row=name, trial=leaders[0].number, rules=row.rules, among=contenders)
+    choice = _choice(name, row, trials, leaders[0], log)
+    if not log.winners or choice != log.winners[-1]:
         return replace(so_far, decisions=[choice])
     return _final_stage(so_far, row, facts)
 
@@ -202,18 +201,25 @@ def _needs_training(run: StoredRun | None, row: RowSpec, facts: Facts) -> bool:
     return row.scores_tests or not facts.scores_of(run)  # --no-test must not cost it its scores
 
 
-def _logged_winner(
-    winners: list[Winner], row: RowSpec, trials: list[Trial], contenders: list[int]
-) -> tuple[Trial | None, bool]:
-    """The winner that still stands, and true; or else the last that is not superseded."""
+def _last_winner(winners: list[Winner], trials: list[Trial]) -> Trial | None:
+    """The latest that is not superseded."""
     by_number = {trial.number: trial for trial in trials}
-    current = [winner for winner in reversed(winners) if winner.trial in by_number]
-    for winner in current:
-        if winner.rules == row.rules and winner.among == contenders:
-            return by_number[winner.trial], True
-    if current:
-        return by_number[current[0].trial], False
-    return None, False
+    for winner in reversed(winners):
+        if winner.trial in by_number:
+            return by_number[winner.trial]
+    return None
+
+
+def _choice(name: str, row: RowSpec, trials: list[Trial], best: Trial, log: RowLog) -> Winner:
+    """The best trial, unless a winner was once chosen from these very trials, by these rules.
+
+    That one stands, since a lost run that is trained again may give other numbers.
+    """
+    among = [trial.number for trial in trials if trial.status != "failed"]
+    for winner in reversed(log.winners):
+        if winner.rules == row.rules and winner.among == among:
+            return winner
+    return Winner(row=name, trial=best.number, rules=row.rules, among=among)
 
 
 def _finals(

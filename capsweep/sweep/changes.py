@@ -1,4 +1,4 @@
-"""How a study differs from the one in its folder, in words. Nothing is decided from them."""
+"""How a study differs from the one in its folder, in words. The plan does not use them."""
 
 from collections.abc import Iterator
 from typing import Any

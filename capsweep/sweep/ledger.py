@@ -50,7 +50,7 @@ class Ledger:
                 self._outdate(self._rows_by_key[self.facts.runs[fact.run].key])
 
     def plan(self, name: str) -> Plan:
-        """With the decisions that follow from the facts already in the log."""
+        """A row's plan. Decisions that follow from the facts are logged, and watchers are told."""
         if name not in self._plans:
             plan, decisions = plan_and_decide(name, self.manifest.variants[name], self.facts)
             self._save(decisions)

@@ -59,18 +59,10 @@ class OpenStudy:
         self.borrower = Borrower(self.ledger, folder, present)
         self.earlier_stages = self._stages_as_stored()
 
-        self.ledger.add(*admission.lost_decisions(self.ledger.facts))
-        for run in self.ledger.facts.runs.values():
-            self.ledger.check_files(run.read)
-        for space in self.spaces.values():
-            self.ledger.add(*admission.own_trials(space, self.ledger.facts))
-        for name in rows:
-            self._inherit(name)
-        self.changes = self._changes()
-
+        self._admit_earlier_trials()
+        self.changes = changes_between(self._earlier, self.manifest) if self._earlier else []
         losses.note_lost_files(self.ledger, folder)
-        covering = [self._covering(variant) for variant in study.variants]
-        self.study = replace(study, variants=tuple(covering))
+        self.study = replace(study, variants=tuple(map(self._covering, study.variants)))
         self.ledger.plan_anew()
 
     def reopen_failures(self) -> None:
@@ -154,8 +146,16 @@ class OpenStudy:
                     row.read = usage.run.read | row.read
         return stages
 
-    def _changes(self) -> list[str]:
-        return changes_between(self._earlier, self.manifest) if self._earlier else []
+    def _admit_earlier_trials(self) -> None:
+        """A row's own come first, so that it takes from other rows only what it lacks."""
+        facts = self.ledger.facts
+        self.ledger.add(*admission.lost_decisions(facts))
+        for run in facts.runs.values():
+            self.ledger.check_files(run.read)
+        for space in self.spaces.values():
+            self.ledger.add(*admission.own_trials(space, facts))
+        for name in self.manifest.variants:
+            self._inherit(name)
 
     def _inherit(self, name: str) -> None:
         """Until its search has ended, a row takes over from the rows that it stems from."""

@@ -77,7 +77,7 @@ class Recorder:
             resources=resources,
             initial=initial_checkpoint(start) if start else None,
             plain=frozenset(run.seed for run in runs if retries.is_second_try(run)),
-            retries=deaths,
+            deaths=deaths,
         )
 
     def record(self, work: Work, slot: Slot, name: str, report: Report) -> None:

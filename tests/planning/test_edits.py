@@ -59,6 +59,10 @@ def check_the_row(lab):
     if answer.finals is None:
         assert all(trial.status != "done" for trial in answer.trials)
         return
+    if asked.rates:
+        won = lab.facts.log(asked.name).winners[-1]
+        assert won.trial == answer.finals.trial
+        assert won.among == [trial.number for trial in answer.trials if trial.status != "failed"]
     assert {key for key, _ in finals} == {answer.finals.key}
     assert {seed for _, seed in finals} >= set(range(asked.seeds))
     assert {slot.run.read[CLASS_NAMES] for slot in answer.finals.slots} == {asked.classes}
