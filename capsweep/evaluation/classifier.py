@@ -14,7 +14,7 @@ from capsweep.models.capsnet import CapsNet, Capsules
 from capsweep.models.pretrained import without_pretrained_weights
 from capsweep.records.checkpoint import Checkpoint, CheckpointError
 from capsweep.records.folder import StudyFolder, read_checkpoint
-from capsweep.study.configs import build_net, is_same_source
+from capsweep.study.configs import build_net, edited_files, is_same_source
 from capsweep.trust import stored_code
 
 
@@ -45,25 +45,21 @@ class Classifier(nn.Module):
     def _check_for_edits(self, checkpoint: Checkpoint) -> None:
         """A user's model has stored its logits for a fixed input. One without cannot be checked."""
         name = self.config.model["name"]
-        is_edited = not is_same_source(checkpoint.source, checkpoint.config)
-        changed = f"the source of {name} has changed since it was trained"
-        way_on = "MLflow's copy of the model has the source as it was"
+        edited = edited_files(checkpoint.read, self.config)
+        if not is_same_source(checkpoint.source, self.config):
+            changed = f"the source of {name} has changed since it was trained"
+            way_on = " MLflow's copy of the model has the source as it was"
+        elif edited:
+            changed = f"{edited[0]}, which {name} reads, has changed since it was trained"
+            way_on = ""
+        else:
+            return
         if checkpoint.known_answer is None:
-            if is_edited:
-                warnings.warn(
-                    f"{changed}, so its predictions may be wrong. {way_on}.", stacklevel=1
-                )
-            return
-        if agrees(known_answer(self.net, self.channels, self.size), checkpoint.known_answer):
-            return
-        if is_edited:
+            warnings.warn(f"{changed}, so its predictions may be wrong.{way_on}", stacklevel=1)
+        elif not agrees(known_answer(self.net, self.channels, self.size), checkpoint.known_answer):
             raise CheckpointError(
-                f"{changed}, and gives other logits. Restore it, or run the study again. {way_on}"
+                f"{changed}, and it gives other logits. Restore it, or run the study again.{way_on}"
             )
-        raise CheckpointError(
-            f"{name} gives other logits than when it was trained, so a module or a file that it "
-            "reads has changed. Restore that, or run the study again"
-        )
 
     @classmethod
     def from_file(cls, file: Path) -> "Classifier":

@@ -16,12 +16,11 @@ from capsweep.devices.timing import Extent
 from capsweep.errors import InputError
 from capsweep.executors.job import OUT_OF_MEMORY, Failure, Job, Report
 from capsweep.formatting import one_line
-from capsweep.models.catalog import own_sources
 from capsweep.models.native.compiler import library_for
 from capsweep.models.optional_methods import unused_members
 from capsweep.provenance import library_versions
 from capsweep.records.checkpoint import Checkpoint, CheckpointError
-from capsweep.study.configs import recording_reads
+from capsweep.study.configs import files_read_by, recording_reads
 from capsweep.study.own_metrics import metric_sources
 from capsweep.study.schema import Resources
 from capsweep.training.run import DivergedError, Run
@@ -97,7 +96,8 @@ class Worker:
         config = self.job.config
         files: dict[str, str] = {}
         with suppress(InputError):  # code that cannot be imported here fails the run
-            for sources in [*own_sources(config.model).values(), *metric_sources(config).values()]:
+            files = files_read_by(config)
+            for sources in metric_sources(config).values():
                 files |= reads.files_read(sources.path, sources.root)
         return files
 

@@ -39,6 +39,7 @@ class Checkpoint:
     decoding: dict[str, Any] = field(default_factory=dict)  # see `Splits.decoding`
     snapshots: dict[str, Tensor] = field(default_factory=dict)  # earlier weights; see `Snapshots`
     known_answer: list[float] | None = None  # see `inference.known_answer`
+    read: dict[str, str] = field(default_factory=dict)  # see `reads.files_read`
 
     def to_bytes(self) -> bytes:
         tensors = {f"model/{name}": tensor for name, tensor in self.weights.items()}
@@ -58,6 +59,7 @@ class Checkpoint:
         }
         if self.known_answer is not None:
             header["known_answer"] = self.known_answer
+            header["read"] = self.read
         return safetensors.torch.save(tensors, {"capsweep": json.dumps(header)})
 
     @classmethod
@@ -87,6 +89,7 @@ class Checkpoint:
             header.get("decoding", {}),
             _under("snapshots/", tensors),
             header.get("known_answer"),
+            header.get("read", {}),
         )
 
 

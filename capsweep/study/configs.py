@@ -185,6 +185,25 @@ def build_net(config: Config, channels: int, classes: int) -> "nn.Module":
         return build(config.model["name"], **shape, **config.model_settings)
 
 
+def files_read_by(config: Config) -> dict[str, str]:
+    """By the user's model or stem, in this process so far."""
+    files: dict[str, str] = {}
+    for path, sources in catalog.own_sources(config.model).items():
+        files |= reads.files_read(path, sources.root)
+    return files
+
+
+def edited_files(read: Mapping[str, str], config: Config) -> list[str]:
+    """Those of a model's files that are no longer as it read them."""
+    sources = catalog.own_sources(config.model)
+    edited = []
+    for name, digest in read.items():
+        path = reads.path_of(name, sources[reads.owner_of(name)].root)
+        if reads.file_digest(path) != digest:
+            edited.append(reads.file_in(name))
+    return edited
+
+
 def recording_reads(config: Config) -> AbstractContextManager[None]:
     """Of the files that the user's model or stem reads, if the config has one."""
     owners = list(catalog.own_sources(config.model))

@@ -29,7 +29,7 @@ from capsweep.models.pretrained import without_pretrained_weights
 from capsweep.models.unsupervised.probed import Probed
 from capsweep.records.checkpoint import BEST, MATCHED, Checkpoint, Snapshots, best_line
 from capsweep.records.record import TestResults
-from capsweep.study.configs import build_net, own_code_digest
+from capsweep.study.configs import build_net, files_read_by, own_code_digest
 from capsweep.study.schema import FIRST_SEARCH_SEED, Config, Resources
 from capsweep.training import schedules
 from capsweep.training.cuda_graph import graph_for
@@ -235,6 +235,7 @@ class Run:
             dict(self.data.decoding),
             self.snapshots.tensors,
             self._known_answer(),
+            read=files_read_by(self.config),
         )
 
     def _known_answer(self) -> list[float] | None:
