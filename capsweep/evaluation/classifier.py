@@ -14,7 +14,7 @@ from capsweep.models.capsnet import CapsNet, Capsules
 from capsweep.models.pretrained import without_pretrained_weights
 from capsweep.records.checkpoint import Checkpoint, CheckpointError
 from capsweep.records.folder import StudyFolder, read_checkpoint
-from capsweep.study.configs import build_net, edited_files, is_same_source
+from capsweep.study.configs import build_net, files_edited_since, is_same_source
 from capsweep.trust import stored_code
 
 
@@ -45,7 +45,7 @@ class Classifier(nn.Module):
     def _check_for_edits(self, checkpoint: Checkpoint) -> None:
         """A user's model has stored its logits for a fixed input. One without cannot be checked."""
         name = self.config.model["name"]
-        edited = edited_files(checkpoint.read, self.config)
+        edited = files_edited_since(checkpoint.read, self.config)
         if not is_same_source(checkpoint.source, self.config):
             changed = f"the source of {name} has changed since it was trained"
             way_on = " MLflow's copy of the model has the source as it was"

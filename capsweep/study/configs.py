@@ -193,7 +193,7 @@ def files_read_by(config: Config) -> dict[str, str]:
     return files
 
 
-def edited_files(read: Mapping[str, str], config: Config) -> list[str]:
+def files_edited_since(read: Mapping[str, str], config: Config) -> list[str]:
     """Those of a model's files that are no longer as it read them."""
     sources = catalog.own_sources(config.model)
     edited = []
