@@ -8,19 +8,24 @@ import pkgutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, TypeVar
 
 from capsweep import reads
 from capsweep.code_digest import digest_of_trees, imported_names, needed_for
 from capsweep.errors import InputError
+from capsweep.reads import closure
+from capsweep.reads.files import is_the_users
 
 _Found = TypeVar("_Found")
 _imported: set[str] = set()  # import paths
 # From an import path, what it names, and `find_sources`'s `only`, to folders; or it raises.
 Guard = Callable[[str, str, str], list[str]]
 _guards: list[Guard] = []
+_afresh = ContextVar("afresh", default=False)
 _added: list[str] = []  # to Python's path
 _cache_clearers: list[Callable[[], None]] = []
 
@@ -55,9 +60,11 @@ def look_in(folders: Iterable[Path | str]) -> None:
 
 
 def _add(folders: Iterable[str]) -> None:
-    new = [name for name in dict.fromkeys(folders) if name not in sys.path]
-    sys.path += new
-    _added.extend(new)
+    """They go before the folders of earlier studies, which may hold modules of the same names."""
+    new = [name for name in dict.fromkeys(folders) if name not in sys.path or name in _added]
+    earlier = [name for name in added_folders() if name not in new]
+    sys.path[:] = [name for name in sys.path if name not in _added] + new + earlier
+    _added[:] = new + earlier
 
 
 def added_folders() -> list[str]:
@@ -148,31 +155,71 @@ def cached_until_edited(function: Callable[[str], _Found]) -> Callable[[str], _F
     return cached
 
 
+@contextmanager
+def importing_afresh() -> Iterator[None]:
+    """Inside it, a module that the caller imported first is imported again, as workers would."""
+    token = _afresh.set(True)
+    try:
+        yield
+    finally:
+        _afresh.reset(token)
+
+
 def forget_edited() -> None:
-    """Have a user's modules imported again if a file that they read has changed on disk.
+    """Have a user's modules imported again if they are not what a new process would get.
 
     In a notebook, workers would otherwise train the new code under the old code's digest.
     """
-    owners = []
-    files = set()
-    for owner in _imported:
-        edited = reads.edited_files(owner)
-        if edited:
-            owners.append(owner)
-            files.update(edited)
+    _forget([owner for owner in _imported if _is_outdated(owner)])
+
+
+def _is_outdated(owner: str) -> bool:
+    files = closure.files_of(owner)
+    if any(map(closure.has_changed, files)) or _lies_elsewhere_now(owner):
+        return True
+    module = reads.module_file(owner.partition(":")[0])
+    if not _afresh.get() or module is None or _is_running(owner.partition(":")[0]):
+        return False
+    return closure.was_imported_unrecorded(module)
+
+
+def _lies_elsewhere_now(owner: str) -> bool:
+    """As after a change to another project's folder."""
+    module = owner.partition(":")[0]
+    loaded = _file(module)
+    spec = PathFinder.find_spec(module.partition(".")[0])
+    if loaded is None or spec is None:
+        return False
+    places = list(spec.submodule_search_locations or [spec.origin or ""])
+    return not any(loaded.resolve().is_relative_to(Path(place).resolve()) for place in places)
+
+
+def _forget(owners: list[str]) -> None:
     if not owners:
         return
+    files: set[str] = set()
+    for owner in owners:
+        files |= closure.files_of(owner)
     for name in list(sys.modules):
-        if _file(name) in files:
+        if reads.module_file(name) in files and not _is_running(name):
             del sys.modules[name]
+            package, _, attribute = name.rpartition(".")
+            getattr(sys.modules.get(package), "__dict__", {}).pop(attribute, None)
     for file in files:
-        with suppress(OSError):  # Python misses an edit of equal length within one second
-            Path(importlib.util.cache_from_source(str(file))).unlink()
+        if file.endswith(".py"):  # Python misses an edit of equal length within one second
+            with suppress(OSError):
+                Path(importlib.util.cache_from_source(file)).unlink()
     _imported.difference_update(owners)
-    reads.forget_edits(owners)
+    closure.forget_files(owners)
     importlib.invalidate_caches()
     for clear in _cache_clearers:
         clear()
+
+
+def _is_running(module: str) -> bool:
+    """Whether it is the script, or is being imported, so that importing it again would recurse."""
+    spec = getattr(sys.modules[module], "__spec__", None)
+    return module == "__main__" or getattr(spec, "_initializing", False)
 
 
 def _file(module: str) -> Path | None:
@@ -192,6 +239,10 @@ def import_own(path: str, what: str, alone: bool = False) -> tuple[Any, Sources]
         raise InputError(f"name the {what} by its module, as {path.replace('.py:', ':')}")
     if _guards:
         _add(_guards[-1](path, what, only))
+    module = path.partition(":")[0]
+    loaded = reads.module_file(module)
+    if _afresh.get() and loaded and is_the_users(loaded) and _is_outdated(path):
+        _forget([path])
     try:
         with reads.recording(path):
             found = pkgutil.resolve_name(path)

@@ -111,6 +111,13 @@ def test_a_study_of_format_1_keeps_its_fast_paths_off(out, trained, tmp_path):
     assert not trained
 
 
+@pytest.mark.slow
+def test_another_search_of_the_same_space_inherits_nothing_from_format_1(out, trained):
+    folder = shutil.copytree(STORED / "format-1", out / "format-1")
+    results = resume(folder, "name=other", "train.lr=0.5", "seeds=1")
+    assert "look" not in str(results.table.note[0]) and results.runs.reused.isna().all()
+
+
 def test_a_run_from_before_a_correction_is_in_no_table(tmp_path):
     folder = shutil.copytree(STORED / "every-model" / "every-model", tmp_path / "every-model")
     (file,) = folder.glob("state/runs/cnn-*")

@@ -160,7 +160,15 @@ def _trial_stage(
     more_seeds = len(search.all_seeds) - len(search.trial_seeds)
     finalist_runs = finalists * more_seeds if finalists > 1 else 0
     remaining = Remaining(len(work) + new_trials, finalist_runs, len(row.settings["seeds"]))
+    if not new_trials and so_far.finals and all(map(_has_been_judged, trials)):  # runs are lost
+        remaining = replace(_final_stage(so_far, row, facts).remaining, trials=len(work))
     return replace(so_far, work=work, new_trials=new_trials, remaining=remaining)
+
+
+def _has_been_judged(trial: Trial) -> bool:
+    if trial.status != "running":
+        return True
+    return trial.verdict is not None and trial.verdict.outcome != "goes on"
 
 
 def _finalist_stage(

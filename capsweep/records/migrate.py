@@ -44,7 +44,7 @@ from capsweep.records.manifest import FORMAT, Manifest
 from capsweep.records.notes import protocol_notes, tidied
 from capsweep.records.record import place_id
 from capsweep.study import corrections
-from capsweep.study.configs import build_net
+from capsweep.study.configs import build_net, recording_reads
 from capsweep.study.own_metrics import metric_sources
 from capsweep.study.schema import Config
 from capsweep.study.study import Study, Variant
@@ -127,7 +127,7 @@ class Present:
 
     @cached_property
     def files_read(self) -> dict[str, dict[str, str]]:
-        """By the digest of a user's model: the files that building it reads."""
+        """By the digest of a user's model: the files that building it and a pass read."""
         found = {}
         for variant in self.study.variants:
             if variant.own_models():
@@ -144,7 +144,11 @@ class Present:
         data = self.data[config.data.split_key]
         ignoring_errors = suppress(Exception, SystemExit)  # its runs will report them
         with torch.random.fork_rng([]), without_pretrained_weights(), ignoring_errors:
-            build_net(config, data.channels, len(data.classes))
+            net = build_net(config, data.channels, len(data.classes))
+            images = torch.rand(2, data.channels, config.data.size, config.data.size)
+            with recording_reads(config):
+                net.train()(images)
+                net.eval()(images)
 
     def row_on(self, data: str) -> RowSpec | None:
         """One that has the splits of this digest."""
@@ -295,7 +299,7 @@ class _Conversion:
         if self.format == 1 and self.present and name in self.present.rows:
             row.outliers = self.present.rows[name].outliers
         row.version = _CURRENT
-        row.lineage = entry.get("search_key") or self._lineage(row)
+        row.lineage = entry.get("search_key") or self._lineage(name, row)
 
         live = [record for record in self.records[name] if record.stage != "superseded"]
         if row.search:
@@ -317,13 +321,17 @@ class _Conversion:
             row.notes = tidied([*row.notes, *on_the_data])
         row.scores_tests = False  # all that it has is what it asked for
 
-    def _lineage(self, row: RowSpec) -> str:
-        """Format 1 had none. A wrong guess does no harm, as only trials that fit are taken over."""
-        if self.present is None or row.search is None:
+    def _lineage(self, name: str, row: RowSpec) -> str:
+        """Format 1 had none. It is that of a present search which could have made its trials."""
+        if self.present is None or row.search is None or not self.records[name]:
             return ""
-        for now in self.present.rows.values():
-            if now.settings.get("search", {}).get("space") == row.settings["search"]["space"]:
-                return now.lineage
+        record = self.records[name][0]
+        for variant in self.present.study.variants:
+            if variant.space.keys() != record.chosen.keys():
+                continue
+            with suppress(InputError):
+                if variant.config(record.chosen).identity() == record.config.identity():
+                    return self.present.rows[variant.name].lineage
         return ""
 
     def _with_newer_digests(self, digests: Mapping[str, str]) -> dict[str, str]:

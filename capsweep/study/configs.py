@@ -15,6 +15,8 @@ from capsweep.formatting import count, listed
 from capsweep.models import build, catalog
 from capsweep.models.geometry import ImageShape
 from capsweep.models.settings import TIMM, ModelSettings
+from capsweep.reads.closure import OPENED_UNSEEN
+from capsweep.reads.hooks import note_a_setting
 from capsweep.study.own_metrics import own_metrics
 from capsweep.study.schema import Config, TrainSettings
 from capsweep.study.space import DOMAIN_KEYS
@@ -207,7 +209,12 @@ def files_edited_since(read: Mapping[str, str], config: Config) -> list[str]:
 def recording_reads(config: Config) -> AbstractContextManager[None]:
     """Of the files that the user's model or stem reads, if the config has one."""
     owners = list(catalog.own_sources(config.model))
-    return reads.recording(owners[0]) if owners else nullcontext()
+    if not owners:
+        return nullcontext()
+    for value in config.model.values():
+        if isinstance(value, str) and value.endswith(OPENED_UNSEEN):
+            note_a_setting(owners[0], value)
+    return reads.recording(owners[0])
 
 
 def own_code_digest(config: Config) -> str | None:

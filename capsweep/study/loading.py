@@ -69,8 +69,8 @@ def _load(given: Path | Mapping[str, Any], overrides: Sequence[str]) -> tuple[St
         entries = dict_studies.read_dict(given)
     draft = _read_draft(path, entries, overrides)
     name = _checked_name(draft.name)
-    forget_edited()
     look_in([Path.cwd(), path.resolve().parent, *draft.model_folders])
+    forget_edited()
 
     row_names = []
     row_layers = []

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from capsweep import reads
@@ -44,7 +45,7 @@ def metric_digests(config: Config) -> dict[str, str]:
         function = sources.path.partition(":")[2].partition(".")[0]
         further = []
         for file, digest in reads.files_read(sources.path, sources.root, function).items():
-            if reads.path_of(file, sources.root) not in sources.files:
+            if Path(reads.path_of(file, sources.root)) not in sources.files:
                 further.append(digest)
         digests[name] = sources.digest
         if further:

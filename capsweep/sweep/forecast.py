@@ -33,6 +33,8 @@ class Forecast:
 def forecast(request: Request) -> tuple[dict[str, Forecast], list[str]]:
     """By row, with the rows that the study has dropped; and lines on what has changed."""
     forecasts: dict[str, Forecast] = defaultdict(Forecast)
+    if not request.fresh and request.folder.has_lost_its_manifest():
+        request.folder.manifest()  # raises the error that says how to rebuild it
     if request.fresh or not (request.folder.exists() or _may_reuse(request)):
         for variant in request.study.variants:
             row_plan = plan(variant.name, spec_without_data(variant), Facts())

@@ -20,6 +20,7 @@ from capsweep.study.loading import load_study
 from capsweep.study.shipped import find_study
 from capsweep.study.study import Study
 from capsweep.trust import remember
+from capsweep.user_code import importing_afresh
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,9 @@ def make_request(
         raise InputError(f"study is a dict, a path or a shipped study's name, not a {kind}")
     if isinstance(overrides, str) or not isinstance(overrides, Sequence):
         raise InputError('overrides is a list of KEY=VALUE strings, such as ["seeds=5"]')
-    checked = load_study(study if isinstance(study, Mapping) else find_study(study), overrides)
+    with importing_afresh():
+        checked = load_study(study if isinstance(study, Mapping) else find_study(study), overrides)
+        sources = checked.own_sources()
     if not test and any(variant.first_config().data.match_on_test for variant in checked.variants):
         raise InputError("data.match_on_test looks at test images, so it cannot go with --no-test")
     if debug and address:
@@ -71,7 +74,7 @@ def make_request(
         checked = migrate.as_it_ran(checked, stored)
     _check_nothing_is_in_vain(checked, stored)
     _check_directions(checked)
-    remember(checked.own_sources())
+    remember(sources)
     return Request(checked, folder, address, storage, fresh, test, debug)
 
 

@@ -41,8 +41,11 @@ def mean_curves(runs: list[RunRecord]) -> list[dict[str, float]]:
 
 def is_curve(key: str) -> bool:
     """Whether a parent run has this metric by epoch."""
-    is_summary = key.endswith(("_mean", "_std"))
-    return key in ("epoch", "loss") or (key.startswith("val_") and not is_summary)
+    return key in ("epoch", "loss") or (key.startswith("val_") and not is_summary(key))
+
+
+def is_summary(key: str) -> bool:
+    return key in ("n", "params") or key.endswith(("_mean", "_std"))
 
 
 def curves_checksum(runs: list[RunRecord]) -> str:

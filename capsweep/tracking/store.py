@@ -160,10 +160,11 @@ def relocate_artifacts(out: Path) -> None:
                 )
 
 
-def erase_metrics(out: Path, run_id: str) -> None:
-    """Remove all metrics from a run in the embedded store."""
+def erase_metrics(out: Path, run_id: str, keys: list[str]) -> None:
+    """Remove these metrics from a run in the embedded store."""
     # SQL, because MLflow has no call that deletes a metric. Replacing the run, as we must on a
     # server, would break links to it and leave behind the files that the user attached.
     with closing(sqlite3.connect(out / DATABASE, timeout=30)) as database, database:
         for table in ("metrics", "latest_metrics"):
-            database.execute(f"DELETE FROM {table} WHERE run_uuid = ?", (run_id,))
+            rows = [(run_id, key) for key in keys]
+            database.executemany(f"DELETE FROM {table} WHERE run_uuid = ? AND key = ?", rows)

@@ -18,7 +18,13 @@ from capsweep.records.notes import to_tags
 from capsweep.records.record import RunRecord
 from capsweep.tracking import private, store
 from capsweep.tracking.attachments import withdraw
-from capsweep.tracking.averages import curves_checksum, is_curve, mean_curves, seed_averages
+from capsweep.tracking.averages import (
+    curves_checksum,
+    is_curve,
+    is_summary,
+    mean_curves,
+    seed_averages,
+)
 from capsweep.tracking.migrate import migrate_experiment
 from capsweep.tracking.model import LoggedModels
 from capsweep.tracking.naming import find_or_create
@@ -181,21 +187,28 @@ class Experiment:
     ) -> LoggedRun:
         """The parent, cleared for new curves.
 
-        A server cannot erase metrics, so there a new run takes the name, tags and children.
+        A server cannot erase metrics, so there a new run takes the name, tags and children,
+        and the metrics that the user has logged.
         """
         is_stale = parent.tags.get(CURVES_TAG) == store.STALE
         if not is_stale and not any(is_curve(key) for key in parent.metrics):
             return parent
         self._before_a_change()
+        ours = [key for key in parent.metrics if is_curve(key) or is_summary(key)]
+        theirs = {key: value for key, value in parent.metrics.items() if key not in ours}
         if self.server is None:
-            store.erase_metrics(self.folder.path.parent, parent.id)
-            parent.metrics = {}
+            store.erase_metrics(self.folder.path.parent, parent.id, ours)
+            parent.metrics = theirs
             return parent
+        kept = []
+        for key in theirs:
+            kept += self.client.get_metric_history(parent.id, key)
         tags = dict(self.client.get_run(parent.id).data.tags)
         tags.pop(WRITTEN_TAG, None)
         tags.pop(CURVES_TAG, None)
         self.logged.pop(shown.group).retire()
         parent = self._get_or_create(shown.group, shown, seeds, None, tags)
+        parent.log([Metric(one.key, one.value, one.timestamp, one.step) for one in kept])
         for run in self.groups[shown.group].values():
             child = self.logged.get(run.id)
             if child and not child.deleted:

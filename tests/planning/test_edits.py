@@ -192,3 +192,10 @@ def test_planning_imports_no_heavy_library():
         "assert not {'torch', 'ray', 'optuna', 'mlflow', 'pandas'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_lost_run_of_a_trial_is_all_that_remains():
+    lab, asked = PaperLab(), Asked(finalists=2)
+    lost = lab.run(asked).trials[0].runs[1_000_000].name
+    facts = Facts(fact for fact in lab.written if getattr(fact, "name", "") != lost)
+    assert plan("row", lab.row, facts).remaining.runs(lab.row.search) == 1

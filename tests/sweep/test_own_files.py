@@ -1,6 +1,7 @@
 """After an edit to anything of the user's that a run read, the study is what a new one would be."""
 
 import importlib
+import shutil
 import sys
 
 import numpy as np
@@ -30,9 +31,9 @@ seeds: 2
 """
 SEARCH = "search: {trials: 4, finalists: 1, space: {train.lr: {low: 0.001, high: 0.1}}}\n"
 MODEL = """\
-import functools, importlib, json, sys
+import concurrent.futures, functools, glob, importlib, json, sys
 from pathlib import Path
-import numpy as np, safetensors.torch, torch
+import numpy as np, pandas as pd, safetensors.torch, torch
 
 HERE = Path(__file__).parent
 {top}
@@ -99,6 +100,29 @@ WAYS = {
         "gain.json",
         as_json,
     ),
+    "a helper in a folder without __init__.py": (
+        {"top": "from edited_utils import edited_gain", "build": "self.gain = edited_gain.GAIN"},
+        "edited_utils/edited_gain.py",
+        as_python,
+    ),
+    "a read in a thread": (
+        {
+            "top": "def read(): return (HERE / 'gain.json').read_text()",
+            "build": "self.gain = concurrent.futures.ThreadPoolExecutor().submit(read).result()",
+        },
+        "gain.json",
+        as_json,
+    ),
+    "a writable memory map": (
+        {"build": "self.gain = np.memmap(HERE / 'gain.bin', float).item()"},
+        "gain.bin",
+        lambda path, gain: np.array(gain).tofile(path),
+    ),
+    "a Parquet file": (
+        {"build": "self.gain = pd.read_parquet(HERE / 'gain.parquet').gain[0]"},
+        "gain.parquet",
+        lambda path, gain: pd.DataFrame({"gain": [gain]}).to_parquet(path),
+    ),
     "torch's weights": (
         {"build": "self.gain = torch.load(HERE / 'gain.pt').item()"},
         "gain.pt",
@@ -161,12 +185,14 @@ def lab(tmp_path, monkeypatch):
     for file in tmp_path.rglob("edited_*.py"):
         file.unlink()
     forget_edited()
+    sys.modules.pop("edited_utils", None)
 
 
 @pytest.mark.parametrize("way", WAYS)
 def test_an_edit_gives_what_a_new_out_gives_and_undoing_it_trains_nothing(lab, way, capsys):
     code, name, save = WAYS[way]
     file = lab.folder / name
+    file.parent.mkdir(exist_ok=True)
     lab.write_model(**code)
     save(file, 1.0)
     original = file.read_bytes()
@@ -178,11 +204,67 @@ def test_an_edit_gives_what_a_new_out_gives_and_undoing_it_trains_nothing(lab, w
         forget_edited()
         capsweep.load_model(lab.top / "results" / "study")
     edited = lab.run()
-    assert f"{file.name}, which edited_net:Net reads, has changed" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert (
+        f"{file.name}, which edited_net:Net reads, has changed" in said or "the source of" in said
+    )
     assert edited == lab.run(out="new") != first
 
     file.write_bytes(original)
     assert lab.run() == first and not lab.epochs
+
+
+def relink(folder):
+    (folder / "link").unlink()
+    (folder / "link").symlink_to("3")
+
+
+@pytest.mark.parametrize(
+    ("gain", "edit"),
+    [
+        ("3 if (HERE / 'new.txt').exists() else 1", lambda folder: (folder / "new.txt").touch()),
+        ("1 + len(list(HERE.glob('*.txt')))", lambda folder: (folder / "new.txt").touch()),
+        ("1 + len(glob.glob('code/*.txt'))", lambda folder: (folder / "new.txt").touch()),
+        ("len(list(HERE.iterdir()))", lambda folder: (folder / "new.txt").touch()),
+        ("(HERE / 'link').resolve().read_text()", relink),
+        ("default(HERE / 'default')", lambda folder: (folder / "default").write_text("3")),
+    ],
+)
+def test_a_file_that_appears_or_a_link_that_moves_is_an_edit(lab, gain, edit):
+    top = "def default(path):\n    if not path.exists(): path.write_text('1')\n"
+    top += "    return path.read_text()\ndefault(HERE / 'default')"
+    lab.write_model(top=top, build=f"self.gain = {gain}")
+    for name in ("1", "3"):
+        (lab.folder / name).write_text(name)
+    (lab.folder / "link").symlink_to("1")
+    (lab.folder / "__pycache__").mkdir()
+    first = lab.run()
+    assert lab.run() == first and not lab.epochs
+    edit(lab.folder)
+    assert lab.run() == lab.run(out="new") != first
+
+
+def test_a_module_that_a_notebook_imported_first_is_trained_as_it_is_on_disk(lab):
+    code, name, save = WAYS["settings read on import"]
+    lab.write_model(**code)
+    save(lab.folder / name, 1.0)
+    sys.path.append(str(lab.folder))
+    importlib.import_module("edited_net")
+    save(lab.folder / name, 3.0)
+    lab.run()
+    assert sys.modules["edited_net"].GAIN == 3
+    save(lab.folder / name, 5.0)
+    assert lab.run() == lab.run(out="new") and sys.modules["edited_net"].GAIN == 5
+
+
+def test_a_copy_of_a_project_has_its_own_code_in_the_same_process(lab):
+    lab.write_model(build="self.gain = 1")
+    first = lab.run()
+    lab.folder = shutil.copytree(lab.folder, lab.top / "copy")
+    lab.path = lab.folder / "study.yaml"
+    assert lab.run() == first and not lab.epochs
+    lab.write_model(build="self.gain = 3.0")
+    assert lab.run() != first
 
 
 def test_a_search_starts_again_and_no_other_study_gets_a_stale_run(lab):

@@ -162,6 +162,8 @@ def test_a_lost_manifest_is_rebuilt_and_a_change_is_still_seen(folder, capsys):
     assert "which rebuilds it" in command(capsys, "status", folder.path, status=2, stream="err")
     run(folder)
     (folder.state / "manifest.json").unlink()
+    dry_run = ["run", folder.path / "study.yaml", "--out", folder.path.parent, "--dry-run"]
+    assert "which rebuilds it" in command(capsys, *dry_run, status=2, stream="err")
     run(folder)
     assert (folder.records(), folder.manifest().id) == (before, study)
     (folder.state / "manifest.json").unlink()

@@ -141,7 +141,8 @@ def test_an_experiment_of_the_first_release_is_brought_up_to_date(run, out):
     folder = run("seeds: 2").folder
     client, parents, children = mlflow_runs(out, "study")
     row = parents["study"].info.run_id
-    store.erase_metrics(out, row)
+    store.erase_metrics(out, row, list(parents["study"].data.metrics))
+    client.log_metric(row, "mine", 7)
     old = [Metric(key, 99, 0, n) for key in ("n", "val_error_mean") for n in (1, 2)]
     client.log_batch(row, old)
     client.delete_tag(row, "capsweep.curves")
@@ -165,6 +166,7 @@ def test_an_experiment_of_the_first_release_is_brought_up_to_date(run, out):
     assert client.get_run(seed).info.run_name == "mine"
     assert client.get_run(seed).data.metrics["test_error"] == children[0].data.metrics["test_error"]
     assert client.get_experiment("1").tags[store.LAYOUT_TAG] == store.LAYOUT
+    assert client.get_run(row).data.metrics["mine"] == 7
 
 
 def test_a_table_from_mlflow_has_exact_settings_and_the_kept_epoch(run, out, capsys):
