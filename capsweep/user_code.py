@@ -157,7 +157,7 @@ def cached_until_edited(function: Callable[[str], _Found]) -> Callable[[str], _F
 
 @contextmanager
 def importing_afresh() -> Iterator[None]:
-    """Inside it, a module that the caller imported first is imported again, as workers would."""
+    """Inside it, a module that the caller imported first is imported again if it may be stale."""
     token = _afresh.set(True)
     try:
         yield
@@ -177,10 +177,7 @@ def _is_outdated(owner: str) -> bool:
     files = closure.files_of(owner)
     if any(map(closure.has_changed, files)) or _lies_elsewhere_now(owner):
         return True
-    module = reads.module_file(owner.partition(":")[0])
-    if not _afresh.get() or module is None or _is_running(owner.partition(":")[0]):
-        return False
-    return closure.was_imported_unrecorded(module)
+    return _afresh.get() and closure.may_have_changed_unseen(owner)
 
 
 def _lies_elsewhere_now(owner: str) -> bool:
@@ -201,7 +198,7 @@ def _forget(owners: list[str]) -> None:
     for owner in owners:
         files |= closure.files_of(owner)
     for name in list(sys.modules):
-        if reads.module_file(name) in files and not _is_running(name):
+        if reads.module_file(name) in files and not closure.is_running(name):
             del sys.modules[name]
             package, _, attribute = name.rpartition(".")
             getattr(sys.modules.get(package), "__dict__", {}).pop(attribute, None)
@@ -214,12 +211,6 @@ def _forget(owners: list[str]) -> None:
     importlib.invalidate_caches()
     for clear in _cache_clearers:
         clear()
-
-
-def _is_running(module: str) -> bool:
-    """Whether it is the script, or is being imported, so that importing it again would recurse."""
-    spec = getattr(sys.modules[module], "__spec__", None)
-    return module == "__main__" or getattr(spec, "_initializing", False)
 
 
 def _file(module: str) -> Path | None:

@@ -1,10 +1,12 @@
 import atexit
 import itertools
 import os
+import runpy
 import shutil
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -23,6 +25,12 @@ for name in (
     "PYTHONDONTWRITEBYTECODE",  # or each of the many processes would compile the package again
 ):
     os.environ.pop(name, None)
+
+STARTUP = Path(__file__).with_name("startup")
+runpy.run_path(str(STARTUP / "sitecustomize.py"))
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.environ.get("PYTHONPATH"), str(STARTUP)])
+)
 
 if "CAPSWEEP_TEST_CACHE" not in os.environ:  # one cache for the whole session, and not the user's
     os.environ["CAPSWEEP_TEST_CACHE"] = os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp()

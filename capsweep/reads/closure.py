@@ -3,7 +3,10 @@
 import ast
 import functools
 import sys
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from capsweep.code_digest import imported_names, needed_for
 from capsweep.reads import hooks
@@ -45,9 +48,33 @@ def has_changed(file: str) -> bool:
     return file_digest(file) != _digest_of(file)
 
 
-def was_imported_unrecorded(file: str) -> bool:
-    """As when a notebook imports it first. Then nothing tells what it held, or what it read."""
-    return file.endswith(".py") and file not in hooks.executed
+def may_have_changed_unseen(owner: str) -> bool:
+    """For modules that were imported before anything was recorded, as in a notebook.
+
+    Each is run once more, on the side, to learn what it reads. Nothing tells what those files held
+    at the first import, so they may have changed if they are newer than this process.
+    """
+    files = files_of(owner)
+    unrecorded = {}
+    for name in list(sys.modules):
+        file = module_file(name)
+        if file and file in files and file not in hooks.executed and not is_running(name):
+            unrecorded[name] = file
+    for name, file in unrecorded.items():
+        scratch = {"__name__": name, "__file__": file, "__package__": sys.modules[name].__package__}
+        with suppress(Exception, SystemExit), hooks.recording(owner):  # importing it will tell
+            exec(compile(Path(file).read_bytes(), file, "exec"), scratch)
+    if not unrecorded:
+        return False
+    paths = [Path(file.partition(MATCHING)[0]) for file in files_of(owner)]
+    started = psutil.Process().create_time()
+    return any(path.stat().st_ctime > started for path in paths if path.exists())
+
+
+def is_running(module: str) -> bool:
+    """Whether it is the script, or is being imported, so that running it again would recurse."""
+    spec = getattr(sys.modules[module], "__spec__", None)
+    return module == "__main__" or getattr(spec, "_initializing", False)
 
 
 def forget_files(owners: list[str]) -> None:

@@ -27,6 +27,7 @@ digests: dict[str, str] = {}  # of each file, when it was last read
 executed: set[str] = set()  # the modules whose import was recorded
 written: set[str] = set()
 _sought: set[str] = set()  # files that the code looked for in vain, and has not written since
+_writable: set[str] = set()  # opened to read and write, which is how numpy maps a file
 _owners: list[str] = []
 
 
@@ -43,6 +44,10 @@ def recording(owner: str) -> Iterator[None]:
         _owners.pop()
         for file in _sought - sought_before:  # compiled code may have made it since
             digests[file] = file_digest(file)
+        while _writable:
+            file = _writable.pop()
+            if file_digest(file) != digests.get(file):
+                _note_written(file)
 
 
 def note_a_setting(owner: str, file: str) -> None:
@@ -73,7 +78,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     elif event == "open" and arguments[2] & _WRITING:
         _note_written(subject)
     elif event == "open":
-        _note(subject, caller)
+        if _note(subject, caller) and arguments[2] & os.O_RDWR:
+            _writable.add(os.path.normpath(os.fsdecode(subject)))
     else:
         _note_a_listing(event, arguments, caller, module)
 

@@ -347,6 +347,7 @@ def test_a_renamed_class_and_an_edited_column_reach_the_model_and_its_prediction
     assert not lab.epochs
 
 
+@pytest.mark.long
 def test_rays_workers_report_what_they_read(lab, out):
     code, name, save = WAYS["an import in forward"]
     lab.write_model(**code)

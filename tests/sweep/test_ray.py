@@ -22,6 +22,8 @@ from helpers import (
 
 import capsweep
 from capsweep.executors.machine import local_cpus
+from capsweep.planning.runs import StoredRun
+from capsweep.records.folder import StudyFolder
 
 pytestmark = pytest.mark.slow
 two_cores = pytest.mark.skipif(local_cpus() < 2, reason="needs two cores")
@@ -158,6 +160,10 @@ def test_the_searchs_rules_hold_under_ray_as_in_one_process(study_file, out, tmp
     assert (paired.groupby("config")[["epochs", "status"]].nunique() == 1).all().all()
     assert sorted(faulty.status) == ["done", "failed", "failed"]
     assert final["model.fault"]["faulty"] == "fine"
+
+    stored = StudyFolder(out / "study").read()[1]
+    read = [fact.read for fact in stored if isinstance(fact, StoredRun)]
+    assert read and all("own_models:linear own_models.py" in files for files in read)
 
     inline = capsweep.run(path, tmp_path / "inline", debug=True).runs
     columns = ["config", "seed", "status", "epochs", "val_error"]

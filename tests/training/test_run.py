@@ -195,7 +195,9 @@ def test_edited_code_is_refused_only_if_it_gives_other_logits(data, monkeypatch)
     with warnings.catch_warnings(action="error"):
         assert Classifier(saved).classes == list("0123456789")
     monkeypatch.setattr(own_models.Plain, "forward", lambda net, x: net[1](x.flatten(1).square()))
-    with pytest.raises(CheckpointError, match="has changed since it was trained, and gives other"):
+    with pytest.raises(
+        CheckpointError, match="has changed since it was trained, and it gives other"
+    ):
         Classifier(saved)
 
 
