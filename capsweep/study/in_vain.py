@@ -12,9 +12,9 @@ from capsweep.study.configs import RECIPES, build_net, setting_of
 from capsweep.study.idle import NEEDS_A_KL, OF_THE_KL
 from capsweep.study.merging import Layers
 from capsweep.study.schema import Config, TrainSettings, look_up
-from capsweep.study.space import DOMAIN_KEYS
+from capsweep.study.space import DOMAIN_KEYS, corners, without
 from capsweep.study.study import Variant
-from capsweep.study.variants import corners, known_keys
+from capsweep.study.variants import known_keys
 from capsweep.study.yaml_files import Entry
 
 _RECIPE = "train.recipe"
@@ -38,7 +38,7 @@ def without_idle_search(variant: Variant) -> Variant:
         return variant
     if any(_has_kl(variant.config(chosen)) for chosen in corners(variant.space)):
         return variant
-    space = {key: domain for key, domain in variant.space.items() if key not in OF_THE_KL}
+    space = without(variant.space, OF_THE_KL)
     return replace(variant, space=space, search=variant.search if space else None)
 
 

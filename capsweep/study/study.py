@@ -1,6 +1,5 @@
 """A checked study and its variants."""
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,22 +11,21 @@ from capsweep.metrics import own_directions
 from capsweep.models import catalog
 from capsweep.study.configs import make_config, setting_of
 from capsweep.study.own_metrics import metric_sources
-from capsweep.study.schema import CONFIG_SECTIONS, Config, Resources, SearchSettings
-from capsweep.study.space import Domain, first_point
+from capsweep.study.points import SET_DEFAULTS, moved_inside, own_values
+from capsweep.study.schema import CONFIG_SECTIONS, Config, Resources, SearchSettings, look_up
+from capsweep.study.space import (
+    Domain,
+    active,
+    corners,
+    count_points,
+    every_point,
+    first_point,
+    point_with,
+)
 from capsweep.study.table_settings import TableChoices
 from capsweep.user_code import Sources, import_own, is_installed
 
 _MOST_COUNTED = 256  # points of a space, to see which are one config
-# The defaults of other settings depend on these.
-_SET_DEFAULTS = (
-    "model.name",
-    "model.stem",
-    "train.recipe",
-    "data.size",
-    "data.resize",
-    "data.standardise",
-    "data.train_size",
-)
 
 
 @dataclass(frozen=True)
@@ -40,9 +38,11 @@ class Variant:
     search: SearchSettings | None
     seeds: tuple[int, ...]
     resources: Resources
+    starts: tuple[dict[str, Any], ...] = ()  # `search.start`, as points of the space
 
     def config(self, chosen: Mapping[str, Any]) -> Config:
         """The config at one point of the space. A choice that has no effect there is not in it."""
+        chosen = active(self.space, chosen)
         config = make_config({**self.settings, **chosen})
         if not chosen:
             return config
@@ -74,11 +74,45 @@ class Variant:
     def first_config(self) -> Config:
         return self.config(first_point(self.space))
 
+    @cached_property
+    def _own_values(self) -> dict[str, Any]:
+        return own_values(self.settings, self.space, {})
+
+    def own_point(self) -> dict[str, Any]:
+        """The config that the study would train without its search, moved into the space."""
+        return moved_inside(self.space, self._own_values)
+
+    @property
+    def own_config_is_outside(self) -> list[str]:
+        """The settings that `own_point` had to move, but for those with no effect there."""
+        point = self.own_point()
+        moved = [key for key, value in point.items() if value != self._own_values[key]]
+        try:
+            config = self.config(point)
+        except InputError:  # not every point of a space is a valid config
+            return moved
+        return [key for key in moved if config.uses(key)]
+
+    def point_near(self, config: Config) -> dict[str, Any]:
+        """Any config's values of the searched settings, moved into the space.
+
+        For a setting that its model lacks, it has the study's own value.
+        """
+        flat = config.completed().flat()
+        chosen = {}
+        for key, domain in self.space.items():
+            value = look_up(flat, key)
+            if key in flat or value is not None:
+                chosen[key] = domain.nearest(value)
+        return moved_inside(self.space, own_values(self.settings, self.space, chosen))
+
     def _values_of(self, key: str) -> Sequence[Any]:
-        """The values that are searched, or else the one that is set."""
-        if key in self.space:
-            return self.space[key].extremes()
-        return [self.settings.get(key)]
+        """The values that are searched, and the one that is set for where none is."""
+        if key not in self.space:
+            return [self.settings.get(key)]
+        if self.space[key].when:
+            return [*self.space[key].extremes(), self.settings.get(key)]
+        return self.space[key].extremes()
 
     @property
     def starting_points(self) -> list[str]:
@@ -119,16 +153,16 @@ class Variant:
             axes[key] = domain.values or domain.extremes()
             if domain.values is None:
                 continuous.append(key)
-        points = math.prod(map(len, axes.values()))
+        points = count_points(self.space, axes)
         if points > _MOST_COUNTED:
             return math.inf if continuous else points
         identities = set()
-        for values in itertools.product(*axes.values()):
+        for point in every_point(self.space, axes):
             try:
-                config = self.config(dict(zip(axes, values, strict=True)))
+                config = self.config(point)
             except InputError:  # not every point of a space is a valid config
                 continue
-            if any(map(config.uses, continuous)):
+            if any(config.uses(key) for key in continuous if key in point):
                 return math.inf
             identities.add(config.identity())
         return len(identities)
@@ -151,20 +185,45 @@ class Variant:
         for key in self.space:
             section, _, name = key.partition(".")
             tree[section].pop(name, None)
+        if self._needs_own_values():
+            self._add_own_values(tree)
         tree["seeds"] = list(self.seeds)
         tree["resources"] = self.resources.to_tree()
         if self.search:
             space = {key: domain.to_tree() for key, domain in self.space.items()}
             tree["search"] = self.search.model_dump(mode="json") | {"space": space}
+        if self.starts:
+            tree["search"]["start"] = [dict(point) for point in self.starts]
         return tree
+
+    def _needs_own_values(self) -> bool:
+        """Whether the values that the study sets matter, though it also searches these settings."""
+        if self.search is None:
+            return False
+        if self.starts or any(domain.when for domain in self.space.values()):
+            return True
+        return self.search.sampler not in ("tpe", "random", "grid")
+
+    def _add_own_values(self, tree: dict[str, Any]) -> None:
+        for key in self.space:
+            section, name, *index = key.split(".")
+            items = tree[section].get(name)
+            is_filled_in = section != "model" or "model.name" not in self.space
+            if index and is_filled_in and setting_of(key) not in self.space and items:
+                if self._own_values[key] is not None:
+                    items[int(index[0])] = self._own_values[key]
+            elif key in self.settings:
+                tree[section][key.partition(".")[2]] = self.settings[key]
 
     def _drop_dependent_defaults(self, tree: dict[str, Any]) -> None:
         """A default may depend on a searched setting, as the learning rate does on the model."""
-        first = first_point(self.space)
         searched = {setting_of(key) for key in self.space}
-        for key in self.space.keys() & _SET_DEFAULTS:
-            for value in self.space[key].extremes():
-                other = self.config(first | {key: value}).model_dump(mode="json")
+        for key in self.space.keys() & SET_DEFAULTS:
+            points = [point_with(self.space, {key: one}) for one in self.space[key].extremes()]
+            if self.space[key].when:  # so the setting may also have the study's own value
+                points += corners(self.space)
+            for point in points:
+                other = self.config(point).model_dump(mode="json")
                 for section in CONFIG_SECTIONS:
                     for name, own in list(tree[section].items()):
                         if own != other[section].get(name) and f"{section}.{name}" not in searched:

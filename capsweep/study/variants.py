@@ -1,8 +1,7 @@
 """Checking one variant: its keys, its seeds, its space, and the configs at that space's corners."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -32,12 +31,11 @@ from capsweep.study.schema import (
     TrainSettings,
     look_up,
 )
-from capsweep.study.space import Domain, first_point, parse_domain
+from capsweep.study.space import Domain, corners, count_points, first_point, parse_domain
 from capsweep.study.study import Variant
 from capsweep.study.yaml_files import Entry
 
 _DEFAULT_SEEDS = 3
-_MOST_CORNERS = 512
 _SEEDS = TypeAdapter(list[Whole])
 
 _OBJECTIVES_NEED: dict[str, tuple[Callable[[Config], bool], str]] = {
@@ -175,12 +173,12 @@ def _assemble(name: str, values: dict[str, Any], searched: dict[str, dict[str, A
 
 
 def _grid_size(space: Mapping[str, Domain]) -> int:
-    size = 1
+    axes = {}
     for key, domain in space.items():
         if domain.values is None:
             raise SettingError(key, f"a grid needs values or a step for {key}")
-        size *= len(domain.values)
-    return size
+        axes[key] = domain.values
+    return count_points(space, axes)
 
 
 def _parse_space(settings: dict[str, Any], given: dict[str, dict[str, Any]]) -> dict[str, Domain]:
@@ -231,19 +229,6 @@ def _parse_seeds(given: Any) -> tuple[int, ...]:
     if not 0 < len(seeds) <= MOST_SEEDS or len(set(seeds)) < len(seeds):
         raise SettingError("seeds", f"{rule} different seeds")
     return tuple(seeds)
-
-
-def corners(space: Mapping[str, Domain]) -> Iterator[dict[str, Any]]:
-    """Every combination of extreme values; in a vast space, each value with the others' first."""
-    extremes = {key: domain.extremes() for key, domain in space.items()}
-    if math.prod(map(len, extremes.values())) <= _MOST_CORNERS:
-        for values in itertools.product(*extremes.values()):
-            yield dict(zip(space, values, strict=True))
-    else:
-        first = first_point(space)
-        for key in space:
-            for value in extremes[key]:
-                yield first | {key: value}
 
 
 def _check_together(variant: Variant, chosen: dict[str, Any]) -> None:
