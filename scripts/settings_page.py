@@ -79,7 +79,8 @@ The loss is the mean cross-entropy plus β · KL / m, for m training images. See
 
 ## `search`
 
-`search.space` has [the settings to search](studies.md#search). See also [the search's
+`search.space` has [the settings to search](studies.md#search), or is `auto`. `search.start` has
+[configs to try first](studies.md#configs-to-try-first). See also [the search's
 rules](methods.md#the-search).
 
 {search}

@@ -34,7 +34,7 @@ def test_the_page_is_current_and_has_every_setting():
     page = SCRIPT["PAGE"].read_text(encoding="utf-8")
     assert page == SCRIPT["page"](), "docs/settings.md is out of date; run make docs"
     keys = {*COMMON_KEYS, *(key for name in MODELS for key in model_keys(name))}
-    for key in keys - {"model.name", "search.space"}:
+    for key in keys - {"model.name", "search.space", "search.start"}:
         section, _, name = key.rpartition(".")
         part = page.split(f"\n## `{section}`")[1].split("\n## ")[0] if section else page
         assert f"\n| `{name}` " in part, key

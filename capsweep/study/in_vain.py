@@ -10,9 +10,15 @@ from capsweep.formatting import listed
 from capsweep.models.catalog import find
 from capsweep.study.configs import RECIPES, build_net, setting_of
 from capsweep.study.idle import NEEDS_A_KL, OF_THE_KL
-from capsweep.study.merging import Layers
+from capsweep.study.merging import Layers, domain_of, is_auto, named_in_when
 from capsweep.study.schema import Config, TrainSettings, look_up
-from capsweep.study.space import DOMAIN_KEYS, corners, without
+from capsweep.study.space import (
+    DOMAIN_KEYS,
+    corners,
+    describe_conditions,
+    parse_conditions,
+    without,
+)
 from capsweep.study.study import Variant
 from capsweep.study.variants import known_keys
 from capsweep.study.yaml_files import Entry
@@ -119,12 +125,16 @@ def _unmet_need(key: str, variant: Variant, layers: Layers) -> str | None:
         return "a search, whose trials it ranks. To train on the validation images, set data.refit"
     if key in _OF_OWN_FILES and not data.own_origins():
         return "images of your own"
-    if key in OF_THE_KL and key in layers.space and key not in variant.space:
-        return NEEDS_A_KL
+    if key in layers.space and key not in variant.space:
+        when = parse_conditions(domain_of(layers.space[key]))
+        return describe_conditions(when) or NEEDS_A_KL
     if key == "train.target_error" and key in variant.space and data.match_on_test:
         return "data.match_on_test: false, as no trial is matched"
     need = ""
-    for config in map(variant.config, corners(variant.space)):
+    for point in corners(variant.space):
+        if key in variant.space and key not in point:
+            continue
+        config = variant.config(point)
         if config.uses(key):
             return None
         need = config.idle().get(key, need)
@@ -133,9 +143,22 @@ def _unmet_need(key: str, variant: Variant, layers: Layers) -> str | None:
     return None
 
 
-def empty_keys(entries: Iterable[Entry]) -> Problems:
+def idle_auto(rows: Sequence[tuple[Variant, Layers]]) -> Problems:
+    entries = [layers.auto for _, layers in rows if layers.auto]
+    if entries and not any(variant.search for variant, layers in rows if layers.auto):
+        yield (
+            "search.space",
+            f"{entries[0].where}: search: auto has nothing to search, since a setting of a "
+            "variant, the matrix or the command line is fixed",
+        )
+
+
+def empty_keys(entries: Sequence[Entry]) -> Problems:
     """Keys with no value at a file's top level, where there is nothing yet for them to unset."""
+    has_auto = any(map(is_auto, entries))
     for entry in entries:
+        if named_in_when(entry) or (has_auto and entry.key.startswith("search.space.")):
+            continue
         is_field = entry.path[-1] in DOMAIN_KEYS or (entry.path[0] == "data" and entry.path[3:])
         if entry.value is None and entry.key.startswith(_UNSET_BY_NONE) and not is_field:
             yield entry.key, f"{entry.where}: {entry.key} has no value"

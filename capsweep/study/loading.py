@@ -15,8 +15,9 @@ from capsweep.formatting import format_value
 from capsweep.messages import say
 from capsweep.study import dict_studies, in_vain, table_names
 from capsweep.study.configs import DEFAULT_MODEL, model_keys, setting_of
-from capsweep.study.merging import Layers, normalise, split_space_path
+from capsweep.study.merging import Layers, is_auto, named_in_when, normalise, split_space_path
 from capsweep.study.overrides import read_override
+from capsweep.study.starts import given_starts, unheard_starts, with_starts
 from capsweep.study.study import Study
 from capsweep.study.table_settings import check_settings, is_called, read_choices
 from capsweep.study.variants import COMMON_KEYS, check_key, known_keys, make_variant
@@ -80,7 +81,7 @@ def _load(given: Path | Mapping[str, Any], overrides: Sequence[str]) -> tuple[St
     known: set[str] = set()
     for layers in row_layers:
         known |= known_keys(layers)
-    draft.check_keys(known)
+    draft.check_keys(known, row_layers)
     draft.check_search_has_a_space()
     repeated = [row for row, count in Counter(row_names).items() if count > 1]
     if repeated:
@@ -90,7 +91,8 @@ def _load(given: Path | Mapping[str, Any], overrides: Sequence[str]) -> tuple[St
     variants = []
     for row, layers in zip(row_names, row_layers, strict=True):
         variant = make_variant(row, layers, str(path))
-        variants.append(in_vain.without_idle_search(variant))
+        variant = in_vain.without_idle_search(variant)
+        variants.append(with_starts(variant, layers))
     check_settings(draft.table, known, table_names.own_metric_columns(variants))
     if table.baseline and not any(is_called(row, table.baseline) for row in row_names):
         blamed = [entry for entry in draft.table if entry.key == "table.baseline"][-1]
@@ -99,7 +101,10 @@ def _load(given: Path | Mapping[str, Any], overrides: Sequence[str]) -> tuple[St
 
     problems = dict(in_vain.empty_keys(entries))
     problems.update(draft.unused_entries())
-    problems.update(in_vain.idle_everywhere(list(zip(variants, row_layers, strict=True))))
+    rows = list(zip(variants, row_layers, strict=True))
+    problems.update(in_vain.idle_everywhere(rows))
+    problems.update(in_vain.idle_auto(rows))
+    problems.update(unheard_starts(rows))
     problems.update(in_vain.idle_recipes(row_layers))
     study = Study(name, tuple(variants), table, problems)
     return study, list(table_names.unknown_metrics(study, draft.table, known))
@@ -199,6 +204,8 @@ class _Draft:
         path = entry.path[1:]
         if path in (("data",), ("model",)):
             path = (*path, "name")
+        if path == ("search",):
+            path = ("search", "space")
         axis = replace(entry, path=path, value=as_list(entry.value))
         _check_first_key(axis, _VARIANT_KEYS)
         if entry.value is None:
@@ -250,7 +257,7 @@ class _Draft:
             layers.add(layer, whole_domains=False)
         return layers
 
-    def check_keys(self, known: set[str]) -> None:
+    def check_keys(self, known: set[str], rows: list[Layers]) -> None:
         """Raise for a setting that no row has.
 
         The file may keep the settings of a model that the command line swaps for another.
@@ -263,6 +270,9 @@ class _Draft:
             check_key(entry, _named_setting(entry), allowed_in_file)
         for entry in itertools.chain(self.matrix.values(), *self.arguments):
             check_key(entry, _named_setting(entry), known)
+        for layers in rows:
+            for entry, key in _mentioned_settings(layers):
+                check_key(entry, key, allowed_in_file)
 
     def _keys_in_the_file(self, variant: str) -> set[str]:
         layers = Layers()
@@ -280,7 +290,10 @@ class _Draft:
 
     def _check_overlaps(self, name: str) -> None:
         own = self.variants.get(name, [])
-        searched = {_named_setting(entry) for entry in own if _searches(entry)}
+        if in_vain.is_whole(map(_named_setting, own)):  # it has the study's own config too
+            return
+        searched = {_named_setting(entry) for entry in own if _searches(entry)} - {"search.space"}
+        searched -= {_named_setting(entry) for entry in own if named_in_when(entry)}
         for entry in own:
             if entry.key in searched:
                 raise entry.error(f"variant {name} sets {entry.key}, and searches it; keep one")
@@ -304,18 +317,33 @@ class _Draft:
     def check_search_has_a_space(self) -> None:
         layers = (self.base, *self.variants.values(), *self.variant_arguments.values())
         entries = list(itertools.chain(*layers, *self.arguments))
-        if any(map(_searches, entries)):
+        if any(map(_searches, entries)) or "search.space" in self.matrix:
             return
         for entry in entries:
             if entry.path[0] == "search" and len(entry.path) > 1:
-                raise entry.error("there is nothing to search; add settings under search.space")
+                raise entry.error(
+                    "there is nothing to search; set search: auto, or fill search.space"
+                )
 
 
 def _sets_the_model(*layers: Iterable[Entry]) -> bool:
-    return any(entry.key == "model.name" for entry in itertools.chain(*layers))
+    return "model.name" in map(_named_setting, itertools.chain(*layers))
+
+
+def _mentioned_settings(layers: Layers) -> Iterator[tuple[Entry, str]]:
+    """Those that a `when` or `search.start` names."""
+    for fields in layers.space.values():
+        for entry in fields.values():
+            if named_in_when(entry):
+                yield entry, named_in_when(entry)
+    for start in given_starts(layers):
+        for key, entry in start.entries.items():
+            yield entry, key
 
 
 def _searches(entry: Entry) -> bool:
+    if is_auto(entry):
+        return True
     return entry.path[:2] == ("search", "space") and len(entry.path) > 2 and entry.value is not None
 
 

@@ -249,28 +249,34 @@ def describe_conditions(when: Conditions) -> str:
 
 def parse_domain(given: Mapping[str, Any], typed: Callable[[Any], Any]) -> Domain:
     """`typed` checks a value and gives it the setting's type. Raises `ValueError`."""
-    for key in given:
+    fields = {key: value for key, value in given.items() if not is_a_condition(key)}
+    for key in fields:
         if key not in DOMAIN_KEYS:
             raise ValueError(f"has an unknown key {key}. {suggestion(key, DOMAIN_KEYS)}")
-    fields = {key: value for key, value in given.items() if key != "when"}
-    return replace(_parse_values(fields, typed), when=parse_conditions(given.get("when")))
+    return replace(_parse_values(fields, typed), when=parse_conditions(given))
 
 
-def parse_conditions(given: Any) -> Conditions:
-    """A `when`, whose keys may be nested or dotted. Raises `ValueError`."""
-    if given is None:
-        return {}
-    if not isinstance(given, Mapping):
-        raise ValueError(f"has when {given!r}, which should be like {{train.optimizer: sgd}}")
+def is_a_condition(key: str) -> bool:
+    """Whether this key of a domain is `when`, or a dotted part of it."""
+    return key.partition(".")[0] == "when"
+
+
+def parse_conditions(given: Mapping[str, Any]) -> Conditions:
+    """The `when` of a domain. Its keys may be nested or dotted. Raises `ValueError`."""
     conditions: dict[str, tuple[Any, ...]] = {}
     for key, value in given.items():
+        if not is_a_condition(key):
+            continue
+        other = key.partition(".")[2]
         if isinstance(value, Mapping) and value:
-            for inner, values in parse_conditions(value).items():
-                conditions[f"{key}.{inner}"] = values
-        elif value in ([], (), {}):
-            raise ValueError(f"has a when with no values of {key}")
-        else:
-            conditions[key] = tuple(as_list(value))
+            inner = {f"{key}.{name}": one for name, one in value.items()}
+            conditions.update(parse_conditions(inner))
+        elif other and value in ([], (), {}):
+            raise ValueError(f"has a when with no values of {other}")
+        elif other:
+            conditions[other] = tuple(as_list(value))
+        elif value not in (None, {}):
+            raise ValueError(f"has when {value!r}, which should be like {{train.optimizer: sgd}}")
     return conditions
 
 

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError, did_you_mean, suggestion
-from capsweep.fields import Mark, Settings, Whole, as_list
+from capsweep.fields import Settings, Whole, as_list
 from capsweep.formatting import listed
 from capsweep.metrics import MI_AUROC, MUTUAL_INFORMATION, OBJECTIVES, own_directions, own_paths
 from capsweep.models import catalog
@@ -21,7 +20,7 @@ from capsweep.study.configs import (
     setting_of,
     validate,
 )
-from capsweep.study.merging import Layers
+from capsweep.study.merging import Layers, domain_of
 from capsweep.study.schema import (
     CONFIG_SECTIONS,
     MOST_SEEDS,
@@ -29,10 +28,11 @@ from capsweep.study.schema import (
     Resources,
     SearchSettings,
     TrainSettings,
-    look_up,
 )
-from capsweep.study.space import Domain, corners, count_points, first_point, parse_domain
+from capsweep.study.searched import parse_space
+from capsweep.study.space import Domain, corners, count_points, first_point
 from capsweep.study.study import Variant
+from capsweep.study.usual import usual_space
 from capsweep.study.yaml_files import Entry
 
 _DEFAULT_SEEDS = 3
@@ -56,7 +56,7 @@ _OBJECTIVES_NEED: dict[str, tuple[Callable[[Config], bool], str]] = {
 
 
 def _common_keys() -> tuple[str, ...]:
-    keys = ["seeds", "metrics", "search.space"]
+    keys = ["seeds", "metrics", "search.space", "search.start"]
     schemas: dict[str, type[Settings]] = {
         "data": DataSettings,
         "train": TrainSettings,
@@ -75,7 +75,7 @@ COMMON_KEYS = _common_keys()  # the settings that do not depend on the model
 
 def known_keys(layers: Layers) -> set[str]:
     """The settings that a variant has, with whichever of its models."""
-    entry = layers.space.get("model.name", {}).get("values") or layers.entries.get("model.name")
+    entry = _model_entry(layers)
     if entry is None:
         return {*COMMON_KEYS, *model_keys(DEFAULT_MODEL)}
     keys = set(COMMON_KEYS)
@@ -85,6 +85,10 @@ def known_keys(layers: Layers) -> set[str]:
         except SettingError as error:
             raise entry.error(str(error)) from None
     return keys
+
+
+def _model_entry(layers: Layers) -> Entry | None:
+    return layers.space.get("model.name", {}).get("values") or layers.entries.get("model.name")
 
 
 def check_key(entry: Entry, key: str, known: set[str], owner: str = "") -> None:
@@ -113,13 +117,15 @@ def make_variant(name: str, layers: Layers, source: str) -> Variant:
     known = known_keys(layers)
     values = {}
     for key, entry in layers.entries.items():
-        if setting_of(key) in known:
+        if setting_of(key) in known and setting_of(key) != "search.start":
             values[key] = entry.value
-    searched = {}
-    for key, fields in layers.space.items():
-        if setting_of(key) in known:
-            searched[key] = {field: entry.value for field, entry in fields.items()}
     try:
+        if layers.auto:
+            _expand_auto(layers, values)
+        searched = {}
+        for key, fields in layers.space.items():
+            if setting_of(key) in known:
+                searched[key] = domain_of(fields)
         variant = _assemble(name, values, searched)
         for chosen in corners(variant.space):
             _check_together(variant, chosen)
@@ -129,10 +135,19 @@ def make_variant(name: str, layers: Layers, source: str) -> Variant:
     return variant
 
 
+def _expand_auto(layers: Layers, values: dict[str, Any]) -> None:
+    entry = _model_entry(layers)
+    names = as_list(entry.value) if entry else [DEFAULT_MODEL]
+    is_capped = values.get("search.max_params") is not None
+    layers.add_usual(usual_space(values, names, is_capped))
+
+
 def _where_set(key: str, layers: Layers, known: set[str]) -> str | None:
     """The place of the entry with this key, or else of the first for the same setting."""
     if setting_of(key) not in known:
         return None
+    if key == "search.space" and layers.auto:
+        return layers.auto.where
     entries = layers.entries | layers.space_entries()
     if key in entries:
         return entries[key].where
@@ -145,7 +160,7 @@ def _where_set(key: str, layers: Layers, known: set[str]) -> str | None:
 def _assemble(name: str, values: dict[str, Any], searched: dict[str, dict[str, Any]]) -> Variant:
     of_a_config = (*CONFIG_SECTIONS, "metrics")
     settings = {key: value for key, value in values.items() if key.startswith(of_a_config)}
-    space = _parse_space(settings, searched)
+    space = parse_space(settings, searched)
     search = validate(SearchSettings, "search", values)
     seeds = _parse_seeds(values.get("seeds", _DEFAULT_SEEDS))
     resources = validate(Resources, "resources", values)
@@ -179,43 +194,6 @@ def _grid_size(space: Mapping[str, Domain]) -> int:
             raise SettingError(key, f"a grid needs values or a step for {key}")
         axes[key] = domain.values
     return count_points(space, axes)
-
-
-def _parse_space(settings: dict[str, Any], given: dict[str, dict[str, Any]]) -> dict[str, Domain]:
-    start = {}  # some value for each searched setting, to check the others' values against
-    for key, fields in given.items():
-        if not key.startswith(CONFIG_SECTIONS):
-            raise SettingError(key, f"{key} cannot be searched; only data, model and train can")
-        if setting_of(key) in DataSettings.marked(Mark.LOADING | Mark.NOT_SEARCHED, "data."):
-            raise SettingError(
-                key,
-                f"{key} cannot be searched, because trials are compared on the same validation "
-                "images; put it under matrix",
-            )
-        values = as_list(fields.get("values", fields.get("low", [])))
-        if values:
-            start[key] = values[0]
-
-    def typed(key: str, value: Any) -> Any:
-        """The value as a config holds it, under the first searched model that has the setting."""
-        point = settings | start
-        if "model.name" in given:
-            names = as_list(given["model.name"].get("values"))
-            owners = [name for name in names if setting_of(key) in model_keys(name)]
-            if owners:
-                point["model.name"] = owners[0]
-        point[key] = value
-        return look_up(make_config(point).flat(), key)
-
-    space = {}
-    for key, fields in given.items():
-        try:
-            space[key] = parse_domain(fields, partial(typed, key))
-        except SettingError:
-            raise
-        except ValueError as error:
-            raise SettingError(key, f"search.space.{key} {error}") from None
-    return space
 
 
 def _parse_seeds(given: Any) -> tuple[int, ...]:

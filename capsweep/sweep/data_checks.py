@@ -11,8 +11,8 @@ from capsweep.records.folder import StudyFolder
 from capsweep.study.configs import weights_for
 from capsweep.study.in_vain import is_whole
 from capsweep.study.schema import Config
+from capsweep.study.space import corners
 from capsweep.study.study import Variant
-from capsweep.study.variants import corners
 
 
 def initial_checkpoint(given: str) -> bytes:
