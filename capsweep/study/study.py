@@ -20,7 +20,6 @@ from capsweep.study.space import (
     count_points,
     every_point,
     first_point,
-    point_with,
 )
 from capsweep.study.table_settings import TableChoices
 from capsweep.user_code import Sources, import_own, is_installed
@@ -218,16 +217,21 @@ class Variant:
     def _drop_dependent_defaults(self, tree: dict[str, Any]) -> None:
         """A default may depend on a searched setting, as the learning rate does on the model."""
         searched = {setting_of(key) for key in self.space}
-        for key in self.space.keys() & SET_DEFAULTS:
-            points = [point_with(self.space, {key: one}) for one in self.space[key].extremes()]
-            if self.space[key].when:  # so the setting may also have the study's own value
-                points += corners(self.space)
-            for point in points:
-                other = self.config(point).model_dump(mode="json")
-                for section in CONFIG_SECTIONS:
-                    for name, own in list(tree[section].items()):
-                        if own != other[section].get(name) and f"{section}.{name}" not in searched:
-                            del tree[section][name]
+        for point in self._points_with_other_defaults():
+            other = self.config(point).model_dump(mode="json")
+            for section in CONFIG_SECTIONS:
+                for name, own in list(tree[section].items()):
+                    if own != other[section].get(name) and f"{section}.{name}" not in searched:
+                        del tree[section][name]
+
+    def _points_with_other_defaults(self) -> list[dict[str, Any]]:
+        if self.space.keys().isdisjoint(SET_DEFAULTS):
+            return []
+        points: dict[str, dict[str, Any]] = {}
+        for point in corners(self.space):
+            deciding = {key: point[key] for key in SET_DEFAULTS if key in point}
+            points.setdefault(repr(deciding), point)
+        return list(points.values())
 
 
 @dataclass(frozen=True)

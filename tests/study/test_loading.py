@@ -185,6 +185,12 @@ def test_the_command_line_may_swap_a_model_whose_settings_the_file_has(study_fil
         load_study(study_file("model: {widht: 8}\nvariants: {a: {}}"), [swap])
 
 
+def test_a_stored_search_keeps_a_default_that_two_searched_settings_decide(study_file):
+    text = "search.space: {model.name: [cnn, em], train.recipe: [paper, ours]}"
+    (variant,) = load_study(study_file(to_yaml(load_study(study_file(text)).to_tree()))).variants
+    assert variant.config({"model.name": "em", "train.recipe": "ours"}).train.lr == 1e-2
+
+
 def test_a_stored_search_of_the_subset_keeps_the_refit_of_each_choice(study_file):
     text = "data: {folds: 3}\nsearch: {space: {data.train_size: [null, 100]}}"
     (variant,) = load_study(study_file(to_yaml(load_study(study_file(text)).to_tree()))).variants
