@@ -54,11 +54,13 @@ def may_have_changed_unseen(owner: str) -> bool:
     Each is run once more, on the side, to learn what it reads. Nothing tells what those files held
     at the first import, so they may have changed if they are newer than this process.
     """
-    files = files_of(owner)
+    sources = {file for file in files_of(owner) if file.endswith(".py")} - hooks.executed
+    if not sources:
+        return False
     unrecorded = {}
     for name in list(sys.modules):
         file = module_file(name)
-        if file and file in files and file not in hooks.executed and not is_running(name):
+        if file in sources and not is_running(name):
             unrecorded[name] = file
     for name, file in unrecorded.items():
         scratch = {"__name__": name, "__file__": file, "__package__": sys.modules[name].__package__}
