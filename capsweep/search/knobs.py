@@ -1,0 +1,27 @@
+from typing import Any
+
+P: dict[str, Any] = {
+    "eta": 2.5,
+    "least": 0.05,
+    "late": 1,
+    "warp": "log",
+    "delta": 1.0,
+    "length": 0.7,
+    "length_sd": 0.7,
+    "drift": 0.5,
+    "drift_sd": 0.5,
+    "step": 0.5,
+    "noise": 0.1,
+    "noise_sd": 1.0,
+    "rough": 0.1,
+    "power": 0.7,
+    "share": 0.15,
+    "kappa": 0.5,
+    "first": 0,
+    "design": 6,
+    "additive": 0.0,
+    "trend": 0.0,
+    "smooth": 1,
+    "first_full": 1,
+    "base": 2,
+}
