@@ -29,10 +29,15 @@ class Layers:
     @property
     def entries(self) -> dict[str, Entry]:
         """By key. A searched setting keeps its entry, which the search's choice then replaces."""
+        hidden = self.hidden_items()
+        return {key: entry for key, entry in self._entries.items() if entry not in hidden}
+
+    def hidden_items(self) -> list[Entry]:
+        """Items of a list that a later layer searches whole. Its choices replace them too."""
         hidden = []
         for setting in self.space:
             hidden += self._hidden[setting]
-        return {key: entry for key, entry in self._entries.items() if entry not in hidden}
+        return [entry for entry in self._entries.values() if entry in hidden]
 
     def space_entries(self) -> dict[str, Entry]:
         """The last entry of each searched setting, for saying where it is searched."""

@@ -119,6 +119,7 @@ def make_variant(name: str, layers: Layers, source: str) -> Variant:
     for key, entry in layers.entries.items():
         if setting_of(key) in known and setting_of(key) != "search.start":
             values[key] = entry.value
+    values |= _own_lists(layers, values)
     try:
         if layers.auto:
             _expand_auto(layers, values)
@@ -133,6 +134,18 @@ def make_variant(name: str, layers: Layers, source: str) -> Variant:
         where = _where_set(error.key, layers, known) or source
         raise InputError(f"{where}: {error}") from None
     return variant
+
+
+def _own_lists(layers: Layers, values: dict[str, Any]) -> dict[str, Any]:
+    """The study's own value of each list that it sets by item, and then searches whole."""
+    items = {entry.key: entry.value for entry in layers.hidden_items()}
+    if not items:
+        return {}
+    try:
+        flat = make_config(values | items).flat()
+    except SettingError:  # a study need not be a valid config until its search has chosen
+        return {}
+    return {key: flat[key] for key in map(setting_of, items) if key in flat}
 
 
 def _expand_auto(layers: Layers, values: dict[str, Any]) -> None:

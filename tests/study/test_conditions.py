@@ -143,6 +143,15 @@ def test_where_its_when_is_not_met_a_setting_has_the_studys_value(row):
         assert config.train.weight_decay == decay
 
 
+def test_where_a_list_is_not_searched_it_has_the_items_that_the_study_sets(row):
+    variant = row(
+        "model.widths.0: 32\nsearch.space.model.pose_norm: [true, false]",
+        "search.space.model.widths={values: [[8, 4, 4, 4]], when: {model.pose_norm: false}}",
+    )
+    widths = [variant.config(point).model["widths"] for point in corners(variant.space)]
+    assert widths == [[32, 8, 16, 16], [8, 4, 4, 4]]
+
+
 def test_each_model_has_its_own_settings(row):
     variant = row(MODELS)
     assert len(list(corners(variant.space))) == 2 * (3 + 2 + 2)
