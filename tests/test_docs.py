@@ -28,7 +28,8 @@ def blocks(page, language):
 def test_the_example_studies_and_overrides_load(study_file):
     for page in ("README.md", "docs/data.md", "docs/generative.md"):
         assert load_study(study_file(blocks(page, "yaml")[0])).variants
-    path = study_file(*blocks("docs/studies.md", "yaml"))
+    path, conditional = map(study_file, blocks("docs/studies.md", "yaml"))
+    assert not load_study(conditional).in_vain
     assert [variant.trials for variant in load_study(path).variants] == [8] * 4
     overrides = re.findall(r"^\| `(\S+=\S+)` \|", text("docs/studies.md"), re.MULTILINE)
     assert len(overrides) > 5
