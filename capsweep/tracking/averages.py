@@ -7,6 +7,16 @@ from capsweep.records.record import RunRecord
 from capsweep.sample import Sample
 
 
+def averaged_seeds(seeds: list[RunRecord], shown: RunRecord) -> list[RunRecord]:
+    """Those that finished; or, if the run `shown` was stopped early, those that got as far."""
+    if shown.status == "pruned":
+        epochs = len(shown.history)
+        runs = [run for run in seeds if run.status == "pruned" and len(run.history) == epochs]
+    else:
+        runs = [run for run in seeds if run.status == "done"]
+    return sorted(runs, key=lambda run: run.seed)
+
+
 def seed_averages(runs: list[RunRecord]) -> dict[str, float]:
     """`n`, `params`, and each other metric's `_mean` and `_std`."""
     by_metric = defaultdict(list)
@@ -48,9 +58,9 @@ def is_summary(key: str) -> bool:
     return key in ("n", "params") or key.endswith(("_mean", "_std"))
 
 
-def curves_checksum(runs: list[RunRecord]) -> str:
-    """It changes when the mean curves do."""
+def curves_checksum(runs: list[RunRecord], epochs: int | None = None) -> str:
+    """It changes when the mean curves do, or their first `epochs`."""
     losses = []
     for run in runs:
-        losses.append([line.get("loss") for line in run.history])
+        losses.append([line.get("loss") for line in run.history[:epochs]])
     return f"{zlib.crc32(repr(losses).encode()):08x}"

@@ -23,6 +23,7 @@ class LoggedRun:
         self.client = client
         self.id = run.info.run_id
         self.status = run.info.status
+        self.ended: int = run.info.end_time or 0  # in milliseconds
         self.metrics: dict[str, float] = dict(run.data.metrics)
         self.tags: dict[str, str] = dict(run.data.tags)
         self.deleted = run.info.lifecycle_stage == "deleted"
@@ -89,12 +90,15 @@ class LoggedRun:
         return tags
 
     def set_status(self, status: str, ended: float | None = None) -> None:
-        if status == self.status:
+        """A run that was resumed and has stopped again gets its later end."""
+        milliseconds = int(1000 * (ended or 0))
+        if status == self.status and (status == "RUNNING" or milliseconds <= self.ended):
             return
         if status == "RUNNING":
             self.client.update_run(self.id, status=status)
         else:
-            self.client.set_terminated(self.id, status, int(1000 * ended) if ended else None)
+            self.client.set_terminated(self.id, status, milliseconds or None)
+            self.ended = milliseconds
         self.status = status
 
     def retire(self) -> None:

@@ -19,6 +19,7 @@ from capsweep.records.record import RunRecord
 from capsweep.tracking import private, store
 from capsweep.tracking.attachments import withdraw
 from capsweep.tracking.averages import (
+    averaged_seeds,
     curves_checksum,
     is_curve,
     is_summary,
@@ -154,16 +155,18 @@ class Experiment:
         metrics = []
         tags = {}
         if shown.status != "running":
-            counted = "pruned" if shown.status == "pruned" else "done"
-            measured = [run for run in seeds if run.status == counted]
-            measured.sort(key=lambda run: run.seed)
+            measured = averaged_seeds(seeds, shown)
             checksum = curves_checksum(measured)
             self._awaiting_seeds.discard(group)
             if not stopped and len(seeds) < self._seeds_asked(shown):
                 self._awaiting_seeds.add(group)
             elif parent.tags.get(CURVES_TAG) != checksum:
-                parent = self._without_curves(parent, shown, seeds)
-                metrics = _by_epoch(mean_curves(measured), shown)
+                logged_epochs = int(parent.metrics.get("epoch", 0))
+                # The curves of a trial that was paused and resumed only grow.
+                if parent.tags.get(CURVES_TAG) != curves_checksum(measured, logged_epochs):
+                    parent = self._without_curves(parent, shown, seeds)
+                    logged_epochs = 0
+                metrics = _by_epoch(mean_curves(measured)[logged_epochs:], shown)
                 tags[CURVES_TAG] = checksum
             metrics += parent.changed_summaries(seed_averages(measured), shown.updated)
         parent.log(metrics, tags | self._tags(parent, shown, seeds, None, stopped))
@@ -173,9 +176,7 @@ class Experiment:
         """The run whose status stands for the group, and all of its seeds that count."""
         seeds = list(self.groups[group].values())
         seeds = [run for run in seeds if run.stage != "superseded"] or seeds
-        order = ("done", "pruned", "failed", "running")
-        shown = max(seeds, key=lambda run: (order.index(run.status), run.updated))
-        return shown, seeds
+        return max(seeds, key=_precedence), seeds
 
     def _seeds_asked(self, run: RunRecord) -> int:
         """How many seeds a row's mean curves wait for, because they are costly to replace."""
@@ -299,6 +300,15 @@ class Experiment:
                 self.client.log_artifact(child.id, str(file), "pictures")
                 latest = max(latest, epoch)
         return str(latest or "")
+
+
+def _precedence(run: RunRecord) -> tuple[float, ...]:
+    """A running seed stands for its config, else a failed one, else the one that got furthest."""
+    if run.status == "running":
+        return 2, run.updated
+    if run.status == "failed":
+        return 1, run.updated
+    return 0, len(run.history), run.status == "done", run.updated
 
 
 def _set_status(logged: LoggedRun, shown: RunRecord, stopped: bool) -> None:
