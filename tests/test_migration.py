@@ -17,12 +17,14 @@ import capsweep
 from capsweep.data.settings import DataSettings
 from capsweep.models.catalog import MODELS
 from capsweep.study.schema import TrainSettings
+from capsweep.tables import effort
 from capsweep.tracking import writer
 from capsweep.training.run import Run
 from capsweep.user_code import forget_edited, import_own
 
 STORED = ROOT / "tests" / "stored"
 FORMATS = ["format-2-changed", "format-4"]
+SPENT = "\nWhole runs that each search spent: searched, 8.5 on 5 trials.\n"  # they lack this note
 
 
 @pytest.fixture
@@ -50,7 +52,8 @@ def with_sorted_columns(frame):
 def test_reading_gives_the_stored_table_and_writes_nothing(name, tmp_path, capsys):
     folder = shutil.copytree(STORED / name, tmp_path / "past")
     before = contents(folder)
-    assert command(capsys, "table", folder, "--format", "md") == (folder / "table.md").read_text()
+    stored = (folder / "table.md").read_text()
+    assert command(capsys, "table", folder, "--format", "md") == stored + SPENT
     assert "past: finished" in command(capsys, "status", folder)
     assert contents(folder) == before
 
@@ -62,8 +65,10 @@ def test_running_gives_the_same_files_and_one_more_seed_trains_only_itself(name,
     models = contents(folder / "state" / "checkpoints") | contents(folder / "state" / "predictions")
     resume(folder)
     assert not trained and models.items() <= contents(folder).items()
-    for file in ("table.md", "table.csv", "best.yaml"):
-        assert (folder / file).read_text() == (STORED / name / file).read_text()
+    for file, added in (("table.md", SPENT), ("best.yaml", "")):
+        assert (folder / file).read_text() == (STORED / name / file).read_text() + added
+    now, then = (pd.read_csv(one / "table.csv", dtype=str) for one in (folder, STORED / name))
+    assert now.drop(columns=effort.COLUMNS).equals(then)
     now, then = (pd.read_csv(one / "runs.csv") for one in (folder, STORED / name))
     assert {"superseded", "final", "search"} == set(then.stage) and "pruned" in set(then.status)
     same = [column for column in then if "baseline" not in column and column != "notes"]

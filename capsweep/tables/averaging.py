@@ -12,7 +12,7 @@ from capsweep.metrics import is_averaged, is_setting, usual_errors
 from capsweep.records.notes import joined_notes
 from capsweep.sample import Sample
 from capsweep.study.schema import LOCATIONS
-from capsweep.tables import row_notes
+from capsweep.tables import effort, row_notes
 from capsweep.tables.frames import Row, rows_of, typed, unique
 from capsweep.tables.row_notes import with_status
 from capsweep.tables.statistics import margin_of
@@ -23,11 +23,13 @@ _NOT_METRICS |= {"cause", "notes", "reused"}
 
 
 def make_table(
-    runs: pd.DataFrame, variants: Mapping[str, int] = {}, wanted: Iterable[str] = ()
+    runs: pd.DataFrame,
+    variants: Mapping[str, Mapping[str, Any]] = {},
+    wanted: Iterable[str] = (),
 ) -> pd.DataFrame:
     """Average the final runs over seeds. A variant without final runs keeps its row.
 
-    `variants` gives the number of seeds that each should have, where the study is at hand.
+    `variants` has each one's keys, such as its seeds, where the study is at hand.
     `wanted` may name further columns to average.
     """
     settings = [column for column in runs if is_setting(column)]
@@ -42,14 +44,16 @@ def make_table(
 
     rows = []
     for name in unique([*variants, *searches, *finals]):
-        seeds = variants.get(name, 0)
+        keys = variants.get(name, {})
+        seeds = len(keys.get("seeds", ()))
+        spent = effort.effort(searches[name], keys)
         if not finals[name]:
-            row = _row(name, [], [], metrics, seeds)
+            row = _row(name, [], [], metrics, seeds) | spent
             row["note"] = joined_notes([row_notes.why_empty(searches[name])])
             rows.append(row)
         is_on_several_sets = len({run.get("data") for run in finals[name]}) > 1
         for group in _alike(finals[name], settings):
-            row = _row(name, group, settings, metrics, seeds)
+            row = _row(name, group, settings, metrics, seeds) | spent
             on_seeds = list(row_notes.on_the_seeds(row, group, metrics, searches[name]))
             if is_on_several_sets:
                 on_seeds.append(f"on data {row['data']}")
@@ -61,7 +65,11 @@ def make_table(
     spreads = _columns(metrics, "mean", "std")
     intervals = _columns(metrics, "n", "low", "high")
     columns = ["config", *settings, "n", "params", *spreads, "failed", "note", "missing", "data"]
-    return typed(rows, columns + intervals, floats=spreads + _columns(metrics, "low", "high"))
+    columns += intervals
+    if any(searches.values()):
+        columns += effort.COLUMNS
+    floats = [*spreads, *_columns(metrics, "low", "high"), effort.SPENT, effort.BUDGET]
+    return typed(rows, columns, floats)
 
 
 def _alike(runs: list[Row], settings: list[str]) -> list[list[Row]]:

@@ -8,6 +8,7 @@ from typing import Any
 from capsweep.formatting import count, listed
 from capsweep.records.notes import split_notes
 from capsweep.study.table_settings import relabelled
+from capsweep.tables import effort
 from capsweep.tables.comparison import kind_of_bound
 from capsweep.tables.frames import Row, unique
 from capsweep.tables.layout import Layout
@@ -75,6 +76,9 @@ def notes(layout: Layout) -> Iterator[str]:
     rows = layout.ours
     labels = layout.choices.labels
     yield from _row_notes(rows, labels)
+    spent = effort.note([(_name(row, labels), row) for row in rows])
+    if spent:
+        yield spent
     apart = [_name(row, labels) for row in rows if row.get("on_other_data")]
     if apart:
         yield f"Not on the baseline's data or splits: {listed(apart)}."

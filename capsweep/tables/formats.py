@@ -9,6 +9,7 @@ from rich.cells import cell_len
 
 from capsweep.formatting import TextTable, format_value
 from capsweep.study.table_settings import TableChoices
+from capsweep.tables import effort
 from capsweep.tables.cells import Column, FormattedTable, format_cells
 from capsweep.tables.comparison import COMPARISON
 from capsweep.tables.frames import rows_of, to_csv, typed, unique
@@ -154,4 +155,7 @@ def _unrounded_keys(layout: Layout) -> list[str]:
             keys.append(f"{metric}_{kind}")
     if layout.compared:
         keys.append("baseline")
-    return [*keys, "failed", "missing", "note", "data"]
+    keys += ["failed", "missing", "note", "data"]
+    if any(row.get(effort.TRIALS) for row in layout.ours):
+        keys += effort.COLUMNS
+    return keys

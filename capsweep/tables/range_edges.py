@@ -10,13 +10,14 @@ from capsweep.errors import InputError
 from capsweep.formatting import format_value
 from capsweep.study.configs import make_config
 from capsweep.study.schema import CONFIG_SECTIONS
-from capsweep.study.space import parse_domain
+from capsweep.study.space import count_points, point_with
 from capsweep.tables.frames import rows_of
 from capsweep.tables.selection import is_number
-from capsweep.tables.sources import Source
+from capsweep.tables.sources import Source, parse_space, point_of
 
 _MARGIN = 0.1  # of a range, on the scale that it is searched on
-_FEWEST_NEW_TRIALS = 4  # else half as many as the search has had
+_FEWEST_MORE = 4  # trials or whole runs; else half as many as the search has had
+_LIMITS = ("search.trials", "search.budget")
 _Space = dict[str, dict[str, Any]]
 
 
@@ -32,8 +33,9 @@ def edge_warnings(
     wider: dict[str, _Space] = {}
     for winner in rows_of(finals):
         name = winner["config"]
+        won = point_of(winner, source.domains(name))
         for key, domain in source.space(name).items():
-            side = edge(winner.get(key), domain)
+            side = edge(won.get(key), domain)
             change = _widened(source, name, key, side) if side else None
             if not change:
                 continue
@@ -66,7 +68,7 @@ def edge_warnings(
 def _command(
     source: Source, wider: dict[str, _Space], arguments: Sequence[str] | None, flags: Sequence[str]
 ) -> str:
-    """The `capsweep run` that makes these changes to the rows' spaces, and adds trials for them."""
+    """The `capsweep run` that makes these changes to the rows' spaces, and adds room to search."""
     overrides = _common_overrides(source, wider)
     if overrides and arguments is not None:
         replaced = tuple(word.partition("=")[0] + "=" for word in overrides)
@@ -86,7 +88,7 @@ def _common_overrides(source: Source, wider: dict[str, _Space]) -> list[str]:
     for name in source.variants:
         if source.space(name) != source.space(first):
             return []
-        if _sampler_and_hours(source, name) != _sampler_and_hours(source, first):
+        if _kind_of_search(source, name) != _kind_of_search(source, first):
             return []
     common: _Space = {}
     for changes in wider.values():
@@ -103,36 +105,38 @@ def _common_overrides(source: Source, wider: dict[str, _Space]) -> list[str]:
     return list(_overrides(source, first, common))
 
 
-def _sampler_and_hours(source: Source, name: str) -> tuple[Any, Any]:
+def _kind_of_search(source: Source, name: str) -> tuple[Any, Any, list[str]]:
+    """Its sampler, its hours, and which other limits it has."""
     settings = source.variants[name]
-    return settings.get("search.sampler"), settings.get("search.max_hours")
+    limits = [limit for limit in _LIMITS if settings.get(limit)]
+    return settings.get("search.sampler"), settings.get("search.max_hours"), limits
 
 
 def _overrides(source: Source, name: str, changes: _Space) -> Iterator[str]:
-    """KEY=VALUE for the changes to one row's space, and for the trials and hours to search it."""
+    """KEY=VALUE for the changes to one row's space, and for the limits that it then needs."""
     for key, change in changes.items():
         for part, value in change.items():
             yield f"search.space.{key}.{part}={format_value(value)}"
-    sampler, hours = _sampler_and_hours(source, name)
+    sampler, hours, limits = _kind_of_search(source, name)
     alike = [row for row in source.variants if source.space(row) == source.space(name)]
-    trials = max(source.variants[row]["search.trials"] for row in alike)
-    more = max(trials // 2, _FEWEST_NEW_TRIALS)
-    if sampler == "grid":
-        space = source.space(name)
-        old_size = _grid_size(space)
-        new_size = _grid_size({key: space[key] | changes.get(key, {}) for key in space})
-        trials = min(trials, old_size)
-        more = math.ceil(trials * (new_size - old_size) / old_size)
-    yield f"search.trials={trials + more}"
+    for limit in limits:
+        most = max(source.variants[row].get(limit) or 0 for row in alike)
+        more = max(most // 2, _FEWEST_MORE)
+        if sampler == "grid":
+            space = source.space(name)
+            old_size = _grid_size(space)
+            new_size = _grid_size({key: space[key] | changes.get(key, {}) for key in space})
+            if limit == "search.trials":
+                most = min(most, old_size)
+            more = math.ceil(most * (new_size - old_size) / old_size)
+        yield f"{limit}={math.ceil(most + more)}"
     if hours:
         yield f"search.max_hours={1.5 * hours:g}"
 
 
 def _grid_size(space: _Space) -> int:
-    size = 1
-    for domain in space.values():
-        size *= len(parse_domain(domain, lambda value: value).values or ())
-    return size
+    domains = parse_space(space)
+    return count_points(domains, {key: domain.values or () for key, domain in domains.items()})
 
 
 def _widened(source: Source, name: str, key: str, side: str) -> dict[str, Any] | None:
@@ -188,8 +192,7 @@ def _is_valid(source: Source, name: str, key: str, change: dict[str, Any]) -> bo
     for setting, value in source.variants[name].items():
         if setting.startswith(CONFIG_SECTIONS) and value != {}:
             settings[setting] = value
-    for setting, domain in space.items():
-        settings[setting] = _ends(domain)[0]
+    settings |= point_with(source.domains(name), {key: _ends(space[key])[0]})
     if all(_is_a_config(settings | {key: end}) for end in _ends(space[key] | change)):
         return True
     return not _is_a_config(settings)  # a user's model that cannot be imported has no say

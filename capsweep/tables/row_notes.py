@@ -71,10 +71,14 @@ def stored_notes(runs: list[Row]) -> list[str]:
 
 def why_empty(search: list[Row]) -> str:
     """The note of a row without final runs, from the runs of its search."""
-    if not search or any(run["status"] in ("done", "running") for run in search):
-        return "no final run yet"
     failed = len(with_status(search, "failed"))
+    if not failed or any(map(_may_yet_win, search)):
+        return "no final run yet"
     return f"the search found nothing: {failed} of {len(search)} runs failed{_first_cause(search)}"
+
+
+def _may_yet_win(run: Row) -> bool:
+    return run["status"] in ("done", "running") or str(run.get("cause")).startswith("paused")
 
 
 def with_status(runs: list[Row], status: str) -> list[Row]:

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from capsweep.errors import InputError
+from capsweep.formatting import format_value
 from capsweep.messages import say
 from capsweep.metrics import (
     MAIN,
@@ -25,6 +26,7 @@ from capsweep.records.manifest import Manifest
 from capsweep.records.migrate import with_directions
 from capsweep.study.merging import split_space_path
 from capsweep.study.schema import flatten, look_up
+from capsweep.study.space import Choices, Domain, active, parse_domain
 from capsweep.study.table_settings import TableChoices, read_choices
 from capsweep.study.yaml_files import Entry, read_file
 from capsweep.tables.averaging import make_table
@@ -64,11 +66,10 @@ class Source:
 
     def table(self, wanted: Iterable[str] = ()) -> pd.DataFrame:
         """The seed-averaged table. `wanted` may name further metrics to average."""
-        seeds = {name: len(keys.get("seeds", ())) for name, keys in self.variants.items()}
         runs = self._without_superseded()
         names = list(wanted) + [f"test_{name}" for name in self.stated]
         columns = [name if name in runs else as_error(name) for name in names]
-        table = make_table(runs, seeds, columns)
+        table = make_table(runs, self.variants, columns)
         table.attrs[OWN] = own_columns(list(runs), self.directions())
         return table
 
@@ -101,6 +102,9 @@ class Source:
         """Each searched setting's range or values."""
         return _space(self.variants.get(variant, {}))
 
+    def domains(self, variant: str) -> dict[str, Domain]:
+        return parse_space(self.space(variant))
+
     def setting(self, row: Row, key: str) -> Any:
         """A setting's value in a row of this study's table, even if it has no column."""
         if row.get(key) is not None or key in self.space(row["config"]):
@@ -112,6 +116,29 @@ class Source:
         if value == {}:
             return None
         return cell(value)
+
+
+def parse_space(space: Mapping[str, Mapping[str, Any]]) -> dict[str, Domain]:
+    """One that capsweep wrote, whose values have their settings' types."""
+    return {key: parse_domain(domain, lambda value: value) for key, domain in space.items()}
+
+
+def point_of(run: Row, space: Mapping[str, Domain]) -> dict[str, Any]:
+    """A run's values of the searched settings that have an effect in it, as the space has them."""
+    point = {}
+    for key, domain in space.items():
+        if isinstance(domain, Choices):
+            matches = [value for value in domain.values if _is_shown_as(value, run.get(key))]
+            if matches:
+                point[key] = matches[0]
+        elif run.get(key) is not None:
+            point[key] = run[key]
+    return active(space, point)
+
+
+def _is_shown_as(value: Any, shown: Any) -> bool:
+    """A column of runs may have made text of a list, or a float of a whole number."""
+    return bool(value == shown) or format_value(value) == format_value(shown)
 
 
 def _directions(variants: Mapping[str, Mapping[str, Any]]) -> dict[str, int]:

@@ -1,0 +1,51 @@
+"""What a row's search was allowed and what it spent, in whole runs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from capsweep.formatting import count
+from capsweep.tables.frames import Row
+
+TRIALS, SPENT, BUDGET = "search_trials", "search_spent", "search_budget"
+COLUMNS = [TRIALS, SPENT, BUDGET]
+
+
+def effort(search: Sequence[Row], settings: Mapping[str, Any]) -> Row:
+    """A row's columns, from its search's runs and its variant's keys. Some may be unknown."""
+    if not search:
+        return {}
+    return {
+        TRIALS: len({run["config"] for run in search}),
+        SPENT: _whole_runs(search, settings),
+        BUDGET: settings.get("search.budget"),
+    }
+
+
+def _whole_runs(search: Sequence[Row], settings: Mapping[str, Any]) -> float | None:
+    spent = 0.0
+    for run in search:
+        whole = run.get("train.epochs") or settings.get("train.epochs")
+        if not whole or run.get("epochs") is None:
+            return None
+        spent += run["epochs"] / whole
+    return round(spent, 6)
+
+
+def note(named_rows: Sequence[tuple[str, Row]]) -> str | None:
+    """One sentence for all the searched rows, of which each comes after its name."""
+    searched = [(name, row) for name, row in named_rows if row.get(SPENT) is not None]
+    if not searched:
+        return None
+    texts = {name: _spending(row) for name, row in searched}
+    if len(searched) == len(named_rows) and len(set(texts.values())) == 1:
+        subject = "The search" if len(searched) == 1 else "Each search"
+        return f"{subject} spent {_spending(searched[0][1], ' whole runs')}."
+    parts = [f"{name}, {text}" for name, text in texts.items()]
+    return f"Whole runs that each search spent: {'; '.join(parts)}."
+
+
+def _spending(row: Row, unit: str = "") -> str:
+    text = f"{row[SPENT]:,.1f}"
+    if row.get(BUDGET):
+        text += f" of a budget of {row[BUDGET]:g}"
+    return f"{text}{unit} on {count(int(row[TRIALS]), 'trial')}"
