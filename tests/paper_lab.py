@@ -66,6 +66,7 @@ def row_of(asked):
     settings = _tree(config.train.beta, asked.epochs) | {"seeds": list(range(asked.seeds))}
     if asked.rates:
         settings["search"] = {
+            "sampler": "tpe",
             "finalists": asked.finalists,
             "finalist_seeds": 1,
             "seeds": asked.trial_seeds,
@@ -181,7 +182,8 @@ class PaperLab:
                 data="",
                 read=read,
             )
-            self._write(Pointer(place=slot.place, key=work.key, run=run.name))
+            if slot.name is None:
+                self._write(Pointer(place=slot.place, key=work.key, run=run.name))
             self._write(run)
         if not new:
             self._train(min((slot.run for slot in work.slots), key=lambda r: len(r.history)), work)

@@ -49,6 +49,7 @@ def cost_of_a_run(runs: int, stored_runs: int) -> Cost:
         "seeds": 1,
         "resources": {"parallel_runs": 1, "gpus_per_worker": 0},
         "search": {
+            "sampler": "tpe",
             "trials": runs - 1,
             "finalists": 1,
             "space": {"train.lr": {"low": 1e-3, "high": 1e-1, "log": True}},

@@ -13,5 +13,6 @@ earlier trials still count after a study has changed.
 | address | Runs: a key, a seed, and whether the run is a final one |
 | place | Uses of a run: a row, a trial and a seed |
 | revision | A row's groups of final runs for one trial, as after an edit |
+| round | Under `curves`, a trial's groups of seeds. A grant lets one train up to an epoch |
 | version | The spaces and settings that a row's search has had |
 """

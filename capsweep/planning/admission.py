@@ -20,7 +20,7 @@ from capsweep.planning.scores import earlier_winners, shown_scores
 from capsweep.planning.spec import RowSpec
 from capsweep.planning.trials import current_trials
 from capsweep.study.schema import Config, look_up
-from capsweep.study.space import Domain
+from capsweep.study.space import Domain, active
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Space:
     at: Callable[[Mapping[str, Any]], tuple[Config, str]]
 
     def proposal(self, trial: int, chosen: dict[str, Any], read: dict[str, str]) -> Proposal:
+        chosen = active(self.domains, chosen)
         config, key = self.at(chosen)
         return Proposal(
             row=self.row,
@@ -94,14 +95,18 @@ def inherited_trials(space: Space, row: RowSpec, facts: Facts, origin: Origin) -
     """The origin's trials, with their verdicts. Their runs are then reused like any others.
 
     The sampler alone would not come to them again, if they ran in parallel or in another space.
+    A row with a smaller budget takes none, since no part of them is what that budget would buy.
     """
+    takes_all = origin.row.is_within(row.trials, row.budget)
+    if row.budget is not None and not takes_all:
+        return []
     known = {trial.proposal.key for trial in current_trials(space.row, row, facts)}
     number = facts.log(space.row).next_trial()
-    takes_all = origin.row.trials <= row.trials
+    numbers: dict[int, int] = {}  # by the origin's
     origins_log = origin.facts.log(origin.name)
     decisions: list[Decision] = []
     for trial in current_trials(origin.name, origin.row, origin.facts):
-        if len(known) >= row.trials and not takes_all:
+        if len(known) >= row.most_trials and not takes_all:
             break
         proposal = space.admit(trial.proposal)
         if proposal is None or proposal.key in known:
@@ -121,7 +126,12 @@ def inherited_trials(space: Space, row: RowSpec, facts: Facts, origin: Origin) -
                 decisions.append(replace(pointer, place=place))
             elif place.seed in trial.runs:  # so that a finalist stays one
                 decisions.append(Pointer(place=place, key=pointer.key, run=None))
+        numbers[trial.number] = number
         number += 1
+    for theirs, round_number in origins_log.order:
+        if theirs in numbers:
+            grant = origins_log.grants[theirs][round_number]
+            decisions.append(replace(grant, row=space.row, trial=numbers[theirs]))
     return decisions
 
 

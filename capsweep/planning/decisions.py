@@ -38,6 +38,41 @@ class Verdict:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Grant:
+    """Under `curves`: a round of a trial's seeds is to be trained up to the epoch `stop`."""
+
+    kind: Literal["grant"] = "grant"
+    row: str
+    trial: int
+    round: int
+    start: int  # where the grant before it stopped
+    stop: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class BestKnown:
+    """Under `curves`: the best that earlier runs knew when this version of the search began."""
+
+    kind: Literal["best known"] = "best known"
+    row: str
+    version: str
+    chosen: dict[str, Any] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pick:
+    """Under `curves`: within these limits, the searcher had nothing more to ask for."""
+
+    kind: Literal["pick"] = "pick"
+    row: str
+    trial: int | None  # `None` if nothing has worked
+    knowledge: str  # a digest of its rules, and of what it had been granted
+    trials: int | None
+    budget: float | None
+    out_of_time: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class Clock:
     """How long a search had run, over all its starts, while a trial was under way."""
 
@@ -67,6 +102,7 @@ class Winner:
     trial: int
     rules: str
     among: list[int]
+    granted: int = 0  # epochs, to all of them, under `curves`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +129,18 @@ class EarlierWinner:
     images: str
 
 
-Decision = Proposal | Verdict | Clock | UsedUp | Winner | Pointer | EarlierWinner
+Decision = (
+    Proposal
+    | Verdict
+    | Grant
+    | BestKnown
+    | Pick
+    | Clock
+    | UsedUp
+    | Winner
+    | Pointer
+    | EarlierWinner
+)
 Pointers = dict[int, Pointer]  # by seed
 
 
@@ -104,6 +151,10 @@ class RowLog:
         self.proposals: dict[str, dict[int, Proposal]] = defaultdict(dict)  # by version and trial
         self.last_proposals: dict[int, Proposal] = {}  # by trial, of any version
         self.verdicts: dict[int, Verdict] = {}
+        self.grants: dict[int, dict[int, Grant]] = defaultdict(dict)  # by trial and round
+        self.order: list[tuple[int, int]] = []  # trials and rounds, by their first grants
+        self.best_known: dict[str, BestKnown] = {}  # by version
+        self.picks: list[Pick] = []
         self.seconds: dict[int, float] = {}
         self.used_up: set[UsedUp] = set()
         self.winners: list[Winner] = []
@@ -118,6 +169,14 @@ class RowLog:
                 self.last_proposals[decision.trial] = decision
             case Verdict():
                 self.verdicts[decision.trial] = decision
+            case Grant():
+                if decision.round not in self.grants[decision.trial]:
+                    self.order.append((decision.trial, decision.round))
+                self.grants[decision.trial][decision.round] = decision
+            case BestKnown():
+                self.best_known[decision.version] = decision
+            case Pick():
+                self.picks.append(decision)
             case Clock():
                 self.seconds[decision.trial] = decision.seconds
             case UsedUp():

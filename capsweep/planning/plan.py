@@ -8,6 +8,8 @@ A row goes through three stages, and each waits for the one before:
 1. Trials, until the budget, the time or the space is used up.
 2. More seeds for the finalists, and then the choice of a winner.
 3. Final runs of the winner. A row without a search has only these.
+
+Under `curves` the first two are one: the searcher grants epochs to trials, until it picks one.
 """
 
 import math
@@ -15,13 +17,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from capsweep.planning import pruning, ranking
+from capsweep.planning import budget, granting, pruning, ranking
 from capsweep.planning.decisions import Decision, Pointer, Pointers, RowLog, UsedUp, Winner
 from capsweep.planning.facts import Facts
+from capsweep.planning.rounds import Round
 from capsweep.planning.runs import Address, Place, StoredRun
 from capsweep.planning.scores import unscored_sets
 from capsweep.planning.spec import RowSpec
-from capsweep.planning.trials import Trial, current_trials
+from capsweep.planning.trials import Trial, candidates, current_trials
 from capsweep.study.schema import Config, SearchSettings
 
 
@@ -66,10 +69,12 @@ class Remaining:
     trials: int = 0
     finalist_runs: int = 0
     final_runs: int = 0
+    budget: float = 0  # in whole runs, in place of trials and finalists under `curves`
 
     def runs(self, search: SearchSettings | None) -> int:
         seeds = len(search.trial_seeds) if search else 0
-        return self.trials * seeds + self.finalist_runs + self.final_runs
+        searching = self.trials * seeds + self.finalist_runs + math.ceil(round(self.budget, 6))
+        return searching + self.final_runs
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +85,8 @@ class Plan:
     finals: Finals | None = None
     decisions: Sequence[Decision] = ()
     work: Sequence[Work] = ()
-    new_trials: int = 0  # how many more the sampler may propose
+    new_trials: int = 0  # how many more the sampler may propose. The searcher may give more jobs
+    rounds: Sequence[Round] = ()  # under `curves`, while the searcher has made no pick
     search_seconds: float = 0
     remaining: Remaining = Remaining()
 
@@ -106,21 +112,9 @@ def plan(name: str, row: RowSpec, facts: Facts) -> Plan:
         finals = _finals(name, row, facts, won.trial, won.key, won.config, won.chosen)
         so_far = replace(so_far, finals=finals)
 
-    searching = _trial_stage(so_far, name, row, search, facts)
-    if searching.decisions or not searching.is_empty:
-        return searching
-
-    leaders = ranking.finalists(trials, search)
-    if not leaders:  # the search has found nothing
-        return replace(so_far, finals=None)
-    promoting = _finalist_stage(so_far, leaders, row, search, facts)
-    if promoting.decisions or not promoting.is_empty:
-        return promoting
-
-    choice = _choice(name, row, trials, leaders[0], log)
-    if not log.winners or choice != log.winners[-1]:
-        return replace(so_far, decisions=[choice])
-    return _final_stage(so_far, row, facts)
+    if search.by_curves:
+        return _by_curves(so_far, name, row, search, facts)
+    return _by_stages(so_far, name, row, search, facts)
 
 
 def plan_and_decide(name: str, row: RowSpec, facts: Facts) -> tuple[Plan, list[Decision]]:
@@ -132,6 +126,63 @@ def plan_and_decide(name: str, row: RowSpec, facts: Facts) -> tuple[Plan, list[D
             return answer, made
         facts.add_all(answer.decisions)
         made += answer.decisions
+
+
+def _by_curves(so_far: Plan, name: str, row: RowSpec, search: SearchSettings, facts: Facts) -> Plan:
+    trials = so_far.trials
+    work = []
+    for trial in trials:
+        for number, one in trial.rounds.items():
+            if one.status == "running":
+                slots = _unfinished_slots(trial, search.seeds_of_round(number), one.grant.stop)
+                work.append(_work_of(trial, slots, is_trial=True))
+    decisions = granting.adoptions(trials, search) or _reuse(work, row, facts)
+    if decisions:
+        return replace(so_far, decisions=decisions)
+
+    log = facts.log(name)
+    rounds = granting.rounds_in_order(trials, log)
+    out_of_time = search.is_out_of_time(so_far.search_seconds)
+    pick = granting.standing_pick(row, trials, log, out_of_time)
+    under_way = budget.still_granted(rounds)
+    if pick is None:
+        left = 0 if out_of_time else budget.left_for_the_searcher(row, search, trials)
+        return replace(
+            so_far,
+            decisions=granting.cuts(rounds) if out_of_time else (),
+            work=work,
+            new_trials=max(math.ceil((left - under_way) / len(search.trial_seeds)), 1),
+            rounds=rounds,
+            remaining=Remaining(final_runs=len(row.settings["seeds"]), budget=max(left, under_way)),
+        )
+    if work:  # runs are lost
+        finals = _final_stage(so_far, row, facts).remaining if so_far.finals else Remaining()
+        return replace(so_far, work=work, remaining=replace(finals, budget=under_way))
+    return _after_the_search(so_far, name, row, pick.trial, facts)
+
+
+def _by_stages(so_far: Plan, name: str, row: RowSpec, search: SearchSettings, facts: Facts) -> Plan:
+    searching = _trial_stage(so_far, name, row, search, facts)
+    if searching.decisions or not searching.is_empty:
+        return searching
+
+    leaders = ranking.finalists(so_far.trials, search)
+    promoting = _finalist_stage(so_far, leaders, row, search, facts)
+    if promoting.decisions or not promoting.is_empty:
+        return promoting
+    return _after_the_search(so_far, name, row, leaders[0].number if leaders else None, facts)
+
+
+def _after_the_search(
+    so_far: Plan, name: str, row: RowSpec, best: int | None, facts: Facts
+) -> Plan:
+    if best is None:  # it has found nothing
+        return replace(so_far, finals=None)
+    log = facts.log(name)
+    choice = _choice(name, row, so_far.trials, best, log)
+    if not log.winners or choice != log.winners[-1]:
+        return replace(so_far, decisions=[choice])
+    return _final_stage(so_far, row, facts)
 
 
 def _trial_stage(
@@ -147,18 +198,16 @@ def _trial_stage(
     if reused:
         return replace(so_far, decisions=reused)
 
-    out_of_time = so_far.search_seconds > 3600 * (search.max_hours or math.inf)
+    out_of_time = search.is_out_of_time(so_far.search_seconds)
     verdict = pruning.next_verdict(row, trials, out_of_time)
     if verdict is not None:
         return replace(so_far, decisions=[verdict])
 
-    new_trials = max(row.trials - len(trials), 0)
+    new_trials = budget.room_for_trials(row, search, trials)
     end = UsedUp(row=name, version=row.version, trials=len(trials), max_params=search.max_params)
     if out_of_time or end in facts.log(name).used_up:
         new_trials = 0
-    finalists = min(search.finalists, row.trials)
-    more_seeds = len(search.all_seeds) - len(search.trial_seeds)
-    finalist_runs = finalists * more_seeds if finalists > 1 else 0
+    finalist_runs = search.finalist_runs(min(row.most_trials, len(trials) + new_trials))
     remaining = Remaining(len(work) + new_trials, finalist_runs, len(row.settings["seeds"]))
     if not new_trials and so_far.finals and all(map(_has_been_judged, trials)):  # runs are lost
         remaining = replace(_final_stage(so_far, row, facts).remaining, trials=len(work))
@@ -174,7 +223,7 @@ def _has_been_judged(trial: Trial) -> bool:
 def _finalist_stage(
     so_far: Plan, leaders: list[Trial], row: RowSpec, search: SearchSettings, facts: Facts
 ) -> Plan:
-    if len(leaders) == 1:  # it wins whatever more seeds would say
+    if len(leaders) <= 1:  # it wins whatever more seeds would say
         return so_far
     work = []
     for trial in ranking.finished_trials(leaders, search):
@@ -218,16 +267,17 @@ def _last_winner(winners: list[Winner], trials: list[Trial]) -> Trial | None:
     return None
 
 
-def _choice(name: str, row: RowSpec, trials: list[Trial], best: Trial, log: RowLog) -> Winner:
+def _choice(name: str, row: RowSpec, trials: Sequence[Trial], best: int, log: RowLog) -> Winner:
     """The best trial, unless a winner was once chosen from these very trials, by these rules.
 
     That one stands, since a lost run that is trained again may give other numbers.
     """
-    among = [trial.number for trial in trials if trial.status != "failed"]
+    among = candidates(trials)
+    granted = granting.granted_epochs(trials)
     for winner in reversed(log.winners):
-        if winner.rules == row.rules and winner.among == among:
+        if (winner.rules, winner.among, winner.granted) == (row.rules, among, granted):
             return winner
-    return Winner(row=name, trial=best.number, rules=row.rules, among=among)
+    return Winner(row=name, trial=best, rules=row.rules, among=among, granted=granted)
 
 
 def _finals(

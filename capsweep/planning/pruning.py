@@ -11,16 +11,15 @@ from capsweep.planning.decisions import Verdict
 from capsweep.planning.ranking import as_cost
 from capsweep.planning.spec import RowSpec
 from capsweep.planning.trials import Trial
-from capsweep.study.schema import SearchSettings
+from capsweep.study.schema import KNOWN_AT_THE_END, SearchSettings
 
 _FIRST_RUNG = 0.25  # of the epochs; each further rung lies at twice the one before
-_KNOWN_AT_THE_END = ("params", "seconds")
 
 
 def watched_metric(search: SearchSettings) -> str | None:
     """The first objective that has a value in every epoch."""
     for objective in search.objective:
-        if objective not in _KNOWN_AT_THE_END:
+        if objective not in KNOWN_AT_THE_END:
             return objective
     return None
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from capsweep.metrics import HIGHER, TIE_BREAK
-from capsweep.planning.runs import StoredRun
+from capsweep.planning.runs import StoredRun, training_metrics
 from capsweep.planning.trials import Trial
 from capsweep.study.schema import SearchSettings
 
@@ -44,6 +44,31 @@ def finalists(trials: Iterable[Trial], search: SearchSettings) -> list[Trial]:
         if rank < max(search.finalists, 1) or was_a_finalist:
             leaders.append(trial)
     return _ranked(leaders, search.all_seeds, search)
+
+
+def results(trial: Trial, search: SearchSettings) -> list[dict[str, float]]:
+    """The metrics of each finished run. A paused trial has those of its first round, so far."""
+    if not search.by_curves:
+        return [run.metrics for run in done_runs(trial, search.all_seeds)]
+    found = []
+    for number, one in trial.rounds.items():
+        if number == 0 or one.status == trial.status == "done":
+            for run, history in zip(one.runs.values(), one.histories(), strict=True):
+                found.append(training_metrics(history, run.params if run else None))
+    return found
+
+
+def furthest_trials(trials: Iterable[Trial], search: SearchSettings) -> list[Trial]:
+    """Under `curves`, for showing: those that have got furthest, and among them the best, first."""
+    objective = search.objective[0]
+
+    def standing(trial: Trial) -> tuple[float, float]:
+        share = trial.rounds[0].grant.stop / trial.proposal.config.train.epochs
+        mean = fmean(result[objective] for result in results(trial, search))
+        return -1 if trial.status == "done" else -share, as_cost(search.direction(objective), mean)
+
+    measured = [trial for trial in trials if 0 in trial.rounds and trial.rounds[0].has_a_result]
+    return sorted(measured, key=standing)
 
 
 def _ranked(trials: list[Trial], seeds: range, search: SearchSettings) -> list[Trial]:

@@ -20,16 +20,15 @@ DIVERGED_ON = "diverged_on"  # those that `auto` chose for the first try, if thi
 def reopened_runs(row: RowSpec, plan: Plan) -> list[StoredRun]:
     """The failures that a new start of the study tries again, as unfinished runs.
 
-    Failed trials are left as they are once any has finished, or they could change a winner that has
-    seen the test set.
+    Failed trials are left as they are once any has finished or won, or they could change a winner
+    that has seen the test set.
     """
     search_runs: list[StoredRun] = []
     for trial in plan.trials:
         search_runs += trial.runs.values()
     final_runs = [slot.run for slot in plan.finals.slots if slot.run] if plan.finals else []
-    has_a_result = any(run.status == "done" for run in search_runs)
-    hours = row.search.max_hours if row.search else None
-    is_out_of_time = has_a_result and hours is not None and plan.search_seconds > 3600 * hours
+    has_a_result = plan.finals is not None or any(run.status == "done" for run in search_runs)
+    is_out_of_time = has_a_result and row.search and row.search.is_out_of_time(plan.search_seconds)
 
     reopened = []
     for run in [*search_runs, *final_runs]:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from capsweep.metrics import MATCH_ERROR
+from capsweep.metrics import MAIN, MATCH_ERROR, TIE_BREAK
 from capsweep.study import corrections
 from capsweep.study.schema import Config
 
 History = Sequence[Mapping[str, float]]
+Status = Literal["running", "done", "pruned", "failed"]  # of a run or a trial, as a row sees it
 
 _FROM_THE_LAST_EPOCH = ("elbo", "kl", "reached_target", "kept_epoch", MATCH_ERROR)
 
@@ -98,6 +99,11 @@ class Score:
     values: dict[str, float]  # those on the main test set include the model's own, such as FLOPs
     predictions: dict[str, str]  # the checksum of each file, by its name
     made: float
+
+
+def best_line(history: History) -> Mapping[str, float]:
+    """The first epoch with the lowest validation error and, among those, the lowest loss."""
+    return min(history, key=lambda line: (line[MAIN], line[TIE_BREAK]))
 
 
 def training_metrics(history: History, params: int | None) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -38,7 +39,10 @@ class RowSpec(BaseModel):
     version: str = ""  # it changes with the space, or with any config in it
     key: str = ""  # of its config, if it has no search
     lineage: str = ""  # equal for a row and its renamed or copied self
-    trials: int = 0  # the budget. `settings` has more, if more have been made
+    trials: int | None = 0  # the most that are asked for. `settings` has more, if more were made
+    budget: float | None = None  # the same, in whole runs
+    own_point: dict[str, Any] = {}  # its config without the search, moved into the space
+    own_outside: list[str] = []  # the settings that had to be moved
     fewest_epochs: int = 1  # that a trial can have
     notes: list[str] = []  # on its data
     majority_baselines: dict[str, float] = {}  # by set: the error of guessing its commonest class
@@ -48,6 +52,20 @@ class RowSpec(BaseModel):
         if "search" not in self.settings:
             return None
         return SearchSettings.stored(self.settings)
+
+    @property
+    def most_trials(self) -> float:
+        return math.inf if self.trials is None else self.trials
+
+    @property
+    def by_curves(self) -> bool:
+        return self.search is not None and self.search.by_curves
+
+    def is_within(self, trials: int | None, budget: float | None) -> bool:
+        """Whether its search has no more room than one with these limits."""
+        if trials is not None and self.most_trials > trials:
+            return False
+        return (self.budget or math.inf) <= (budget or math.inf)
 
     @cached_property
     def config(self) -> Config:
@@ -111,9 +129,9 @@ class RowSpec(BaseModel):
             return False
         if run.place.final or self.search is None:
             return True
-        return all(self._has_measured(run, objective) for objective in self.search.objective)
+        return all(self.has_measured(run, objective) for objective in self.search.objective)
 
-    def _has_measured(self, run: StoredRun, objective: str) -> bool:
+    def has_measured(self, run: StoredRun, objective: str) -> bool:
         name = MUTUAL_INFORMATION if objective == MI_AUROC else objective.removeprefix("val_")
         if name in self.metrics and run.metric_digests.get(name) != self.metrics[name]:
             return False

@@ -1,15 +1,14 @@
 """The trials of a row's search, as they stand."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
 
 from capsweep.planning.decisions import Pointers, Proposal, RowLog, Verdict
 from capsweep.planning.facts import Facts
-from capsweep.planning.runs import StoredRun
+from capsweep.planning.rounds import Round, round_of
+from capsweep.planning.runs import Status, StoredRun
 from capsweep.planning.spec import RowSpec
 from capsweep.study.schema import SearchSettings
-
-Status = Literal["running", "done", "pruned", "failed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +21,7 @@ class Trial:
     verdict: Verdict | None
     epochs: int  # that all of a trial's seeds have
     status: Status
+    rounds: dict[int, Round]  # by number, under `curves`
 
     @property
     def number(self) -> int:
@@ -58,7 +58,27 @@ def trial_of(proposal: Proposal, search: SearchSettings, log: RowLog, facts: Fac
         verdict = None  # so the trial goes on
     own = [runs.get(seed) for seed in search.trial_seeds]
     epochs = min(len(run.history) if run else 0 for run in own)
-    return Trial(proposal, pointers, runs, verdict, epochs, _status(own, verdict, epochs))
+    if not search.by_curves:
+        return Trial(proposal, pointers, runs, verdict, epochs, _status(own, verdict, epochs), {})
+    rounds = {}
+    for number, grant in log.grants.get(proposal.trial, {}).items():
+        rounds[number] = round_of(proposal, grant, search.seeds_of_round(number), runs)
+    status = rounds[0].status if 0 in rounds else "pruned"
+    return Trial(proposal, pointers, runs, verdict, epochs, status, rounds)
+
+
+def files_read(trials: Iterable[Trial]) -> dict[str, str]:
+    """By their runs. What is proposed from their results depends on these files too."""
+    read: dict[str, str] = {}
+    for trial in trials:
+        for run in trial.runs.values():
+            read |= run.read
+    return read
+
+
+def candidates(trials: Iterable[Trial]) -> list[int]:
+    """The numbers of those that a winner is chosen among."""
+    return [trial.number for trial in trials if trial.status != "failed"]
 
 
 def _holds(trial: Trial, row: RowSpec, search: SearchSettings) -> bool:

@@ -6,8 +6,9 @@ from typing import Any, Literal, NamedTuple
 from capsweep.planning.decisions import Pointer, RowLog
 from capsweep.planning.facts import Facts
 from capsweep.planning.plan import Plan
-from capsweep.planning.runs import Place, StoredRun
-from capsweep.planning.trials import Status, Trial
+from capsweep.planning.rounds import status_at
+from capsweep.planning.runs import Place, Status, StoredRun
+from capsweep.planning.trials import Trial
 from capsweep.study.schema import Config, SearchSettings
 
 Stage = Literal["search", "final", "superseded"]
@@ -31,7 +32,7 @@ def usages(name: str, search: SearchSettings | None, plan: Plan, facts: Facts) -
     found: list[Usage] = []
     for trial in plan.trials:
         assert search is not None
-        found += _of_a_trial(trial, search)
+        found += _of_its_rounds(trial) if search.by_curves else _of_a_trial(trial, search)
     if plan.finals is not None:
         config, chosen = plan.finals.config, plan.finals.chosen
         for slot in plan.finals.slots:
@@ -65,6 +66,30 @@ def _of_a_trial(trial: Trial, search: SearchSettings) -> Iterator[Usage]:
             status, cause = "pruned", f"seed {failed[0]} of this trial has failed"
         elif run.status == "running" and seed not in search.all_seeds:
             status, cause = "pruned", "the search has fewer seeds"
+        yield Usage(
+            trial.pointers[seed].place, run, "search", status, cause, epochs, config, chosen
+        )
+
+
+def _of_its_rounds(trial: Trial) -> Iterator[Usage]:
+    """Under `curves`. A run of another sampler's that fills no round is paused where it is."""
+    config, chosen = trial.proposal.config, trial.proposal.chosen
+    for seed, run in trial.runs.items():
+        stop = len(run.history)
+        failed = []
+        for one in trial.rounds.values():
+            if seed in one.runs:
+                stop = one.grant.stop
+                failed = [
+                    other for other in one.runs if status_at(one.runs[other], stop) == "failed"
+                ]
+        status = status_at(run, stop)
+        epochs = min(len(run.history), stop)
+        cause = run.cause if status == "failed" else ""
+        if failed and status in ("running", "pruned"):
+            status, cause = "pruned", f"seed {failed[0]} of this trial has failed"
+        elif status == "pruned":
+            cause = f"paused by the search at epoch {epochs}"
         yield Usage(
             trial.pointers[seed].place, run, "search", status, cause, epochs, config, chosen
         )

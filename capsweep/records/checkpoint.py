@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +11,6 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from capsweep.metrics import MAIN, TIE_BREAK
 from capsweep.study.schema import Config
 
 FORMAT = 1
@@ -137,8 +136,3 @@ class Snapshots:
 
     def _weights(self, name: str) -> dict[str, Tensor]:
         return _under(f"{name}/", self.tensors)
-
-
-def best_line(history: Sequence[Mapping[str, float]]) -> Mapping[str, float]:
-    """The first epoch with the lowest validation error and, among those, the lowest loss."""
-    return min(history, key=lambda line: (line[MAIN], line[TIE_BREAK]))

@@ -8,8 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from capsweep.metrics import MAJORITY
-from capsweep.planning.runs import Place, training_metrics
-from capsweep.planning.trials import Status
+from capsweep.planning.runs import Place, Status, training_metrics
 from capsweep.planning.usage import Stage
 from capsweep.study.schema import Config
 

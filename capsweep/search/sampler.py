@@ -1,21 +1,19 @@
-"""Proposing one row's trials, with no config twice and none over `search.max_params`."""
+"""Proposing a row's trials under `tpe`, `random` and `grid`, with no config twice."""
 
 import itertools
-import json
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 
-from capsweep.errors import InputError
 from capsweep.planning.trials import Trial
 from capsweep.search.optuna_study import OptunaStudy
+from capsweep.search.screening import Screen, random_point
 from capsweep.study.schema import Config
-from capsweep.study.space import Domain
+from capsweep.study.space import Domain, every_point
 from capsweep.study.study import Variant
 
 _SAMPLER_ATTEMPTS = 3
@@ -24,7 +22,7 @@ _RANDOM_ATTEMPTS = 100
 _RANDOM_FIRST = 3
 _RANDOM_LATER = range(11, 30, 3)
 
-# Each name under `search.sampler` but `grid`, and how to make the sampler from a seed.
+# Each name under `search.sampler` but `curves` and `grid`, and how to make the sampler from a seed.
 SAMPLERS: dict[str, Callable[[int], BaseSampler]] = {
     "tpe": lambda seed: TPESampler(seed=seed, n_startup_trials=_RANDOM_FIRST, constant_liar=True),
     "random": RandomSampler,
@@ -41,8 +39,8 @@ class Proposer:
         assert variant.search is not None
         self._variant = variant
         self._search = variant.search
-        self._params_of = params_of
-        self._check_that_something_fits()
+        self._screen = Screen(variant, params_of)
+        self._starts = set(map(self._screen.identify, variant.starts))
 
         seed = self._search.sampler_seed % 2**32
         self._study = OptunaStudy(variant.space, self._search)
@@ -59,7 +57,6 @@ class Proposer:
         self._tried: set[str] = set()  # and the digests of their configs
         self._proposed: set[str] = set()  # by this object
         self._endings: set[str] = set()
-        self._digests: dict[str, str | None] = {}  # by point; `None` if it is no valid trial
 
     def propose(self, trials: Sequence[Trial]) -> dict[str, Any] | None:
         """The settings of the trial that follows these; `None` if the space is used up."""
@@ -67,7 +64,8 @@ class Proposer:
             self._learn(position, trial)
         if len(self._tried) >= self._variant.space_size:
             return None
-        chosen = self._first_new(itertools.chain(self._draws(len(trials)), self._unvisited))
+        points = itertools.chain(self._variant.starts, self._draws(len(trials)), self._unvisited)
+        chosen = self._first_new(points)
         if chosen is not None:
             self._proposed.add(self._variant.config(chosen).digest())
         return chosen
@@ -75,8 +73,8 @@ class Proposer:
     def _learn(self, position: int, trial: Trial) -> None:
         if trial.number not in self._seen:
             digest = trial.proposal.config.digest()
-            if digest not in self._proposed:  # make the draws that led to it
-                self._first_new(self._draws(position))
+            if digest not in self._proposed and digest not in self._starts:
+                self._first_new(self._draws(position))  # make the draws that led to it
             self._seen.add(trial.number)
             self._tried.add(digest)
             self._study.add(trial)
@@ -92,7 +90,7 @@ class Proposer:
         for _ in range(attempts):
             yield self._study.draw(sampler)
         for _ in range(_RANDOM_ATTEMPTS):
-            yield _random_point(self._variant.space, self._random)
+            yield random_point(self._variant.space, self._random)
 
     def _explores(self, position: int) -> bool:
         """While every trial has failed, TPE would take one of them for the best."""
@@ -102,61 +100,17 @@ class Proposer:
 
     def _first_new(self, points: Iterator[dict[str, Any]]) -> dict[str, Any] | None:
         for point in points:
-            digest = self._digest_if_valid(point)
+            digest = self._screen.identify(point)
             if digest is not None and digest not in self._tried and digest not in self._proposed:
                 return point
         return None
 
-    def _digest_if_valid(self, point: Mapping[str, Any]) -> str | None:
-        text = json.dumps(point)
-        if text not in self._digests:
-            self._digests[text] = None
-            with suppress(InputError):  # a combination in a space too vast to check beforehand
-                config = self._variant.config(point)
-                most = self._search.max_params
-                if most is None or self._size(config) <= most:
-                    self._digests[text] = config.digest()
-        return self._digests[text]
-
-    def _size(self, config: Config) -> int:
-        """A model that cannot be built counts as small, so that its run reports the cause."""
-        try:
-            return self._params_of(config)
-        except InputError:
-            raise
-        except (Exception, SystemExit):  # a user's model may raise anything
-            return 0
-
-    def _check_that_something_fits(self) -> None:
-        most = self._search.max_params
-        if most is None:
-            return
-        space = self._variant.space
-        rng = random.Random(0)
-        points = [{key: domain.extremes()[0] for key, domain in space.items()}]
-        points += [_random_point(space, rng) for _ in range(_RANDOM_ATTEMPTS)]
-        sizes = []
-        for point in points:
-            with suppress(InputError):
-                sizes.append(self._size(self._variant.config(point)))
-                if sizes[-1] <= most:
-                    return
-        raise InputError(
-            f"search.max_params is {most:,}, but the smallest model found in the "
-            f"space of {self._variant.name} has {min(sizes, default=0):,}"
-        )
-
     def _every_point(self) -> Iterator[dict[str, Any]]:
         """Only needed, and only listed, when draws keep landing on configs already tried."""
         space = self._variant.space
-        axes = [domain.values for domain in space.values() if domain.values is not None]
+        axes = {key: domain.values for key, domain in space.items() if domain.values is not None}
         if len(axes) == len(space):
-            for point in itertools.product(*axes):
-                yield dict(zip(space, point, strict=True))
-
-
-def _random_point(space: Mapping[str, Domain], rng: random.Random) -> dict[str, Any]:
-    return {key: domain.draw(rng) for key, domain in space.items()}
+            yield from every_point(space, axes)
 
 
 _MOST_SHUFFLED = 10**7

@@ -131,18 +131,6 @@ class Variant:
                 sources.update(catalog.own_sources({"name": name, "stem": str(stem or "")}))
         return sources
 
-    @property
-    def most_runs(self) -> int:
-        """The number of runs, unless too few trials finish to fill the finalists."""
-        if self.search is None:
-            return len(self.seeds)
-        finalists = min(self.search.finalists, self.trials)
-        runs_per_trial = len(self.search.trial_seeds)
-        runs = self.trials * runs_per_trial + len(self.seeds)
-        if finalists > 1:
-            runs += finalists * (len(self.search.all_seeds) - runs_per_trial)
-        return runs
-
     @cached_property
     def space_size(self) -> float:
         """The number of configs in the space; infinite if a continuous setting has an effect."""
@@ -167,9 +155,12 @@ class Variant:
         return len(identities)
 
     @property
-    def trials(self) -> int:
-        """The search's budget, or as much of it as the space can use."""
-        return int(min(self.search.trials, self.space_size)) if self.search else 0
+    def trials(self) -> int | None:
+        """The most configs that the search and its space allow; `None` if neither has a limit."""
+        if self.search is None:
+            return 0
+        most = min(self.search.most_trials or math.inf, self.space_size)
+        return None if most == math.inf else int(most)
 
     def to_tree(self) -> dict[str, Any]:
         """As a study file would give it, with every default filled in."""
@@ -201,7 +192,7 @@ class Variant:
             return False
         if self.starts or any(domain.when for domain in self.space.values()):
             return True
-        return self.search.sampler not in ("tpe", "random", "grid")
+        return self.search.by_curves
 
     def _add_own_values(self, tree: dict[str, Any]) -> None:
         for key in self.space:

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError, did_you_mean, suggestion
 from capsweep.fields import Settings, Whole, as_list
-from capsweep.formatting import listed
+from capsweep.formatting import count, listed
 from capsweep.metrics import MI_AUROC, MUTUAL_INFORMATION, OBJECTIVES, own_directions, own_paths
 from capsweep.models import catalog
 from capsweep.study.configs import (
@@ -186,9 +186,10 @@ def _assemble(name: str, values: dict[str, Any], searched: dict[str, dict[str, A
         derived["folds"] = config.data.folds
     if search.sampler == "grid":
         grid_size = _grid_size(space)
-        if "search.trials" not in values:
+        if search.trials is None:
             derived["trials"] = grid_size
     search = search.model_copy(update=derived)
+    _check_the_budget(search)
     shared = set(seeds) & set(search.all_seeds)
     if shared:
         raise SettingError("seeds", f"seed {min(shared)} is kept for the search; choose another")
@@ -198,6 +199,15 @@ def _assemble(name: str, values: dict[str, Any], searched: dict[str, dict[str, A
         largest = max(variant.config(chosen).data.stored_side for chosen in corners(space))
         settings["data.stored_size"] = largest  # so that every trial has the same images
     return variant
+
+
+def _check_the_budget(search: SearchSettings) -> None:
+    runs = len(search.trial_seeds)
+    if search.budget is not None and search.budget < runs:
+        raise SettingError(
+            "search.budget",
+            f"search.budget is {search.budget:g}, but one whole trial takes {count(runs, 'run')}",
+        )
 
 
 def _grid_size(space: Mapping[str, Domain]) -> int:

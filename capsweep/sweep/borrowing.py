@@ -42,6 +42,17 @@ class Borrower:
                     self._ledger.check_files(run.read)
                 yield Origin(name, theirs, other.facts)
 
+    def runs_on(self, row: RowSpec) -> Iterator[StoredRun]:
+        """Those of the studies that have used the row's splits. A fresh study knows of none."""
+        if self._ledger.manifest.fresh:
+            return
+        for other in self._neighbours:
+            theirs = other.manifest.dropped | other.manifest.variants
+            if any(one.data == row.data for one in theirs.values()):
+                for run in other.facts.runs.values():
+                    self._ledger.check_files(run.read)
+                    yield run
+
     def borrow(self, work: Work) -> bool:
         """Copy the runs that would save some of this work. Returns whether there were any."""
         found = False

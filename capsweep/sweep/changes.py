@@ -18,7 +18,9 @@ _CHANGE_NO_RUN = (
     "seeds",
     "metrics",
     *(f"resources.{name}" for name in Resources.model_fields if name not in FAST_PATHS),
+    "search.budget",
     "search.trials",
+    "search.start",
     "search.max_hours",
     *LOCATIONS,
     *DataSettings.marked(Mark.OWN_FILES, "data."),  # the data's digest tells of other images

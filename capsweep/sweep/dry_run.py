@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from capsweep.executors.machine import local_slots, settle_here, slow_here
-from capsweep.formatting import TextTable, duration
+from capsweep.formatting import TextTable, duration, listed
 from capsweep.messages import say
 from capsweep.planning.plan import Remaining
 from capsweep.study.schema import Resources
@@ -60,6 +60,7 @@ def dry_run_text(request: Request) -> str:
     lines = [
         *(f"{line}." for line in news),
         _table(estimates, forecasts).text(),
+        *_lines_on_budgets(study),
         f"Runs: {runs}, {' and '.join(dict.fromkeys(at_once))}",
         f"Time: about {duration(seconds)}",
         f"GPU-hours: {gpu_seconds / 3600:.3g}",
@@ -70,7 +71,7 @@ def dry_run_text(request: Request) -> str:
 
 def _estimate(variant: Variant, remaining: Remaining, slots: int, each: float) -> _Estimate:
     seeds = len(variant.search.trial_seeds) if variant.search else 1
-    trials = remaining.trials
+    trials = remaining.trials + math.ceil(round(remaining.budget / seeds, 6))
     if variant.search and variant.search.max_hours:
         trials = min(trials, slots * math.ceil(3600 * variant.search.max_hours / (seeds * each)))
     waves = seeds * math.ceil(trials / slots)
@@ -78,6 +79,16 @@ def _estimate(variant: Variant, remaining: Remaining, slots: int, each: float) -
     waves += math.ceil(remaining.final_runs / slots)
     runs = trials * seeds + remaining.finalist_runs + remaining.final_runs
     return _Estimate(variant.name, runs, each, waves * each)
+
+
+def _lines_on_budgets(study: Study) -> Iterator[str]:
+    rows_by_budget: dict[float, list[str]] = {}
+    for variant in study.variants:
+        if variant.search and variant.search.whole_runs:
+            rows_by_budget.setdefault(variant.search.whole_runs, []).append(variant.name)
+    for budget, names in rows_by_budget.items():
+        rows = listed(names) if len(names) == 1 else f"each of {listed(names)}"
+        yield f"Search budget: {budget:g} whole runs' worth of training for {rows}"
 
 
 def _wall_seconds(group: list[_Estimate], work: float, slots: int, resources: Resources) -> float:
@@ -93,10 +104,14 @@ def _wall_seconds(group: list[_Estimate], work: float, slots: int, resources: Re
 
 def _caveats(study: Study, forecasts: dict[str, Forecast]) -> Iterator[str]:
     searches = [variant.search for variant in study.variants if variant.search]
-    if any(one.remaining.trials and one.has_stored_runs for one in forecasts.values()):
+    searching = [one for one in forecasts.values() if one.remaining.trials or one.remaining.budget]
+    if any(one.has_stored_runs for one in searching):
         yield "Fewer are trained if a winner stays, or a trial meets a stored run."
-    if any(search.pruner != "none" or search.max_hours for search in searches):
+    pruning = [search for search in searches if search.pruner != "none" or search.max_hours]
+    if any(search.whole_runs is None for search in pruning):
         yield "Trials are counted at full length; pruning will shorten them."
+    if any(search.whole_runs for search in pruning):
+        yield "A budget is counted in whole runs; the search spreads it over more, shorter ones."
     if any(variant.resources.workers > 1 for variant in study.variants):
         yield "The time that the workers of a run spend talking is not counted."
 

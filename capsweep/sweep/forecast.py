@@ -3,11 +3,13 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from capsweep.planning.decisions import Pick
 from capsweep.planning.facts import Facts
 from capsweep.planning.plan import Remaining, plan
 from capsweep.records.neighbours import neighbours
+from capsweep.study.study import Variant
 from capsweep.sweep.loading import load_rows
-from capsweep.sweep.opening import OpenStudy
+from capsweep.sweep.opening import OpenStudy, lines_on_searches
 from capsweep.sweep.request import Request
 from capsweep.sweep.specs import spec_without_data
 
@@ -36,19 +38,19 @@ def forecast(request: Request) -> tuple[dict[str, Forecast], list[str]]:
     if not request.fresh and request.folder.has_lost_its_manifest():
         request.folder.manifest()  # raises the error that says how to rebuild it
     if request.fresh or not (request.folder.exists() or _may_reuse(request)):
-        for variant in request.study.variants:
-            row_plan = plan(variant.name, spec_without_data(variant), Facts())
-            forecasts[variant.name].remaining = row_plan.remaining
-        return forecasts, []
+        rows = {variant.name: spec_without_data(variant) for variant in request.study.variants}
+        for name, row in rows.items():
+            forecasts[name].remaining = plan(name, row, Facts()).remaining
+        return forecasts, list(lines_on_searches(rows))
 
     rows, data = load_rows(request.study, request.folder, request.test)
     opened = OpenStudy(request.study, rows, data, request.folder)
     opened.reopen_failures()
     news = list(opened.news())
-    for name in rows:
-        while any(map(opened.borrower.borrow, opened.ledger.plan(name).work)):
+    for variant in opened.study.variants:
+        while _takes_a_step_without_training(opened, variant):
             continue
-        forecasts[name].remaining = opened.ledger.plan(name).remaining
+        forecasts[variant.name].remaining = opened.ledger.plan(variant.name).remaining
     for record in opened.ledger.records():
         counts = forecasts[record.variant]
         if record.stage == "superseded":
@@ -58,6 +60,18 @@ def forecast(request: Request) -> tuple[dict[str, Forecast], list[str]]:
         elif record.status != "running":
             counts.reused += 1
     return forecasts, news
+
+
+def _takes_a_step_without_training(opened: OpenStudy, variant: Variant) -> bool:
+    """It borrows runs, or takes the pick of a searcher that has nothing more to ask for."""
+    ledger = opened.ledger
+    so_far = ledger.plan(variant.name)
+    if so_far.work or not so_far.rounds:
+        return any(map(opened.borrower.borrow, so_far.work))
+    decisions = opened.asker(variant).decide(so_far, ledger.facts.log(variant.name))
+    picks = [decision for decision in decisions if isinstance(decision, Pick)]
+    ledger.add(*picks)
+    return bool(picks)
 
 
 def _may_reuse(request: Request) -> bool:

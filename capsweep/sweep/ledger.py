@@ -29,7 +29,7 @@ class Ledger:
         self._roots = roots
         self._unsaved: list[Fact] = []
         self._plans: dict[str, Plan] = {}
-        self._rows_by_key: dict[str, set[str]] = defaultdict(set)  # those with work on it
+        self._rows_by_key: dict[str, set[str]] = defaultdict(set)  # those that may train it
         self._shown: dict[str, dict[Place, tuple[Usage, int]]] = defaultdict(dict)
 
     def save_to(self, folder: StudyFolder) -> None:
@@ -57,6 +57,8 @@ class Ledger:
             self._plans[name] = plan
             for work in plan.work:
                 self._rows_by_key[work.key].add(name)
+            for one in plan.rounds:
+                self._rows_by_key[one.proposal.key].add(name)
             if self.watchers:
                 records = self._changed_records(name)
                 for watcher in self.watchers:
@@ -71,10 +73,15 @@ class Ledger:
         return usages(name, self.manifest.variants[name].search, self.plan(name), self.facts)
 
     def is_wanted(self, run: StoredRun) -> bool:
-        """Whether any row's plan has work for it."""
+        """Whether any row's plan has work for it, or its searcher may resume it."""
         for name in list(self._rows_by_key[run.key]):
-            for work in self.plan(name).work:
+            plan = self.plan(name)
+            for work in plan.work:
                 if any(slot.name == run.name for slot in work.slots):
+                    return True
+            for one in plan.rounds:
+                paused = one.runs.get(run.seed) if one.status != "failed" else None
+                if paused and paused.name == run.name and run.status == "running":
                     return True
         return False
 

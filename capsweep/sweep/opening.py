@@ -3,31 +3,41 @@
 `run`, `--dry-run` and `eval` all start here. Nothing is written until `save`.
 """
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from capsweep.data.splits import Splits
 from capsweep.files import write_atomically
 from capsweep.formatting import count, listed
-from capsweep.planning import admission, retries
+from capsweep.planning import admission, budget, retries
 from capsweep.planning.admission import Origin
+from capsweep.planning.decisions import BestKnown
 from capsweep.planning.facts import Fact, Facts
 from capsweep.planning.plan import plan
 from capsweep.planning.runs import Place
 from capsweep.planning.spec import RowSpec
+from capsweep.planning.trials import Trial
 from capsweep.planning.usage import usages
 from capsweep.records import migrate
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.study import corrections
+from capsweep.study.schema import Config, SearchSettings
 from capsweep.study.study import Study, Variant
 from capsweep.study.yaml_files import to_yaml
 from capsweep.sweep import losses
+from capsweep.sweep.best_known import best_known
 from capsweep.sweep.borrowing import Borrower
 from capsweep.sweep.changes import changes_between
 from capsweep.sweep.ledger import Ledger
 from capsweep.sweep.specs import manifest_of, space_of
+
+if TYPE_CHECKING:
+    from capsweep.search.asking import Asker
+    from capsweep.search.sampler import Proposer
 
 _SAMPLING_RULES = ("sampler", "sampler_seed", "objective", "pruner")
 
@@ -60,6 +70,9 @@ class OpenStudy:
         self.earlier_stages = self._stages_as_stored()
 
         self._admit_earlier_trials()
+        for variant in study.variants:
+            if self._is_about_to_begin(variant.name):
+                self._note_the_best_known(variant)
         self.changes = changes_between(self._earlier, self.manifest) if self._earlier else []
         losses.note_lost_files(self.ledger, folder)
         self.study = replace(study, variants=tuple(map(self._covering, study.variants)))
@@ -70,6 +83,17 @@ class OpenStudy:
         for name, row in self.manifest.variants.items():
             self.ledger.facts.add_all(retries.reopened_runs(row, self.ledger.plan(name)))
         self.ledger.plan_anew()
+
+    def asker(self, variant: Variant) -> "Asker":
+        from capsweep.search.asking import Asker  # a finished search needs no SciPy
+
+        row = self.manifest.variants[variant.name]
+        return Asker(variant, row, self.spaces[variant.name], self._params_of)
+
+    def proposer(self, variant: Variant) -> "Proposer":
+        from capsweep.search.sampler import Proposer  # nor Optuna
+
+        return Proposer(variant, self._params_of)
 
     def save(self) -> None:
         """A kill at any point leaves a folder that opens, as the earlier study or as this one."""
@@ -114,12 +138,24 @@ class OpenStudy:
                 f"The table leaves out {listed(unnamed)}, which the study no longer names under "
                 "data.tests or metrics. The scores are kept"
             )
-        full = [name for name in self.spaces if self._has_no_room_in_a_new_space(name)]
-        if full:
+        full: dict[str, list[str]] = {}
+        for name in self.spaces:
+            limit = self._limit_reached_in_a_new_space(name)
+            if limit:
+                full.setdefault(limit, []).append(name)
+        for limit, names in full.items():
             yield (
-                f"The trials of {listed(full)} are kept, and already fill the budget. Raise "
-                "search.trials for new ones in the new space"
+                f"The trials of {listed(names)} are kept, and already fill the budget. Raise "
+                f"{limit} for new ones in the new space"
             )
+        searching = [name for name in self.spaces if self.ledger.plan(name).new_trials]
+        yield from lines_on_searches({name: self.manifest.variants[name] for name in searching})
+
+    def _params_of(self, config: Config) -> int:
+        from capsweep.training.run import count_params  # the driver needs no torch otherwise
+
+        data = self.data[config.data.split_key]
+        return count_params(config, data.channels, len(data.classes))
 
     def _continue(self, earlier: Manifest) -> None:
         """Make the manifest that of the same study."""
@@ -163,14 +199,29 @@ class OpenStudy:
         facts = self.ledger.facts
         so_far = plan(name, row, facts)
         has_final_runs = so_far.finals and any(slot.name for slot in so_far.finals.slots)
-        if has_final_runs and len(so_far.trials) >= row.trials:
+        is_full = not so_far.new_trials if row.budget else len(so_far.trials) >= row.most_trials
+        if has_final_runs and is_full:
             return
+        # Under `curves` it takes trials only at its start, or a kill would change its choices.
+        takes_trials = self._is_about_to_begin(name) if row.by_curves else name in self.spaces
         for origin in self._origins(name, row):
             trials = []
-            if name in self.spaces and origin.row.search:
+            if takes_trials and origin.row.search:
                 trials = admission.inherited_trials(self.spaces[name], row, facts, origin)
             if trials or origin.row.lineage == row.lineage:
                 self.ledger.add(*trials, *admission.inherited_winners(name, row, facts, origin))
+
+    def _is_about_to_begin(self, name: str) -> bool:
+        """Whether the row is searched by `curves`, and this version of it is new."""
+        row = self.manifest.variants[name]
+        return row.by_curves and row.version not in self.ledger.facts.log(name).best_known
+
+    def _note_the_best_known(self, variant: Variant) -> None:
+        row = self.manifest.variants[variant.name]
+        splits = self.data[variant.first_config().data.split_key]
+        runs = [*self.ledger.facts.runs.values(), *self.borrower.runs_on(row)]
+        chosen = best_known(variant, row, splits, runs)
+        self.ledger.add(BestKnown(row=variant.name, version=row.version, chosen=chosen))
 
     def _origins(self, name: str, row: RowSpec) -> Iterator[Origin]:
         """A dropped row goes to the row of its lineage, or else to any that samples as it did."""
@@ -186,15 +237,14 @@ class OpenStudy:
         yield from self.borrower.origins(row)
 
     def _covering(self, variant: Variant) -> Variant:
-        """With the seeds and trials that the row already has, so that `study.yaml` lists them."""
+        """With the seeds, trials and training that the row already has, for `study.yaml`."""
         so_far = self.ledger.plan(variant.name)
         covering = variant
         if so_far.finals is not None:
             seeds = tuple(slot.place.seed for slot in so_far.finals.slots)
             covering = replace(covering, seeds=seeds)
-        if variant.search and len(so_far.trials) > variant.search.trials:
-            search = variant.search.model_copy(update={"trials": len(so_far.trials)})
-            covering = replace(covering, search=search)
+        if variant.search is not None:
+            covering = replace(covering, search=_with_room_for(so_far.trials, variant.search))
         if covering != variant:
             self.manifest.variants[variant.name].settings = covering.to_tree()
         return covering
@@ -220,15 +270,56 @@ class OpenStudy:
                 names |= earlier.metrics.keys() - row.metrics.keys()
         return sorted(names)
 
-    def _has_no_room_in_a_new_space(self, name: str) -> bool:
+    def _limit_reached_in_a_new_space(self, name: str) -> str | None:
         if self._earlier is None or name not in self._earlier.variants:
-            return False
+            return None
         row = self.manifest.variants[name]
         was = self._earlier.variants[name].settings.get("search", {}).get("space")
         if was == row.settings["search"]["space"]:
-            return False
+            return None
         variant = next(variant for variant in self.study.variants if variant.name == name)
-        return row.trials <= len(self.ledger.plan(name).trials) < variant.space_size
+        assert variant.search is not None
+        trials = self.ledger.plan(name).trials
+        if len(trials) >= variant.space_size:
+            return None
+        if len(trials) >= row.most_trials:
+            return "search.trials"
+        if row.budget and budget.spent(trials) + len(variant.search.trial_seeds) > row.budget:
+            return "search.budget"
+        return None
+
+
+def lines_on_searches(rows: Mapping[str, RowSpec]) -> Iterator[str]:
+    """What the user may not expect of these rows' searches. Each is said once for all rows."""
+    outside: dict[str, list[str]] = {}
+    crowded = []
+    for name, row in rows.items():
+        if row.by_curves and row.own_outside:
+            outside.setdefault(listed(row.own_outside), []).append(name)
+        if row.search and not row.by_curves:
+            room = budget.room_for_trials(row, row.search, [])
+            if room < min(row.search.finalists, row.most_trials):
+                crowded.append(name)
+    for keys, names in outside.items():
+        yield (
+            f"The own config of {listed(names)} lies outside the space in {keys}, so the search "
+            "starts from the nearest one inside"
+        )
+    if crowded:
+        yield (
+            f"Warning: the finalists' seeds leave little of the budget of {listed(crowded)} for "
+            "trials. Raise search.budget, or lower search.finalists"
+        )
+
+
+def _with_room_for(trials: Sequence[Trial], search: SearchSettings) -> SearchSettings:
+    limits: dict[str, float] = {}
+    if len(trials) > (search.most_trials or math.inf):
+        limits["trials"] = len(trials)
+    spent = math.floor(100 * budget.spent(trials)) / 100
+    if search.whole_runs and (limits or spent > search.whole_runs):
+        limits["budget"] = max(spent, search.whole_runs)
+    return search.model_copy(update=limits)
 
 
 def _roots(study: Study) -> dict[str, Path]:

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from statistics import fmean
 from typing import Self
 
 from rich.console import Console, Group
@@ -16,6 +17,7 @@ from rich.text import Text
 
 from capsweep.formatting import count, duration, format_value, show
 from capsweep.metrics import MAIN, is_percentage, objective_direction, own_directions, own_paths
+from capsweep.planning import budget
 from capsweep.planning.plan import Plan
 from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
@@ -32,13 +34,28 @@ class RunCounts:
         self.epochs = 0
         self._rows = manifest.variants
         self._remaining: dict[str, int] = {}
+        self._spent: dict[str, float] = {}  # by the rows that have a budget
+        self._epochs_left: dict[str, float] = {}  # by those whose searcher has yet to pick
         self._seen: dict[str, tuple[str, int]] = {}  # each run's status and trained epochs
         for record in records:
             self.update(record)
 
     def expect(self, name: str, plan: Plan) -> None:
         """Take a row's plan as it now is."""
-        self._remaining[name] = plan.remaining.runs(self._rows[name].search)
+        row = self._rows[name]
+        self._remaining[name] = plan.remaining.runs(row.search)
+        if row.budget:
+            self._spent[name] = budget.spent(plan.trials)
+        self._epochs_left.pop(name, None)
+        if plan.remaining.budget:
+            lengths = [trial.proposal.config.train.epochs for trial in plan.trials]
+            runs = plan.remaining.budget + plan.remaining.final_runs
+            self._epochs_left[name] = runs * fmean(lengths or [row.fewest_epochs])
+
+    @property
+    def budget(self) -> float:
+        """Of all rows."""
+        return sum(self._rows[name].budget or 0 for name in self._spent)
 
     def update(self, run: RunRecord) -> bool:
         """Returns whether the run has just ended."""
@@ -66,16 +83,25 @@ class RunCounts:
 
     @property
     def left(self) -> int:
-        """Runs not yet started; fewer may be needed."""
+        """Runs not yet started; fewer may be needed. A searcher's count as whole runs."""
         return max(sum(self._remaining.values()) - len(self.running), 0)
 
     def epochs_left(self) -> float:
-        """Takes the runs to come to be as long as those that have ended, pruned ones included."""
+        """Takes the runs to come to be as long as those that have ended, pruned ones included.
+
+        Under `curves` the budget tells instead.
+        """
         running = [run for run in self.running.values() if not run.copy_of]
         under_way = sum(len(run.history) for run in running)
         planned = sum(run.config.train.epochs for run in running)
         typical = (self.epochs - under_way + planned) / max(len(self._seen), 1)
-        return planned - under_way + self.left * typical
+        epochs = sum(self._epochs_left.values())
+        left = sum(runs for name, runs in self._remaining.items() if name not in self._epochs_left)
+        for run in self.running.values():
+            if run.variant not in self._epochs_left:
+                left -= 1
+                epochs += 0 if run.copy_of else run.config.train.epochs - len(run.history)
+        return epochs + max(left, 0) * typical
 
     def summary(self, unfinished: str = "running") -> str:
         parts = [f"{self.counts['done']} done"]
@@ -83,6 +109,8 @@ class RunCounts:
             if self.counts[kind]:
                 parts.append(f"{self.counts[kind]} {kind}")
         line = ", ".join([*parts, f"{len(self.running)} {unfinished}", f"{self.left} left"])
+        if self.budget:
+            line += f"; {sum(self._spent.values()):.1f} of a budget of {self.budget:g} runs spent"
         if self.best:
             line += f"; best run so far {_value(self.best, self.metric)} {self.metric}"
             line += f" ({self.best.label})"
@@ -143,6 +171,11 @@ class ProgressView:
         earlier = self.run_counts.counts.total()
         if earlier:
             self.say(f"Resuming {self._name}, which has {count(earlier, 'run')}")
+        elif self.run_counts.budget:
+            self.say(
+                f"Starting {self._name}: up to {self.run_counts.left} runs' worth of training, "
+                f"with a search budget of {self.run_counts.budget:g}"
+            )
         else:
             self.say(f"Starting {self._name}: up to {count(self.run_counts.left, 'run')}")
         console = Console(file=self._stream)

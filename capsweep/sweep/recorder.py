@@ -131,6 +131,13 @@ class Recorder:
         if run.diverged or (not run.place.final and not self._ledger.is_wanted(run)):
             self._folder.checkpoint(run).unlink(missing_ok=True)
 
+    def discard_paused_checkpoints(self, row: str) -> None:
+        """When a row's search has ended. With a larger budget, such a run is trained up again."""
+        keys = {proposal.key for proposal in self._ledger.facts.log(row).last_proposals.values()}
+        for run in list(self._ledger.facts.runs.values()):
+            if run.key in keys and not run.place.final and self._folder.checkpoint(run).exists():
+                self.discard_spare_checkpoint(run.name)
+
     def _new_run(self, work: Work, slot: Slot, row: RowSpec) -> StoredRun:
         splits = self._data[work.config.data.split_key]
         now = time.time()

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +71,7 @@ def make_request(
     _check_folder_and_models(checked, folder, fresh)
     stored = None if fresh else _stored_manifest(folder)
     if stored is not None:
-        checked = migrate.as_it_ran(checked, stored)
+        checked = _with_its_sampler(migrate.as_it_ran(checked, stored), stored)
     _check_nothing_is_in_vain(checked, stored)
     _check_directions(checked)
     remember(sources)
@@ -84,6 +84,37 @@ def _stored_manifest(folder: StudyFolder) -> Manifest | None:
 
         return manifest_from_the_study_file(folder)
     return folder.manifest() if folder.exists() else None
+
+
+def _with_its_sampler(study: Study, stored: Manifest) -> Study:
+    """A study that names no sampler goes on with `tpe`, if that is what it has been searched by.
+
+    Rows that are new get it too, so that they can be compared with the others.
+    """
+    named = set()
+    for variant in study.variants:
+        if variant.search and "sampler" in variant.search.model_fields_set:
+            named.add(variant.name)
+    earlier = {}
+    for name, row in (stored.dropped | stored.variants).items():
+        if row.search and name not in named:
+            earlier[name] = row.search.sampler
+    for_new_rows = "curves" if "curves" in earlier.values() else "tpe"
+    if "tpe" not in earlier.values():
+        return study
+
+    variants = []
+    for variant in study.variants:
+        keeps_tpe = variant.name not in named and earlier.get(variant.name, for_new_rows) == "tpe"
+        if variant.search and keeps_tpe:
+            variant = replace(variant, search=variant.search.model_copy(update={"sampler": "tpe"}))
+        variants.append(variant)
+    if tuple(variants) != study.variants:
+        say(
+            "This study was stored with search.sampler=tpe, and keeps that. To go on with the "
+            "default search, add search.sampler=curves"
+        )
+    return replace(study, variants=tuple(variants))
 
 
 def _check_nothing_is_in_vain(study: Study, stored: Manifest | None) -> None:

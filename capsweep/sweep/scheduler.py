@@ -12,14 +12,16 @@ from capsweep.errors import InputError
 from capsweep.executors.job import Failure, Job, Report
 from capsweep.executors.queue import Ticket
 from capsweep.messages import say, say_once
-from capsweep.planning.decisions import Clock, UsedUp
+from capsweep.planning.decisions import Clock, Pick, UsedUp
 from capsweep.planning.plan import Plan, Slot, Work
+from capsweep.planning.trials import files_read
 from capsweep.study.schema import Config, Resources
 from capsweep.study.study import Variant
 from capsweep.sweep.opening import OpenStudy
 from capsweep.sweep.recorder import Recorder, label
 
 if TYPE_CHECKING:
+    from capsweep.search.asking import Asker
     from capsweep.search.sampler import Proposer
 
 MOST_DEATHS = 3  # of a run's workers, with no epoch ended between them
@@ -54,13 +56,17 @@ class Scheduler:
         self._failed_configs: set[str] = set()
         self._has_worked = False
         self._proposers: dict[str, Proposer] = {}
-        for name, variant in self._variants.items():
-            if self._ledger.plan(name).new_trials:
-                self._proposers[name] = self._proposer(variant)
+        self._askers: dict[str, Asker] = {}
         for name in opened.manifest.variants:
             for usage in self._ledger.usages(name):
-                if usage.stage != "superseded" and usage.status == "done":
+                is_live = usage.stage != "superseded" and usage.epochs > 0
+                if is_live and usage.status in ("done", "pruned"):
                     self._has_worked = True
+        for name in self._variants:
+            if self._ledger.plan(name).new_trials:
+                self._prepare_to_search(name)
+            elif opened.manifest.variants[name].by_curves:  # a kill may have come after its pick
+                recorder.discard_paused_checkpoints(name)
 
     @property
     def gave_up(self) -> bool:
@@ -83,7 +89,9 @@ class Scheduler:
         waiting = 0
         for name in self._turns:
             plan = self._ledger.plan(name)
-            waiting += len(self._free_work(plan)) + plan.new_trials
+            waiting += len(self._free_work(plan))
+            if name not in self._askers or not self._askers[name].is_waiting(plan):
+                waiting += plan.new_trials
         return waiting
 
     def candidates(self) -> list[tuple[Config, Splits]]:
@@ -174,8 +182,8 @@ class Scheduler:
                 return free[0]
             if not free and not plan.new_trials:
                 return None
-            if not free:
-                self._propose(name, plan)
+            if not free and not self._search(name, plan):
+                return None
 
     def _free_work(self, plan: Plan) -> list[Work]:
         """Two rows can meet at one run. One trains it, and the other's plan follows its epochs."""
@@ -186,37 +194,46 @@ class Scheduler:
                 free.append(work)
         return free
 
+    def _search(self, name: str, plan: Plan) -> bool:
+        """Take the next step of a row's search. Returns whether there is one to take now."""
+        search = self._ledger.manifest.variants[name].search
+        assert search is not None
+        self._start_the_clock(name)
+        was_in_time = plan.trials and not search.is_out_of_time(plan.search_seconds)
+        if was_in_time and self._log_the_clock(name, plan.trials[-1].number, only_if_over=True):
+            return True
+        self._prepare_to_search(name)
+        if not search.by_curves:
+            self._propose(name, plan)
+            return True
+        decisions = self._askers[name].decide(plan, self._ledger.facts.log(name))
+        self._ledger.add(*decisions)
+        if any(isinstance(decision, Pick) for decision in decisions):
+            self._recorder.discard_paused_checkpoints(name)
+        return bool(decisions)
+
     def _propose(self, name: str, plan: Plan) -> None:
         row = self._ledger.manifest.variants[name]
         assert row.search is not None
-        self._start_the_clock(name)
-        if plan.trials and self._log_the_clock(name, plan.trials[-1].number, only_if_over=True):
-            return
-        if name not in self._proposers:
-            self._proposers[name] = self._proposer(self._variants[name])
         chosen = self._proposers[name].propose(plan.trials)
         if chosen is None:
             most = row.search.max_params
             trials = len(plan.trials)
             self._ledger.add(UsedUp(row=name, version=row.version, trials=trials, max_params=most))
             return
-        read: dict[str, str] = {}
-        for trial in plan.trials:
-            for run in trial.runs.values():
-                read |= run.read
         number = self._ledger.facts.log(name).next_trial()
-        self._ledger.add(self._opened.spaces[name].proposal(number, chosen, read))
+        self._ledger.add(
+            self._opened.spaces[name].proposal(number, chosen, files_read(plan.trials))
+        )
 
-    def _proposer(self, variant: Variant) -> "Proposer":
-        from capsweep.search.sampler import Proposer  # a finished search needs no Optuna
-
-        return Proposer(variant, self._params_of)
-
-    def _params_of(self, config: Config) -> int:
-        from capsweep.training.run import count_params  # nor does the driver need torch
-
-        data = self._opened.data[config.data.split_key]
-        return count_params(config, data.channels, len(data.classes))
+    def _prepare_to_search(self, name: str) -> None:
+        if name in self._askers or name in self._proposers:
+            return
+        variant = self._variants[name]
+        if self._ledger.manifest.variants[name].by_curves:
+            self._askers[name] = self._opened.asker(variant)
+        else:
+            self._proposers[name] = self._opened.proposer(variant)
 
     def _is_still_planned(self, started: _Started) -> bool:
         unfinished = {started.names[seed] for seed in started.slots}
@@ -249,7 +266,7 @@ class Scheduler:
         search = self._ledger.manifest.variants[name].search
         assert search is not None
         seconds = time.monotonic() - self._search_began[name]
-        is_over = search.max_hours is not None and seconds > 3600 * search.max_hours
+        is_over = search.is_out_of_time(seconds)
         logged = self._ledger.facts.log(name).seconds.get(trial)
         is_due = logged is None or seconds - logged > _CLOCK_SECONDS
         if is_over or (is_due and not only_if_over):

@@ -33,12 +33,16 @@ def spec_without_data(variant: Variant) -> RowSpec:
     tree = variant.to_tree()
     epochs = variant.space.get("train.epochs")
     search = tree.get("search", {}) | {"trials": 0}
+    search.pop("budget", None)
     return RowSpec(
         settings=tree,
         sources={path: sources.digest for path, sources in variant.own_models().items()},
         metrics=metric_digests(first),
         lineage=_digest([first.identity(), search]),
         trials=variant.trials,
+        budget=variant.search.whole_runs if variant.search else None,
+        own_point=variant.own_point() if variant.search else {},
+        own_outside=variant.own_config_is_outside if variant.search else [],
         fewest_epochs=min(epochs.extremes()) if epochs else first.train.epochs,
     )
 

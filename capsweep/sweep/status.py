@@ -20,7 +20,7 @@ _MOST_TRIALS_SHOWN = 5
 
 
 def leading_trials(folder: StudyFolder) -> str:
-    """For each variant that was searched: the finalists, best first, then the next best."""
+    """For each variant that was searched: the winner or the finalists, and then the next best."""
     manifest, stored = folder.read(curves=False)
     facts = Facts(stored)
     sections = []
@@ -28,26 +28,42 @@ def leading_trials(folder: StudyFolder) -> str:
         search = row.search
         if search is None:
             continue
-        trials = plan_and_decide(name, row, facts)[0].trials
-        ranked = [*ranking.finalists(trials, search), *ranking.finished_trials(trials, search)]
+        row_plan = plan_and_decide(name, row, facts)[0]
+        trials = row_plan.trials
+        if search.by_curves:
+            ranked = ranking.furthest_trials(trials, search)
+            winner = row_plan.finals.trial if row_plan.finals else None
+            ranked = [trial for trial in ranked if trial.number == winner] + ranked
+        else:
+            ranked = [*ranking.finalists(trials, search), *ranking.finished_trials(trials, search)]
         leaders = list({trial.number: trial for trial in ranked}.values())[:_MOST_TRIALS_SHOWN]
         if not leaders:
             continue
+        keys = list(row.settings["search"]["space"])
         metrics = [metric for metric in search.objective if metric != "params"]
-        header = ["trial", *leaders[0].proposal.chosen, "n", "params", *metrics]
-        grid = TextTable(header, [_cells(trial, search, metrics) for trial in leaders])
+        header = ["trial", *keys, "n", "params", *metrics]
+        cells = [_cells(trial, keys, search, metrics) for trial in leaders]
+        if any(trial.status != "done" for trial in leaders):
+            header.append("epochs")
+            for line, trial in zip(cells, leaders, strict=True):
+                line.append(str(max(map(len, trial.rounds[0].histories()))))
+        grid = TextTable(header, cells)
         sections.append(f"Leading trials of {name}, out of {len(trials)}:\n{grid.text()}\n")
     return "".join(sections)
 
 
-def _cells(trial: Trial, search: SearchSettings, metrics: Sequence[str]) -> list[str]:
-    runs = ranking.done_runs(trial, search.all_seeds)
+def _cells(
+    trial: Trial, keys: Sequence[str], search: SearchSettings, metrics: Sequence[str]
+) -> list[str]:
+    results = ranking.results(trial, search)
+    chosen = trial.proposal.chosen
     cells = [str(trial.number)]
-    for key, value in trial.proposal.chosen.items():
-        cells.append(format_value(value, digits=3) if trial.proposal.config.uses(key) else "-")
-    cells += [str(len(runs)), f"{runs[0].params:,}"]
+    for key in keys:
+        is_used = key in chosen and trial.proposal.config.uses(key)
+        cells.append(format_value(chosen[key], digits=3) if is_used else "-")
+    cells += [str(len(results)), f"{results[0]['params']:,}"]
     for metric in metrics:
-        sample = Sample.of([run.metrics[metric] for run in runs])
+        sample = Sample.of([result[metric] for result in results])
         cells.append(mean_and_deviation(sample.mean, sample.std))
     return cells
 

@@ -27,7 +27,8 @@ from capsweep.metrics import MAIN
 from capsweep.models.optional_methods import check_methods, find_method
 from capsweep.models.pretrained import without_pretrained_weights
 from capsweep.models.unsupervised.probed import Probed
-from capsweep.records.checkpoint import BEST, MATCHED, Checkpoint, Snapshots, best_line
+from capsweep.planning.runs import best_line
+from capsweep.records.checkpoint import BEST, MATCHED, Checkpoint, Snapshots
 from capsweep.records.record import TestResults
 from capsweep.study.configs import build_net, files_read_by, own_code_digest
 from capsweep.study.schema import FIRST_SEARCH_SEED, Config, Resources

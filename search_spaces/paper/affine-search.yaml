@@ -23,6 +23,7 @@ variants:
   ours: {}
   searched:
     search:
+      sampler: tpe
       trials: 24
       objective: val_affine_error
       space:

@@ -32,6 +32,7 @@ variants: # with their parameters here, and in the paper or its code
   heinsen: {model: heinsen} # 0.27M; 0.27M, on 96×96 images
   resnet20: {model: resnet20} # 0.27M
 search:
+  sampler: tpe
   trials: 8
   finalists: 1
   space:

@@ -30,6 +30,7 @@ variants:
   no mixup: {train.mixup: 0}
 search: # of one point, since only trials are cross-validated
   objective: val_novel_error
+  sampler: tpe
   trials: 1
   finalists: 1
   space: {train.lr: [0.01]}

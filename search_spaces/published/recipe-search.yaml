@@ -21,6 +21,7 @@ train:
   optimizer: adamw
 seeds: 1
 search:
+  sampler: tpe
   trials: 16
   finalists: 1
   space:

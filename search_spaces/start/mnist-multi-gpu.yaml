@@ -2,7 +2,7 @@
 #
 # Source:   the model of De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020. The recipe is ours.
 # Command:  ray submit cluster/gpu.yaml capsweep/run.py, or capsweep run mnist-multi-gpu
-# Cost:     up to 33 runs of 30 epochs, four at a time on 16 GPUs. --dry-run times it on yours.
+# Cost:     18 runs' worth of 30 epochs, four at a time on 16 GPUs. --dry-run times it on yours.
 # Expected: not run at this size, nor on a GPU. The tests run it cut down, on two CPU workers.
 name: mnist-multi-gpu
 data:
@@ -20,10 +20,8 @@ resources:
   gpus_per_worker: 1
   parallel_runs: 4
 search:
-  trials: 24
-  sampler: tpe
+  budget: 15 # whole runs' worth of training
   objective: val_error
-  pruner: asha
   finalists: 3
   space:
     model.concentration: {low: 0.1, high: 100, log: true}

@@ -2,7 +2,7 @@
 #
 # Source:   the model of De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020.
 # Command:  capsweep run mnist-search, or ray submit cluster/gpu.yaml capsweep/run.py -- mnist-search
-# Cost:     up to 33 runs of 30 epochs. It is meant for GPUs; --dry-run times it on yours.
+# Cost:     18 runs' worth of 30 epochs. It is meant for GPUs; --dry-run times it on yours.
 # Expected: not run at this size. results/published/mnist-search has a cut-down run, with no recipe.
 name: mnist-search
 data:
@@ -19,12 +19,10 @@ seeds: 3
 resources:
   workers: 1
   gpus_per_worker: auto
-  parallel_runs: 8 # more at once would leave TPE too few finished trials to learn from
+  parallel_runs: 8 # more at once would leave the search too few results to learn from
 search:
-  trials: 24
-  sampler: tpe
+  budget: 15 # whole runs' worth of training
   objective: val_error
-  pruner: asha
   finalists: 3
   space:
     model.concentration: {low: 0.1, high: 100, log: true}

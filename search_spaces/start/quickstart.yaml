@@ -17,7 +17,7 @@ train:
   lr: 2e-2
 seeds: 3
 search:
-  trials: 10
+  budget: 9 # whole runs' worth of training
   finalists: 2
   finalist_seeds: 1
   space:

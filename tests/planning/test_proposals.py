@@ -56,9 +56,9 @@ def trials(lab):
 
 CASES = [
     *(f"search: {{sampler: {name}, space: {space}}}" for name, space in SPACES.items()),
-    f"search: {{max_params: 8, space: {SPACES['tpe']}}}",
+    f"search: {{sampler: tpe, max_params: 8, space: {SPACES['tpe']}}}",
     f"search: {{objective: [val_error, val_loss], space: {SPACES['tpe']}}}",
-    f"search: {{space: {SPACES['grid'].replace('0.1,', '0.05,')}}}",  # nearly used up
+    f"search: {{sampler: tpe, space: {SPACES['grid'].replace('0.1,', '0.05,')}}}",  # nearly used up
 ]
 
 
@@ -98,7 +98,7 @@ def test_divergence_steers_the_sampler_away(search):
     )
     diverged = []
     for seed in range(8):
-        lab = search(text, f"search.sampler_seed={seed}")
+        lab = search(text, "search.sampler=tpe", f"search.sampler_seed={seed}")
         diverged.append(sum(trial.status == "failed" for trial in lab.plan.trials))
     assert max(diverged) <= 5 and sum(diverged) < 8 * 16 / 4  # chance would give a third
 

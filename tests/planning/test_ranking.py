@@ -18,7 +18,7 @@ CONFIG = make_config({})
 
 def ranked(rank, errors, losses=None, **settings):
     """`errors` has a list for each trial, with a validation error or a status for each seed."""
-    search, facts, trials = SearchSettings(**settings), Facts(), []
+    search, facts, trials = SearchSettings(sampler="tpe", **settings), Facts(), []
     for number, seeds in enumerate(errors):
         for seed, error in enumerate(seeds, FIRST_SEARCH_SEED):
             status, value = (error, 0) if isinstance(error, str) else ("done", error)
