@@ -216,6 +216,11 @@ def is_for_choosing(column: str) -> bool:
     return column.startswith("val_") or as_error(column) == MATCH_ERROR
 
 
+def objective_metric(objective: str, own: Collection[str]) -> Metric:
+    """Nothing is known of the unit and limits of a user's `own` metrics."""
+    return Metric(objective) if objective.removeprefix("val_") in own else metric_of(objective)
+
+
 def objective_direction(objective: str, own: Mapping[str, int]) -> int:
     """`own` has the directions of a user's metrics, by name."""
     name = objective.removeprefix("val_")

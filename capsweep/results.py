@@ -22,6 +22,7 @@ class Results:
     folder: Path
     problems: list[str]
     _formatted: Callable[[str], str] | None = field(default=None, compare=False)
+    answers: list[str] = field(default_factory=list)  # whether each search's pick is any gain
 
     def __repr__(self) -> str:
         table = self._formatted("text") if self._formatted else f"{self.table}\n"

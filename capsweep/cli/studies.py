@@ -80,6 +80,8 @@ def run_command(
     if debug:
         flags.append("--debug")
     _print_saved_table(results.folder, [study, *overrides] if study else overrides, flags)
+    for answer in results.answers:
+        say(answer)
     browse = shlex.join(["capsweep", "ui", *out_flag])
     shown = out / results.folder.name
     say(

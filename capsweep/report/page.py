@@ -13,6 +13,7 @@ from capsweep.files import write_atomically
 from capsweep.messages import say
 from capsweep.records.folder import StudyFolder
 from capsweep.records.record import RunRecord
+from capsweep.report.answers import answer_of
 from capsweep.report.costs import cost_columns, provenance
 from capsweep.report.figures import (
     curves,
@@ -26,7 +27,7 @@ from capsweep.report.figures import (
 )
 from capsweep.report.figures.inputs import ReportInputs, ReportRow
 from capsweep.report.figures.style import Plot, styled
-from capsweep.report.figures.trials import FEWEST_FOR_IMPORTANCES
+from capsweep.search.estimates import FEWEST_TRIALS
 from capsweep.study.table_settings import relabelled
 from capsweep.study.yaml_files import Entry
 from capsweep.tables.cells import format_cells
@@ -42,6 +43,7 @@ from capsweep.trust import stored_code
 
 Drawer = Callable[[ReportInputs], Iterator[Plot]]
 
+_SEARCH = "The search"
 # The page's sections, each with its figures and what the page says of one that it cannot draw.
 CONTENTS: dict[str, dict[Drawer, str]] = {
     "Training": {
@@ -54,11 +56,11 @@ CONTENTS: dict[str, dict[Drawer, str]] = {
             "Error against strength needs data.tests with noise, scale, shear, occlusion or attack"
         ),
     },
-    "The search": {
+    _SEARCH: {
         search.best_so_far: "The best so far needs a search",
-        search.settings: "Settings against the objective need a search",
+        search.settings: "The effect of each setting needs a search",
         search.setting_importances: (
-            f"Importances need {FEWEST_FOR_IMPORTANCES} trials over two or more settings"
+            f"How much each setting matters needs {FEWEST_TRIALS} trials over two or more settings"
         ),
         search.concentration_and_beta: "Concentration against β needs a search over both",
         search.front: "The front of error against size needs trials of different sizes",
@@ -129,6 +131,8 @@ def _write(
     table, choices = chosen_table([source], "md", given, layout_file)
     layout = lay_out(table, choices)
     inputs = _inputs(source, folder, records, layout)
+    if folder.exists():
+        _add_answers(inputs, records)
     for warning in unused_choices([source], table, choices):
         inputs.warn(warning)
 
@@ -142,6 +146,7 @@ def _write(
         cost=fitting(cost_columns(source, records), 0, "costs"),
         provenance=provenance(records),
         sections=sections,
+        openings={_SEARCH: _on_the_picks(inputs)},
         needs=needs,
     )
     figures = _save(folder.path / _FIGURES, files)
@@ -156,6 +161,23 @@ def _write(
         if problem:
             say(f"MLflow did not get the report ({problem}).")
     return report
+
+
+def _on_the_picks(inputs: ReportInputs) -> list[str]:
+    sentences = []
+    for row in inputs.rows:
+        if row.name in inputs.answers:
+            whose = f"{row.label}: " if len(inputs.source.variants) > 1 else ""
+            sentences.append(whose + inputs.answers[row.name].sentence)
+    return sentences
+
+
+def _add_answers(inputs: ReportInputs, records: list[RunRecord]) -> None:
+    specs = inputs.folder.manifest().variants
+    for row in inputs.rows:
+        if row.name in specs and specs[row.name].search:
+            runs = [run for run in records if run.variant == row.name]
+            inputs.answers[row.name] = answer_of(specs[row.name], runs)
 
 
 def _sentence(text: str) -> str:

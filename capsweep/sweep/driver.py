@@ -15,6 +15,7 @@ from capsweep.messages import listening, say, say_once
 from capsweep.planning.plan import Plan
 from capsweep.records.folder import StudyFolder
 from capsweep.records.record import RunRecord
+from capsweep.report.conclusion import conclude
 from capsweep.results import Results
 from capsweep.study.study import Study
 from capsweep.study.yaml_files import to_yaml
@@ -68,7 +69,8 @@ def run_study(request: Request) -> Results:
                 raise
             results = write_outputs(folder, attached=logged)
             problems = [*recorder.problems.values(), *_complete_the_copy(storage)]
-        return replace(results, problems=results.problems + problems)
+            answers = conclude(folder, opened.manifest, opened.ledger.records(), logged)
+        return replace(results, problems=results.problems + problems, answers=answers)
 
 
 def _set_aside(folder: StudyFolder, storage: "S3Copy | None") -> None:

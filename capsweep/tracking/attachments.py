@@ -61,7 +61,7 @@ def withdraw(client: "MlflowClient", experiment: str, folder: StudyFolder) -> No
     description = Description(client, experiment)
     if description.holder:
         _put_notice(client, description.holder, folder)
-        _delete(client, description.holder, _FIGURES)
+        delete_attached(client, description.holder, _FIGURES)
         heading = _OUTDATED + _links(experiment, description.holder)
         description.write(heading, "\n".join(description.own[1:]))
 
@@ -79,7 +79,7 @@ def _upload(uri: str, seed_run: str, folder: StudyFolder, files: list[Path]) -> 
 
     has_report = any(file.name == "report.html" for file in files)
     if has_report:
-        _delete(client, holder, _FIGURES)
+        delete_attached(client, holder, _FIGURES)
     elif _REPORT not in {file.path for file in client.list_artifacts(holder, store.ATTACHED)}:
         _put_notice(client, holder, folder)
     for file in files:
@@ -94,7 +94,7 @@ def _upload(uri: str, seed_run: str, folder: StudyFolder, files: list[Path]) -> 
     body = legible(table.read_text("utf-8")) if table.is_file() else ""
     description.write(heading, body)
     if description.holder and description.holder != holder:
-        _delete(client, description.holder, store.ATTACHED)
+        delete_attached(client, description.holder, store.ATTACHED)
 
 
 def _links(experiment: str, holder: str) -> str:
@@ -112,7 +112,7 @@ def _put_notice(client: "MlflowClient", holder: str, folder: StudyFolder) -> Non
     client.log_text(holder, notice.encode(errors="replace").decode(), _REPORT)
 
 
-def _delete(client: "MlflowClient", run_id: str, path: str) -> None:
+def delete_attached(client: "MlflowClient", run_id: str, path: str) -> None:
     from capsweep.tracking.private import delete_artifacts
 
     try:

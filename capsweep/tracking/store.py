@@ -30,6 +30,7 @@ STUDY_TAG = "capsweep.study"  # the id in its study's manifest
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
 
 # A run's tags
+ANSWER_TAG = "capsweep.answer"  # on a searched row's run: a digest of what its answer was made from
 CURVES_TAG = "capsweep.curves"  # on a parent: a checksum of its mean curves, or `STALE`
 STALE = "stale"  # all of the parent's metrics are to be written anew
 KEY_TAG = "capsweep.key"  # the id of a record, or of its group

@@ -14,11 +14,11 @@ import capsweep
 from capsweep.data.named import download
 from capsweep.data.splits import load_splits
 from capsweep.evaluation import inspection
+from capsweep.metrics import HIGHER
 from capsweep.models import build
 from capsweep.report import page
 from capsweep.report.figures import effects, routing, search, style, uncertainty
 from capsweep.report.figures.inputs import ReportInputs, ReportRow
-from capsweep.report.figures.trials import PlottedTrial, SearchHistory
 from capsweep.tables.sources import Source
 from capsweep.tracking import store
 
@@ -275,17 +275,6 @@ def test_a_heat_maps_fields_are_the_pixels_that_its_positions_depend_on(stem):
     assert field == (None if ":" in stem else seen[-1] - seen[0] + 1)
 
 
-def test_the_setting_that_decides_the_objective_matters_most():
-    draws = np.random.default_rng(0).uniform(0, 1, (40, 2))
-    trials = [
-        PlottedTrial(n, {"a": a, "b": b, "c": n % 2}, a, a, 1, 1, True, False)
-        for n, (a, b) in enumerate(draws)
-    ]
-    space = {"a": {"low": 0, "high": 1}, "b": {"low": 0, "high": 1}, "c": {"values": [0, 1]}}
-    shares = SearchHistory("val_error", space, trials).importances()
-    assert shares["a"] > 0.6 and sum(shares.values()) == pytest.approx(1)
-
-
 @pytest.mark.parametrize("failing", [(), (1, 6), range(7)])
 def test_search_figures_show_failed_trials_and_captions_name_only_what_is_drawn(failing):
     space = {"model.concentration": (1, 7), "train.beta": (10, 70)}
@@ -311,12 +300,12 @@ def test_search_figures_show_failed_trials_and_captions_name_only_what_is_drawn(
         marks = [one for one in axes.collections if one.get_label() == "failed"]
         assert [x for one in marks for x, _ in one.get_offsets()] == expected
         assert all(axes.get_xlim()[0] < x < axes.get_xlim()[1] for x in expected)
-        assert ("failed trial" in plot.caption) == bool(failing) and "pruned" not in plot.caption
-    assert len(list(search.setting_importances(inputs))) == (len(failing) < 7)
+        assert ("failed trial" in plot.caption) == bool(failing) and "early" not in plot.caption
 
 
 def test_the_front_and_the_calibration_bins():
     assert search.unbeaten([(3, 1), (1, 5), (2, 6), (1, 4), (4, 1)]) == [(1, 4), (3, 1)]
+    assert search.unbeaten([(3, 7), (1, 5), (2, 4), (1, 4)], HIGHER) == [(1, 5), (3, 7)]
     frame = pd.DataFrame(
         {"label": "a", "predicted": [*"abaa"], "confidence": [0.52, 0.58, 0.95, 1]}
     )

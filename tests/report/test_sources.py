@@ -151,16 +151,25 @@ def test_the_edge_of_a_range(value, domain, side):
     assert edge(value, domain) == side
 
 
+def warnings_if_won(path, tmp_path, won):
+    study, folder = load_study(path), StudyFolder(tmp_path / "study")
+    manifest = manifest_of(study, {row.name: spec_without_data(row) for row in study.variants})
+    folder.save_manifest(manifest)
+    (folder.path / "study.yaml").write_text(to_yaml(study.to_tree()))
+    finals = pd.DataFrame([{"config": study.variants[0].name, "stage": "final"} | won])
+    return edge_warnings(Source.of(folder, manifest, finals), [str(path)], ["--no-test"])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "domain", "won", "overrides"),
     [
-        ("train.lr", "{low: 1e-4, high: 1e-2, log: true}", 0.009, "high=0.1 search.trials=36"),
-        ("train.lr", "{low: 1e-4, high: 1e-2}", 0.0002, "low=1e-05 search.trials=36"),
-        ("train.epochs", "{low: 2, high: 30}", 2, "low=1 search.trials=36"),
-        ("train.beta", "{low: 0.1, high: 0.3, step: 0.1}", 0.3, "high=0.5 search.trials=36"),
-        ("model.widths.2", "[4, 8, 16]", 16, "values=4,8,16,32 search.trials=36"),
-        ("train.beta_ramp", "{low: 0.1, high: 0.9}", 0.9, "high=0.98 search.trials=36"),
+        ("train.lr", "{low: 1e-4, high: 1e-2, log: true}", 0.009, "high=0.1 search.budget=22"),
+        ("train.lr", "{low: 1e-4, high: 1e-2}", 0.0002, "low=1e-05 search.budget=22"),
+        ("train.epochs", "{low: 2, high: 30}", 2, "low=1 search.budget=22"),
+        ("train.beta", "{low: 0.1, high: 0.3, step: 0.1}", 0.3, "high=0.5 search.budget=22"),
+        ("model.widths.2", "[4, 8, 16]", 16, "values=4,8,16,32 search.budget=22"),
+        ("train.beta_ramp", "{low: 0.1, high: 0.9}", 0.9, "high=0.98 search.budget=22"),
         ("train.beta_ramp", "{low: 0.1, high: 1}", 1.0, None),
     ],
 )
@@ -170,12 +179,7 @@ def test_the_edge_warning_gives_a_command_that_works(
 ):
     rows = "variants: {'a b.c': {}, fixed: {search: none}}" * other_row
     path = study_file(f"search.space.{key}: {domain}\n{rows}")
-    study, folder = load_study(path), StudyFolder(tmp_path / "study")
-    manifest = manifest_of(study, {row.name: spec_without_data(row) for row in study.variants})
-    folder.save_manifest(manifest)
-    (folder.path / "study.yaml").write_text(to_yaml(study.to_tree()))
-    finals = pd.DataFrame([{"config": study.variants[0].name, "stage": "final", key: won}])
-    warnings = edge_warnings(Source.of(folder, manifest, finals), [str(path)], ["--no-test"])
+    study, warnings = load_study(path), warnings_if_won(path, tmp_path, {key: won})
     assert len(warnings) == bool(overrides)
     for warning in warnings:
         given, *words, flag = shlex.split(warning.partition("capsweep run ")[2])
@@ -184,3 +188,23 @@ def test_the_edge_warning_gives_a_command_that_works(
         wider, *others = load_study(Path(given), words).variants
         assert wider.space != study.variants[0].space and won in wider.space[key]
         assert [one.to_tree() for one in others] == [one.to_tree() for one in study.variants[1:]]
+
+
+@pytest.mark.parametrize(
+    ("limits", "optimizer", "raised"),
+    [
+        ("sampler: tpe", "sgd", "search.trials=36"),
+        ("trials: 10", "sgd", "search.trials=15"),
+        ("trials: 10, budget: 5.5", "sgd", "search.trials=15 search.budget=10"),
+        ("sampler: grid", "sgd", "search.trials=5"),
+        ("budget: 6", "adam", None),
+    ],
+)
+def test_widening_raises_the_limits_that_are_set_and_heeds_conditions(
+    study_file, tmp_path, limits, optimizer, raised
+):
+    rates = "train.lr: {values: [1, 2, 4], when: {train.optimizer: sgd}}"
+    path = study_file(f"search: {{{limits}, space: {{train.optimizer: [adam, sgd], {rates}}}}}")
+    warnings = warnings_if_won(path, tmp_path, {"train.optimizer": optimizer, "train.lr": 4.0})
+    endings = [warning.rpartition(",8.0 ")[2] for warning in warnings]
+    assert endings == ([f"{raised} --no-test"] if raised else [])

@@ -100,3 +100,18 @@ def test_a_file_that_went_through_a_spreadsheet_gives_the_same_table(table_of, s
 def test_a_bad_file_is_named_with_its_line(table_of, text, said):
     with pytest.raises(InputError, match=said):
         table_of(text)
+
+
+@pytest.mark.parametrize(
+    ("cause", "note"),
+    [
+        ("paused by the search at epoch 1", "no final run yet"),
+        ("seed 1 of this trial has failed", "the search found nothing: 1 of 2 runs failed"),
+    ],
+)
+def test_a_search_with_a_paused_trial_may_yet_find_something(cause, note):
+    runs = pd.DataFrame(
+        {"config": ["v/0", "v/1"], "seed": 1, "stage": "search", "status": ["failed", "pruned"]}
+        | {"cause": [None, cause], "val_error": [None, 5.0]}
+    )
+    assert list(make_table(runs).note) == [note]

@@ -21,7 +21,6 @@ from capsweep.report.figures.inputs import (
     pages,
 )
 from capsweep.report.figures.style import COLOURS, GREY, Plot
-from capsweep.report.figures.trials import SearchHistory
 from capsweep.sample import Sample
 from capsweep.study.table_settings import without_axes
 from capsweep.tables.averaging import variant_of
@@ -141,20 +140,19 @@ def _bound_in_searches(inputs: ReportInputs) -> Iterator[Plot]:
     runs = inputs.source.runs
     finished = runs[(runs.stage == "search") & (runs.status == "done")]
     for row in inputs.rows:
-        search = SearchHistory.of(inputs.source, row.name)
-        if search is None:
-            continue
+        space = inputs.source.space(row.name)
         own = rows_of(finished[finished.config.map(variant_of) == row.name])
         done = [run for run in own if run.get("elbo") and run.get("kl")]
         keys = []
         for key in _PRIOR:
-            if key in search.space and all(is_number(run[key]) for run in done):
+            if key in space and any(is_number(run[key]) for run in done):
                 keys.append(key)
-        if not done or not keys:
+        if not keys:
             continue
         figure, every = style.panels(2 * len(keys), most=2, height=2.2)
         for axes, (key, metric) in zip(every, itertools.product(keys, _BOUND), strict=True):
-            axes.scatter([run[key] for run in done], [run[metric] for run in done], 20, COLOURS[0])
+            some = [run for run in done if is_number(run[key])]
+            axes.scatter([run[key] for run in some], [run[metric] for run in some], 20, COLOURS[0])
             axes.set(xlabel=_PRIOR[key], ylabel=_BOUND[metric])
             style.logarithmic(axes, "x")
             style.logarithmic(axes, "y")
@@ -162,7 +160,7 @@ def _bound_in_searches(inputs: ReportInputs) -> Iterator[Plot]:
             "After the paper's Figure 4, but a dot is a finished run of the search. The ELBO "
             "counts the whole KL, whatever β is."
         )
-        if len(search.space) > 1:
+        if len(space) > 1:
             caption += " Other settings vary too."
         ending, whose = inputs.endings(row)
         yield Plot(f"bound-search{ending}", _bound_title(keys) + whose, caption, figure)

@@ -13,6 +13,7 @@ from capsweep.errors import InputError
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.migrate import splits_as_stored
 from capsweep.records.record import RunRecord, file_name
+from capsweep.report.answers import Answer
 from capsweep.report.figures.style import COLOURS
 from capsweep.tables.sources import Source
 
@@ -56,6 +57,7 @@ class ReportInputs:
     rows: list[ReportRow]
     accuracy: bool = False  # the table shows accuracies
     warnings: list[str] = field(default_factory=list)
+    answers: dict[str, Answer] = field(default_factory=dict)  # of the searched rows, by name
     _images: dict[str, Images | None] = field(default_factory=dict)
 
     @property

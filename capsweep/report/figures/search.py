@@ -1,33 +1,40 @@
 """Figures of a search. All of them are from validation."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
 
-from capsweep.formatting import count, format_value
-from capsweep.metrics import HIGHER, MAIN, heading
-from capsweep.report.figures import style
+from capsweep.formatting import count, format_value, listed
+from capsweep.metrics import HIGHER, LOWER, MAIN, heading
+from capsweep.planning.ranking import as_cost
+from capsweep.report.figures import marks, style
 from capsweep.report.figures.inputs import ReportInputs
 from capsweep.report.figures.style import COLOURS, GREY, Plot
-from capsweep.report.figures.trials import FEWEST_FOR_IMPORTANCES, PlottedTrial, SearchHistory
+from capsweep.report.figures.trials import PlottedTrial, SearchHistory
+from capsweep.search.estimates import Effect, Estimates
+from capsweep.study.schema import KNOWN_AT_THE_END
+from capsweep.study.space import Choices
 from capsweep.tables import cells
-from capsweep.tables.selection import natural
 
-_PRUNED_TRIAL = {"marker": "x", "s": 20, "color": GREY, "label": "pruned"}
-_FINISHED = {"s": 20, "color": COLOURS[0], "label": "finished"}
-_WINNER = {"marker": "*", "s": 150, "color": COLOURS[1], "zorder": 3, "label": "winner"}
-_FAILED: dict[str, Any] = {"marker": "^", "s": 30, "color": COLOURS[6], "label": "failed"}
+_PRIOR = ("model.concentration", "train.beta")
+_OUTLINED = {"edgecolors": "white", "linewidths": 0.6, "clip_on": False}
 
 
 def best_so_far(inputs: ReportInputs) -> Iterator[Plot]:
     for ending, whose, search in _searches(inputs):
         figure, (axes,) = style.panels(1)
-        _scatter(axes, search.trials, lambda trial: trial.number, lambda trial: trial.value)
-        _above(axes, [trial.number for trial in search.failed])
         finished = _finished(search.trials)
+        stopped = _stopped(search.trials)
+        kinds = [(stopped, marks.STOPPED), (finished, marks.FINISHED)]
+        for trials, look in [*kinds, (_picks(search.trials), marks.PICK)]:
+            marks.scatter(axes, [(trial.number, trial.value) for trial in trials], look)
+        marks.above(axes, [trial.number for trial in search.failed], marks.FAILED)
+        caption = "Each trial's objective, in the order of the search."
         if finished:
             better = max if search.direction == HIGHER else min
             numbers = [trial.number for trial in finished]
@@ -36,111 +43,184 @@ def best_so_far(inputs: ReportInputs) -> Iterator[Plot]:
             # The line goes on to the last trial, though that may not have finished.
             numbers.append(max(trial.number for trial in search.trials + search.failed))
             best.append(best[-1])
-            axes.step(numbers, best, where="post", color="black", label="best so far")
+            axes.step(numbers, best, where="post", color="black", label="best finished so far")
+            if any(trial.value != best[-1] for trial in _picks(search.trials)):
+                caption += (
+                    " The pick is not the best finished trial, since more than this chose it."
+                )
         axes.set(xlabel="Trial", ylabel=search.heading)
         style.whole_numbers(axes)
-        style.logarithmic(axes, "y")
+        _scale_of_values(axes, [trial.value for trial in search.trials])
         style.legend(figure)
-        caption = "Each trial's objective, in the order of the search."
-        if finished:
-            caption += " The line is the best finished trial so far."
-            if any(trial.won and trial.value != best[-1] for trial in finished):
-                caption += " The winner is another, chosen on further seeds or objectives."
-        caption += _unfinished(search.trials, search.failed)
+        if stopped:
+            caption += " A cross is where a trial stood when it stopped early, and no final value."
+        if _picks(stopped):
+            caption += " The pick is one of those."
+        caption += _on_those_above([], search.failed)
         yield Plot(f"search-best{ending}", f"Best so far{whose}", caption, figure)
 
 
 def settings(inputs: ReportInputs) -> Iterator[Plot]:
     for ending, whose, search in _searches(inputs):
+        estimates = search.answer.estimates
         figure, every = style.panels(len(search.space), height=2.2, sharey=True)
-        for axes, key in zip(every, search.space, strict=True):
-            place = _placing(axes, "x", search, key)
-            _scatter(axes, _having(search.trials, key), place, lambda trial: trial.value)
-            _above(axes, [place(trial) for trial in _having(search.failed, key)])
-            axes.set(xlabel=key)
-            _span(axes, "x", search, key)
-        values = [trial.value for trial in search.trials]
-        if values and 0 < 10 * min(values) < max(values):
-            style.logarithmic(every[0], "y", always=True)
+        values = [trial.value for trial in _finished(search.trials)]
+        for axes, (key, domain) in zip(every, search.space.items(), strict=True):
+            if estimates and key not in search.answer.idle:
+                effect = estimates.effect(key)
+                _draw_effect(axes, estimates, key, effect)
+                values += [one.value for one in effect.estimates]
+            _draw_trials_along(axes, search, key)
+            axes.set(xlabel=key + _under(search, [key], "\n"))
+            marks.span(axes, "x", domain)
+        _scale_of_values(every[0], values)
         figure.supylabel(search.heading)
         style.legend(figure)
-        caption = "Each trial's objective against its settings, over the ranges that were searched."
-        caption += _unfinished(search.trials, search.failed)
-        yield Plot(
-            f"search-settings{ending}",
-            f"Each setting against the objective{whose}",
-            caption,
-            figure,
-        )
+        if estimates:
+            caption = (
+                "The model's estimate of the final objective along each setting, and its 95% "
+                f"interval. {_on_those_held(search)}"
+            )
+        else:
+            caption = "There are too few trials to estimate any setting's effect."
+        if _finished(search.trials):
+            caption += " A blue dot is a finished trial's result"
+            caption += ", with other settings of its own." if len(search.space) > 1 else "."
+        caption += _on_those_above(_stopped(search.trials), search.failed)
+        title = f"The effect of each setting{whose}"
+        yield Plot(f"search-settings{ending}", title, caption, figure)
+
+
+def _draw_effect(axes: Axes, estimates: Estimates, key: str, effect: Effect) -> None:
+    place = marks.placing(estimates.space[key])
+    places = [place(value) for value in effect.values]
+    if isinstance(estimates.space[key], Choices):
+        marks.intervals(axes, places, effect.estimates, "black", "estimate at a value")
+    else:
+        values, lows, highs = zip(*effect.estimates, strict=True)
+        axes.plot(places, values, color="black", label="estimate")
+        axes.fill_between(places, lows, highs, color=GREY, alpha=0.25, linewidth=0)
+    if key in estimates.pick:
+        picked = place(estimates.pick[key])
+        axes.axvline(picked, color=COLOURS[1], linestyle="--", zorder=1.8, label="the pick's value")
+
+
+def _draw_trials_along(axes: Axes, search: SearchHistory, key: str) -> None:
+    place = marks.placing(search.space[key])
+    trials = _having(search.trials, key)
+    kinds = [(_finished(trials), marks.FINISHED | {"s": 12, "alpha": 0.6})]
+    if search.answer.estimates is None:
+        kinds.append((_picks(_finished(trials)), marks.PICK))
+    for some, look in kinds:
+        marks.scatter(axes, [(place(trial.settings[key]), trial.value) for trial in some], look)
+    failed = _having(search.failed, key)
+    for some, look in ((_stopped(trials), marks.STOPPED), (failed, marks.FAILED)):
+        marks.above(axes, [place(trial.settings[key]) for trial in some], look)
 
 
 def setting_importances(inputs: ReportInputs) -> Iterator[Plot]:
     for ending, whose, search in _searches(inputs):
-        trials = len(search.trials) + len(search.failed)
-        if len(search.space) < 2 or trials < FEWEST_FOR_IMPORTANCES or not search.trials:
+        estimates = search.answer.estimates
+        keys = [key for key in search.space if key not in search.answer.idle]
+        if estimates is None or len(search.space) < 2 or not keys:
             continue
-        shares = dict(reversed(search.importances().items()))
-        figure, (axes,) = style.panels(1, height=0.5 + 0.28 * len(shares))
-        axes.barh(list(shares), list(shares.values()), color=COLOURS[0], label="_nolegend_")
-        axes.set(xlabel="Share of the importance", ylabel="Setting")
+        spreads = {key: estimates.effect(key).spread for key in keys}
+        keys.sort(key=lambda key: spreads[key].value)
+        values, lows, highs = zip(*(spreads[key] for key in keys), strict=True)
+        names = [key + _under(search, [key], "\n") for key in keys]
+        figure, (axes,) = style.panels(1, height=0.6 + 0.32 * len(keys))
+        axes.barh(names, values, 0.6, color=COLOURS[5], label="_nolegend_")
+        axes.hlines(names, lows, highs, color="black", linewidth=1)
+        axes.set(xlabel=f"{search.heading}: worst value against best", ylabel="Setting")
         caption = (
-            f"Optuna's PED-ANOVA over {count(trials, 'trial')}: how much the best 30% differ from "
-            "all of them in each setting. With tens of trials this is a rough guide."
+            "How much worse the model expects the final objective to be at each setting's worst "
+            "value than at its best, with a 95% interval. Where that includes zero, the search has "
+            f"not shown that the setting matters. {_on_those_held(search)}"
         )
-        last = []
-        if _pruned(search.trials):
-            last.append("pruned")
-        if search.failed:
-            last.append("failed")
-        if last:
-            caption += f" {' and '.join(last).capitalize()} trials rank last."
-        yield Plot(f"search-importances{ending}", f"Importances{whose}", caption, figure)
+        title = f"How much each setting matters{whose}"
+        yield Plot(f"search-importances{ending}", title, caption, figure)
 
 
 def concentration_and_beta(inputs: ReportInputs) -> Iterator[Plot]:
-    x_key = "model.concentration"
-    y_key = "train.beta"
     for ending, whose, search in _searches(inputs):
-        trials = _having(search.trials, x_key, y_key)
-        failed = _having(search.failed, x_key, y_key)
+        trials = _having(search.trials, *_PRIOR)
+        failed = _having(search.failed, *_PRIOR)
         if not trials and not failed:
             continue
-        figure, (axes,) = style.panels(1, height=3.2)
-        x = _placing(axes, "x", search, x_key)
-        y = _placing(axes, "y", search, y_key)
-        _scatter(axes, _pruned(trials), x, y)
-        if failed:
-            axes.scatter([*map(x, failed)], [*map(y, failed)], **_FAILED)
-        done = _finished(trials)
-        if done:
-            colours = "viridis" if search.direction == HIGHER else "viridis_r"
-            dots = axes.scatter(
-                [*map(x, done)],
-                [*map(y, done)],
-                60,
-                [trial.value for trial in done],
-                cmap=colours,
-                edgecolors="black",
-                linewidths=0.5,
-                label="finished",
+        estimates = search.answer.estimates
+        if estimates and set(_PRIOR).isdisjoint(search.answer.idle):
+            figure = _estimated_map(search, estimates)
+            caption = (
+                "The model's estimate of the final objective, where brighter is better, and how "
+                f"unsure it is. The marks are the trials. {_on_those_held(search, len(_PRIOR))}"
             )
-            figure.colorbar(dots, label=search.heading)
-        for trial in _winners(done):
-            axes.scatter(x(trial), y(trial), 260, "none", edgecolors=COLOURS[1], label="winner")
-        axes.set(xlabel="Concentration of the prior", ylabel="β")
-        _span(axes, "x", search, x_key)
-        _span(axes, "y", search, y_key)
-        style.legend(figure)
-        caption = "Each trial at its concentration and β."
-        if done:
-            caption += " A finished trial's colour is its objective; brighter is better."
+        else:
+            figure = _measured_map(search, _finished(trials))
+            caption = "Each trial at its concentration and β, with no estimate between them."
+            if _finished(trials):
+                caption += " A finished trial's colour is its objective; brighter is better."
+        if len(search.space) > len(_PRIOR):
+            caption += " The trials differ in other settings too."
         if failed:
-            caption += " A failed trial has no objective, and is a triangle."
-        if len(search.space) > 2:
-            caption += " Other settings vary too."
-        yield Plot(
-            f"search-concentration-beta{ending}", f"Concentration against β{whose}", caption, figure
-        )
+            caption += " A failed trial is a triangle."
+        style.legend(figure)
+        title = f"Concentration against β{whose}"
+        yield Plot(f"search-concentration-beta{ending}", title, caption.strip(), figure)
+
+
+def _estimated_map(search: SearchHistory, estimates: Estimates) -> Figure:
+    values, lows, highs = np.array(estimates.surface(*_PRIOR)).transpose(2, 0, 1)
+    layers = [
+        (values, _colours(search), search.heading),
+        (highs - lows, "viridis_r", "Width of the 95% interval"),
+    ]
+    edges = [marks.cell_edges(search.space[key]) for key in _PRIOR]
+    figure, every = style.panels(len(layers), height=2.8)
+    for axes, (layer, colours, label) in zip(every, layers, strict=True):
+        norm = LogNorm() if 0 < 10 * layer.min() < layer.max() else None
+        mesh = axes.pcolormesh(*edges, layer, cmap=colours, norm=norm, rasterized=True)
+        bar = figure.colorbar(mesh, ax=axes, label=label)
+        if norm:
+            style.plain_logarithmic_ticks(bar.ax.yaxis, layer.min(), layer.max())
+        finished = _on_the_map(search, _finished(search.trials))
+        marks.scatter(axes, finished, marks.FINISHED | _OUTLINED | {"s": 30})
+        _finish_the_map(axes, search, marks.PICK | _OUTLINED)
+    figure.suptitle(_under(search, _PRIOR, ""), fontsize="medium")
+    return figure
+
+
+def _measured_map(search: SearchHistory, finished: Sequence[PlottedTrial]) -> Figure:
+    figure, (axes,) = style.panels(1, height=3.2)
+    if finished:
+        xs, ys = zip(*_on_the_map(search, finished), strict=True)
+        values = [trial.value for trial in finished]
+        look: dict[str, Any] = {"edgecolors": "black", "linewidths": 0.5, "label": "finished"}
+        dots = axes.scatter(xs, ys, 60, values, cmap=_colours(search), **look)
+        figure.colorbar(dots, label=search.heading)
+    ring = {"s": 260, "c": "none", "edgecolors": COLOURS[1], "label": "pick"}
+    _finish_the_map(axes, search, ring)
+    return figure
+
+
+def _finish_the_map(axes: Axes, search: SearchHistory, pick: dict[str, Any]) -> None:
+    stopped = marks.STOPPED | {"marker": "X", "s": 30} | _OUTLINED
+    marks.scatter(axes, _on_the_map(search, _stopped(search.trials)), stopped)
+    marks.scatter(axes, _on_the_map(search, search.failed), marks.FAILED | _OUTLINED)
+    marks.scatter(axes, _on_the_map(search, _picks(search.trials)), pick)
+    axes.set(xlabel="Concentration of the prior", ylabel="β")
+    for which, key in zip("xy", _PRIOR, strict=True):
+        marks.span(axes, which, search.space[key])
+
+
+def _on_the_map(search: SearchHistory, trials: Sequence[PlottedTrial]) -> list[tuple[float, float]]:
+    across, up = _PRIOR
+    x = marks.placing(search.space[across])
+    y = marks.placing(search.space[up])
+    return [(x(one.settings[across]), y(one.settings[up])) for one in _having(trials, *_PRIOR)]
+
+
+def _colours(search: SearchHistory) -> str:
+    return "viridis" if search.direction == HIGHER else "viridis_r"
 
 
 def front(inputs: ReportInputs) -> Iterator[Plot]:
@@ -149,40 +229,61 @@ def front(inputs: ReportInputs) -> Iterator[Plot]:
         failed = [trial for trial in search.failed if trial.params]
         if len({trial.params for trial in (*trials, *failed)}) < 2:
             continue
+        estimates = None if search.objective in KNOWN_AT_THE_END else search.answer.estimates
         figure, (axes,) = style.panels(1)
-        _scatter(axes, trials, lambda trial: trial.params, lambda trial: trial.error)
-        _above(axes, [trial.params for trial in failed])
-        best = unbeaten([(trial.params or 0, trial.error) for trial in _finished(trials)])
-        if best:
+        finals = {}  # by trial. The model knows only the objective, which then stands for the error
+        for trial in _finished(trials):
+            finals[trial.number] = trial.value if estimates else trial.error
+        stopped = _stopped(trials)
+        caption = "Each trial's final result against its size."
+        if estimates and stopped:
+            found = estimates.at([estimates.tried[trial.number] for trial in stopped])
+            sizes = [trial.params for trial in stopped]
+            marks.intervals(axes, sizes, found, GREY, "stopped early: estimate")
+            finals |= {trial.number: one.value for trial, one in zip(stopped, found, strict=True)}
+            caption += (
+                " For a trial that stopped early, it is the model's estimate, with its 95% "
+                f"interval. {search.answer.caveat}"
+            ).rstrip()
+        shown = [trial for trial in trials if trial.number in finals]
+        for some, look in ((_finished(shown), marks.FINISHED), (_picks(shown), marks.PICK)):
+            marks.scatter(axes, [(trial.params, finals[trial.number]) for trial in some], look)
+        unestimated = [] if estimates else stopped
+        marks.above(axes, [trial.params for trial in unestimated], marks.STOPPED)
+        marks.above(axes, [trial.params for trial in failed], marks.FAILED)
+        if shown:
+            points = [(trial.params or 0, finals[trial.number]) for trial in shown]
+            best = unbeaten(points, search.direction if estimates else LOWER)
             axes.step(*zip(*best, strict=True), where="post", color="black", label="front")
-        axes.set(xlabel="Parameters", ylabel=heading(MAIN))
-        for which in "xy":
-            style.logarithmic(axes, which)
+            caption += " The front joins those that no smaller one beats."
+        axes.set(xlabel="Parameters", ylabel=search.heading if estimates else heading(MAIN))
+        style.logarithmic(axes, "x")
+        _scale_of_values(axes, list(finals.values()))
         axes.xaxis.set_major_formatter(lambda value, _: cells.size(value))
         style.legend(figure)
-        caption = "Each trial's validation error against its size."
-        if best:
-            caption += " The front joins the finished trials that no smaller one beats."
-        caption += _unfinished(trials, failed)
+        caption += _on_those_above(unestimated, failed)
         unsized = len(search.failed) - len(failed)
         if unsized:
             caption += f" It leaves out {count(unsized, 'failed trial')} of unknown size."
-        yield Plot(f"search-front{ending}", f"Error against size{whose}", caption, figure)
+        what = "The objective" if estimates and search.objective != MAIN else "Error"
+        yield Plot(f"search-front{ending}", f"{what} against size{whose}", caption, figure)
 
 
-def unbeaten(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
-    """The Pareto front, where less is better on both axes."""
+def unbeaten(
+    points: Sequence[tuple[float, float]], direction: int = LOWER
+) -> list[tuple[float, float]]:
+    """The Pareto front, where a smaller x is better, and y is better in that `direction`."""
     kept: list[tuple[float, float]] = []
-    for point in sorted(points):
-        if not kept or point[1] < kept[-1][1]:
-            kept.append(point)
+    for x, y in sorted(points, key=lambda point: (point[0], as_cost(direction, point[1]))):
+        if not kept or as_cost(direction, y) < as_cost(direction, kept[-1][1]):
+            kept.append((x, y))
     return kept
 
 
 def _searches(inputs: ReportInputs) -> Iterator[tuple[str, str, SearchHistory]]:
     """Each row's search, after the endings for its figure's name and title."""
     for row in inputs.rows:
-        search = SearchHistory.of(inputs.source, row.name)
+        search = SearchHistory.of(inputs.source, row.name, inputs.answers.get(row.name))
         if search:
             ending, whose = inputs.endings(row)
             yield ending, whose, search
@@ -192,89 +293,59 @@ def _finished(trials: Sequence[PlottedTrial]) -> list[PlottedTrial]:
     return [trial for trial in trials if trial.finished]
 
 
-def _pruned(trials: Sequence[PlottedTrial]) -> list[PlottedTrial]:
+def _stopped(trials: Sequence[PlottedTrial]) -> list[PlottedTrial]:
+    """Those that were pruned, or paused and never finished."""
     return [trial for trial in trials if not trial.finished]
 
 
-def _winners(trials: Sequence[PlottedTrial]) -> list[PlottedTrial]:
+def _picks(trials: Sequence[PlottedTrial]) -> list[PlottedTrial]:
     return [trial for trial in trials if trial.won]
-
-
-def _scatter(
-    axes: Axes,
-    trials: Sequence[PlottedTrial],
-    x: Callable[[PlottedTrial], Any],
-    y: Callable[[PlottedTrial], Any],
-) -> None:
-    kinds: list[tuple[list[PlottedTrial], dict[str, Any]]] = [
-        (_pruned(trials), _PRUNED_TRIAL),
-        (_finished(trials), _FINISHED),
-        (_winners(trials), _WINNER),
-    ]
-    for some, marker in kinds:
-        if some:
-            axes.scatter([*map(x, some)], [*map(y, some)], **marker)
-
-
-def _above(axes: Axes, places: Sequence[Any]) -> None:
-    """Mark failed trials at these x, over the top of the panel."""
-    if not places:
-        return
-    if not axes.collections:
-        axes.set_yticks([])
-    heights = np.full(len(places), 1.04)
-    axes.scatter(places, heights, transform=axes.get_xaxis_transform(), clip_on=False, **_FAILED)
-    axes.update_datalim([(place, 1) for place in places], updatey=False)
-    axes.autoscale_view()
 
 
 def _having(trials: Sequence[PlottedTrial], *keys: str) -> list[PlottedTrial]:
     """The trials in which all of these settings had an effect."""
-    return [trial for trial in trials if None not in map(trial.settings.get, keys)]
+    return [trial for trial in trials if set(keys) <= trial.settings.keys()]
 
 
-def _unfinished(trials: Sequence[PlottedTrial], failed: Sequence[PlottedTrial]) -> str:
-    """The caption's sentences on pruned and failed trials, if any are drawn."""
+def _scale_of_values(axes: Axes, values: Sequence[float]) -> None:
+    """The values decide it, and not their intervals, which may reach down to zero."""
+    if not values:
+        axes.set_yticks([])
+    elif 0 < 10 * min(values) < max(values):
+        bottom = min(values) / 2
+        top = 1.2 * max(other.dataLim.y1 for other in axes.figure.axes)
+        axes.set(yscale="log", ylim=(bottom, top))
+        style.plain_logarithmic_ticks(axes.yaxis, bottom, top)
+
+
+def _under(search: SearchHistory, keys: Sequence[str], before: str) -> str:
+    """As in "with train.optimizer=sgd", if the estimates of these settings must leave the pick."""
+    estimates = search.answer.estimates
+    moved = estimates.moved_for(keys) if estimates else {}
+    if not moved:
+        return ""
+    values = " ".join(f"{key}={format_value(value, 4)}" for key, value in moved.items())
+    return before + style.short(f"with {values}")
+
+
+def _on_those_held(search: SearchHistory, varied: int = 1) -> str:
+    """The caption's sentences on where the estimates are taken."""
+    answer = search.answer
+    sentences = []
+    if len(search.space) > varied:
+        sentences.append("The other settings are held at the pick's.")
+    if answer.estimates and answer.estimates.lacks_some_settings and varied == 1:
+        sentences.append("Any that the pick lacks is as in the best trial that has it.")
+    if answer.idle:
+        sentences.append(f"At the pick, there is no effect of {listed(answer.idle)}.")
+    return " ".join([*sentences, answer.caveat]).strip()
+
+
+def _on_those_above(stopped: Sequence[PlottedTrial], failed: Sequence[PlottedTrial]) -> str:
+    """The caption's sentences on trials that are marked above the top, if any are."""
     text = ""
-    if _pruned(trials):
-        text += " A pruned trial is shown as it stood when it was stopped."
+    if stopped:
+        text += " A trial that stopped early has no final value, and is a cross above the top."
     if failed:
-        text += " A failed trial has no value, and is marked above the top."
+        text += " A failed trial has no value, and is a triangle above the top."
     return text
-
-
-def _placing(
-    axes: Axes, which: str, search: SearchHistory, key: str
-) -> Callable[[PlottedTrial], Any]:
-    """A function that gives a trial's place on a setting's axis. Listed values get even ticks."""
-    listed = search.space[key].get("values")
-    if not listed:
-        return lambda trial: trial.settings[key]
-    listed = sorted(listed, key=natural)
-    names = [format_value(value, 4) for value in listed]
-    axis = axes.xaxis if which == "x" else axes.yaxis
-    is_tight = which == "x" and len("  ".join(names)) > 26
-    slanted: dict[str, Any] = {"rotation": 30, "ha": "right"} if is_tight else {}
-    axis.set_ticks(range(len(names)), [style.short(name, 20, 1) for name in names], **slanted)
-
-    def place(trial: PlottedTrial) -> int:
-        value = trial.settings[key]
-        for index, one in enumerate(listed):
-            if one == value or format_value(one) == format_value(value):
-                return index
-        raise ValueError(f"trial {trial.number} has {key}={value}, which is not listed")
-
-    return place
-
-
-def _span(axes: Axes, which: str, search: SearchHistory, key: str) -> None:
-    """Stretch a setting's axis over the whole range that was searched."""
-    domain = search.space[key]
-    if "values" in domain:
-        ends = (-0.4, len(domain["values"]) - 0.6)
-    else:
-        ends = (domain["low"], domain["high"])
-    axes.update_datalim([(end, end) for end in ends], updatex=which == "x", updatey=which == "y")
-    if search.is_logarithmic(key):
-        style.logarithmic(axes, which, always=True)
-    axes.autoscale_view()

@@ -12,6 +12,7 @@ from typing import Any
 import matplotlib.style
 from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from capsweep.sample import Sample
@@ -60,12 +61,16 @@ class Plot:
 
     def files(self) -> dict[str, bytes]:
         """The figure in each format. Without a date, the same figure gives the same bytes."""
-        png = io.BytesIO()
+        png = self.png()
         pdf = io.BytesIO()
-        self.figure.savefig(png, format="png")
         self.figure.set_layout_engine("none")  # it is laid out now
         self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-        return {"png": png.getvalue(), "pdf": pdf.getvalue()}
+        return {"png": png, "pdf": pdf.getvalue()}
+
+    def png(self) -> bytes:
+        content = io.BytesIO()
+        self.figure.savefig(content, format="png")
+        return content.getvalue()
 
 
 @contextmanager
@@ -153,7 +158,11 @@ def logarithmic(axes: Axes, which: str, always: bool = False) -> None:
     if not 0 < low < high < math.inf or not (always or high > 10 * low):
         return
     axes.set(**{f"{which}scale": "log"})
-    if high > 100 * low:
+    plain_logarithmic_ticks(axis, low, high)
+
+
+def plain_logarithmic_ticks(axis: Axis, low: float, high: float) -> None:
+    if high > 99 * low:
         steps = [1]
     elif high > 4 * low:
         steps = [1, 2, 5]

@@ -1,27 +1,28 @@
-"""A variant's search, trial by trial, and how much each setting mattered in it."""
+"""A variant's search, trial by trial."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from capsweep.formatting import format_value
-from capsweep.metrics import MAIN, heading, objective_direction
+from capsweep.metrics import MAIN, heading, objective_direction, objective_metric
 from capsweep.planning.ranking import as_cost
+from capsweep.report.answers import Answer
 from capsweep.sample import Sample
-from capsweep.search.importances import importances
+from capsweep.search.estimates import FEWEST_TRIALS, Estimates
+from capsweep.search.searcher import Search
 from capsweep.study.schema import FIRST_SEARCH_SEED
+from capsweep.study.space import Domain
 from capsweep.tables.averaging import variant_of
 from capsweep.tables.frames import Row, rows_of
-from capsweep.tables.sources import Source
-
-FEWEST_FOR_IMPORTANCES = 6
+from capsweep.tables.sources import Source, point_of
 
 
 @dataclass(frozen=True)
 class PlottedTrial:
-    """`value` is the objective, as a mean over the seeds that every trial has.
+    """`value` is the objective at its last epoch, as a mean over the seeds that every trial has.
 
-    A failed trial's `value` and `error` are NaN.
+    A failed trial's `value` and `error` are NaN. `settings` has the searched ones with an effect.
     """
 
     number: int
@@ -29,7 +30,6 @@ class PlottedTrial:
     value: float
     error: float
     params: int | None
-    epochs: int
     finished: bool
     won: bool
 
@@ -39,10 +39,11 @@ class SearchHistory:
     """A variant's search, as its runs tell it."""
 
     objective: str
-    space: dict[str, dict[str, Any]]
-    trials: list[PlottedTrial]  # those that ended with a value, in order
-    failed: list[PlottedTrial] = field(default_factory=list)
-    own: dict[str, int] = field(default_factory=dict)  # the directions of a user's metrics
+    space: dict[str, Domain]
+    trials: list[PlottedTrial]  # those that have a value and are not running, in order
+    failed: list[PlottedTrial]
+    own: dict[str, int]  # the directions of a user's metrics
+    answer: Answer = field(default_factory=Answer)
 
     @property
     def direction(self) -> int:
@@ -53,9 +54,12 @@ class SearchHistory:
         return heading(self.objective, self.objective.removeprefix("val_") in self.own)
 
     @classmethod
-    def of(cls, source: Source, variant: str) -> "SearchHistory | None":
-        """`None` if the variant has no search, or none of its trials has ended."""
-        space = source.space(variant)
+    def of(cls, source: Source, variant: str, answer: Answer | None) -> "SearchHistory | None":
+        """`None` if the variant has no search, or none of its trials has ended.
+
+        A source without records has no `answer`, and gets what its finished trials can give.
+        """
+        space = source.domains(variant)
         if not space:
             return None
         runs = source.runs
@@ -66,42 +70,27 @@ class SearchHistory:
         for seeds in _runs_by_trial(source, variant):
             statuses = {run["status"] for run in seeds}
             if "failed" in statuses:
-                failed.append(_trial(seeds, objective, list(space), []))
+                failed.append(_trial(seeds, objective, space, []))
             elif "running" not in statuses and all(run.get(objective) is not None for run in seeds):
-                trials.append(_trial(seeds, objective, list(space), winners))
+                trials.append(_trial(seeds, objective, space, winners))
         if not trials and not failed:
             return None
-        return cls(objective, space, trials, failed, source.directions())
+        history = cls(objective, space, trials, failed, source.directions())
+        return replace(history, answer=answer or history._answer_without_curves())
 
-    def is_logarithmic(self, key: str) -> bool:
-        return bool(self.space[key].get("log"))
-
-    def importances(self) -> dict[str, float]:
-        """Each setting's share of the importance, the largest first."""
-        points = []
-        for trial in sorted(self.trials, key=self._rank) + self.failed:
-            point = {}
-            for key, value in trial.settings.items():
-                if value is not None:
-                    point[key] = self._as_listed(key, value)
-            points.append(point)
-        return importances(self.space, points)
-
-    def _rank(self, trial: PlottedTrial) -> tuple[int, int, float]:
-        """Finished trials by their objective; then pruned ones, those that lasted longest first."""
-        cost = as_cost(self.direction, trial.value)
-        if trial.finished:
-            return 0, 0, cost
-        return 1, -trial.epochs, cost
-
-    def _as_listed(self, key: str, value: Any) -> Any:
-        """A listed value's text, even if a column of runs has made a float of a whole number."""
-        listed = self.space[key].get("values")
-        if not listed:
-            return value
-        if value in listed:
-            value = listed[listed.index(value)]
-        return format_value(value)
+    def _answer_without_curves(self) -> Answer:
+        finished = [trial for trial in self.trials if trial.finished]
+        picks = [trial.settings for trial in self.trials if trial.won]
+        if len(finished) < FEWEST_TRIALS or not picks:
+            return Answer()
+        search = Search(self.space, epochs=1, budget=len(finished))
+        for trial in finished:
+            search.restore(trial.settings, 0, [as_cost(self.direction, trial.value)], ended=True)
+        tried = {trial.number: trial.settings for trial in self.trials}
+        limits = objective_metric(self.objective, self.own).limits
+        estimates = Estimates(search, self.space, picks[0], tried, self.direction, limits)
+        caveat = "Without state/, the model knows only the finished trials' last epochs."
+        return Answer(estimates=estimates, caveat=caveat)
 
 
 def _runs_by_trial(source: Source, variant: str) -> list[list[Row]]:
@@ -121,24 +110,20 @@ def _number(runs: list[Row]) -> int:
     return int(runs[0]["config"].rpartition("/")[2])
 
 
-def _trial(runs: list[Row], objective: str, keys: list[str], winners: list[Row]) -> PlottedTrial:
+def _trial(
+    runs: list[Row], objective: str, space: Mapping[str, Domain], winners: list[Row]
+) -> PlottedTrial:
     statuses = {run["status"] for run in runs}
-    settings = _settings(runs[0], keys)
-    winning_settings = [_settings(winner, keys) for winner in winners]
+    settings = point_of(runs[0], space)
     return PlottedTrial(
         number=_number(runs),
         settings=settings,
         value=math.nan if "failed" in statuses else _mean(runs, objective),
         error=math.nan if "failed" in statuses else _mean(runs, MAIN),
         params=runs[0].get("params"),
-        epochs=runs[0].get("epochs") or 0,
         finished=statuses == {"done"},
-        won=settings in winning_settings,
+        won=settings in [point_of(winner, space) for winner in winners],
     )
-
-
-def _settings(run: Row, keys: list[str]) -> dict[str, Any]:
-    return {key: run.get(key) for key in keys}
 
 
 def _mean(runs: list[Row], metric: str) -> float:
