@@ -1,4 +1,4 @@
-"""A table of real learning curves: `uncertain` on 1,200 images of FashionMNIST."""
+"""A table of real learning curves: `uncertain` on 800 images of FashionMNIST."""
 
 import csv
 import itertools
@@ -11,8 +11,8 @@ SEEDS = (0, 1)
 FIXED = {
     "data.name": "fashion-mnist",
     "data.size": 21,
-    "data.train_size": 1200,
-    "data.val_size": 2000,
+    "data.train_size": 800,
+    "data.val_size": 1000,
     "model.name": "uncertain",
     "train.epochs": EPOCHS,
     "train.batch_size": 32,

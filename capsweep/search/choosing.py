@@ -34,15 +34,17 @@ def gains(
     The first `tried` of the places are trials already. Only a trial can be picked.
     """
     trial_m = np.array([option.trial for option in options])
-    stage_m = np.array([stages.reached_by(option.stop) - 1 for option in options])
+    stage_m = np.array([stages.rungs.index(option.stop) for option in options])
     run_m = np.array([option.run for option in options])
     mean_t, _ = model.final(place_td)
     order = np.argsort(mean_t[:tried])
     best = mean_t[order[0]]
     second = mean_t[order[1]] if tried > 1 else best
     rival_m = np.where(trial_m == order[0], second, best)
-    shift_m = model.shifts(place_td[trial_m], stage_m, run_m)
-    return expected_gain(mean_t[trial_m], shift_m, rival_m) - (rival_m - best)
+    _, shift_sm = model.outlook(place_td[trial_m], run_m)
+    shift_m = shift_sm[stage_m, np.arange(len(options))] * P["bold"]
+    lead_m = np.where(trial_m < tried, np.abs(rival_m - mean_t[trial_m]), mean_t[trial_m] - best)
+    return expected_gain(lead_m, shift_m, -P["xi"])
 
 
 def most_gainful(options: Sequence[Option], gain_m: Array) -> Option:

@@ -171,7 +171,7 @@ class _Improbability:
         priors += [(np.log(P["drift"] * np.sqrt(gap)), P["drift_sd"]) for gap in gaps]
         priors += [(np.log(length), P["length_sd"])] * layout.settings
         priors += [
-            (0.0, 0.7),
+            (np.log(P["size"]), P["size_sd"]),
             (np.log(P["rough"]), 0.7),
             (np.log(P["noise"]), P["noise_sd"]),
             (0.0, 0.7),

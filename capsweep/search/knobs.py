@@ -1,7 +1,8 @@
 from typing import Any
 
 P: dict[str, Any] = {
-    "eta": 2.5,
+    "floor": 0.03, "bold": 2, "xi": 0.3, "scattered": 150, "edges": 0.5, "rounds": 2, "size": 1, "size_sd": 0.7,
+"eta": 2.5,
     "least": 0.05,
     "late": 1,
     "warp": "log",

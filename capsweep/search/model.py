@@ -57,6 +57,7 @@ class CurveModel:
         """`place_td` has each trial's place. Some curve must have a finite value."""
         self._cube = cube
         self._last = stages.last
+        self._rungs = [stages.reached_by(rung) - 1 for rung in stages.rungs]
         values = [stages.values(curve) for curve in curves]
         runs = _most_telling_first(values)
         run_n = np.repeat(runs, [len(values[run]) for run in runs])
@@ -93,15 +94,21 @@ class CurveModel:
         variance_m = self.covariance.at_one_config(finals, finals) - (explained_nm**2).sum(axis=0)
         return self._whitened_n @ explained_nm, np.sqrt(variance_m.clip(1e-12))
 
-    def shifts(self, place_md: Array, stage: int | Indices, run: int | Indices) -> Array:
-        """How far a run's value at a stage would move its config's estimate, as a deviation."""
+    def outlook(self, place_md: Array, run: int | Indices) -> tuple[Array, Array]:
+        """The mean of the scaled final error, and how far a run's value would move that mean.
+
+        The second is a standard deviation, for each stage and place.
+        """
         finals = self.sites(place_md, self._last, ALL_SEEDS)
-        probes = self.sites(place_md, stage, run)
         final_nm = self._explained(finals)
-        probe_nm = self._explained(probes)
-        shared_m = self.covariance.at_one_config(finals, probes) - (final_nm * probe_nm).sum(axis=0)
-        variance_m = self.covariance.at_one_config(probes, probes) - (probe_nm**2).sum(axis=0)
-        return np.abs(shared_m) / np.sqrt(variance_m.clip(0) + 1e-4)
+        shifts = []
+        for stage in self._rungs:
+            probes = self.sites(place_md, stage, run)
+            probe_nm = self._explained(probes)
+            shared_m = self.covariance.at_one_config(finals, probes) - (final_nm * probe_nm).sum(0)
+            variance_m = self.covariance.at_one_config(probes, probes) - (probe_nm**2).sum(0)
+            shifts.append(np.abs(shared_m) / np.sqrt(variance_m.clip(0) + P["floor"]**2))
+        return self._whitened_n @ final_nm, np.array(shifts)
 
     def draws(self, place_md: Array, count: int, rng: np.random.Generator) -> Array:
         """Of the final errors, jointly, in their own units."""

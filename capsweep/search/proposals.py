@@ -12,11 +12,11 @@ from scipy import special
 from scipy.stats import qmc
 
 from capsweep.search.cube import Array, Cube
-from capsweep.search.model import CurveModel
+from capsweep.search.knobs import P
 
 _SOBOL_POINTS = 1024
 _SCATTERED = 200
-_NEIGHBOURS = 120
+_NEIGHBOURS = 80
 _LEADERS = 4
 _RADII = (0.3, 0.15, 0.05)
 _MOST_LISTED = 10_000
@@ -40,19 +40,19 @@ def evenly_spread(cube: Cube, seed: int) -> Iterator[Array]:
             yield cube.places([dict(zip(cube.space, values, strict=True))])[0]
 
 
-def promising(cube: Cube, model: CurveModel, tried_td: Array, rng: np.random.Generator) -> Array:
-    """By expected improvement, among random places and ever closer neighbours of the best."""
-    mean_t, _ = model.final(tried_td)
-    centres = tried_td[np.argsort(mean_t)[:_LEADERS]]
-    scattered = cube.spread(rng.random((_SCATTERED, cube.settings)))
-    place_md = np.concatenate([scattered, _neighbours(cube, centres, _RADII[0], rng)])
-    gain_m = expected_gain(*model.final(place_md), mean_t.min())
-    for radius in _RADII:
-        centres = place_md[np.argsort(-gain_m)[:_LEADERS]]
+def promising(cube: Cube, worth, leader_cd: Array, rng: np.random.Generator) -> Array:
+    """By their worth, among random places and ever closer neighbours of the best."""
+    scattered = cube.spread(rng.random((P["scattered"], cube.settings)))
+    if P["edges"]:
+        scattered = cube.snapped(0.5 + (scattered - 0.5) * (1 + P["edges"]))
+    place_md = np.concatenate([scattered, _neighbours(cube, leader_cd[:_LEADERS], _RADII[0], rng)])
+    worth_m = worth(place_md)
+    for radius in _RADII[:P["rounds"]]:
+        centres = place_md[np.argsort(-worth_m)[:_LEADERS]]
         near = _neighbours(cube, centres, radius, rng)
         place_md = np.concatenate([place_md, near])
-        gain_m = np.append(gain_m, expected_gain(*model.final(near), mean_t.min()))
-    return place_md[np.argsort(-gain_m, kind="stable")]
+        worth_m = np.append(worth_m, worth(near))
+    return place_md[np.argsort(-worth_m, kind="stable")]
 
 
 def _neighbours(cube: Cube, centre_cd: Array, radius: float, rng: np.random.Generator) -> Array:

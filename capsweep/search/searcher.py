@@ -214,7 +214,18 @@ class Search:
         if len(self._configs) >= self._most_trials or self._stages.rungs[0] > self._epochs_left():
             return None
         rng = np.random.default_rng([self._seed, len(self._configs)])
-        places = proposals.promising(self._cube, model, tried_td, rng)
+        mean_t, _ = model.final(tried_td)
+        rung_s = np.array(self._stages.rungs)
+        allowed_s = rung_s <= self._epochs_left()
+        if self._lacks_finished_runs() and allowed_s[-1]:
+            allowed_s[:-1] = False
+
+        def worth(place_md):
+            mean_m, shift_sm = model.outlook(place_md, len(self._curves))
+            gain_sm = proposals.expected_gain(mean_m, shift_sm * P["bold"], mean_t.min() - P["xi"])
+            return (gain_sm / rung_s[:, None] ** P["power"])[allowed_s].max(axis=0)
+
+        places = proposals.promising(self._cube, worth, tried_td[np.argsort(mean_t)], rng)
         return self._first_new(
             itertools.chain(map(self._cube.config, places), self._evenly_spread())
         )
