@@ -120,7 +120,8 @@ def test_what_is_used_gets_none(study_file, capsys):
 
 
 @pytest.mark.slow
-def test_the_files_that_capsweep_wrote_have_nothing_in_vain():
+def test_the_files_that_capsweep_wrote_have_nothing_in_vain(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tests/stored/format-2")
     written = [*ROOT.glob("results/published/*/*.yaml"), *ROOT.glob("tests/stored/**/best.yaml")]
     assert len(written) > 20
     for path in written:

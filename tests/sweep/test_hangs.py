@@ -103,7 +103,7 @@ def test_validation_scoring_and_attacks_beat_at_every_pass(study_file, out, hear
             passes[heart.beats] += 1
         return forward(net, images)
 
-    monkeypatch.setattr(own_models.Linear, "forward", counted)
+    monkeypatch.setattr("own_models.Linear.forward", counted)
     heart.is_watched = False
     attacked = "data.tests.hard: {attack: pgd, epsilon: 0.1, steps: 5}"
     capsweep.run(study_file(f"{LINEAR}seeds: 1\n{attacked}"), out, debug=True)
@@ -145,7 +145,7 @@ def test_debug_waits_at_a_breakpoint(study_file, out, monkeypatch, capsys):
             Thinker().set_trace()
         return forward(net, images)
 
-    monkeypatch.setattr(own_models.Linear, "forward", with_a_breakpoint)
+    monkeypatch.setattr("own_models.Linear.forward", with_a_breakpoint)
     monkeypatch.setattr(heartbeat, "CHECK_SECONDS", 0.01)
     capsweep.run(study_file(f"{LINEAR}seeds: 1"), out, debug=True)
     assert stops == ["with_a_breakpoint"] and "hung" not in capsys.readouterr().err

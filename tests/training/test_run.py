@@ -1,7 +1,6 @@
 import dataclasses
 import warnings
 
-import own_models
 import pytest
 import torch
 
@@ -194,7 +193,7 @@ def test_edited_code_is_refused_only_if_it_gives_other_logits(data, monkeypatch)
     saved = Checkpoint.from_bytes(dataclasses.replace(run.checkpoint(), source="other").to_bytes())
     with warnings.catch_warnings(action="error"):
         assert Classifier(saved).classes == list("0123456789")
-    monkeypatch.setattr(own_models.Plain, "forward", lambda net, x: net[1](x.flatten(1).square()))
+    monkeypatch.setattr("own_models.Plain.forward", lambda net, x: net[1](x.flatten(1).square()))
     with pytest.raises(
         CheckpointError, match="has changed since it was trained, and it gives other"
     ):
