@@ -174,10 +174,13 @@ def test_the_map_is_lowest_along_the_best_concentration(made_up):
     assert len(marked(axes, "finished")) + len(marked(axes, "stopped early")) == 36
 
 
-def test_without_records_the_finished_trials_rank_the_settings(made_up):
+def test_without_records_the_finished_trials_rank_the_settings(made_up, path):
     plot = made_up.plot(search.setting_importances, with_records=False)
     assert plot.figure.axes[0].get_yticklabels()[-1].get_text() == CONCENTRATION
     assert "only the finished trials" in plot.caption
+    for trials, is_drawn in ((6, False), (7, True)):  # of which two and three have finished
+        few = MadeUp(path, trials=trials)
+        assert bool(few.plot(search.setting_importances, with_records=False)) == is_drawn
 
 
 def test_with_few_trials_nothing_is_estimated_and_no_early_error_is_drawn(path):

@@ -17,6 +17,8 @@ from capsweep.tables.averaging import variant_of
 from capsweep.tables.frames import Row, rows_of
 from capsweep.tables.sources import Source, point_of
 
+_FEWEST_FINISHED = 3  # trials, for estimates without any curves
+
 
 @dataclass(frozen=True)
 class PlottedTrial:
@@ -81,7 +83,7 @@ class SearchHistory:
     def _answer_without_curves(self) -> Answer:
         finished = [trial for trial in self.trials if trial.finished]
         picks = [trial.settings for trial in self.trials if trial.won]
-        if len(finished) < FEWEST_TRIALS or not picks:
+        if len(self.trials) < FEWEST_TRIALS or len(finished) < _FEWEST_FINISHED or not picks:
             return Answer()
         search = Search(self.space, epochs=1, budget=len(finished))
         for trial in finished:
