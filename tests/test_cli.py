@@ -95,10 +95,12 @@ def test_a_dry_run_counts_what_is_left_and_writes_nothing(study_file, out, capsy
             main(["run", str(path), "--dry-run", "--out", str(out), *more])
         return capsys.readouterr().out
 
-    assert re.search(r"Runs: 14, .*\nTime: about .*\nGPU-hours: 0\n", dry_run())
-    assert not (out / "study").exists()
+    assert re.search(
+        r"Search budget: 5 whole runs.*\nRuns: 8, .*\nTime: about .*\nGPU-hours: 0\n", dry_run()
+    )
+    assert "Runs: 14," in dry_run("search.sampler=tpe") and not (out / "study").exists()
     capsweep.run(path, out, debug=True)
-    assert "Runs: 0," in dry_run()
+    assert "Runs: 0," in dry_run() and "Runs: 0," in dry_run("name=copy")
     assert "Runs: 2," in dry_run("seeds=5")
 
 

@@ -107,6 +107,7 @@ def standing_pick(row: RowSpec, trials: Sequence[Trial], log: RowLog, late: bool
 def _knowledge(row: RowSpec, trials: Sequence[Trial]) -> str:
     """It has no results in it, since a lost run that is trained again may give other numbers."""
     assert row.search is not None
-    rules = [row.version, row.rules, row.search.pruner, row.search.max_params]
-    text = json.dumps([rules, candidates(trials), granted_epochs(trials)])
+    rules = [row.settings["search"]["space"], row.rules, row.search.pruner, row.search.max_params]
+    numbers = [trial.number for trial in trials]
+    text = json.dumps([rules, numbers, candidates(trials), granted_epochs(trials)], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -71,7 +71,7 @@ def test_the_several_gpu_study_gives_a_table_from_two_cpu_workers(tmp_path):
         write_mnist(tmp_path / "mnist")
         sizes = [f"data.root={tmp_path / 'mnist'}", "data.val_size=20"]
     smaller = ["resources.workers=2", "resources.gpus_per_worker=0", "train.batch_size=32"]
-    smaller += ["train.epochs=1", "search.trials=2", "search.finalists=1", "seeds=2", *sizes]
+    smaller += ["train.epochs=1", "search.budget=2", "search.finalists=1", "seeds=2", *sizes]
 
     laptop.ray("up", "-y")
     said = laptop.ray("submit", "capsweep/run.py", "--", "mnist-multi-gpu", *smaller)

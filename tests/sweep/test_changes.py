@@ -41,7 +41,7 @@ resources: {gpus_per_worker: 0}
 seeds: 2
 """
 SEARCH = """\
-search: {trials: 4, finalists: 2, finalist_seeds: 1}
+search: {sampler: tpe, trials: 4, finalists: 2, finalist_seeds: 1}
 search.space.train.lr: {low: 1e-4, high: 1e-3, log: true}
 """
 DIGITS = digits.load_digits(None)
@@ -202,9 +202,12 @@ def test_the_trials_in_a_changed_space_stay_and_inform_the_sampler(lab, monkeypa
 
 
 @pytest.mark.slow
-def test_a_renamed_or_copied_search_keeps_trials_that_the_sampler_would_not_draw_again(lab):
-    lab.run(SEARCH)
-    wider = ["search.space.train.lr.high=0.1", "search.trials=6"]
+@pytest.mark.parametrize("sampler", ["curves", "tpe"])
+def test_a_renamed_or_copied_search_keeps_trials_that_the_sampler_would_not_draw_again(
+    lab, sampler
+):
+    lab.run(SEARCH, f"search.sampler={sampler}")
+    wider = [f"search.sampler={sampler}", "search.space.train.lr.high=0.1", "search.trials=6"]
     first = lab.run(SEARCH, *wider)
     for more in (["name=copy"], ["variants.renamed={}"]):
         again = lab.run(SEARCH, *wider, *more)

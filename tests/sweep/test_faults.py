@@ -60,15 +60,14 @@ def test_a_study_killed_at_random_moments_ends_as_one_never_killed(study_file, o
             time.sleep(rng.uniform(0, 0.2))
         process.kill()
         assert process.wait() == -signal.SIGKILL
-        finished = {r.id: r for r in records(folder) if r.status != "running"} | finished
+        finished = {r.id: r for r in records(folder) if r.status in ("done", "failed")} | finished
     cli("run", path, "--out", out)
 
     after = {record.id: record for record in records(folder)}
     assert finished.items() <= after.items()
     trials = [r for r in after.values() if r.stage == "search"]
-    assert (
-        len({r.trial for r in trials}) == len({r.config.digest() for r in trials}) == 2 + 2 * KILLS
-    )
+    assert len({r.trial for r in trials}) == len({r.config.digest() for r in trials}) > 1
+    assert sum(len(r.history) for r in trials) <= 8 * (2 + 2 * KILLS)
     assert_mlflow_matches(out, "study")
     apart = ["name=calm", "variants.searched=none"]
     calm = capsweep.run(path, out, overrides=apart, fresh=True, debug=True)

@@ -23,6 +23,8 @@ from helpers import (
 )
 
 import capsweep
+from capsweep.planning.decisions import Grant, Winner
+from capsweep.records.folder import StudyFolder
 from capsweep.tracking import store
 
 pytestmark = pytest.mark.long
@@ -39,10 +41,23 @@ search:
 """
 
 
-def test_a_search_killed_100_times_ends_as_one_never_killed(study_file, out, tmp_path):
+def choices(folder):
+    return [fact for fact in StudyFolder(folder).read()[1] if isinstance(fact, Grant | Winner)]
+
+
+@pytest.mark.parametrize(
+    ("search", "kills"),
+    [
+        pytest.param("search.sampler: tpe", 100, id="tpe"),
+        pytest.param("search.budget: 30", 20, id="curves"),
+    ],
+)
+def test_a_search_killed_many_times_ends_as_one_never_killed(
+    study_file, out, tmp_path, search, kills
+):
     """Four kills are of the command with Ray. The others are of forks that train without it."""
     path, folder, rng = (
-        study_file(LINEAR.replace("epochs: 4", "epochs: 8") + STUDY),
+        study_file(LINEAR.replace("epochs: 4", "epochs: 8") + STUDY + search),
         out / "study",
         random.Random(0),
     )
@@ -56,7 +71,13 @@ def test_a_search_killed_100_times_ends_as_one_never_killed(study_file, out, tmp
             os.killpg(process.pid, signal.SIGKILL)
             assert process.wait() == -signal.SIGKILL
             print("killed with Ray", len(records(folder)), epochs_done(folder), flush=True)
-        script = [sys.executable, Path(__file__).with_name("kills.py"), path, out, "48"]
+        script = [
+            sys.executable,
+            Path(__file__).with_name("kills.py"),
+            path,
+            out,
+            str(kills // 2 - 2),
+        ]
         subprocess.run(
             [*script, str(int(share * epochs_done(calm)))], env=environment(), check=True
         )
@@ -66,6 +87,7 @@ def test_a_search_killed_100_times_ends_as_one_never_killed(study_file, out, tmp
     assert [(r.stage, r.chosen, r.cause) for r in records(folder)] == [
         (r.stage, r.chosen, r.cause) for r in records(calm)
     ]
+    assert choices(folder) == choices(calm)
     assert {"done", "pruned", "failed"} == {r.status for r in records(folder)}
     assert_mlflow_matches(out, "study")
 

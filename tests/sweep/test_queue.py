@@ -38,7 +38,8 @@ def test_the_count_of_waiting_tasks_is_what_could_start(with_queue):
                 while queue.report(task, worker.step()):
                     pass
 
-    search = "{trials: 5, finalists: 2, pruner: none, space: {train.lr: {low: 0.001, high: 0.1}}}"
+    space = "{train.lr: {low: 0.001, high: 0.1}}"
+    search = f"{{sampler: tpe, trials: 5, finalists: 2, pruner: none, space: {space}}}"
     variants = f"variants:\n  searched: {{search: {search}}}\n  fixed: {{seeds: 2}}"
     with_queue(f"{LINEAR}{variants}".replace("epochs: 4", "epochs: 1"), in_waves)
     assert waves == [5 + 2, 2 * 2, 3]

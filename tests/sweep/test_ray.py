@@ -111,7 +111,7 @@ def test_a_local_study_keeps_to_loopback_and_reuses_its_workers(study_file, tmp_
     assert addresses and set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
     builders = [line.split()[1] for line in notes.read_text().splitlines()]
-    assert len(builders) == len(records(tmp_path / "out" / "study")) - 1 > 6
+    assert len(builders) >= len(records(tmp_path / "out" / "study")) - 1 > 6
     assert len(set(builders)) <= 2
 
 
@@ -142,21 +142,25 @@ def test_two_workers_train_through_ray_train_and_survive_a_death(study_file, out
 def test_the_searchs_rules_hold_under_ray_as_in_one_process(study_file, out, tmp_path):
     path = study_file(
         f"{LINEAR}seeds: 1\nresources.parallel_runs: 1\nvariants:\n"
-        "  ranges: {search: {trials: 7, finalists: 2, finalist_seeds: 2, space:\n"
+        "  ranges: {search: {sampler: tpe, trials: 7, finalists: 2, finalist_seeds: 2, space:\n"
         "    {train.lr: {low: 1e-5, high: 0.1, log: true}}}}\n"
         "  paired: {search: {seeds: 2, finalists: 1, sampler: grid, space:\n"
         "    {train.lr: [1e-6, 1e-5, 1e-4, 0.03]}}}\n"
         "  faulty: {search: {trials: 50, finalists: 1, space: {model.fault: [nan, raise, fine]}}}\n"
+        "  resumed: {search: {budget: 5, space: {train.lr: {low: 1e-5, high: 0.1, log: true}}}}\n"
     )
     cli("run", path, "--out", out)
     runs = pd.read_csv(out / "study" / "runs.csv", keep_default_na=False, na_values=[""])
     search, final = runs[runs.stage == "search"], runs[runs.stage == "final"].set_index("config")
-    ranges, paired, faulty = (search[search.config.str.startswith(row)] for row in final.index)
+    ranges, paired, faulty, resumed = (
+        search[search.config.str.startswith(row)] for row in final.index
+    )
     assert search.test_error.isna().all() and final.test_error.notna().all()
 
     errors = ranges.groupby("train.lr").val_error.agg(["mean", "size"]).query("size == 3")
     assert len(errors) == 2 and final["train.lr"]["ranges"] == errors["mean"].idxmin()
-    assert "pruned" in set(ranges.status) & set(paired.status)
+    assert "pruned" in set(ranges.status) & set(paired.status) & set(resumed.status)
+    assert 16 < resumed.epochs.sum() <= 20
     assert (paired.groupby("config")[["epochs", "status"]].nunique() == 1).all().all()
     assert sorted(faulty.status) == ["done", "failed", "failed"]
     assert final["model.fault"]["faulty"] == "fine"

@@ -49,7 +49,7 @@ def test_folds_hold_each_image_once_and_whole_objects_of_every_class(classes, fo
 @pytest.mark.slow
 def test_a_trial_is_the_mean_over_its_folds_and_the_winner_is_refitted(study_file, out):
     folds = ["data.folds=3", "search.pruner=none", "data.train_size=none", "train.epochs=1"]
-    results = run(study_file, out, LINEAR + SEARCH, *folds)
+    results = run(study_file, out, LINEAR + SEARCH, "search.sampler=tpe", *folds)
     search = results.runs[results.runs.stage == "search"].groupby("train.lr").val_error
     assert search.size().tolist() == [3, 6, 6]
     wrong = results.runs.val_error.dropna() * 479 / 100  # a third of the 1,437 images

@@ -105,7 +105,7 @@ def test_an_interrupted_search_ends_with_its_budget(run, interrupt, out):
     assert len(kept) == 3 and all("final" in name for name in kept)
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])
+@pytest.mark.parametrize("sampler", ["curves", "tpe", "grid"])
 def test_a_search_stopped_between_any_two_writes_ends_as_one_never_stopped(
     study_file, out, monkeypatch, sampler
 ):

@@ -1,4 +1,4 @@
-"""The search's rules, on real Optuna and MLflow. Training stays in this process, for speed."""
+"""The searches' rules, on real Optuna and MLflow. Training stays in this process, for speed."""
 
 import pytest
 from helpers import LINEAR, assert_mlflow_matches, mlflow_runs, numbers
@@ -19,7 +19,8 @@ def run(study_file, out):
 
 
 def test_the_winner_is_chosen_on_validation_and_trained_on_fresh_seeds(run, out):
-    results = run("search: {trials: 8, space: {train.lr: {low: 1e-5, high: 1e-1, log: true}}}")
+    text = "search: {trials: 8, space: {train.lr: {low: 1e-5, high: 1e-1, log: true}}}"
+    results = run(text, "search.sampler=tpe")
     runs = results.runs
     search, final = runs[runs.stage == "search"], runs[runs.stage == "final"]
     assert search.config.nunique() == 8
@@ -94,7 +95,8 @@ def test_variants_that_meet_at_one_config_share_its_runs(run, tmp_path, capsys):
 
 
 def test_failed_trials_are_recorded_and_the_others_go_on(run, out):
-    results = run("search: {seeds: 2, space: {model.fault: [nan, raise, memory, fine]}}\nseeds: 1")
+    text = "search: {seeds: 2, space: {model.fault: [nan, raise, memory, fine]}}\nseeds: 1"
+    results = run(text, "search.finalists=1")
     causes = results.runs[results.runs.status == "failed"].set_index("model.fault").cause
     assert "diverged in epoch 1" in causes["nan"]
     assert causes["raise"] == "ZeroDivisionError: a bug in the model"

@@ -178,17 +178,23 @@ def test_debug_ends_a_hung_run_and_survives_an_exit(study_file, out, monkeypatch
 
 
 @pytest.mark.slow
-def test_a_trial_that_hangs_after_max_hours_is_not_tried_again(study_file, out, monkeypatch):
+@pytest.mark.parametrize(
+    ("sampler", "cause"),
+    [("curves", "paused by the search at epoch 0"), ("tpe", "search.max_hours had passed")],
+)
+def test_a_trial_that_hangs_after_max_hours_is_not_tried_again(
+    study_file, out, monkeypatch, sampler, cause
+):
     monkeypatch.setattr(heartbeat, "CHECK_SECONDS", 0.05)
     clock = SimpleNamespace(monotonic=lambda: 7200 if Path("hung").exists() else 0)
     monkeypatch.setattr(scheduler, "time", clock)
     search = "{finalists: 1, max_hours: 1, trials: 1, space: {model.fault: [fine]}}"
-    path = study_file(f"{FAULTY}search: {search}")
+    path = study_file(f"{FAULTY}search: {search}\nsearch.sampler: {sampler}")
     capsweep.run(path, out, debug=True)
     wider = ["search.trials=2", "search.space.model.fault=fine,wait"]
     capsweep.run(path, out, overrides=wider, debug=True)
     hung = outcomes(out / "study")["study", "search", "wait"]
-    assert (hung.status, hung.cause) == ("pruned", "search.max_hours had passed")
+    assert (hung.status, hung.cause) == ("pruned", cause)
     assert [fault for fault, _ in builds()].count("wait") == 1
 
 
