@@ -30,7 +30,7 @@ def test_the_example_studies_and_overrides_load(study_file):
         assert load_study(study_file(blocks(page, "yaml")[0])).variants
     path, conditional = map(study_file, blocks("docs/studies.md", "yaml"))
     assert not load_study(conditional).in_vain
-    assert [variant.trials for variant in load_study(path).variants] == [8] * 4
+    assert [variant.search.budget for variant in load_study(path).variants] == [8] * 4
     overrides = re.findall(r"^\| `(\S+=\S+)` \|", text("docs/studies.md"), re.MULTILINE)
     assert len(overrides) > 5
     for override in overrides:
@@ -47,7 +47,7 @@ def follow(page, capsys, smaller):
     """Saves the page's study files here and runs its commands. Returns what each printed."""
     for block in blocks(page, "yaml"):
         if named := re.match(r"# (\S+\.yaml)\n", block):
-            Path(named[1]).write_text(block.replace("trials: 8", "trials: 1"), encoding="utf-8")
+            Path(named[1]).write_text(re.sub("(trials|budget): 8", r"\1: 1", block), "utf-8")
     quick = ["--debug", "resources.gpus_per_worker=0", "train.epochs=1", *smaller]
     return [command(capsys, *one, *quick * (one[0] == "run")) for one in commands(page)]
 
