@@ -58,12 +58,12 @@ def _judged_epochs(trial: Trial) -> int:
 
 
 def _trained_epochs(trial: Trial, seeds: range) -> int:
-    """With the epoch of a failure."""
+    """With the epoch of a failure. A seed that is lost is to catch up with the others."""
     runs = [trial.runs[seed] for seed in seeds if seed in trial.runs]
     failures = [len(run.history) + 1 for run in runs if run.status == "failed"]
     if failures:
         return min(failures)
-    if len(runs) < len(seeds):
+    if not runs:
         return 0
     unfinished = [len(run.history) for run in runs if run.status == "running"]
     return min(unfinished, default=trial.proposal.config.train.epochs)

@@ -62,7 +62,7 @@ def restored_search(
         settings.sampler_seed,
         start=start,
         trials=row.trials,
-        finalists=settings.finalists,
+        finalists=int(min(settings.finalists, row.most_trials)),  # a lone trial has won already
         finalist_seeds=settings.more_rounds,
         pauses=settings.pruner != "none",
         identify=identify,

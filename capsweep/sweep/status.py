@@ -10,6 +10,7 @@ from capsweep.planning.facts import Facts
 from capsweep.planning.plan import plan, plan_and_decide
 from capsweep.planning.trials import Trial
 from capsweep.records.folder import StudyFolder
+from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
 from capsweep.records.view import all_records
 from capsweep.sample import Sample
@@ -94,16 +95,18 @@ def status(folder: StudyFolder) -> str:
         lines.append(f"Reused, and not trained again: {count(len(reused), 'run')}.")
     if len(live) < len(records):
         lines.append(f"Kept as superseded: {count(len(records) - len(live), 'run')}.")
-    lines += _lines_on_time(records)
+    lines += _lines_on_time(records, manifest)
     if state == "stopped":
         lines.append(f"To go on: capsweep run {shlex.join(_resume_arguments(folder))}")
     return "\n".join(lines) + "\n"
 
 
-def _lines_on_time(records: list[RunRecord]) -> list[str]:
+def _lines_on_time(records: list[RunRecord], manifest: Manifest) -> list[str]:
+    pausing = {name for name, row in manifest.variants.items() if row.by_curves}
     held = training = 0.0
     for run in records:
-        if not run.copy_of:
+        may_have_paused = run.of_search and run.variant in pausing
+        if not run.copy_of and not may_have_paused:
             held += run.updated - run.started
             training += sum(line["train_seconds"] for line in run.history)
     lines = []

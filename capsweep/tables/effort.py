@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from capsweep.formatting import count
+from capsweep.study.schema import SearchSettings
 from capsweep.tables.frames import Row
 
 TRIALS, SPENT, BUDGET = "search_trials", "search_spent", "search_budget"
@@ -17,8 +18,20 @@ def effort(search: Sequence[Row], settings: Mapping[str, Any]) -> Row:
     return {
         TRIALS: len({run["config"] for run in search}),
         SPENT: _whole_runs(search, settings),
-        BUDGET: settings.get("search.budget"),
+        BUDGET: _budget(settings),
     }
+
+
+def _budget(settings: Mapping[str, Any]) -> float | None:
+    """A study that gives only `search.trials` leaves its budget to follow from that."""
+    search = SearchSettings.model_construct(
+        sampler=settings.get("search.sampler", "tpe"),
+        budget=settings.get("search.budget"),
+        trials=settings.get("search.trials"),
+        seeds=settings.get("search.seeds", 1),
+        folds=settings.get("data.folds") or 1,
+    )
+    return search.whole_runs
 
 
 def _whole_runs(search: Sequence[Row], settings: Mapping[str, Any]) -> float | None:

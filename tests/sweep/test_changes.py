@@ -278,7 +278,7 @@ def test_another_studys_runs_are_found_without_reading_the_rest(lab, monkeypatch
         return read_json(path, *rest)
 
     monkeypatch.setattr(fact_files, "read_json", noted)
-    lab.run("search: {space: {train.lr: [0.5]}}", "name=new", "seeds=1")
+    lab.run("search: {sampler: grid, space: {train.lr: [0.5]}}", "name=new", "seeds=1")
     assert not [path for path in opened if path.is_relative_to(lab.out / "study")]
 
 

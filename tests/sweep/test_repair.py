@@ -24,7 +24,7 @@ from capsweep.tracking import store
 STUDY = f"""{LINEAR}
 seeds: 2
 search:
-  trials: 5
+  budget: 8
   seeds: 2
   finalists: 2
   finalist_seeds: 1
@@ -82,7 +82,7 @@ def test_lost_records_of_trials_are_the_same_trials_again(folder, finished, log_
     run(folder)
     assert (folder.state / "damaged" / damaged.name).exists()
     if log_too:  # the sampler fills the budget, and the winner is chosen again
-        assert len({r.trial for r in folder.records() if r.stage == "search"}) == 5
+        assert sum(len(r.history) for r in folder.records() if r.stage == "search") > 6 * 4
         kept = [r for r in searched if r.status == "done" and r.trial not in (4, won[0].trial)]
         assert {r.updated for r in kept} <= {r.updated for r in folder.records()}
     else:
