@@ -58,9 +58,10 @@ def test_runs_table_and_mlflow_agree(study_file, tmp_path):
             assert table[f"{metric}_{kind}"][0] == pytest.approx(value)
             assert parents["study"].data.metrics[f"{metric}_{kind}"] == pytest.approx(value)
     assert f"{final.test_error.mean():.2f} ± {final.test_error.std():.2f}" in done.stdout
-    for source in (folder, folder / "runs.csv"):
-        printed = cli("table", source, "--format", "csv").stdout
-        pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(printed)), table)
+    assert table.search_spent[0] <= table.search_budget[0] == 4
+    for source, unknown in [(folder, []), (folder / "runs.csv", ["search_spent", "search_budget"])]:
+        printed = pd.read_csv(io.StringIO(cli("table", source, "--format", "csv").stdout))
+        pd.testing.assert_frame_equal(printed.drop(columns=unknown), table.drop(columns=unknown))
 
     for row in runs.to_dict("records"):
         logged = client.get_run(row["mlflow_run_id"]).data

@@ -69,7 +69,9 @@ def test_moved_results_open_in_the_ui_with_their_artifacts(study_file, out, tmp_
 @pytest.mark.slow
 @pytest.mark.skipif(not all(BROWSER), reason="needs chromium and chromedriver")
 def test_the_results_stay_in_view_in_a_browser(study_file, out):
-    search = "seeds: 2\nsearch: {sampler: tpe, trials: 2, space: {train.lr: {low: 1e-6, high: 1e-5}}}"
+    search = (
+        "seeds: 2\nsearch: {sampler: tpe, trials: 2, space: {train.lr: {low: 1e-6, high: 1e-5}}}"
+    )
     capsweep.run(study_file(LINEAR + search), out, debug=True)
     port = free_port()
     server = start("ui", "--out", out, "--port", port)
