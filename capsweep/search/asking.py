@@ -8,9 +8,9 @@ from capsweep.planning.decisions import Decision, Grant, RowLog
 from capsweep.planning.plan import Plan
 from capsweep.planning.spec import RowSpec
 from capsweep.planning.trials import Trial, files_read
+from capsweep.search.curves import Job
 from capsweep.search.restoring import Known, Point, epochs_seen, restored_search
 from capsweep.search.screening import Screen
-from capsweep.search.searcher import Job
 from capsweep.study.schema import Config
 from capsweep.study.study import Variant
 

@@ -1,53 +1,211 @@
-"""Which training is worth most now: a new config, a paused run, or another seed.
+"""The next job and the pick, as functions of the curves so far.
 
-Shapes: t trials, m options, d settings.
+A search opens with one whole run, and a few short ones. From then on each job is the one that is
+worth most: a new config, a paused run, or another seed. Only finished runs can show how far early
+ranks are to be trusted, so some of the budget always goes to finishing runs.
+
+Shapes: t trials, m runs, d settings, k rungs.
 """
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from capsweep.search.cube import Array
-from capsweep.search.curves import Stages
+from capsweep.search import proposals
+from capsweep.search.cube import Array, Cube
+from capsweep.search.curves import Curve, History, Job, Point
 from capsweep.search.knobs import P
-from capsweep.search.model import CurveModel
-from capsweep.search.proposals import expected_gain
+from capsweep.search.model import NEW_RUN, CurveModel
+from capsweep.search.stages import Stages
+from capsweep.search.worth import Appraiser
+
+_CONTENDERS = 30  # the trials that may be resumed, or get another seed
 
 
 @dataclass(frozen=True)
-class Option:
-    """Training a run from `start` to `stop`. A new trial or run has the next number."""
+class Rules:
+    """The arguments of a `Search`. `budget` is in epochs."""
+
+    cube: Cube
+    stages: Stages
+    budget: int
+    seed: int
+    starts: Sequence[Point]
+    trials: float
+    finalists: int
+    finalist_seeds: int
+    identify: Callable[[Point], Hashable | None]
+
+
+class _Offer(NamedTuple):
+    worth: float
+    job: Job
+
+
+class _Continuation(NamedTuple):
+    """More training for a trial: of one of its runs, or of a new one."""
 
     trial: int
     seed: int
     run: int
     start: int
-    stop: int
 
 
-def gains(
-    options: Sequence[Option], model: CurveModel, stages: Stages, place_td: Array, tried: int
-) -> Array:
-    """By how much each is expected to improve the pick: the knowledge gradient of its own config.
+class Chooser:
+    def __init__(self, rules: Rules, history: History) -> None:
+        self._rules = rules
+        self._history = history
+        self._epochs = rules.stages.epochs
+        self._epochs_left = rules.budget - history.epochs
 
-    The first `tried` of the places are trials already. Only a trial can be picked.
-    """
-    trial_m = np.array([option.trial for option in options])
-    stage_m = np.array([stages.rungs.index(option.stop) for option in options])
-    run_m = np.array([option.run for option in options])
-    mean_t, _ = model.final(place_td)
-    order = np.argsort(mean_t[:tried])
-    best = mean_t[order[0]]
-    second = mean_t[order[1]] if tried > 1 else best
-    rival_m = np.where(trial_m == order[0], second, best)
-    _, shift_sm = model.outlook(place_td[trial_m], run_m)
-    shift_m = shift_sm[stage_m, np.arange(len(options))] * P["bold"]
-    lead_m = np.where(trial_m < tried, np.abs(rival_m - mean_t[trial_m]), mean_t[trial_m] - best)
-    return expected_gain(lead_m, shift_m, -P["xi"])
+    @cached_property
+    def model(self) -> CurveModel | None:
+        """`None` until some run has a result."""
+        stages = self._rules.stages
+        for curve in self._history.curves:
+            if any(map(math.isfinite, stages.errors(curve))):
+                return CurveModel(self._rules.cube, stages, self._place_td, self._history.curves)
+        return None
 
+    def pick(self) -> Point | None:
+        """The best estimate, with a margin against trials that are little known."""
+        curves = self._history.curves
+        working = [curve.trial for curve in curves if curve.works]
+        if not working or self.model is None:
+            return None
+        mean_t, deviation_t = self.model.final(self._place_td)
+        standing_t = mean_t + P["kappa"] * deviation_t
+        failures = Counter(curve.trial for curve in curves if curve.has_failed)
+        trial = min(working, key=lambda trial: (failures[trial], standing_t[trial]))
+        return self._history.configs[trial]
 
-def most_gainful(options: Sequence[Option], gain_m: Array) -> Option:
-    """A gain counts less than in proportion to its cost, since small steps do not add up."""
-    cost_m = np.array([option.stop - option.start for option in options])
-    return options[int(np.argmax(gain_m / cost_m ** P["power"]))]
+    def next_job(self) -> Job | None:
+        if self._epochs_left <= 0 or self._waits_for_finished_runs():
+            return None
+        return self._opening_job() or self._worthiest_job()
+
+    @cached_property
+    def _place_td(self) -> Array:
+        return self._rules.cube.places(self._history.configs)
+
+    def _opening_job(self) -> Job | None:
+        """The starts, and then configs that are evenly spread, until a model can be fitted."""
+        rules = self._rules
+        stop = rules.stages.rungs[0] if self._history.configs else self._epochs
+        if stop > self._epochs_left:
+            return None
+        config = self._first_new(rules.starts)
+        if config is None and not self._has_opened():
+            config = self._first_new(proposals.evenly_spread(rules.cube, rules.seed))
+        return None if config is None else Job(config, 0, 0, stop)
+
+    def _has_opened(self) -> bool:
+        rules = self._rules
+        most_trials = min(rules.trials, rules.budget / rules.stages.rungs[0])
+        working = sum(curve.works for curve in self._history.curves)
+        return len(self._history.configs) >= min(P["design"], most_trials / 2) and working >= 2
+
+    def _worthiest_job(self) -> Job | None:
+        if self.model is None:
+            return None
+        job = None
+        if self._lacks_finished_runs():
+            job = self._worthiest_up_to(self.model, [self._epochs])
+        return job or self._worthiest_up_to(self.model, self._rules.stages.rungs)
+
+    def _worthiest_up_to(self, model: CurveModel, rungs: Sequence[int]) -> Job | None:
+        mean_t, deviation_t = model.final(self._place_td)
+        share_left = self._epochs_left / self._rules.budget
+        appraiser = Appraiser(model, mean_t, rungs, self._epochs_left, share_left)
+        contenders = np.argsort(mean_t - 2 * deviation_t, kind="stable")[:_CONTENDERS]
+        offers = self._offers_of_a_new_config(appraiser)
+        offers += self._offers_of_trials(appraiser, set(contenders.tolist()))
+        possible = [offer for offer in offers if offer.worth > -math.inf]
+        return max(possible, key=lambda offer: offer.worth).job if possible else None
+
+    def _offers_of_a_new_config(self, appraiser: Appraiser) -> list[_Offer]:
+        rules = self._rules
+        if appraiser.rungs[0] > self._epochs_left or len(self._history.configs) >= rules.trials:
+            return []
+        rng = np.random.default_rng([rules.seed, len(self._history.configs)])
+        leader_td = self._place_td[np.argsort(appraiser.mean_t, kind="stable")]
+        promising = proposals.promising(
+            rules.cube, lambda places: appraiser.of_new_configs(places).max(axis=0), leader_td, rng
+        )
+        others = proposals.evenly_spread(rules.cube, rules.seed)
+        config = self._first_new(itertools.chain(promising, others))
+        if config is None:
+            return []
+        worth_k = appraiser.of_new_configs(rules.cube.places([config]))[:, 0]
+        pairs = zip(worth_k, appraiser.rungs, strict=True)
+        return [_Offer(worth, Job(config, 0, 0, rung)) for worth, rung in pairs]
+
+    def _offers_of_trials(self, appraiser: Appraiser, contenders: set[int]) -> list[_Offer]:
+        continuations = self._continuations(contenders)
+        if not continuations:
+            return []
+        trial_m, _, run_m, start_m = np.transpose(continuations)
+        worth_km = appraiser.of_trials(self._place_td[trial_m], run_m, start_m)
+        offers = []
+        for one, worth_k in zip(continuations, worth_km.T, strict=True):
+            config = self._history.configs[one.trial]
+            for worth, rung in zip(worth_k, appraiser.rungs, strict=True):
+                if one.seed == 0 or rung == self._epochs:  # another seed is only run to its end
+                    offers.append(_Offer(worth, Job(config, one.seed, one.start, rung)))
+        return offers
+
+    def _continuations(self, contenders: set[int]) -> list[_Continuation]:
+        """A trial gets another seed only once its first has finished."""
+        rules = self._rules
+        curves = self._history.curves
+        seeds = Counter(curve.trial for curve in curves)
+        finalists = {trial for trial in seeds if seeds[trial] > 1}
+        has_room = rules.finalists > max(len(finalists), 1)
+        failed = {curve.trial for curve in curves if curve.has_failed}
+        found = []
+        for run, curve in enumerate(curves):
+            trial = curve.trial
+            if trial not in contenders or trial in failed or curve.asked_up_to:
+                continue
+            is_the_latest = curve.seed == seeds[trial] - 1
+            if not self._goes_to_its_end(curve):
+                found.append(_Continuation(trial, curve.seed, run, curve.epochs))
+            elif is_the_latest and curve.seed < rules.finalist_seeds:
+                if has_room or trial in finalists:
+                    found.append(_Continuation(trial, curve.seed + 1, NEW_RUN, 0))
+        return found
+
+    def _goes_to_its_end(self, curve: Curve) -> bool:
+        """Whether it has, or is about to."""
+        return not curve.has_failed and (curve.ended or curve.epochs >= self._epochs)
+
+    def _lacks_finished_runs(self) -> bool:
+        finished = sum(map(self._goes_to_its_end, self._history.curves))
+        spent = self._history.epochs / self._epochs
+        return finished < math.floor(P["base"] + P["share"] * spent)
+
+    def _waits_for_finished_runs(self) -> bool:
+        """With many workers, short runs could use up the budget before any run has finished."""
+        if len(self._rules.stages.rungs) == 1 or self._epochs_left > self._rules.budget * P["hold"]:
+            return False
+        whole = list(filter(self._goes_to_its_end, self._history.curves))
+        awaited = [curve for curve in whole if curve.asked_up_to]
+        return bool(awaited) and len(whole) >= 2 and len(whole) - len(awaited) < 2
+
+    def _first_new(self, configs: Iterable[Point]) -> Point | None:
+        if len(self._history.configs) >= self._rules.trials:
+            return None
+        for config in configs:
+            if config not in self._history and self._rules.identify(config) not in self._taken:
+                return config
+        return None
+
+    @cached_property
+    def _taken(self) -> set[Hashable]:
+        return {None, *map(self._rules.identify, self._history.configs)}

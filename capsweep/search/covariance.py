@@ -66,7 +66,7 @@ class Covariance:
         steps, log_drifts, log_lengths, rest = np.split(
             parameters, [gaps, 2 * gaps, 2 * gaps + layout.settings]
         )
-        self.size, self.roughness, self.noise, self.noise_growth = np.exp(rest)
+        self.size, self.roughness, luck, jitter, growth = np.exp(rest)
         self.length_f = np.exp(log_lengths)[list(layout.setting_f)]
 
         age_s = np.array(layout.age_s)
@@ -78,9 +78,10 @@ class Covariance:
         self.signal_ss = self.size**2 * (np.outer(self.weight_s, self.weight_s) + drift_ss)
 
         self.youth_s = 1 - age_s
-        noise_s = self.noise * self.noise_growth**self.youth_s
-        memory_ss = _NOISE_MEMORY ** np.abs(stage_s[:, None] - stage_s)
-        self.noise_ss = np.outer(noise_s, noise_s) * memory_ss
+        growth_s = growth**self.youth_s
+        memory_ss = P["memory"] ** np.abs(age_s[:, None] - age_s)
+        self.luck_ss = luck**2 * np.outer(growth_s, growth_s) * memory_ss
+        self.noise_ss = self.luck_ss + np.diag((jitter * growth_s) ** 2)
         self.mean_ss = 4 + 4 * np.outer(age_s, age_s) + np.minimum(age_s[:, None], age_s)
 
     def between(self, first: Sites, second: Sites) -> Array:
@@ -121,7 +122,7 @@ def _cholesky(covariance_nn: Array) -> Array:
 
 def fitted(layout: Layout, sites: Sites, value_n: Array) -> Covariance:
     """The most probable. A reversal of ranks is a peak of its own, so it gets its own start."""
-    objective = _Improbability(layout, sites, value_n)
+    objective = Improbability(layout, sites, value_n)
     starts = [objective.centre]
     signs_s = _signs_of_agreement(sites, value_n, len(layout.age_s))
     if (signs_s < 0).any():
@@ -152,7 +153,7 @@ def _signs_of_agreement(sites: Sites, value_n: Array, stages: int) -> Array:
     return np.where(centred_rs.T @ centred_rs[:, -1] < 0, -1.0, 1.0)
 
 
-class _Improbability:
+class Improbability:
     """The negative logarithm of the parameters' posterior, with its gradient."""
 
     def __init__(self, layout: Layout, sites: Sites, value_n: Array) -> None:
@@ -172,7 +173,8 @@ class _Improbability:
         priors += [(np.log(length), P["length_sd"])] * layout.settings
         priors += [
             (np.log(P["size"]), P["size_sd"]),
-            (np.log(P["rough"]), 0.7),
+            (np.log(P["rough"]), P["rough_sd"]),
+            (np.log(P["luck"]), P["luck_sd"]),
             (np.log(P["noise"]), P["noise_sd"]),
             (0.0, 0.7),
         ]
@@ -202,7 +204,7 @@ class _Improbability:
         by_covariance_nn = inverse_nn - np.outer(solved_n, solved_n)
         by_signal_ss = self._stage_ns.T @ (by_covariance_nn * likeness_nn) @ self._stage_ns
         by_likeness_cc = self._config_nc.T @ (by_covariance_nn * signal_nn) @ self._config_nc
-        noise_s = (by_covariance_nn * noise_nn).sum(axis=1) @ self._stage_ns
+        by_noise_ss = self._stage_ns.T @ (by_covariance_nn * self._same_run_nn) @ self._stage_ns
 
         steps = model.size**2 * model.before.T @ by_signal_ss @ model.weight_s
         drifts = (
@@ -215,5 +217,7 @@ class _Improbability:
         lengths = np.bincount(self._layout.setting_f, length_f)
         size = (by_signal_ss * model.signal_ss).sum()
         roughness = model.roughness**2 * np.trace(by_likeness_cc)
-        rest = [size, roughness, noise_s.sum(), noise_s @ model.youth_s]
+        noise_s = (by_noise_ss * model.noise_ss).sum(axis=1)
+        luck = (by_noise_ss * model.luck_ss).sum()
+        rest = [size, roughness, luck, noise_s.sum() - luck, noise_s @ model.youth_s]
         return misfit, np.concatenate([steps, drifts, lengths, rest])

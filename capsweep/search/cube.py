@@ -42,7 +42,7 @@ class _Line:
         values = self._domain.values
         if values is None or self._domain.log:
             return uniform_n
-        return np.floor(uniform_n * len(values)) / (len(values) - 1)
+        return np.floor(uniform_n * len(values)).clip(max=len(values) - 1) / (len(values) - 1)
 
     def features(self, place_n: Array) -> Array:
         return place_n[:, None]

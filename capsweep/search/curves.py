@@ -1,12 +1,22 @@
-"""The runs that a search knows of, and the stages in which the model sees their curves."""
+"""The jobs that a search gives out, and the learning curves that come back."""
 
+import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-import numpy as np
+Point = dict[str, Any]
 
-from capsweep.search.knobs import P
+
+@dataclass(frozen=True)
+class Job:
+    """Train `config` with `seed`, from the end of epoch `start` to the end of epoch `stop`."""
+
+    config: Point
+    seed: int
+    start: int
+    stop: int
 
 
 @dataclass
@@ -24,61 +34,50 @@ class Curve:
         return self.ended and not (self.errors and math.isfinite(self.errors[-1]))
 
     @property
+    def works(self) -> bool:
+        return bool(self.errors) and not self.has_failed
+
+    @property
     def epochs(self) -> int:
         """With those that are being trained."""
         return self.asked_up_to or len(self.errors)
 
-    def extend(self, errors: Sequence[float]) -> None:
+    def extend(self, errors: Iterable[float]) -> None:
         """The first value that is not finite ends it."""
         for error in errors:
-            self.errors.append(float(error))
+            self.errors.append(error)
             if not math.isfinite(error):
                 self.ended = True
                 return
 
 
-class Stages:
-    """Stretches of epochs. The last is the last epoch alone, and runs pause at `rungs`."""
+class History:
+    """All that a search knows. Trials and runs are numbered in the order of their first jobs."""
 
-    def __init__(self, epochs: int, pauses: bool) -> None:
-        early = set()
-        epoch = epochs / P["eta"]
-        while epoch >= max(epochs * P["least"], 0.75):
-            early.add(round(epoch))
-            epoch /= P["eta"]
-        self.rungs = sorted({*early, epochs}) if pauses else [epochs]
-        self.ends = sorted({*early, max(epochs - P["late"], 1), epochs})
-        self.last = len(self.ends) - 1
+    def __init__(self) -> None:
+        self.configs: list[Point] = []  # by trial
+        self.curves: list[Curve] = []  # by run
+        self._trials: dict[str, int] = {}  # by a config's text
+        self._runs: dict[tuple[int, int], Curve] = {}  # by trial and seed
 
-    def ages(self) -> tuple[float, ...]:
-        """From 0 to 1, by the logarithm of each stage's middle."""
-        if len(self.ends) == 1:
-            return (1.0,)
-        epochs = np.arange(1, self.ends[-1] + 1)
-        logs = np.log(self.means(epochs.tolist()))
-        return tuple((logs - logs[0]) / (logs[-1] - logs[0]))
+    def __contains__(self, config: Point) -> bool:
+        return as_text(config) in self._trials
 
-    def reached_by(self, epoch: int) -> int:
-        """How many stages are whole by then."""
-        return sum(end <= epoch for end in self.ends)
+    @property
+    def epochs(self) -> int:
+        """Those spent, and those that are being trained. No run is free."""
+        return sum(max(curve.epochs, 1) for curve in self.curves)
 
-    def means(self, errors: Sequence[float]) -> list[float]:
-        """Of each whole stage. Its later epochs count for more."""
-        means = []
-        start = 0
-        for end in self.ends[: self.reached_by(len(errors))]:
-            weights = [float(place) ** P["smooth"] for place in range(1, end - start + 1)]
-            total = sum(map(math.prod, zip(weights, errors[start:end], strict=True)))
-            means.append(total / sum(weights))
-            start = end
-        return means
+    def curve(self, config: Point, seed: int) -> Curve:
+        """It is made if there is none."""
+        trial = self._trials.setdefault(as_text(config), len(self.configs))
+        if trial == len(self.configs):
+            self.configs.append(config)
+        if (trial, seed) not in self._runs:
+            self._runs[trial, seed] = Curve(trial, seed)
+            self.curves.append(self._runs[trial, seed])
+        return self._runs[trial, seed]
 
-    def values(self, curve: Curve) -> list[float]:
-        """A run that has ended early stays as it was. One that has failed is infinitely bad."""
-        errors = curve.errors
-        if curve.has_failed:
-            values = self.means(errors[:-1])
-            return values + [math.inf] * (len(self.ends) - len(values))
-        if curve.ended:
-            errors = errors + errors[-1:] * (self.ends[-1] - len(errors))
-        return self.means(errors)
+
+def as_text(config: Mapping[str, Any]) -> str:
+    return json.dumps(config, sort_keys=True, default=repr)

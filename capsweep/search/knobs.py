@@ -1,8 +1,21 @@
 from typing import Any
 
 P: dict[str, Any] = {
-    "floor": 0.03, "bold": 2, "xi": 0.3, "scattered": 150, "edges": 0.5, "rounds": 2, "size": 1, "size_sd": 0.7,
-"eta": 2.5,
+    "bold_old": 2,
+    "fade": 1000,
+    "hold": 0.5,
+    "luck": 0.25, "memory": 0.7,
+    "luck_sd": 1.0,
+    "rough_sd": 0.7,
+    "floor": 0.03,
+    "bold": 2,
+    "xi": 0.3,
+    "scattered": 150,
+    "edges": 0.5,
+    "rounds": 2,
+    "size": 1,
+    "size_sd": 0.7,
+    "eta": 2.5,
     "least": 0.05,
     "late": 1,
     "warp": "log",

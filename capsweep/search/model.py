@@ -11,10 +11,13 @@ from scipy import linalg, stats
 
 from capsweep.search.covariance import Covariance, Indices, Layout, Sites, fitted
 from capsweep.search.cube import Array, Cube
-from capsweep.search.curves import Curve, Stages
+from capsweep.search.curves import Curve
 from capsweep.search.knobs import P
+from capsweep.search.stages import Stages
 
-ALL_SEEDS = -1  # in place of a run's number
+# In place of a run's number.
+ALL_SEEDS = -1
+NEW_RUN = 2**31 - 1
 _MOST_FITTED = 200  # values, which keeps a suggestion under a second
 _MOST_KNOWN = 600
 
@@ -56,9 +59,9 @@ class CurveModel:
     ) -> None:
         """`place_td` has each trial's place. Some curve must have a finite value."""
         self._cube = cube
-        self._last = stages.last
-        self._rungs = [stages.reached_by(rung) - 1 for rung in stages.rungs]
-        values = [stages.values(curve) for curve in curves]
+        self._stages = stages
+        self._last = stages.ending_at(stages.epochs)
+        values = [stages.errors(curve) for curve in curves]
         runs = _most_telling_first(values)
         run_n = np.repeat(runs, [len(values[run]) for run in runs])
         stage_n = np.concatenate([np.arange(len(values[run])) for run in runs])
@@ -74,7 +77,7 @@ class CurveModel:
 
         known = np.arange(min(len(value_n), _MOST_KNOWN))
         coming = [run for run, curve in enumerate(curves) if curve.asked_up_to]
-        stage_m = [stages.reached_by(curves[run].epochs) - 1 for run in coming]
+        stage_m = [stages.ending_at(curves[run].epochs) for run in coming]
         awaited = self.sites(
             place_td[trial_r[coming]], np.array(stage_m, int), np.array(coming, int)
         )
@@ -94,7 +97,9 @@ class CurveModel:
         variance_m = self.covariance.at_one_config(finals, finals) - (explained_nm**2).sum(axis=0)
         return self._whitened_n @ explained_nm, np.sqrt(variance_m.clip(1e-12))
 
-    def outlook(self, place_md: Array, run: int | Indices) -> tuple[Array, Array]:
+    def outlook(
+        self, place_md: Array, run: int | Indices, rungs: Sequence[int]
+    ) -> tuple[Array, Array]:
         """The mean of the scaled final error, and how far a run's value would move that mean.
 
         The second is a standard deviation, for each stage and place.
@@ -102,12 +107,12 @@ class CurveModel:
         finals = self.sites(place_md, self._last, ALL_SEEDS)
         final_nm = self._explained(finals)
         shifts = []
-        for stage in self._rungs:
-            probes = self.sites(place_md, stage, run)
+        for rung in rungs:
+            probes = self.sites(place_md, self._stages.ending_at(rung), run)
             probe_nm = self._explained(probes)
             shared_m = self.covariance.at_one_config(finals, probes) - (final_nm * probe_nm).sum(0)
             variance_m = self.covariance.at_one_config(probes, probes) - (probe_nm**2).sum(0)
-            shifts.append(np.abs(shared_m) / np.sqrt(variance_m.clip(0) + P["floor"]**2))
+            shifts.append(np.abs(shared_m) / np.sqrt(variance_m.clip(0) + P["floor"] ** 2))
         return self._whitened_n @ final_nm, np.array(shifts)
 
     def draws(self, place_md: Array, count: int, rng: np.random.Generator) -> Array:

@@ -1,36 +1,26 @@
 """The default search, as an object to ask and tell. It trains nothing and stores nothing."""
 
-import itertools
-import json
 import math
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import optuna
+from optuna.trial import TrialState
+from threadpoolctl import ThreadpoolController
 
-from capsweep.errors import InputError
-from capsweep.search import choosing, proposals
-from capsweep.search.choosing import Option
+from capsweep.errors import InputError, suggestion
+from capsweep.search.choosing import Chooser, Rules
 from capsweep.search.cube import Array, Cube
-from capsweep.search.curves import Curve, Stages
-from capsweep.search.knobs import P
-from capsweep.search.model import CurveModel
+from capsweep.search.curve_sampler import ENDED, ERRORS, CurveSampler
+from capsweep.search.curves import Job, Point, as_text
+from capsweep.search.optuna_terms import quiet_study
+from capsweep.search.stages import Stages
 from capsweep.study.space import Choices, Domain, Range, active, check_conditions, parse_domain
 
-Point = dict[str, Any]
-_CONTENDERS = 30  # the trials that may be resumed, or get another seed
-
-
-@dataclass(frozen=True)
-class Job:
-    """Train `config` with `seed`, from the end of epoch `start` to the end of epoch `stop`."""
-
-    config: Point
-    seed: int
-    start: int
-    stop: int
+# The matrices are small, so threads would only wait for each other, and could change the rounding.
+_on_one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 
 class Search:
@@ -57,55 +47,60 @@ class Search:
         pauses: bool = True,
         identify: Callable[[Point], Hashable | None] | None = None,
     ) -> None:
-        self._cube = Cube(_parsed(space))
-        self._epochs = epochs
-        self._budget = budget
-        self._seed = seed
-        self._starts = [active(self._cube.space, dict(point)) for point in start]
-        self._most_trials = trials or math.inf
-        self._finalists = finalists
-        self._finalist_seeds = finalist_seeds
-        self._identify = identify or _as_text
-        self._stages = Stages(epochs, pauses)
-        self._configs: list[Point] = []  # by trial
-        self._trial_of: dict[str, int] = {}  # by a config's text
-        self._curves: dict[tuple[int, int], Curve] = {}  # by trial and seed
+        if not isinstance(epochs, Integral) or epochs < 1:
+            raise InputError(f"epochs is {epochs!r}, but should be a whole number from 1")
+        if not isinstance(budget, Real) or not 1 <= budget < math.inf:
+            raise InputError(f"budget is {budget!r}, but should be a number of whole runs from 1")
+        self._space = _parse_space(space)
+        self._epochs = int(epochs)
+        self._rules = Rules(
+            cube=Cube(self._space),
+            stages=Stages(self._epochs, pauses),
+            budget=math.floor(round(budget * epochs, 6)),
+            seed=seed % 2**32,
+            starts=[self._checked(config) for config in start],
+            trials=math.inf if trials is None else trials,
+            finalists=finalists,
+            finalist_seeds=finalist_seeds,
+            identify=identify or as_text,
+        )
+        self._sampler = CurveSampler(self._rules)
+        self._study = quiet_study(sampler=self._sampler)
+        self._out: list[tuple[Job, optuna.Trial]] = []
 
-    @property
-    def spent(self) -> float:
-        """In whole runs, with the jobs that are out."""
-        return self._epochs_spent() / self._epochs
-
-    @property
-    def best(self) -> Point | None:
-        """The trial with the lowest estimate, with a margin against those that are little known."""
-        model = self._model()
-        if model is None:
-            return None
-        mean_t, deviation_t = model.final(self._places())
-        standing_t = mean_t + P["kappa"] * deviation_t
-        curves = self._curves.values()
-        failures = Counter(curve.trial for curve in curves if curve.has_failed)
-        working = [curve.trial for curve in curves if curve.errors and not curve.has_failed]
-        if not working:
-            return None
-        trial = min(working, key=lambda trial: (failures[trial], standing_t[trial]))
-        return dict(self._configs[trial])
-
+    @_on_one_thread
     def ask(self) -> Job | None:
         """`None` if there is nothing to offer now. If no job is out, the search is then over."""
-        job = self._opening_job() or self._modelled_job()
-        if job is not None:
-            self._curve(job.config, job.seed).asked_up_to = job.stop
-        return job
+        trial = self._study.ask(self._sampler.distributions)
+        job = self._sampler.job(trial.params)
+        if job.stop == 0:
+            self._study.tell(trial, state=TrialState.FAIL)
+            return None
+        self._out.append((job, trial))
+        return self._sampler.job(trial.params)  # the caller may change this one's config
 
     def tell(self, job: Job, errors: Iterable[float]) -> None:
-        """One value for each of the job's epochs. With fewer, the run has ended early."""
-        errors = list(errors)
-        curve = self._curves[self._trial_of[_as_text(job.config)], job.seed]
-        curve.asked_up_to = None
-        curve.ended = len(errors) < job.stop - job.start
-        curve.extend(errors)
+        """One value for each of the job's epochs. With fewer, the run has ended early.
+
+        A value that is not finite means that the run has failed.
+        """
+        values = [float(error) for error in errors]
+        out = [asked for asked, _ in self._out]
+        if job not in out:
+            raise InputError(f"{job} is not out: it was told already, or changed, or never asked")
+        epochs = job.stop - job.start
+        if len(values) > epochs:
+            raise InputError(
+                f"the job has {epochs} epochs, from {job.start} to {job.stop}, "
+                f"but {len(values)} errors were told"
+            )
+        _, trial = self._out.pop(out.index(job))
+        trial.set_user_attr(ERRORS, values)
+        trial.set_user_attr(ENDED, len(values) < epochs)
+        if values and math.isfinite(values[-1]):
+            self._study.tell(trial, values[-1])
+        else:
+            self._study.tell(trial, state=TrialState.FAIL)
 
     def restore(
         self,
@@ -115,171 +110,85 @@ class Search:
         ended: bool = False,
         asked_up_to: int | None = None,
     ) -> None:
-        """Add a run from elsewhere, with its curve so far. A job for it may be out."""
-        curve = self._curve(config, seed)
-        curve.errors = []
-        curve.ended = ended
-        curve.asked_up_to = asked_up_to
-        curve.extend(list(errors)[: self._epochs])
+        """Add a run from elsewhere, once, with its curve so far. A job for it may be out there."""
+        values = [float(error) for error in errors][: self._epochs]
+        stop = asked_up_to or max(len(values), 1)
+        params = self._sampler.params(Job(self._checked(config), seed, 0, stop))
+        trial = optuna.create_trial(
+            state=TrialState.RUNNING if asked_up_to else TrialState.PRUNED,
+            params=params,
+            distributions={key: self._sampler.distributions[key] for key in params},
+            user_attrs={ERRORS: values, ENDED: ended},
+        )
+        self._study.add_trial(trial)
 
+    @property
+    @_on_one_thread
+    def best(self) -> Point | None:
+        """The pick; `None` while no run has a result."""
+        return self._chooser().pick()
+
+    @property
+    def spent(self) -> float:
+        """In whole runs, with the jobs that are out."""
+        return self._sampler.history(self._study).epochs / self._epochs
+
+    @_on_one_thread
     def draws(self, configs: Sequence[Mapping[str, Any]], count: int) -> Array:
         """What these configs' final errors may be, as a mean over seeds. A row is one draw."""
-        model = self._model()
+        model = self._chooser().model
         if model is None:
             raise InputError("no run has a result yet")
-        rng = np.random.default_rng(self._seed)
-        return model.draws(self._cube.places(configs), count, rng)
+        rng = np.random.default_rng(self._rules.seed)
+        return model.draws(self._rules.cube.places(configs), count, rng)
 
-    def _opening_job(self) -> Job | None:
-        """The starts, and then configs that are evenly spread, until a model can be fitted."""
-        rungs = self._stages.rungs
-        stop = rungs[min(P["first"], len(rungs) - 1)]
-        if not self._configs and P["first_full"]:
-            stop = self._epochs
-        if len(self._configs) >= self._most_trials or stop > self._epochs_left():
-            return None
-        config = self._first_new(self._starts)
-        if config is None and not self._knows_enough():
-            config = self._first_new(self._evenly_spread())
-        return None if config is None else Job(config, 0, 0, stop)
+    def _chooser(self) -> Chooser:
+        return Chooser(self._rules, self._sampler.history(self._study))
 
-    def _knows_enough(self) -> bool:
-        wanted = min(
-            P["design"],
-            self._most_trials / 2,
-            self._budget * self._epochs / self._stages.rungs[0] / 3,
-        )
-        working = [
-            curve for curve in self._curves.values() if curve.errors and not curve.has_failed
-        ]
-        return len(self._configs) >= wanted and len(working) >= 2
-
-    def _modelled_job(self) -> Job | None:
-        model = self._model()
-        if model is None or self._epochs_left() <= 0:
-            return None
-        configs = list(self._configs)
-        place_td = self._places()
-        options = self._options_among_the_trials(model.final(place_td))
-        new = self._new_config(model, place_td)
-        if new is not None:
-            options += self._options_of(len(configs), 0, len(self._curves), 0)
-            configs.append(new)
-            place_td = np.concatenate([place_td, self._cube.places([new])])
-
-        whole = [option for option in options if option.stop == self._epochs]
-        if whole and self._lacks_finished_runs():
-            options = whole
-        if not options:
-            return None
-        gain_m = choosing.gains(options, model, self._stages, place_td, len(self._configs))
-        option = choosing.most_gainful(options, gain_m)
-        return Job(dict(configs[option.trial]), option.seed, option.start, option.stop)
-
-    def _lacks_finished_runs(self) -> bool:
-        """Only they can show how far early ranks are to be trusted."""
-        finished = 0
-        for curve in self._curves.values():
-            if not curve.has_failed and (curve.ended or curve.epochs == self._epochs):
-                finished += 1
-        if P.get("after", 0) > self.spent:
-            return False
-        return finished < math.floor(P["base"] + P["share"] * self.spent)
-
-    def _options_among_the_trials(self, finals: tuple[Array, Array]) -> list[Option]:
-        mean_t, deviation_t = finals
-        contenders = set(np.argsort(mean_t - 2 * deviation_t)[:_CONTENDERS].tolist())
-        seeds = Counter(trial for trial, _ in self._curves)
-        finalists = {trial for trial in seeds if seeds[trial] > 1}
-        has_room = self._finalists > max(len(finalists), 1)
-        contenders -= {curve.trial for curve in self._curves.values() if curve.has_failed}
-        options = []
-        for run, curve in enumerate(self._curves.values()):
-            if curve.trial not in contenders or curve.asked_up_to:
-                continue
-            if not curve.ended and curve.epochs < self._epochs:
-                options += self._options_of(curve.trial, curve.seed, run, curve.epochs)
-            elif curve.seed + 1 == seeds[curve.trial] <= self._finalist_seeds:
-                if has_room or curve.trial in finalists:
-                    options += self._options_of(curve.trial, curve.seed + 1, len(self._curves), 0)
-        return options
-
-    def _options_of(self, trial: int, seed: int, run: int, start: int) -> list[Option]:
-        """Up to each rung that the budget allows. Another seed is only of use if it finishes."""
-        rungs = self._stages.rungs[P["first"] :] if seed == 0 else [self._epochs]
-        furthest = start + self._epochs_left()
-        return [Option(trial, seed, run, start, rung) for rung in rungs if start < rung <= furthest]
-
-    def _new_config(self, model: CurveModel, tried_td: Array) -> Point | None:
-        if len(self._configs) >= self._most_trials or self._stages.rungs[0] > self._epochs_left():
-            return None
-        rng = np.random.default_rng([self._seed, len(self._configs)])
-        mean_t, _ = model.final(tried_td)
-        rung_s = np.array(self._stages.rungs)
-        allowed_s = rung_s <= self._epochs_left()
-        if self._lacks_finished_runs() and allowed_s[-1]:
-            allowed_s[:-1] = False
-
-        def worth(place_md):
-            mean_m, shift_sm = model.outlook(place_md, len(self._curves))
-            gain_sm = proposals.expected_gain(mean_m, shift_sm * P["bold"], mean_t.min() - P["xi"])
-            return (gain_sm / rung_s[:, None] ** P["power"])[allowed_s].max(axis=0)
-
-        places = proposals.promising(self._cube, worth, tried_td[np.argsort(mean_t)], rng)
-        return self._first_new(
-            itertools.chain(map(self._cube.config, places), self._evenly_spread())
-        )
-
-    def _evenly_spread(self) -> Iterable[Point]:
-        return map(self._cube.config, proposals.evenly_spread(self._cube, self._seed))
-
-    def _first_new(self, configs: Iterable[Point]) -> Point | None:
-        taken = None
-        for config in configs:
-            if _as_text(config) in self._trial_of:
-                continue
-            if taken is None:
-                taken = {None, *map(self._identify, self._configs)}
-            if self._identify(config) not in taken:
-                return config
-        return None
-
-    def _model(self) -> CurveModel | None:
-        curves = list(self._curves.values())
-        for curve in curves:
-            if any(map(math.isfinite, self._stages.values(curve))):
-                return CurveModel(self._cube, self._stages, self._places(), curves)
-        return None
-
-    def _places(self) -> Array:
-        return self._cube.places(self._configs)
-
-    def _curve(self, config: Mapping[str, Any], seed: int) -> Curve:
-        """It is made if there is none."""
-        text = _as_text(config)
-        if text not in self._trial_of:
-            self._trial_of[text] = len(self._configs)
-            self._configs.append(dict(config))
-        trial = self._trial_of[text]
-        return self._curves.setdefault((trial, seed), Curve(trial, seed))
-
-    def _epochs_spent(self) -> int:
-        return sum(max(curve.epochs, 1) for curve in self._curves.values())
-
-    def _epochs_left(self) -> int:
-        return math.floor(self._budget * self._epochs + 1e-9) - self._epochs_spent()
+    def _checked(self, config: Mapping[str, Any]) -> Point:
+        """As a point of the space, without the settings whose `when` is not met."""
+        for key in config:
+            if key not in self._space:
+                raise InputError(f"{key} is not searched. {suggestion(key, self._space)}")
+        some_values = {key: domain.extremes()[0] for key, domain in self._space.items()}
+        point = {}
+        for key in active(self._space, some_values | dict(config)):
+            if key not in config:
+                raise InputError(f"{dict(config)} lacks {key}")
+            if config[key] not in self._space[key]:
+                raise InputError(f"{key} is {config[key]!r}, which lies outside the space")
+            point[key] = self._space[key].nearest(config[key])  # in the space's own type
+        return point
 
 
-def _as_text(config: Mapping[str, Any]) -> str:
-    return json.dumps(dict(config), sort_keys=True, default=repr)
-
-
-def _parsed(space: Mapping[str, Any]) -> dict[str, Domain]:
+def _parse_space(space: Mapping[str, Any]) -> dict[str, Domain]:
+    if not space:
+        raise InputError("the space has no setting to search")
     domains = {}
     for key, given in space.items():
-        if isinstance(given, Choices | Range):
-            domains[key] = given
-        else:
-            domains[key] = parse_domain(given, lambda value: value)
-    check_conditions(domains)
+        try:
+            domains[key] = _parse_domain(given)
+        except ValueError as error:
+            raise InputError(f"{key} {error}") from None
+    try:
+        check_conditions(domains)
+    except ValueError as error:
+        raise InputError(str(error)) from None
     return domains
+
+
+def _parse_domain(given: Any) -> Domain:
+    """Ends that are whole numbers mean whole numbers, but for 0 and 1, which a share has."""
+    if isinstance(given, Choices | Range):
+        return given
+    if isinstance(given, list | tuple):
+        given = {"values": list(given)}
+    if not isinstance(given, Mapping):
+        raise ValueError(f"is {given!r}, but should have low and high, or values")
+    is_a_share = (given.get("low"), given.get("high")) == (0, 1) and "step" not in given
+    has_fractional_steps = isinstance(given.get("step"), float) and given["step"] % 1
+    return parse_domain(given, float if is_a_share or has_fractional_steps else _plain)
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
