@@ -27,13 +27,14 @@ def test_submit_runs_the_code_as_it_is_now_and_the_results_come_home(tmp_path):
     ray("up", "-y")
     assert (on_the_head / "capsweep" / "gone.py").exists() and not (on_the_head / ".venv").exists()
     (checkout / "capsweep" / "gone.py").unlink()
-    (checkout / "search_spaces/start/quickstart.yaml").write_text(CAPSULES + "seeds: 2")
+    search = "search: {budget: 3, space: {train.lr: {low: 0.001, high: 0.1, log: true}}}"
+    (checkout / "search_spaces/start/quickstart.yaml").write_text(f"{CAPSULES}seeds: 2\n{search}")
     worker = checkout / "capsweep" / "executors" / "worker.py"
     worker.write_text(worker.read_text().replace('"threads":', '"edited": "yes", "threads":'))
 
     caption = "it's (about) $5; no more"
     said = ray("submit", "capsweep/run.py", "--", "--out", "runs", f"table.caption={caption}")
-    assert "test_error" in said
+    assert "test_error" in said and "of a budget of 3" in said
     assert "gone.yaml is neither a file" in ray("submit", "capsweep/run.py", "gone.yaml", status=1)
     assert "quickstart: finished" in ray("exec", "capsweep status runs/$CAPSWEEP_STUDY")
     assert caption in (on_the_head / "runs" / "quickstart" / "study.yaml").read_text()
@@ -45,10 +46,12 @@ def test_submit_runs_the_code_as_it_is_now_and_the_results_come_home(tmp_path):
 
     shutil.rmtree(on_the_head)
     fetched = checkout / "results-cluster"
-    assert [run.environment["edited"] for run in records(fetched / "quickstart")] == ["yes"] * 2
+    assert {run.environment["edited"] for run in records(fetched / "quickstart")} == {"yes"}
+    assert "sampler: curves" in (fetched / "quickstart" / "study.yaml").read_text()
     store.relocate_artifacts(fetched)  # as `capsweep ui` does
     client, _, children = mlflow_runs(fetched, "quickstart")
-    assert len(client.list_artifacts(children[0].info.run_id)) == 2
+    finals = [run for run in children if run.data.tags["stage"] == "final"]
+    assert [len(client.list_artifacts(run.info.run_id)) for run in finals] == [2, 2]
 
 
 @pytest.mark.long
