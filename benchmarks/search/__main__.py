@@ -18,16 +18,11 @@ from benchmarks.search.problems import Config, LCBench, Problem, Recorded, Rever
 
 Searcher = Callable[[Problem, int, Sequence[float]], list[Config]]  # a pick for each budget
 
-OUR_BUDGETS = {
-    "lcbench": (10 / 3, 5, 16 / 3, 8, 10, 15),
-    "recorded": (4, 6, 10, 20),
-    "reversed": (6, 9, 15, 30),
-}
-BUDGETS_IN_FLIGHT = {"lcbench": (5, 8, 15), "recorded": (6, 15), "reversed": (9, 15)}
-PEERS_BUDGETS = {
-    "lcbench": (5, 8, 10, 15, 16, 30),
-    "recorded": (4, 6, 9, 10, 15, 20, 30),
-    "reversed": (4, 6, 9, 10, 15, 20),
+# By suite: our budgets with one job at a time, ours with several, and the peers'.
+BUDGETS = {
+    "lcbench": ((10 / 3, 5, 16 / 3, 8, 10, 15), (5, 8, 15), (5, 8, 10, 15, 16, 30)),
+    "recorded": ((4, 6, 10, 20), (6, 15), (4, 6, 9, 10, 15, 20, 30)),
+    "reversed": ((6, 9, 15, 30), (9, 15), (4, 6, 9, 10, 15, 20)),
 }
 
 
@@ -51,12 +46,13 @@ def _our_picks(
 
 
 def searchers(suite: str) -> dict[str, tuple[Searcher, Sequence[float]]]:
+    alone, in_flight, of_peers = BUDGETS[suite]
     found: dict[str, tuple[Searcher, Sequence[float]]] = {}
-    found["capsweep"] = (partial(_our_picks, 1), OUR_BUDGETS[suite])
+    found["capsweep"] = (partial(_our_picks, 1), alone)
     for jobs in (8, 16):
-        found[f"capsweep, {jobs} in flight"] = (partial(_our_picks, jobs), BUDGETS_IN_FLIGHT[suite])
+        found[f"capsweep, {jobs} in flight"] = (partial(_our_picks, jobs), in_flight)
     for name, peer in peers.PEERS.items():
-        found[name] = (partial(peers.picks, peer), PEERS_BUDGETS[suite])
+        found[name] = (partial(peers.picks, peer), of_peers)
     return found
 
 
@@ -76,7 +72,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("suite", choices=list(OUR_BUDGETS))
+    parser.add_argument("suite", choices=list(BUDGETS))
     parser.add_argument("--model", type=Path, help="YAHPO Gym's lcbench/model.onnx")
     parser.add_argument("--seeds", type=int, default=5, help="searches for each problem")
     parser.add_argument("--only", nargs="+", metavar="SEARCHER", help="by default, all")

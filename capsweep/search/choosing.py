@@ -20,12 +20,14 @@ import numpy as np
 from capsweep.search import proposals
 from capsweep.search.cube import Array, Cube
 from capsweep.search.curves import Curve, History, Job, Point
-from capsweep.search.knobs import P
 from capsweep.search.model import NEW_RUN, CurveModel
 from capsweep.search.stages import Stages
 from capsweep.search.worth import Appraiser
 
+_OPENING_TRIALS = 5
 _CONTENDERS = 30  # the trials that may be resumed, or get another seed
+_CAUTION = 0.5  # of an estimate's standard deviation
+_FINISHED_SHARE = 0.2  # of the training, besides the first two finished runs
 
 
 @dataclass(frozen=True)
@@ -74,21 +76,16 @@ class Chooser:
         return None
 
     def pick(self) -> Point | None:
-        """The best estimate, with a margin against trials that are little known."""
-        curves = self._history.curves
-        working = [curve.trial for curve in curves if curve.works]
-        if not working or self.model is None:
-            return None
-        mean_t, deviation_t = self.model.final(self._place_td)
-        standing_t = mean_t + P["kappa"] * deviation_t
-        failures = Counter(curve.trial for curve in curves if curve.has_failed)
-        trial = min(working, key=lambda trial: (failures[trial], standing_t[trial]))
-        return self._history.configs[trial]
+        """A short run can mislead, so it is the best of the finished ones, if there are any."""
+        working = self._history.working()
+        finished = [curve for curve in working if curve.ended or len(curve.errors) >= self._epochs]
+        leader = self._leader(finished or working)
+        return None if leader is None else self._history.configs[leader.trial]
 
     def next_job(self) -> Job | None:
         if self._epochs_left <= 0 or self._waits_for_finished_runs():
             return None
-        return self._opening_job() or self._worthiest_job()
+        return self._opening_job() or self._modelled_job()
 
     @cached_property
     def _place_td(self) -> Array:
@@ -108,26 +105,59 @@ class Chooser:
     def _has_opened(self) -> bool:
         rules = self._rules
         most_trials = min(rules.trials, rules.budget / rules.stages.rungs[0])
-        working = sum(curve.works for curve in self._history.curves)
-        return len(self._history.configs) >= min(P["design"], most_trials / 2) and working >= 2
+        has_enough = len(self._history.configs) >= min(_OPENING_TRIALS, most_trials / 2)
+        return has_enough and len(self._history.working()) >= 2
 
-    def _worthiest_job(self) -> Job | None:
+    def _modelled_job(self) -> Job | None:
         if self.model is None:
             return None
+        rungs = self._rules.stages.rungs
+        is_the_last_chance = self._epochs_left < self._epochs + rungs[0]
         job = None
-        if self._lacks_finished_runs():
-            job = self._worthiest_up_to(self.model, [self._epochs])
-        return job or self._worthiest_up_to(self.model, self._rules.stages.rungs)
+        if is_the_last_chance or self._lacks_finished_runs():
+            job = self._worthiest(self.model, [self._epochs])
+        if job is None:
+            job = self._worthiest(self.model, rungs)
+        return None if job is None else self._unless_the_leader_must_finish(job)
 
-    def _worthiest_up_to(self, model: CurveModel, rungs: Sequence[int]) -> Job | None:
+    def _unless_the_leader_must_finish(self, job: Job) -> Job | None:
+        """The budget keeps enough for that, or the leader could not be picked."""
+        leader = self._leader(self._history.working())
+        if leader is None or self._goes_to_its_end(leader):
+            return job
+        config = self._history.configs[leader.trial]
+        finishing = Job(config, leader.seed, leader.epochs, self._epochs)
+        if not self._can_afford(finishing) or job.epochs + finishing.epochs <= self._epochs_left:
+            return job
+        return None if leader.asked_up_to else finishing
+
+    def _leader(self, curves: Sequence[Curve]) -> Curve | None:
+        """By its trial's estimate, with a margin against trials that are little known."""
+        if not curves or self.model is None:
+            return None
+        mean_t, deviation_t = self.model.final(self._place_td)
+        standing_t = mean_t + _CAUTION * deviation_t
+        failures = Counter(curve.trial for curve in self._history.curves if curve.has_failed)
+        return min(curves, key=lambda curve: (failures[curve.trial], standing_t[curve.trial]))
+
+    def _worthiest(self, model: CurveModel, rungs: Sequence[int]) -> Job | None:
         mean_t, deviation_t = model.final(self._place_td)
-        share_left = self._epochs_left / self._rules.budget
-        appraiser = Appraiser(model, mean_t, rungs, self._epochs_left, share_left)
+        appraiser = Appraiser(model, mean_t, rungs, self._rules.budget, self._epochs_left)
         contenders = np.argsort(mean_t - 2 * deviation_t, kind="stable")[:_CONTENDERS]
         offers = self._offers_of_a_new_config(appraiser)
         offers += self._offers_of_trials(appraiser, set(contenders.tolist()))
-        possible = [offer for offer in offers if offer.worth > -math.inf]
+        possible = [offer for offer in offers if self._can_afford(offer.job)]
         return max(possible, key=lambda offer: offer.worth).job if possible else None
+
+    def _can_afford(self, job: Job) -> bool:
+        """If the budget has room for all of `trials`, each of them is sure to be started."""
+        rules = self._rules
+        untried = 0.0
+        if rules.trials * self._epochs <= rules.budget:
+            untried = max(rules.trials - len(self._history.configs), 0)
+            if job.config not in self._history:
+                untried -= 1
+        return 0 < job.epochs <= self._epochs_left - untried * rules.stages.rungs[0]
 
     def _offers_of_a_new_config(self, appraiser: Appraiser) -> list[_Offer]:
         rules = self._rules
@@ -174,11 +204,11 @@ class Chooser:
             if trial not in contenders or trial in failed or curve.asked_up_to:
                 continue
             is_the_latest = curve.seed == seeds[trial] - 1
+            may_be_a_finalist = has_room or trial in finalists
             if not self._goes_to_its_end(curve):
                 found.append(_Continuation(trial, curve.seed, run, curve.epochs))
-            elif is_the_latest and curve.seed < rules.finalist_seeds:
-                if has_room or trial in finalists:
-                    found.append(_Continuation(trial, curve.seed + 1, NEW_RUN, 0))
+            elif is_the_latest and may_be_a_finalist and curve.seed < rules.finalist_seeds:
+                found.append(_Continuation(trial, curve.seed + 1, NEW_RUN, 0))
         return found
 
     def _goes_to_its_end(self, curve: Curve) -> bool:
@@ -186,17 +216,20 @@ class Chooser:
         return not curve.has_failed and (curve.ended or curve.epochs >= self._epochs)
 
     def _lacks_finished_runs(self) -> bool:
+        """The second is due after three runs' worth of training, or else half of the budget."""
+        spent = self._history.epochs
+        if spent < min(3 * self._epochs, self._rules.budget / 2):
+            return False
         finished = sum(map(self._goes_to_its_end, self._history.curves))
-        spent = self._history.epochs / self._epochs
-        return finished < math.floor(P["base"] + P["share"] * spent)
+        return finished < 2 + math.floor(_FINISHED_SHARE * spent / self._epochs)
 
     def _waits_for_finished_runs(self) -> bool:
-        """With many workers, short runs could use up the budget before any run has finished."""
-        if len(self._rules.stages.rungs) == 1 or self._epochs_left > self._rules.budget * P["hold"]:
+        """With many workers, short runs could use up the budget before two runs have finished."""
+        if len(self._rules.stages.rungs) == 1 or self._history.epochs < self._rules.budget / 2:
             return False
         whole = list(filter(self._goes_to_its_end, self._history.curves))
-        awaited = [curve for curve in whole if curve.asked_up_to]
-        return bool(awaited) and len(whole) >= 2 and len(whole) - len(awaited) < 2
+        finished = [curve for curve in whole if not curve.asked_up_to]
+        return len(finished) < 2 <= len(whole)
 
     def _first_new(self, configs: Iterable[Point]) -> Point | None:
         if len(self._history.configs) >= self._rules.trials:

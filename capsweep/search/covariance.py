@@ -2,14 +2,14 @@
 
 At stage s, the run of a config x has the scaled error
 
-    mean[s] + weight[s] · final(x) + drift[s](x) + noise[s](run).
+    mean[s] + weight[s] · final(x) + drift[s](x) + luck[s](run) + jitter.
 
 `final` and `drift` are Gaussian processes over the space, with one Matérn 5/2 kernel. The drift is
 a random walk that starts at the last stage, where it is zero, and goes back to the first. So early
 ranks count for much if the weights are near 1 and the drift is small, for nothing if the weights
 are 0, and in reverse if they are negative. All of that is fitted to the runs.
 
-Shapes: n and m values, s stages, d settings, f features.
+Shapes: n and m values, c configs, r runs, s stages, d settings, f features.
 """
 
 from dataclasses import dataclass
@@ -21,13 +21,14 @@ from scipy import linalg, optimize
 from scipy.spatial.distance import cdist
 
 from capsweep.search.cube import Array
-from capsweep.search.knobs import P
 
 Indices = NDArray[np.intp]
 
 _LEAST_VARIANCE = 1e-4
-_NOISE_MEMORY = 0.6  # the correlation of a run's luck at neighbouring stages
+_LUCK_MEMORY = 0.7  # the correlation of a run's luck at the first stage and the last
 _MOST_ITERATIONS = 30
+_DRIFT = 0.7  # expected at the first stage, beside the final errors' spread
+_LENGTH = 0.5  # expected of each setting, beside the cube's diagonal
 
 
 class Sites(NamedTuple):
@@ -37,8 +38,11 @@ class Sites(NamedTuple):
     stage_n: Indices
     run_n: Indices
 
-    def take(self, chosen: Indices) -> "Sites":
-        return Sites(self.feature_nf[chosen], self.stage_n[chosen], self.run_n[chosen])
+    def first(self, count: int) -> "Sites":
+        return Sites(*(array[:count] for array in self))
+
+    def followed_by(self, other: "Sites") -> "Sites":
+        return Sites(*map(np.concatenate, zip(self, other, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ class Covariance:
 
         self.youth_s = 1 - age_s
         growth_s = growth**self.youth_s
-        memory_ss = P["memory"] ** np.abs(age_s[:, None] - age_s)
+        memory_ss = _LUCK_MEMORY ** np.abs(age_s[:, None] - age_s)
         self.luck_ss = luck**2 * np.outer(growth_s, growth_s) * memory_ss
         self.noise_ss = self.luck_ss + np.diag((jitter * growth_s) ** 2)
         self.mean_ss = 4 + 4 * np.outer(age_s, age_s) + np.minimum(age_s[:, None], age_s)
@@ -167,16 +171,15 @@ class Improbability:
         self._config_nc = np.eye(len(self._config_cf))[config_n]
 
         gaps = layout.gaps
-        length = P["length"] * np.sqrt(layout.settings / 4)
-        priors = [(0.0, P["step"] * np.sqrt(gap)) for gap in gaps]
-        priors += [(np.log(P["drift"] * np.sqrt(gap)), P["drift_sd"]) for gap in gaps]
-        priors += [(np.log(length), P["length_sd"])] * layout.settings
+        priors = [(0.0, 0.5 * np.sqrt(gap)) for gap in gaps]  # each is a centre and a spread
+        priors += [(np.log(_DRIFT * np.sqrt(gap)), 0.5) for gap in gaps]
+        priors += [(np.log(_LENGTH * np.sqrt(layout.settings)), 0.7)] * layout.settings
         priors += [
-            (np.log(P["size"]), P["size_sd"]),
-            (np.log(P["rough"]), P["rough_sd"]),
-            (np.log(P["luck"]), P["luck_sd"]),
-            (np.log(P["noise"]), P["noise_sd"]),
-            (0.0, 0.7),
+            (0.0, 0.8),  # the size
+            (np.log(0.2), 0.7),  # the roughness
+            (np.log(0.25), 1.0),  # the luck
+            (np.log(0.1), 1.0),  # the jitter
+            (0.0, 0.7),  # by how much both are larger at the first stage
         ]
         self.centre, self.spread = np.array(priors).T
         self.is_step = np.arange(len(priors)) < len(gaps)
@@ -207,9 +210,8 @@ class Improbability:
         by_noise_ss = self._stage_ns.T @ (by_covariance_nn * self._same_run_nn) @ self._stage_ns
 
         steps = model.size**2 * model.before.T @ by_signal_ss @ model.weight_s
-        drifts = (
-            model.size**2 * model.drifts * np.diag(model.before.T @ by_signal_ss @ model.before)
-        )
+        by_drift = np.diag(model.before.T @ by_signal_ss @ model.before)
+        drifts = model.size**2 * model.drifts * by_drift
         distance_cc = model.distances(config_cf, config_cf)
         pull_cc = by_likeness_cc * (1 + distance_cc) * np.exp(-distance_cc) * 5 / 3
         scaled_cf = config_cf / model.length_f

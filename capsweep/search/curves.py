@@ -18,6 +18,10 @@ class Job:
     start: int
     stop: int
 
+    @property
+    def epochs(self) -> int:
+        return self.stop - self.start
+
 
 @dataclass
 class Curve:
@@ -32,10 +36,6 @@ class Curve:
     @property
     def has_failed(self) -> bool:
         return self.ended and not (self.errors and math.isfinite(self.errors[-1]))
-
-    @property
-    def works(self) -> bool:
-        return bool(self.errors) and not self.has_failed
 
     @property
     def epochs(self) -> int:
@@ -67,6 +67,10 @@ class History:
     def epochs(self) -> int:
         """Those spent, and those that are being trained. No run is free."""
         return sum(max(curve.epochs, 1) for curve in self.curves)
+
+    def working(self) -> list[Curve]:
+        """The runs that have a result, and have not failed."""
+        return [curve for curve in self.curves if curve.errors and not curve.has_failed]
 
     def curve(self, config: Point, seed: int) -> Curve:
         """It is made if there is none."""

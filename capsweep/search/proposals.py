@@ -10,20 +10,20 @@ from scipy.stats import qmc
 
 from capsweep.search.cube import Array, Cube
 from capsweep.search.curves import Point
-from capsweep.search.knobs import P
 from capsweep.study.space import count_points, every_point
 
 _SOBOL_POINTS = 1024
 _MOST_LISTED = 10_000
 _SCATTERED = 150
-_OVERHANG = 1.5  # puts a third of a scattered place's values at an end of their ranges
+_OVERHANG = 1.8  # puts nearly half of the scattered values at an end of their ranges
 _CENTRES = 4
 _NEIGHBOURS = 80
 _RADII = (0.3, 0.15)
 
 
 def evenly_spread(cube: Cube, seed: int) -> Iterator[Point]:
-    """A Sobol sequence, and then every point of a small space."""
+    """The centre, a Sobol sequence, and then every point of a small space."""
+    yield cube.config(cube.snapped(np.full((1, cube.settings), 0.5))[0])
     sobol = qmc.Sobol(cube.settings, seed=seed)
     yield from map(cube.config, cube.spread(sobol.random(_SOBOL_POINTS)))
     axes = {key: domain.values or domain.extremes() for key, domain in cube.space.items()}
@@ -34,9 +34,9 @@ def evenly_spread(cube: Cube, seed: int) -> Iterator[Point]:
 def promising(
     cube: Cube, worth_of: Callable[[Array], Array], leader_cd: Array, rng: np.random.Generator
 ) -> Iterator[Point]:
-    """Among scattered places, the leaders' neighbours, and ever closer ones of the best of those."""
+    """Of scattered places, the leaders' neighbours, and ever closer ones of the best of those."""
     uniform_md = rng.random((_SCATTERED, cube.settings))
-    scattered = cube.spread((0.5 + (1 + P["edges"]) * (uniform_md - 0.5)).clip(0, 1))
+    scattered = cube.spread((0.5 + _OVERHANG * (uniform_md - 0.5)).clip(0, 1))
     place_md = np.concatenate([scattered, _neighbours(cube, leader_cd, _RADII[0], rng)])
     worth_m = worth_of(place_md)
     for radius in _RADII:

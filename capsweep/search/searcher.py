@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -47,9 +46,9 @@ class Search:
         pauses: bool = True,
         identify: Callable[[Point], Hashable | None] | None = None,
     ) -> None:
-        if not isinstance(epochs, Integral) or epochs < 1:
+        if not isinstance(_plain(epochs), int) or epochs < 1:
             raise InputError(f"epochs is {epochs!r}, but should be a whole number from 1")
-        if not isinstance(budget, Real) or not 1 <= budget < math.inf:
+        if not isinstance(_plain(budget), int | float) or not 1 <= budget < math.inf:
             raise InputError(f"budget is {budget!r}, but should be a number of whole runs from 1")
         self._space = _parse_space(space)
         self._epochs = int(epochs)
@@ -88,15 +87,14 @@ class Search:
         out = [asked for asked, _ in self._out]
         if job not in out:
             raise InputError(f"{job} is not out: it was told already, or changed, or never asked")
-        epochs = job.stop - job.start
-        if len(values) > epochs:
+        if len(values) > job.epochs:
             raise InputError(
-                f"the job has {epochs} epochs, from {job.start} to {job.stop}, "
+                f"the job has {job.epochs} epochs, from {job.start} to {job.stop}, "
                 f"but {len(values)} errors were told"
             )
         _, trial = self._out.pop(out.index(job))
         trial.set_user_attr(ERRORS, values)
-        trial.set_user_attr(ENDED, len(values) < epochs)
+        trial.set_user_attr(ENDED, len(values) < job.epochs)
         if values and math.isfinite(values[-1]):
             self._study.tell(trial, values[-1])
         else:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from capsweep.search.curves import Curve
-from capsweep.search.knobs import P
 
 _RUNG_RATIO = 2.5
 _FIRST_RUNG = 0.05  # of the epochs, at least
@@ -17,13 +16,13 @@ class Stages:
 
     def __init__(self, epochs: int, pauses: bool) -> None:
         early = set()
-        epoch = epochs / P["eta"]
-        while epoch >= max(epochs * P["least"], 0.75):
+        epoch = epochs / _RUNG_RATIO
+        while epoch >= max(epochs * _FIRST_RUNG, 0.75):
             early.add(round(epoch))
-            epoch /= P["eta"]
+            epoch /= _RUNG_RATIO
         self.epochs = epochs
         self.rungs = sorted({*early, epochs}) if pauses else [epochs]
-        self.ends = sorted({*early, max(epochs - P["late"], 1), epochs})
+        self.ends = sorted({*early, max(epochs - 1, 1), epochs})
 
     def ages(self) -> tuple[float, ...]:
         """From 0 at the first stage to 1 at the last, by the logarithm of the epoch."""
