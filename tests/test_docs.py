@@ -121,6 +121,8 @@ def test_the_python_examples_run(tmp_path, monkeypatch, study_file, out):
     monkeypatch.syspath_prepend(tmp_path)
     names = {}
     exec(blocks("docs/commands.md", "python")[1], names)
+    exec(blocks("docs/commands.md", "python")[2], names)
+    assert names["search"].best["lr"] == pytest.approx(0.01, abs=0.005)
     own = build("my_models:build", channels=2, size=32, classes=5, hidden=3)
     assert own(names["images"]).shape == names["logits"].shape == (16, 5)
 

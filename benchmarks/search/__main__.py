@@ -33,7 +33,7 @@ def cases(suite: str, model: Path | None, seeds: int) -> list[tuple[Problem, int
         assert model is not None
         problems = [LCBench(model, task) for task in range(1, 35, 2)]
     elif suite == "recorded":
-        problems = [Recorded(swapped=False), Recorded(swapped=True)] * 5
+        problems = [Recorded(swapped=False), Recorded(swapped=True)] * 10
     else:
         problems = [Reversed(task) for task in range(12)]
     return list(zip(problems * seeds, range(len(problems) * seeds), strict=True))

@@ -28,7 +28,7 @@ _LEAST_VARIANCE = 1e-4
 _LUCK_MEMORY = 0.7  # the correlation of a run's luck at the first stage and the last
 _MOST_ITERATIONS = 30
 _DRIFT = 0.7  # expected at the first stage, beside the final errors' spread
-_LENGTH = 0.5  # expected of each setting, beside the cube's diagonal
+_LENGTH = 0.65  # expected of each setting, beside the cube's diagonal
 
 
 class Sites(NamedTuple):
@@ -39,10 +39,10 @@ class Sites(NamedTuple):
     run_n: Indices
 
     def first(self, count: int) -> "Sites":
-        return Sites(*(array[:count] for array in self))
+        return Sites(self.feature_nf[:count], self.stage_n[:count], self.run_n[:count])
 
     def followed_by(self, other: "Sites") -> "Sites":
-        return Sites(*map(np.concatenate, zip(self, other, strict=True)))
+        return Sites._make(map(np.concatenate, zip(self, other, strict=True)))
 
 
 @dataclass(frozen=True)
