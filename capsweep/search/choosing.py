@@ -24,7 +24,7 @@ from capsweep.search.model import NEW_RUN, CurveModel
 from capsweep.search.stages import Stages
 from capsweep.search.worth import Appraiser
 
-_OPENING_TRIALS = 5
+_OPENING_TRIALS = 9
 _CONTENDERS = 30  # the trials that may be resumed, or get another seed
 _CAUTION = 0.5  # of an estimate's standard deviation
 _FINISHED_SHARE = 0.2  # of the training, besides the first two finished runs
@@ -85,11 +85,23 @@ class Chooser:
     def next_job(self) -> Job | None:
         if self._epochs_left <= 0 or self._waits_for_finished_runs():
             return None
-        return self._opening_job() or self._modelled_job()
+        return self._reference_job() or self._opening_job() or self._modelled_job()
 
     @cached_property
     def _place_td(self) -> Array:
         return self._rules.cube.places(self._history.configs)
+
+    def _reference_job(self) -> Job | None:
+        """The first start is trained whole, also in a search that has other trials already."""
+        if not self._rules.starts:
+            return None
+        config = self._rules.starts[0]
+        if config not in self._history:
+            job = Job(config, 0, 0, self._epochs)
+            return job if self._first_new([config]) and self._can_afford(job) else None
+        curve = self._history.first_curve(config)
+        job = Job(config, curve.seed, curve.epochs, self._epochs)
+        return job if not curve.ended and not curve.asked_up_to and self._can_afford(job) else None
 
     def _opening_job(self) -> Job | None:
         """The starts, and then configs that are evenly spread, until a model can be fitted."""

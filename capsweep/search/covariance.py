@@ -27,7 +27,7 @@ Indices = NDArray[np.intp]
 _LEAST_VARIANCE = 1e-4
 _LUCK_MEMORY = 0.7  # the correlation of a run's luck at the first stage and the last
 _MOST_ITERATIONS = 30
-_DRIFT = 0.7  # expected at the first stage, beside the final errors' spread
+_DRIFT = 0.8  # expected at the first stage, beside the final errors' spread
 _LENGTH = 0.65  # expected of each setting, beside the cube's diagonal
 
 

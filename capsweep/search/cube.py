@@ -28,7 +28,8 @@ class _Line:
         return float(self._places(np.array(float(value))))
 
     def value(self, place: float) -> Any:
-        return self._domain.nearest(float(self._values(np.array(place))))
+        """Rounded, so that the middle of 0.001 to 0.1 is 0.01, and not a config of its own."""
+        return self._domain.nearest(float(f"{self._values(np.array(place)):.12g}"))
 
     def snapped(self, place_n: Array) -> Array:
         domain = self._domain

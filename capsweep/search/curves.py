@@ -72,6 +72,10 @@ class History:
         """The runs that have a result, and have not failed."""
         return [curve for curve in self.curves if curve.errors and not curve.has_failed]
 
+    def first_curve(self, config: Point) -> Curve:
+        trial = self._trials[as_text(config)]
+        return next(curve for curve in self.curves if curve.trial == trial)
+
     def curve(self, config: Point, seed: int) -> Curve:
         """It is made if there is none."""
         trial = self._trials.setdefault(as_text(config), len(self.configs))

@@ -19,7 +19,7 @@ ALL_SEEDS = -1
 NEW_RUN = 2**31 - 1
 _MOST_FITTED = 200  # values, which keeps a suggestion under a second
 _MOST_KNOWN = 600
-_UNIT = 1.2  # of the median lag behind a stage's best
+_UNIT = 1.0  # of the median lag behind a stage's best
 _LEAST_NOISE = 0.03  # so that a finer difference is not worth a run
 
 

@@ -50,13 +50,17 @@ class Search:
             raise InputError(f"epochs is {epochs!r}, but should be a whole number from 1")
         if not isinstance(_plain(budget), int | float) or not 1 <= budget < math.inf:
             raise InputError(f"budget is {budget!r}, but should be a number of whole runs from 1")
+        if not isinstance(_plain(seed), int):
+            raise InputError(f"seed is {seed!r}, but should be a whole number")
+        if isinstance(start, Mapping):
+            start = [start]
         self._space = _parse_space(space)
         self._epochs = int(epochs)
         self._rules = Rules(
             cube=Cube(self._space),
             stages=Stages(self._epochs, pauses),
             budget=math.floor(round(budget * epochs, 6)),
-            seed=seed % 2**32,
+            seed=int(seed) % 2**32,
             starts=[self._checked(config) for config in start],
             trials=math.inf if trials is None else trials,
             finalists=finalists,
@@ -83,7 +87,7 @@ class Search:
 
         A value that is not finite means that the run has failed.
         """
-        values = [float(error) for error in errors]
+        values = _numbers(errors)
         out = [asked for asked, _ in self._out]
         if job not in out:
             raise InputError(f"{job} is not out: it was told already, or changed, or never asked")
@@ -109,7 +113,7 @@ class Search:
         asked_up_to: int | None = None,
     ) -> None:
         """Add a run from elsewhere, once, with its curve so far. A job for it may be out there."""
-        values = [float(error) for error in errors][: self._epochs]
+        values = _numbers(errors)[: self._epochs]
         stop = asked_up_to or max(len(values), 1)
         params = self._sampler.params(Job(self._checked(config), seed, 0, stop))
         trial = optuna.create_trial(
@@ -179,13 +183,20 @@ def _parse_domain(given: Any) -> Domain:
     """Ends that are whole numbers mean whole numbers, but for 0 and 1, which a share has."""
     if isinstance(given, Choices | Range):
         return given
-    if isinstance(given, list | tuple):
-        given = {"values": list(given)}
+    if isinstance(given, list):
+        given = {"values": given}
     if not isinstance(given, Mapping):
         raise ValueError(f"is {given!r}, but should have low and high, or values")
     is_a_share = (given.get("low"), given.get("high")) == (0, 1) and "step" not in given
     has_fractional_steps = isinstance(given.get("step"), float) and given["step"] % 1
     return parse_domain(given, float if is_a_share or has_fractional_steps else _plain)
+
+
+def _numbers(errors: Iterable[float]) -> list[float]:
+    try:
+        return [float(error) for error in errors]
+    except (TypeError, ValueError):
+        raise InputError(f"errors is {errors!r}, but should have a number for each epoch") from None
 
 
 def _plain(value: Any) -> Any:

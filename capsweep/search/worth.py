@@ -20,7 +20,7 @@ from capsweep.search.model import NEW_RUN, CurveModel
 # A look one step ahead is too timid. So a result is taken to move an estimate further than the
 # model says, and a small gain does not count. Both fade as the budget runs out.
 _BOLDNESS = 2.8
-_LEAST_GAIN = 0.3  # in standard deviations of the scaled errors
+_LEAST_GAIN = 0.15  # in standard deviations of the scaled errors
 _FADING = (0.05, 0.25)  # the shares of the budget that are left when it ends, and when it starts
 # It also favours small steps too much. So each job is charged more than its epochs.
 _CHARGE = 0.008  # of the budget

@@ -118,6 +118,22 @@ def test_the_starts_come_first_and_the_first_is_trained_whole():
     assert bowl(search.best) < 10.1
 
 
+def test_the_first_start_is_finished_though_other_trials_came_before_it():
+    own = {"x": 0.1, "y": 0.9}
+    for known in ([], [30]):
+        search = Search(SQUARE, epochs=12, budget=3, start=own)
+        search.restore({"x": 0.7, "y": 0.2}, 0, [10] * 12)
+        if known:
+            search.restore(own, 0, known)
+        job = search.ask()
+        assert (job.config, job.start, job.stop) == (own, len(known), 12)
+
+
+def test_a_start_in_the_middle_of_a_range_is_not_tried_again_as_the_middle():
+    search = Search({"lr": {"low": 1e-3, "high": 0.1, "log": True}}, 6, 3, start=[{"lr": 0.01}])
+    assert search.ask().config["lr"] != pytest.approx(search.ask().config["lr"])
+
+
 def test_the_limits_hold():
     def noisy(config, seed, epoch):
         return 10 + zlib.crc32(f"{config}{seed}".encode()) % 100 / 100
@@ -198,6 +214,8 @@ def test_the_fit_has_the_right_gradient():
         ({"space": {"x": {"low": 2, "high": 1}}}, "x has low 2 above high 1"),
         ({"space": {"x": 3}}, "x is 3, but should have low and high"),
         ({"space": {"x": {"values": [1, 2], "when": {"z": 1}}}}, "z, which is not searched"),
+        ({"space": {"x": (0, 5)}}, "should have low and high"),
+        ({"seed": None}, "seed is None"),
         ({"epochs": 0}, "epochs is 0"),
         ({"budget": 0.5}, "budget is 0.5"),
         ({"budget": math.nan}, "budget is nan"),
@@ -217,6 +235,8 @@ def test_a_wrong_answer_is_refused_and_the_job_stays_out():
     assert 0 < job.config["dropout"] < 1
     with pytest.raises(InputError, match="3 epochs, from 0 to 3, but 4 errors"):
         search.tell(job, [1, 2, 3, 4])
+    with pytest.raises(InputError, match="a number for each epoch"):
+        search.tell(job, 1.0)
     search.tell(job, np.array([3, 2, 1], np.float32))
     with pytest.raises(InputError, match="told already"):
         search.tell(job, [3, 2, 1])
