@@ -166,7 +166,8 @@ def _by_stages(so_far: Plan, name: str, row: RowSpec, search: SearchSettings, fa
     if searching.decisions or not searching.is_empty:
         return searching
 
-    leaders = ranking.finalists(so_far.trials, search)
+    count = budget.finalists_within(row, search, so_far.trials)
+    leaders = ranking.finalists(so_far.trials, search, count)
     promoting = _finalist_stage(so_far, leaders, row, search, facts)
     if promoting.decisions or not promoting.is_empty:
         return promoting
@@ -207,7 +208,8 @@ def _trial_stage(
     end = UsedUp(row=name, version=row.version, trials=len(trials), max_params=search.max_params)
     if out_of_time or end in facts.log(name).used_up:
         new_trials = 0
-    finalist_runs = search.finalist_runs(min(row.most_trials, len(trials) + new_trials))
+    finalists = budget.most_finalists(row, search)
+    finalist_runs = search.finalist_runs(min(finalists, len(trials) + new_trials))
     remaining = Remaining(len(work) + new_trials, finalist_runs, len(row.settings["seeds"]))
     if not new_trials and so_far.finals and all(map(_has_been_judged, trials)):  # runs are lost
         remaining = replace(_final_stage(so_far, row, facts).remaining, trials=len(work))

@@ -33,7 +33,7 @@ def finished_trials(trials: Iterable[Trial], search: SearchSettings) -> list[Tri
     return _ranked(finished, search.trial_seeds, search)
 
 
-def finalists(trials: Iterable[Trial], search: SearchSettings) -> list[Trial]:
+def finalists(trials: Iterable[Trial], search: SearchSettings, count: int) -> list[Trial]:
     """Best first on all of their seeds. One with a failed seed comes after those with none.
 
     A finalist stays one when a longer search finds others that did better on the first seeds.
@@ -41,7 +41,7 @@ def finalists(trials: Iterable[Trial], search: SearchSettings) -> list[Trial]:
     leaders = []
     for rank, trial in enumerate(finished_trials(trials, search)):
         was_a_finalist = len(trial.pointers) > len(search.trial_seeds)
-        if rank < max(search.finalists, 1) or was_a_finalist:
+        if rank < max(count, 1) or was_a_finalist:
             leaders.append(trial)
     return _ranked(leaders, search.all_seeds, search)
 

@@ -49,6 +49,8 @@ def _comparison(
         return f"The search never tried {own}, so the pick cannot be compared with it."
     if any(run.status == "failed" for run in own_runs):
         return f"A run of {own} failed, so the pick is not compared with it."
+    if all(run.status != "done" for run in own_runs):
+        return f"The search did not finish {own}, so the pick is not compared with it."
     if estimates is None:
         few = f"Fewer than {FEWEST_TRIALS} trials have a result"
         return f"{few}, too few to tell the pick from {own}."

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from capsweep.models.catalog import MODELS
-from capsweep.study.configs import SettingError, make_config
+from capsweep.study.configs import SettingError, make_config, setting_of
 from capsweep.study.schema import Config, TrainSettings
 
 Fields = dict[str, Any]  # low, high and so on, as in a study file
@@ -51,6 +51,14 @@ def usual_space(
         if len(owners[key]) < len(names):
             fields["when.model.name"] = owners[key]
     return space
+
+
+def is_a_usual_size(key: str, fields: Fields) -> bool:
+    """Whether this is the range that ends at the study's own size, so that no model is larger."""
+    if setting_of(key) not in _SIZES or "high" not in fields:
+        return False
+    usual = _size_range(fields["high"], capped=False)
+    return all(fields.get(name) == value for name, value in usual.items())
 
 
 def _usual_settings(config: Config, capped: bool) -> Iterator[tuple[str, Fields]]:

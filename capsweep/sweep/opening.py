@@ -292,23 +292,13 @@ class OpenStudy:
 def lines_on_searches(rows: Mapping[str, RowSpec]) -> Iterator[str]:
     """What the user may not expect of these rows' searches. Each is said once for all rows."""
     outside: dict[str, list[str]] = {}
-    crowded = []
     for name, row in rows.items():
         if row.by_curves and row.own_outside:
             outside.setdefault(listed(row.own_outside), []).append(name)
-        if row.search and not row.by_curves:
-            room = budget.room_for_trials(row, row.search, [])
-            if room < min(row.search.finalists, row.most_trials):
-                crowded.append(name)
     for keys, names in outside.items():
         yield (
             f"The own config of {listed(names)} lies outside the space in {keys}, so the search "
             "starts from the nearest one inside"
-        )
-    if crowded:
-        yield (
-            f"Warning: the finalists' seeds leave little of the budget of {listed(crowded)} for "
-            "trials. Raise search.budget, or lower search.finalists"
         )
 
 
@@ -316,7 +306,7 @@ def _with_room_for(trials: Sequence[Trial], search: SearchSettings) -> SearchSet
     limits: dict[str, float] = {}
     if len(trials) > (search.most_trials or math.inf):
         limits["trials"] = len(trials)
-    spent = math.floor(100 * budget.spent(trials)) / 100
+    spent = round(budget.spent(trials), 6)
     if search.whole_runs and (limits or spent > search.whole_runs):
         limits["budget"] = max(spent, search.whole_runs)
     return search.model_copy(update=limits)

@@ -36,7 +36,8 @@ def leading_trials(folder: StudyFolder) -> str:
             winner = row_plan.finals.trial if row_plan.finals else None
             ranked = [trial for trial in ranked if trial.number == winner] + ranked
         else:
-            ranked = [*ranking.finalists(trials, search), *ranking.finished_trials(trials, search)]
+            finalists = ranking.finalists(trials, search, search.finalists)
+            ranked = [*finalists, *ranking.finished_trials(trials, search)]
         leaders = list({trial.number: trial for trial in ranked}.values())[:_MOST_TRIALS_SHOWN]
         if not leaders:
             continue

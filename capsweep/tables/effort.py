@@ -60,5 +60,5 @@ def note(named_rows: Sequence[tuple[str, Row]]) -> str | None:
 def _spending(row: Row, unit: str = "") -> str:
     text = f"{row[SPENT]:,.1f}"
     if row.get(BUDGET):
-        text += f" of a budget of {row[BUDGET]:g}"
+        text += f" of a budget of {round(row[BUDGET], 1):g}"
     return f"{text}{unit} on {count(int(row[TRIALS]), 'trial')}"

@@ -11,6 +11,7 @@ from capsweep.formatting import format_value
 from capsweep.study.configs import make_config
 from capsweep.study.schema import CONFIG_SECTIONS
 from capsweep.study.space import count_points, point_with
+from capsweep.study.usual import is_a_usual_size
 from capsweep.tables.frames import rows_of
 from capsweep.tables.selection import is_number
 from capsweep.tables.sources import Source, parse_space, point_of
@@ -36,6 +37,8 @@ def edge_warnings(
         won = point_of(winner, source.domains(name))
         for key, domain in source.space(name).items():
             side = edge(won.get(key), domain)
+            if side == "upper" and is_a_usual_size(key, domain):
+                continue
             change = _widened(source, name, key, side) if side else None
             if not change:
                 continue

@@ -352,6 +352,13 @@ def test_other_samplers_stay_within_a_budget_with_their_finalists(sampler):
     assert 6 < going_on_from(lab).search(*same, "search.budget=10").spent <= 10
 
 
+@pytest.mark.parametrize("whole_runs", [1, 3, 5, 6, 8, 9, 13])
+@pytest.mark.parametrize("sampler_seed", [0, 1])
+def test_what_the_finalists_cannot_use_of_a_budget_goes_to_trials(whole_runs, sampler_seed):
+    rules = [f"search.budget={whole_runs}", f"search.sampler_seed={sampler_seed}"]
+    assert whole_runs - 1 < calm("search.sampler=random", *rules).spent <= whole_runs
+
+
 @pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])
 def test_other_samplers_try_the_starts_first_and_honour_conditions(sampler):
     overrides = [

@@ -16,6 +16,10 @@ from capsweep.study.schema import FIRST_SEARCH_SEED, SearchSettings
 CONFIG = make_config({})
 
 
+def finalists(trials, search):
+    return ranking.finalists(trials, search, search.finalists)
+
+
 def ranked(rank, errors, losses=None, **settings):
     """`errors` has a list for each trial, with a validation error or a status for each seed."""
     search, facts, trials = SearchSettings(sampler="tpe", **settings), Facts(), []
@@ -53,19 +57,19 @@ def test_ties_go_to_the_lower_loss_and_then_to_the_earlier_trial():
 
 def test_finalists_are_ranked_on_all_their_seeds_and_a_failed_seed_counts_against_one():
     errors = [[1, 9, 9], [2, 1, "failed"], [3, 3, 3], [4]]
-    assert ranked(ranking.finalists, errors, finalists=3, finalist_seeds=2) == [2, 0, 1]
+    assert ranked(finalists, errors, finalists=3, finalist_seeds=2) == [2, 0, 1]
 
 
 def test_a_finalist_stays_one_when_a_longer_search_overtakes_it():
     errors = [[5, 5], [1], [2], [3]]
-    assert ranked(ranking.finalists, errors, finalists=2, finalist_seeds=1) == [0, 1, 2]
+    assert ranked(finalists, errors, finalists=2, finalist_seeds=1) == [0, 1, 2]
 
 
 def test_a_lucky_first_seed_does_not_win():
     errors = [[1, 9, 9], [4, 4, 4]]
     assert ranked(ranking.finished_trials, errors) == [0, 1]
-    assert ranked(ranking.finalists, errors) == ranked(ranking.finalists, errors, finalists=1)
-    assert ranked(ranking.finalists, errors) == [1, 0]
+    assert ranked(finalists, errors) == ranked(finalists, errors, finalists=1)
+    assert ranked(finalists, errors) == [1, 0]
 
 
 @pytest.mark.parametrize("epochs", [1, 2, 3, 8, 13])

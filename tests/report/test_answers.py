@@ -237,6 +237,7 @@ def test_the_sentence_says_what_became_of_the_own_config(path):
 
     assert sentence(winner=0) == "The pick is the study's own config."
     assert sentence(stage="superseded").startswith("The search never tried the study's own config")
+    assert sentence(status="pruned").startswith("The search did not finish the study's own")
     assert sentence(status="failed").startswith("A run of the study's own config failed")
     assert sentence(f"search.space.{BETA}.low=0.5", winner=0) == (
         f"The study's own config lay outside the space in {BETA}; the pick is the nearest config "

@@ -190,6 +190,12 @@ def test_the_edge_warning_gives_a_command_that_works(
         assert [one.to_tree() for one in others] == [one.to_tree() for one in study.variants[1:]]
 
 
+def test_a_winner_that_keeps_the_studys_widths_under_auto_is_at_no_edge(study_file, tmp_path):
+    path = study_file("search: auto")
+    assert not warnings_if_won(path, tmp_path, {"model.widths.0": 64, "model.widths.1": 8})
+    assert warnings_if_won(path, tmp_path, {"model.widths.0": 32, "model.widths.1": 8})
+
+
 @pytest.mark.parametrize(
     ("limits", "optimizer", "raised"),
     [
