@@ -215,7 +215,8 @@ def test_a_renamed_or_copied_search_keeps_trials_that_the_sampler_would_not_draw
     runs = lab.run(SEARCH, *wider, "matrix.model.hidden=4,8").runs.query("stage != 'superseded'")
     assert list(runs.reused.notna()) == list(runs["model.hidden"] == 4)
     lab.run(SEARCH, *wider, "name=repeat", "search.sampler_seed=1")
-    assert lab.trained >= 6
+    shared = 3 if sampler == "curves" else 0  # the own config, the best known one and the centre
+    assert lab.trained >= 6 - shared
 
 
 @pytest.mark.slow
