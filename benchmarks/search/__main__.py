@@ -21,8 +21,8 @@ Searcher = Callable[[Problem, int, Sequence[float]], list[Config]]  # a pick for
 # By suite: our budgets with one job at a time, ours with several, and the peers'.
 BUDGETS = {
     "lcbench": ((10 / 3, 5, 16 / 3, 8, 10, 15), (5, 8, 15), (5, 8, 10, 15, 16, 30)),
-    "recorded": ((4, 6, 10, 20), (6, 15), (4, 6, 9, 10, 15, 20, 30)),
-    "reversed": ((6, 9, 15, 30), (9, 15), (4, 6, 9, 10, 15, 20)),
+    "recorded": ((4, 6, 10, 20), (15,), (4, 6, 9, 10, 15, 20, 30)),
+    "reversed": ((6, 9, 15), (15,), (4, 6, 9, 10, 15, 20)),
 }
 
 
@@ -49,8 +49,8 @@ def searchers(suite: str) -> dict[str, tuple[Searcher, Sequence[float]]]:
     alone, in_flight, of_peers = BUDGETS[suite]
     found: dict[str, tuple[Searcher, Sequence[float]]] = {}
     found["capsweep"] = (partial(_our_picks, 1), alone)
-    for jobs in (8, 16):
-        found[f"capsweep, {jobs} in flight"] = (partial(_our_picks, jobs), in_flight)
+    found["capsweep, 8 in flight"] = (partial(_our_picks, 8), in_flight)
+    found["capsweep, 16 in flight"] = (partial(_our_picks, 16), in_flight[-1:])
     for name, peer in peers.PEERS.items():
         found[name] = (partial(peers.picks, peer), of_peers)
     return found

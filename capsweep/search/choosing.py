@@ -154,7 +154,8 @@ class Chooser:
 
     def _worthiest(self, model: CurveModel, rungs: Sequence[int]) -> Job | None:
         mean_t, deviation_t = model.final(self._place_td)
-        appraiser = Appraiser(model, mean_t, rungs, self._rules.budget, self._epochs_left)
+        budget, first_rung = self._rules.budget, self._rules.stages.rungs[0]
+        appraiser = Appraiser(model, mean_t, rungs, budget, first_rung, self._epochs_left)
         contenders = np.argsort(mean_t - 2 * deviation_t, kind="stable")[:_CONTENDERS]
         offers = self._offers_of_a_new_config(appraiser)
         offers += self._offers_of_trials(appraiser, set(contenders.tolist()))

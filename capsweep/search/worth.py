@@ -20,7 +20,8 @@ from capsweep.search.model import NEW_RUN, CurveModel
 # A look one step ahead is too timid. So a result is taken to move an estimate further than the
 # model says, and a small gain does not count. Both fade as the budget runs out.
 _BOLDNESS = 2.8
-_LEAST_GAIN = 0.15  # in standard deviations of the scaled errors
+_LEAST_GAINS = (0.15, 0.3)  # in standard deviations of the scaled errors
+_SHORT_RUNS = (75, 125)  # that a budget pays for, where the first of those holds, and the second
 _FADING = (0.05, 0.25)  # the shares of the budget that are left when it ends, and when it starts
 # It also favours small steps too much. So each job is charged more than its epochs.
 _CHARGE = 0.008  # of the budget
@@ -35,6 +36,7 @@ class Appraiser:
     mean_t: Array
     rungs: Sequence[int]
     budget: int
+    first_rung: int
     epochs_left: int
 
     def of_new_configs(self, place_md: Array) -> Array:
@@ -52,7 +54,8 @@ class Appraiser:
     def _worth(self, lag_m: Array, shift_km: Array, start_m: Indices) -> Array:
         share_left = self.epochs_left / self.budget
         boldness = np.interp(share_left, _FADING, (1, _BOLDNESS))
-        least_gain = np.interp(share_left, _FADING, (0, _LEAST_GAIN))
+        at_first = np.interp(self.budget / self.first_rung, _SHORT_RUNS, _LEAST_GAINS)
+        least_gain = np.interp(share_left, _FADING, (0, at_first))
         gain_km = _expected_excess(boldness * shift_km, lag_m + least_gain)
 
         epochs_km = np.array(self.rungs)[:, None] - start_m
