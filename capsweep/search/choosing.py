@@ -9,10 +9,11 @@ Shapes: t trials, m runs, d settings, k rungs.
 
 import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -76,11 +77,23 @@ class Chooser:
         return None
 
     def pick(self) -> Point | None:
-        """A short run can mislead, so it is the best of the finished ones, if there are any."""
+        """A short run can mislead, so it is the best of the finished ones, if there are any.
+
+        The model can be wrong too, so a trial's own results count as much as its estimate.
+        """
         working = self._history.working()
-        finished = [curve for curve in working if curve.ended or len(curve.errors) >= self._epochs]
-        leader = self._leader(finished or working)
-        return None if leader is None else self._history.configs[leader.trial]
+        results = defaultdict(list)
+        for curve in working:
+            if curve.ended or len(curve.errors) >= self._epochs:
+                results[curve.trial].append(curve.errors[-1])
+        if self.model is None or not results:
+            leader = self._leader(working)
+            return None if leader is None else self._history.configs[leader.trial]
+        estimate_t = self.model.as_errors(self._standing_t)
+        standings = {}
+        for trial, errors in results.items():
+            standings[trial] = (self._failures[trial], estimate_t[trial] + fmean(errors))
+        return self._history.configs[min(standings, key=standings.__getitem__)]
 
     def next_job(self) -> Job | None:
         if self._epochs_left <= 0 or self._waits_for_finished_runs():
@@ -144,13 +157,22 @@ class Chooser:
         return None if leader.asked_up_to else finishing
 
     def _leader(self, curves: Sequence[Curve]) -> Curve | None:
-        """By its trial's estimate, with a margin against trials that are little known."""
         if not curves or self.model is None:
             return None
+        standing_t = self._standing_t
+        return min(curves, key=lambda curve: (self._failures[curve.trial], standing_t[curve.trial]))
+
+    @cached_property
+    def _standing_t(self) -> Array:
+        """Each trial's estimate, with a margin against those that are little known."""
+        assert self.model is not None
         mean_t, deviation_t = self.model.final(self._place_td)
-        standing_t = mean_t + _CAUTION * deviation_t
-        failures = Counter(curve.trial for curve in self._history.curves if curve.has_failed)
-        return min(curves, key=lambda curve: (failures[curve.trial], standing_t[curve.trial]))
+        return mean_t + _CAUTION * deviation_t
+
+    @cached_property
+    def _failures(self) -> Counter[int]:
+        """By trial."""
+        return Counter(curve.trial for curve in self._history.curves if curve.has_failed)
 
     def _worthiest(self, model: CurveModel, rungs: Sequence[int]) -> Job | None:
         mean_t, deviation_t = model.final(self._place_td)
@@ -210,11 +232,10 @@ class Chooser:
         seeds = Counter(curve.trial for curve in curves)
         finalists = {trial for trial in seeds if seeds[trial] > 1}
         has_room = rules.finalists > max(len(finalists), 1)
-        failed = {curve.trial for curve in curves if curve.has_failed}
         found = []
         for run, curve in enumerate(curves):
             trial = curve.trial
-            if trial not in contenders or trial in failed or curve.asked_up_to:
+            if trial not in contenders or trial in self._failures or curve.asked_up_to:
                 continue
             is_the_latest = curve.seed == seeds[trial] - 1
             may_be_a_finalist = has_room or trial in finalists

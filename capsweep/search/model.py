@@ -110,7 +110,11 @@ class CurveModel:
         covariance_mm += 1e-8 * np.eye(len(distinct_md))
         mean_m = self._whitened_n @ explained_nm
         values = rng.multivariate_normal(mean_m, covariance_mm, count, method="cholesky")
-        return self._scale.final_errors(values)[:, position_m]
+        return self.as_errors(values)[:, position_m]
+
+    def as_errors(self, values: Array) -> Array:
+        """Scaled final errors, in their own units."""
+        return self._scale.final_errors(values)
 
     def _sites(self, place_md: Array, stage: int | Indices, run: int | Indices) -> Sites:
         zero_m = np.zeros(len(place_md), np.intp)
