@@ -103,7 +103,8 @@ def test_a_local_study_keeps_to_loopback_and_reuses_its_workers(study_file, tmp_
     path = study_file(
         f"{LINEAR}resources.parallel_runs: 2\nvariants:\n"
         "  pair: {resources.workers: 2, seeds: 1}\n"
-        f"  searched: {{model.notes: {notes}, search.space.train.lr: [0.001, 0.01, 0.03, 0.1]}}"
+        f"  searched: {{model.notes: {notes}, search.trials: 4, "
+        "search.space.train.lr: [0.001, 0.01, 0.03, 0.1]}"
     )
     bare = {k: v for k, v in environment().items() if not k.startswith(("MLFLOW_", "PYTEST", "CI"))}
     calls = "trace=connect,sendto,sendmsg,sendmmsg,bind"
