@@ -3,40 +3,60 @@ data:
   name: digits
   path: null
   root: null
+  label_column: null
+  name_pattern: null
+  skip_unreadable: false
+  white: null
   size: 21
   resize: null
   stored_size: null
   shift: 1
   rotation: 0.0
+  train_rotation: 0.0
+  flip: false
+  brightness: 0.0
+  contrast: 0.0
+  scale: 0.0
+  shear: 0.0
   standardise: false
   split_seed: 0
   val_size: 237
+  affine_val: false
   test_size: null
   train_size: null
   redraw: false
+  folds: null
   refit: false
+  match_on_test: false
   group_by: []
   train_where: {}
+  novel_val: false
   pairs: 1000
   test_pairs: 1
   tests: {}
   ood: null
 model:
   name: uncertain
+  stem: conv
+  stem_stage: null
+  stem_frozen: true
   depth: null
-  widths: [16, 8, 8, 8]
+  widths: [32, 8, 8, 8]
   kernels: [5, 3, 3]
   strides: [2, 2, 1]
   padding: [0, 0, 0]
   pose_size: 4
   input_norm: false
+  matrix_init: normal
   pose_norm: true
   activation_norm: true
   probabilities: softmax
   loss: cross_entropy
+  reconstruction: 0.0
   prior: dirichlet
   initial_concentration: null
   normalise_over: objects
+  share_connections: false
   activation: entropy
   weight_posterior: point
   weight_prior_deviation: 1.0
@@ -44,13 +64,22 @@ train:
   recipe: null
   epochs: 6
   batch_size: 32
+  optimizer: adam
+  precision: float32
   lr: 0.02
+  weight_decay: 0.0
+  label_smoothing: 0.0
+  mixup: 0.0
+  class_weights: null
   beta_schedule: constant
   beta_ramp: 0.5
   warmup_steps: 100
   schedule: cosine
   target_error: null
   check_every: null
+  keep: last
+  patience: null
+  init_from: null
   decoys: 0.0
   eval_samples: 0
 seeds: [0, 1, 2]
@@ -59,13 +88,14 @@ resources:
   cpus_per_worker: 1
   gpus_per_worker: auto
   parallel_runs: auto
-  cuda_graph: false
-  triton: false
-  tf32: false
-  pack_gpus: false
+  cuda_graph: auto
+  triton: auto
+  tf32: auto
+  pack_gpus: auto
 search:
-  trials: 10
-  sampler: tpe
+  budget: 9.0
+  trials: null
+  sampler: curves
   objective: [val_error]
   pruner: asha
   seeds: 1
