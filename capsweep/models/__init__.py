@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from capsweep.models import catalog
+from capsweep.models.geometry import Size
 
 if TYPE_CHECKING:
     from torch import nn
@@ -24,8 +25,8 @@ _MODULES = {
 }
 
 
-def build(name: str, *, channels: int, size: int, classes: int, **settings: Any) -> "nn.Module":
-    """Build a model for `channels` × `size` × `size` images.
+def build(name: str, *, channels: int, size: Size, classes: int, **settings: Any) -> "nn.Module":
+    """Build a model for images of this `size`: the side of a square, or `(height, width)`.
 
     `name` is a shipped model's, or an import path such as `my_package.models:build`.
     Raises `ValueError`, naming the value, for settings that cannot work.

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from capsweep.errors import InputError
 from capsweep.fields import explain_error
-from capsweep.models.geometry import ImageShape
+from capsweep.models.geometry import ImageShape, Size
 from capsweep.models.settings import ModelSettings
 from capsweep.user_code import Sources
 
@@ -32,7 +32,7 @@ class Model:
     form: Literal["ours", "authors"] | None = None  # of a rival routing method
 
     def check(
-        self, channels: int, size: int, classes: int, settings: Mapping[str, Any]
+        self, channels: int, size: Size, classes: int, settings: Mapping[str, Any]
     ) -> tuple[ImageShape, ModelSettings]:
         """The arguments of `build`, or an `InputError` that names the bad value."""
         try:
