@@ -19,7 +19,8 @@ from capsweep.models.catalog import MODELS
 from capsweep.models.settings import CapsuleSettings
 from capsweep.models.unsupervised import settings as unsupervised
 from capsweep.study.configs import DEFAULT_MODEL, RECIPES
-from capsweep.study.schema import AUTO, Resources, SearchSettings, TrainSettings
+from capsweep.study.schema import AUTO, Resources, TrainSettings
+from capsweep.study.search_settings import SearchSettings
 from capsweep.study.table_settings import TableChoices
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"

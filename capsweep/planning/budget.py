@@ -10,7 +10,7 @@ from capsweep.planning import ranking
 from capsweep.planning.rounds import Round
 from capsweep.planning.spec import RowSpec
 from capsweep.planning.trials import Trial
-from capsweep.study.schema import SearchSettings
+from capsweep.study.search_settings import SearchSettings
 
 _ROUNDING = 1e-9
 

@@ -12,7 +12,7 @@ from capsweep.planning.decisions import Grant, Pick, RowLog
 from capsweep.planning.rounds import Round
 from capsweep.planning.spec import RowSpec
 from capsweep.planning.trials import Trial, candidates
-from capsweep.study.schema import SearchSettings
+from capsweep.study.search_settings import SearchSettings
 
 
 def rounds_in_order(trials: Sequence[Trial], log: RowLog) -> list[Round]:

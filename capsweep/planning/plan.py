@@ -25,7 +25,8 @@ from capsweep.planning.runs import Address, Place, StoredRun
 from capsweep.planning.scores import unscored_sets
 from capsweep.planning.spec import RowSpec
 from capsweep.planning.trials import Trial, candidates, current_trials
-from capsweep.study.schema import Config, SearchSettings
+from capsweep.study.schema import Config
+from capsweep.study.search_settings import SearchSettings
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from capsweep.planning.decisions import Verdict
 from capsweep.planning.ranking import as_cost
 from capsweep.planning.spec import RowSpec
 from capsweep.planning.trials import Trial
-from capsweep.study.schema import KNOWN_AT_THE_END, SearchSettings
+from capsweep.study.search_settings import KNOWN_AT_THE_END, SearchSettings
 
 _FIRST_RUNG = 0.25  # of the epochs; each further rung lies at twice the one before
 

@@ -6,7 +6,7 @@ from statistics import fmean
 from capsweep.metrics import HIGHER, TIE_BREAK
 from capsweep.planning.runs import StoredRun, training_metrics
 from capsweep.planning.trials import Trial
-from capsweep.study.schema import SearchSettings
+from capsweep.study.search_settings import SearchSettings
 
 
 def means(runs: Sequence[StoredRun], metrics: Iterable[str]) -> list[float]:

@@ -14,7 +14,8 @@ from capsweep.fields import as_list
 from capsweep.metrics import MI_AUROC, MUTUAL_INFORMATION, OPTIONAL
 from capsweep.models.catalog import MODELS
 from capsweep.planning.runs import Score, StoredRun
-from capsweep.study.schema import CONFIG_SECTIONS, FAST_PATHS, Config, SearchSettings
+from capsweep.study.schema import CONFIG_SECTIONS, FAST_PATHS, Config
+from capsweep.study.search_settings import SearchSettings
 
 CLASS_NAMES = "class names"  # in `read`. Only a final run has it, since only that keeps a model
 

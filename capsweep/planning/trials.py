@@ -8,7 +8,7 @@ from capsweep.planning.facts import Facts
 from capsweep.planning.rounds import Round, round_of
 from capsweep.planning.runs import Status, StoredRun
 from capsweep.planning.spec import RowSpec
-from capsweep.study.schema import SearchSettings
+from capsweep.study.search_settings import SearchSettings
 
 
 @dataclass(frozen=True, slots=True)

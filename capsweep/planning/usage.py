@@ -9,7 +9,8 @@ from capsweep.planning.plan import Plan
 from capsweep.planning.rounds import status_at
 from capsweep.planning.runs import Place, Status, StoredRun
 from capsweep.planning.trials import Trial
-from capsweep.study.schema import Config, SearchSettings
+from capsweep.study.schema import Config
+from capsweep.study.search_settings import SearchSettings
 
 Stage = Literal["search", "final", "superseded"]
 

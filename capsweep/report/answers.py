@@ -11,7 +11,7 @@ from capsweep.records.record import RunRecord
 from capsweep.report.gain import on_the_pick
 from capsweep.search.estimates import FEWEST_TRIALS, Estimates
 from capsweep.search.restoring import Known, restored_search
-from capsweep.study.schema import FIRST_SEARCH_SEED, KNOWN_AT_THE_END, SearchSettings
+from capsweep.study.search_settings import FIRST_SEARCH_SEED, KNOWN_AT_THE_END, SearchSettings
 from capsweep.tables.sources import parse_space
 
 

@@ -10,7 +10,7 @@ from capsweep.metrics import objective_metric
 from capsweep.planning.spec import RowSpec
 from capsweep.records.record import RunRecord
 from capsweep.search.estimates import FEWEST_TRIALS, Estimate, Estimates
-from capsweep.study.schema import SearchSettings
+from capsweep.study.search_settings import SearchSettings
 
 _OWN = "the study's own config"
 _FEWEST_REPEATS = 2  # runs beyond each config's first, from which the seeds' noise is measured

@@ -12,7 +12,7 @@ from capsweep.metrics import HIGHER, MAIN
 from capsweep.planning import pruning, ranking
 from capsweep.planning.trials import Trial
 from capsweep.search.optuna_terms import decode, distribution, encode, quiet_study
-from capsweep.study.schema import SearchSettings
+from capsweep.study.search_settings import SearchSettings
 from capsweep.study.space import Domain
 
 

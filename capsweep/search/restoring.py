@@ -15,7 +15,8 @@ from capsweep.planning.rounds import Round, status_at
 from capsweep.planning.runs import History, Status, best_line
 from capsweep.planning.spec import RowSpec
 from capsweep.search.searcher import Search
-from capsweep.study.schema import Config, SearchSettings
+from capsweep.study.schema import Config
+from capsweep.study.search_settings import SearchSettings
 
 Point = dict[str, Any]
 

@@ -12,7 +12,8 @@ from capsweep.models import catalog
 from capsweep.study.configs import make_config, setting_of
 from capsweep.study.own_metrics import metric_sources
 from capsweep.study.points import SET_DEFAULTS, moved_inside, own_values
-from capsweep.study.schema import CONFIG_SECTIONS, Config, Resources, SearchSettings, look_up
+from capsweep.study.schema import CONFIG_SECTIONS, Config, Resources, look_up
+from capsweep.study.search_settings import SearchSettings
 from capsweep.study.space import (
     Domain,
     active,

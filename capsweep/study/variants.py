@@ -21,14 +21,8 @@ from capsweep.study.configs import (
     validate,
 )
 from capsweep.study.merging import Layers, domain_of
-from capsweep.study.schema import (
-    CONFIG_SECTIONS,
-    MOST_SEEDS,
-    Config,
-    Resources,
-    SearchSettings,
-    TrainSettings,
-)
+from capsweep.study.schema import CONFIG_SECTIONS, Config, Resources, TrainSettings
+from capsweep.study.search_settings import MOST_SEEDS, SearchSettings
 from capsweep.study.searched import parse_space
 from capsweep.study.space import Domain, corners, count_points, first_point
 from capsweep.study.study import Variant

@@ -12,7 +12,8 @@ from capsweep.metrics import own_directions
 from capsweep.planning.spec import CLASS_NAMES, RowSpec
 from capsweep.records.manifest import Manifest
 from capsweep.study.configs import make_config
-from capsweep.study.schema import FAST_PATHS, LOCATIONS, Resources, SearchSettings, flatten
+from capsweep.study.schema import FAST_PATHS, LOCATIONS, Resources, flatten
+from capsweep.study.search_settings import SearchSettings
 
 _CHANGE_NO_RUN = (
     "seeds",

@@ -25,7 +25,8 @@ from capsweep.records import migrate
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.study import corrections
-from capsweep.study.schema import Config, SearchSettings
+from capsweep.study.schema import Config
+from capsweep.study.search_settings import SearchSettings
 from capsweep.study.study import Study, Variant
 from capsweep.study.yaml_files import to_yaml
 from capsweep.sweep import losses

@@ -14,7 +14,7 @@ from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
 from capsweep.records.view import all_records
 from capsweep.sample import Sample
-from capsweep.study.schema import SearchSettings
+from capsweep.study.search_settings import SearchSettings
 from capsweep.sweep.progress import RunCounts, describe
 
 _MOST_TRIALS_SHOWN = 5

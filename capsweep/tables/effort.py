@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from capsweep.formatting import count
-from capsweep.study.schema import SearchSettings
+from capsweep.study.search_settings import SearchSettings
 from capsweep.tables.frames import Row
 
 TRIALS, SPENT, BUDGET = "search_trials", "search_spent", "search_budget"

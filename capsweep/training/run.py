@@ -31,7 +31,8 @@ from capsweep.planning.runs import best_line
 from capsweep.records.checkpoint import BEST, MATCHED, Checkpoint, Snapshots
 from capsweep.records.record import TestResults
 from capsweep.study.configs import build_net, files_read_by, own_code_digest
-from capsweep.study.schema import FIRST_SEARCH_SEED, Config, Resources
+from capsweep.study.schema import Config, Resources
+from capsweep.study.search_settings import FIRST_SEARCH_SEED
 from capsweep.training import schedules
 from capsweep.training.cuda_graph import graph_for
 from capsweep.training.decoys import with_decoys

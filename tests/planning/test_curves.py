@@ -22,7 +22,7 @@ from capsweep.search.restoring import Known, restored_search
 from capsweep.search.sampler import Proposer
 from capsweep.search.searcher import Search
 from capsweep.study.loading import load_study
-from capsweep.study.schema import FIRST_SEARCH_SEED
+from capsweep.study.search_settings import FIRST_SEARCH_SEED
 from capsweep.sweep.specs import spec_without_data
 
 SPACE = "{train.lr: {low: 1e-4, high: 1, log: true}, model.hidden: {low: 2, high: 40}}"

@@ -11,7 +11,7 @@ from capsweep.planning.runs import Place, StoredRun
 from capsweep.planning.trials import trial_of
 from capsweep.search.optuna_study import quiet_study
 from capsweep.study.configs import make_config
-from capsweep.study.schema import FIRST_SEARCH_SEED, SearchSettings
+from capsweep.study.search_settings import FIRST_SEARCH_SEED, SearchSettings
 
 CONFIG = make_config({})
 

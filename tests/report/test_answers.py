@@ -16,7 +16,7 @@ from capsweep.report.answers import answer_of
 from capsweep.report.figures import search
 from capsweep.report.figures.inputs import ReportInputs, ReportRow
 from capsweep.study.loading import load_study
-from capsweep.study.schema import FIRST_SEARCH_SEED
+from capsweep.study.search_settings import FIRST_SEARCH_SEED
 from capsweep.study.space import active
 from capsweep.sweep.specs import manifest_of, spec_without_data
 from capsweep.tables.request import table_text

@@ -17,7 +17,7 @@ from capsweep.report.figures.inputs import ReportInputs
 from capsweep.report.figures.style import COLOURS, GREY, Plot
 from capsweep.report.figures.trials import PlottedTrial, SearchHistory
 from capsweep.search.estimates import Effect, Estimates
-from capsweep.study.schema import KNOWN_AT_THE_END
+from capsweep.study.search_settings import KNOWN_AT_THE_END
 from capsweep.study.space import Choices
 from capsweep.tables import cells
 

@@ -11,7 +11,7 @@ from capsweep.report.answers import Answer
 from capsweep.sample import Sample
 from capsweep.search.estimates import FEWEST_TRIALS, Estimates
 from capsweep.search.searcher import Search
-from capsweep.study.schema import FIRST_SEARCH_SEED
+from capsweep.study.search_settings import FIRST_SEARCH_SEED
 from capsweep.study.space import Domain
 from capsweep.tables.averaging import variant_of
 from capsweep.tables.frames import Row, rows_of
