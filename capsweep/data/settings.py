@@ -4,7 +4,7 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeGuard
+from typing import Annotated, Any, Literal, Self
 
 import platformdirs
 from pydantic import (
@@ -12,12 +12,15 @@ from pydantic import (
     BeforeValidator,
     Field,
     PlainSerializer,
+    TypeAdapter,
+    ValidationError,
     field_validator,
     model_validator,
 )
 
 from capsweep.data.catalog import DATA_SETS, NamedSet, proper_name
 from capsweep.data.own.name_pattern import Pattern
+from capsweep.data.sizes import Shape, Size, as_shape, as_size
 from capsweep.errors import suggestion
 from capsweep.fields import (
     Count,
@@ -37,6 +40,7 @@ _READING = _SPLIT | Mark.OWN_FILES
 _OWN_DEFAULTS = NamedSet("", "", 0, (), 0, size=32, val_size=0.15, shift=2)
 _TAKEN_NAMES = ("test", "val", "novel", "ood", "train")
 _PGD_STEPS = 10
+_SIZE: TypeAdapter[int | list[int]] = TypeAdapter(Size)
 _FIT_THE_AFFINE_CANVAS = ("mnist", "fashion-mnist")
 
 
@@ -66,7 +70,6 @@ def _is_a_pattern(text: str) -> str:
     return text
 
 
-Side = Annotated[Count, Field(le=1024)]
 Degrees = Annotated[NonNegative, Field(le=180)]
 Fraction = Annotated[NonNegative, Field(le=1)]
 Share = Annotated[Positive, AfterValidator(_count_or_fraction), PlainSerializer(_count_or_fraction)]
@@ -201,12 +204,12 @@ class DataSettings(_Origin):
     skip_unreadable: Annotated[bool, _READING] = False  #: Leave out corrupt and missing images.
     #: The value of white in your own images. By default it is measured.
     white: Annotated[Positive | None, _READING] = None
-    size: Side  #: The side of the model's input, in pixels.
-    #: Resize to this side, then crop or pad to `size` with black. For `smallnorb` the default is
+    size: Size  #: The model's input in pixels: the side of a square, or `[height, width]`.
+    #: Resize to this size, then crop or pad to `size` with black. For `smallnorb` the default is
     #: 1.5 times `size`.
-    resize: Side | None = None
-    #: The side at which your own images are decoded. The default is the largest `resize` or `size`.
-    stored_size: Annotated[Side | None, _SPLIT] = None
+    resize: Size | None = None
+    #: The size at which your own images are decoded. The default is the largest `resize` or `size`.
+    stored_size: Annotated[Size | None, _SPLIT] = None
     #: Move training images at random by up to this many pixels. With `resize`, the default is half
     #: of its difference from `size`. Evaluation images are centred.
     shift: Whole
@@ -272,7 +275,17 @@ class DataSettings(_Origin):
         return self.named is not None and self.named.stereo
 
     @property
-    def stored_side(self) -> int:
+    def shape(self) -> Shape:
+        """The height and width of the model's input."""
+        return as_shape(self.size)
+
+    @property
+    def resized_shape(self) -> Shape:
+        """The height and width of an image before it is cropped or padded to `shape`."""
+        return as_shape(self.resize or self.size)
+
+    @property
+    def stored_side(self) -> int | list[int]:
         """The size at which a user's images are decoded."""
         return self.stored_size or self.resize or self.size
 
@@ -344,7 +357,7 @@ class DataSettings(_Origin):
 
     @model_validator(mode="after")
     def _can_work(self) -> Self:
-        if 2 * self.shift > self.size:
+        if 2 * self.shift > min(self.shape):
             raise SettingProblem("shift", f"should be at most half of data.size ({self.size})")
         if self.label_column and self.name_pattern and "label" in Pattern(self.name_pattern).fields:
             raise SettingProblem("label_column", "cannot go with {label} in data.name_pattern")
@@ -389,17 +402,22 @@ class DataSettings(_Origin):
 
 def _default_resize_and_shift(given: dict[str, Any], source: NamedSet) -> tuple[Any, int]:
     """The given values are not checked yet. Bad ones are left for their fields to report."""
-    size = given.get("size") or source.size
+    size = _shape_if_valid(given.get("size") or source.size)
     resize = given.get("resize")
-    if not _is_a_side(size):
+    if size is None:
         return resize, source.shift
     if not resize:
-        resize = round(size * source.zoom) if source.zoom != 1 else None
+        zoomed = [round(side * source.zoom) for side in size]
+        resize = as_size(zoomed) if source.zoom != 1 else None
     shift = source.shift
-    if _is_a_side(resize) and resize != size:
-        shift = int(abs(resize - size)) // 2
-    return resize, min(shift, int(size) // 2)
+    resized = _shape_if_valid(resize)
+    if resized and resized != size:
+        shift = min(abs(before - after) for before, after in zip(resized, size, strict=True)) // 2
+    return resize, min(shift, min(size) // 2)
 
 
-def _is_a_side(value: Any) -> TypeGuard[float]:
-    return isinstance(value, int | float) and 0 < value < 2**16
+def _shape_if_valid(given: Any) -> Shape | None:
+    try:
+        return as_shape(_SIZE.validate_python(given))
+    except ValidationError:
+        return None
