@@ -1,5 +1,6 @@
 """Run by `models/test_votes.py`: on a GPU if there is one, else in Triton's interpreter."""
 
+import math
 import sys
 from unittest import mock
 
@@ -20,12 +21,12 @@ from capsweep.models.votes.fused import FusedVotes
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def votes_equal_the_literal_form(size, window, pose, batch, shared, questions):
-    offsets, positions = window.kernel**2, window.positions(size) ** 2
+def votes_equal_the_literal_form(grid, window, pose, batch, shared, questions):
+    offsets, positions = window.area, math.prod(window.positions(grid))
     shapes = [
-        (size, size, 2, pose, pose, batch),
+        (*grid, 2, pose, pose, batch),
         (1 if shared else offsets, 2, 2, pose, pose),
-        (size, size, 2, batch),
+        (*grid, 2, batch),
         (positions, offsets, 2, 2),
         (positions, offsets, 2, 2, batch),
         *[(positions, 2, pose, pose, batch)] * 2,
@@ -46,7 +47,7 @@ def votes_equal_the_literal_form(size, window, pose, batch, shared, questions):
 
 
 def a_users_class_runs_on_the_kernels():
-    layer = Agreement(LayerShape(3, Window(2, 1), 1, 2, pose=2), CapsuleSettings())
+    layer = Agreement(LayerShape((3, 3), Window(2, 1), 1, 2, pose=2), CapsuleSettings())
     layer.to(DEVICE, torch.float64)
     shapes, results = [(3, 3, 1, 3), (3, 3, 1, 2, 2, 3)], []
     inputs = [torch.rand(s, dtype=torch.float64, device=DEVICE, requires_grad=True) for s in shapes]
@@ -92,8 +93,8 @@ if __name__ == "__main__":
     if sys.argv[1] == "compile":
         both_compile_for_an_h100()
     else:
-        votes_equal_the_literal_form(3, Window(2, 1), 3, 3, False, ["one z", "distance"])
-        votes_equal_the_literal_form(3, Window(2, 2), 4, 35, True, ["shared", "agreement"])
-        votes_equal_the_literal_form(3, Window(2, 2), 2, 35, False, ["by image"])
+        votes_equal_the_literal_form((3, 4), Window(2, 1, 3), 3, 3, False, ["one z", "distance"])
+        votes_equal_the_literal_form((3, 4), Window(2, 2), 4, 35, True, ["shared", "agreement"])
+        votes_equal_the_literal_form((4, 2), Window(2, 2, 1), 2, 35, False, ["by image"])
         a_users_class_runs_on_the_kernels()
         draws_have_the_gammas_distribution_and_gradient()

@@ -1,5 +1,6 @@
 """Timing whole training steps, and how long their multiply-adds alone would take."""
 
+import math
 import os
 import statistics
 from collections.abc import Callable, Mapping, Sequence
@@ -181,7 +182,7 @@ def votes(workload: Workload) -> int:
     layers = UncertainSettings(widths=list(workload.widths)).layer_shapes(shape)
     per_image = 0
     for layer in layers:
-        per_image += (layer.side * layer.window.kernel) ** 2 * layer.parts * layer.parents
+        per_image += layer.positions * layer.window.area * layer.parts * layer.parents
     return workload.batch * per_image
 
 
@@ -191,7 +192,7 @@ def step_flops(workload: Workload) -> int:
     stem, _ = settings.windows()[0]
     convolution = 2 * features * workload.channels * stem.kernel**2  # images need no gradient
     primary = 3 * features * types * (1 + settings.pose_size**2)
-    positions = workload.batch * stem.positions(workload.size) ** 2
+    positions = workload.batch * math.prod(stem.positions((workload.size, workload.size)))
     return 2 * (positions * (convolution + primary) + _FOR_A_VOTE * votes(workload))
 
 

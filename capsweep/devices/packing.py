@@ -144,8 +144,9 @@ def _weigh(orders: Iterator[Any]) -> Iterator[int]:
 
 def _data_bytes(case: Case) -> int:
     """The training images stay on the card, up to a limit. Their stored size is not known here."""
-    side = 2 * (case.config.data.resize or case.config.data.size)
-    return min(loader._LARGEST_RESIDENT, case.extent.train * case.extent.channels * side**2)
+    height, width = case.config.data.resized_shape
+    pixels = 2 * height * 2 * width
+    return min(loader._LARGEST_RESIDENT, case.extent.train * case.extent.channels * pixels)
 
 
 def _free_bytes(device: torch.device) -> int:

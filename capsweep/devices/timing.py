@@ -60,8 +60,8 @@ def stand_in(
     batch = min(config.train.batch_size, config.data.train_size or extent.train)
     share = max(2, batch * group.size // max(resources.workers, group.size))
     rng = np.random.default_rng(0)
-    side = config.data.resize or config.data.size
-    pixels = rng.integers(256, size=(_VALIDATION_BATCHES * share, extent.channels, side, side))
+    image = (extent.channels, *config.data.resized_shape)
+    pixels = rng.integers(256, size=(_VALIDATION_BATCHES * share, *image))
     images = Images(pixels.astype(np.uint8), np.arange(len(pixels)) % extent.classes)
     data = config.data.model_copy(update={"train_size": None, "refit": False, "pairs": 1})
     splits = Splits([str(n) for n in range(extent.classes)], images[:share], images)

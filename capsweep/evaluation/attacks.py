@@ -9,6 +9,7 @@ from capsweep import heartbeat
 from capsweep.data.loader import Loader
 from capsweep.data.settings import TestSet
 from capsweep.evaluation.inference import differentiable
+from capsweep.models.geometry import Size, as_sides
 from capsweep.models.losses import negative_log_likelihood
 
 _REACH = 2.5  # the steps of PGD add up to this many ε, so that it can cross the whole ball
@@ -57,7 +58,7 @@ class AttackedLoader(Loader):
         return [attack(model, pixels * (1 / 255), labels, self._wanted), labels]
 
 
-def has_gradient(net: nn.Module, channels: int, size: int) -> bool:
+def has_gradient(net: nn.Module, channels: int, size: Size) -> bool:
     """Whether the logits have a gradient with respect to the image.
 
     It adds noise to the weights, since a layer that starts at zero would hide the gradient.
@@ -65,7 +66,7 @@ def has_gradient(net: nn.Module, channels: int, size: int) -> bool:
     with torch.no_grad():
         for weights in net.parameters():
             weights.add_(0.01 * torch.randn_like(weights))
-    images = torch.rand(4, channels, size, size)
+    images = torch.rand(4, channels, *as_sides(size))
     labels = torch.zeros(4, dtype=torch.long)
     try:
         return bool(_gradient(differentiable(net, 0), images, labels).any())

@@ -21,6 +21,7 @@ from capsweep.errors import InputError
 from capsweep.evaluation.classifier import Classifier
 from capsweep.files import write_atomically
 from capsweep.formatting import one_line
+from capsweep.models.geometry import as_sides
 
 _TRACED_BATCH = 3
 _CHECKED_BATCHES = (1, 7)
@@ -65,7 +66,8 @@ class _Whole(nn.Module):
     It resizes by two matrix products, since ONNX's filters are not quite torch's.
     """
 
-    resizing: Tensor | None
+    down: Tensor | None
+    across: Tensor | None
 
     def __init__(self, model: Classifier) -> None:
         super().__init__()
@@ -73,17 +75,26 @@ class _Whole(nn.Module):
         folded = getattr(model.net, "folded", None)
         self.net = folded() if callable(folded) else model.net
         self.dtype = next(model.parameters()).dtype
-        stored = model.stored_side
-        side = model.preprocessing.resize
-        columns = torch.eye(stored)[None, None]
-        matrix = F.interpolate(columns, (side, stored), mode="bilinear", antialias=True)[0, 0]
-        self.register_buffer("resizing", None if stored == side else matrix)
+        stored = as_sides(model.stored_side)
+        resized = as_sides(model.preprocessing.resize)
+        self.register_buffer("down", _resizing(stored[0], resized[0]))
+        self.register_buffer("across", _resizing(stored[1], resized[1]))
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.resizing is not None:
-            images = self.resizing @ images @ self.resizing.T
+        if self.down is not None:
+            images = self.down @ images
+        if self.across is not None:
+            images = images @ self.across.T
         with _attributes_kept(self.net):
             return self.net(self.preprocessing.plain(images).to(self.dtype))
+
+
+def _resizing(before: int, after: int) -> Tensor | None:
+    """The matrix [after, before] that resizes along one axis, if that changes."""
+    if before == after:
+        return None
+    columns = torch.eye(before)[None, None]
+    return F.interpolate(columns, (after, before), mode="bilinear", antialias=True)[0, 0]
 
 
 def _traced(model: Classifier) -> ExportedProgram:
@@ -115,7 +126,7 @@ def _attributes_kept(net: nn.Module) -> Iterator[None]:
 def _images(model: Classifier, count: int) -> Tensor:
     """Smooth patches, which are more like pictures than noise is."""
     coarse = torch.rand(count, model.channels, 6, 6, generator=torch.Generator().manual_seed(count))
-    return F.interpolate(coarse.square(), model.stored_side, mode="bilinear").contiguous()
+    return F.interpolate(coarse.square(), as_sides(model.stored_side), mode="bilinear").contiguous()
 
 
 def _facts(model: Classifier) -> dict[str, str]:

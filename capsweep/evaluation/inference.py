@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from capsweep import heartbeat
+from capsweep.models.geometry import Size, as_sides
 from capsweep.models.optional_methods import find_method
 
 _SAMPLING_SEED = 0
@@ -58,12 +59,13 @@ def _draws(net: nn.Module, images: Tensor, samples: int) -> Tensor:
 
 
 @torch.no_grad()
-def known_answer(net: nn.Module, channels: int, size: int) -> list[float]:
+def known_answer(net: nn.Module, channels: int, size: Size) -> list[float]:
     """The logits of a fixed pattern, which tell whether edited code still computes the same."""
     heartbeat.beat()
     weights = next(net.parameters())
-    pattern = torch.arange(2 * channels * size * size, dtype=torch.float64).mul(0.37).sin().square()
-    return net.eval()(pattern.view(2, channels, size, size).to(weights)).flatten().tolist()
+    shape = torch.Size([2, channels, *as_sides(size)])
+    pattern = torch.arange(shape.numel(), dtype=torch.float64).mul(0.37).sin().square()
+    return net.eval()(pattern.view(shape).to(weights)).flatten().tolist()
 
 
 def agrees(answer: list[float], expected: list[float]) -> bool:

@@ -15,6 +15,7 @@ from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation import probing
 from capsweep.evaluation.classifier import Classifier
 from capsweep.evaluation.inference import seed_torch
+from capsweep.models.geometry import Sides
 from capsweep.models.priors.base import Connections
 from capsweep.models.priors.dirichlet import DirichletConnections
 
@@ -30,8 +31,12 @@ class ClassMaps:
     connections: Array  # z over the uniform value, less one; a mean over the part types
     inputs: Array | None
     weighted: Array | None  # Σ a · z over the part types
-    side: int  # of the grid that the maps were measured on
+    grid: Sides  # that the maps were measured on
     field: int | None  # the pixels across that one of its positions sees, if that is known
+
+    @property
+    def side(self) -> int:
+        return self.grid[0]
 
 
 @torch.no_grad()
@@ -79,9 +84,9 @@ def class_concentrations(model: Classifier) -> tuple[float, Array] | None:
     return float(connections.prior), posterior.numpy()
 
 
-def receptive_fields(net: Any) -> tuple[Array, int | None]:
-    """The centres and the width, in pixels, of what the class layer's parts see."""
-    centres, field = net.settings.receptive_fields(net.layers[-1].shape)
+def receptive_fields(net: Any, axis: int) -> tuple[Array, int | None]:
+    """Along an axis, the centres and the width, in pixels, of what the class layer's parts see."""
+    centres, field = net.settings.receptive_fields(net.layers[-1].shape, axis)
     return np.array(centres), field
 
 
@@ -90,21 +95,23 @@ def class_maps(model: Classifier, images: Images | None, most: int) -> ClassMaps
     """De Sousa Ribeiro et al. 2020, Figure 5, over the first image of each class."""
     net: Any = model.net
     last = net.layers[-1]
-    side = last.shape.size
+    grid = last.shape.grid
     numbers = np.arange(min(most, len(model.classes)))
-    centres, field = receptive_fields(net)
-    pixels = np.arange(model.size)
-    spreading = np.stack([np.interp(pixels, centres, row) for row in np.eye(side)], 1)
+    rows, field = receptive_fields(net, 0)
+    columns, _ = receptive_fields(net, 1)
+    height, width = last.shape.image
+    down = _spreading(rows, height)
+    across = _spreading(columns, width)
 
     def enlarged(maps_JK: Tensor) -> Array:
-        return spreading @ maps_JK.reshape(-1, side, side).numpy() @ spreading.T
+        return down @ maps_JK.reshape(-1, *grid).numpy() @ across.T
 
     inputs = weighted = None
     if images is not None:
         batch, labels = _prepared(model, images, 50 * len(model.classes))
-        present, rows = np.unique(labels.view(len(labels), -1)[:, 0], return_index=True)
+        present, firsts = np.unique(labels.view(len(labels), -1)[:, 0], return_index=True)
         numbers = present[:most]
-        batch = batch[rows[:most]]
+        batch = batch[firsts[:most]]
         seen = []
         with last.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
             net(batch)
@@ -114,8 +121,13 @@ def class_maps(model: Classifier, images: Images | None, most: int) -> ClassMaps
     z, uniform = _centre(last.connections)
     connections = enlarged((z / uniform - 1).mean(1).T[numbers])
     return ClassMaps(
-        [model.classes[n] for n in numbers], connections, inputs, weighted, side, field
+        [model.classes[n] for n in numbers], connections, inputs, weighted, grid, field
     )
+
+
+def _spreading(centres: Array, pixels: int) -> Array:
+    """[pixels, centres]: the matrix that interpolates between values at the centres."""
+    return np.stack([np.interp(np.arange(pixels), centres, row) for row in np.eye(len(centres))], 1)
 
 
 def pictures_of(model: Classifier, images: Images) -> dict[str, bytes]:

@@ -12,7 +12,7 @@ from capsweep.models.settings import CapsuleSettings
 
 
 class ConvPrimary(nn.Module):
-    """A stem and two heads, all on [batch, features, side, side] maps."""
+    """A stem and two heads, all on [batch, features, height, width] maps."""
 
     def __init__(
         self,
@@ -23,7 +23,7 @@ class ConvPrimary(nn.Module):
         to_logits: nn.Module | None = None,
     ) -> None:
         super().__init__()
-        self.grid = settings.grid(shape.size)
+        self.grid = settings.grid(shape.sides)
         self.pose = settings.primary_pose
         self.stem = nn.Sequential(*stem)
         self.to_poses = to_poses
@@ -50,7 +50,7 @@ def em(shape: ImageShape, settings: kinds.AuthorsEmSettings) -> ConvPrimary:
 
 
 def dynamic(shape: ImageShape, settings: kinds.AuthorsDynamicSettings) -> ConvPrimary:
-    first, second = settings.convolutions(shape.size)
+    first, second = settings.convolutions(shape.sides)
     filters, types = settings.widths[:2]
     stem = [_initialised(nn.Conv2d(shape.channels, filters, *first), 0.05), nn.ReLU(inplace=True)]
     to_poses = _SharedAmongTypes(filters, types * settings.primary_size, *second)
@@ -61,7 +61,7 @@ def dynamic(shape: ImageShape, settings: kinds.AuthorsDynamicSettings) -> ConvPr
 def self_routing(shape: ImageShape, settings: kinds.AuthorsSelfRoutingSettings) -> ConvPrimary:
     """The filters double at each stride, up to the first of `widths`."""
     filters, types = settings.widths[:2]
-    convolutions = settings.convolutions(shape.size)
+    convolutions = settings.convolutions(shape.sides)
     stem: list[nn.Module] = []
     before = shape.channels
     for (_, stride, _), divisor in zip(convolutions, (8, 4, 4, 2, 2, 1), strict=True):
@@ -92,7 +92,7 @@ def heinsen(shape: ImageShape, settings: kinds.HeinsenSettings) -> ConvPrimary:
     filters, types = settings.widths[:2]
     before = shape.channels + 2
     stem: list[nn.Module] = [_WithCoordinates()]
-    for sizes in settings.convolutions(shape.size):
+    for sizes in settings.convolutions(shape.sides):
         layer = nn.Conv2d(before, filters, *sizes)
         nn.init.kaiming_normal_(layer.weight)
         nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
@@ -135,9 +135,11 @@ class _WithCoordinates(nn.Module):
     """Adds each pixel's row and column as channels, from −1 to 1."""
 
     def forward(self, images: Tensor) -> Tensor:
-        places = torch.linspace(-1, 1, images.shape[-1], device=images.device, dtype=images.dtype)
+        height, width = images.shape[2:]
+        rows = torch.linspace(-1, 1, height, device=images.device, dtype=images.dtype)
+        columns = torch.linspace(-1, 1, width, device=images.device, dtype=images.dtype)
         blank = torch.zeros_like(images[:, :1])
-        maps = torch.cat([images, blank + places[:, None], blank + places], 1)
+        maps = torch.cat([images, blank + rows[:, None], blank + columns], 1)
         return maps.contiguous(memory_format=torch.channels_last)
 
 

@@ -7,7 +7,7 @@ from pydantic import model_validator
 
 from capsweep.fields import Count, NonNegative, Positive, SettingProblem
 from capsweep.models import settings
-from capsweep.models.geometry import ImageShape, LayerShape, Window
+from capsweep.models.geometry import ImageShape, LayerShape, Sides, Window
 from capsweep.models.settings import (
     CapsuleSettings,
     Depth,
@@ -36,22 +36,23 @@ class _WithCoordinates(CapsuleSettings):
 class _OwnConvolutions(CapsuleSettings):
     """`stem: conv` means the authors' convolutions, in place of the first window."""
 
-    def convolutions(self, size: int) -> Convolutions:
+    def convolutions(self, image: Sides) -> Convolutions:
         raise NotImplementedError
 
-    def grid(self, size: int) -> int:
+    def grid(self, image: Sides) -> Sides:
         if self.stem != "conv":
-            return super().grid(size)
-        for kernel, stride, padding in self.convolutions(size):
-            size = Window(kernel, stride).positions(size + 2 * padding)
-        return size
+            return super().grid(image)
+        grid = image
+        for kernel, stride, padding in self.convolutions(image):
+            grid = Window(kernel, stride).positions(grid, padding)
+        return grid
 
     def smallest_input(self, first: int = 0) -> int:
         if first or self.stem != "conv":
             return super().smallest_input(first)
         needed = super().smallest_input(1)
         size = 1
-        while self.grid(size) < needed:
+        while min(self.grid((size, size))) < needed:
             size += 1
         return size
 
@@ -83,7 +84,7 @@ class AuthorsDynamicSettings(settings.DynamicSettings, _OwnConvolutions):
     def primary_pose(self) -> tuple[int, int]:
         return self.primary_size, 1
 
-    def convolutions(self, size: int) -> Convolutions:
+    def convolutions(self, image: Sides) -> Convolutions:
         return [(9, 1, 0), (9, 2, 0)]
 
 
@@ -96,14 +97,14 @@ class AuthorsSelfRoutingSettings(settings.SelfRoutingSettings, _OwnConvolutions)
     def affine_norms(self, index: int) -> tuple[bool, bool]:
         return True, True
 
-    def convolutions(self, size: int) -> Convolutions:
+    def convolutions(self, image: Sides) -> Convolutions:
         return [(3, 1, 1), (3, 2, 1)] * 3
 
 
 class AuthorsInvertedAttentionSettings(settings.InvertedAttentionSettings, _OwnConvolutions):
     widths: Widths = [128, 32, 32, 32]
 
-    def convolutions(self, size: int) -> Convolutions:
+    def convolutions(self, image: Sides) -> Convolutions:
         return [(3, 2, 1)]  # the others keep the size
 
 
@@ -114,9 +115,9 @@ class HeinsenSettings(_OwnConvolutions):
     activation_norm: bool = False
     iterations: Iterations = 3  #: Rounds of routing.
 
-    def convolutions(self, size: int) -> Convolutions:
+    def convolutions(self, image: Sides) -> Convolutions:
         # Without padding, 32 pixels would leave one position, and 28 none.
-        padding = 1 if size < 64 else 0
+        padding = 1 if min(image) < 64 else 0
         return [(3, 1, padding), (3, 2, padding)] * 3
 
     def windows(self) -> list[tuple[Window, int]]:
@@ -124,9 +125,9 @@ class HeinsenSettings(_OwnConvolutions):
         of_capsules = [(Window(1, 1), 0)] * (self.routing_layers - 1)
         return [super().windows()[0], *of_capsules]
 
-    def layer_shapes(self, shape: ImageShape, grid: int | None = None) -> list[LayerShape]:
+    def layer_shapes(self, shape: ImageShape, grid: Sides | None = None) -> list[LayerShape]:
         first, *later = super().layer_shapes(shape, grid)
-        layers = [replace(first, window=Window(first.size, 1))]
+        layers = [replace(first, window=Window.over(first.grid))]
         for layer in later:
-            layers.append(replace(layer, size=1, window=Window(1, 1)))
+            layers.append(replace(layer, grid=(1, 1), window=Window(1, 1)))
         return layers

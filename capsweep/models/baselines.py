@@ -32,16 +32,17 @@ class Cnn(_Baseline):
     def __init__(self, shape: ImageShape, settings: CnnSettings) -> None:
         layers: list[nn.Module] = []
         channels = shape.channels
-        size = shape.size
+        height, width = shape.sides
         for filters in settings.filters:
             layers += [*convolution(channels, filters), nn.ReLU(inplace=True)]
             layers += [*convolution(filters, filters), nn.MaxPool2d(2), nn.ReLU(inplace=True)]
             channels = filters
-            size //= 2
+            height //= 2
+            width //= 2
         super().__init__(
             *layers,
             nn.Flatten(),
-            nn.Linear(channels * size * size, settings.hidden),
+            nn.Linear(channels * height * width, settings.hidden),
             nn.ReLU(inplace=True),
             nn.Dropout(settings.dropout),
             nn.Linear(settings.hidden, shape.classes),

@@ -51,7 +51,7 @@ class CapsNet(nn.Module):
         own_primary: Callable[[ImageShape, Any], nn.Module] | None = None,
     ) -> None:
         super().__init__()
-        self.image_shape = (shape.channels, shape.size, shape.size)
+        self.image_shape = (shape.channels, *shape.sides)
         self.settings = settings
         self.uses_activations = getattr(layer, "uses_activations", True)
         self.primary: Any

@@ -18,14 +18,12 @@ from capsweep.models.native.softmax import LinkSoftmax
 
 def window_entries(layer: LayerShape) -> tuple[Tensor, Tensor]:
     """[P·K] each: the position of the padded grid that an entry reads, and whether it has parts."""
-    padded = layer.size + 2 * layer.padding
-    window = layer.window
-    grid = torch.arange(padded * padded, device="cpu").view(padded, padded)
-    for axis in (0, 1):
-        grid = grid.unfold(axis, window.kernel, window.stride)
-    read = grid.flatten()
-    places = torch.stack([read // padded, read % padded]) - layer.padding
-    return read, ((places >= 0) & (places < layer.size)).all(0)
+    has_parts = F.pad(torch.ones(layer.grid, dtype=torch.bool, device="cpu"), [layer.padding] * 4)
+    places = torch.arange(has_parts.numel(), device="cpu").view(has_parts.shape)
+    for axis, kernel in enumerate(layer.window.sides):
+        places = places.unfold(axis, kernel, layer.window.stride)
+    read = places.flatten()
+    return read, has_parts.flatten()[read]
 
 
 def shared_offsets(layer: LayerShape) -> Tensor:
@@ -34,16 +32,17 @@ def shared_offsets(layer: LayerShape) -> Tensor:
     Offsets that lie whole strides apart hold the same part, for different parents, so they have one
     key. The class layer has one offset, as its matrices do.
     """
-    side = 1 if layer.is_last else layer.window.kernel
+    height, width = (1, 1) if layer.is_last else layer.window.sides
     stride = layer.window.stride
-    phases = torch.arange(side, device="cpu") % stride
-    return (phases[:, None] * stride + phases).flatten()
+    rows = torch.arange(height, device="cpu") % stride
+    columns = torch.arange(width, device="cpu") % stride
+    return (rows[:, None] * stride + columns).flatten()
 
 
 def expected_support(layer: LayerShape) -> float:
     """E(S) of De Sousa Ribeiro et al. 2020, Equation 13: the parts that vote, for each parent."""
     read, real = window_entries(layer)
-    return len(read[real].unique()) * layer.parts / (layer.side**2 * layer.parents)
+    return len(read[real].unique()) * layer.parts / (layer.positions * layer.parents)
 
 
 class Groups(nn.Module):

@@ -16,9 +16,9 @@ class Decoder(nn.Module):
             nn.ReLU(inplace=True),
             nn.Linear(512, 1024),
             nn.ReLU(inplace=True),
-            nn.Linear(1024, shape.channels * shape.size**2),
+            nn.Linear(1024, shape.channels * shape.height * shape.width),
             nn.Sigmoid(),
-            nn.Unflatten(1, (shape.channels, shape.size, shape.size)),
+            nn.Unflatten(1, (shape.channels, *shape.sides)),
         )
 
     def forward(self, poses: Tensor, labels: Tensor) -> Tensor:

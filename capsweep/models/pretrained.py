@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from capsweep.errors import InputError, did_you_mean
 from capsweep.formatting import listed, one_line
-from capsweep.models.geometry import ImageShape
+from capsweep.models.geometry import ImageShape, Sides, format_size
 from capsweep.models.settings import TIMM, CapsuleSettings
 
 _downloads = ContextVar("downloads", default=True)
@@ -43,11 +43,14 @@ class PretrainedStem(nn.Module):
         how: dict[str, Any] = {"features_only": True, "in_chans": channels}
         whole = timm.create_model(name, **how).eval()
         with torch.no_grad():
-            stages = whole(torch.zeros(1, channels, shape.size, shape.size))
+            stages = whole(torch.zeros(1, channels, *shape.sides))
         self.channels_last = getattr(whole, "output_fmt", None) == "NHWC"
-        stage = _stage([maps.shape[2] for maps in stages], shape, settings)
-        self.features = stages[stage].shape[3 if self.channels_last else 1]
-        self.side = stages[stage].shape[2]
+        if self.channels_last:
+            stages = [maps.movedim(3, 1) for maps in stages]
+        grids = [(maps.shape[2], maps.shape[3]) for maps in stages]
+        stage = _stage(grids, shape, settings)
+        self.features = stages[stage].shape[1]
+        self.grid = grids[stage]
         self.frozen = settings.stem_frozen
         how["out_indices"] = [whole.feature_info.out_indices[stage]]
         try:
@@ -86,17 +89,18 @@ def _timm(stem: str) -> Any:
     return timm
 
 
-def _stage(sides: list[int], shape: ImageShape, settings: CapsuleSettings) -> int:
+def _stage(grids: list[Sides], shape: ImageShape, settings: CapsuleSettings) -> int:
     """The stage that was asked for, or else the deepest whose maps are large enough."""
     smallest = settings.smallest_input(first=1)
-    fitting = [stage for stage, side in enumerate(sides) if side >= smallest]
+    fitting = [stage for stage, grid in enumerate(grids) if min(grid) >= smallest]
     if fitting and settings.stem_stage is None:
         return fitting[-1]
     if settings.stem_stage in fitting:
         return settings.stem_stage
+    sizes = [format_size(grid) for grid in grids]
     message = (
-        f"at size {shape.size}, the stages of {settings.stem} from 0 give maps of side "
-        f"{listed(sides, 20)}, and the capsule layers need {smallest}. Raise data.size"
+        f"at size {format_size(shape.size)}, the stages of {settings.stem} from 0 give maps of "
+        f"size {listed(sizes, 20)}, and the capsule layers need {smallest}. Raise data.size"
     )
     if fitting:
         message += f", or set model.stem_stage to {fitting[-1]} or less"

@@ -25,7 +25,7 @@ class PrimaryCapsules(nn.Module):
         self.stem: nn.Module | None
         if settings.stem == "conv":
             window, padding = settings.windows()[0]
-            self.grid = settings.grid(shape.size)
+            self.grid = settings.grid(shape.sides)
             self.stem = None
             self.conv = nn.Conv2d(
                 shape.channels, features, window.kernel, window.stride, padding, bias=False

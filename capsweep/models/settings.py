@@ -16,7 +16,7 @@ from capsweep.fields import (
     Whole,
     one_rule,
 )
-from capsweep.models.geometry import ImageShape, LayerShape, Window
+from capsweep.models.geometry import ImageShape, LayerShape, Sides, Window
 
 # Outside this range float32 cannot hold the posterior's gradients.
 Concentration = Annotated[Positive, Field(ge=1e-6, le=1e8)]
@@ -156,16 +156,17 @@ class CapsuleSettings(ModelSettings):
         of_stem = [(Window(3, stride), 1) for stride in self.stem_strides]
         return [first, *of_stem, *capsules]
 
-    def receptive_fields(self, last: LayerShape) -> tuple[list[float], int | None]:
-        """The centres, along a side, of what the class layer's parts see; and its width in pixels.
+    def receptive_fields(self, last: LayerShape, axis: int) -> tuple[list[float], int | None]:
+        """The centres of what the class layer's parts see, and its width in pixels.
 
+        `axis` is 0 for their rows, and 1 for their columns.
         A pretrained or own stem is taken to tile the image evenly, and gives no width.
         """
         windows = self.all_windows()
         step = 1.0  # in pixels, between neighbouring positions
         is_unknown_stem = ":" in self.stem
         if is_unknown_stem:
-            step = last.image_size / last.primary_grid
+            step = last.image[axis] / last.primary_grid[axis]
             windows = windows[1:]
         first_centre = (step - 1) / 2
         width = 1.0
@@ -173,25 +174,26 @@ class CapsuleSettings(ModelSettings):
             first_centre += ((window.kernel - 1) / 2 - padding) * step
             width += (window.kernel - 1) * step
             step *= window.stride
-        centres = [first_centre + step * position for position in range(last.size)]
+        centres = [first_centre + step * position for position in range(last.grid[axis])]
         return centres, None if is_unknown_stem else round(width)
 
-    def grid(self, size: int) -> int:
-        """The side of the primary capsules' grid, unless the stem is a user's own."""
+    def grid(self, image: Sides) -> Sides:
+        """The primary capsules' grid, unless the stem is a user's own."""
         window, padding = self.windows()[0]
-        return math.ceil(window.positions(size + 2 * padding) / math.prod(self.stem_strides))
+        height, width = window.positions(image, padding)
+        stride = math.prod(self.stem_strides)
+        return math.ceil(height / stride), math.ceil(width / stride)
 
-    def layer_shapes(self, shape: ImageShape, grid: int | None = None) -> list[LayerShape]:
-        grid = grid or self.grid(shape.size)
-        size = grid
+    def layer_shapes(self, shape: ImageShape, grid: Sides | None = None) -> list[LayerShape]:
+        primary_grid = grid = grid or self.grid(shape.sides)
         layers = []
         for index, (window, padding) in enumerate(self.windows()[1:]):
             types = (_at(self.widths, index + 1), _at(self.widths, index + 2))
-            layers.append(LayerShape(size, window, *types, padding, self.pose_size, index))
-            size = layers[-1].side
+            layers.append(LayerShape(grid, window, *types, padding, self.pose_size, index))
+            grid = layers[-1].parent_grid
         types = (_at(self.widths, len(layers) + 1), shape.classes)
-        last = LayerShape(size, Window(size, 1), *types, 0, self.pose_size, len(layers))
-        return [*layers, replace(last, is_last=True, image_size=shape.size, primary_grid=grid)]
+        last = LayerShape(grid, Window.over(grid), *types, 0, self.pose_size, len(layers))
+        return [*layers, replace(last, is_last=True, image=shape.sides, primary_grid=primary_grid)]
 
     def smallest_input(self, first: int = 0) -> int:
         """The smallest side that the input of window number `first` can have."""
@@ -205,11 +207,10 @@ class CapsuleSettings(ModelSettings):
         if ":" in self.stem:  # checked when the stem is built
             return
         smallest = self.smallest_input()
-        if shape.size >= smallest:
+        if min(shape.sides) >= smallest:
             return
-        message = (
-            f"size {shape.size} is too small: the capsule layers need images of "
-            f"at least {smallest} pixels a side"
+        message = shape.too_small(
+            f"the capsule layers need images of at least {smallest} pixels a side"
         )
         if 2 in self.stem_strides and self.routing_layers > 2:
             message += f". With the {self.stem} stem, try model.depth=1 model.strides=2,1"
@@ -296,8 +297,8 @@ class CnnSettings(ModelSettings):
 
     def check_fit(self, shape: ImageShape) -> None:
         smallest = 2 ** len(self.filters)
-        if shape.size < smallest:
-            raise ValueError(f"size {shape.size} is too small: the pooling needs {smallest} pixels")
+        if min(shape.sides) < smallest:
+            raise ValueError(shape.too_small(f"the pooling needs {smallest} pixels"))
 
 
 class PooledCnnSettings(ModelSettings):
@@ -319,8 +320,8 @@ class ResNetSettings(ModelSettings):
     blocks: Annotated[Count, Field(le=200)] = 3
 
     def check_fit(self, shape: ImageShape) -> None:
-        if shape.size < 5:
-            raise ValueError(f"size {shape.size} is too small: the strides need 5 pixels")
+        if min(shape.sides) < 5:
+            raise ValueError(shape.too_small("the strides need 5 pixels"))
 
 
 def _at(items: list[int], index: int) -> int:

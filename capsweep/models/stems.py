@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from capsweep.errors import InputError
 from capsweep.models.baselines import convolution
-from capsweep.models.geometry import ImageShape
+from capsweep.models.geometry import ImageShape, Sides, format_size
 from capsweep.models.pretrained import PretrainedStem
 from capsweep.models.settings import TIMM, CapsuleSettings
 from capsweep.user_code import import_own
@@ -33,17 +33,17 @@ class DeepStem(nn.Sequential):
         return super().forward(input.clone(memory_format=torch.channels_last))
 
 
-def build_stem(shape: ImageShape, settings: CapsuleSettings) -> tuple[nn.Module, int, int]:
-    """The stem, the number of its feature maps, and their side."""
+def build_stem(shape: ImageShape, settings: CapsuleSettings) -> tuple[nn.Module, int, Sides]:
+    """The stem, the number of its feature maps, and their height and width."""
     if settings.stem_strides:
-        return DeepStem(shape.channels, settings), settings.widths[0], settings.grid(shape.size)
+        return DeepStem(shape.channels, settings), settings.widths[0], settings.grid(shape.sides)
     if settings.stem.startswith(TIMM):
         pretrained = PretrainedStem(shape, settings)
-        return pretrained, pretrained.features, pretrained.side
+        return pretrained, pretrained.features, pretrained.grid
     return _build_own_stem(shape, settings)
 
 
-def _build_own_stem(shape: ImageShape, settings: CapsuleSettings) -> tuple[nn.Module, int, int]:
+def _build_own_stem(shape: ImageShape, settings: CapsuleSettings) -> tuple[nn.Module, int, Sides]:
     build = import_own(settings.stem, "stem")[0]
     offered = {"channels": shape.channels, "size": shape.size, "filters": settings.widths[0]}
     wanted = inspect.signature(build).parameters
@@ -54,18 +54,19 @@ def _build_own_stem(shape: ImageShape, settings: CapsuleSettings) -> tuple[nn.Mo
         raise InputError(f"the stem {settings.stem} should return a torch module")
     modes = {module: module.training for module in stem.modules()}
     with torch.no_grad():
-        maps = stem.eval()(torch.zeros(2, shape.channels, shape.size, shape.size))
+        maps = stem.eval()(torch.zeros(2, shape.channels, *shape.sides))
     for module, mode in modes.items():
         module.training = mode
-    if not isinstance(maps, Tensor) or maps.ndim != 4 or maps.shape[2] != maps.shape[3]:
+    if not isinstance(maps, Tensor) or maps.ndim != 4:
         got = list(maps.shape) if isinstance(maps, Tensor) else type(maps).__name__
         raise InputError(
-            f"the stem {settings.stem} should give [batch, features, side, side] maps, not {got}"
+            f"the stem {settings.stem} should give [batch, features, height, width] maps, not {got}"
         )
     smallest = settings.smallest_input(first=1)
-    if maps.shape[2] < smallest:
+    _, features, height, width = maps.shape
+    if min(height, width) < smallest:
         raise InputError(
-            f"the stem {settings.stem} gives maps of side {maps.shape[2]} at size {shape.size}, "
-            f"and the capsule layers need {smallest}"
+            f"the stem {settings.stem} gives maps of size {format_size((height, width))} at size "
+            f"{format_size(shape.size)}, and the capsule layers need {smallest}"
         )
-    return stem, maps.shape[1], maps.shape[2]
+    return stem, features, (height, width)

@@ -37,7 +37,15 @@ def imported_model(path: str) -> Model:
         ) from None
 
     def build(shape: ImageShape, given: ModelSettings) -> Any:
-        return found(**dict(shape), **dict(given))
+        try:
+            return found(**dict(shape), **dict(given))
+        except TypeError as error:
+            if shape.height == shape.width:
+                raise
+            raise InputError(
+                f"the model {path} cannot be built for size={shape.size}, which is the height "
+                f"and width of images that are not square: {error}"
+            ) from error
 
     return Model(path, settings, build, sources=sources)
 

@@ -21,7 +21,7 @@ both_layers = pytest.mark.parametrize("index", [0, 1], ids=["convolutional", "cl
 class Case:
     """One layer of a small model, with every parameter moved off its start."""
 
-    def __init__(self, name, index, size=17, scale=1.0, **settings):
+    def __init__(self, name, index, size=(17, 21), scale=1.0, **settings):
         torch.manual_seed(0)
         settings = {"widths": [4, PARTS, PARENTS], "depth": 1} | settings
         self.net = build(name, channels=1, size=size, classes=4, **settings).double().eval()
@@ -29,32 +29,32 @@ class Case:
             parameter.data += 0.1 * torch.randn_like(parameter)
         self.layer = self.net.layers[index]
         shape = self.shape = self.layer.shape
-        grid = (shape.size, shape.size, shape.parts)
+        grid = (*shape.grid, shape.parts)
         self.active = torch.rand(grid, dtype=torch.float64)
         if not self.layer.uses_activations:
             self.active.fill_(1)
         entries = self.net.settings.pose_entries(index)
         self.poses = scale * torch.randn(*grid, entries, dtype=torch.float64)
-        kernel, stride, across = shape.window.kernel, shape.window.stride, itertools.product
+        stride, across = shape.window.stride, itertools.product
         self.windows = [
             [
                 (stride * y + dy - shape.padding, stride * x + dx - shape.padding, i)
-                for dy, dx, i in across(range(kernel), range(kernel), range(shape.parts))
+                for dy, dx, i in across(*map(range, shape.window.sides), range(shape.parts))
             ]
-            for y, x in across(range(shape.side), repeat=2)
+            for y, x in across(*map(range, shape.parent_grid))
         ]
         self.a = self.gathered(self.active)[..., None]
 
     def gathered(self, grid):
         def of(part):
-            inside = all(0 <= place < self.shape.size for place in part[:2])
+            inside = all(0 <= part[axis] < self.shape.grid[axis] for axis in (0, 1))
             return grid[part] if inside else 0 * grid[0, 0, 0]
 
         return torch.stack([torch.stack([of(part) for part in one]) for one in self.windows])
 
     def each(self, parameter):
         """[offset or 1, type or 1, ...] to [n, ...]."""
-        links = (self.shape.window.kernel**2, self.shape.parts)
+        links = (self.shape.window.area, self.shape.parts)
         return parameter.expand(*links, *parameter.shape[2:]).flatten(0, 1)
 
     def votes(self, poses=None):
@@ -273,9 +273,9 @@ def test_settings_that_the_authors_forms_cannot_take_are_named():
 def test_ems_coordinates_follow_the_image_whatever_the_stem(stem):
     """The first window has a stride of 3, which an own stem replaces with its pooling by 2."""
     settings = {"stem": stem, "widths": [8, 2, 2], "depth": 1, "strides": [3, 1]}
-    layer = build("em_authors", channels=1, size=62, classes=2, **settings).layers[-1]
-    side = layer.shape.size
-    columns = 100 * layer.coordinates_NDJ.view(side, side, 2, 16)[0, :, 0, 0]
-    step = {"conv": 3, "strided": 12, "own_stems:pooling": 62 / 30}[stem]
-    assert columns.diff().tolist() == pytest.approx([step] * (side - 1), abs=1e-4)
-    assert abs(columns.mean()) < step / 2
+    layer = build("em_authors", channels=1, size=(42, 62), classes=2, **settings).layers[-1]
+    added = 100 * layer.coordinates_NDJ.view(*layer.shape.grid, 2, 16)
+    steps = {"conv": (3, 3), "strided": (12, 12), "own_stems:pooling": (42 / 20, 62 / 30)}[stem]
+    for places, step in zip((added[:, 0, 0, 4], added[0, :, 0, 0]), steps, strict=True):
+        assert places.diff().tolist() == pytest.approx([step] * (len(places) - 1), abs=1e-4)
+        assert abs(places.mean()) < step / 2

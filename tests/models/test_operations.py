@@ -1,6 +1,7 @@
 """The public way to write a routing method, to check it, and to look inside a model."""
 
 import inspect
+import math
 
 import pytest
 import torch
@@ -51,15 +52,15 @@ def test_each_operation_is_its_sum_over_formed_votes(
     kernel, stride, padded, batch, shared, offsets, form
 ):
     torch.manual_seed(0)
-    shape = LayerShape(4, Window(kernel, stride), 2, 3, int(padded and kernel > 1))
+    shape = LayerShape((4, 5), Window(kernel, stride), 2, 3, int(padded and kernel > 1))
     layer, parts = Shifted(shape, CapsuleSettings()).double(), 2 * kernel**2
     layer.added = offsets and torch.randn(1 if offsets == "parent" else parts, 16, 3).double()
     layer.form = form
     votes = layer._votes(
-        torch.rand(4, 4, 2, batch).double(), torch.randn(4, 4, 2, 4, 4, batch).double()
+        torch.rand(4, 5, 2, batch).double(), torch.randn(4, 5, 2, 4, 4, batch).double()
     )
-    weights = torch.rand(shape.side**2, parts, 3, 1 if shared else batch).double()
-    centres, scales = torch.rand(2, shape.side**2, 16, 3, batch).double()
+    weights = torch.rand(shape.positions, parts, 3, 1 if shared else batch).double()
+    centres, scales = torch.rand(2, shape.positions, 16, 3, batch).double()
     formed, counted = votes.formed(), (votes.activations * weights)[:, :, None]
     support, total = counted.sum(1), (counted * formed).sum(1)
     mean = total / support
@@ -199,7 +200,7 @@ def test_a_model_shows_its_capsules_and_routing_and_can_route_uniformly(case):
         parameter += 0.1 * torch.randn_like(parameter)
     net.recalibrate([images])
     logits, (primary, *layers) = net.eval()(images), net.capsules(images)
-    assert primary.poses.shape[:3] == (5, net.primary.grid**2, net.settings.widths[1])
+    assert primary.poses.shape[:3] == (5, math.prod(net.primary.grid), net.settings.widths[1])
     assert torch.equal(layers[-1].activations[:, 0].argmax(1), logits.argmax(1))
     with net.uniform_routing():
         uniform, changed = net.routing_weights(images), not torch.allclose(net(images), logits)

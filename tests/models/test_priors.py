@@ -22,7 +22,8 @@ SHAPES = {
 
 
 def layer_of(kernel, stride, margin, padding):
-    return LayerShape(kernel + margin, Window(kernel, stride), 2, 3, min(padding, kernel - 1))
+    grid = (kernel + margin, kernel + margin + 2)
+    return LayerShape(grid, Window(kernel, stride), 2, 3, min(padding, kernel - 1))
 
 
 def posterior(layer, kind="dirichlet", over="objects", prior=1.0):
@@ -36,11 +37,12 @@ def posterior(layer, kind="dirichlet", over="objects", prior=1.0):
 def links(layer):
     """Each window entry that holds a part: its position, offset, and the part's row and column."""
     window = layer.window
-    for position in range(layer.side**2):
-        for offset in range(window.kernel**2):
-            y = position // layer.side * window.stride + offset // window.kernel - layer.padding
-            x = position % layer.side * window.stride + offset % window.kernel - layer.padding
-            if 0 <= y < layer.size and 0 <= x < layer.size:
+    (height, width), columns = layer.grid, layer.parent_grid[1]
+    for position in range(layer.positions):
+        for offset in range(window.area):
+            y = position // columns * window.stride + offset // window.sides[1] - layer.padding
+            x = position % columns * window.stride + offset % window.sides[1] - layer.padding
+            if 0 <= y < height and 0 <= x < width:
                 yield position, offset, y, x
 
 
@@ -94,7 +96,7 @@ def assert_near(kl, log_ratios):
 @pytest.mark.slow
 @pytest.mark.parametrize("case", ["dirichlet objects", "dirichlet parts", "beta objects"])
 def test_a_kl_matches_a_monte_carlo_estimate_from_the_layers_own_draws(case):
-    (kind, over), layer = case.split(), LayerShape(3, Window(2, 1), 1, 2)
+    (kind, over), layer = case.split(), LayerShape((3, 3), Window(2, 1), 1, 2)
     q = posterior(layer, kind, over, prior=3.0)
     draws = torch.stack([q.draw() for _ in range(2000)], dim=-1).detach()
     if kind == "beta":
@@ -113,7 +115,7 @@ def test_a_kl_matches_a_monte_carlo_estimate_from_the_layers_own_draws(case):
 
 @pytest.mark.slow
 def test_the_gaussian_kls_match_monte_carlo_estimates():
-    q = posterior(LayerShape(3, Window(2, 1), 1, 2), "logistic_normal", prior=4.0)
+    q = posterior(LayerShape((3, 3), Window(2, 1), 1, 2), "logistic_normal", prior=4.0)
     own = Normal(q.mean.flatten(), q.log_deviation.exp().flatten())
     logits = own.sample((4000,))
     assert_near(q.kl(), (own.log_prob(logits) - Normal(0, 0.5).log_prob(logits)).sum(1))
@@ -141,7 +143,7 @@ def test_shared_connections_sum_to_one_away_from_the_edge(
     z = connections()
     assert z.shape == PRIORS[kind](layer, over, 1.0, 1.0)().shape and (z == z[0]).all()
     groups = grouped([z[position, offset] for position, offset, *_ in links(layer)], layer, over)
-    inner = range(kernel - 1, (layer.side - 1) * stride - layer.padding + 1)
+    inner = range(kernel - 1, (min(layer.parent_grid) - 1) * stride - layer.padding + 1)
     for key, group in groups.items():
         whole = len(group) == 2 * kernel**2 if over == "parts" else {*key[:2]} <= {*inner}
         assert group.sum() < 1 + 1e-5 and (group.sum() > 1 - 1e-5 or not whole)
@@ -154,11 +156,12 @@ def test_shared_connections_expect_the_support_that_their_prior_gives(
     kind, kernel, stride, margin, padding, over, is_last
 ):
     layer = layer_of(kernel, stride, margin, padding)
-    layer = LayerShape(kernel, Window(kernel, 1), 2, 3, is_last=True) if is_last else layer
+    if is_last:
+        layer = LayerShape((kernel, 2), Window.over((kernel, 2)), 2, 3, is_last=True)
     connections = PRIORS[kind](layer, over, 1.0, 1.0, shared=True).eval()
     z = connections()
     total = sum(z[position, offset].sum().item() for position, offset, *_ in links(layer))
-    assert total / (3 * layer.side**2) == pytest.approx(connections.expected_support, 1e-5)
+    assert total / (3 * layer.positions) == pytest.approx(connections.expected_support, 1e-5)
 
 
 @pytest.mark.slow
@@ -173,7 +176,7 @@ def test_a_model_with_shared_connections_does_not_grow_with_the_image():
 
 
 def test_edges_have_fewer_parents_and_some_parts_none():
-    layer = LayerShape(6, Window(3, 2), 2, 3)
+    layer = LayerShape((6, 6), Window(3, 2), 2, 3)
     groups = grouped(posterior(layer).centre(), layer, "objects")
     assert [len(groups[place]) for place in ((0, 0, 0), (0, 2, 0), (2, 2, 0))] == [3, 6, 12]
     assert (5, 5, 0) not in groups
@@ -182,7 +185,7 @@ def test_edges_have_fewer_parents_and_some_parts_none():
 def test_samples_have_the_dirichlets_moments_and_gradient():
     torch.manual_seed(0)
     alpha = torch.tensor([0.3, 1.0, 4.0], dtype=torch.float64, requires_grad=True)
-    layer = LayerShape(1, Window(1, 1), 100_000, 3)
+    layer = LayerShape((1, 1), Window(1, 1), 100_000, 3)
     connections = PRIORS["dirichlet"](layer, "objects", 1.0, 1.0).double()
     connections.log_concentration.data[:] = alpha.detach().log()
     z, exact = connections()[0, 0], Dirichlet(alpha)
@@ -200,7 +203,7 @@ def test_samples_have_the_dirichlets_moments_and_gradient():
 @pytest.mark.parametrize("concentration", [1e-6, 1e-3, 1e8])
 def test_extreme_concentrations_stay_finite_in_float32(kind, concentration):
     torch.manual_seed(0)
-    layer = LayerShape(5, Window(3, 1), 4, 3)
+    layer = LayerShape((5, 5), Window(3, 1), 4, 3)
     connections = PRIORS[kind](layer, "objects", concentration, concentration)
     z = connections()
     (z.square().sum() + connections.kl()).backward()

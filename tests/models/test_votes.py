@@ -1,6 +1,7 @@
 """Every fast path against the literal form."""
 
 import copy
+import math
 import subprocess
 import sys
 
@@ -33,9 +34,9 @@ QUESTIONS = {
     "moments under one z": lambda votes, t: votes.moments(t["active"], t["z"][0].expand_as(t["z"])),
 }
 LAYERS = {
-    "kernel": st.integers(1, 4),
+    "kernel": st.tuples(st.integers(1, 4), st.integers(1, 4)),
     "stride": st.integers(1, 3),
-    "margin": st.integers(0, 5),
+    "margin": st.tuples(st.integers(0, 5), st.integers(0, 5)),
     "parts": st.integers(1, 3),
     "parents": st.integers(1, 3),
     "batch": st.integers(1, 19) | st.just(70),
@@ -43,12 +44,13 @@ LAYERS = {
 }
 
 
-def random_layer(size, window, parts, parents, batch, shared=False, pose=4):
+def random_layer(margin, window, parts, parents, batch, shared=False, pose=4):
     torch.manual_seed(0)
-    links = (window.positions(size) ** 2, window.kernel**2, parts, parents)
+    grid = (window.sides[0] + margin[0], window.sides[1] + margin[1])
+    links = (math.prod(window.positions(grid)), window.area, parts, parents)
     tensors = {
-        "active": torch.rand(size, size, parts, batch),
-        "poses": torch.randn(size, size, parts, pose, pose, batch),
+        "active": torch.rand(*grid, parts, batch),
+        "poses": torch.randn(*grid, parts, pose, pose, batch),
         "weights": torch.randn(1 if shared else links[1], parts, parents, pose, pose),
         "z": torch.rand(links),
         "z by image": torch.rand(*links, batch),
@@ -79,8 +81,8 @@ def assert_literal(form, question, tensors, window):
 def test_the_kernel_equals_the_literal_form(
     question, kernel, stride, margin, parts, parents, batch, shared, threads, pose
 ):
-    window = Window(kernel, stride)
-    tensors = random_layer(kernel + margin, window, parts, parents, batch, shared, pose)
+    window = Window(kernel[0], stride, kernel[1])
+    tensors = random_layer(margin, window, parts, parents, batch, shared, pose)
     assert type(cast_votes("auto", tensors["poses"], tensors["weights"], window)) is KernelVotes
     earlier = torch.get_num_threads()
     try:
@@ -98,8 +100,8 @@ def test_the_kernel_equals_the_literal_form(
 def test_the_factored_form_equals_the_literal_form(
     question, product, kernel, stride, margin, parts, parents, batch, shared
 ):
-    window = Window(kernel, stride)
-    tensors = random_layer(kernel + margin, window, parts, parents, batch, shared)
+    window = Window(kernel[0], stride, kernel[1])
+    tensors = random_layer(margin, window, parts, parents, batch, shared)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(factored, "window_product", product)
         assert_literal("factored", question, tensors, window)
@@ -111,8 +113,8 @@ def test_the_factored_form_equals_the_literal_form(
 def test_stored_votes_equal_the_literal_form(
     question, kernel, stride, margin, parts, parents, batch, shared, strength
 ):
-    window = Window(kernel, stride)
-    tensors = random_layer(kernel + margin, window, parts, parents, batch, shared)
+    window = Window(kernel[0], stride, kernel[1])
+    tensors = random_layer(margin, window, parts, parents, batch, shared)
     tensors["active"].data *= strength  # which may put a parent's support below the floor
     assert_literal("factored", question, tensors, window)
 
@@ -120,7 +122,7 @@ def test_stored_votes_equal_the_literal_form(
 @pytest.mark.parametrize("form", ["auto", "factored"])
 def test_float32_holds_where_votes_nearly_agree(form):
     window = Window(3, 1)
-    t = {name: tensor.detach() for name, tensor in random_layer(4, window, 4, 2, 8).items()}
+    t = {name: tensor.detach() for name, tensor in random_layer((1, 1), window, 4, 2, 8).items()}
     poses = t["poses"][0, 0, 0] + 1e-3 * t["poses"]
     weights = 0.3 * t["weights"][0, 0] + 1e-3 * t["weights"]
     exact = cast_votes("literal", poses, weights, window).moments(t["active"], t["z"])

@@ -253,7 +253,7 @@ def test_what_is_read_from_a_model(study_file, out):
     distances = inspection.distances_from_uniform(model, None)
     assert distances == pytest.approx({1: 0, 2: 0, 3: 0.9 / 4}, abs=1e-6)
     maps = inspection.class_maps(model, load_splits(model.config.data).val, most=5)
-    assert (maps.side, maps.field, maps.weighted.shape) == (2, 17, (5, 21, 21))
+    assert (maps.grid, maps.field, maps.weighted.shape) == ((2, 2), 17, (5, 21, 21))
     three = maps.connections[3]  # the fields' centres are pixels 8 and 12
     assert [three[8, 12], three[12, 8], three[8, 10], three[0, 20]] == pytest.approx(
         [9, 0, 4.5, 9], abs=1e-4
@@ -267,7 +267,7 @@ def test_a_heat_maps_fields_are_the_pixels_that_its_positions_depend_on(stem):
     torch.manual_seed(0)
     settings = {"stem": stem, "widths": [32, 2, 2], "depth": 1, "strides": [2, 1]}
     net = build("uncertain", channels=1, size=120, classes=2, **settings).eval()
-    centres, field = inspection.receptive_fields(net)
+    centres, field = inspection.receptive_fields(net, 1)
     images, place = torch.rand(4, 1, 120, 120, requires_grad=True), len(centres) // 2
     net.capsules(images)[-2].poses[:, place * len(centres) + place].square().sum().backward()
     (seen,) = images.grad.abs().sum((0, 1, 2)).nonzero(as_tuple=True)

@@ -148,9 +148,9 @@ def test_an_own_stem_trains_and_loads_and_a_bad_one_is_refused_first(study_file,
     results = run(study_file, out, CAPSULES, "model.stem=own_stems:pooling")
     assert capsweep.load_model(results.folder).net.primary.to_poses.in_features == 5
     for override, message in {
-        "model.stem=own_stems:flat": r"should give \[batch, features, side, side\] maps",
+        "model.stem=own_stems:flat": r"should give \[batch, features, height, width\] maps",
         "model.stem=own_stems:for_colour": "cannot be built and run: RuntimeError",
-        "data.size=12": "maps of side 5 at size 12, and the capsule layers need 7",
+        "data.size=12": "maps of size 5 at size 12, and the capsule layers need 7",
     }.items():
         with pytest.raises(capsweep.InputError, match=message):
             run(study_file, out, CAPSULES, "model.stem=own_stems:pooling", override, "name=bad")

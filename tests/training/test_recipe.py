@@ -286,7 +286,7 @@ def test_a_halving_stem_fits_from_the_size_that_its_refusal_names(stem, stride, 
     for size in (smallest, smallest + 5):
         net = build("uncertain", channels=1, size=size, classes=3, **settings)
         images = torch.rand(2, 1, size, size)
-        assert net.primary.stem(images).shape == (2, 6, net.primary.grid, net.primary.grid)
+        assert net.primary.stem(images).shape == (2, 6, *net.primary.grid)
         assert net(images).shape == (2, 3)
 
 

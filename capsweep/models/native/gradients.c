@@ -193,10 +193,10 @@ OF_KIND(back_distance, DISTANCE)
 
 static void back_walk(const Job *job, long share, Desk *desk) {
     static const Part nothing;
-    const long links = voters_of(job) * job->parents, parts = job->size * job->size * job->parts;
+    const long links = voters_of(job) * job->parents, parts = job->height * job->width * job->parts;
     const int of_scores = !job->of.support;
     REAL *d_z = of_scores ? NULL : job->d.z, *d_weights = job->d.weights + share * links * D;
-    if (d_z && !job->per_image) d_z += share * links * (job->per_position ? job->side * job->side : 1);
+    if (d_z && !job->per_image) d_z += share * links * (job->per_position ? job->rows * job->columns : 1);
     memset(desk->d_weights, 0, links * PASSES * FOLDED * sizeof(vec));
     Walk walk = walk_of(job, share), before = walk;
     for (Tile tile; next_tile(job, &walk, STRIP, &tile); before = walk) {
@@ -222,7 +222,7 @@ static int back_share(const void *given, long share) {
     desk->forms = room(job->parents * STRIP * sizeof(Form));
     desk->sums = room(job->parents * STRIP * sizeof(Sums));
     desk->d_weights = room(voters_of(job) * job->parents * PASSES * FOLDED * sizeof(vec));
-    desk->seen = room(job->size * job->size * job->parts * STRIP);
+    desk->seen = room(job->height * job->width * job->parts * STRIP);
     const int failed = !desk->forms || !desk->sums || !desk->d_weights || !desk->seen;
     if (!failed) back_walk(job, share, desk);
     free(desk->forms), free(desk->sums), free(desk->d_weights), free(desk->seen), free(desk);

@@ -20,7 +20,10 @@ typedef struct {
 } Tensors;
 
 typedef struct {
-    int64_t size, kernel, stride, side, parts, parents, batch, threads;
+    int64_t height, width;                       /* of the parts' grid */
+    int64_t kernel_height, kernel_width, stride; /* of a window */
+    int64_t rows, columns;                       /* of the parents' grid */
+    int64_t parts, parents, batch, threads;
     int64_t per_image;    /* z has a batch dimension */
     int64_t per_position; /* z has more than one position */
     int64_t second;       /* squared votes count too */
@@ -48,7 +51,7 @@ typedef struct { struct { vec centre, linear, quadratic; } at[POSE][POSE]; vec o
 #define STORE(rows, row, value) store(rows, row, spot->image, batch, value)
 #define PREFETCH(rows, row) prefetch(rows, row, spot->image, batch)
 
-INLINE long voters_of(const Job *job) { return job->kernel * job->kernel * job->parts; }
+INLINE long voters_of(const Job *job) { return job->kernel_height * job->kernel_width * job->parts; }
 
 /* A thread's way through its images: strip by strip, and within one, position by position. */
 typedef struct { long vector, end, done; } Walk;
@@ -60,24 +63,24 @@ INLINE Walk walk_of(const Job *job, long share) {
 
 /* Fills the next tile with up to `most` spots, if any are left. `done` is 0 after a strip's last. */
 static int next_tile(const Job *job, Walk *walk, long most, Tile *tile) {
-    long width = LESSER(STRIP, walk->end - walk->vector), spots = width * job->side * job->side;
-    if (!width) return 0;
+    long vectors = LESSER(STRIP, walk->end - walk->vector), spots = vectors * job->rows * job->columns;
+    if (!vectors) return 0;
     tile->count = LESSER(most, spots - walk->done);
     EACH(s, tile->count) {
-        long p = (walk->done + s) / width, place = (walk->done + s) % width;
-        long corner = (p / job->side * job->size + p % job->side) * job->stride;
+        long p = (walk->done + s) / vectors, place = (walk->done + s) % vectors;
+        long corner = (p / job->columns * job->width + p % job->columns) * job->stride;
         long link = job->per_position ? p * voters_of(job) * job->parents : 0;
         tile->spots[s] = (Spot){(walk->vector + place) * LANES, place, p * job->parents, corner * job->parts, link};
     }
     walk->done += tile->count;
-    if (walk->done == spots) walk->vector += width, walk->done = 0;
+    if (walk->done == spots) walk->vector += vectors, walk->done = 0;
     return 1;
 }
 
 /* How far the nth part of a window lies from its first. */
 INLINE long voter(const Job *job, long n) {
-    long row = job->kernel * job->parts;
-    return n + (long)((uint32_t)n / (uint32_t)row) * (job->size * job->parts - row);
+    long row = job->kernel_width * job->parts;
+    return n + (long)((uint32_t)n / (uint32_t)row) * (job->width * job->parts - row);
 }
 
 static void pack(const Job *job, const Spot *spot, long n, Part *restrict part) {

@@ -26,12 +26,12 @@ class Connections(Stochastic, ABC):
     ) -> None:
         super().__init__()
         read, real = window_entries(layer)
-        offsets = layer.window.kernel**2
+        offsets = layer.window.area
         by_object = over == "objects"
-        self.z_shape = (layer.side**2, offsets, layer.parts, layer.parents)
+        self.z_shape = (layer.positions, offsets, layer.parts, layer.parents)
         self.own_shape = self.z_shape
         self.expected_support = expected_support(layer) if by_object else 1.0
-        self.voters = int(real.sum()) * layer.parts / layer.side**2  # of a parent, on average
+        self.voters = int(real.sum()) * layer.parts / layer.positions  # of a parent, on average
         self.scale = 1.0
         if shared:
             keys = shared_offsets(layer)

@@ -71,15 +71,15 @@ class CapsuleLayer(nn.Module):
             dtype = self.weights.dtype
             parents = self.route(self._votes(active_HWIB.to(dtype), poses_HWICRB.to(dtype)), *more)
         self._check_parents(parents, batch=active_HWIB.shape[-1])
-        grid = (self.shape.side, self.shape.side)
+        grid = self.shape.parent_grid
         logits_PJB = parents[0][:, 0]
         poses_PJQRB = parents[1].transpose(1, 2).unflatten(2, (self.shape.pose, -1))
         return logits_PJB.unflatten(0, grid), poses_PJQRB.unflatten(0, grid)
 
     def _check_parents(self, parents: Any, batch: int) -> None:
         shape = self.shape
-        of_logits = [shape.side**2, 1, shape.parents, batch]
-        of_poses = [shape.side**2, shape.pose**2, shape.parents, batch]
+        of_logits = [shape.positions, 1, shape.parents, batch]
+        of_poses = [shape.positions, shape.pose**2, shape.parents, batch]
         got = []
         if parents is not None:
             got = [list(getattr(part, "shape", ())) for part in parents]
@@ -106,7 +106,7 @@ class CapsuleLayer(nn.Module):
     def _matrix_sizes(self) -> tuple[int, ...]:
         """[K, I, J, C, Q]. With C = D, a vote is a vector times a matrix, and is stored."""
         shape = self.shape
-        offsets = 1 if shape.is_last else shape.window.kernel**2
+        offsets = 1 if shape.is_last else shape.window.area
         return offsets, shape.parts, shape.parents, shape.pose, shape.pose
 
     def _random_matrices(self, sizes: tuple[int, ...]) -> Tensor:

@@ -53,7 +53,7 @@ class AuthorsDynamicRouting(_Squashing):
     def _matrix_sizes(self) -> tuple[int, ...]:
         shape = self.shape
         entries = self.settings.pose_entries(shape.index)
-        return shape.window.kernel**2, shape.parts, shape.parents, entries, shape.pose**2
+        return shape.window.area, shape.parts, shape.parents, entries, shape.pose**2
 
     def _random_matrices(self, sizes: tuple[int, ...]) -> Tensor:
         return truncated_normal(sizes, 0.1)

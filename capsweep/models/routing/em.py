@@ -53,8 +53,7 @@ class AuthorsEmRouting(CapsuleLayer):
         self.beta_u = nn.Parameter(torch.full((shape.parents, 1), beta_u))
         coordinates = None
         if shape.is_last and settings.coordinate_addition:
-            centres, _ = settings.receptive_fields(shape)
-            coordinates = _coordinates(shape, centres)
+            coordinates = _coordinates(shape, settings)
         self.register_buffer("coordinates_NDJ", coordinates, persistent=False)
 
     def _random_matrices(self, sizes: tuple[int, ...]) -> Tensor:
@@ -95,12 +94,16 @@ def _e_step(
     return votes.softmax_over_parents(votes.distance(mean, -0.5 / variance, plus=of_parent))
 
 
-def _coordinates(shape: LayerShape, centres: list[float]) -> Tensor:
+def _coordinates(shape: LayerShape, settings: AuthorsEmSettings) -> Tensor:
     """For a vote's first row: the column and row of the centre of a part's receptive field, in
     hundreds of pixels from the image's middle.
     """
-    places = (torch.tensor(centres, dtype=torch.float32) - (shape.image_size + 1) // 2) / 100
-    added_HWID = torch.zeros(shape.size, shape.size, shape.parts, shape.pose**2)
-    added_HWID[..., 0] = places[:, None]
-    added_HWID[..., shape.pose] = places[:, None, None]
+    places = []
+    for axis, side in enumerate(shape.image):
+        centres, _ = settings.receptive_fields(shape, axis)
+        places.append((torch.tensor(centres, dtype=torch.float32) - (side + 1) // 2) / 100)
+    rows, columns = places
+    added_HWID = torch.zeros(*shape.grid, shape.parts, shape.pose**2)
+    added_HWID[..., 0] = columns[:, None]
+    added_HWID[..., shape.pose] = rows[:, None, None]
     return added_HWID.flatten(0, 2)[..., None]

@@ -52,7 +52,7 @@ class AuthorsInvertedAttention(InvertedAttentionRouting):
             self.readout_bias = nn.Parameter(torch.zeros(1))
 
     def _matrix_sizes(self) -> tuple[int, ...]:
-        return self.shape.window.kernel**2, *super()._matrix_sizes()[1:]
+        return self.shape.window.area, *super()._matrix_sizes()[1:]
 
     def _random_matrices(self, sizes: tuple[int, ...]) -> Tensor:
         offsets, parts, parents, rows, _ = sizes

@@ -18,7 +18,7 @@ class Links(nn.Module):
         super().__init__()
         read_E, _ = window_entries(shape)
         self.groups = Groups(read_E, axis=2)
-        self.sizes = (shape.side**2, shape.window.kernel**2, shape.parts, shape.parents)
+        self.sizes = (shape.positions, shape.window.area, shape.parts, shape.parents)
         share_E = 1 / (read_E.bincount()[read_E] * shape.parents)
         self.register_buffer("share_E", share_E, persistent=False)
 

@@ -72,7 +72,7 @@ class OwnRouting(CapsuleLayer):
         for name in own:
             method.__dict__[name] = getattr(settings, name)
         method.__dict__["_layer"] = self  # past `__setattr__`, which would make it a submodule
-        sizes = (shape.window.kernel**2 * shape.parts, shape.parents, shape.pose**2)
+        sizes = (shape.window.area * shape.parts, shape.parents, shape.pose**2)
         kind.__init__(method, *sizes)
         self.method = method
 

@@ -41,7 +41,7 @@ class SelfRouting(CapsuleLayer):
 
     def _each(self, parameter: Tensor) -> Tensor:
         """[K or 1, I, ...] to [N, ...]."""
-        return parameter.expand(self.shape.window.kernel**2, -1, -1, -1).flatten(0, 1)
+        return parameter.expand(self.shape.window.area, -1, -1, -1).flatten(0, 1)
 
 
 class AuthorsSelfRouting(SelfRouting):
@@ -51,7 +51,7 @@ class AuthorsSelfRouting(SelfRouting):
 
     def _matrix_sizes(self) -> tuple[int, ...]:
         shape = self.shape
-        return shape.window.kernel**2, shape.parts, shape.parents, shape.pose**2, shape.pose**2
+        return shape.window.area, shape.parts, shape.parents, shape.pose**2, shape.pose**2
 
     def _random_matrices(self, sizes: tuple[int, ...]) -> Tensor:
         bound = math.sqrt(6 / math.prod(sizes[2:]))

@@ -52,7 +52,7 @@ class PartEncoder(nn.Module):
                 nn.ReLU(),
                 last,
             )
-        pixels = torch.arange(math.ceil(shape.size / _STRIDE)) * _STRIDE - (shape.size - 1) / 2
+        pixels = torch.arange(math.ceil(shape.height / _STRIDE)) * _STRIDE - (shape.height - 1) / 2
         cells_P2 = torch.cartesian_prod(pixels, pixels).flip(1) / (settings.template / 2)
         self.register_buffer("cells_P2", cells_P2, persistent=False)
 

@@ -40,7 +40,7 @@ class GenerativeCapsules(PartBased):
         self.votings = nn.ModuleList(Voting() for _ in counts[1:])
         self.objects = Objects(settings.objects)
         self.levels = nn.ModuleList(Level(above, below) for below, above in pairwise(counts))
-        self.canvas = Canvas(shape.size, settings.template, settings.window)
+        self.canvas = Canvas(shape.height, settings.template, settings.window)
         self.alphas = Shade(smudges(settings.parts, settings.template))
         self.colours = Shade(torch.full((settings.parts, shape.channels), 3.0))
         self.background = Shade(torch.full((shape.channels,), -5.0))

@@ -59,7 +59,7 @@ class Probed(nn.Module):
         super().__init__()
         self.model = model
         with torch.no_grad():
-            latents = model.eval().latents(torch.zeros(1, shape.channels, shape.size, shape.size))
+            latents = model.eval().latents(torch.zeros(1, shape.channels, *shape.sides))
         self.probes = nn.ModuleDict()
         for name, features in latents.items():
             self.probes[name] = Probe(features.shape[1], shape.classes)

@@ -190,7 +190,7 @@ class Scae(PartBased):
         side = settings.template
         features = settings.features
         self.encoder = PartEncoder(shape, settings, extras=1 + features)
-        self.canvas = Canvas(shape.size, side, settings.window)
+        self.canvas = Canvas(shape.height, side, settings.window)
         self.alphas = Shade(smudges(parts, side))
         self.colours = Shade(torch.full((parts, shape.channels, side, side), 2.0))
         self.background = Shade(torch.full((shape.channels,), -5.0))

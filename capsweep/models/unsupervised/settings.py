@@ -5,13 +5,22 @@ from typing import Annotated
 from pydantic import Field
 
 from capsweep.fields import Count, NonNegative, Positive, Whole
-from capsweep.models.geometry import ImageShape
+from capsweep.models.geometry import ImageShape, format_size
 from capsweep.models.settings import ModelSettings
 
 Widths = Annotated[list[Count], Field(min_length=2)]
 
 
-class TemplateSettings(ModelSettings):
+class _OfSquares(ModelSettings):
+    def check_fit(self, shape: ImageShape) -> None:
+        if shape.height != shape.width:
+            raise ValueError(
+                f"size {format_size(shape.size)} is not square, and the models without labels "
+                f"take only squares. Give one number, such as {min(shape.sides)}"
+            )
+
+
+class TemplateSettings(_OfSquares):
     """What the two models that draw with templates share."""
 
     parts: Count = 16  #: Templates. An image uses each at most once.
@@ -23,10 +32,9 @@ class TemplateSettings(ModelSettings):
     noise: Positive = 0.12  #: A pixel's standard deviation. Lower values favour detail.
 
     def check_fit(self, shape: ImageShape) -> None:
-        if shape.size < self.template:
-            raise ValueError(
-                f"size {shape.size} is too small: a template has {self.template} pixels a side"
-            )
+        super().check_fit(shape)
+        if shape.height < self.template:
+            raise ValueError(shape.too_small(f"a template has {self.template} pixels a side"))
 
 
 class GenerativeSettings(TemplateSettings):
@@ -60,7 +68,7 @@ class ScaeSettings(TemplateSettings):
     deformation: NonNegative = 1000.0  #: Weight of half the squared changes to relative poses.
 
 
-class VaeSettings(ModelSettings):
+class VaeSettings(_OfSquares):
     """The convolutional variational autoencoder."""
 
     latent: Count = 128  #: Dimensions of the code.
@@ -71,7 +79,8 @@ class VaeSettings(ModelSettings):
     centre: bool = False
 
     def check_fit(self, shape: ImageShape) -> None:
-        if shape.size < 2 ** len(self.widths):
+        super().check_fit(shape)
+        if shape.height < 2 ** len(self.widths):
             raise ValueError(
                 f"size {shape.size} is too small: {len(self.widths)} convolutions of stride 2 "
                 f"need images of at least {2 ** len(self.widths)} pixels a side"

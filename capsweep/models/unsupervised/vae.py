@@ -27,7 +27,7 @@ class Vae(Unsupervised):
         down: list[nn.Module] = []
         up: list[nn.Module] = []
         channels = shape.channels
-        side = shape.size
+        side = shape.height
         for width in settings.widths:
             down += [
                 nn.Conv2d(channels, width, 4, 2, 1, bias=False),

@@ -63,4 +63,4 @@ class Votes(ABC):
 
     def all_weights(self) -> Tensor:
         """The matrices for every offset of the window, also where they are shared."""
-        return self.weights_KIJCQ.expand(self.window.kernel**2, -1, -1, -1, -1)
+        return self.weights_KIJCQ.expand(self.window.area, -1, -1, -1, -1)

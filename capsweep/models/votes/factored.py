@@ -1,7 +1,7 @@
 """A sliding-window matrix product whose weights differ at every position.
 
 Shapes: H, W input grid; P output positions; F input features; O output features;
-L = kernel² · F; N columns, which hold the batch.
+L = a window's area · F; N columns, which hold the batch.
 """
 
 import itertools
@@ -26,8 +26,8 @@ def window_product(weights_POL: Tensor, inputs_HWFN: Tensor, window: Window) -> 
 def gathered_product(weights_POL: Tensor, inputs_HWFN: Tensor, window: Window) -> Tensor:
     """Copy the windows out for one batched product: few launches, as a GPU needs."""
     windows = inputs_HWFN
-    for axis in (0, 1):
-        windows = windows.unfold(axis, window.kernel, window.stride)
+    for axis, kernel in enumerate(window.sides):
+        windows = windows.unfold(axis, kernel, window.stride)
     windows = windows.permute(0, 1, 4, 5, 2, 3).reshape(len(weights_POL), -1, windows.shape[3])
     return weights_POL @ windows
 
@@ -67,13 +67,14 @@ def _rows(
     outputs_PON: Tensor, weights_POL: Tensor, inputs_HWFN: Tensor, window: Window
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """Views of the three for each output row and kernel row, batched along the output row."""
-    height, _, features, _ = inputs_HWFN.shape
-    side = window.positions(height)
-    span = window.kernel * features
-    outputs = outputs_PON.unflatten(0, (side, side))
-    weights = weights_POL.unflatten(2, (window.kernel, span)).unflatten(0, (side, side))
+    features = inputs_HWFN.shape[2]
+    grid = window.positions(inputs_HWFN.shape[:2])
+    kernel_height, kernel_width = window.sides
+    span = kernel_width * features
+    outputs = outputs_PON.unflatten(0, grid)
+    weights = weights_POL.unflatten(2, (kernel_height, span)).unflatten(0, grid)
     inputs = inputs_HWFN.flatten(1, 2).unfold(1, span, window.stride * features).mT
-    for row, offset in itertools.product(range(side), range(window.kernel)):
+    for row, offset in itertools.product(range(grid[0]), range(kernel_height)):
         yield outputs[row], weights[row, :, :, offset], inputs[row * window.stride + offset]
 
 

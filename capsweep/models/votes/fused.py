@@ -47,18 +47,19 @@ class _Launch:
     """
 
     def __init__(self, poses: Tensor, weights: Tensor, window: Window) -> None:
-        size, _, parts, pose, _, batch = poses.shape
-        side = window.positions(size)
+        height, width, parts, pose, _, batch = poses.shape
+        rows, columns = window.positions((height, width))
+        positions = rows * columns
         parents = weights.shape[2]
         self.poses = poses
         self.weights = weights
         self.tiles = triton.cdiv(batch, IMAGES)
-        self.sizes = (size, window.kernel, window.stride, side, parts, parents, batch)
+        self.sizes = (width, *window.sides, window.stride, rows, columns, parts, parents, batch)
         self.tile = {"POSE": pose, "WIDE": triton.next_power_of_2(pose), "IMAGES": IMAGES}
-        self.PJB = (side**2, parents, batch)
-        self.PJQRB = (side**2, parents, pose, pose, batch)
-        self.PKIJB = (side**2, window.kernel**2, parts, parents, batch)
-        self.by_parent = (side**2 * parents, self.tiles)
+        self.PJB = (positions, parents, batch)
+        self.PJQRB = (positions, parents, pose, pose, batch)
+        self.PKIJB = (positions, window.area, parts, parents, batch)
+        self.by_parent = (positions * parents, self.tiles)
 
     def sums(self, active: Tensor | None, z: Tensor) -> tuple[Tensor, ...]:
         outputs = tuple(map(self.poses.new_empty, (self.PJB, self.PJQRB, self.PJQRB, self.PJB)))

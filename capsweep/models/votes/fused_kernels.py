@@ -3,13 +3,17 @@
 Sizes are arguments, not constants, so one compilation serves every width. Shapes are those of
 `base.py`; a tile is [Q or C, R, images], with the pose padded to a power of two. With PER_IMAGE,
 z has a batch axis. With RAW, every part is fully active and sums are not divided by the support.
+`width` is that of the parts' grid, and `rows` and `columns` are the parents'.
 """
 
 import triton
 import triton.language as tl
 
 IMAGES = 32  # in a tile
-SIZES = ["size", "kernel", "stride", "side", "parts", "parents", "batch"]
+SIZES = [
+    "width", "kernel_height", "kernel_width", "stride", "rows", "columns",
+    "parts", "parents", "batch",
+]  # fmt: skip
 
 
 @triton.jit
@@ -56,7 +60,7 @@ def _connection(z, entry, images, batch, PER_IMAGE: tl.constexpr):  # type: igno
 @triton.jit(do_not_specialize=SIZES)
 def sum_votes(  # type: ignore[no-untyped-def]
     active, poses, z, weights, support, mean, variance, log_variance,
-    size, kernel, stride, side, parts, parents, batch,
+    width, kernel_height, kernel_width, stride, rows, columns, parts, parents, batch,
     POSE: tl.constexpr, WIDE: tl.constexpr, IMAGES: tl.constexpr,
     SUPPORT_FLOOR: tl.constexpr, VARIANCE_FLOOR: tl.constexpr,
     PER_IMAGE: tl.constexpr, RAW: tl.constexpr,
@@ -67,11 +71,12 @@ def sum_votes(  # type: ignore[no-untyped-def]
     total = tl.zeros((IMAGES,), poses.dtype.element_ty)
     first = tl.zeros((WIDE, WIDE, IMAGES), poses.dtype.element_ty)
     second = tl.zeros((WIDE, WIDE, IMAGES), poses.dtype.element_ty)
-    for k in range(kernel * kernel):
-        y, x = position // side * stride + k // kernel, position % side * stride + k % kernel
+    for k in range(kernel_height * kernel_width):
+        y = position // columns * stride + k // kernel_width
+        x = position % columns * stride + k % kernel_width
         for i in range(parts):
-            part, link = (y * size + x) * parts + i, (k * parts + i) * parents + parent % parents
-            entry = position * kernel * kernel * parts * parents + link
+            part, link = (y * width + x) * parts + i, (k * parts + i) * parents + parent % parents
+            entry = position * kernel_height * kernel_width * parts * parents + link
             share = _activations(active, part, images, batch, RAW)
             share *= _connection(z, entry, images, batch, PER_IMAGE)
             votes = _votes(poses, weights, part, link, images, batch, POSE, WIDE)
@@ -95,7 +100,7 @@ def sum_votes(  # type: ignore[no-untyped-def]
 def score_votes(  # type: ignore[no-untyped-def]
     active, poses, z, weights, centres, linears, quadratics, offsets,
     d_active, d_poses, d_z, d_weights,
-    size, kernel, stride, side, parts, parents, batch,
+    width, kernel_height, kernel_width, stride, rows, columns, parts, parents, batch,
     POSE: tl.constexpr, WIDE: tl.constexpr, IMAGES: tl.constexpr,
     PER_IMAGE: tl.constexpr, RAW: tl.constexpr,
 ):  # fmt: skip
@@ -106,16 +111,16 @@ def score_votes(  # type: ignore[no-untyped-def]
     own_active = _activations(active, part, images, batch, RAW)
     own_pose = tl.load(poses + part * POSE * POSE * batch + places, exists, 0.0)
     d_own_active, d_own_pose = tl.zeros_like(own_active), tl.zeros_like(own_pose)
-    links = kernel * kernel * parts * parents
-    for k in range(kernel * kernel):
-        y, x = part // parts // size - k // kernel, part // parts % size - k % kernel
-        inside = (y >= 0) & (x >= 0) & (y < side * stride) & (x < side * stride)
+    links = kernel_height * kernel_width * parts * parents
+    for k in range(kernel_height * kernel_width):
+        y, x = part // parts // width - k // kernel_width, part // parts % width - k % kernel_width
+        inside = (y >= 0) & (x >= 0) & (y < rows * stride) & (x < columns * stride)
         if inside & (y % stride == 0) & (x % stride == 0):
-            position = y // stride * side + x // stride
+            position = y // stride * columns + x // stride
             for j in range(parents):
                 parent, link = position * parents + j, (k * parts + part % parts) * parents + j
                 at = parent * POSE * POSE * batch + places
-                slot = (tile * side * side + position) * links + link
+                slot = (tile * rows * columns + position) * links + link
                 votes = _votes(poses, weights, part, link, images, batch, POSE, WIDE)
                 votes -= tl.load(centres + at, exists, 0.0)
                 bend = tl.load(quadratics + at, exists, 0.0) * votes
@@ -145,7 +150,7 @@ def score_votes(  # type: ignore[no-untyped-def]
 @triton.jit(do_not_specialize=SIZES)
 def rate_votes(  # type: ignore[no-untyped-def]
     poses, weights, centres, linears, quadratics, scores,
-    size, kernel, stride, side, parts, parents, batch,
+    width, kernel_height, kernel_width, stride, rows, columns, parts, parents, batch,
     POSE: tl.constexpr, WIDE: tl.constexpr, IMAGES: tl.constexpr,
 ):  # fmt: skip
     """Each vote's value under its parent's quadratic. One program for each parent and tile."""
@@ -156,11 +161,12 @@ def rate_votes(  # type: ignore[no-untyped-def]
     centre = tl.load(centres + at, exists, 0.0)
     linear = tl.load(linears + at, exists, 0.0)
     quadratic = tl.load(quadratics + at, exists, 0.0)
-    for k in range(kernel * kernel):
-        y, x = position // side * stride + k // kernel, position % side * stride + k % kernel
+    for k in range(kernel_height * kernel_width):
+        y = position // columns * stride + k // kernel_width
+        x = position % columns * stride + k % kernel_width
         for i in range(parts):
-            part, link = (y * size + x) * parts + i, (k * parts + i) * parents + parent % parents
+            part, link = (y * width + x) * parts + i, (k * parts + i) * parents + parent % parents
             votes = _votes(poses, weights, part, link, images, batch, POSE, WIDE) - centre
             score = tl.sum(tl.sum((linear + quadratic * votes) * votes, 0), 0)
-            entry = position * kernel * kernel * parts * parents + link
+            entry = position * kernel_height * kernel_width * parts * parents + link
             tl.store(scores + entry * batch + images, score, images < batch)

@@ -55,18 +55,19 @@ class _Call:
     """One layer's sizes, and calls of the kernel with them."""
 
     def __init__(self, poses: Tensor, weights: Tensor, window: Window, second: bool) -> None:
-        size, _, parts, pose, _, batch = poses.shape
-        side = window.positions(size)
+        height, width, parts, pose, _, batch = poses.shape
+        rows, columns = window.positions((height, width))
+        positions = rows * columns
         parents = weights.shape[2]
-        offsets = window.kernel**2
         self.poses = poses
         self.weights = weights
         self.second = second  # whether second moments or quadratic terms are computed
         self.threads = torch.get_num_threads()
-        self.sizes = (size, window.kernel, window.stride, side, parts, parents, batch, self.threads)
-        self.PKIJB = (side**2, offsets, parts, parents, batch)
-        PJB = (side**2, parents, batch)
-        PJQRB = (side**2, parents, pose, pose, batch)
+        grids = (height, width, *window.sides, window.stride, rows, columns)
+        self.sizes = (*grids, parts, parents, batch, self.threads)
+        self.PKIJB = (positions, window.area, parts, parents, batch)
+        PJB = (positions, parents, batch)
+        PJQRB = (positions, parents, pose, pose, batch)
         self.shapes: dict[str, tuple[int, ...]] = {
             "support": PJB,
             "mean": PJQRB,
@@ -76,7 +77,7 @@ class _Call:
             "linear": PJQRB,
             "quadratic": PJQRB,
             "offset": PJB,
-            "active": (size, size, parts, batch),
+            "active": (height, width, parts, batch),
             "poses": poses.shape,
             "z": self.PKIJB,
         }

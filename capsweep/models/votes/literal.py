@@ -59,9 +59,12 @@ class FormedVotes(Votes):
 
 def gather_windows(parts: Tensor, window: Window) -> Tensor:
     """[H, W, ...] to [P, K, ...]."""
-    reach = (window.positions(len(parts)) - 1) * window.stride + 1
+    rows, columns = window.positions(parts.shape[:2])
+    down = (rows - 1) * window.stride + 1
+    across = (columns - 1) * window.stride + 1
+    kernel_height, kernel_width = window.sides
     shifted = []
-    for y in range(window.kernel):
-        for x in range(window.kernel):
-            shifted.append(parts[y : y + reach : window.stride, x : x + reach : window.stride])
+    for y in range(kernel_height):
+        for x in range(kernel_width):
+            shifted.append(parts[y : y + down : window.stride, x : x + across : window.stride])
     return torch.stack(shifted, dim=2).flatten(0, 1)
