@@ -59,6 +59,8 @@ class Splits:
     left_out: Images | None = None  # by `data.train_where`, if `data.novel_val` validates on them
     found_groups: bool = False  # objects or copies were found and kept together unasked
     came_with_val: bool = False
+    came_with_test: bool = False
+    grouped_by: Sequence[str] = ()  # the attributes that identify an object
 
     @property
     def channels(self) -> int:
@@ -226,6 +228,8 @@ def _load(
         account=_account(grouping),
         found_groups=grouping.is_found,
         came_with_val=bool(source.val),
+        came_with_test=bool(source.test),
+        grouped_by=grouping.columns,
     )
 
 

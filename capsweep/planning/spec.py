@@ -14,6 +14,7 @@ from capsweep.fields import as_list
 from capsweep.metrics import MI_AUROC, MUTUAL_INFORMATION, OPTIONAL
 from capsweep.models.catalog import MODELS
 from capsweep.planning.runs import Score, StoredRun
+from capsweep.study.data_facts import DataFacts
 from capsweep.study.schema import CONFIG_SECTIONS, FAST_PATHS, Config
 from capsweep.study.search_settings import SearchSettings
 
@@ -47,6 +48,7 @@ class RowSpec(BaseModel):
     fewest_epochs: int = 1  # that a trial can have
     notes: list[str] = []  # on its data
     majority_baselines: dict[str, float] = {}  # by set: the error of guessing its commonest class
+    images: DataFacts | None = None  # a study that was stored without them gains them when it runs
 
     @cached_property
     def search(self) -> SearchSettings | None:
