@@ -164,8 +164,8 @@ def heat_maps(inputs: ReportInputs) -> Iterator[Plot]:
             "After the paper's Figure 5, for the first seed. z is global: one set of connections "
             "serves every image, so a class's z map is the same whatever input lies under it. It "
             "shows where that class usually draws on parts, and does not explain any one "
-            f"prediction. The maps have {maps.side} × {maps.side} values, set at the centres of "
-            f"{fields} and smoothed."
+            f"prediction. The maps have {maps.grid[0]} × {maps.grid[1]} values, set at the "
+            f"centres of {fields} and smoothed."
         )
         if "Input" in rows:
             caption += (
