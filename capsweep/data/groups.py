@@ -56,7 +56,7 @@ def group(source: ImageSet, settings: DataSettings, with_copies: bool) -> Groupi
             parts[name] = getattr(source, name)
     whole = _attributes_of(list(parts.values()))
     found = [] if settings.named else _object_candidates(whole, settings)
-    divides = not (source.val and source.test) or bool(settings.folds)
+    divides = not (source.val and source.test) or bool(settings.folds or settings.test_folds)
     if settings.group_by != AUTO:
         columns = tuple(settings.group_by)
     elif divides:

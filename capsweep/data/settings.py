@@ -12,9 +12,11 @@ from pydantic import (
     BeforeValidator,
     Field,
     PlainSerializer,
+    SerializerFunctionWrapHandler,
     TypeAdapter,
     ValidationError,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
@@ -40,6 +42,7 @@ _READING = _SPLIT | Mark.OWN_FILES
 _OWN_DEFAULTS = NamedSet("", "", 0, (), 0, size=32, val_size=0.15, shift=2)
 _TAKEN_NAMES = ("test", "val", "novel", "ood", "train")
 _PGD_STEPS = 10
+_WRITTEN_IF_SET = ("positive", "test_folds", "test_fold")
 _SIZE: TypeAdapter[int | list[int]] = TypeAdapter(Size)
 _FIT_THE_AFFINE_CANVAS = ("mnist", "fashion-mnist")
 
@@ -79,6 +82,8 @@ GroupBy = Annotated[
     BeforeValidator(_as_grouping),
 ]
 Column = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+ClassName = Annotated[Column, BeforeValidator(lambda v: str(v) if isinstance(v, bool) else v)]
+Folds = Annotated[Count, Field(ge=2, le=100)]
 NamePattern = Annotated[str, AfterValidator(_is_a_pattern)]
 Where = Annotated[
     dict[str, Annotated[list[Any], Field(min_length=1), BeforeValidator(as_list)]],
@@ -244,7 +249,15 @@ class DataSettings(_Origin):
     train_size: Annotated[Count | None, Mark.SAME_STEP] = None
     redraw: Annotated[bool, Mark.SAME_STEP] = False  #: Each seed draws its own `train_size` subset.
     #: A search cross-validates on this many folds.
-    folds: Annotated[Annotated[Count, Field(ge=2, le=100)] | None, _SPLIT] = None
+    folds: Annotated[Folds | None, _SPLIT] = None
+    #: Report cross-validation: every image is tested in one of this many folds, each of which has
+    #: its own validation images and its own search.
+    test_folds: Annotated[Folds | None, _SPLIT] = None
+    #: Test on only this one of `test_folds`, counted from 1. By default, on each in turn.
+    test_fold: Annotated[Count | None, _SPLIT] = None
+    #: The class that sensitivity, specificity and average precision speak of. Of two classes, the
+    #: default is the one that is not named like `0`, `no` or `healthy`, or else the rarer.
+    positive: Annotated[ClassName | None, _SPLIT | Mark.SAME_MODEL] = None
     #: Final runs train on the validation images too, even beyond `train_size`. The default is true
     #: with `folds` and no `train_size`.
     refit: Annotated[bool, Mark.SAME_STEP | Mark.NOT_SEARCHED] = False
@@ -376,6 +389,38 @@ class DataSettings(_Origin):
         if self.named is not None:
             self._check_sizes(self.named)
         return self
+
+    @model_validator(mode="after")
+    def _can_cross_validate(self) -> Self:
+        if self.test_fold and self.test_fold > (self.test_folds or 0):
+            raise SettingProblem(
+                "test_fold", f"it needs data.test_folds of {self.test_fold} or more"
+            )
+        if not self.test_folds:
+            return self
+        for name in ("test_size", "match_on_test"):
+            if getattr(self, name):
+                raise SettingProblem(
+                    name, "cannot go with data.test_folds, which tests every image"
+                )
+        for name, test in self.tests.items():
+            is_made_from_mnist = test.named is not None and not test.named.training_images
+            if test.named and (
+                test.name == self.name or (is_made_from_mnist and self.name == "mnist")
+            ):
+                raise SettingProblem(
+                    "test_folds", f"it would train on the images of the set {name}"
+                )
+        return self
+
+    @model_serializer(mode="wrap")
+    def _without_unset_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A stored search is known by its settings, which lack these."""
+        tree = dump(self)
+        for name in _WRITTEN_IF_SET:
+            if tree.get(name) is None:
+                tree.pop(name, None)
+        return tree
 
     def _check_sizes(self, source: NamedSet) -> None:
         if not source.training_images:
