@@ -42,7 +42,7 @@ _READING = _SPLIT | Mark.OWN_FILES
 _OWN_DEFAULTS = NamedSet("", "", 0, (), 0, size=32, val_size=0.15, shift=2)
 _TAKEN_NAMES = ("test", "val", "novel", "ood", "train")
 _PGD_STEPS = 10
-_WRITTEN_IF_SET = ("positive", "test_folds", "test_fold")
+_WRITTEN_IF_SET = ("augment", "positive", "test_folds", "test_fold")
 _SIZE: TypeAdapter[int | list[int]] = TypeAdapter(Size)
 _FIT_THE_AFFINE_CANVAS = ("mnist", "fashion-mnist")
 
@@ -232,6 +232,8 @@ class DataSettings(_Origin):
     scale: Annotated[NonNegative, Field(lt=1), Mark.SWITCH | Mark.WARP] = 0
     #: Shear training images along each axis by up to ± this.
     shear: Annotated[Fraction, Mark.SWITCH | Mark.WARP] = 0
+    #: Your own augmentation, as `my_module:function`. Its further arguments become settings here.
+    augment: Annotated[str | None, Mark.SWITCH] = None
     #: Give each image zero mean and unit variance. `after_crop` does it by channel, after the crop.
     standardise: Annotated[
         bool | Literal["after_crop"], one_rule("should be true, false or after_crop")
