@@ -3,10 +3,11 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from capsweep.executors import submitted
 from capsweep.executors.ray.session import REAL_HOME
 from capsweep.user_code import Sources, look_in
 
@@ -17,11 +18,12 @@ class Workplace:
 
     module_roots: list[str]
     folder: str  # the driver's current one, where a model's relative paths start
+    surroundings: submitted.Surroundings = field(default_factory=submitted.Surroundings)
 
     @classmethod
     def of_the_driver(cls, sources: Iterable[Sources]) -> Self:
         module_roots = sorted({str(own.root) for own in sources})
-        return cls(module_roots, str(Path.cwd()))
+        return cls(module_roots, str(Path.cwd()), submitted.HERE)
 
     def enter(self) -> None:
         home = os.environ.get(REAL_HOME)  # a local Ray has a home of its own
@@ -29,4 +31,5 @@ class Workplace:
             os.environ["HOME"] = home
         with suppress(OSError):  # another node may have no such folder
             os.chdir(self.folder)
+        self.surroundings.enter()
         look_in(self.module_roots)

@@ -33,7 +33,7 @@ def capsweep_itself() -> Shipment:
     for name in INSTALLED_FROM:
         shipment.add(Path(name), CODE)
     for name, suffixes in PACKAGE_FOLDERS.items():
-        _add_by_suffix(shipment, Path(name), suffixes)
+        add_by_suffix(shipment, Path(name), suffixes)
     return shipment
 
 
@@ -45,7 +45,7 @@ def for_submission(script: Path, arguments: Sequence[str], default_study: str) -
         _add_study(shipment, study or default_study, overrides, CODE)
         return shipment
     imported = with_imports([script.absolute()], [shipment.checkout])
-    _add_modules(shipment, imported, folders_too=False)
+    add_modules(shipment, imported, folders_too=False)
     for text in [*arguments, *strings(script)]:
         if text.lower().endswith((".yaml", ".yml")):
             _add_study(shipment, text, [], MENTIONED)
@@ -86,14 +86,14 @@ def _add_study(shipment: Shipment, study: str, overrides: Sequence[str], kind: s
         return
     for folder in model_folders:
         if not shipment.is_the_top(folder):
-            _add_by_suffix(shipment, folder, (".py",))
+            add_by_suffix(shipment, folder, (".py",))
     folders = [shipment.checkout, path.resolve().parent, *model_folders]
     for entry in entries:
-        for key, text in _texts(entry.path, entry.value):
-            _add_setting(shipment, key, text, folders)
+        for key, text in texts(entry.path, entry.value):
+            add_setting(shipment, key, text, folders)
 
 
-def _texts(key: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], str]]:
+def texts(key: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], str]]:
     """Each text in a value, with the setting that it is for, whether set or searched."""
     if key[:2] == ("search", "space"):
         key = key[2:-1] if key[-1] == "values" else key[2:]
@@ -101,13 +101,13 @@ def _texts(key: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], 
         yield key, value
     elif isinstance(value, list):
         for item in value:
-            yield from _texts(key, item)
+            yield from texts(key, item)
     elif isinstance(value, dict):
         for name, item in value.items():
-            yield from _texts((*key, *name.split(".")), item)
+            yield from texts((*key, *name.split(".")), item)
 
 
-def _add_setting(shipment: Shipment, key: tuple[str, ...], text: str, folders: list[Path]) -> None:
+def add_setting(shipment: Shipment, key: tuple[str, ...], text: str, folders: list[Path]) -> None:
     is_data = key[0] == "data"
     import_path = _IMPORT_PATH.fullmatch(text)
     if is_data and key[-1] == "path":
@@ -118,7 +118,7 @@ def _add_setting(shipment: Shipment, key: tuple[str, ...], text: str, folders: l
         _add_named(shipment, Path(text))
     elif import_path:
         files = with_imports(module_files(import_path[1], folders), folders)
-        _add_modules(shipment, files, folders_too=is_data)
+        add_modules(shipment, files, folders_too=is_data)
     elif key[0] == "model" and key[-1] != "name":
         _add_mentioned(shipment, shipment.checkout, text, folders_too=False)
 
@@ -157,12 +157,12 @@ def _add_named_sets(shipment: Shipment, root: Path) -> None:
             shipment.add(folder, NAMED)
 
 
-def _add_modules(shipment: Shipment, files: Iterable[Path], folders_too: bool) -> None:
+def add_modules(shipment: Shipment, files: Iterable[Path], folders_too: bool) -> None:
     """Add modules, the rest of their packages, and the files that their code mentions."""
     for file in files:
         shipment.add(file, CODE)
         if file.name == "__init__.py" and not shipment.is_the_top(file.parent):
-            _add_by_suffix(shipment, file.parent, (".py",))
+            add_by_suffix(shipment, file.parent, (".py",))
         for text in set(strings(file)):
             for start in {file.parent, shipment.checkout}:
                 _add_mentioned(shipment, start, text, folders_too)
@@ -183,7 +183,7 @@ def _add_mentioned(shipment: Shipment, start: Path, text: str, folders_too: bool
             shipment.add(path, MENTIONED)
 
 
-def _add_by_suffix(shipment: Shipment, folder: Path, suffixes: tuple[str, ...]) -> None:
+def add_by_suffix(shipment: Shipment, folder: Path, suffixes: tuple[str, ...]) -> None:
     shipment.add(folder, CODE, lambda file: file.suffix in suffixes)
 
 
