@@ -1,7 +1,7 @@
 """Data parallelism: the workers of one run compute together what one worker would."""
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -25,6 +25,16 @@ class WorkerGroup:
     def share(self, rows: Tensor) -> Tensor:
         """This worker's rows; all workers' shares together hold each row once."""
         return rows.tensor_split(self.size)[self.rank]
+
+    def joined(self, share: Tensor, count: int) -> Tensor:
+        """All `count` rows, from each worker's `share`. Gradients go back to the rows' worker."""
+        if self.size == 1:
+            return share
+        places = torch.arange(count).tensor_split(self.size)
+        first = sum(map(len, places[: self.rank]))
+        rows = share.new_zeros(count, *share.shape[1:])
+        rows[first : first + len(share)] = share
+        return SumOverWorkers.apply(rows)
 
     def sum(self, values: Tensor) -> Tensor:
         """Add up over workers, in place."""
@@ -56,3 +66,15 @@ def all_reduce(values: Tensor) -> Tensor:
     except RuntimeError as error:
         raise LostWorkerError(str(error)) from error
     return values
+
+
+class SumOverWorkers(torch.autograd.Function):
+    """Every worker's loss depends on the sum, so the gradients are summed too."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        return all_reduce(values.clone())
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return all_reduce(gradient.clone(memory_format=torch.contiguous_format))

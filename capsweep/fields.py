@@ -3,11 +3,12 @@
 A `#:` comment above or after a setting gives its meaning. `make docs` puts it in docs/settings.md.
 """
 
+import inspect
 import re
 from collections.abc import Iterable
 from enum import Flag, auto
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -17,6 +18,7 @@ from pydantic import (
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
+    create_model,
 )
 
 from capsweep.errors import suggestion
@@ -62,6 +64,32 @@ class Settings(BaseModel):
                 continue
             deciding[name] = bool(value) if name in cls.marked(Mark.SWITCH) else value
         return deciding
+
+
+_Base = TypeVar("_Base", bound=Settings)
+
+
+def own_settings(base: type[_Base], fields: dict[str, Any]) -> type[_Base]:
+    """The settings of a user's code, from types and defaults. Raises for a type that none has."""
+    settings = create_model("OwnSettings", __base__=base, **fields)
+    settings.model_json_schema()
+    return settings
+
+
+def argument_fields(parameters: Iterable[inspect.Parameter]) -> dict[str, Any]:
+    """The type and the default of each named argument, as `own_settings` takes them."""
+    fields = {}
+    for parameter in parameters:
+        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+            default = ... if parameter.default is parameter.empty else parameter.default
+            fields[parameter.name] = (_type_of(parameter), default)
+    return fields
+
+
+def _type_of(parameter: inspect.Parameter) -> Any:
+    if parameter.annotation is not parameter.empty:
+        return parameter.annotation
+    return type(parameter.default) if isinstance(parameter.default, int | float | str) else Any
 
 
 class SettingProblem(ValueError):

@@ -1,7 +1,7 @@
 """Batches of one split's images, on the device."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -32,11 +32,13 @@ class Loader:
         group: WorkerGroup,
         resident: bool = False,
         mixup: float = 0,
+        augment: Callable[[Tensor, int], Tensor] | None = None,
     ) -> None:
         self.images = images
         self.preprocessing = preprocessing
         self.group = group
         self.mixup = mixup
+        self.augment = augment  # a user's, of a batch and a seed; only `shuffled` calls it
         self.epoch_size = len(images.digits if isinstance(images, Pairs) else images)
         self._held: list[Tensor] = []
         fits = isinstance(images, Images) and math.prod(images.pixels.shape) <= _LARGEST_RESIDENT
@@ -89,7 +91,13 @@ class Loader:
             order = order.to(self.group.device)
         for start in range(0, size - batch_size + 1, batch_size):
             batch = slice(start, start + batch_size)
-            yield [*self._fetch(share(order[batch])), share(draws[batch])]
+            if self.augment is None:
+                yield [*self._fetch(share(order[batch])), share(draws[batch])]
+                continue
+            pixels, labels = self._fetch(order[batch])  # whole, since its draws are for a batch
+            batch_seed = np.random.SeedSequence([seed, start]).generate_state(1)[0]
+            images = self.augment(pixels, int(batch_seed))
+            yield [share(images), share(labels), share(draws[batch])]
 
     def _fetch(self, rows: Tensor) -> list[Tensor]:
         heartbeat.beat()

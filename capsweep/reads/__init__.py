@@ -5,8 +5,8 @@ and `files.py` names them and takes their digests. Installed libraries, caches, 
 and files that the code keeps writing are left out.
 """
 
-from capsweep.reads.closure import files_read, module_file
-from capsweep.reads.files import MISSING, file_digest, file_in, owner_of, path_of
+from capsweep.reads.closure import files_read, module_file, note_settings
+from capsweep.reads.files import MISSING, file_digest, file_in, name_of, owner_of, path_of
 from capsweep.reads.hooks import recording
 
 __all__ = [
@@ -15,6 +15,8 @@ __all__ = [
     "file_in",
     "files_read",
     "module_file",
+    "name_of",
+    "note_settings",
     "owner_of",
     "path_of",
     "recording",

@@ -3,6 +3,7 @@
 import ast
 import functools
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,6 +23,13 @@ def files_read(owner: str, root: Path, only: str = "") -> dict[str, str]:
     With `only`, a name in the owner's module, what this name does not lead to is left out.
     """
     return {name_of(owner, file, root): _digest_of(file) for file in files_of(owner, only)}
+
+
+def note_settings(owner: str, values: Iterable[object]) -> None:
+    """Count as read the files that these settings name, if no hook would see them opened."""
+    for value in values:
+        if isinstance(value, str) and value.endswith(OPENED_UNSEEN):
+            hooks.note_a_setting(owner, value)
 
 
 def files_of(owner: str, only: str = "") -> set[str]:

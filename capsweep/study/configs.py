@@ -15,10 +15,9 @@ from capsweep.formatting import count, listed
 from capsweep.models import build, catalog
 from capsweep.models.geometry import ImageShape
 from capsweep.models.settings import TIMM, ModelSettings
-from capsweep.reads.closure import OPENED_UNSEEN
-from capsweep.reads.hooks import note_a_setting
+from capsweep.study.own_functions import find_function
 from capsweep.study.own_metrics import own_metrics
-from capsweep.study.schema import Config, TrainSettings
+from capsweep.study.schema import OWN_FUNCTIONS, Config, TrainSettings, chooser_of
 from capsweep.study.space import DOMAIN_KEYS
 
 if TYPE_CHECKING:
@@ -75,8 +74,18 @@ def model_keys(name: Any) -> list[str]:
     return [f"model.{field}" for field in ("name", *fields)]
 
 
+def keys_under(chooser: str, value: Any) -> list[str]:
+    """The dotted settings that come with a value of `model.name`, `train.loss` or `data.augment`."""
+    if chooser == "model.name":
+        return model_keys(value)
+    try:
+        return [] if value is None else list(find_function(chooser, value).arguments)
+    except InputError as error:
+        raise SettingError(chooser, str(error)) from None
+
+
 def make_config(settings: Mapping[str, Any]) -> Config:
-    """Fill in defaults and check. Settings that belong to other models are ignored."""
+    """Fill in defaults and check. Settings that belong to other models or functions are ignored."""
     name = settings.get("model.name", DEFAULT_MODEL)
     own_keys = set(model_keys(name)) - {"model.name"}
     model = catalog.find(name)
@@ -92,6 +101,7 @@ def make_config(settings: Mapping[str, Any]) -> Config:
         defaults["model.input_norm"] = False
     settings = {**defaults, **settings}
 
+    arguments = _own_arguments(settings)
     data = validate(DataSettings, "data", settings)
     if "data.brightness" in from_recipe and not data.standardise:
         data = data.model_copy(update={"brightness": data.brightness * _USUAL_DEVIATION})
@@ -112,13 +122,29 @@ def make_config(settings: Mapping[str, Any]) -> Config:
     model_tree = {"name": name} | model_settings.model_dump(mode="json")
     metrics = settings.get("metrics", [])
     try:
-        config = Config(data=data, model=model_tree, train=train, metrics=metrics)
+        config = Config(
+            data=data, model=model_tree, train=train, metrics=metrics, arguments=arguments
+        )
         own_metrics(config)
     except ValidationError as error:
         raise SettingError(*explain_error(error, ())) from None
     except InputError as error:
         raise SettingError("metrics", str(error)) from None
     return config
+
+
+def _own_arguments(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """All those of the user's loss and augmentation, checked, by dotted setting."""
+    arguments = {}
+    for key in OWN_FUNCTIONS:
+        if not keys_under(key, settings.get(key)):
+            continue
+        own = find_function(key, settings[key])
+        section = key.partition(".")[0]
+        checked = validate(own.settings, section, own.changed(settings))
+        for name, value in checked.model_dump(mode="json").items():
+            arguments[f"{section}.{name}"] = value
+    return arguments
 
 
 def _check_image_size(data: DataSettings, model: ModelSettings) -> None:
@@ -142,6 +168,11 @@ def validate(schema: type[Section], section: str, settings: Mapping[str, Any]) -
     keys = [key for key in settings if key.startswith(f"{section}.")]
     for key in sorted(keys, key=lambda key: key.count(".")):  # whole lists before their items
         _, name, *index = key.split(".")
+        if name not in schema.model_fields and _may_be_an_argument(key, settings):
+            continue
+        if index and setting_of(key) in OWN_FUNCTIONS:
+            rule = f"write {setting_of(key)}: my_module:function, and its arguments under {section}"
+            raise SettingError(key, f"unknown setting {key}: {rule}")
         if not index:
             values[name] = copy.deepcopy(settings[key])
             continue
@@ -151,7 +182,8 @@ def validate(schema: type[Section], section: str, settings: Mapping[str, Any]) -
         if index[-1] in DOMAIN_KEYS:
             raise SettingError(key, f"unknown setting {key}: a range belongs under search.space")
         if name not in values and name in schema.model_fields:
-            values[name] = copy.deepcopy(schema.model_fields[name].default)
+            default = copy.deepcopy(schema.model_fields[name].default)
+            values[name] = list(default) if isinstance(default, tuple) else default
         items = values.get(name)
         if not isinstance(items, list):
             raise SettingError(
@@ -166,6 +198,12 @@ def validate(schema: type[Section], section: str, settings: Mapping[str, Any]) -
         return schema.model_validate(values)
     except ValidationError as error:
         raise SettingError(*explain_error(error, schema.model_fields, f"{section}.")) from None
+
+
+def _may_be_an_argument(key: str, settings: Mapping[str, Any]) -> bool:
+    """Of this config's function, or of another that a search or the matrix chooses in its place."""
+    chooser = chooser_of(key)
+    return chooser in OWN_FUNCTIONS and chooser in settings
 
 
 def _put(tree: dict[str, Any], path: list[str], value: Any) -> None:
@@ -211,9 +249,7 @@ def recording_reads(config: Config) -> AbstractContextManager[None]:
     owners = list(catalog.own_sources(config.model))
     if not owners:
         return nullcontext()
-    for value in config.model.values():
-        if isinstance(value, str) and value.endswith(OPENED_UNSEEN):
-            note_a_setting(owners[0], value)
+    reads.note_settings(owners[0], config.model.values())
     return reads.recording(owners[0])
 
 
@@ -253,7 +289,7 @@ def _conflicts(
     if data.named:
         yield from weights_for(train, data.named.classes)
     loss = getattr(model, "loss", "")
-    if train.label_smoothing and loss in ("spread", "margin"):
+    if train.label_smoothing and not train.loss and loss in ("spread", "margin"):
         yield (
             "train.label_smoothing",
             f"train.label_smoothing needs model.loss: cross_entropy, not the {loss} loss",

@@ -49,7 +49,14 @@ def _has_matrices(config: Flat) -> bool:
     return bool(has_poses) or not is_self_routing
 
 
+def _has_the_models_loss(config: Flat) -> bool:
+    """A user's whole model may mean something else by `model.loss`."""
+    is_our_setting = config["model.name"] in MODELS or "model.probabilities" in config
+    return not (is_our_setting and config.get("train.loss"))
+
+
 _OF_ANY_MODEL = (
+    Need(("model.loss",), _has_the_models_loss, "train.loss: none, since that takes its place"),
     Need(OF_THE_KL, _has_kl, NEEDS_A_KL),
     Need(("train.eval_samples",), _has_kl, "a model with a posterior"),
     Need(OF_THE_KL[1:], lambda config: config["train.beta"], "a train.beta above 0"),

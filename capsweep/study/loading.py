@@ -17,6 +17,7 @@ from capsweep.study import dict_studies, in_vain, table_names
 from capsweep.study.configs import DEFAULT_MODEL, model_keys, setting_of
 from capsweep.study.merging import Layers, is_auto, named_in_when, normalise, split_space_path
 from capsweep.study.overrides import read_override
+from capsweep.study.schema import CHOOSERS
 from capsweep.study.starts import given_starts, unheard_starts, with_starts
 from capsweep.study.study import Study
 from capsweep.study.table_settings import check_settings, is_called, read_choices
@@ -327,7 +328,8 @@ class _Draft:
 
 
 def _sets_the_model(*layers: Iterable[Entry]) -> bool:
-    return "model.name" in map(_named_setting, itertools.chain(*layers))
+    """Or a user's loss or augmentation, which bring settings as a model does."""
+    return any(_named_setting(entry) in CHOOSERS for entry in itertools.chain(*layers))
 
 
 def _mentioned_settings(layers: Layers) -> Iterator[tuple[Entry, str]]:

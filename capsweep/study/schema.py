@@ -42,6 +42,10 @@ from capsweep.models.settings import CapsuleSettings
 from capsweep.study.idle import idle_settings
 
 CONFIG_SECTIONS = ("data", "model", "train")
+AUGMENT = "data.augment"
+LOSS = "train.loss"
+OWN_FUNCTIONS = (AUGMENT, LOSS)  # their arguments are further settings of their sections
+CHOOSERS = ("model.name", *OWN_FUNCTIONS)  # they decide which other settings there are
 # Where images are. Fingerprints, not these, tell whether they differ.
 LOCATIONS = ("data.path", *DataSettings.marked(Mark.SAME_MODEL, "data."))
 
@@ -68,7 +72,11 @@ class TrainSettings(Settings):
     #: It acts only on matrices and filters. `adamw` and `muon` decouple it; the others add it to
     #: the gradient.
     weight_decay: NonNegative = 0.0
-    #: The share of each label that is spread over all classes. It needs the cross-entropy.
+    #: Your own loss, as `my_module:function`, in place of the model's. Its further arguments
+    #: become settings here.
+    loss: Annotated[str | None, Mark.NEEDS_LABELS] = None
+    #: The share of each label that is spread over all classes. It needs the cross-entropy, or
+    #: `train.loss`.
     label_smoothing: Annotated[NonNegative, Field(lt=1), Mark.NEEDS_LABELS] = 0.0
     #: Blend each image with another, by a weight from Beta(this, this) (Zhang et al. 2018).
     mixup: Annotated[NonNegative, Field(le=100), Mark.SWITCH | Mark.NEEDS_LABELS] = 0.0
@@ -112,6 +120,24 @@ class TrainSettings(Settings):
         return weights
 
 
+def chooser_of(key: str) -> str | None:
+    """The setting whose value decides whether there is this one; `None` if every config has it."""
+    section, _, rest = key.partition(".")
+    name = rest.partition(".")[0]
+    if section == "model" and name != "name":
+        return "model.name"
+    if section == "data" and name not in DataSettings.model_fields:
+        return AUGMENT
+    if section == "train" and name not in TrainSettings.model_fields:
+        return LOSS
+    return None
+
+
+def is_argument(key: str) -> bool:
+    """Whether only a user's loss or augmentation could have this setting."""
+    return chooser_of(key) in OWN_FUNCTIONS
+
+
 class Config(Settings):
     """One complete set of settings. `model` holds its name and every one of its settings."""
 
@@ -120,6 +146,26 @@ class Config(Settings):
     train: TrainSettings
     metrics: list[str] = []  # they leave the trained model as it is
     directions: dict[str, str] = {}  # of those that state one, by import path
+    arguments: dict[str, Any] = {}  # of a user's loss and augmentation, by dotted setting
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_arguments_apart(cls, given: Any) -> Any:
+        """A stored config has them in their sections. Reading it imports no user's code."""
+        if not isinstance(given, dict):
+            return given
+        apart = dict(given)
+        arguments = dict(given.get("arguments", {}))
+        for key in OWN_FUNCTIONS:
+            section, _, function = key.partition(".")
+            values = given.get(section)
+            if not isinstance(values, dict) or not values.get(function):
+                continue
+            apart[section] = dict(values)
+            for name in values:
+                if is_argument(f"{section}.{name}"):
+                    arguments[f"{section}.{name}"] = apart[section].pop(name)
+        return apart | {"arguments": arguments}
 
     @model_validator(mode="before")
     @classmethod
@@ -167,9 +213,18 @@ class Config(Settings):
     @model_serializer(mode="wrap")
     def _as_in_a_study(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         tree = {key: value for key, value in dump(self).items() if key in CONFIG_SECTIONS}
+        for section in tree:
+            tree[section] = tree[section] | self.arguments_under(section)
         if self.metrics:
             tree["metrics"] = self.metric_entries()
         return tree
+
+    def arguments_under(self, section: str) -> dict[str, Any]:
+        arguments = {}
+        for key, value in self.arguments.items():
+            if key.startswith(f"{section}."):
+                arguments[key.partition(".")[2]] = value
+        return arguments
 
     def metric_entries(self) -> list[Any]:
         """`metrics`, as a study file gives them."""
@@ -207,12 +262,14 @@ class Config(Settings):
         name = rest.partition(".")[0]
         if section == "model" and name not in self.model:
             return False
+        if is_argument(key) and f"{section}.{name}" not in self.arguments:
+            return False
         return key not in self.idle()
 
     def step_shape(self) -> str:
         """Equal for configs whose steps run the same operations, and so can share a CUDA graph."""
         data = self.data.in_step(self.data.model_dump())
-        train = self.train.in_step(self.train.model_dump())
+        train = self.train.in_step(self.train.model_dump()) | self.arguments_under("train")
         return repr((data, self._model_in_step(), train))
 
     def model_shape(self) -> str:
@@ -257,6 +314,8 @@ class Config(Settings):
             "model": dict(config.model),
             "train": self.train.model_dump(mode="json", exclude_defaults=True),
         }
+        for section, values in sections.items():
+            values.update(self.arguments_under(section))
         for key in config.idle():
             section, name, *index = key.split(".")
             if index:

@@ -8,9 +8,9 @@ from typing import Any
 
 from capsweep.data.settings import DataSettings
 from capsweep.fields import Mark, as_list
-from capsweep.study.configs import SettingError, make_config, model_keys, setting_of
+from capsweep.study.configs import SettingError, keys_under, make_config, setting_of
 from capsweep.study.points import SET_DEFAULTS
-from capsweep.study.schema import CONFIG_SECTIONS, look_up
+from capsweep.study.schema import CONFIG_SECTIONS, chooser_of, look_up
 from capsweep.study.space import (
     Choices,
     Conditions,
@@ -105,14 +105,15 @@ def _conditions(key: str, fields: Flat) -> Conditions:
 
 
 def _typed(settings: Flat, space: Mapping[str, Domain], key: str, value: Any) -> Any:
-    """The value as a config holds it, under the first searched model that has the setting."""
+    """The value as a config holds it, under the first searched model or function with it."""
     chosen = {key: value}
-    if "model.name" in space and key.startswith("model.") and key != "model.name":
-        names = all_conditions(space, key).get("model.name", space["model.name"].extremes())
-        owners = [name for name in names if setting_of(key) in model_keys(name)]
+    chooser = chooser_of(key)
+    if chooser is not None and chooser in space:
+        names = all_conditions(space, key).get(chooser, space[chooser].extremes())
+        owners = [name for name in names if setting_of(key) in keys_under(chooser, name)]
         if not owners:
-            raise ValueError(f"has a when on model.name, but {names[0]} has no {setting_of(key)}")
-        chosen["model.name"] = owners[0]
+            raise ValueError(f"has a when on {chooser}, but {names[0]} has no {setting_of(key)}")
+        chosen[chooser] = owners[0]
     return look_up(make_config({**settings, **point_with(space, chosen)}).flat(), key)
 
 

@@ -10,9 +10,17 @@ from capsweep.errors import InputError
 from capsweep.metrics import own_directions
 from capsweep.models import catalog
 from capsweep.study.configs import make_config, setting_of
+from capsweep.study.own_functions import OwnFunction, find_function
 from capsweep.study.own_metrics import metric_sources
 from capsweep.study.points import SET_DEFAULTS, moved_inside, own_values
-from capsweep.study.schema import CONFIG_SECTIONS, Config, Resources, look_up
+from capsweep.study.schema import (
+    CONFIG_SECTIONS,
+    OWN_FUNCTIONS,
+    Config,
+    Resources,
+    chooser_of,
+    look_up,
+)
 from capsweep.study.search_settings import SearchSettings
 from capsweep.study.space import (
     Domain,
@@ -132,6 +140,20 @@ class Variant:
                 sources.update(catalog.own_sources({"name": name, "stem": str(stem or "")}))
         return sources
 
+    def own_functions(self) -> list[OwnFunction]:
+        """The user's losses and augmentations that this variant can train with."""
+        functions = []
+        for key in OWN_FUNCTIONS:
+            functions += [find_function(key, path) for path in self._values_of(key) if path]
+        return functions
+
+    def own_code(self) -> dict[str, Sources]:
+        """By import path, all the user's code that training runs: models, losses, augmentations."""
+        sources = self.own_models()
+        for own in self.own_functions():
+            sources[own.sources.path] = own.sources
+        return sources
+
     @cached_property
     def space_size(self) -> float:
         """The number of configs in the space; infinite if a continuous setting has an effect."""
@@ -171,7 +193,7 @@ class Variant:
             tree["model"] = {}
         for key, value in self.settings.items():
             section, _, name = key.partition(".")
-            if setting_of(key) in self.space or (section == "model" and "model.name" in self.space):
+            if setting_of(key) in self.space or chooser_of(key) in self.space:
                 tree[section][name] = value
         for key in self.space:
             section, _, name = key.partition(".")
@@ -199,7 +221,7 @@ class Variant:
         for key in self.space:
             section, name, *index = key.split(".")
             items = tree[section].get(name)
-            is_filled_in = section != "model" or "model.name" not in self.space
+            is_filled_in = chooser_of(key) not in self.space
             if index and is_filled_in and setting_of(key) not in self.space and items:
                 if self._own_values[key] is not None:
                     items[int(index[0])] = self._own_values[key]
@@ -236,12 +258,12 @@ class Study:
     in_vain: Mapping[str, str] = field(default_factory=dict)  # by setting, why no row uses it
 
     def own_sources(self) -> list[Sources]:
-        """The source files of the user's own models, metrics and torch data sets."""
+        """The source files of the user's own models, functions, metrics and torch data sets."""
         sources: set[Sources] = set()
         datasets = set()
         for variant in self.variants:
             config = variant.first_config()
-            sources.update(variant.own_models().values())
+            sources.update(variant.own_code().values())
             sources.update(metric_sources(config).values())
             for origin in config.data.origins():
                 if origin.name and not origin.named:

@@ -6,13 +6,13 @@ from typing import Any
 from capsweep import reads
 from capsweep.data.settings import AUTO, DataSettings
 from capsweep.errors import InputError
-from capsweep.fields import Mark
+from capsweep.fields import Mark, as_list
 from capsweep.formatting import format_value, listed
 from capsweep.metrics import own_directions
 from capsweep.planning.spec import CLASS_NAMES, RowSpec
 from capsweep.records.manifest import Manifest
 from capsweep.study.configs import make_config
-from capsweep.study.schema import FAST_PATHS, LOCATIONS, Resources, flatten
+from capsweep.study.schema import FAST_PATHS, LOCATIONS, OWN_FUNCTIONS, Resources, flatten
 from capsweep.study.search_settings import SearchSettings
 
 _CHANGE_NO_RUN = (
@@ -57,7 +57,8 @@ def _changes_to_a_row(earlier: RowSpec, now: RowSpec) -> Iterator[str]:
 
     edited = _changed_digests(earlier.sources, now.sources)
     for name in edited:
-        yield f"the source of the model {name} has changed"
+        kind = "function" if name in _own_functions(now) else "model"
+        yield f"the source of the {kind} {name} has changed"
     for name in _changed_digests(earlier.read, now.read):
         if name == CLASS_NAMES and not images:
             yield "the names of the classes have changed"
@@ -74,6 +75,15 @@ def _changes_to_a_row(earlier: RowSpec, now: RowSpec) -> Iterator[str]:
     for name in _changed_digests(earlier.metrics, now.metrics):
         if f"val_{name}" in objectives:
             yield f"the source of the metric {name}, which the search optimises, has changed"
+
+
+def _own_functions(row: RowSpec) -> list[str]:
+    """The import paths of its losses and augmentations, set or searched."""
+    paths = []
+    for key, value in flatten(row.settings).items():
+        if key.removeprefix("search.space.").removesuffix(".values") in OWN_FUNCTIONS:
+            paths += as_list(value)
+    return paths
 
 
 def _changed_settings(earlier: RowSpec, now: RowSpec) -> Iterator[str]:

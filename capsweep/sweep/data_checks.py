@@ -5,6 +5,7 @@ from pathlib import Path
 
 from capsweep.data.splits import Splits
 from capsweep.errors import InputError
+from capsweep.messages import say
 from capsweep.metrics import MI_AUROC, own_paths
 from capsweep.models.catalog import own_sources
 from capsweep.records.folder import StudyFolder
@@ -43,6 +44,7 @@ def check_against_data(variant: Variant, data: Splits) -> None:
             checked.add(key)
             _check_the_model(config, data)
     _check_own_models(variant, data)
+    _check_own_functions(variant, data)
     check_evaluation(variant, data)
 
 
@@ -69,6 +71,29 @@ def _check_own_models(variant: Variant, data: Splits) -> None:
         check_reloading(configs[0], data)
         if configs[-1].model != configs[0].model:
             check_reloading(configs[-1], data)
+
+
+def _check_own_functions(variant: Variant, data: Splits) -> None:
+    """Each loss and augmentation, with the extreme values of its arguments."""
+    if not variant.own_functions():
+        return
+    from capsweep.training.own_checks import check_own_functions
+
+    kinds = {}
+    for config in map(variant.config, corners(variant.space)):
+        kind = (config.train.loss, config.data.augment, config.arguments, config.data.size)
+        kinds[repr((kind, config.model["name"]))] = config
+    for config in kinds.values():
+        check_own_functions(config, data)
+    given = {*variant.settings, *variant.space}
+    for own in variant.own_functions():
+        for key, argument in own.arguments.items():
+            ours = f"{key.partition('.')[0]}.{argument}"
+            if ours in given and key not in given:
+                say(
+                    f"Warning: {ours} is capsweep's own setting. To set the argument {argument} of "
+                    f"{own.sources.path}, use {key}"
+                )
 
 
 def check_evaluation(variant: Variant, data: Splits) -> None:

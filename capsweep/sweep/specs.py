@@ -36,7 +36,7 @@ def spec_without_data(variant: Variant) -> RowSpec:
     search.pop("budget", None)
     return RowSpec(
         settings=tree,
-        sources={path: sources.digest for path, sources in variant.own_models().items()},
+        sources={path: sources.digest for path, sources in variant.own_code().items()},
         metrics=metric_digests(first),
         lineage=_digest([first.identity(), search]),
         trials=variant.trials,
@@ -67,6 +67,8 @@ def specs_of(
         row.read = {CLASS_NAMES: names_digest(splits.classes)}
         for path, sources in variant.own_models().items():
             row.read |= reads.files_read(path, sources.root)
+        for own in variant.own_functions():
+            row.read |= own.files_read()
         row.tests = dict(splits.test_digests)
         row.attributes = attributes[first.data.split_key]
         row.scores_tests = test

@@ -68,11 +68,13 @@ def supervised(
     classes: int,
     schedule: Schedule,
     bfloat16: bool = False,
+    own_loss: Callable[[Tensor, Targets], Tensor] | None = None,
 ) -> tuple[Tensor, ...]:
     """The mean loss and the mean cross-entropy. Images beyond the labels are decoys.
 
     The loss is Equation 7 of De Sousa Ribeiro et al. 2020, negated, per training image; a model
     may put its own in the cross-entropy's place, and add a penalty or a decoder's error.
+    A user's `own_loss` takes the place of either.
     """
     count = len(targets.labels)
     decoder = net.decoder if isinstance(net, CapsNet) else None
@@ -90,22 +92,22 @@ def supervised(
         logits = logits.float()
     logits, of_decoys = logits[:count], logits[count:]
 
-    own_loss = find_method(net, "loss")
+    models_loss = find_method(net, "loss")
 
     def image_losses(labels: Tensor) -> Tensor:
         labels = labels.view(count, -1)
         present = torch.zeros_like(logits).scatter_(1, labels, 1.0)
         if targets.smoothing:
             present = present.lerp(present.mean(1, keepdim=True), targets.smoothing)
-        if own_loss:
-            losses = own_loss(logits, present, schedule.progress)
+        if models_loss:
+            losses = models_loss(logits, present, schedule.progress)
             if losses is not None:
                 return losses
         if targets.smoothing:
             return F.cross_entropy(logits, present / labels.shape[1], reduction="none")
         return negative_log_likelihood(logits, labels)
 
-    loss = targets.mean(image_losses)
+    loss = own_loss(logits, targets) if own_loss else targets.mean(image_losses)
     unweighted = Targets(targets.labels, targets.partners, targets.own)
     cross_entropy = unweighted.mean(partial(negative_log_likelihood, logits.detach()))
     if decoder and poses is not None:

@@ -19,7 +19,6 @@ from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import Splits
 from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation import probing
-from capsweep.evaluation.inference import seed_torch
 from capsweep.evaluation.reloading import check_saved_copy
 from capsweep.evaluation.scoring import Scorer, test_scores
 from capsweep.heartbeat import Pace
@@ -31,12 +30,16 @@ from capsweep.planning.runs import best_line
 from capsweep.records.checkpoint import BEST, MATCHED, Checkpoint, Snapshots
 from capsweep.records.record import TestResults
 from capsweep.study.configs import build_net, files_read_by, own_code_digest
+from capsweep.study.own_functions import own_functions
 from capsweep.study.schema import Config, Resources
 from capsweep.study.search_settings import FIRST_SEARCH_SEED
 from capsweep.training import schedules
 from capsweep.training.cuda_graph import graph_for
 from capsweep.training.decoys import with_decoys
 from capsweep.training.loss import bound, class_weights
+from capsweep.training.own_augmentation import OwnAugmentation
+from capsweep.training.own_loss import OwnLoss
+from capsweep.training.seeding import seeded
 from capsweep.training.shared_norm import share_batch_statistics
 from capsweep.training.step import Learner
 from capsweep.training.warm_start import starting_weights
@@ -106,7 +109,10 @@ class Run:
         images = data.training(config.data, seed, final)
         preprocessing = Preprocessing.of(config.data, data.channels)
         pairs = Pairs(images, config.data.pairs, seed=0) if config.data.paired else None
-        self.training = Loader(pairs or images, preprocessing, group, True, config.train.mixup)
+        augment = OwnAugmentation.of(config, preprocessing)
+        self.training = Loader(
+            pairs or images, preprocessing, group, True, config.train.mixup, augment
+        )
         self.batch_size = min(config.train.batch_size, len(images))
         self.steps_per_epoch = len(images) // self.batch_size  # the rest differ by epoch
         with self._seeded(epoch=0):
@@ -120,8 +126,16 @@ class Run:
         weights = None
         if config.train.class_weights:
             weights = class_weights(config.train.class_weights, images.labels, classes)
+        own_loss = OwnLoss.of(config, group, self.batch_size)
         self.learner = Learner(
-            self.net, preprocessing, classes, self.batch_size, group, config.train, weights
+            self.net,
+            preprocessing,
+            classes,
+            self.batch_size,
+            group,
+            config.train,
+            weights,
+            own_loss,
         )
 
     @property
@@ -292,7 +306,8 @@ class Run:
     def _stepper(self, example: list[Tensor]) -> AbstractContextManager[Callable[..., Tensor]]:
         if not self.resources.cuda_graph:
             return nullcontext(self.learner.step)
-        shape = repr((self.config.step_shape(), self.learner.classes, self.resources))
+        code = [own.files_read() for own in own_functions(self.config).values()]
+        shape = repr((self.config.step_shape(), code, self.learner.classes, self.resources))
         return graph_for(shape, self.learner, example).standing_in_for(self.learner)
 
     def _validate(self, last: bool) -> dict[str, float]:
@@ -321,12 +336,10 @@ class Run:
 
     @contextmanager
     def _seeded(self, epoch: int) -> Iterator[int]:
-        """Seed torch alike on every worker, so that they share each sample of z.
+        """Seed alike on every worker, so that they share each sample of z.
 
         Yields a second seed for the data, and leaves the caller's random state as it was.
         """
         model_seed, data_seed = np.random.SeedSequence([self.seed, epoch]).generate_state(2)
-        gpus = [self.group.device] if self.group.device.type == "cuda" else []
-        with torch.random.fork_rng(gpus):
-            seed_torch(int(model_seed), self.group.device)
+        with seeded(int(model_seed), self.group.device):
             yield int(data_seed)

@@ -1,12 +1,10 @@
 """Batch normalisation over all the workers of a run."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from capsweep.data_parallel import all_reduce
+from capsweep.data_parallel import SumOverWorkers
 from capsweep.models.normalisation import GridNorm
 
 
@@ -36,7 +34,7 @@ class _SharedNorm:
         variance, mean = torch.var_mean(rows, (0, 2), correction=0)
         variance, mean = variance.double(), mean.double()
         local = torch.stack([torch.ones_like(mean), mean, variance + mean.square()])
-        count, total, squares = _SumOverWorkers.apply(local * (rows.numel() // rows.shape[1]))
+        count, total, squares = SumOverWorkers.apply(local * (rows.numel() // rows.shape[1]))
         mean = total / count
         variance = (squares / count - mean.square()).clamp_min(0)
         self._track(mean.detach(), (variance * count / (count - 1)).detach())
@@ -63,15 +61,3 @@ class _SharedNorm:
         weight = 1 / int(norm.num_batches_tracked) if norm.momentum is None else norm.momentum
         norm.running_mean.lerp_(mean.to(norm.running_mean.dtype), weight)
         norm.running_var.lerp_(variance.to(norm.running_var.dtype), weight)
-
-
-class _SumOverWorkers(torch.autograd.Function):
-    """Every worker's loss depends on the sum, so the gradients are summed too."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Tensor) -> Tensor:
-        return all_reduce(values.clone())
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return all_reduce(gradient.clone(memory_format=torch.contiguous_format))

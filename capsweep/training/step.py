@@ -10,6 +10,7 @@ from capsweep.study.schema import TrainSettings
 from capsweep.training.decoys import with_decoys
 from capsweep.training.loss import Targets, mixed, supervised, unsupervised
 from capsweep.training.optimiser import Optimiser
+from capsweep.training.own_loss import OwnLoss
 from capsweep.training.schedules import Schedule
 
 
@@ -28,6 +29,7 @@ class Learner:
         group: WorkerGroup,
         settings: TrainSettings,
         class_weights: Tensor | None = None,
+        own_loss: OwnLoss | None = None,
     ) -> None:
         self.net = net
         self.preprocessing = preprocessing
@@ -36,6 +38,7 @@ class Learner:
         self.group = group
         self.settings = settings
         self.class_weights = None if class_weights is None else class_weights.to(group.device)
+        self.own_loss = own_loss
         self.optimiser = Optimiser(net, settings)
 
     def step(self, pixels: Tensor, labels: Tensor, draws: Tensor, row: Tensor) -> Tensor:
@@ -60,7 +63,9 @@ class Learner:
             smoothing = self.settings.label_smoothing
             targets = Targets(labels, partners, own, self.class_weights, smoothing)
             bfloat16 = self.settings.precision == "bfloat16"
-            losses = supervised(self.net, images, targets, self.classes, schedule, bfloat16)
+            losses = supervised(
+                self.net, images, targets, self.classes, schedule, bfloat16, self.own_loss
+            )
         shares = torch.stack(losses) * (len(labels) / self.batch)
         self.optimiser.zero_grad()
         shares[0].backward()
