@@ -114,7 +114,7 @@ def test_every_page_that_the_code_names_exists():
 @pytest.mark.slow
 def test_the_python_examples_run(tmp_path, monkeypatch, study_file, out):
     for name, code in zip(
-        ["my_routing", "my_models"], blocks("docs/extending.md", "python"), strict=True
+        ["my_routing", "my_models", "my_ideas"], blocks("docs/extending.md", "python"), strict=True
     ):
         (tmp_path / f"{name}.py").write_text(code)
         assert code.count("\n") < 40
@@ -126,7 +126,7 @@ def test_the_python_examples_run(tmp_path, monkeypatch, study_file, out):
     own = build("my_models:build", channels=2, size=32, classes=5, hidden=3)
     assert own(names["images"]).shape == names["logits"].shape == (16, 5)
 
-    path = study_file(*blocks("docs/extending.md", "yaml"))
+    path = study_file(blocks("docs/extending.md", "yaml")[0])
     smaller = ["seeds=1", "data.size=17", "data.train_size=100", "model.widths=4,2,2,2"]
     smaller += ["train.epochs=1", "resources.gpus_per_worker=0"]
     runs = capsweep.run(path, out, overrides=smaller, debug=True).runs

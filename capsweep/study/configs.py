@@ -15,7 +15,7 @@ from capsweep.formatting import count, listed
 from capsweep.models import build, catalog
 from capsweep.models.geometry import ImageShape
 from capsweep.models.settings import TIMM, ModelSettings
-from capsweep.study.own_functions import find_function
+from capsweep.study.own_functions import find_function, own_functions
 from capsweep.study.own_metrics import own_metrics
 from capsweep.study.schema import OWN_FUNCTIONS, Config, TrainSettings, chooser_of
 from capsweep.study.space import DOMAIN_KEYS
@@ -75,7 +75,7 @@ def model_keys(name: Any) -> list[str]:
 
 
 def keys_under(chooser: str, value: Any) -> list[str]:
-    """The dotted settings that come with a value of `model.name`, `train.loss` or `data.augment`."""
+    """The dotted settings that come with a value of one of `CHOOSERS`."""
     if chooser == "model.name":
         return model_keys(value)
     try:
@@ -226,7 +226,15 @@ def build_net(config: Config, channels: int, classes: int) -> "nn.Module":
 
 
 def files_read_by(config: Config) -> dict[str, str]:
-    """By the user's model or stem, in this process so far."""
+    """By all the user's code that training runs, in this process so far."""
+    files = files_read_by_the_model(config)
+    for own in own_functions(config).values():
+        files |= own.files_read()
+    return files
+
+
+def files_read_by_the_model(config: Config) -> dict[str, str]:
+    """By the user's model or stem, which is all of their code that a saved model needs."""
     files: dict[str, str] = {}
     for path, sources in catalog.own_sources(config.model).items():
         files |= reads.files_read(path, sources.root)

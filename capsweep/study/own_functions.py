@@ -72,10 +72,10 @@ def _recorded(
 def find_function(key: str, path: Any) -> OwnFunction:
     """The function that `train.loss` or `data.augment` names. Raises `InputError`."""
     if not isinstance(path, str) or ":" not in path:
-        ours = ". For spread or margin, set model.loss" if key == LOSS else ""
-        raise InputError(
-            f"{key} is {path!r}, but should be none, or an import path like my_module:function{ours}"
-        )
+        rule = "should be none, or an import path such as my_module:function"
+        if key == LOSS:
+            rule += ". For the spread or the margin loss, set model.loss"
+        raise InputError(f"{key} is {path!r}, but {rule}")
     return _imported(f"{key} {path}")
 
 

@@ -49,9 +49,7 @@ class OwnAugmentation:
         )
 
     def _as_it_takes_them(self, pixels: Tensor) -> Tensor:
-        if (
-            self.preprocessing.rotation
-        ):  # they are turned before they are resized, as test images are
+        if self.preprocessing.rotation:  # it comes before resizing, as for test images
             floats = pixels if pixels.is_floating_point() else pixels * (1 / 255)
             return self.preprocessing.with_channels(floats)
         return self.preprocessing.resized(pixels, self.preprocessing.resize)

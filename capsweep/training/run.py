@@ -29,7 +29,7 @@ from capsweep.models.unsupervised.probed import Probed
 from capsweep.planning.runs import best_line
 from capsweep.records.checkpoint import BEST, MATCHED, Checkpoint, Snapshots
 from capsweep.records.record import TestResults
-from capsweep.study.configs import build_net, files_read_by, own_code_digest
+from capsweep.study.configs import build_net, files_read_by_the_model, own_code_digest
 from capsweep.study.own_functions import own_functions
 from capsweep.study.schema import Config, Resources
 from capsweep.study.search_settings import FIRST_SEARCH_SEED
@@ -251,7 +251,7 @@ class Run:
             dict(self.data.decoding),
             self.snapshots.tensors,
             self._known_answer(),
-            read=files_read_by(self.config),
+            read=files_read_by_the_model(self.config),
         )
 
     def _known_answer(self) -> list[float] | None:
