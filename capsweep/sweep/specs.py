@@ -11,6 +11,7 @@ from capsweep.planning.runs import run_key
 from capsweep.planning.spec import CLASS_NAMES, RowSpec, names_digest
 from capsweep.records.manifest import Manifest
 from capsweep.records.notes import majority_baselines, tidied
+from capsweep.study.data_facts import DataFacts
 from capsweep.study.own_metrics import metric_digests
 from capsweep.study.schema import Config
 from capsweep.study.study import Study, Variant
@@ -74,6 +75,7 @@ def specs_of(
         row.scores_tests = test
         row.notes = tidied(splits.warnings)
         row.majority_baselines = majority_baselines(splits, first.data.paired)
+        row.images = DataFacts.of(splits)
         key = key_of(first, row, splits)
         if variant.search is None:
             row.key = key
