@@ -26,6 +26,7 @@ CASES = {
     "self_routing_authors": {"name": "self_routing_authors", "widths": [32, 4], "depth": 1},
     "inverted_attention_authors": {"name": "inverted_attention_authors", **CAPSULES},
     "heinsen": {"name": "heinsen", **CAPSULES},
+    "efficient_capsnet": {"name": "efficient_capsnet", "widths": [16, 2]},
     "own layer": {"name": "capsweep.models.routing.example:Agreement", **CAPSULES},
     "own routing": {"name": "own_models:Attention", **CAPSULES},
     "cnn": {"name": "cnn", "filters": [8, 16], "hidden": 64},

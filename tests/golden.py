@@ -97,6 +97,14 @@ CASES = {
         "model.widths": [4, 2, 2, 2],
     },
     "heinsen": {"model.name": "heinsen", **CAPSULES},
+    "efficient_capsnet": {"model.name": "efficient_capsnet", "model.widths": [16, 2]},
+    "efficient_capsnet for smallnorb, with a decoder": {
+        "model.name": "efficient_capsnet",
+        "model.widths": [16, 2],
+        "model.network": "smallnorb",
+        "model.reconstruction": 5e-4,
+        "data.size": 24,
+    },
     "cnn, shift, flip, weight decay": {
         "model.name": "cnn",
         "model.filters": [4, 4],

@@ -1,14 +1,19 @@
 """The convolutions and primary capsules of the rivals' released networks."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from capsweep.models import authors_settings as kinds
 from capsweep.models.baselines import Convolution, convolution
+from capsweep.models.efficient_settings import EfficientSettings
 from capsweep.models.geometry import ImageShape
-from capsweep.models.routing.base import truncated_normal
+from capsweep.models.routing.base import he_normal, truncated_normal
 from capsweep.models.settings import CapsuleSettings
+
+_KERAS_EPSILON = 1e-3
 
 
 class ConvPrimary(nn.Module):
@@ -102,6 +107,37 @@ def heinsen(shape: ImageShape, settings: kinds.HeinsenSettings) -> ConvPrimary:
     to_poses = nn.Sequential(nn.BatchNorm2d(filters), nn.Conv2d(filters, pose_entries, 1))
     to_logits = nn.Sequential(nn.BatchNorm2d(filters), nn.Conv2d(filters, types, 1))
     return ConvPrimary(shape, settings, stem, to_poses, to_logits)
+
+
+def efficient(shape: ImageShape, settings: EfficientSettings) -> ConvPrimary:
+    """Four convolutions, then a depthwise one that covers all of the maps."""
+    filters, types = settings.widths[:2]
+    is_mnist = settings.network_for(shape.sides) == "mnist"
+    stem: list[nn.Module] = []
+    before = shape.channels
+    for sizes, divisor in zip(settings.convolutions(shape.sides), (4, 2, 2, 1), strict=True):
+        after = max(1, filters // divisor)
+        layer = Convolution(before, after, *sizes)
+        layer.weight.data = he_normal(layer.weight.shape, fan_in=layer.weight[0].numel())
+        nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
+        if is_mnist:
+            stem += [layer, nn.ReLU(), nn.BatchNorm2d(after, _KERAS_EPSILON)]
+        else:
+            stem += [layer, nn.LeakyReLU(0.3), _instance_norm(after)]
+        before = after
+    entries = types * settings.primary_size
+    maps = settings.maps(shape.sides)
+    to_poses = nn.Conv2d(filters, entries, maps, groups=math.gcd(filters, entries))
+    nn.init.xavier_uniform_(to_poses.weight)
+    nn.init.zeros_(to_poses.bias)  # type: ignore[arg-type]
+    return ConvPrimary(shape, settings, stem, to_poses)
+
+
+def _instance_norm(features: int) -> nn.Module:
+    norm = nn.GroupNorm(features, features, _KERAS_EPSILON)
+    for parameter in norm.parameters():
+        nn.init.uniform_(parameter, -0.05, 0.05)
+    return norm
 
 
 class _LessOne(nn.Module):

@@ -33,7 +33,7 @@ class _WithCoordinates(CapsuleSettings):
         return self
 
 
-class _OwnConvolutions(CapsuleSettings):
+class OwnConvolutions(CapsuleSettings):
     """`stem: conv` means the authors' convolutions, in place of the first window."""
 
     def convolutions(self, image: Sides) -> Convolutions:
@@ -74,7 +74,7 @@ class AuthorsVbSettings(settings.VbSettings, _WithCoordinates):
         return index == 0, index == 0
 
 
-class AuthorsDynamicSettings(settings.DynamicSettings, _OwnConvolutions):
+class AuthorsDynamicSettings(settings.DynamicSettings, OwnConvolutions):
     depth: Depth = 0
     widths: Widths = [256, 32]
     reconstruction: NonNegative = 5e-4
@@ -88,7 +88,7 @@ class AuthorsDynamicSettings(settings.DynamicSettings, _OwnConvolutions):
         return [(9, 1, 0), (9, 2, 0)]
 
 
-class AuthorsSelfRoutingSettings(settings.SelfRoutingSettings, _OwnConvolutions):
+class AuthorsSelfRoutingSettings(settings.SelfRoutingSettings, OwnConvolutions):
     depth: Depth = 0
     widths: Widths = [128, 32]
     strides: Sizes = [2, 1]
@@ -101,14 +101,14 @@ class AuthorsSelfRoutingSettings(settings.SelfRoutingSettings, _OwnConvolutions)
         return [(3, 1, 1), (3, 2, 1)] * 3
 
 
-class AuthorsInvertedAttentionSettings(settings.InvertedAttentionSettings, _OwnConvolutions):
+class AuthorsInvertedAttentionSettings(settings.InvertedAttentionSettings, OwnConvolutions):
     widths: Widths = [128, 32, 32, 32]
 
     def convolutions(self, image: Sides) -> Convolutions:
         return [(3, 2, 1)]  # the others keep the size
 
 
-class HeinsenSettings(_OwnConvolutions):
+class HeinsenSettings(OwnConvolutions):
     depth: Depth = 1
     widths: Widths = [64, 64, 64]
     pose_norm: PoseNorm = False

@@ -6,7 +6,9 @@ from typing import Any
 from capsweep.errors import InputError, suggestion
 from capsweep.models import authors_settings as authors
 from capsweep.models import settings
+from capsweep.models.efficient_settings import EfficientSettings
 from capsweep.models.entry import Model, deferred, on_backbone, probed
+from capsweep.models.timm_settings import FINE_TUNING_LR, TimmSettings, timm_defaults
 from capsweep.models.unsupervised import settings as unsupervised
 from capsweep.models.user_models import imported_model
 from capsweep.user_code import Sources, cached_until_edited, import_own
@@ -93,6 +95,13 @@ MODELS = {
         {"lr": 5e-4},
         form="authors",
     ),
+    "efficient_capsnet": Model(
+        "Efficient-CapsNet (Mazzia et al. 2021) in its authors' form",
+        EfficientSettings,
+        on_backbone("routing.self_attention:SelfAttentionRouting", "efficient"),
+        {"lr": 5e-4},
+        form="authors",
+    ),
     "cnn": Model(
         "A plain CNN, with 2.4M parameters at 32×32",
         settings.CnnSettings,
@@ -133,16 +142,38 @@ MODELS = {
 }
 
 
+def _timm_model(name: str) -> Model:
+    """Whether timm has such a network shows when it is built."""
+    return Model(
+        "Any network of the library timm, as in timm:resnet18, pretrained or not",
+        TimmSettings,
+        deferred("timm_classifier:TimmClassifier", name.removeprefix(settings.TIMM)),
+        {"lr": FINE_TUNING_LR},
+        over_recipes=timm_defaults,
+    )
+
+
+LISTED = MODELS | {"timm:NAME": _timm_model("timm:NAME")}  # for lists that users read
+
+
+def shipped(name: object) -> Model | None:
+    """The model of this name, unless it is a user's own."""
+    if not isinstance(name, str):
+        return None
+    return _timm_model(name) if name.startswith(settings.TIMM) else MODELS.get(name)
+
+
 def find(name: object) -> Model:
     """A shipped model, or the one that a `module:name` path names."""
+    model = shipped(name)
+    if model:
+        return model
     if isinstance(name, str) and ":" in name:
         return imported_model(name)
-    if not isinstance(name, str) or name not in MODELS:
-        raise InputError(
-            f"unknown model {name!r}. {suggestion(str(name), MODELS)} "
-            "Name your own as my_package.models:build."
-        )
-    return MODELS[name]
+    raise InputError(
+        f"unknown model {name!r}. {suggestion(str(name), MODELS)} "
+        "Name one of timm's as timm:resnet18, and your own as my_package.models:build."
+    )
 
 
 def own_sources(model: Mapping[str, Any]) -> dict[str, Sources]:

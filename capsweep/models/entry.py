@@ -21,7 +21,10 @@ Builder = Callable[[ImageShape, Any], "nn.Module"]
 
 @dataclass(frozen=True)
 class Model:
-    """`train` holds the model's own defaults for settings under `train`."""
+    """`train` holds the model's own defaults for settings under `train`.
+
+    `over_recipes` gives defaults that a recipe does not replace, from the settings by dotted name.
+    """
 
     summary: str
     settings: type[ModelSettings]
@@ -30,6 +33,7 @@ class Model:
     supervised: bool = True
     sources: Sources | None = None  # of a user's own model
     form: Literal["ours", "authors"] | None = None  # of a rival routing method
+    over_recipes: Callable[[Mapping[str, Any]], dict[str, Any]] = field(default=lambda _: {})
 
     def check(
         self, channels: int, size: Size, classes: int, settings: Mapping[str, Any]
@@ -46,9 +50,9 @@ class Model:
         return shape, checked
 
 
-def deferred(path: str) -> Builder:
+def deferred(path: str, *more: Any) -> Builder:
     """A class under `capsweep.models`, which is imported when a model is built."""
-    return lambda shape, settings: _resolve(path)(shape, settings)
+    return lambda shape, settings: _resolve(path)(shape, settings, *more)
 
 
 def on_backbone(

@@ -223,7 +223,7 @@ def test_a_pretrained_stem_is_the_published_network_and_its_checkpoint_needs_no_
     assert not torch.allclose(tuned.net.primary.stem(images), expected, atol=1e-2)
     monkeypatch.setattr(timm.models._builder, "load_pretrained", None)
     torch.testing.assert_close(Classifier(tuned.checkpoint())(images), tuned.net.eval()(images))
-    with pytest.raises(ValueError, match=r"side 14, 7, 4, 2, 1.*stem_stage to 1"):
+    with pytest.raises(ValueError, match=r"size 14, 7, 4, 2, 1.*stem_stage to 1"):
         build("em", channels=3, size=28, classes=2, stem=more["model.stem"], stem_stage=3)
     with pytest.raises(ValueError, match=r"Did you mean resnet18\.a1_in1k"):
         build("em", channels=3, size=28, classes=2, stem="timm:resnet18.a1_in1")

@@ -21,6 +21,7 @@ from capsweep.models.votes.stored import StoredVotes
 
 GAUSSIAN_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)  # at unit variance
 _SQUARE_FLOOR = 1e-12
+_TRUNCATED_DEVIATION = 0.87962566  # of a unit normal that is cut off at two
 
 
 class CapsuleLayer(nn.Module):
@@ -158,6 +159,11 @@ def length_logit(poses: Tensor) -> Tensor:
 def truncated_normal(sizes: tuple[int, ...], deviation: float) -> Tensor:
     """Cut off at two deviations, as TensorFlow does it."""
     return deviation * nn.init.trunc_normal_(torch.empty(sizes))
+
+
+def he_normal(sizes: tuple[int, ...], fan_in: int) -> Tensor:
+    """As Keras draws it: cut off, and widened to make up for that."""
+    return truncated_normal(sizes, math.sqrt(2 / fan_in) / _TRUNCATED_DEVIATION)
 
 
 def _full_precision(device: str) -> AbstractContextManager[object]:
