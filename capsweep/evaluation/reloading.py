@@ -23,6 +23,7 @@ from capsweep.formatting import listed, one_line
 from capsweep.messages import say
 from capsweep.models import catalog
 from capsweep.models.capsnet import CapsNet
+from capsweep.models.geometry import Size
 from capsweep.models.optional_methods import find_method
 from capsweep.models.pretrained import without_pretrained_weights
 from capsweep.study.configs import build_net
@@ -139,7 +140,7 @@ def _find_problem(config: Config, images: Tensor, classes: int) -> str | None:
     return None
 
 
-def check_saved_copy(net: nn.Module, copy: nn.Module, channels: int, size: int) -> list[float]:
+def check_saved_copy(net: nn.Module, copy: nn.Module, channels: int, size: Size) -> list[float]:
     """Check a copy again after training, which may have changed an attribute that is not saved.
 
     Returns the model's `known_answer`.

@@ -145,7 +145,7 @@ class Present:
         ignoring_errors = suppress(Exception, SystemExit)  # its runs will report them
         with torch.random.fork_rng([]), without_pretrained_weights(), ignoring_errors:
             net = build_net(config, data.channels, len(data.classes))
-            images = torch.rand(2, data.channels, config.data.size, config.data.size)
+            images = torch.rand(2, data.channels, *config.data.shape)
             with recording_reads(config):
                 net.train()(images)
                 net.eval()(images)
