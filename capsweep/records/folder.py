@@ -3,6 +3,7 @@
 import itertools
 import json
 import shlex
+import shutil
 import statistics
 import time
 from collections import defaultdict
@@ -20,6 +21,7 @@ from capsweep.formatting import listed
 from capsweep.metrics import MAIN, TIE_BREAK
 from capsweep.planning.facts import Fact, Facts
 from capsweep.planning.runs import StoredRun
+from capsweep.reads.copies import CODE
 from capsweep.records import migrate
 from capsweep.records.fact_files import FactFiles, OnDamage, read_json
 from capsweep.records.manifest import Manifest
@@ -92,7 +94,8 @@ class StudyFolder:
             return isinstance(error, Timeout)
 
     def check_is_free(self) -> None:
-        if self.path.is_file() or any(map(_is_content, self.path.rglob("*"))):
+        others = [path for path in self.path.rglob("*") if self.path / CODE not in path.parents]
+        if self.path.is_file() or any(map(_is_content, others)):
             raise InputError(f"{self.path} exists, and is not a study's folder. {_WAY_OUT}")
 
     def check_fits(self, name: str) -> None:
@@ -116,7 +119,10 @@ class StudyFolder:
             aside = self.path.with_name(aside_name(self.path.name, created + later))
             if not aside.exists():
                 break
-        return self.path.rename(aside)
+        self.path.rename(aside)
+        if (aside / CODE).is_dir():  # the study that starts again may run from it
+            shutil.copytree(aside / CODE, self.path / CODE, symlinks=True)
+        return aside
 
     def manifest(self) -> Manifest:
         fix = f"{self.how_to_heal()}, which rebuilds it."

@@ -20,7 +20,7 @@ class Manifest(BaseModel):
     created: float = Field(default_factory=time.time)
     name: str
     variants: dict[str, RowSpec]
-    model_folders: list[str] = []
+    model_folders: list[str] = []  # a relative one is a copy in the study's folder
     table: dict[str, Any] = {}
     dropped: dict[str, RowSpec] = {}  # the rows that the study no longer has
     fresh: bool = False  # it began with --fresh, so no run from before `created` serves it

@@ -18,6 +18,7 @@ from capsweep.errors import InputError
 from capsweep.files import write_atomically
 from capsweep.formatting import one_line
 from capsweep.planning.runs import Place
+from capsweep.reads.copies import CODE
 from capsweep.records.bucket import Bucket, md5_digest
 from capsweep.records.fact_files import LOG
 from capsweep.records.folder import StudyFolder, aside_name
@@ -125,7 +126,7 @@ class S3Copy:
             self._each(lambda name: self._upload_files([name]), others)
             for name in self._stored[""] - others:
                 is_an_old_figure = name.startswith(_FIGURES) and _REPORT in others
-                if is_an_old_figure or name == "best.yaml":
+                if is_an_old_figure or name == "best.yaml" or name.startswith(f"{CODE}/"):
                     self._delete(name)
         write_atomically(self._path(_LAST_UPLOAD), json.dumps({self.root: self._digests}))
 
@@ -316,7 +317,7 @@ def _run_of(name: str) -> str:
 
 
 def _is_copied(name: str) -> bool:
-    if name in _NOT_COPIED or name.endswith((".partial", ".lock")):
+    if name in _NOT_COPIED or name.endswith((".partial", ".lock", ".pyc")):
         return False
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts:

@@ -26,6 +26,7 @@ class Ledger:
         self.facts = facts
         self.folder: StudyFolder | None = None
         self.watchers: list[Watcher] = []
+        self.on_new_files: Callable[[dict[str, str]], None] = lambda _: None
         self._roots = roots
         self._unsaved: list[Fact] = []
         self._plans: dict[str, Plan] = {}
@@ -104,6 +105,7 @@ class Ledger:
 
     def check_files(self, names: Iterable[str]) -> None:
         """Tell the rows what these files of their models hold now, unless they know already."""
+        new = {}
         for name in names:
             owner = reads.owner_of(name)
             if owner not in self._roots:
@@ -111,6 +113,9 @@ class Ledger:
             for row in self.manifest.variants.values():
                 if owner in row.sources and name not in row.read:
                     row.read[name] = reads.file_digest(reads.path_of(name, self._roots[owner]))
+                    new[name] = row.read[name]
+        if new:
+            self.on_new_files(new)
 
     def _changed_records(self, name: str) -> list[RunRecord]:
         shown = self._shown[name]

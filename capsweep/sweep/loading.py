@@ -7,6 +7,7 @@ from capsweep.records.folder import StudyFolder
 from capsweep.records.migrate import splits_as_stored
 from capsweep.study.study import Study
 from capsweep.sweep.data_checks import check_against_data, check_val_size, initial_digests
+from capsweep.sweep.lacking import check_has_its_images
 from capsweep.sweep.specs import specs_of
 
 
@@ -36,6 +37,8 @@ def load_data(study: Study, folder: StudyFolder | None = None) -> dict[str, Spli
     If the study goes on in a `folder`, its images are read as they were read before.
     """
     stored = _stored_digests(folder)
+    if folder is not None and stored:
+        check_has_its_images(study, folder.manifest())
     data: dict[str, Splits] = {}
     sources: SourceCache = {}
     for variant in sorted(study.variants, key=lambda variant: variant.name not in stored):

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from capsweep import reads
 from capsweep.data.splits import Splits
 from capsweep.files import write_atomically
 from capsweep.formatting import count, listed
@@ -21,10 +22,13 @@ from capsweep.planning.runs import Place
 from capsweep.planning.spec import RowSpec
 from capsweep.planning.trials import Trial
 from capsweep.planning.usage import usages
+from capsweep.reads.copies import copy_holding
 from capsweep.records import migrate
+from capsweep.records.code_copy import CodeCopy
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.study import corrections
+from capsweep.study.own_metrics import metric_sources
 from capsweep.study.schema import Config
 from capsweep.study.search_settings import SearchSettings
 from capsweep.study.study import Study, Variant
@@ -33,6 +37,7 @@ from capsweep.sweep import losses
 from capsweep.sweep.best_known import best_known
 from capsweep.sweep.borrowing import Borrower
 from capsweep.sweep.changes import changes_between
+from capsweep.sweep.lacking import check_has_its_files
 from capsweep.sweep.ledger import Ledger
 from capsweep.sweep.specs import manifest_of, space_of
 
@@ -69,6 +74,8 @@ class OpenStudy:
         self.ledger = Ledger(self.manifest, Facts(self._stored), _roots(study))
         self.borrower = Borrower(self.ledger, folder, present)
         self.earlier_stages = self._stages_as_stored()
+        if self._earlier is not None:
+            check_has_its_files(study, self._earlier)
 
         self._admit_earlier_trials()
         for variant in study.variants:
@@ -100,6 +107,7 @@ class OpenStudy:
         """A kill at any point leaves a folder that opens, as the earlier study or as this one."""
         folder = self.folder
         folder.check_fits(self.manifest.name)
+        self._copy_the_code()
         if self._earlier is None:
             folder.save_manifest(self.manifest)
             folder.files.write_log([])
@@ -111,10 +119,16 @@ class OpenStudy:
         if self.changes:
             (folder.path / "best.yaml").unlink(missing_ok=True)
         folder.save_manifest(self.manifest)
-        write_atomically(folder.path / "study.yaml", to_yaml(self.study.to_tree()))
+        tree = self.study.to_tree()
+        if self.manifest.model_folders:
+            tree["model_folders"] = self.manifest.model_folders
+        write_atomically(folder.path / "study.yaml", to_yaml(tree))
 
     def news(self) -> Iterator[str]:
         """For the user; none if the study is as it was."""
+        for sources in self.study.own_sources():
+            if copy_holding(sources.root):
+                yield f"{sources.path} comes from the copy in {sources.root}"
         if self.changes:
             yield f"The study has changed: {listed(self.changes)}"
         yield from self._corrections_that_cost_runs()
@@ -151,6 +165,17 @@ class OpenStudy:
             )
         searching = [name for name in self.spaces if self.ledger.plan(name).new_trials]
         yield from lines_on_searches({name: self.manifest.variants[name] for name in searching})
+
+    def _copy_the_code(self) -> None:
+        read: dict[str, str] = {}
+        for variant in self.study.variants:
+            read |= self.manifest.variants[variant.name].read
+            for sources in metric_sources(variant.first_config()).values():
+                read |= reads.files_read(sources.path, sources.root)
+        copy = CodeCopy(self.folder.path, self.study.own_sources(), read)
+        copy.write(self._earlier.model_folders if self._earlier else [])
+        self.manifest.model_folders = copy.model_folders()
+        self.ledger.on_new_files = copy.add
 
     def _params_of(self, config: Config) -> int:
         from capsweep.training.run import count_params  # the driver needs no torch otherwise

@@ -17,10 +17,12 @@ from capsweep.records import migrate
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.study.loading import load_study
-from capsweep.study.shipped import find_study
+from capsweep.study.shipped import find_study, shipped_studies
 from capsweep.study.study import Study
 from capsweep.trust import remember
 from capsweep.user_code import importing_afresh
+
+_DEFAULT_OUT = Path("results")
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,9 @@ def make_request(
         raise InputError(f"study is a dict, a path or a shipped study's name, not a {kind}")
     if isinstance(overrides, str) or not isinstance(overrides, Sequence):
         raise InputError('overrides is a list of KEY=VALUE strings, such as ["seeds=5"]')
+    resumed = _folder_of_results(study)
+    if resumed is not None:
+        study = resumed.path / "study.yaml"
     with importing_afresh():
         checked = load_study(study if isinstance(study, Mapping) else find_study(study), overrides)
         sources = checked.own_sources()
@@ -67,6 +72,9 @@ def make_request(
     if storage and not (storage.startswith("s3://") and storage[5:].strip("/")):
         raise InputError(f"storage is {storage!r}, but should look like s3://bucket/prefix")
     folder = StudyFolder(Path(out).expanduser().resolve() / checked.name)
+    is_in_place = Path(out) == _DEFAULT_OUT and not any(map(_names_the_study, overrides))
+    if resumed is not None and is_in_place:
+        folder = resumed
     _check_starting_points(checked, folder, fresh)
     _check_folder_and_models(checked, folder, fresh)
     stored = None if fresh else _stored_manifest(folder)
@@ -76,6 +84,21 @@ def make_request(
     _check_directions(checked)
     remember(sources)
     return Request(checked, folder, address, storage, fresh, test, debug)
+
+
+def _folder_of_results(study: object) -> StudyFolder | None:
+    """A study's folder stands for its `study.yaml`, and goes on where it lies."""
+    if not isinstance(study, str | os.PathLike):
+        return None
+    path = Path(study).expanduser()
+    if os.fspath(study) in shipped_studies() or not path.is_dir():
+        return None
+    folder = StudyFolder(path.resolve())
+    return folder if folder.exists() else None
+
+
+def _names_the_study(override: str) -> bool:
+    return override.partition("=")[0].strip() == "name"
 
 
 def _stored_manifest(folder: StudyFolder) -> Manifest | None:
