@@ -6,7 +6,7 @@ cluster outlives the terminal, and so does one under `nohup`.
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from capsweep.formatting import drop_closed_output
@@ -42,6 +42,20 @@ def stop_on_signals(joined: bool) -> None:
         is_under_nohup = number == _HANGUP and signal.getsignal(number) == signal.SIG_IGN
         if not is_under_nohup:
             signal.signal(number, stopper)
+
+
+def stop_once_on_sigterm(told: Callable[[], None]) -> None:
+    """Slurm may send SIGTERM several times, and none must cut the ending short."""
+    is_stopping = False
+
+    def stop(number: int, _: object) -> None:
+        nonlocal is_stopping
+        told()
+        if not is_stopping:
+            is_stopping = True
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, stop)
 
 
 @contextmanager
