@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 from capsweep.data.catalog import DATA_SETS
 from capsweep.data.settings import DataSettings, TestSet
 from capsweep.fields import Mark, Settings
-from capsweep.models.catalog import MODELS
+from capsweep.models.catalog import LISTED
 from capsweep.models.settings import CapsuleSettings
 from capsweep.models.unsupervised import settings as unsupervised
 from capsweep.study.configs import DEFAULT_MODEL, RECIPES
@@ -195,14 +195,14 @@ def listed(defaults: dict[str, Any]) -> str:
 
 def models() -> Iterator[str]:
     seen = {Settings}
-    for name, model in MODELS.items():
+    for name, model in LISTED.items():
         base = Settings
         for shared in SHARED:
             if issubclass(model.settings, shared):
                 base = shared
         if base not in seen:
             seen.add(base)
-            users = [f"`{key}`" for key, one in MODELS.items() if issubclass(one.settings, base)]
+            users = [f"`{key}`" for key, one in LISTED.items() if issubclass(one.settings, base)]
             yield f"### Shared by {', '.join(users)}\n\n{settings(base)}"
         changed = {}
         for key, field in base.model_fields.items():

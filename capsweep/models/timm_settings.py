@@ -1,6 +1,6 @@
 """Settings of `model.name: timm:NAME`. They need neither torch nor timm."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from capsweep.models.settings import ModelSettings
@@ -8,6 +8,7 @@ from capsweep.models.settings import ModelSettings
 FINE_TUNING_LR = 3e-4
 _HEAD_LR = 3e-3
 _FROM_SCRATCH_LR = 1e-3
+_HIGHEST_SAFE_LR = 2e-3
 
 
 class TimmSettings(ModelSettings):
@@ -33,3 +34,14 @@ def timm_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
     if model.frozen:
         defaults["train.lr"] = _HEAD_LR
     return defaults
+
+
+def warnings_on_tuning(settings: Mapping[str, Any]) -> Iterator[str]:
+    """For a config by dotted name. A study's own `train.lr` is often meant for its other rows."""
+    is_tuned = settings["model.pretrained"] and not settings["model.frozen"]
+    lr = settings["train.lr"]
+    if is_tuned and settings["train.optimizer"] != "sgd" and lr > _HIGHEST_SAFE_LR:
+        yield (
+            f"Warning: a train.lr of {lr:g} may erase what {settings['model.name']} was pretrained "
+            f"to see. Give its row a lower one; the default is {FINE_TUNING_LR:g}"
+        )

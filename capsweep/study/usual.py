@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from capsweep.models.catalog import MODELS
+from capsweep.models import catalog
 from capsweep.study.configs import SettingError, make_config, setting_of
 from capsweep.study.schema import Config, TrainSettings
 
@@ -37,7 +37,7 @@ def usual_space(
     space: dict[str, Fields] = {}
     owners: dict[str, list[str]] = {}
     for name in names:
-        if name not in MODELS:
+        if catalog.shipped(name) is None:
             raise SettingError(
                 "search.space",
                 f"search: auto knows only the shipped models, not {name}; list its settings under "
@@ -87,7 +87,9 @@ def _range(setting: str, own: Any, config: Config, capped: bool) -> Fields | Non
         return _log_range(own / _FACTORS[setting], own * _FACTORS[setting])
     if setting in _SIZES:
         return _size_range(own, capped)
-    default = MODELS[config.model["name"]].train.get("lr", TrainSettings().lr)
+    model = catalog.find(config.model["name"])
+    default = model.train.get("lr", TrainSettings().lr)
+    default = model.over_recipes(config.flat()).get("train.lr", default)
     return _log_range(min(default / 10, own / 3), 3 * max(default, own))
 
 
