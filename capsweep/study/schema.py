@@ -119,6 +119,14 @@ class TrainSettings(Settings):
             raise ValueError(rule)
         return weights
 
+    @model_serializer(mode="wrap")
+    def _without_an_unset_loss(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A stored search is known by its settings, which may lack it."""
+        tree = dump(self)
+        if self.loss is None:
+            tree.pop("loss", None)
+        return tree
+
 
 def chooser_of(key: str) -> str | None:
     """The setting whose value decides whether there is this one; `None` if every config has it."""

@@ -10,7 +10,7 @@ from capsweep.data.settings import DataSettings
 from capsweep.fields import Mark, as_list
 from capsweep.study.configs import SettingError, keys_under, make_config, setting_of
 from capsweep.study.points import SET_DEFAULTS
-from capsweep.study.schema import CONFIG_SECTIONS, chooser_of, look_up
+from capsweep.study.schema import CONFIG_SECTIONS, OWN_FUNCTIONS, chooser_of, look_up
 from capsweep.study.space import (
     Choices,
     Conditions,
@@ -196,7 +196,7 @@ def _valid_settings(settings: Flat, point: Flat, undecided: list[str]) -> Flat:
 def _is_met(key: str, other: str, values: tuple[Any, ...], settings: Flat) -> bool:
     flat = make_config(settings).flat()
     fixed = look_up(flat, other)
-    if fixed is None and other not in flat:  # this model has no such setting
+    if fixed is None and other not in (*flat, *OWN_FUNCTIONS):  # this model has no such setting
         return False
     typed = list(values)
     for value in values:
