@@ -99,6 +99,7 @@ def make_config(settings: Mapping[str, Any]) -> Config:
     if "model.stem" in own_keys and str(settings.get("model.stem")).startswith(TIMM):
         defaults["data.standardise"] = False  # a timm stem normalises its own input
         defaults["model.input_norm"] = False
+    defaults.update(model.over_recipes(settings))
     settings = {**defaults, **settings}
 
     arguments = _own_arguments(settings)
@@ -220,7 +221,7 @@ def _put(tree: dict[str, Any], path: list[str], value: Any) -> None:
 
 
 def build_net(config: Config, channels: int, classes: int) -> "nn.Module":
-    shape = {"channels": channels, "size": config.data.size, "classes": classes}
+    shape: dict[str, Any] = {"channels": channels, "size": config.data.size, "classes": classes}
     with recording_reads(config):
         return build(config.model["name"], **shape, **config.model_settings)
 
@@ -310,6 +311,9 @@ def _conflicts(
         for key, is_on in norms.items():
             if is_on:
                 yield key, f"a timm stem normalises its input as it was trained; set {key}: false"
+    if name.startswith(TIMM) and getattr(model, "pretrained", False) and data.standardise:
+        problem = f"{name} normalises its input as it was trained; set data.standardise: false"
+        yield "data.standardise", f"{problem} for its row"
     if not supervised:
         yield from _unsupervised_conflicts(data, name, train)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from capsweep.data.catalog import DATA_SETS
+from capsweep.models import catalog
 from capsweep.models.catalog import MODELS
 from capsweep.models.settings import TIMM, CapsuleSettings
 
@@ -19,6 +20,7 @@ _OWN_CONVOLUTIONS = (
     "self_routing_authors",
     "inverted_attention_authors",
     "heinsen",
+    "efficient_capsnet",
 )
 
 
@@ -36,7 +38,7 @@ def _has_kl(config: Flat) -> bool:
     if name == "uncertain":
         is_random = config.get("model.prior") != "uniform"
         return is_random or config.get("model.weight_posterior") == "gaussian"
-    return name in ("generative", "vae") or name not in MODELS
+    return name in ("generative", "vae") or catalog.shipped(name) is None
 
 
 def _is_paired(config: Flat) -> bool:
@@ -89,6 +91,7 @@ _OF_THE_BACKBONE = (
         lambda config: config.get("model.stem", "").startswith(TIMM),
         "model.stem: timm:NAME",
     ),
+    Need(("model.network",), lambda config: config.get("model.stem") == "conv", "model.stem: conv"),
     Need(
         ("model.matrix_init",),
         _has_matrices,

@@ -37,7 +37,7 @@ from capsweep.metrics import (
     is_taken,
     own_paths,
 )
-from capsweep.models.catalog import MODELS
+from capsweep.models import catalog
 from capsweep.models.settings import CapsuleSettings
 from capsweep.study.idle import idle_settings
 
@@ -285,7 +285,7 @@ class Config(Settings):
         return repr((self.data.size, self._model_in_step()))
 
     def _model_in_step(self) -> dict[str, Any]:
-        shipped = MODELS.get(self.model["name"])
+        shipped = catalog.shipped(self.model["name"])
         return shipped.settings.in_step(self.model) if shipped else self.model
 
     def digest(self) -> str:
@@ -295,7 +295,7 @@ class Config(Settings):
 
     def completed(self) -> "Config":
         """A stored config, with the defaults of the settings that its model has gained since."""
-        shipped = MODELS.get(self.model["name"])
+        shipped = catalog.shipped(self.model["name"])
         if shipped is None:
             return self
         try:
@@ -311,7 +311,7 @@ class Config(Settings):
         So it leaves out defaults, settings with no effect, and where and how the images are read.
         It imports no user's code.
         """
-        shipped = MODELS.get(self.model["name"])
+        shipped = catalog.shipped(self.model["name"])
         defaults = _defaults(shipped.settings if shipped else CapsuleSettings)
         config = self.completed()
         reading = {"path", *self.data.marked(Mark.SAME_MODEL | Mark.OWN_FILES)}

@@ -8,6 +8,8 @@ from capsweep.errors import InputError
 from capsweep.messages import say
 from capsweep.metrics import MI_AUROC, own_paths
 from capsweep.models.catalog import own_sources
+from capsweep.models.settings import TIMM
+from capsweep.models.timm_settings import warnings_on_tuning
 from capsweep.records.folder import StudyFolder
 from capsweep.study.configs import weights_for
 from capsweep.study.in_vain import is_whole
@@ -118,9 +120,16 @@ def _kind_of_model(config: Config) -> tuple[str | bool, ...]:
 
 
 def _check_the_model(config: Config, data: Splits) -> None:
-    """torch is imported only for a pretrained or a user's stem, or a checkpoint to start from."""
+    """torch is imported only for timm's networks, a user's stem, or a checkpoint to start from."""
+    name = config.model["name"]
     stem = str(config.model.get("stem"))
-    if ":" in stem:
+    if name.startswith(TIMM):
+        from capsweep.training.run import count_params
+
+        count_params(config, data.channels, len(data.classes))  # which also downloads its weights
+        for warning in warnings_on_tuning(config.flat()):
+            say(warning)
+    elif ":" in stem:
         from capsweep.training.run import count_params
 
         try:

@@ -47,6 +47,8 @@ class _SharedNorm:
             outputs = outputs + norm.bias[:, None]
         if isinstance(norm, GridNorm) and norm.relu:
             outputs = outputs.relu()
+        if type(norm).__name__ == "BatchNormAct2d":  # timm's, which holds the activation
+            return norm.act(norm.drop(outputs.view_as(inputs)))  # type: ignore[operator]
         return outputs.view_as(inputs)
 
     def _track(self, mean: Tensor, variance: Tensor) -> None:

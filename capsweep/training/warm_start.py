@@ -1,6 +1,7 @@
 """`train.init_from`: starting from the weights of an earlier model."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -57,7 +58,7 @@ def _differences(earlier: Config, config: Config) -> str:
 
 
 def _shapes(config: Config, channels: int, classes: int) -> dict[str, list[int]]:
-    shape = {"channels": channels, "size": config.data.size, "classes": classes}
+    shape: dict[str, Any] = {"channels": channels, "size": config.data.size, "classes": classes}
     with torch.random.fork_rng([]), without_pretrained_weights():
         net = build(config.model["name"], **shape, **config.model_settings)
     return {key: list(weights.shape) for key, weights in net.state_dict().items()}
