@@ -22,7 +22,12 @@ MI_AUROC = "val_mi_auroc"  # with the mutual information as the score
 LATENCY = "latency"
 MUTUAL_INFORMATION = "mutual_information"
 ROUTING = "routing"
-OPTIONAL = (LATENCY, MUTUAL_INFORMATION, ROUTING)
+CLASS_METRICS = "class_metrics"  # on validation in every epoch, and not only at the end
+OPTIONAL = (LATENCY, MUTUAL_INFORMATION, ROUTING, CLASS_METRICS)
+OF_THE_POSITIVE = ("average_precision", "sensitivity", "specificity")  # if a class is positive
+CLASS_KINDS = ("auc", *OF_THE_POSITIVE)
+THRESHOLD = "threshold"
+IMAGES, POSITIVES = "images", "positives"  # how many a test fold has, to pool the folds by
 VIEWPOINTS = ("azimuth", "elevation", "polar", "viewpoint", "angle", "yaw", "pitch")  # attributes
 
 
@@ -46,12 +51,22 @@ def _percentage(heading: str, plural: str, direction: int, **more: Any) -> Metri
     return Metric(heading, "%", direction, (0, 100), decimals=2, plural=plural, **more)
 
 
+def _of_classes(heading: str, plural: str) -> Metric:
+    return _percentage(heading, plural, HIGHER, averaged="test", objective=True, on_every_set=True)
+
+
 _POSITIVE, _SHARE = (0, math.inf), (0, 1)
 OF_A_SET = {
     "error": _percentage(
         "error", "errors", LOWER, averaged="all", objective=True, on_every_set=True
     ),
     "f1": _percentage("F1", "F1 scores", HIGHER, objective=True, on_every_set=True),
+    "auc": _of_classes("AUC", "AUCs"),
+    "average_precision": _of_classes("average precision", "average precisions"),
+    "sensitivity": _of_classes("sensitivity", "sensitivities"),
+    "specificity": _of_classes("specificity", "specificities"),
+    IMAGES: Metric(IMAGES, on_every_set=True),
+    POSITIVES: Metric(POSITIVES, on_every_set=True),
     "loss": Metric("loss", "", LOWER, _POSITIVE, "test", objective=True),
     "ece": _percentage("ECE", "calibration errors", LOWER, averaged="test", objective=True),
     "auroc": Metric("AUROC", "", HIGHER, _SHARE, "test", objective=True, decimals=3),
@@ -71,6 +86,7 @@ OF_A_RUN = {
     "seconds": Metric("Time", "s", LOWER, _POSITIVE, "all", objective=True),
     "elbo": Metric("ELBO", "", HIGHER, averaged="all", objective=True),
     "kl": Metric("KL", averaged="all"),
+    THRESHOLD: Metric("Threshold", limits=_SHARE, averaged="all"),
     "reached_target": Metric("Reached target", limits=_SHARE),
     "kept_epoch": Metric("Kept epoch", limits=_POSITIVE),
     "template_symmetry": Metric("Template symmetry", averaged="all"),
@@ -83,7 +99,8 @@ OBJECTIVES = (
 )
 # Built-in metrics that share the entry of their last word, as `exact_error` does that of `error`.
 _VARIETIES = ("balanced_error", "exact_error", "affine_error", "uniform_routing_error", "mi_auroc")
-_OTHER_BUILT_IN = ("presences_error", "novel_error")
+_YIELDING = (*CLASS_KINDS, IMAGES, POSITIVES)  # a user's metric of such a name takes our column
+_OTHER_BUILT_IN = ("presences_error", "novel_error", *_YIELDING)
 _HEADINGS = {
     "config": "Model",
     "n": "n",
@@ -150,8 +167,14 @@ def foreign_metrics(columns: Collection[str]) -> list[str]:
 
 
 def is_taken(name: str) -> bool:
-    """Whether a user's metric of this name would take one of our columns."""
-    return name in (*OF_A_SET, *_VARIETIES, *OPTIONAL)
+    """Whether a user's metric cannot have this name."""
+    return name in (*OF_A_SET, *_VARIETIES, *OPTIONAL) and name not in _YIELDING
+
+
+def class_objectives(objectives: Collection[str], metrics: Iterable[Any]) -> list[str]:
+    """The objectives that are our class metrics, and not one of the user's `metrics`."""
+    ours = [f"val_{kind}" for kind in CLASS_KINDS if kind not in own_paths(metrics)]
+    return [name for name in objectives if name in ours]
 
 
 def is_setting(column: str) -> bool:

@@ -28,15 +28,11 @@ def check_folds(
     `unit` is what the images' groups are called.
     """
     images = _pooled(train, val)
-    groups = sampling.group_numbers(images)
-    units = np.unique(np.stack([images.labels, groups], 1), axis=0)
-    sizes = np.bincount(units[:, 0])
-    present = np.flatnonzero(sizes)
-    scarce = int(present[sizes[present].argmin()])
-    if sizes[scarce] < (settings.folds or 0):
+    scarce, size = scarcest_class(images)
+    if size < (settings.folds or 0):
         raise InputError(
             f"data.folds is {settings.folds}, but the class {classes[scarce]} has only "
-            f"{sizes[scarce]} {unit} outside the test set"
+            f"{size} {unit} outside the test set"
         )
     fewest = min(len(kept) for kept, _ in _folds(images, settings))
     if (settings.train_size or 0) > fewest:
@@ -44,6 +40,13 @@ def check_folds(
             f"data.train_size is {settings.train_size}, but one of data.folds leaves only "
             f"{fewest} images to train on"
         )
+
+
+def scarcest_class(images: Images) -> tuple[int, int]:
+    """The label that the fewest groups have, and how many do."""
+    units = np.unique(np.stack([images.labels, sampling.group_numbers(images)], 1), axis=0)
+    labels, sizes = np.unique(units[:, 0], return_counts=True)
+    return int(labels[sizes.argmin()]), int(sizes.min())
 
 
 def matching_and_reported(test: Images) -> tuple[Images, Images]:
@@ -87,11 +90,19 @@ def _pooled(first: Images, second: Images) -> Images:
 
 
 def _folds(images: Images, settings: DataSettings) -> list[tuple[Rows, Rows]]:
+    assert settings.folds is not None
+    groups = sampling.group_numbers(images) if "_group" in images.attributes else None
+    return stratified_folds(images.labels, groups, settings.folds, settings.split_seed)
+
+
+def stratified_folds(
+    labels: Rows, groups: Rows | None, folds: int, seed: int
+) -> list[tuple[Rows, Rows]]:
+    """The rows outside and inside each fold. Without groups, they must be in a random order."""
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold  # it loads pandas
 
-    if "_group" not in images.attributes:  # the images are in a random order already
-        return list(StratifiedKFold(settings.folds).split(images.labels, images.labels))
+    if groups is None:
+        return list(StratifiedKFold(folds).split(labels, labels))
     # scikit-learn's own shuffling upsets the strata in some releases, so the groups are renumbered.
-    groups = sampling.group_numbers(images)
-    groups = np.random.RandomState(settings.split_seed).permutation(groups.max() + 1)[groups]
-    return list(StratifiedGroupKFold(settings.folds).split(images.labels, images.labels, groups))
+    groups = np.random.RandomState(seed).permutation(groups.max() + 1)[groups]
+    return list(StratifiedGroupKFold(folds).split(labels, labels, groups))

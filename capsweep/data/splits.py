@@ -11,6 +11,7 @@ import numpy as np
 
 from capsweep.data import sampling
 from capsweep.data.catalog import DATA_SETS, UNOFFICIAL
+from capsweep.data.cross_validation import notes_on_the_folds, pooled, rest_and_fold
 from capsweep.data.folds import check_folds, matching_and_reported
 from capsweep.data.generated_sets import rotated
 from capsweep.data.groups import Grouping, group
@@ -22,6 +23,8 @@ from capsweep.data.leaks import (
     split_warnings,
 )
 from capsweep.data.novel_views import check_novel_views, left_out
+from capsweep.data.object_columns import numbered
+from capsweep.data.positive import positive_class
 from capsweep.data.reading import USUAL, Reading
 from capsweep.data.scale import Scale
 from capsweep.data.settings import DataSettings, TestSet
@@ -61,6 +64,8 @@ class Splits:
     came_with_val: bool = False
     came_with_test: bool = False
     grouped_by: Sequence[str] = ()  # the attributes that identify an object
+    positive: int | None = None  # the class that sensitivity and specificity speak of
+    notes: Sequence[str] = ()  # for the table, like `warnings`, but nothing is amiss
 
     @property
     def channels(self) -> int:
@@ -163,6 +168,9 @@ def _load(
     check_class_names(source, settings)
     if not len(source.train):
         raise InputError(f"{settings.path or settings.name} has no training images")
+    had_splits = bool(source.val or source.test)
+    if settings.test_folds:
+        source = pooled(source)
     grouping = group(source, settings, with_copies)
     source = grouping.source
     scale = reading.scale or Scale(**source.scale)
@@ -202,6 +210,7 @@ def _load(
         unofficial = unofficial or other.unofficial
     test_digests = {}
     for name, images in tests.items():
+        tests[name] = _with_units(images, grouping)
         test_digests[name] = digest(images)[:12]
         if name in settings.tests:
             test_digests[name] += settings.tests[name].attack_key
@@ -225,12 +234,33 @@ def _load(
         matching=matching,
         left_out=others,
         decoding={"scale": scale.to_json(), "canvas": not settings.own_origins()},
-        account=_account(grouping),
+        account=_account(grouping, settings),
         found_groups=grouping.is_found,
         came_with_val=bool(source.val),
         came_with_test=bool(source.test),
         grouped_by=grouping.columns,
+        positive=positive_class(source, settings),
+        notes=notes_on_the_folds(grouping, had_splits) if settings.test_folds else (),
     )
+
+
+def _with_units(images: Images, grouping: Grouping) -> Images:
+    """With `_unit`, which is equal for test images that are not independent, if any are known.
+
+    A set that came divided, or from elsewhere, has no groups but may have the objects' columns.
+    """
+    attributes = images.attributes
+    if "_unit" in attributes:
+        return images
+    units = attributes.get("_group")
+    columns = grouping.columns or next(iter(grouping.unused), ())
+    names = [sampling.attribute_name(column) for column in columns]
+    known = {"label": images.labels, **attributes}
+    if units is None and names and known.keys() >= set(names):
+        units = numbered(*(known[name] for name in names))
+    if units is None:
+        return images
+    return replace(images, attributes={**attributes, "_unit": units})
 
 
 def _digest(splits: Splits, grouping: Grouping, settings: DataSettings) -> str:
@@ -244,7 +274,7 @@ def _digest(splits: Splits, grouping: Grouping, settings: DataSettings) -> str:
     return total.hexdigest()
 
 
-def _account(grouping: Grouping) -> dict[str, str]:
+def _account(grouping: Grouping, settings: DataSettings) -> dict[str, str]:
     """Where the splits, labels and scale came from, in words for the user."""
     source = grouping.source
     account = dict(source.account)
@@ -255,7 +285,10 @@ def _account(grouping: Grouping) -> dict[str, str]:
         sentences.append("the set's own")
     held_out = [name for name in ("test", "val") if not getattr(source, name)]
     how = grouping.described()
-    if held_out:
+    if settings.test_folds:
+        fold = f"one of {settings.test_folds} folds"
+        sentences.append(f"test is {fold} of all images, and val is held out from the rest, {how}")
+    elif held_out:
         sentences.append(f"{' and '.join(held_out)} held out from the training images {how}")
     elif grouping.is_found:
         sentences.append(f"folds are drawn {how}")
@@ -271,7 +304,9 @@ def _divide(
     """
     source = grouping.source
     train, val, test = source.train, source.val, source.test
-    if test is None:
+    if settings.test_folds:
+        train, test = rest_and_fold(grouping, settings)
+    elif test is None:
         train, test = _hold_out(train, "test_size", grouping, settings, seed=0)
     others = left_out(train, val, source.classes, settings) if settings.novel_val else None
     if settings.train_where:

@@ -27,6 +27,11 @@ class Evaluation:
 
     metrics: dict[str, float]
     kept: NDArray[np.float64]
+    probabilities: NDArray[np.float64] | None = None  # of the same images, by class
+
+    @property
+    def labels(self) -> NDArray[np.int64]:
+        return self.kept[:, 0].astype(np.int64)
 
     @property
     def entropies(self) -> NDArray[np.float64]:
@@ -38,16 +43,19 @@ def evaluate(
     loader: Loader,
     batch_size: int,
     own_metrics: Mapping[str, Callable[..., Any]] | None = None,
+    classes: int = 0,
 ) -> Evaluation:
     """`predict` gives logits. Errors are percentages. Counts are summed, not batch means.
 
     With two labels an image, `error` counts digits and `exact_error` images.
+    Given the number of `classes`, it keeps their probabilities.
     """
     wide: dict[str, Any] = {"dtype": torch.float64, "device": loader.group.device}
     answers = loader.images.batch(np.zeros(1, np.int64))[1].size
     totals = torch.zeros(3, **wide)  # wrong labels, inexact images, and the loss
     gaps = torch.zeros(_BINS, **wide)  # between confidence and accuracy, for the ECE
     kept = torch.zeros(min(len(loader), MOST_KEPT), 2 * answers + 2, **wide)
+    kept_probabilities = torch.zeros(len(kept), classes, **wide)
     counts = torch.zeros(3, 1, **wide)  # by class: hits, labels and predictions
     batches = []  # for the user's metrics
     for images, labels, rows in loader.in_order(batch_size):
@@ -66,6 +74,8 @@ def evaluate(
         gaps.index_add_(0, bins, confidence - whole.double())
         own = [labels, chosen, confidence[:, None], entropy(log_probabilities)[:, None]]
         kept[rows] = torch.cat(own, dim=1)[: len(kept[rows])]
+        if classes:
+            kept_probabilities[rows] = log_probabilities[: len(kept[rows])].exp().nan_to_num()
         if own_metrics:
             probabilities = log_probabilities.exp().cpu().numpy()
             batches.append((rows.start, probabilities, labels.squeeze(1).cpu().numpy()))
@@ -83,7 +93,8 @@ def evaluate(
         metrics["exact_error"] = 100 * inexact / len(loader)
     else:
         metrics["ece"] = 100 * float(loader.group.sum(gaps).abs().sum()) / len(loader)
-    return Evaluation(metrics, loader.group.sum(kept).cpu().numpy())
+    by_class = loader.group.sum(kept_probabilities).cpu().numpy() if classes else None
+    return Evaluation(metrics, loader.group.sum(kept).cpu().numpy(), by_class)
 
 
 def _joined(batches_by_worker: list[list[Any]]) -> tuple[NDArray[Any], NDArray[Any]]:

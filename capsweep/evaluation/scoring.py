@@ -1,10 +1,9 @@
 """Scoring a model on validation, and a finished one on the test sets."""
 
-import io
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -20,14 +19,26 @@ from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import Splits
 from capsweep.data.test_sets import changed_alike
 from capsweep.data_parallel import WorkerGroup
-from capsweep.evaluation import cost, diagnostics, probing
+from capsweep.evaluation import class_metrics, cost, diagnostics, probing
 from capsweep.evaluation.attacks import AttackedLoader
 from capsweep.evaluation.classification import MOST_KEPT, Evaluation, auroc, evaluate, per_image
 from capsweep.evaluation.inference import can_sample, mutual_information, predictor
-from capsweep.metrics import LATENCY, MI_AUROC, MUTUAL_INFORMATION, ROUTING, metric_of
+from capsweep.evaluation.prediction_columns import prediction_columns
+from capsweep.metrics import (
+    CLASS_METRICS,
+    IMAGES,
+    LATENCY,
+    MI_AUROC,
+    MUTUAL_INFORMATION,
+    POSITIVES,
+    ROUTING,
+    THRESHOLD,
+    metric_of,
+)
 from capsweep.models.capsnet import CapsNet
 from capsweep.models.unsupervised.probed import MAIN_PROBE, Probed
 from capsweep.records.checkpoint import MATCHED, Snapshots
+from capsweep.records.predictions import ClassResults, to_parquet
 from capsweep.records.record import TestResults
 from capsweep.study.own_metrics import own_metrics
 from capsweep.study.schema import Config
@@ -51,7 +62,10 @@ def test_scores(
 
     The scores of the model itself go with the main test set.
     """
-    results = Scorer(net, config, data, group).tests(names)
+    scorer = Scorer(net, config, data, group)
+    results = scorer.tests(names)
+    if "test" in results.digests:
+        results.scores.update(scorer.of_the_classes())
     if config.data.match_on_test:
         with snapshots.lent(MATCHED, net):
             scores = Scorer(net, config, data, group).tests(names).scores
@@ -75,14 +89,18 @@ class Scorer:
         self._wants_information = MUTUAL_INFORMATION in config.metrics and can_sample(net)
         self.probed = net if isinstance(net, Probed) else None
         self.predict = predictor(net, config.train.eval_samples)
+        self._classes = 0 if config.data.paired else len(data.classes)  # to keep probabilities of
         self._batch = _BATCH_FACTOR * config.train.batch_size
         self.preprocessing = Preprocessing.of(config.data, data.channels)
 
     def validation(self) -> dict[str, float]:
         pairs = min(self.config.data.pairs, _MOST_VALIDATION_PAIRS)
         images = self._labelled(self.data.val, pairs, seed=1)
-        result = evaluate(self.predict, self._loader(images), self._batch, self.own)
+        classes = self._classes if CLASS_METRICS in self.config.metrics else 0
+        result = evaluate(self.predict, self._loader(images), self._batch, self.own, classes)
         metrics = {f"val_{name}": value for name, value in result.metrics.items()}
+        if classes:
+            metrics |= self._class_metrics_on_validation(result)
         if self.probed:
             metrics |= self._other_probes(self.probed, "val", self.data.val)
             metrics["val_elbo"] = probing.mean_elbo(
@@ -105,6 +123,46 @@ class Scorer:
             metrics[MI_AUROC] = auroc(familiar, self._information(self.data.ood_val))
         return metrics
 
+    def of_the_classes(self) -> dict[str, float]:
+        """A final run's threshold, and its class metrics on validation."""
+        metrics = {}
+        if self._validated:
+            metrics |= self._class_metrics_on_validation(self._validated)
+        threshold = self._threshold(self._validated)
+        if threshold is not None:
+            metrics[THRESHOLD] = threshold
+        return metrics
+
+    @cached_property
+    def _validated(self) -> Evaluation | None:
+        """Of a final run. One that is refitted has trained on the validation images."""
+        if self.config.data.refit or not self._classes:
+            return None
+        return evaluate(self.predict, self._loader(self.data.val), self._batch, None, self._classes)
+
+    def _threshold(self, validated: Evaluation | None) -> float | None:
+        if self.data.positive is None:
+            return None
+        if validated is None or validated.probabilities is None:
+            return class_metrics.EVEN_THRESHOLD
+        return class_metrics.choose_threshold(
+            validated.labels, validated.probabilities, self.data.positive
+        )
+
+    def _class_results(self, result: Evaluation, validated: Evaluation | None) -> ClassResults:
+        assert result.probabilities is not None
+        return class_metrics.measure(
+            result.labels,
+            result.probabilities,
+            self.data.classes,
+            self.data.positive,
+            self._threshold(validated),
+        )
+
+    def _class_metrics_on_validation(self, validated: Evaluation) -> dict[str, float]:
+        found = class_metrics.summary(self._class_results(validated, validated))
+        return {f"val_{kind}": value for kind, value in found.items() if kind not in self.own}
+
     def match_error(self) -> float:
         assert self.data.matching is not None
         images = self._labelled(self.data.matching, _MOST_VALIDATION_PAIRS, seed=1)
@@ -122,13 +180,21 @@ class Scorer:
     def _add_test(self, name: str, results: TestResults) -> None:
         images = self._labelled(self.data.tests[name], self.config.data.test_pairs, seed=2)
         result = self._tested(name, images)
-        for metric, value in result.metrics.items():
+        metrics = dict(result.metrics)
+        of_classes = None
+        if self._classes:
+            of_classes = self._class_results(result, self._validated)
+            metrics = metrics | class_metrics.summary(of_classes) | metrics  # a user's own win
+        if self.config.data.test_folds:
+            metrics = self._counts(images) | metrics
+        for metric, value in metrics.items():
             if self._is_reported(name, metric):
                 results.scores[f"{name}_{metric}"] = value
         information = None
         if name == "test" and self._wants_information:
             information = self._information(images)
-        results.predictions[name] = self._parquet(result, images, True, information)
+        columns = prediction_columns(result, images, self.data.classes, of_classes, information)
+        results.predictions[name] = to_parquet(columns, of_classes)
         results.digests[name] = self.data.test_digests[name]
         if self.probed:
             results.scores.update(self._other_probes(self.probed, name, self.data.tests[name]))
@@ -142,7 +208,16 @@ class Scorer:
             if information is not None:
                 theirs = self._information(self.data.ood_test)
                 results.scores["test_mi_auroc"] = auroc(information, theirs)
-            results.predictions["ood"] = self._parquet(strange, self.data.ood_test, False, theirs)
+            columns = prediction_columns(
+                strange, self.data.ood_test, self.data.classes, None, theirs, labelled=False
+            )
+            results.predictions["ood"] = to_parquet(columns, None)
+
+    def _counts(self, images: Images | Pairs) -> dict[str, float]:
+        counts: dict[str, float] = {IMAGES: len(images)}
+        if isinstance(images, Images) and self.data.positive is not None:
+            counts[POSITIVES] = int(np.count_nonzero(images.labels == self.data.positive))
+        return counts
 
     def _is_reported(self, test_set: str, metric: str) -> bool:
         key = f"{test_set}_{metric}"
@@ -188,7 +263,7 @@ class Scorer:
             train = self.config.train
             loader = AttackedLoader(loader, self.net, train.eval_samples, wanted)
             batch = max(1, train.batch_size // max(1, train.eval_samples))  # a step's memory
-        return evaluate(self.predict, loader, batch, self.own)
+        return evaluate(self.predict, loader, batch, self.own, self._classes)
 
     def _information(self, images: Images | Pairs) -> NDArray[np.float64]:
         samples = self.config.train.eval_samples
@@ -234,32 +309,3 @@ class Scorer:
             error = evaluate(net, self._loader(images), self._batch).metrics["error"]
         others = self._other_probes(net, f"{name}_refitted", images)
         return {f"{name}_refitted_error": error} | others
-
-    def _parquet(
-        self,
-        result: Evaluation,
-        images: Images | Pairs,
-        labelled: bool,
-        information: NDArray[np.float64] | None,
-    ) -> bytes:
-        """A row for each image: its label, prediction, confidence, entropy and attributes."""
-        import pyarrow.parquet  # only final runs need it
-
-        classes = np.array(self.data.classes)
-        names = ["label", "predicted"]
-        if result.kept.shape[1] > 4:  # two labels an image
-            names = ["label", "label_2", "predicted", "predicted_2"]
-        columns = {}
-        for place, name in enumerate(names):
-            if labelled or name != "label":
-                columns[name] = classes[result.kept[:, place].astype(int)]
-        columns["confidence"] = result.kept[:, -2].astype("f4")
-        columns["entropy"] = result.entropies.astype("f4")
-        if information is not None:
-            columns[MUTUAL_INFORMATION] = information.astype("f4")
-        if isinstance(images, Images):
-            for name, values in images[:MOST_KEPT].shown_attributes().items():
-                columns[f"image_{name}" if name in columns else name] = values
-        file = io.BytesIO()
-        pyarrow.parquet.write_table(pyarrow.table(columns), file)
-        return file.getvalue()

@@ -40,7 +40,8 @@ class TableChoices(Settings):
     rows: Names = []
     columns: Names = []  #: Settings to pivot into columns, or `study`.
     #: Any metrics of a run, or accuracies such as `test_accuracy`; `tests` is every test set's
-    #: error. The default is `n`, `params`, every error and AUROC, and `seconds`.
+    #: error. The default is `n`, `params`, every error and AUROC, and `seconds`; with a positive
+    #: class, also the test set's AUC, sensitivity and specificity.
     metrics: Names = []
     accuracy: bool | None = None  #: True shows errors as accuracies; false does the reverse.
     #: Keep only some rows: `where.model.name=cnn,em`, `where.params.max=200000`, or with `.min`.

@@ -16,7 +16,8 @@ _INTEGER = re.compile(r"[-+]?\d+(_\d+)*", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _WORDS = {"": None, "~": None, "null": None, "none": None, "true": True, "false": False}
 _TEXT_KEYS = ("name", "root", "path")  # so that `name: 1.10` and `name: none` stay as typed
-OPTIONAL_TEXT = ("name_pattern", "label_column")  # as typed too, but `none` unsets them
+# These are as typed too, but `none` unsets them.
+OPTIONAL_TEXT = ("name_pattern", "label_column", "positive")
 _TABLE_TEXT = ("baseline", "caption", "label", "labels")
 _PUBLISHED = ("table", "published")
 _BARE_PATTERN = re.compile(r"name_pattern: +\{")

@@ -8,7 +8,15 @@ from typing import Any
 from capsweep.errors import InputError
 from capsweep.fields import as_list
 from capsweep.formatting import format_value
-from capsweep.metrics import LATENCY, as_accuracy, as_error, is_for_choosing, is_metric, parts
+from capsweep.metrics import (
+    LATENCY,
+    THRESHOLD,
+    as_accuracy,
+    as_error,
+    is_for_choosing,
+    is_metric,
+    parts,
+)
 from capsweep.sample import Sample
 from capsweep.study.published import Published, published_rows
 from capsweep.study.table_settings import TESTS, TableChoices, filtered_key, is_called, metric_hint
@@ -17,6 +25,7 @@ from capsweep.tables.frames import Row, keys_of, unique
 from capsweep.tables.runs import cell
 
 _ALSO_SHOWN = ("_auroc", "seconds", LATENCY)
+_WITH_A_POSITIVE_CLASS = ("test_auc", "test_sensitivity", "test_specificity")
 
 
 def quoted_rows(choices: TableChoices) -> list[Row]:
@@ -53,6 +62,8 @@ def choose_metrics(
             chosen.append(name)
     if not choices.metrics:
         chosen += errors
+        if THRESHOLD in filled:
+            chosen += [metric for metric in _WITH_A_POSITIVE_CLASS if metric in filled]
         for metric in filled:
             if every or metric.endswith(_ALSO_SHOWN) or f"{metric}_quoted" in keys:
                 chosen.append(metric)

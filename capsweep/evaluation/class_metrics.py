@@ -1,0 +1,94 @@
+"""AUC, average precision, sensitivity and specificity, in percent, of each class against the rest.
+
+Shapes: N images, C classes. scikit-learn takes a second to import, so only a call does that.
+"""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+from numpy.typing import NDArray
+
+from capsweep.data.images import Rows
+from capsweep.data.positive import has_both_sides
+from capsweep.metrics import CLASS_KINDS, IMAGES
+from capsweep.records.predictions import ClassResults
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+EVEN_THRESHOLD = 0.5  # where no validation image can choose one
+
+
+def choose_threshold(labels_N: Rows, probabilities_NC: Floats, positive: int) -> float:
+    """The probability of the positive class at which sensitivity plus specificity is highest.
+
+    That is Youden's index. The threshold lies halfway between two images, and of equally good ones
+    it is the nearest to a half.
+    """
+    from sklearn.metrics import roc_curve
+
+    if not has_both_sides(labels_N, positive):
+        return EVEN_THRESHOLD
+    scores_N = probabilities_NC[:, positive]
+    false_rates, true_rates, cuts = roc_curve(
+        labels_N == positive, scores_N, drop_intermediate=False
+    )
+    # The first cut calls no image positive, and the last calls all.
+    gains = (true_rates - false_rates)[1:-1]
+    halfway = (cuts[1:-1] + cuts[2:]) / 2
+    if not len(gains) or gains.max() <= 0:
+        return EVEN_THRESHOLD
+    best = halfway[np.isclose(gains, gains.max())]
+    return float(best[np.abs(best - EVEN_THRESHOLD).argmin()])
+
+
+def decide(probabilities_NC: Floats, positive: int | None, threshold: float | None) -> Rows:
+    """The positive class from the threshold up, and below it the most probable of the others."""
+    if positive is None or threshold is None:
+        return probabilities_NC.argmax(1)
+    others_NC = probabilities_NC.copy()
+    others_NC[:, positive] = -1
+    return np.where(probabilities_NC[:, positive] >= threshold, positive, others_NC.argmax(1))
+
+
+def measure(
+    labels_N: Rows,
+    probabilities_NC: Floats,
+    classes: Sequence[str],
+    positive: int | None,
+    threshold: float | None,
+) -> ClassResults:
+    decided_N = decide(probabilities_NC, positive, threshold)
+    by_class = {}
+    for number, name in enumerate(classes):
+        by_class[name] = _of_one_class(
+            labels_N == number, probabilities_NC[:, number], decided_N == number
+        )
+    return ClassResults(by_class, None if positive is None else classes[positive], threshold)
+
+
+def _of_one_class(is_member_N: Flags, scores_N: Floats, is_called_N: Flags) -> dict[str, float]:
+    """Without the metrics that need images which the set lacks."""
+    from sklearn.metrics import average_precision_score, roc_auc_score
+
+    shares = {}
+    if is_member_N.any() and not is_member_N.all():
+        shares["auc"] = roc_auc_score(is_member_N, scores_N)
+        shares["average_precision"] = average_precision_score(is_member_N, scores_N)
+    if is_member_N.any():
+        shares["sensitivity"] = np.mean(is_called_N[is_member_N])
+    if not is_member_N.all():
+        shares["specificity"] = np.mean(~is_called_N[~is_member_N])
+    percentages = {kind: 100 * float(share) for kind, share in shares.items()}
+    return {IMAGES: int(is_member_N.sum()), **percentages}
+
+
+def summary(results: ClassResults) -> dict[str, float]:
+    """A set's metrics. Each is a mean over the classes that count for it."""
+    found = {}
+    for kind in CLASS_KINDS:
+        counted = [results.by_class[name] for name in results.classes_for(kind)]
+        values = [metrics[kind] for metrics in counted if kind in metrics]
+        if values:
+            found[kind] = fmean(values)
+    return found
