@@ -1,7 +1,8 @@
 """Checking one variant: its keys, its seeds, its space, and the configs at that space's corners."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -10,18 +11,28 @@ from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError, did_you_mean, suggestion
 from capsweep.fields import Settings, Whole, as_list
 from capsweep.formatting import count, listed
-from capsweep.metrics import MI_AUROC, MUTUAL_INFORMATION, OBJECTIVES, own_directions, own_paths
+from capsweep.metrics import (
+    CLASS_METRICS,
+    MI_AUROC,
+    MUTUAL_INFORMATION,
+    OBJECTIVES,
+    class_objectives,
+    own_directions,
+    own_paths,
+)
 from capsweep.models import catalog
 from capsweep.study.configs import (
     DEFAULT_MODEL,
     SettingError,
+    keys_under,
     make_config,
     model_keys,
     setting_of,
     validate,
 )
+from capsweep.study.folds import FOLD, FOLDS, fold_name
 from capsweep.study.merging import Layers, domain_of
-from capsweep.study.schema import CONFIG_SECTIONS, Config, Resources, TrainSettings
+from capsweep.study.schema import CONFIG_SECTIONS, OWN_FUNCTIONS, Config, Resources, TrainSettings
 from capsweep.study.search_settings import MOST_SEEDS, SearchSettings
 from capsweep.study.searched import parse_space
 from capsweep.study.space import Domain, corners, count_points, first_point
@@ -68,17 +79,29 @@ COMMON_KEYS = _common_keys()  # the settings that do not depend on the model
 
 
 def known_keys(layers: Layers) -> set[str]:
-    """The settings that a variant has, with whichever of its models."""
+    """The settings that a variant has, with whichever of its models and functions."""
+    keys = {*COMMON_KEYS, *_argument_keys(layers)}
     entry = _model_entry(layers)
     if entry is None:
-        return {*COMMON_KEYS, *model_keys(DEFAULT_MODEL)}
-    keys = set(COMMON_KEYS)
+        return {*keys, *model_keys(DEFAULT_MODEL)}
     for name in as_list(entry.value):
         try:
             keys.update(model_keys(name))
         except SettingError as error:
             raise entry.error(str(error)) from None
     return keys
+
+
+def _argument_keys(layers: Layers) -> Iterator[str]:
+    """Those of the user's losses and augmentations, set or searched."""
+    for key in OWN_FUNCTIONS:
+        entries = [layers.entries.get(key), layers.space.get(key, {}).get("values")]
+        for entry in filter(None, entries):
+            for path in as_list(entry.value):
+                try:
+                    yield from keys_under(key, path)
+                except SettingError as error:
+                    raise entry.error(str(error)) from None
 
 
 def _model_entry(layers: Layers) -> Entry | None:
@@ -100,7 +123,7 @@ def _hint_for(key: str, known: set[str]) -> str:
     setting = setting_of(key)
     same_section = [name for name in known if name.split(".")[0] == key.split(".")[0]]
     hint = did_you_mean(setting, known) or suggestion(setting, same_section or known)
-    models = [name for name in catalog.MODELS if setting in model_keys(name)]
+    models = [name for name in catalog.LISTED if setting in model_keys(name)]
     if models:
         return f"It is a setting of {listed(models, 20)}, which model.name can choose. {hint}"
     return hint
@@ -128,6 +151,17 @@ def make_variant(name: str, layers: Layers, source: str) -> Variant:
         where = _where_set(error.key, layers, known) or source
         raise InputError(f"{where}: {error}") from None
     return variant
+
+
+def each_fold(variant: Variant) -> list[Variant]:
+    """A variant for each of `data.test_folds`. Each has its own search, on its own images."""
+    if not variant.settings.get(FOLDS) or variant.settings.get(FOLD):
+        return [variant]
+    variants = []
+    for fold in range(1, (variant.first_config().data.test_folds or 0) + 1):
+        settings = {**variant.settings, FOLD: fold}
+        variants.append(replace(variant, name=fold_name(variant.name, fold), settings=settings))
+    return variants
 
 
 def _own_lists(layers: Layers, values: dict[str, Any]) -> dict[str, Any]:
@@ -175,6 +209,8 @@ def _assemble(name: str, values: dict[str, Any], searched: dict[str, dict[str, A
         return Variant(name, settings, space, None, seeds, resources)
 
     config = make_config(settings | first_point(space))
+    if class_objectives(search.objective, config.metrics):
+        settings["metrics"] = [*config.metric_entries(), CLASS_METRICS]
     derived: dict[str, Any] = {"directions": own_directions(config.metric_entries())}
     if config.data.folds:
         derived["folds"] = config.data.folds
@@ -240,6 +276,10 @@ def _check_objectives(objectives: list[str], config: Config) -> None:
             meant = f"val_{objective}"
             hint = suggestion(meant if meant in known else objective, known)
             raise SettingError("search.objective", f"unknown search.objective {objective}. {hint}")
+    for objective in class_objectives(objectives, config.metrics):
+        if config.data.paired:
+            problem = f"the objective {objective} needs one label an image"
+            raise SettingError("search.objective", problem)
     for objective, (is_met, need) in _OBJECTIVES_NEED.items():
         if objective in objectives and not is_met(config):
             raise SettingError("search.objective", f"the objective {objective} needs {need}")

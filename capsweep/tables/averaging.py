@@ -11,6 +11,7 @@ from capsweep.errors import InputError
 from capsweep.metrics import is_averaged, is_setting, usual_errors
 from capsweep.records.notes import joined_notes
 from capsweep.sample import Sample
+from capsweep.study.folds import FOLD, FOLDS
 from capsweep.study.schema import LOCATIONS
 from capsweep.tables import effort, row_notes
 from capsweep.tables.frames import Row, rows_of, typed, unique
@@ -47,6 +48,8 @@ def make_table(
         keys = variants.get(name, {})
         seeds = len(keys.get("seeds", ()))
         spent = effort.effort(searches[name], keys)
+        if spent.get(effort.BUDGET) and not keys.get(FOLD):  # each test fold has the whole budget
+            spent[effort.BUDGET] *= keys.get(FOLDS) or 1
         if not finals[name]:
             row = _row(name, [], [], metrics, seeds) | spent
             row["note"] = joined_notes([row_notes.why_empty(searches[name])])

@@ -16,9 +16,11 @@ from capsweep.records.manifest import Manifest
 from capsweep.records.notes import split_notes
 from capsweep.records.record import RunRecord
 from capsweep.results import Results
+from capsweep.study.folds import with_folds_joined
 from capsweep.study.study import study_tree
 from capsweep.study.table_settings import TableChoices
 from capsweep.study.yaml_files import to_yaml
+from capsweep.tables.classes import class_table
 from capsweep.tables.frames import to_csv
 from capsweep.tables.request import table_text
 from capsweep.tables.runs import runs_of
@@ -40,6 +42,7 @@ def write_outputs(folder: StudyFolder, attached: bool = False, warn: bool = True
     write_atomically(folder.path / "table.csv", to_csv(table))
     write_atomically(folder.path / "table.md", saved_table(source, "md", warn))
     write_atomically(folder.path / "table.tex", saved_table(source, "latex"))
+    write_atomically(folder.path / "classes.csv", to_csv(class_table(folder, records)))
     _write_best(folder, manifest, records)
     if attached and records:
         problem = attach(folder, records, [folder.path / name for name in TABLE_FILES])
@@ -76,6 +79,7 @@ def _write_best(folder: StudyFolder, manifest: Manifest, records: list[RunRecord
         for key in ("seeds", "resources"):
             winners[variant][key] = manifest.variants[variant].settings[key]
     name = f"{manifest.name}-best"
+    winners = with_folds_joined(winners)
     if list(winners) == [manifest.name]:  # a study without variants names its row after itself
         winners = {name: winners[manifest.name]}
     best = study_tree(name, winners, manifest.model_folders)

@@ -13,12 +13,13 @@ from pydantic_core import from_json, to_json
 from capsweep.files import write_atomically
 from capsweep.formatting import format_value
 from capsweep.metrics import MAIN, MAJORITY, TIE_BREAK, is_metric
-from capsweep.models.catalog import MODELS
+from capsweep.models import catalog
 from capsweep.provenance import source_digest
 from capsweep.records.fact_files import LOG
 from capsweep.records.folder import StudyFolder
 from capsweep.records.notes import joined_notes
 from capsweep.records.record import RunRecord
+from capsweep.study.folds import FOLDS
 from capsweep.study.schema import look_up
 from capsweep.tables.frames import Row, keys_of, rows_of, typed, unique
 
@@ -91,7 +92,7 @@ def cell(value: Any) -> Any:
 
 
 def varied_settings(settings: Sequence[Settings], searched: Iterable[str] = ()) -> list[str]:
-    """The settings that get a column: any recipe, those that differ, and those searched."""
+    """The settings that get a column: a recipe, test folds, and those varied or searched."""
     searched = unique(searched)
     first: dict[str, Any] = {}
     differing = set()
@@ -105,8 +106,9 @@ def varied_settings(settings: Sequence[Settings], searched: Iterable[str] = ()) 
                 differing.add(key)
     differing -= _model_defaults(settings, differing)
     columns = [key for key in first if key in differing]
-    if any(flat.get("train.recipe") for flat in settings):
-        columns.insert(0, "train.recipe")
+    for key in (FOLDS, "train.recipe"):
+        if any(flat.get(key) for flat in settings):
+            columns.insert(0, key)
     return unique(columns + searched)
 
 
@@ -122,9 +124,12 @@ def _model_defaults(settings: Sequence[Settings], keys: set[str]) -> set[str]:
     with_a_default: set[str] = set()
     changed = set()
     names = {str(flat.get("model.name")) for flat in settings}
-    for name in names & MODELS.keys():
+    for name in names:
+        model = catalog.shipped(name)
+        if model is None:
+            continue
         defaults = {}
-        for key, field in MODELS[name].settings.model_fields.items():
+        for key, field in model.settings.model_fields.items():
             if f"model.{key}" in keys:
                 defaults[f"model.{key}"] = field.default
         with_a_default.update(defaults)

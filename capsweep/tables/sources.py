@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +25,14 @@ from capsweep.metrics import (
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.records.migrate import with_directions
+from capsweep.study.folds import FOLDS, row_of
 from capsweep.study.merging import split_space_path
 from capsweep.study.schema import flatten, look_up
 from capsweep.study.space import Choices, Domain, active, parse_domain
 from capsweep.study.table_settings import TableChoices, read_choices
 from capsweep.study.yaml_files import Entry, read_file
 from capsweep.tables.averaging import make_table
+from capsweep.tables.folds import joined_runs, joined_variants
 from capsweep.tables.frames import OWN, Row, rows_of, typed, unique
 from capsweep.tables.runs import cell, frame_of, runs_of
 from capsweep.tables.runs_csv import read_runs
@@ -64,12 +67,17 @@ class Source:
             _directions(variants),
         )
 
+    @cached_property
+    def rows(self) -> dict[str, dict[str, Any]]:
+        """As `variants`, but the test folds of a row are one."""
+        return joined_variants(self.variants)
+
     def table(self, wanted: Iterable[str] = ()) -> pd.DataFrame:
         """The seed-averaged table. `wanted` may name further metrics to average."""
-        runs = self._without_superseded()
+        runs = joined_runs(self._without_superseded())
         names = list(wanted) + [f"test_{name}" for name in self.stated]
         columns = [name if name in runs else as_error(name) for name in names]
-        table = make_table(runs, self.variants, columns)
+        table = make_table(runs, self.rows, columns)
         table.attrs[OWN] = own_columns(list(runs), self.directions())
         return table
 
@@ -84,7 +92,7 @@ class Source:
         current = runs[runs.stage != "superseded"]
         if len(current) in (0, len(runs)):
             return runs
-        shown_if_constant = {"train.recipe"}
+        shown_if_constant = {"train.recipe", FOLDS}
         for name in self.variants:
             shown_if_constant.update(self.space(name))
         stale = []
@@ -100,7 +108,7 @@ class Source:
 
     def space(self, variant: str) -> dict[str, dict[str, Any]]:
         """Each searched setting's range or values."""
-        return _space(self.variants.get(variant, {}))
+        return _space(self.rows.get(variant) or self.variants.get(variant, {}))
 
     def domains(self, variant: str) -> dict[str, Domain]:
         return parse_space(self.space(variant))
@@ -109,7 +117,7 @@ class Source:
         """A setting's value in a row of this study's table, even if it has no column."""
         if row.get(key) is not None or key in self.space(row["config"]):
             return row.get(key)
-        value = look_up(self.variants.get(row["config"], {}), key)
+        value = look_up(self.rows.get(row["config"], {}), key)
         if isinstance(value, list):  # the search may have chosen some of its items
             chosen = [row.get(f"{key}.{index}") for index in range(len(value))]
             value = [item if one is None else one for one, item in zip(chosen, value, strict=True)]
@@ -197,7 +205,8 @@ def _from_plain_folder(path: Path) -> Source:
     variants = _variants(study)
     stated = _directions(variants)
     runs = read_runs(path / "runs.csv", stated)
-    if not set(runs.config[runs.stage == "final"]) <= variants.keys():  # it is another study's
+    finals = runs.config[runs.stage == "final"]
+    if not set(map(row_of, finals)) <= set(map(row_of, variants)):  # it is another study's
         variants = {}
     return Source(path.resolve().name, str(path), runs, variants, read_choices(study), stated)
 
