@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from capsweep.cli.arguments import Trust
+from capsweep.data.sizes import as_shape
 from capsweep.errors import InputError
 from capsweep.messages import say
 
@@ -43,9 +44,9 @@ def export_command(
         run = StudyFolder(model).best_run(variant, seed)
         say(f"Using {run.variant}, seed {run.seed}.")
     gap = export(classifier, file)
-    side = classifier.stored_side
+    height, width = as_shape(classifier.stored_side)
     say(
-        f"The file takes [batch, {classifier.channels}, {side}, {side}] floats from 0 to 1. "
+        f"The file takes [batch, {classifier.channels}, {height}, {width}] floats from 0 to 1. "
         f"On trial images, its logits are within {gap:.1g} of the model's."
     )
     print(file)

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from capsweep.data.settings import DataSettings
+from capsweep.data.sizes import Shape
 
 # The columns of a draw.
 _ANGLE = 0
@@ -47,8 +48,8 @@ class Augmentation:
         ranges = torch.tensor([*geometry, self.contrast, self.brightness])
         return (2 * torch.rand(count, len(ranges), generator=generator) - 1) * ranges
 
-    def warped(self, images: Tensor, draws: Tensor, moves_B2: Tensor, size: int) -> Tensor:
-        """Scaled, sheared and turned about their centres, then moved and cut to `size`.
+    def warped(self, images: Tensor, draws: Tensor, moves_B2: Tensor, shape: Shape) -> Tensor:
+        """Scaled, sheared and turned about their centres, then moved and cut to `shape`.
 
         `moves_B2` is each image's move down and to the right.
         """
@@ -60,16 +61,18 @@ class Augmentation:
         shear = torch.stack([1 + across * down, across, down, one], 1).view(-1, 2, 2)
         # From the result's pixels back to the image's. It is never singular, and never mirrors.
         back_B22 = (shear[..., None] * turn[:, None]).sum(2) / (1 + draws[:, _SCALES, None])
-        side = images.shape[-1]
-        first = (1 - side) / 2 - (size - side) // 2  # so that an unchanged image is not blurred
-        steps = torch.arange(size, device=images.device) + first
-        ys_BS, xs_BS = (steps - moves_B2[:, :, None]).unbind(1)
-        by_x, by_y = (back_B22 * (2 / side))[..., None, None].unbind(2)
-        grid_B2SS = by_x * xs_BS[:, None, None] + by_y * ys_BS[:, None, :, None]
+        height, width = images.shape[2:]
+        ys_BH = _steps(height, shape[0], images.device) - moves_B2[:, :1]
+        xs_BW = _steps(width, shape[1], images.device) - moves_B2[:, 1:]
+        # The map works in pixels, where a turn is a true one. The grid spans -1 to 1 on each side.
+        to_grid_B22 = torch.stack([back_B22[:, 0] * (2 / width), back_B22[:, 1] * (2 / height)], 1)
+        by_x, by_y = to_grid_B22[..., None, None].unbind(2)
+        grid_B2HW = by_x * xs_BW[:, None, None] + by_y * ys_BH[:, None, :, None]
+        is_a_crop = height >= shape[0] and width >= shape[1] and (height, width) != shape
         return F.grid_sample(
             images,
-            grid_B2SS.permute(0, 2, 3, 1).to(images.dtype),
-            padding_mode="border" if side > size else "zeros",  # a crop has no black around it
+            grid_B2HW.permute(0, 2, 3, 1).to(images.dtype),
+            padding_mode="border" if is_a_crop else "zeros",  # a crop has no black around it
             align_corners=False,
         )
 
@@ -87,3 +90,9 @@ class Augmentation:
         brightness = draws[:, _BRIGHTNESS, None, None, None]
         offset = brightness - contrast * images.mean((1, 2, 3), keepdim=True)
         return torch.addcmul(offset, images, 1 + contrast)
+
+
+def _steps(before: int, after: int, device: torch.device) -> Tensor:
+    """Where the result's pixels lie along one axis, from the image's centre."""
+    first = (1 - before) / 2 - (after - before) // 2  # so that an unchanged image is not blurred
+    return torch.arange(after, device=device) + first

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from capsweep.data.images import Images, LazyPixels, Pixels, Rows, digest
 from capsweep.data.sampling import uniform
-from capsweep.data.settings import TestSet
+from capsweep.data.test_set_settings import TestSet
 
 Floats = NDArray[np.float64]
 

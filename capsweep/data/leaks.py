@@ -1,21 +1,23 @@
 """Warnings of leaks between splits, and of missing classes. Each is a note under the table."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from capsweep.data import sampling
+from capsweep.data.fitting import fitted_array
 from capsweep.data.groups import Grouping
-from capsweep.data.images import Images, ImageSet, Pixels, are_grey, image_hash
+from capsweep.data.images import Images, ImageSet, are_grey, image_hash
 from capsweep.data.own.split_names import looks_like_a_split, plain_split
 from capsweep.data.settings import DataSettings
+from capsweep.data.sizes import Fit, Shape, as_shape
 from capsweep.errors import InputError
 from capsweep.formatting import count, listed
 
-_BLOCK = 1024
+_BLOCK_BYTES = 2**22
 _MOST_SPLIT_VALUES = 10
 
 
@@ -82,11 +84,11 @@ def _shared(
     subject: str, second: str, a: Images, b: Images, settings: DataSettings
 ) -> Iterator[str]:
     """A warning if `a` and `b` have identical images. `second` is what it calls `b`."""
-    side = None if a.pixels.shape[2:] == b.pixels.shape[2:] else settings.stored_side
-    if side and b.framed:
+    shape = None if a.pixels.shape[2:] == b.pixels.shape[2:] else as_shape(settings.stored_side)
+    if shape and b.framed:
         return
-    hashes_a = _hashes(a, side)
-    hashes_b = _hashes(b, side)
+    hashes_a = _hashes(a, shape, settings.fit)
+    hashes_b = _hashes(b, shape, settings.fit)
     rows = np.flatnonzero(np.isin(hashes_b, hashes_a))
     if not len(rows):
         return
@@ -114,24 +116,21 @@ def _shared_copies(subject: str, a: Images, b: Images) -> Iterator[str]:
         )
 
 
-def _hashes(images: Images, side: int | None) -> NDArray[np.uint64]:
-    """Each image's hash. With a `side`, they are first resized as a user's files would be."""
-    fits = side is None or images.pixels.shape[2:] == (side, side)
+def _hashes(images: Images, shape: Shape | None, fit: Fit) -> NDArray[np.uint64]:
+    """Each image's hash. With a `shape`, they are first resized as a user's files would be."""
+    fits = shape is None or images.pixels.shape[2:] == shape
     if fits and "_hash" in images.attributes:
         return images.attributes["_hash"]
     hashes = bytearray()
-    for start in range(0, len(images), _BLOCK):
-        block = np.asarray(images.pixels[start : start + _BLOCK])
+    step = max(1, _BLOCK_BYTES // math.prod(images.pixels.shape[1:]))
+    for start in range(0, len(images), step):
+        block = np.asarray(images.pixels[start : start + step])
         for image, is_grey in zip(block, are_grey(block), strict=True):
             planes = image[:1] if is_grey else image
-            if side and not fits:
-                planes = np.stack([_resized(plane, side) for plane in planes])
+            if shape and not fits:
+                planes = fitted_array(planes, shape, fit)
             hashes += image_hash(np.ascontiguousarray(planes))
     return np.frombuffer(hashes, "<u8")
-
-
-def _resized(plane: Pixels, side: int) -> Pixels:
-    return np.asarray(Image.fromarray(plane).resize((side, side), Image.Resampling.BILINEAR))
 
 
 def _holds_split_names(values: NDArray[np.generic]) -> bool:

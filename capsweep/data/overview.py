@@ -11,6 +11,7 @@ from capsweep.data.images import Images, ImageSet
 from capsweep.data.multimnist import Pairs
 from capsweep.data.reading import Reading
 from capsweep.data.settings import DataSettings
+from capsweep.data.sizes import scaled_to_fit
 from capsweep.data.splits import TooFewImages, load_image_set, load_splits
 from capsweep.errors import InputError
 from capsweep.formatting import TextTable, count, listed
@@ -50,8 +51,11 @@ def _shown(
     shape = f"Images are held as {height}×{width} with {count(channels, 'channel')}."
     if paired:
         shape += " These are the digits; each makes data.pairs pairs of 36×36."
+    account = dict(source.account)
+    if "Shape" in account:
+        shape += f" {account.pop('Shape')}."
     lines = [_class_counts(source.classes, parts), shape]
-    for what, origin in source.account.items():
+    for what, origin in account.items():
         lines.append(f"{what}: {origin}.")
     for name in sorted(first.shown_attributes().keys() - {"file"}):
         columns = [part.attributes[name] for part in parts.values() if name in part.attributes]
@@ -83,8 +87,15 @@ def _contact_sheet(source: ImageSet, images: Images, paired: bool) -> bytes:
         batch, _ = shown.batch(np.flatnonzero(images.labels == label)[:_COLUMNS])
         for column, pixels in enumerate(batch):
             tile = Image.fromarray(pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels[0])
-            tile = tile.resize((_TILE, _TILE), Image.Resampling.NEAREST)
-            sheet.paste(tile, (_CAPTION + column * pitch, row * pitch))
+            height, width = scaled_to_fit(pixels.shape[1:], (_TILE, _TILE))
+            tile = tile.resize((width, height), _resampling(tile.width, width))
+            left = _CAPTION + column * pitch + (_TILE - width) // 2
+            sheet.paste(tile, (left, row * pitch + (_TILE - height) // 2))
     file = io.BytesIO()
     sheet.save(file, "PNG")
     return file.getvalue()
+
+
+def _resampling(before: int, after: int) -> Image.Resampling:
+    """Small images show their pixels, and large ones lose no thin lines."""
+    return Image.Resampling.NEAREST if after >= before else Image.Resampling.BILINEAR

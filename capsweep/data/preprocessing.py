@@ -1,5 +1,6 @@
 """Preparing and augmenting whole batches, on the device that holds them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -8,6 +9,7 @@ from torch.nn import functional as F
 
 from capsweep.data.augmentation import Augmentation
 from capsweep.data.settings import DataSettings
+from capsweep.data.sizes import Fit, Shape, as_shape, centred, scaled_to_fit, side_or_shape
 
 _SMALLEST_DEVIATION = 1 / 255  # so that a blank image stays finite
 
@@ -17,26 +19,34 @@ class Preprocessing:
     """Resize, standardise, then crop or place on black. Takes bytes, or floats in [0, 1].
 
     `data.rotation` comes before all that, as it does in a test image or a user's turned file.
+    Images keep their proportions, unless it `stretches`; see `fitting.keeps_its_size`.
     """
 
     channels: int
-    size: int
-    resize: int
+    size: int | Shape
+    resize: int | Shape
     shift: int = 0
     rotation: float = 0
     standardise: bool | str = False
     augmentation: Augmentation = field(default_factory=Augmentation)
+    stretches: bool = False
 
     @classmethod
     def of(cls, data: DataSettings, channels: int) -> "Preprocessing":
-        resize = data.resize or data.size
-        placing = (data.size, resize, data.shift, data.rotation)
-        return cls(channels, *placing, data.standardise, Augmentation.of(data))
+        size = side_or_shape(data.shape)
+        resize = side_or_shape(data.resized_shape)
+        placing = (size, resize, data.shift, data.rotation)
+        stretches = data.fit == "stretch" and data.is_square
+        return cls(channels, *placing, data.standardise, Augmentation.of(data), stretches)
+
+    @property
+    def shape(self) -> Shape:
+        return as_shape(self.size)
 
     def plain(self, pixels_BCHW: Tensor, framed: bool = False) -> Tensor:
         """The images for evaluation, centred. A `framed` image is already the whole canvas."""
         images = self._scaled(pixels_BCHW, self.size if framed else self.resize)
-        return self._after_crop(_canvas(images, self.size))
+        return self._after_crop(_canvas(images, self.shape))
 
     def turned(self, pixels_BCHW: Tensor, degrees_B: Tensor) -> Tensor:
         """Only the rotation, which comes before the rest of the preparation."""
@@ -55,17 +65,18 @@ class Preprocessing:
         images = self.turned(pixels_BCHW, degrees_B) if self.rotation else pixels_BCHW
         images = self._scaled(images, self.resize)
         if self.augmentation.warps:
-            images = self.augmentation.warped(images, others, moves_B2, self.size)
+            images = self.augmentation.warped(images, others, moves_B2, self.shape)
         else:
             images = self._placed(images, moves_B2)
         images = self.augmentation.flipped(images, others)
         return self.augmentation.jittered(self._after_crop(images), others)
 
     def _placed(self, images: Tensor, moves_B2: Tensor) -> Tensor:
-        images = _canvas(images, self.size + 2 * self.shift)
+        height, width = self.shape
+        images = _canvas(images, (height + 2 * self.shift, width + 2 * self.shift))
         if not self.shift:
             return images
-        crops = images.unfold(2, self.size, 1).unfold(3, self.size, 1)
+        crops = images.unfold(2, height, 1).unfold(3, width, 1)
         top, left = (self.shift - moves_B2.long()).unbind(1)
         return crops[torch.arange(len(images), device=images.device), :, top, left]
 
@@ -76,19 +87,39 @@ class Preprocessing:
             return 0.299 * red + 0.587 * green + 0.114 * blue
         return images.expand(-1, self.channels, -1, -1)
 
-    def resized(self, images: Tensor, side: int) -> Tensor:
+    def resized_shape(self, image: Sequence[int], size: int | Shape) -> Shape:
+        """The height and width that `resized` gives images of the height and width `image`."""
+        return scaled_to_fit(image, as_shape(size), "stretch" if self.stretches else "pad")
+
+    def resized(self, images: Tensor, size: int | Shape) -> Tensor:
         """Floats with the model's channels. A second call changes nothing."""
         images = self.with_channels(_as_floats(images))
-        if images.shape[2:] != (side, side):
-            images = F.interpolate(images, (side, side), mode="bilinear", antialias=True)
-        return images
+        return _interpolated(images, self.resized_shape(images.shape[2:], size))
 
-    def _scaled(self, images: Tensor, side: int) -> Tensor:
-        images = self.resized(images, side)
+    def _scaled(self, images: Tensor, size: int | Shape) -> Tensor:
+        images = self.resized(images, size)
         return _standardised(images, (1, 2, 3)) if self.standardise is True else images
 
     def _after_crop(self, images: Tensor) -> Tensor:
         return _standardised(images, (2, 3)) if self.standardise == "after_crop" else images
+
+
+def fitted_batch(pixels_BCHW: Tensor, shape: Shape, fit: Fit) -> Tensor:
+    """As `fitting.fitted_array`, in floats and on any device."""
+    images = _as_floats(pixels_BCHW)
+    images = _interpolated(images, scaled_to_fit(images.shape[2:], shape, fit))
+    images = images[:, :, *centred(shape, images.shape[2:])]
+    edges = [images[:, :, 0], images[:, :, -1], images[..., 0], images[..., -1]]
+    background = torch.cat(edges, dim=2).median(2).values
+    canvas = background[:, :, None, None].repeat(1, 1, *shape)
+    canvas[:, :, *centred(images.shape[2:], shape)] = images
+    return canvas
+
+
+def _interpolated(images: Tensor, shape: Shape) -> Tensor:
+    if images.shape[2:] == shape:
+        return images
+    return F.interpolate(images, shape, mode="bilinear", antialias=True)
 
 
 def _as_floats(images: Tensor) -> Tensor:
@@ -101,10 +132,13 @@ def _standardised(images: Tensor, over: tuple[int, ...]) -> Tensor:
     return centred * variance.clamp_min(_SMALLEST_DEVIATION**2).rsqrt()
 
 
-def _canvas(images: Tensor, side: int) -> Tensor:
+def _canvas(images: Tensor, shape: Shape) -> Tensor:
     """Crop or pad about the centre."""
-    margin = side - images.shape[-1]
-    return F.pad(images, [margin // 2, margin - margin // 2] * 2) if margin else images
+    if images.shape[2:] == shape:
+        return images
+    down = shape[0] - images.shape[2]
+    across = shape[1] - images.shape[3]
+    return F.pad(images, [across // 2, across - across // 2, down // 2, down - down // 2])
 
 
 def _rotate(images: Tensor, degrees_B: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from capsweep.data.scale import Scale
 from capsweep.data.settings import DataSettings
+from capsweep.data.sizes import Fit
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Reading:
     name_pattern: str | None = None
     skip_unreadable: bool = False
     scale: Scale | None = None
+    fit: Fit = "pad"
     use: Literal["train", "test", "ood"] = "train"
     # Guess where a set is ambiguous, and do not refuse it. Only `records/migrate.py` sets it.
     as_stored: bool = False
@@ -26,7 +28,8 @@ class Reading:
     @classmethod
     def of(cls, settings: DataSettings) -> "Reading":
         scale = Scale.given(settings.white) if settings.white else None
-        return cls(settings.label_column, settings.name_pattern, settings.skip_unreadable, scale)
+        labels = (settings.label_column, settings.name_pattern)
+        return cls(*labels, settings.skip_unreadable, scale, settings.fit)
 
 
 USUAL = Reading()

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -91,18 +91,51 @@ def check_range(lowest: float, highest: float) -> None:
         )
 
 
-class Meter:
-    """Converts images to 8 bits on a scale, and records how bright they were, for warnings."""
+class Brightness(NamedTuple):
+    """All that a `Meter` records of one picture."""
 
-    def __init__(self, scale: Scale) -> None:
+    kind: str
+    white: float
+    highest: float
+    channels: list[float]  # see `Meter.note_channels`
+
+
+class Meter:
+    """Converts images to 8 bits on a scale, and records how bright they were, for warnings.
+
+    While the scale is not known, `guesses` has the white to try for each kind of number.
+    """
+
+    def __init__(self, scale: Scale, guesses: Mapping[str, float] | None = None) -> None:
         self.scale = scale
+        self.guesses = guesses or {}
         self.peaks: dict[tuple[str, float], list[float]] = defaultdict(list)
         self.channels: dict[tuple[str, float, int], list[list[float]]] = defaultdict(list)
 
     def white(self, kind: str, highest: float, picture: bool = False) -> float:
-        white = self.scale.white(kind, highest, picture)
+        white = self._white(kind, highest, picture)
         self.peaks[kind, white].append(highest)
         return white
+
+    def _white(self, kind: str, highest: float, picture: bool) -> float:
+        white = self.scale.white(kind, highest, picture)  # it refuses what no guess may let in
+        return self.guesses.get(kind, white)
+
+    def only_picture(self) -> Brightness:
+        """The record of a meter that has seen one picture."""
+        [((kind, white), [highest])] = self.peaks.items()
+        channels = next(iter(self.channels.values()), [[]])[0]
+        return Brightness(kind, white, highest, channels)
+
+    def agrees_with(self, picture: Brightness) -> bool:
+        """Whether it would give the picture the white that it had."""
+        return self._white(picture.kind, picture.highest, picture=True) == picture.white
+
+    def add(self, picture: Brightness) -> None:
+        kind, white, highest, channels = picture
+        self.peaks[kind, white].append(highest)
+        if channels:
+            self.channels[kind, white, len(channels)].append(channels)
 
     def to_bytes(self, values: NDArray[Any], picture: bool = False) -> Pixels:
         """For one image, whose channels, if it has any, are last. Raises `ValueError`."""
@@ -180,9 +213,11 @@ class Meter:
         return text
 
 
-def read_on_one_scale(read: Callable[[Meter], None], given: Scale | None) -> Meter:
+def read_on_one_scale(
+    read: Callable[[Meter], None], given: Scale | None, guesses: Mapping[str, float] | None = None
+) -> Meter:
     """Call `read`, and again if its images turn out to need another scale than they got."""
-    meter = Meter(given or Scale())
+    meter = Meter(given or Scale(), guesses)
     read(meter)
     highest = meter.highest()
     if given:

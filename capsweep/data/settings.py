@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -11,52 +10,38 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    PlainSerializer,
     SerializerFunctionWrapHandler,
     TypeAdapter,
     ValidationError,
-    field_validator,
     model_serializer,
     model_validator,
 )
 
 from capsweep.data.catalog import DATA_SETS, NamedSet, proper_name
+from capsweep.data.origin import SPLIT, Degrees, Fraction, Origin, Share, Where
 from capsweep.data.own.name_pattern import Pattern
-from capsweep.data.sizes import Shape, Size, as_shape, as_size
-from capsweep.errors import suggestion
+from capsweep.data.sizes import Fit, Shape, Size, as_shape, as_size, side_or_shape
+from capsweep.data.test_set_settings import Tests, TestSet
+from capsweep.data.test_set_settings import tests_by_name as tests_by_name
 from capsweep.fields import (
     Count,
     Mark,
     NonNegative,
     Positive,
     SettingProblem,
-    Settings,
     Whole,
     as_list,
     one_rule,
 )
 
 AUTO = "auto"
-_SPLIT = Mark.LOADING | Mark.SAME_STEP
-_READING = _SPLIT | Mark.OWN_FILES
+_READING = SPLIT | Mark.OWN_FILES
 _OWN_DEFAULTS = NamedSet("", "", 0, (), 0, size=32, val_size=0.15, shift=2)
-_TAKEN_NAMES = ("test", "val", "novel", "ood", "train")
-_PGD_STEPS = 10
+# What capsweep stores has every setting. If it lacks `fit`, its images were stretched.
+_OF_STORED_SETTINGS = {"root", "split_seed", "pairs", "test_pairs"}
 _WRITTEN_IF_SET = ("augment", "positive", "test_folds", "test_fold")
 _SIZE: TypeAdapter[int | list[int]] = TypeAdapter(Size)
 _FIT_THE_AFFINE_CANVAS = ("mnist", "fashion-mnist")
-
-
-def _count_or_fraction(size: float) -> int | float:
-    if size > 1 and size % 1:
-        raise ValueError("should be a fraction below 1 or a whole number")
-    return size if size < 1 else int(size)
-
-
-def _without_unset(given: Any) -> Any:
-    if not isinstance(given, dict):
-        return given
-    return {key: value for key, value in given.items() if value is not None}
 
 
 def _as_grouping(given: Any) -> Any:
@@ -73,9 +58,6 @@ def _is_a_pattern(text: str) -> str:
     return text
 
 
-Degrees = Annotated[NonNegative, Field(le=180)]
-Fraction = Annotated[NonNegative, Field(le=1)]
-Share = Annotated[Positive, AfterValidator(_count_or_fraction), PlainSerializer(_count_or_fraction)]
 GroupBy = Annotated[
     list[str] | Literal["auto"],
     one_rule("should be the names of attributes, auto or none"),
@@ -85,123 +67,13 @@ Column = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 ClassName = Annotated[Column, BeforeValidator(lambda v: str(v) if isinstance(v, bool) else v)]
 Folds = Annotated[Count, Field(ge=2, le=100)]
 NamePattern = Annotated[str, AfterValidator(_is_a_pattern)]
-Where = Annotated[
-    dict[str, Annotated[list[Any], Field(min_length=1), BeforeValidator(as_list)]],
-    BeforeValidator(lambda given: _without_unset(given or {})),
-]
 
 
-class _Origin(Settings):
-    """A named set, a torch data set's import path, or a user's files."""
-
-    #: A named set, or a torch `Dataset` as `my_data:make`. A study's default is `digits`.
-    name: Annotated[str | None, _SPLIT] = None
-    #: Your own images, relative to the study file. Give either this or `name`.
-    path: Annotated[str | None, _SPLIT] = None
-
-    @property
-    def named(self) -> NamedSet | None:
-        return DATA_SETS.get(self.name or "")
-
-    @field_validator("name")
-    @classmethod
-    def _is_known(cls, name: str | None) -> str | None:
-        if name is None or ":" in name:
-            return name
-        proper = proper_name(name)
-        if proper is None:
-            hint = suggestion(name, DATA_SETS)
-            raise ValueError(f"there is no such data set. {hint} For your own files, use path")
-        return proper
-
-    @model_validator(mode="after")
-    def _is_one(self) -> Self:
-        if self.name and self.path:
-            raise SettingProblem("path", f"cannot go with the name {self.name}; keep one")
-        return self
-
-
-class TestSet(_Origin):
-    """Further images to score on. With no name or path, they are the study's own test images."""
-
-    where: Where = {}  #: Keep only the images with these attribute values, as in `{label: 7}`.
-    rotation: Degrees = 0  #: Turn each image by its own angle, of up to this many degrees.
-    test_size: Share | None = None  #: Use only this many of the images, or this fraction.
-    #: Enlarge each image by this factor, about its centre. Below 1 it shrinks.
-    scale: Annotated[Positive, Field(ge=0.1, le=10)] | None = None
-    #: Move each row sideways by this much of its distance from the centre.
-    shear: Annotated[NonNegative, Field(le=2)] | None = None
-    occlusion: Fraction | None = None  #: Cover this share of each image with a black box.
-    noise: Fraction | None = None  #: Add Gaussian noise of this deviation, where white is 1.
-    attack: Literal["fgsm", "pgd"] | None = None  #: Attack each model with its own gradient.
-    epsilon: Fraction | None = None  #: The most that the attack changes a pixel, where white is 1.
-    steps: Annotated[Count, Field(le=1000)] | None = None  #: The steps of `pgd`; by default 10.
-
-    @property
-    def strengths(self) -> dict[str, float]:
-        """The strength of each corruption and attack that is asked for, by its name."""
-        strengths = {}
-        for name in ("scale", "shear", "occlusion", "noise"):
-            if getattr(self, name) is not None:
-                strengths[name] = getattr(self, name)
-        if self.attack:
-            strengths[self.attack] = self.epsilon
-        return strengths
-
-    @property
-    def attack_steps(self) -> int:
-        return 1 if self.attack == "fgsm" else self.steps or _PGD_STEPS
-
-    @property
-    def attack_key(self) -> str:
-        """What the attack adds to the images' digest, since it is made only when scoring."""
-        return f"/{self.attack}/{self.epsilon}/{self.attack_steps}" if self.attack else ""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _may_be_a_name(cls, given: Any) -> Any:
-        return {"name": given} if isinstance(given, str) else given
-
-    @model_validator(mode="after")
-    def _is_a_whole_attack(self) -> Self:
-        if self.attack and self.epsilon is None:
-            raise SettingProblem("epsilon", "an attack needs it, such as 0.03 for 8 of 255")
-        if self.epsilon is not None and not self.attack:
-            raise SettingProblem("epsilon", "needs attack: fgsm or pgd beside it")
-        if self.steps and self.attack != "pgd":
-            raise SettingProblem("steps", "needs attack: pgd beside it")
-        return self
-
-
-def _check_names(tests: dict[str, TestSet]) -> dict[str, TestSet]:
-    for key, test in tests.items():
-        if key in _TAKEN_NAMES or not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,49}", key):
-            raise ValueError(
-                f"{key!r} cannot name a test set: use small letters, digits, - and _, "
-                f"and none of {', '.join(_TAKEN_NAMES)}"
-            )
-        made = test.rotation or (test.named and test.named.generated)
-        official = proper_name(key)
-        if official and (test.strengths or (made and official != test.name)):
-            raise ValueError(f"generated images cannot be called {key}; choose another name")
-    return tests
-
-
-def tests_by_name(given: Any) -> Any:
-    """A list of named sets stands for those sets under their own names."""
-    if isinstance(given, str | list):
-        return {proper_name(str(name)) or str(name): name for name in as_list(given)}
-    return _without_unset(given or {})
-
-
-Tests = Annotated[dict[str, TestSet], BeforeValidator(tests_by_name), AfterValidator(_check_names)]
-
-
-class DataSettings(_Origin):
+class DataSettings(Origin):
     """Which images, how they are split, and how they are augmented."""
 
     #: Where named sets are stored. The default is `$CAPSWEEP_DATA`, or else your cache folder.
-    root: Annotated[str | None, _SPLIT | Mark.SAME_MODEL] = None
+    root: Annotated[str | None, SPLIT | Mark.SAME_MODEL] = None
     #: The column of your table that holds the labels, if it has no usual name.
     label_column: Annotated[Column | None, _READING] = None
     #: Read labels and attributes from file or folder names, as in `'{label}.{number}'`.
@@ -210,11 +82,14 @@ class DataSettings(_Origin):
     #: The value of white in your own images. By default it is measured.
     white: Annotated[Positive | None, _READING] = None
     size: Size  #: The model's input in pixels: the side of a square, or `[height, width]`.
+    #: How your own images of other proportions get those of `size`. `pad` adds the colour of the
+    #: image's edge, and `crop` keeps its middle.
+    fit: Annotated[Fit, _READING] = "pad"
     #: Resize to this size, then crop or pad to `size` with black. For `smallnorb` the default is
     #: 1.5 times `size`.
     resize: Size | None = None
     #: The size at which your own images are decoded. The default is the largest `resize` or `size`.
-    stored_size: Annotated[Size | None, _SPLIT] = None
+    stored_size: Annotated[Size | None, SPLIT] = None
     #: Move training images at random by up to this many pixels. With `resize`, the default is half
     #: of its difference from `size`. Evaluation images are centred.
     shift: Whole
@@ -239,47 +114,47 @@ class DataSettings(_Origin):
         bool | Literal["after_crop"], one_rule("should be true, false or after_crop")
     ] = False
     #: Chooses the validation images and the `train_size` subset, but never the test images.
-    split_seed: Annotated[Whole, _SPLIT] = 0
+    split_seed: Annotated[Whole, SPLIT] = 0
     #: How many training images to validate on, or what fraction.
-    val_size: Annotated[Share, _SPLIT]
+    val_size: Annotated[Share, SPLIT]
     #: For `mnist` and `fashion-mnist`: also validate under the maps of `generated-affine`. With
     #: `val_affine_error` you can then tune for affNIST without its images.
-    affine_val: Annotated[bool, _SPLIT] = False
+    affine_val: Annotated[bool, SPLIT] = False
     #: Use only this much of the test split. If there is none, hold out this much (default 0.2).
-    test_size: Annotated[Share | None, _SPLIT] = None
+    test_size: Annotated[Share | None, SPLIT] = None
     #: Train on only this many of the images that are left after validation.
     train_size: Annotated[Count | None, Mark.SAME_STEP] = None
     redraw: Annotated[bool, Mark.SAME_STEP] = False  #: Each seed draws its own `train_size` subset.
     #: A search cross-validates on this many folds.
-    folds: Annotated[Folds | None, _SPLIT] = None
+    folds: Annotated[Folds | None, SPLIT] = None
     #: Report cross-validation: every image is tested in one of this many folds, each of which has
     #: its own validation images and its own search.
-    test_folds: Annotated[Folds | None, _SPLIT] = None
+    test_folds: Annotated[Folds | None, SPLIT] = None
     #: Test on only this one of `test_folds`, counted from 1. By default, on each in turn.
-    test_fold: Annotated[Count | None, _SPLIT] = None
+    test_fold: Annotated[Count | None, SPLIT] = None
     #: The class that sensitivity, specificity and average precision speak of. Of two classes, the
     #: default is the one that is not named like `0`, `no` or `healthy`, or else the rarer.
-    positive: Annotated[ClassName | None, _SPLIT | Mark.SAME_MODEL] = None
+    positive: Annotated[ClassName | None, SPLIT | Mark.SAME_MODEL] = None
     #: Final runs train on the validation images too, even beyond `train_size`. The default is true
     #: with `folds` and no `train_size`.
     refit: Annotated[bool, Mark.SAME_STEP | Mark.NOT_SEARCHED] = False
     #: Check `train.target_error` on half of the test images, and report the other half.
-    match_on_test: Annotated[bool, _SPLIT] = False
+    match_on_test: Annotated[bool, SPLIT] = False
     #: The attributes that identify an object, such as `[label, instance]`, or `none`. No object is
     #: split. For your own images the default is `auto`, which finds them by their names and values.
-    group_by: Annotated[GroupBy, _SPLIT] = []
+    group_by: Annotated[GroupBy, SPLIT] = []
     #: Train only on images with these attribute values, as in `{azimuth: [0, 20]}`.
-    train_where: Annotated[Where, _SPLIT | Mark.MAPPING] = {}
+    train_where: Annotated[Where, SPLIT | Mark.MAPPING] = {}
     #: Also validate on what `train_where` leaves out of the training split. With `val_novel_error`
     #: you can then tune for novel viewpoints without a test image.
-    novel_val: Annotated[bool, _SPLIT] = False
+    novel_val: Annotated[bool, SPLIT] = False
     #: For `multimnist`: training pairs for each digit.
     pairs: Annotated[Count, Mark.SAME_STEP] = 1000
-    test_pairs: Annotated[Count, _SPLIT] = 1  #: For `multimnist`: test pairs for each digit.
+    test_pairs: Annotated[Count, SPLIT] = 1  #: For `multimnist`: test pairs for each digit.
     #: More test sets, each under a name of your choice. Each gets a column in the table.
-    tests: Annotated[Tests, _SPLIT | Mark.MAPPING | Mark.SAME_MODEL] = {}
+    tests: Annotated[Tests, SPLIT | Mark.MAPPING | Mark.SAME_MODEL] = {}
     #: Out-of-distribution images, for the AUROC. Give them as you would one of `tests`.
-    ood: Annotated[TestSet | None, _SPLIT | Mark.MAPPING] = None
+    ood: Annotated[TestSet | None, SPLIT | Mark.MAPPING] = None
 
     @property
     def paired(self) -> bool:
@@ -300,9 +175,15 @@ class DataSettings(_Origin):
         return as_shape(self.resize or self.size)
 
     @property
-    def stored_side(self) -> int | list[int]:
+    def stored_side(self) -> int | Shape:
         """The size at which a user's images are decoded."""
-        return self.stored_size or self.resize or self.size
+        return side_or_shape(self.stored_size or self.resize or self.size)
+
+    @property
+    def is_square(self) -> bool:
+        """Whether the images are square at every step."""
+        shapes = (self.shape, self.resized_shape, as_shape(self.stored_side))
+        return all(height == width for height, width in shapes)
 
     @property
     def most_images(self) -> int | None:
@@ -323,9 +204,9 @@ class DataSettings(_Origin):
         root = self.root or os.environ.get("CAPSWEEP_DATA")
         return Path(root).expanduser() if root else platformdirs.user_cache_path("capsweep")
 
-    def origins(self) -> list[_Origin]:
+    def origins(self) -> list[Origin]:
         """Everything here that names images: the study's own set, `ood` and `tests`."""
-        origins: list[_Origin] = [self]
+        origins: list[Origin] = [self]
         if self.ood:
             origins.append(self.ood)
         origins.extend(self.tests.values())
@@ -363,6 +244,8 @@ class DataSettings(_Origin):
             "refit": bool(given.get("folds")) and not given.get("train_size"),
         }
         values = dict(given)
+        if given.keys() >= _OF_STORED_SETTINGS:
+            values.setdefault("fit", "stretch")
         if _as_grouping(given.get("group_by")) == AUTO:
             values["group_by"] = None  # for a named set, `auto` means its own grouping
         for key, default in defaults.items():

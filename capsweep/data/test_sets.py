@@ -9,7 +9,7 @@ from capsweep.data import sampling
 from capsweep.data.corruptions import corrupted
 from capsweep.data.generated_sets import MADE_FROM_MNIST, rotated
 from capsweep.data.images import Images, ImageSet, joined
-from capsweep.data.settings import TestSet
+from capsweep.data.test_set_settings import TestSet
 from capsweep.errors import InputError
 from capsweep.formatting import listed
 

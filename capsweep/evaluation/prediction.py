@@ -127,7 +127,7 @@ def _holds_images(name: str, arrays: Any) -> bool:
 
 
 def _picture(model: Classifier, content: bytes, meter: Meter) -> Pixels:
-    pixels = decode(content, model.picture_side, model.canvas_side, meter)
+    pixels = decode(content, model.picture_side, model.canvas_side, meter, model.config.data.fit)
     if (pixels == pixels[:1]).all():  # grey, whatever the file says
         pixels = pixels[:1]
     _check_channels(model, len(pixels))

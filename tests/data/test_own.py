@@ -98,7 +98,7 @@ def test_the_cache_is_used_and_notices_every_change(tmp_path, monkeypatch):
     folder = write(tmp_path, FILES | {"metadata.csv": TABLE})
     seen = [summary(load_path(folder, 8))]
     with monkeypatch.context() as patch:
-        patch.setattr(loading, "decode", None)
+        patch.setattr(loading, "Pictures", None)
         assert summary(load_path(folder, 8)) == seen[0]
     for change in ({"a/2.png": png(9)}, {"metadata.csv": TABLE.replace("20", "21")}):
         seen.append(summary(load_path(write(folder, change), 8)))
@@ -231,13 +231,13 @@ def test_arrays_in_any_usual_layout_give_the_same(tmp_path):
     ]
     for number, arrays in enumerate(layouts):
         np.savez_compressed(tmp_path / f"{number}.npz", **arrays)
-        source = load_path(tmp_path / f"{number}.npz", 32)
+        source = load_path(tmp_path / f"{number}.npz", [18, 14])
         assert np.array_equal(np.asarray(source.train.pixels), x)
         assert (source.classes, source.train.labels.tolist()) == (["0", "1"], y.tolist())
         assert (source.test is not None) == ("x_test" in arrays)
     assert source.train.attributes["view"].tolist() == (10 * y).tolist()
     packed = zipped(tmp_path / "set.zip", {"in/set.npz": (tmp_path / "3.npz").read_bytes()})
-    assert summary(load_path(packed, 32)) == summary(source)
+    assert summary(load_path(packed, [18, 14])) == summary(source)
 
 
 @pytest.mark.parametrize(

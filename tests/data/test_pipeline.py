@@ -21,8 +21,8 @@ from capsweep.study.configs import build_net, make_config
 
 STORED = 20
 VALUES = {
-    "size": [9, 14, 27],
-    "resize": [10, 17, 24],
+    "size": [9, 14, 27, [9, 14]],
+    "resize": [10, 17, 24, [17, 12]],
     "shift": [0, 3],
     "rotation": [70],
     "train_rotation": [30],
@@ -33,7 +33,7 @@ VALUES = {
     "contrast": [0.3],
     "standardise": [True, "after_crop"],
 }
-CHOOSE_IMAGES = {"train_size", "redraw", "refit", "pairs"}
+CHOOSE_IMAGES = {"train_size", "redraw", "refit", "pairs", "augment"}
 CPU = WorkerGroup(torch.device("cpu"))
 
 

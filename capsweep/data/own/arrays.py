@@ -11,11 +11,12 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from capsweep.data.fitting import account_of_fitting, filled_shapes, fitted_array, keeps_its_size
 from capsweep.data.images import Pixels
-from capsweep.data.own.cache import PixelWriter
 from capsweep.data.own.columns import number_classes
 from capsweep.data.own.contents import NO_LABEL, Contents
 from capsweep.data.own.file_tree import LARGEST_ARCHIVE, LARGEST_FILE
+from capsweep.data.own.pixel_file import PixelWriter
 from capsweep.data.own.scientific import MOST_CHANNELS
 from capsweep.data.own.split_names import (
     SPLIT_NAMES,
@@ -26,6 +27,7 @@ from capsweep.data.own.split_names import (
 )
 from capsweep.data.reading import Reading
 from capsweep.data.scale import Meter, Scale, as_bytes, check_range, kind_of
+from capsweep.data.sizes import Fit, Shape
 from capsweep.errors import InputError
 from capsweep.formatting import count, listed
 
@@ -76,16 +78,14 @@ class Arrays:
         if sum(member.file_size for member in self.members.values()) > LARGEST_ARCHIVE:
             raise InputError(f"{where} unpacks to more than {LARGEST_ARCHIVE >> 30} GB, the limit")
 
-    def contents(self, writer: PixelWriter, reading: Reading) -> Contents:
+    def contents(self, writer: PixelWriter, shape: Shape, reading: Reading) -> Contents:
         """Write the pixels, and return everything else."""
         if reading.name_pattern and reading.use == "train":
             raise InputError(f"data.name_pattern is for pictures, but {self.where} holds arrays")
         parts = self._parts(reading)
         image_arrays = [part.images for part in parts]
         label_arrays = [part.labels for part in parts]
-        shapes = set(map(self._image_shape, image_arrays))
-        if len(shapes) > 1:
-            raise InputError(f"{self.where} has images of different shapes: {sorted(shapes)}")
+        channels, *own_shape = self._common_shape(parts)
 
         labels = []
         splits = []
@@ -114,18 +114,44 @@ class Arrays:
 
         classes, numbers = self._classes(np.concatenate(labels))
         meter, whites = self._measure(image_arrays, reading.scale)
-        writer.write(len(splits), shapes.pop(), self._pixels(whites, meter), may_be_grey=False)
+        originals = np.tile(own_shape, (len(splits), 1))
+        on_fitting, of_fitting = account_of_fitting(originals, shape, reading.fit)
+        blocks = self._pixels(whites, meter)
+        if keeps_its_size(own_shape, shape, reading.fit):
+            writer.write(len(splits), (channels, *own_shape), blocks, may_be_grey=False)
+            filled = originals
+        else:
+            blocks = _fitted(blocks, shape, reading.fit)
+            writer.write(len(splits), (channels, *shape), blocks, may_be_grey=False)
+            filled = filled_shapes(originals, shape, reading.fit)
         if reading.scale is None:
             meter.check_depth()
 
         account = {"Labels": f"the array {listed(label_arrays)}", "Scale": meter.account()}
+        account |= on_fitting
         if set(splits) != {"train"}:
             account["Splits"] = f"the array {listed(split_arrays or image_arrays)}"
-        warnings = list(meter.warnings())
+        warnings = [*meter.warnings(), *of_fitting]
         unused = [name for name in self.members if name not in used and self._may_matter(name)]
         if unused:
             warnings.append(f"{count(len(unused), 'array')} not used: {listed(unused)}")
-        return Contents(classes, numbers, splits, attributes, warnings, meter.scale, account)
+        return Contents(
+            classes, numbers, splits, attributes, warnings, meter.scale, account, filled
+        )
+
+    def labels_and_shape(self, reading: Reading) -> tuple[list[str], list[str], tuple[int, ...]]:
+        """Each image's class and split, and [channels, height, width], with no pixel read."""
+        parts = self._parts(reading)
+        labels = [self._labels(part.images, part.labels) for part in parts]
+        classes, numbers = self._classes(np.concatenate(labels))
+        splits = np.repeat([part.split for part in parts], list(map(len, labels)))
+        return [classes[number] for number in numbers], splits.tolist(), self._common_shape(parts)
+
+    def _common_shape(self, parts: list[_Part]) -> tuple[int, ...]:
+        shapes = {self._image_shape(part.images) for part in parts}
+        if len(shapes) > 1:
+            raise InputError(f"{self.where} has images of different shapes: {sorted(shapes)}")
+        return shapes.pop()
 
     def _parts(self, reading: Reading) -> list[_Part]:
         wanted = (reading.label_column or "").lower()
@@ -284,6 +310,12 @@ class Arrays:
             yield
         except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(f"cannot use {name} in {self.where}: {error}") from None
+
+
+def _fitted(blocks: Iterator[Pixels], shape: Shape, fit: Fit) -> Iterator[Pixels]:
+    for block in blocks:
+        for image in block:
+            yield fitted_array(image, shape, fit)[None]
 
 
 def _read_header(file: IO[bytes]) -> _Header:

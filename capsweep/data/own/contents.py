@@ -1,7 +1,7 @@
 """What a reader found in a user's set, besides the pixels."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from capsweep.data.images import Rows
 from capsweep.data.own.columns import is_minus_one, marks_of_no_label
+from capsweep.data.own.decoded_files import DecodedFile
 from capsweep.data.reading import Reading
 from capsweep.data.scale import Scale
 from capsweep.errors import InputError
@@ -28,6 +29,8 @@ class Contents:
     warnings: Sequence[str]
     scale: Scale
     account: Mapping[str, str]
+    filled: NDArray[np.int64]  # [N, 2]: each image's height and width without its padding
+    files: Mapping[str, DecodedFile] = field(default_factory=dict)
 
 
 def without_unlabelled(contents: Contents, reading: Reading) -> Contents:

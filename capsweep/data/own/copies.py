@@ -6,10 +6,13 @@ join all the images of a uniform set, or all the views of a turning object.
 SciPy is imported where it is used, as it would add 0.2 s to the start of every worker.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
-from capsweep.data.images import Pixels, Rows
+from capsweep.data.images import LazyPixels, Pixels, Rows
+from capsweep.data.sizes import centred
 
 Floats = NDArray[np.float32]
 
@@ -25,12 +28,17 @@ _SURE_GAP = 4
 _BLOCK_VALUES = 2**22
 
 
-def find_copies(pixels: Pixels, hashes: NDArray[np.uint64], labels: Rows) -> dict[str, Rows]:
-    """The attributes `_likely_copy` and `_copy`: numbers that are equal for copies."""
+def find_copies(
+    pixels: Pixels | LazyPixels, hashes: NDArray[np.uint64], labels: Rows, filled: Rows
+) -> dict[str, Rows]:
+    """The attributes `_likely_copy` and `_copy`: numbers that are equal for copies.
+
+    Only the `filled` height and width of each image count, since padding would make all look alike.
+    """
     _, firsts, distinct_of_row = np.unique(hashes, return_index=True, return_inverse=True)
     class_sizes = np.bincount(labels[firsts])[labels[firsts]]
     most_copies = np.maximum(class_sizes // 3 - 1, 1)  # more is a class of images that look alike
-    pairs, gaps = _close_pairs(_thumbnails(pixels, firsts), most_copies)
+    pairs, gaps = _close_pairs(_thumbnails(pixels[firsts], filled[firsts]), most_copies)
     return {
         "_likely_copy": connected(len(firsts), pairs)[distinct_of_row],
         "_copy": connected(len(firsts), pairs[gaps > _SURE_GAP])[distinct_of_row],
@@ -46,17 +54,21 @@ def connected(count: int, pairs: Rows) -> Rows:
     return connected_components(graph, directed=False)[1].astype(np.int64)
 
 
-def _thumbnails(pixels: Pixels, rows: Rows) -> Floats:
+def _thumbnails(pixels: Pixels | LazyPixels, filled: Rows) -> Floats:
     """A row for each image: its grey values, then how each channel differs from grey."""
-    thumbnails = []
-    step = max(1, _BLOCK_VALUES // pixels[0].size)
-    for start in range(0, len(rows), step):
-        images = pixels[rows[start : start + step]].astype(np.float32)
-        grey = images.mean(1, keepdims=True)
-        colour = _shrunk(images, _COLOUR_SIDE) - _shrunk(grey, _COLOUR_SIDE)
-        flat_grey = _shrunk(grey, _SIDE).reshape(len(images), -1)
-        thumbnails.append(np.hstack([flat_grey, colour.reshape(len(images), -1)]))
-    return np.concatenate(thumbnails)
+    _, channels, *shape = pixels.shape
+    thumbnails = np.empty((len(filled), _GREY + channels * _COLOUR_SIDE**2), np.float32)
+    step = max(1, _BLOCK_VALUES // math.prod(pixels.shape[1:]))
+    for inner in np.unique(filled, axis=0):
+        alike = np.flatnonzero((filled == inner).all(1))
+        for start in range(0, len(alike), step):
+            rows = alike[start : start + step]
+            images = np.asarray(pixels[rows])[:, :, *centred(inner, shape)].astype(np.float32)
+            grey = images.mean(1, keepdims=True)
+            colour = _shrunk(images, _COLOUR_SIDE) - _shrunk(grey, _COLOUR_SIDE)
+            thumbnails[rows, :_GREY] = _shrunk(grey, _SIDE).reshape(len(rows), -1)
+            thumbnails[rows, _GREY:] = colour.reshape(len(rows), -1)
+    return thumbnails
 
 
 def _shrunk(images: Floats, side: int) -> Floats:

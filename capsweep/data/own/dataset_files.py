@@ -13,10 +13,10 @@ from unittest.mock import patch
 from PIL import Image, ImageFile, ImageOps
 from torchvision.datasets import folder
 
-from capsweep.data.images import Pixels
 from capsweep.data.own import scientific
-from capsweep.data.own.decoding import as_colour_picture, as_pixels, decode
+from capsweep.data.own.decoding import Decoded, as_colour_picture, decode_file, decode_picture
 from capsweep.data.scale import Meter
+from capsweep.data.sizes import Fit, Shape
 
 
 @contextmanager
@@ -44,14 +44,14 @@ def reading_files_whole(meter: Meter) -> Iterator[None]:
         yield
 
 
-def pixels_of(picture: Image.Image, side: int, meter: Meter) -> Pixels:
+def pixels_of(picture: Image.Image, shape: Shape, meter: Meter, fit: Fit) -> Decoded:
     """A TIFF that the Dataset only opened is read from its file, which may have more pages."""
     is_unread = isinstance(picture, ImageFile.ImageFile) and picture.tile and picture.tell() == 0
     name = getattr(picture, "filename", "")
     if is_unread and name and picture.format == "TIFF":
         picture.close()
-        return decode(Path(name).read_bytes(), side, None, meter)
-    return as_pixels(picture, side, meter)
+        return decode_file(Path(name).read_bytes(), shape, meter, fit)
+    return decode_picture(picture, shape, meter, fit)
 
 
 def _deep_colour(picture: ImageFile.ImageFile) -> bytes | None:

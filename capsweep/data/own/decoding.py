@@ -2,17 +2,19 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from capsweep.data.fitting import fitted
 from capsweep.data.images import Pixels
 from capsweep.data.own import scientific
 from capsweep.data.scale import Meter, Scale, as_bytes
+from capsweep.data.sizes import Fit, Shape, as_shape
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
@@ -21,6 +23,7 @@ SUFFIXES = (
 )
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 _NEARLY_WHITE = 216
+_ON_ITS_SIDE = (5, 6, 7, 8)  # of the EXIF orientations
 
 # Such images are refused here, with the file's name.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -29,35 +32,51 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 Planes = list[Image.Image]
 
 
+class Decoded(NamedTuple):
+    pixels: Pixels
+    shape: Shape  # of the upright image, before it was fitted
+
+
 def is_picture(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
 def decode(
-    content: bytes, side: int, keep: int | None = None, meter: Meter | None = None
+    content: bytes,
+    size: int | Sequence[int],
+    keep: int | Sequence[int] | None = None,
+    meter: Meter | None = None,
+    fit: Fit = "pad",
 ) -> Pixels:
-    """An image file as [channels, side, side]. Grey has three equal channels.
+    """An image file as [channels, height, width]. Grey has three equal channels.
 
-    An image that is `keep` pixels square keeps its size. Raises `ValueError` with the cause.
+    An image of the size `keep` keeps it. Raises `ValueError` with the cause.
     """
-    meter = meter or Meter(Scale())
+    kept = as_shape(keep) if keep else None
+    return decode_file(content, as_shape(size), meter or Meter(Scale()), fit, kept).pixels
+
+
+def decode_file(
+    content: bytes, shape: Shape, meter: Meter, fit: Fit, keep: Shape | None = None
+) -> Decoded:
+    """As `decode`, with the shape that the image had."""
     with _explained(content):
         samples = scientific.read(content)
         if samples is not None:
             planes = _from_samples(samples, meter)
-            if keep and planes[0].size == (keep, keep):
-                side = keep
-            return _stretched(planes, side)
+            own = (planes[0].height, planes[0].width)
+            return Decoded(_fitted(planes, own if own == keep else shape, fit), own)
         with _open(content) as picture:
-            if keep and picture.size == (keep, keep):
-                side = keep
-            picture.draft(None, (2 * side, 2 * side))  # a large JPEG then decodes much faster
-            return as_pixels(picture, side, meter)
+            own = _upright_shape(picture)
+            shape = own if own == keep else shape
+            picture.draft(None, (2 * max(shape),) * 2)  # a large JPEG then decodes much faster
+            return Decoded(decode_picture(picture, shape, meter, fit).pixels, own)
 
 
-def as_pixels(picture: Image.Image, side: int, meter: Meter) -> Pixels:
-    """As `decode`, for a PIL image that is open already."""
-    return _stretched([_on_scale(_opaque(_upright(picture)), meter)], side)
+def decode_picture(picture: Image.Image, shape: Shape, meter: Meter, fit: Fit) -> Decoded:
+    """As `decode_file`, for a PIL image that is open already."""
+    plane = _on_scale(_opaque(_upright(picture)), meter)
+    return Decoded(_fitted([plane], shape, fit), (plane.height, plane.width))
 
 
 def as_colour_picture(content: bytes, meter: Meter) -> Image.Image:
@@ -94,6 +113,13 @@ def _open(content: bytes) -> Image.Image:
     if picture.format not in ("MPO", "TIFF") and getattr(picture, "is_animated", False):
         raise ValueError("it is an animation; save the frame that you want as an image")
     return picture
+
+
+def _upright_shape(picture: Image.Image) -> Shape:
+    turned = picture.getexif().get(scientific.ORIENTATION) in _ON_ITS_SIDE
+    if turned and picture.format != "TIFF":  # Pillow gives a TIFF's size as it will be when upright
+        return picture.width, picture.height
+    return picture.height, picture.width
 
 
 def _upright(picture: Image.Image) -> Image.Image:
@@ -146,8 +172,8 @@ def _from_samples(samples: scientific.Samples, meter: Meter) -> Planes:
     return [_opaque(_upright(plane)) for plane in planes]
 
 
-def _stretched(planes: Planes, side: int) -> Pixels:
-    resized = [plane.resize((side, side), Image.Resampling.BILINEAR) for plane in planes]
-    if len(resized) == 1:
-        return np.asarray(resized[0].convert("RGB")).transpose(2, 0, 1)
-    return np.stack([np.asarray(plane.convert("L")) for plane in resized])
+def _fitted(planes: Planes, shape: Shape, fit: Fit) -> Pixels:
+    if len(planes) > 1:
+        return fitted([plane.convert("L") for plane in planes], shape, fit)
+    pixels = fitted(planes, shape, fit)
+    return pixels if len(pixels) == 3 else pixels.repeat(3, axis=0)

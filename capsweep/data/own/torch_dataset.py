@@ -13,16 +13,20 @@ from PIL import Image
 from torch.utils.data import ConcatDataset, Dataset, Subset
 from torchvision.transforms.v2.functional import resize
 
+from capsweep.data.fitting import account_of_fitting, filled_shapes, placed
 from capsweep.data.images import ImageSet, Pixels, Rows
 from capsweep.data.own.arrays import channels_first
-from capsweep.data.own.cache import PixelWriter, cached
+from capsweep.data.own.cache import cached
 from capsweep.data.own.columns import attribute_columns, number_classes
 from capsweep.data.own.contents import NO_LABEL, Contents, without_unlabelled
 from capsweep.data.own.dataset_files import pixels_of, reading_files_whole
+from capsweep.data.own.decoding import Decoded
+from capsweep.data.own.pixel_file import PixelWriter
 from capsweep.data.own.split_names import split_of
 from capsweep.data.reading import USUAL, Reading
 from capsweep.data.sampling import attribute_name
 from capsweep.data.scale import Meter, read_on_one_scale
+from capsweep.data.sizes import Fit, Shape, as_shape, scaled_to_fit
 from capsweep.errors import InputError
 from capsweep.formatting import count, listed
 from capsweep.user_code import import_own
@@ -38,16 +42,18 @@ class _Item:
     label: Any
     names: Sequence[Any]  # of the classes, as the Dataset that it came from numbers them
     attributes: Mapping[str, str]
+    shape: Shape
 
 
-def load_dataset(path: str, side: int, reading: Reading = USUAL) -> ImageSet:
+def load_dataset(path: str, size: int | Sequence[int], reading: Reading = USUAL) -> ImageSet:
     """Read a Dataset into the cache. It is read afresh each time, as its files are unknown."""
     if reading.name_pattern and reading.use == "train":
         raise InputError(f"data.name_pattern is for pictures, but {path} is a Dataset")
+    shape = as_shape(size)
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)  # so that a random transform repeats itself
-        origin = f"{path}/{side}/{reading}"
-        return cached(origin, None, lambda writer: _contents(path, side, reading, writer))
+        origin = f"{path}/{shape}/{reading}"
+        return cached(origin, None, lambda writer, _: _contents(path, shape, reading, writer))
 
 
 def _splits(path: str) -> Mapping[str, Any]:
@@ -70,7 +76,7 @@ def _splits(path: str) -> Mapping[str, Any]:
     return splits
 
 
-def _contents(path: str, side: int, reading: Reading, writer: PixelWriter) -> Contents:
+def _contents(path: str, shape: Shape, reading: Reading, writer: PixelWriter) -> Contents:
     datasets: dict[str, Any] = {}
     items: list[_Item] = []
     skipped: list[str] = []
@@ -83,7 +89,7 @@ def _contents(path: str, side: int, reading: Reading, writer: PixelWriter) -> Co
                 try:
                     item = dataset[index]
                     image, label = _pair(item, reading)
-                    pixels = _pixels(image, side, meter)
+                    pixels, own_shape = _decoded(image, shape, meter, reading.fit)
                 except Exception as error:  # the user's code
                     if reading.skip_unreadable and isinstance(error, OSError):
                         skipped.append(f"{key}[{index}]")
@@ -93,7 +99,8 @@ def _contents(path: str, side: int, reading: Reading, writer: PixelWriter) -> Co
                         message += ". data.skip_unreadable leaves such out"
                     raise InputError(message) from None
                 names = _class_names(dataset, index, label)
-                items.append(_Item(key, index, label, names, _attributes(item, reading)))
+                attributes = _attributes(item, reading)
+                items.append(_Item(key, index, label, names, attributes, own_shape))
                 channels = channels or len(pixels)
                 if len(pixels) != channels:
                     where = f"item {index} of {path} ({key})"
@@ -120,12 +127,16 @@ def _contents(path: str, side: int, reading: Reading, writer: PixelWriter) -> Co
         warnings.append(f"{count(len(skipped), 'unreadable item')} skipped: {listed(skipped, 3)}")
     classes, labels, origin = _labels(items, datasets, path)
     files = [f"{split}[{item.index}]" for split, item in zip(splits, items, strict=True)]
-    account = {"Labels": origin, "Scale": meter.account()}
+    shapes = np.array([item.shape for item in items])
+    on_fitting, of_fitting = account_of_fitting(shapes, shape, reading.fit)
+    warnings += of_fitting
+    account = {"Labels": origin, "Scale": meter.account(), **on_fitting}
     if len(datasets) > 1:
         account["Splits"] = f"the Datasets {listed(list(datasets))}"
     attributes = {"file": np.array(files)}
     attributes |= attribute_columns([item.attributes for item in items], warn=lambda _: None)
-    contents = Contents(classes, labels, splits, attributes, warnings, meter.scale, account)
+    filled = filled_shapes(shapes, shape, reading.fit)
+    contents = Contents(classes, labels, splits, attributes, warnings, meter.scale, account, filled)
     return without_unlabelled(contents, reading)
 
 
@@ -166,14 +177,17 @@ def _pair(item: Any, reading: Reading) -> tuple[Any, Any]:
     return image, label.item() if hasattr(label, "item") else label
 
 
-def _pixels(image: Any, side: int, meter: Meter) -> Pixels:
+def _decoded(image: Any, shape: Shape, meter: Meter, fit: Fit) -> Decoded:
     if isinstance(image, Image.Image):
-        return pixels_of(image, side, meter)
+        return pixels_of(image, shape, meter, fit)
     values = np.asarray(image)
     values = values[None, None] if values.ndim == 2 else values[None]
     values_CHW = values.transpose(channels_first(values.shape))[0]
     pixels = meter.to_bytes(values_CHW.transpose(1, 2, 0)).transpose(2, 0, 1)
-    return resize(torch.tensor(np.ascontiguousarray(pixels)), [side, side], antialias=True).numpy()
+    own = (pixels.shape[1], pixels.shape[2])
+    scaled = list(scaled_to_fit(own, shape, fit))
+    resized = resize(torch.tensor(np.ascontiguousarray(pixels)), scaled, antialias=True)
+    return Decoded(placed(resized.numpy(), shape), own)
 
 
 def _class_names(dataset: Any, index: int, label: Any) -> Sequence[Any]:
