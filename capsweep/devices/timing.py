@@ -17,6 +17,7 @@ from capsweep.data.splits import Splits
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices.paths import with_paths
 from capsweep.study.configs import own_code_digest
+from capsweep.study.own_functions import own_functions
 from capsweep.study.schema import Config, Resources
 from capsweep.training.run import Run
 from capsweep.training.schedules import Schedule
@@ -137,7 +138,8 @@ class Case:
         model = self.config.model
         choices = {key: value for key, value in model.items() if isinstance(value, str)}
         images = [self.config.data.size, self.extent.channels, self.extent.classes]
-        return [choices, own_code_digest(self.config), images, self.resources.workers]
+        code = [own.sources.digest for own in own_functions(self.config).values()]
+        return [choices, own_code_digest(self.config), images, self.resources.workers, *code]
 
     def shape(self) -> list[Any]:
         """Equal for steps that differ in real numbers alone, such as a rate of dropout."""
@@ -147,6 +149,7 @@ class Case:
             "data": config.data.model_copy(update=_zero_or_one(dict(config.data))),
             "model": config.model | _zero_or_one(config.model),
             "train": config.train.model_copy(update=_zero_or_one(dict(config.train))),
+            "arguments": config.arguments | _zero_or_one(config.arguments),
         }
         return [*self.family(), config.model_copy(update=rounded).step_shape(), batch]
 

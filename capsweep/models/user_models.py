@@ -8,9 +8,8 @@ import typing
 from dataclasses import replace
 from typing import Any
 
-from pydantic import create_model
-
 from capsweep.errors import InputError, nearest
+from capsweep.fields import argument_fields, own_settings
 from capsweep.models.entry import Model, on_backbone
 from capsweep.models.geometry import ImageShape
 from capsweep.models.optional_methods import check_methods, own_members
@@ -28,7 +27,7 @@ def imported_model(path: str) -> Model:
     try:
         if _is_routing(found):
             return replace(routing_model(found, path), sources=sources)
-        settings = _settings(ModelSettings, _argument_fields(found, path))
+        settings = own_settings(ModelSettings, _argument_fields(found, path))
     except InputError:
         raise
     except Exception as error:
@@ -69,7 +68,7 @@ def routing_model(kind: Any, path: str = "") -> Model:
             if name in _OF_A_LAYER or (name in fields and hasattr(base, name)):
                 raise InputError(f"rename {kind.__name__}.{name}, as CapsuleLayer uses that name")
     layer = kind if is_layer else functools.partial(own.OwnRouting, kind=kind)
-    return Model(path, _settings(CapsuleSettings, fields), on_backbone(layer))
+    return Model(path, own_settings(CapsuleSettings, fields), on_backbone(layer))
 
 
 def check_model_class(path: str) -> None:
@@ -89,12 +88,6 @@ def _is_routing(found: Any) -> bool:
     return issubclass(found, own.CapsuleLayer | own.Routing)
 
 
-def _settings(base: type[ModelSettings], fields: dict[str, Any]) -> type[ModelSettings]:
-    settings = create_model("OwnSettings", __base__=base, **fields)
-    settings.model_json_schema()
-    return settings
-
-
 def _class_fields(kind: type, base: type) -> dict[str, Any]:
     """Annotated attributes that have a default. They may give the backbone other defaults."""
     inherited = typing.get_type_hints(base)
@@ -112,17 +105,5 @@ def _argument_fields(function: Any, path: str) -> dict[str, Any]:
     parameters = inspect.signature(function, eval_str=True).parameters if callable(function) else {}
     if not parameters.keys() >= ImageShape.model_fields.keys():
         raise InputError(f"the model {path} must take the arguments channels, size and classes")
-    fields = {}
-    for key, parameter in parameters.items():
-        is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-        if is_variadic or key in ImageShape.model_fields:
-            continue
-        default = ... if parameter.default is parameter.empty else parameter.default
-        fields[key] = (_type_of(parameter), default)
-    return fields
-
-
-def _type_of(parameter: inspect.Parameter) -> Any:
-    if parameter.annotation is not parameter.empty:
-        return parameter.annotation
-    return type(parameter.default) if isinstance(parameter.default, int | float | str) else Any
+    further = [one for key, one in parameters.items() if key not in ImageShape.model_fields]
+    return argument_fields(further)
