@@ -21,7 +21,7 @@ from capsweep.study.schema import CHOOSERS
 from capsweep.study.starts import given_starts, unheard_starts, with_starts
 from capsweep.study.study import Study
 from capsweep.study.table_settings import check_settings, is_called, read_choices
-from capsweep.study.variants import COMMON_KEYS, check_key, known_keys, make_variant
+from capsweep.study.variants import COMMON_KEYS, check_key, each_fold, known_keys, make_variant
 from capsweep.study.yaml_files import Entry, read_file
 from capsweep.user_code import forget_edited, look_in
 
@@ -107,7 +107,8 @@ def _load(given: Path | Mapping[str, Any], overrides: Sequence[str]) -> tuple[St
     problems.update(in_vain.idle_auto(rows))
     problems.update(unheard_starts(rows))
     problems.update(in_vain.idle_recipes(row_layers))
-    study = Study(name, tuple(variants), table, problems)
+    planned = itertools.chain.from_iterable(map(each_fold, variants))
+    study = Study(name, tuple(planned), table, problems)
     return study, list(table_names.unknown_metrics(study, draft.table, known))
 
 

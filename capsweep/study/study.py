@@ -10,6 +10,7 @@ from capsweep.errors import InputError
 from capsweep.metrics import own_directions
 from capsweep.models import catalog
 from capsweep.study.configs import make_config, setting_of
+from capsweep.study.folds import with_folds_joined
 from capsweep.study.own_functions import OwnFunction, find_function
 from capsweep.study.own_metrics import metric_sources
 from capsweep.study.points import SET_DEFAULTS, moved_inside, own_values
@@ -293,6 +294,7 @@ def study_tree(
     name: str, variants: Mapping[str, dict[str, Any]], model_folders: list[str]
 ) -> dict[str, Any]:
     """A study file's content. A lone variant that has the study's name needs no section."""
+    variants = with_folds_joined(variants)
     tree: dict[str, Any] = {"name": name}
     if model_folders:
         tree["model_folders"] = model_folders

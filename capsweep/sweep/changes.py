@@ -73,7 +73,9 @@ def _changes_to_a_row(earlier: RowSpec, now: RowSpec) -> Iterator[str]:
         if f"val_{name}" in objectives and directions.get(name, was) != was:
             yield f"the direction of {name}, which the search optimises, has changed"
     for name in _changed_digests(earlier.metrics, now.metrics):
-        if f"val_{name}" in objectives:
+        if f"val_{name}" in objectives and name not in directions:
+            yield f"the positive class of val_{name}, which the search optimises, has changed"
+        elif f"val_{name}" in objectives:
             yield f"the source of the metric {name}, which the search optimises, has changed"
 
 

@@ -11,6 +11,7 @@ from capsweep.planning.runs import run_key
 from capsweep.planning.spec import CLASS_NAMES, RowSpec, names_digest
 from capsweep.records.manifest import Manifest
 from capsweep.records.notes import majority_baselines, tidied
+from capsweep.records.predictions import OBJECT
 from capsweep.study.data_facts import DataFacts
 from capsweep.study.own_metrics import metric_digests
 from capsweep.study.schema import Config
@@ -55,6 +56,8 @@ def specs_of(
     test: bool,
 ) -> dict[str, RowSpec]:
     """`starting_points` has, by row, the digests of the models that `train.init_from` names."""
+    from capsweep.sweep.class_checks import add_the_positive_class  # it brings numpy
+
     outliers = {key: _outliers(splits) for key, splits in data.items()}
     attributes = {key: _attributes(splits) for key, splits in data.items()}
     rows = {}
@@ -73,7 +76,9 @@ def specs_of(
         row.tests = dict(splits.test_digests)
         row.attributes = attributes[first.data.split_key]
         row.scores_tests = test
-        row.notes = tidied(splits.warnings)
+        row.notes = [*splits.warnings, *splits.notes]
+        add_the_positive_class(row, first, splits)
+        row.notes = tidied(row.notes)
         row.majority_baselines = majority_baselines(splits, first.data.paired)
         row.images = DataFacts.of(splits)
         key = key_of(first, row, splits)
@@ -123,4 +128,6 @@ def _attributes(splits: "Splits") -> dict[str, str]:
 
 def _attributes_digest(images: "Images") -> str:
     columns = {name: values.tolist() for name, values in images.shown_attributes().items()}
+    # Predictions that were saved without probabilities have another digest, and are made again.
+    columns[OBJECT] = images.attributes["_unit"].tolist() if "_unit" in images.attributes else []
     return hashlib.sha256(repr(columns).encode(errors="replace")).hexdigest()[:12]
