@@ -110,7 +110,8 @@ class Loader:
 def _worth_resizing(images: Images, preprocessing: Preprocessing) -> bool:
     """Resizing smallNORB's batches anew would be an eighth of a small model's step."""
     shape = images.pixels.shape
-    shrinks = min(shape[2:]) >= 2 * preprocessing.resize and not images.framed
+    resized = preprocessing.resized_shape(shape[2:], preprocessing.resize)
+    shrinks = shape[2] >= 2 * resized[0] and shape[3] >= 2 * resized[1] and not images.framed
     is_turned_first = bool(preprocessing.rotation)
     return shrinks and not is_turned_first and math.prod(shape) <= _LARGEST_RESIZED
 

@@ -16,6 +16,7 @@ from capsweep.data.generated_sets import rotated
 from capsweep.data.loader import Loader
 from capsweep.data.multimnist import Pairs
 from capsweep.data.preprocessing import Preprocessing
+from capsweep.data.sizes import as_size
 from capsweep.data.splits import Splits
 from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation import probing
@@ -246,7 +247,7 @@ class Run:
             self.history,
             self.net.state_dict(),
             {} if self.finished else self.learner.optimiser.state,
-            self.training.images.batch(np.zeros(1, np.int64))[0].shape[-1],
+            as_size(self.training.images.batch(np.zeros(1, np.int64))[0].shape[2:]),
             own_code_digest(self.config),
             dict(self.data.decoding),
             self.snapshots.tensors,
