@@ -76,7 +76,7 @@ class _Whole(nn.Module):
         self.net = folded() if callable(folded) else model.net
         self.dtype = next(model.parameters()).dtype
         stored = as_sides(model.stored_side)
-        resized = as_sides(model.preprocessing.resize)
+        resized = model.preprocessing.resized_shape(stored, model.preprocessing.resize)
         self.register_buffer("down", _resizing(stored[0], resized[0]))
         self.register_buffer("across", _resizing(stored[1], resized[1]))
 
