@@ -33,7 +33,7 @@ class Checkpoint:
     history: list[dict[str, float]]
     weights: dict[str, Tensor]
     optimiser: dict[str, Tensor]
-    stored_side: int | None = None  # of the images, before they were resized for the model
+    stored_side: int | list[int] | None = None  # of the images, before they were resized
     source: str | None = None  # the digest of a user's own model's code
     decoding: dict[str, Any] = field(default_factory=dict)  # see `Splits.decoding`
     snapshots: dict[str, Tensor] = field(default_factory=dict)  # earlier weights; see `Snapshots`

@@ -95,7 +95,7 @@ class CodeCopy:
         files: set[Path] = set()
         roots = {own.path: own.root for own in sources}
         for own in sources:
-            files.update(own.files)
+            files.update(filter(Path.is_file, own.files))
         for name in read:
             if reads.owner_of(name) not in roots:
                 continue

@@ -26,7 +26,9 @@ from capsweep.records import migrate
 from capsweep.records.fact_files import FactFiles, OnDamage, read_json
 from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
+from capsweep.records.seeds import table_row
 from capsweep.records.view import all_records
+from capsweep.study.folds import row_of
 
 if TYPE_CHECKING:
     from capsweep.records.checkpoint import Checkpoint
@@ -230,12 +232,14 @@ class StudyFolder:
         finals = defaultdict(list)
         for record in self.records(curves=False):
             if record.stage == "final" and record.status == "done":
-                finals[record.variant].append(record)
+                is_named = record.variant == variant  # it may be one test fold of a row
+                finals[record.variant if is_named else table_row(record)].append(record)
 
         def mean_error(name: str) -> float:
             return statistics.fmean(_standing(run)[0] for run in finals[name])
 
-        names = self.manifest().variants
+        planned = self.manifest().variants
+        names = dict.fromkeys([*map(row_of, planned), *planned])
         if variant is not None and variant not in names:
             hint = suggestion(str(variant), names)
             raise InputError(f"{self.path} has no variant {variant}. {hint}")

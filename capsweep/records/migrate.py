@@ -157,12 +157,6 @@ class Present:
                 return row
         return None
 
-    def attributes_of(self, test_set: str, images: str) -> str:
-        for row in self.rows.values():
-            if row.tests.get(test_set) == images:
-                return row.attributes[test_set]
-        return ""
-
 
 def manifest_from(content: dict[str, Any]) -> Manifest:
     """Of any format. An old one gives a study's settings, but is of no use to the plan."""
@@ -437,7 +431,7 @@ class _Conversion:
                 finished=run.updated,
                 test_set=name,
                 images=images,
-                attributes=self.present.attributes_of(name, images) if self.present else "",
+                attributes="",  # its predictions lack the probabilities, so it is scored again
                 metric_digests=measured.metrics_on(name),
                 values=by_set[name],
                 predictions=predictions,
@@ -580,6 +574,7 @@ def as_it_ran(study: Study, stored: Manifest) -> Study:
 
     Rows that are new get the same settings, so that they can be compared with the others.
     """
+    study = replace(study, variants=tuple(_with_its_fit(one, stored) for one in study.variants))
     if stored.began_in >= _FIRST_TO_STATE_ITS_DEFAULTS:
         return study
     variants = [_with_its_directions(variant, stored) for variant in study.variants]
@@ -592,6 +587,16 @@ def as_it_ran(study: Study, stored: Manifest) -> Study:
             "object on one side of its splits, add data.group_by=auto"
         )
     return replace(study, variants=tuple(variants))
+
+
+def _with_its_fit(variant: Variant, stored: Manifest) -> Variant:
+    """Before `data.fit`, a user's images were stretched. Loading them warns if any still are."""
+    row = stored.variants.get(variant.name) or next(iter(stored.variants.values()))
+    was_stretched = row.settings["data"].get("fit", "stretch") == "stretch"
+    is_given = variant.settings.get("data.fit") is not None
+    if is_given or not was_stretched or not variant.first_config().data.own_origins():
+        return variant
+    return variant.with_settings({"data.fit": "stretch"})
 
 
 def _with_its_fast_paths(variant: Variant, stored: Manifest) -> Variant:

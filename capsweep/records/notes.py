@@ -102,6 +102,9 @@ def protocol_notes(settings: Mapping[str, Any]) -> list[str]:
     model = MODELS.get(settings.get("model.name", ""))
     if model and model.form:
         notes.append(_FORMS[model.form])
+    if settings.get("model.pretrained") and str(settings["model.name"]).startswith("timm:"):
+        trained = "only its last layer was" if settings.get("model.frozen") else "all of it was"
+        notes.append(f"The network was pretrained on other images, and {trained} trained here.")
     if settings.get("data.match_on_test"):
         kept = "the best epoch" if settings.get("train.keep") == "best" else "the end of training"
         notes.append(

@@ -13,6 +13,7 @@ from capsweep import reads
 from capsweep.data.splits import Splits
 from capsweep.files import write_atomically
 from capsweep.formatting import count, listed
+from capsweep.metrics import OF_THE_POSITIVE
 from capsweep.planning import admission, budget, retries
 from capsweep.planning.admission import Origin
 from capsweep.planning.decisions import BestKnown
@@ -293,7 +294,7 @@ class OpenStudy:
             if self._earlier is not None and name in self._earlier.variants:
                 earlier = self._earlier.variants[name]
                 names |= earlier.tests.keys() - row.tests.keys()
-                names |= earlier.metrics.keys() - row.metrics.keys()
+                names |= earlier.metrics.keys() - row.metrics.keys() - set(OF_THE_POSITIVE)
         return sorted(names)
 
     def _limit_reached_in_a_new_space(self, name: str) -> str | None:
@@ -341,7 +342,7 @@ def _with_room_for(trials: Sequence[Trial], search: SearchSettings) -> SearchSet
 def _roots(study: Study) -> dict[str, Path]:
     roots: dict[str, Path] = {}
     for variant in study.variants:
-        roots |= {path: sources.root for path, sources in variant.own_models().items()}
+        roots |= {path: sources.root for path, sources in variant.own_code().items()}
     return roots
 
 

@@ -65,7 +65,7 @@ class LoggedModels:
     def _can_log(self, record: RunRecord) -> bool:
         stem = str(record.config.model.get("stem"))
         has_own_stem = ":" in stem and not stem.startswith("timm:")
-        is_own = record.config.model["name"] not in catalog.MODELS or has_own_stem
+        is_own = catalog.shipped(record.config.model["name"]) is None or has_own_stem
         if is_own and not self.own_models:
             return False
         return self.folder.checkpoint(record).exists()
