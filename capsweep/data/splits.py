@@ -28,13 +28,14 @@ from capsweep.data.positive import positive_class
 from capsweep.data.reading import USUAL, Reading
 from capsweep.data.scale import Scale
 from capsweep.data.settings import DataSettings, TestSet
+from capsweep.data.sizes import Shape
 from capsweep.data.test_sets import extra_test_set, outliers
 from capsweep.errors import InputError
 
 _SINGLE_PARTS = ("train", "val", "ood_val", "ood_test", "unrotated_val", "matching", "left_out")
 _TEST_FRACTION = 0.2  # of a set that comes without a test split
 
-SourceCache = dict[tuple[str | None, str | None, Path, int, Reading], ImageSet]
+SourceCache = dict[tuple[str | None, str | None, Path, int | Shape, Reading], ImageSet]
 
 
 class TooFewImages(InputError):
@@ -117,8 +118,7 @@ class Splits:
         """Whether turning the images last, and not first, would give other training images."""
         if not settings.rotation:
             return False
-        side = settings.resize or settings.size
-        is_resized = self.train.pixels.shape[2:] != (side, side)
+        is_resized = self.train.pixels.shape[2:] != settings.resized_shape
         is_warped = bool(settings.train_rotation or settings.scale or settings.shear)
         return settings.standardise is True or is_resized or is_warped
 
@@ -155,8 +155,9 @@ def _load(
     settings: DataSettings, loaded: SourceCache, reading: Reading, with_copies: bool
 ) -> Splits:
     def load(origin: DataSettings | TestSet, reading: Reading) -> ImageSet:
+        side: int | Shape = 0
         if origin.named:  # how a user's files are read makes no difference to it
-            key = (origin.name, origin.path, settings.folder, 0, USUAL)
+            key = (origin.name, origin.path, settings.folder, side, USUAL)
         else:
             key = (origin.name, origin.path, settings.folder, settings.stored_side, reading)
         if key not in loaded:
@@ -362,7 +363,7 @@ def _familiar_and_novel(
 
 
 def load_image_set(
-    name: str | None, path: str | None, root: Path, side: int, reading: Reading = USUAL
+    name: str | None, path: str | None, root: Path, side: int | Shape, reading: Reading = USUAL
 ) -> ImageSet:
     """A named set is downloaded if need be. A user's images are decoded at `side` pixels."""
     if name in DATA_SETS:

@@ -1,13 +1,16 @@
 """A trained model with its preprocessing and class names."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from capsweep.data.preprocessing import Preprocessing
+from capsweep.data.fitting import keeps_its_size
+from capsweep.data.preprocessing import Preprocessing, fitted_batch
 from capsweep.data.scale import Scale
+from capsweep.data.sizes import as_shape, as_size, scaled_to_fit
 from capsweep.errors import InputError
 from capsweep.evaluation.inference import agrees, can_sample, known_answer
 from capsweep.models.capsnet import CapsNet, Capsules
@@ -26,11 +29,14 @@ class Classifier(nn.Module):
         self.classes, self.channels = checkpoint.classes, checkpoint.channels
         self.config, self.size = checkpoint.config, checkpoint.config.data.size
         self.preprocessing = Preprocessing.of(checkpoint.config.data, self.channels)
-        self.stored_side = checkpoint.stored_side or self.preprocessing.resize
+        self.stored_side = checkpoint.stored_side or self.config.data.resize or self.size
         # A model that was stored with no `decoding` takes each file on its kind's usual scale.
         decoding = checkpoint.decoding
         self.scale = Scale(**decoding.get("scale", {}))
         self.picture_side = self.config.data.stored_side if decoding else self.stored_side
+        if self.config.data.named:  # its images kept their proportions, whatever data.size was
+            stored = as_shape(self.stored_side)
+            self.picture_side = scaled_to_fit(stored, as_shape(self.picture_side))
         self._takes_canvases = decoding.get("canvas", True)
         with torch.random.fork_rng([]), without_pretrained_weights():
             self.net = build_net(checkpoint.config, self.channels, len(self.classes))
@@ -71,10 +77,19 @@ class Classifier(nn.Module):
             raise InputError(f"cannot load {file}: {error}") from None
 
     @property
-    def canvas_side(self) -> int | None:
+    def canvas_side(self) -> int | list[int] | None:
         """Images of this size are taken to be cropped or placed already, as affNIST's are."""
-        framing = self.size not in (self.preprocessing.resize, self.stored_side)
-        return self.size if framing and self._takes_canvases else None
+        data = self.config.data
+        stored = as_shape(self.stored_side)
+        resized = self.preprocessing.resized_shape(stored, data.resized_shape)
+        framing = data.shape not in (resized, stored)
+        return data.size if framing and self._takes_canvases else None
+
+    def needs_fitting(self, image: Sequence[int]) -> bool:
+        """Whether images of this height and width have other proportions than those in training."""
+        if as_size(image) == self.canvas_side:
+            return False
+        return not keeps_its_size(image, as_shape(self.picture_side), self.config.data.fit)
 
     @property
     def white(self) -> float:
@@ -87,7 +102,9 @@ class Classifier(nn.Module):
                 f"this model takes [batch, {self.channels}, height, width] images, "
                 f"not {list(images.shape)}"
             )
-        framed = images.shape[2:] == (self.canvas_side,) * 2
+        framed = as_size(images.shape[2:]) == self.canvas_side
+        if self.needs_fitting(images.shape[2:]):
+            images = fitted_batch(images, as_shape(self.picture_side), self.config.data.fit)
         return self.preprocessing.plain(images, framed).to(next(self.parameters()).dtype)
 
     def forward(self, images: Tensor) -> Tensor:

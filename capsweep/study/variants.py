@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from capsweep.data.settings import DataSettings
+from capsweep.data.sizes import largest
 from capsweep.errors import InputError, did_you_mean, suggestion
 from capsweep.fields import Settings, Whole, as_list
 from capsweep.formatting import count, listed
@@ -226,8 +227,8 @@ def _assemble(name: str, values: dict[str, Any], searched: dict[str, dict[str, A
 
     variant = Variant(name, settings, space, search, seeds, resources)
     if space.keys() & {"data.size", "data.resize"} and config.data.own_origins():
-        largest = max(variant.config(chosen).data.stored_side for chosen in corners(space))
-        settings["data.stored_size"] = largest  # so that every trial has the same images
+        sizes = [variant.config(chosen).data.stored_side for chosen in corners(space)]
+        settings["data.stored_size"] = largest(sizes)  # so that every trial has the same images
     return variant
 
 
