@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from capsweep import heartbeat
-from capsweep.models import pretrained
+from capsweep.models import timm_library
 
 WATCHDOG = """\
 terminate called after throwing an instance of 'c10::DistBackendError'
@@ -64,7 +64,7 @@ class Faulty(nn.Linear):
 
 
 def faulty(channels, size, classes, fault=""):
-    if not pretrained._downloads.get():  # a copy to check; only runs are counted, and go wrong
+    if not timm_library._downloads.get():  # a copy to check; only runs are counted, and go wrong
         return Healthy(channels * size * size, classes)
     with Path("builds.txt").open("r+") as builds:  # in the folder where the command was given
         builds.seek(0, os.SEEK_END)

@@ -8,12 +8,12 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from capsweep.models import Capsules, Routing, pretrained
+from capsweep.models import Capsules, Routing, timm_library
 
 
 def is_only_a_copy():
     """Whether a model is built to be checked or loaded. Only runs are counted, and go wrong."""
-    return not pretrained._downloads.get()
+    return not timm_library._downloads.get()
 
 
 class Linear(nn.Module):
