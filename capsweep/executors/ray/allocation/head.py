@@ -126,13 +126,13 @@ def _start(node: given.Node) -> subprocess.Popen[bytes]:
         f"--cpus-per-task={node.cpus}",
         f"--gres=gpu:{node.gpus}" if node.gpus else "--gres=none",
         "--overlap",
-        "--cpu-bind=none",
         "--mpi=none",
         "--export=ALL",
         "--job-name=ray",
         *[sys.executable, "-P", "-m", f"{__package__}.node"],
     ]
     variables = commands.clean_environment()
+    variables[private.constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"  # it is told its address
     orders = {
         "token": variables.pop(_TOKEN),
         "head": ray.get_runtime_context().gcs_address,

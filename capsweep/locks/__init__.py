@@ -1,0 +1,1 @@
+"""Locks that also hold between the nodes that share a disk."""
