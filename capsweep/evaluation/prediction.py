@@ -11,11 +11,13 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from capsweep.data.fitting import fitted_array
 from capsweep.data.images import Pixels
 from capsweep.data.own.arrays import channels_first
 from capsweep.data.own.decoding import decode, is_picture
 from capsweep.data.own.file_tree import LARGEST_FILE, open_tree
 from capsweep.data.scale import Meter, as_bytes, check_range, kind_of
+from capsweep.data.sizes import as_shape
 from capsweep.errors import InputError
 from capsweep.evaluation.classifier import Classifier
 from capsweep.evaluation.inference import entropy, predictor
@@ -92,7 +94,10 @@ def from_array(model: Classifier, array: NDArray[Any], name: str) -> Iterator[Na
     white = meter.white(kind, highest)
     _tell_clipping(meter)
     for index, image in enumerate(stack):
-        yield name if single else f"{name}[{index}]", as_bytes(image, white)
+        pixels = as_bytes(image, white)
+        if model.needs_fitting(pixels.shape[1:]):
+            pixels = fitted_array(pixels, as_shape(model.picture_side), model.config.data.fit)
+        yield name if single else f"{name}[{index}]", pixels
 
 
 def _read(model: Classifier, path: Path, problems: list[str], meter: Meter) -> Iterator[Named]:
