@@ -57,9 +57,9 @@ def run_command(
             print(dry_run_text(request), end="")
             return
 
-        from capsweep.sweep.driver import run_study
+        from capsweep.service.slurm.batch import run_and_requeue
 
-        results = run_study(request)
+        results = run_and_requeue(request)
     except KeyboardInterrupt:
         command = "The same command without --fresh" if fresh else "The same command"
         say(f"Interrupted. {command} goes on from here.")

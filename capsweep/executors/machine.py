@@ -4,9 +4,10 @@ import math
 import os
 import shutil
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from capsweep.errors import InputError
+from capsweep.executors.ray.allocation import given as allocation
 from capsweep.formatting import count
 from capsweep.messages import say_once
 from capsweep.study.schema import Resources
@@ -36,7 +37,8 @@ def cluster_address(given: str | None) -> str | None:
 
 
 def local_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cpus, allocation.cpus_here() or cpus)
 
 
 def local_gpus() -> int:
@@ -106,8 +108,9 @@ def cannot_use_gpus(where: str, problem: str) -> str:
 
 
 def _has_a_driver() -> bool:
-    """Whether this machine has a GPU driver, NVIDIA's or AMD's."""
-    return bool(shutil.which("nvidia-smi")) or any(map(os.path.exists, _DRIVER_FILES))
+    """Whether this machine has a GPU driver, NVIDIA's or AMD's, and Slurm lets us use it."""
+    has_one = bool(shutil.which("nvidia-smi")) or any(map(os.path.exists, _DRIVER_FILES))
+    return has_one and allocation.may_use_gpus()
 
 
 def workers_that_fit(resources: Resources, cpus: float, gpus: float) -> int:
@@ -152,8 +155,23 @@ def shortage(resources: Resources, cpus: float, gpus: float, where: str) -> str:
     )
 
 
+def check_nodes(study: Study, nodes: Sequence[allocation.Node], where: str) -> None:
+    """Raise if a run could never start on these nodes of Slurm's."""
+    cpus = sum(node.cpus for node in nodes)
+    gpus = sum(node.gpus for node in nodes)
+    for resources in {variant.resources for variant in study.variants}:
+        if not gpus:  # the nodes may have some that Slurm does not know of
+            resources = resources.model_copy(update={"gpus_per_worker": 0})
+        workers = sum(workers_that_fit(resources, node.cpus, node.gpus) for node in nodes)
+        if workers < resources.workers:
+            raise InputError(shortage(resources, cpus, gpus, where))
+
+
 def check_resources(study: Study, debug: bool) -> None:
     """Raise if a run could never start here. Under `--debug` a run has one worker."""
+    if not debug and allocation.has_other_nodes():
+        check_nodes(study, allocation.nodes(), "the Slurm job")
+        return
     for resources in {variant.resources for variant in study.variants}:
         if debug:
             resources = resources.model_copy(update={"workers": 1})

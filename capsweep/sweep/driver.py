@@ -11,6 +11,7 @@ from capsweep.environment import environment
 from capsweep.errors import InputError
 from capsweep.executors.library_logs import logging_to
 from capsweep.executors.machine import slow_here
+from capsweep.executors.ray.allocation.given import has_other_nodes
 from capsweep.messages import listening, say, say_once
 from capsweep.planning.plan import Plan
 from capsweep.records.folder import StudyFolder
@@ -156,7 +157,8 @@ def _train(request: Request, opened: OpenStudy, recorder: Recorder, stack: ExitS
 
             sources = study.own_sources()
             stack.enter_context(ray_session(request.address, sources))
-            run_with_tune(queue, opened.data, sources, joined=request.address is not None)
+            joined = request.address is not None or has_other_nodes()
+            run_with_tune(queue, opened.data, sources, joined)
         if queue.gave_up:
             say(f"Stopped early: {MOST_FAILED_CONFIGS} configs failed and none worked")
             return

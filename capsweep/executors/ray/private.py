@@ -15,6 +15,10 @@ PARTS = {
     "ensure_token": (
         "ray._private.authentication.authentication_token_setup:ensure_token_if_auth_enabled"
     ),
+    "Config": "ray._raylet:Config",
+    "TokenLoader": "ray._raylet:AuthenticationTokenLoader",
+    "Node": "ray._private.node:Node",
+    "RayParams": "ray._private.parameter:RayParams",
     "TorchBackend": "ray.train.torch.config:_TorchBackend",
     "set_torch_variables": "ray.train.torch.config:_set_torch_distributed_env_vars",
     "set_up_process_group": "ray.train.torch.config:_setup_torch_process_group",

@@ -6,6 +6,7 @@ it has gone. They all inherit a mark in their environment, by which they are fou
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -60,5 +61,6 @@ def _marked(folder: Path) -> Iterator[psutil.Process]:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm sends it to every process of a job
     sys.stdin.read()  # returns when the driver has gone
     _reap(Path(sys.argv[1]))

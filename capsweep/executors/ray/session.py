@@ -17,6 +17,7 @@ from capsweep.errors import InputError
 from capsweep.executors.library_logs import native_logs_too
 from capsweep.executors.machine import local_cpus
 from capsweep.executors.ray import private
+from capsweep.executors.ray.allocation import head
 from capsweep.executors.ray.reaper import reaped
 from capsweep.executors.signals import hangup_blocked, stops_wait
 from capsweep.formatting import one_line
@@ -26,7 +27,7 @@ from capsweep.user_code import Sources, is_installed
 REAL_HOME = "CAPSWEEP_REAL_HOME"
 
 _STARTS = 2
-_LONGEST_TMPDIR = 32  # bytes; Ray adds about 70 for a socket, whose path may have 107
+_LONGEST_TMPDIR = 23  # bytes; we and Ray add up to 84 for a socket, whose path may have 107
 _SHORT_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 _DRIVER = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
@@ -50,6 +51,7 @@ def ray_session(address: str | None, sources: Sequence[Sources]) -> Iterator[Non
                 _join(address, sources)
             else:
                 _enter_local_ray(stack)
+                stack.enter_context(head.other_nodes_joined())
         yield
 
 
@@ -58,11 +60,13 @@ def _enter_local_ray(stack: ExitStack) -> None:
     for _ in range(_STARTS):
         # Cutting Ray's start or end short can crash this process and strand Ray's own.
         with stops_wait(), hangup_blocked():
-            home, variables = _own_folder()
+            home, variables = own_folder()
             variables |= stack.enter_context(reaped(home))
-            stack.callback(_shut_down)
             try:
-                _start_locally(home, variables)
+                _make_the_users_token()
+                in_slurm = stack.enter_context(head.head_options(home))
+                stack.callback(_shut_down)
+                _start_locally(home, variables, in_slurm)
                 return
             except Exception as error:  # Ray's time-out has no type of its own
                 cause = one_line(error)
@@ -80,7 +84,7 @@ def _shut_down() -> None:
         ray.shutdown()
 
 
-def _own_folder() -> tuple[Path, dict[str, str]]:
+def own_folder() -> tuple[Path, dict[str, str]]:
     """A new folder, and variables that keep the paths of Ray's sockets short enough.
 
     A batch job's `TMPDIR` is often too long. Ray's files still go there, through a link.
@@ -109,7 +113,14 @@ def _init(address: str, **options: Any) -> None:
         ray.init(address, configure_logging=False, **options)
 
 
-def _start_locally(home: Path, given: Mapping[str, str]) -> None:
+def _make_the_users_token() -> None:
+    """The token stays the one in the real home."""
+    if os.access(Path.home(), os.W_OK):
+        with native_logs_too():
+            private.ensure_token()
+
+
+def _start_locally(home: Path, given: Mapping[str, str], options: dict[str, Any]) -> None:
     """Ray asks cloud metadata addresses where it is, unless its home has a cluster file.
 
     That file belongs to the autoscaler, so Ray's processes get a home of their own.
@@ -122,9 +133,6 @@ def _start_locally(home: Path, given: Mapping[str, str]) -> None:
         "PYTHONUSERBASE": site.getuserbase(),
         private.constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
     }
-    if os.access(Path.home(), os.W_OK):  # the token stays the one in the real home
-        with native_logs_too():
-            private.ensure_token()
     token = Path.home() / ".ray" / "auth_token"
     if token.exists():
         variables["RAY_AUTH_TOKEN_PATH"] = os.environ.get("RAY_AUTH_TOKEN_PATH", str(token))
@@ -135,7 +143,7 @@ def _start_locally(home: Path, given: Mapping[str, str]) -> None:
     fewer_cpus = {"num_cpus": local_cpus()} if local_cpus() < private.utils.get_num_cpus() else {}
     # This process has already read the variable that turns clusters off.
     with patch.object(private.constants, "ENABLE_RAY_CLUSTER", False), environment(variables):
-        _init("local", include_dashboard=False, **fewer_cpus)
+        _init("local", include_dashboard=False, **(fewer_cpus | options))
 
 
 def _join(address: str, sources: Sequence[Sources]) -> None:
