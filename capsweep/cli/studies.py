@@ -106,12 +106,12 @@ def _print_saved_table(folder: Path, arguments: list[str], flags: list[str]) -> 
 def list_command() -> None:
     """List the shipped studies, models and data sets."""
     from capsweep.data.catalog import DATA_SETS
-    from capsweep.models.catalog import MODELS
+    from capsweep.models.catalog import LISTED
     from capsweep.study.shipped import summaries_by_group
 
     sections = {
         **summaries_by_group(),
-        "Models": {name: model.summary for name, model in MODELS.items()},
+        "Models": {name: model.summary for name, model in LISTED.items()},
         "Data sets": {name: data.summary for name, data in DATA_SETS.items()},
     }
     names = itertools.chain.from_iterable(sections.values())
