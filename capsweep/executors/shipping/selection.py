@@ -18,6 +18,7 @@ from capsweep.executors.shipping.receiver import CODE, MENTIONED, NAMED
 from capsweep.executors.shipping.shipment import Shipment, is_a_private_key
 from capsweep.records.folder import StudyFolder
 from capsweep.study.loading import read_unchecked
+from capsweep.study.schema import chooser_of
 from capsweep.study.shipped import shipped_studies
 
 INSTALLED_FROM = ("pyproject.toml", "README.md", "cluster/constraints.txt")
@@ -119,7 +120,7 @@ def add_setting(shipment: Shipment, key: tuple[str, ...], text: str, folders: li
     elif import_path:
         files = with_imports(module_files(import_path[1], folders), folders)
         add_modules(shipment, files, folders_too=is_data)
-    elif key[0] == "model" and key[-1] != "name":
+    elif chooser_of(".".join(key)):  # an argument of the user's model, loss or augmentation
         _add_mentioned(shipment, shipment.checkout, text, folders_too=False)
 
 
