@@ -1,6 +1,5 @@
 """Getting a user's decoded images to the workers, with no shared disk assumed."""
 
-import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from capsweep import heartbeat
 from capsweep.data.images import Images, LazyPixels
-from capsweep.data.own.cache import PixelFile, cache_folder
+from capsweep.data.own.pixel_file import PixelFile, cache_folder
 from capsweep.data.splits import Splits
 from capsweep.errors import InputError
 from capsweep.executors.job import Job
@@ -31,7 +30,7 @@ def for_shipping(data: Splits) -> Splits:
         raise InputError(f"CAPSWEEP_MAP_ABOVE_MB is {given!r}, not a whole number")
 
     def small_loaded(images: Images) -> Images:
-        sizes = [math.prod(file.mapped.shape) for file in _files(images)]
+        sizes = [file.size for file in _files(images)]
         return images.loaded() if sizes and max(sizes) <= int(given) * 2**20 else images
 
     return data.mapped(small_loaded)
