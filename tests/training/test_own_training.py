@@ -75,6 +75,7 @@ def test_a_pair_of_labels_gets_the_mean_of_two_losses():
     torch.testing.assert_close(loss(logits, Targets(labels, smoothing=0.2)), expected)
 
 
+@pytest.mark.slow
 def test_it_replaces_the_models_loss_and_keeps_the_kl(digits):
     settings = CAPSULES | {
         "train.epochs": 1,
@@ -88,10 +89,11 @@ def test_it_replaces_the_models_loss_and_keeps_the_kl(digits):
 
 
 @pytest.mark.parametrize(
-    "more", [{"data.standardise": True, "data.size": 10}, {"data.rotation": 9}]
+    "more", [{"data.standardise": True, "data.size": [10, 14]}, {"data.rotation": 9}]
 )
 def test_an_augmentation_that_changes_nothing_changes_no_weight(digits, more):
-    settings = more | {"train.decoys": 0.2, "train.mixup": 0.2}  # decoys draw from the run's stream
+    settings = more | {"model.name": "pooled_cnn", "data.train_size": 30, "train.epochs": 1}
+    settings |= {"train.decoys": 0.2, "train.mixup": 0.2}  # decoys draw from the run's stream
     theirs = started(digits, settings | {"data.augment": "own_ideas:unchanged"})
     assert_alike(finished(started(digits, settings)), finished(theirs))
 
