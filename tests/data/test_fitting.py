@@ -20,6 +20,16 @@ from capsweep.data.preprocessing import Preprocessing, fitted_batch
 from capsweep.data.reading import Reading
 from capsweep.data.settings import DataSettings
 from capsweep.data.splits import load_splits
+from capsweep.evaluation import export, prediction
+from capsweep.evaluation.classifier import Classifier
+from capsweep.records import migrate
+from capsweep.records.checkpoint import Checkpoint
+from capsweep.study.configs import build_net, make_config
+from capsweep.study.loading import load_study
+from capsweep.study.schema import Config
+from capsweep.sweep.specs import manifest_of, spec_without_data
+
+SMALL_MODEL = {"model.name": "pooled_cnn", "model.filters": [1]}
 
 
 def disc(height, width, radius, ground=200, ink=20):
@@ -157,6 +167,79 @@ def test_images_of_the_right_proportions_have_one_digest_under_every_fit(tmp_pat
 def test_stretching_is_told(tmp_path):
     source = load_path(folder_of(tmp_path, patches(4, 8, 12)), 8, Reading(fit="stretch"))
     assert source.warnings == ["4 images stretched to 8×8; data.fit=pad keeps their proportions"]
+
+
+def model_of(config, stored):
+    """Its logits are its input."""
+    weights = build_net(config, 1, 2).state_dict()
+    decoding = {"canvas": not config.data.own_origins()}
+    model = Classifier(Checkpoint(config, ["a", "b"], 1, [], weights, {}, stored, None, decoding))
+    model.net = torch.nn.Identity()
+    model.net.weight = torch.nn.Parameter(torch.zeros(1))
+    return model
+
+
+def as_predicted(model, image, folder):
+    """What the network gets from a picture, an array and a tensor."""
+    (folder / "one.png").write_bytes(saved(image))
+    np.save(folder / "one.npy", image)
+    read = prediction.read_inputs(model, [folder / "one.png", folder / "one.npy"], [])
+    inputs = [*(pixels for _, pixels in read), image[None]]
+    return [model(torch.tensor(pixels)[None] / 255)[0, 0] for pixels in inputs]
+
+
+@pytest.mark.parametrize("fit", ["pad", "crop", "stretch"])
+def test_predict_fits_as_training_did(tmp_path, fit):
+    images = patches(12, 32, 64)
+    path = folder_of(tmp_path / "set", images)
+    settings = {"data.path": str(path), "data.size": [24, 16], "data.fit": fit}
+    config = make_config(settings | SMALL_MODEL)
+    val = load_splits(config.data).val
+    trained_on = torch.from_numpy(np.asarray(val.pixels))[0, 0] / 255
+    image = images[int(val.attributes["file"][0][2:5])]
+    for seen in as_predicted(model_of(config, [24, 16]), image, tmp_path):
+        torch.testing.assert_close(seen, trained_on, rtol=0, atol=0.006)
+
+
+def test_a_model_of_a_named_set_sees_every_input_as_in_training(tmp_path):
+    config = make_config({"data.size": [16, 24]} | SMALL_MODEL)
+    model = model_of(config, 8)
+    image = patches(1, 8, 8)
+    batch = torch.from_numpy(image)[None] / 255
+    expected = Preprocessing.of(config.data, 1).plain(batch)[0, 0]
+    for seen in (*as_predicted(model, image[0], tmp_path), export._Whole(model)(batch)[0, 0]):
+        torch.testing.assert_close(seen, expected, rtol=0, atol=0.006)
+
+
+def test_a_model_that_was_stored_without_a_fit_goes_on_stretching(tmp_path):
+    stored = make_config({"data.size": 16} | SMALL_MODEL).model_dump(mode="json")
+    del stored["data"]["fit"]
+    image = patches(1, 20, 50)[0]
+    stretched = np.array(Image.fromarray(image).resize((16, 16), Image.Resampling.BILINEAR))
+    for seen in as_predicted(model_of(Config.model_validate(stored), 8), image, tmp_path):
+        torch.testing.assert_close(seen, torch.from_numpy(stretched) / 255, rtol=0, atol=0.006)
+
+
+def test_a_study_that_was_stored_without_a_fit_goes_on_stretching(tmp_path):
+    tree = {"name": "old", "data": {"path": str(tmp_path)}}
+    study = load_study(tree)
+    rows = {"old": spec_without_data(study.variants[0])}
+
+    def resumed(*overrides):
+        variants = migrate.as_it_ran(load_study(tree, overrides), manifest_of(study, rows)).variants
+        return variants[0].first_config()
+
+    assert resumed().data.fit == "pad"
+    del rows["old"].settings["data"]["fit"]
+    assert resumed().data.fit == "stretch"
+    assert resumed().identity() == study.variants[0].first_config().identity()
+    assert resumed("data.fit=pad").data.fit == "pad"
+
+
+def test_a_search_of_sizes_decodes_at_one_that_holds_them_all(tmp_path):
+    space = {"data.size": [[40, 24], 32]}
+    study = load_study({"name": "s", "data": {"path": str(tmp_path)}, "search": {"space": space}})
+    assert study.variants[0].first_config().data.stored_side == (40, 32)
 
 
 def test_a_named_set_is_not_stretched():
