@@ -16,11 +16,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pooch
-from filelock import FileLock
 
 from capsweep.data.catalog import DATA_SETS, proper_name
 from capsweep.data.images import Images, ImageSet
 from capsweep.errors import InputError
+from capsweep.locks.files import file_lock
 
 _MAY_DOWNLOAD = ContextVar("may_download", default=True)
 _TIMEOUT_SECONDS = 30
@@ -121,7 +121,7 @@ class OfficialFiles:
         store = pooch.create(folder, self.url, registry={file: checksum})
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder / f".{file}.lock"):  # so that parallel runs download it once
+            with file_lock(folder / f".{file}.lock"):  # so that parallel runs download it once
                 store.fetch(file, downloader=functools.partial(self._fetch_and_check, file))
         except (OSError, ValueError, *_DAMAGE) as error:
             message = (

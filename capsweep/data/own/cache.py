@@ -11,7 +11,6 @@ from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
-from filelock import FileLock
 
 from capsweep.data.images import Images, ImageSet, LazyPixels
 from capsweep.data.own.contents import Contents
@@ -19,6 +18,7 @@ from capsweep.data.own.copies import find_copies
 from capsweep.data.own.decoded_files import DecodedFiles, to_bytes
 from capsweep.data.own.pixel_file import PixelFile, PixelWriter, cache_folder
 from capsweep.errors import InputError
+from capsweep.locks.files import file_lock
 
 _VERSION = 5  # of the decoding and of these files
 _MISSING_OR_DAMAGED = (OSError, ValueError, KeyError, BadZipFile, EOFError)
@@ -36,7 +36,7 @@ def cached(origin: str, stamp: str | None, read: Read) -> ImageSet:
     wanted = f"{_VERSION}/{stamp}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"):
+        with file_lock(folder / ".lock"):
             if stamp is not None:
                 try:
                     return _open(folder, wanted)

@@ -94,10 +94,6 @@ class PixelFile:
         weakref.finalize(self, file.close)
         return file
 
-    @property
-    def mapped(self) -> Pixels:
-        return np.memmap(self.path, np.uint8, "r")
-
     def __call__(self, numbers: Rows) -> Pixels:
         length = math.prod(self.image_shape)
         images = np.empty((len(numbers), length), np.uint8)
