@@ -27,6 +27,7 @@ Choices, which a study saves under table:
   sort=test_error                sort; -test_error for the highest first
   baseline=cnn                   add differences, intervals and p-values
   spread=interval                ± is half the t interval, not the deviation
+  spread=bootstrap               intervals over test images or objects too
   "labels.cnn=Plain CNN"         other text for a row, a heading or a value
   "caption=Error on pets"        the caption's opening
   label=tab:main                 for LaTeX's \\ref

@@ -50,8 +50,9 @@ class TableChoices(Settings):
     sort: Names = []
     #: The row to compare with: a variant, a matrix value, a study, or `study/variant`.
     baseline: str | None = None
-    #: What follows ±: the sample standard deviation, or half of the t interval.
-    spread: Literal["std", "interval"] = "std"
+    #: What follows a mean: ± the sample standard deviation, ± half of the t interval over seeds,
+    #: or a `bootstrap` interval over test images or objects, and seeds.
+    spread: Literal["std", "interval", "bootstrap"] = "std"
     confidence: Annotated[Positive, Field(ge=0.5, lt=1)] = 0.95  #: The level of intervals and bold.
     #: Which rows of a column compete for bold. `same_data` means the same images and splits.
     bold: Annotated[

@@ -9,6 +9,7 @@ from capsweep.formatting import count, listed
 from capsweep.records.notes import split_notes
 from capsweep.study.table_settings import relabelled
 from capsweep.tables import effort
+from capsweep.tables.bootstrap import BOOTSTRAP
 from capsweep.tables.comparison import kind_of_bound
 from capsweep.tables.frames import Row, unique
 from capsweep.tables.layout import Layout
@@ -27,10 +28,13 @@ def sentences(layout: Layout, common_n: int | None, mark: str) -> Iterator[str]:
 
 def _on_the_numbers(layout: Layout, common_n: int | None) -> str:
     metrics = [layout.metric(name) for name in layout.metrics]
-    percentages = " and ".join(unique(metric.plural for metric in metrics if metric.unit == "%"))
+    plurals = unique(metric.plural for metric in metrics if metric.unit == "%")
+    percentages = " and ".join(filter(None, [", ".join(plurals[:-1]), *plurals[-1:]]))
     opening = "Figures are"
     if percentages:
         opening = f"{percentages[0].upper()}{percentages[1:]} are percentages:"
+    if any(_values(layout, "draws")):
+        return f"{opening} {_on_the_bootstrap(layout, common_n)}"
     if max(_values(layout, "n"), default=0) == 1:
         return f"{opening} from 1 seed."
     spread = "sample deviation"
@@ -40,10 +44,35 @@ def _on_the_numbers(layout: Layout, common_n: int | None) -> str:
     return f"{opening} mean ± {spread} over {seeds}."
 
 
+def _on_the_bootstrap(layout: Layout, common_n: int | None) -> str:
+    units = unique(
+        "objects" if one.of_objects else "images" for one in _values(layout, "draws") if one
+    )
+    text = f"[{_level(layout)} bootstrap interval] over test {' or '.join(units)}"
+    if max(_values(layout, "n")) == 1:
+        return f"1 seed {text}, which leaves out how seeds differ."
+    seeds = count(common_n, "seed") if common_n else "n seeds"
+    text = f"mean {text} and {seeds}."
+    if _lacks_draws(layout, layout.metrics):
+        text += " ± is half the t interval over seeds alone."
+    return text
+
+
+def _lacks_draws(layout: Layout, metrics: list[str]) -> bool:
+    """Whether any figure of these metrics is over seeds alone."""
+    for row in layout.ours:
+        if any(row[f"{metric}_n"] and f"{metric}_draws" not in row for metric in metrics):
+            return True
+    return False
+
+
 def _on_the_best(layout: Layout, mark: str) -> Iterator[str]:
     test = "Welch's test"
     if any(_values(layout, "unequal_to_best")):
         test += ", or Banerjee's at unequal n,"
+    if any(_values(layout, "draws")):
+        paired = "the bootstrap, paired on the same images,"
+        test = f"{paired} or for ± {test}" if _lacks_draws(layout, layout.metrics) else paired
     test += f" with Holm's correction, at {100 * (1 - layout.choices.confidence):.3g}%"
     best = "best"
     if layout.choices.bold == "same_data" and _mixes_data(layout):
@@ -64,6 +93,13 @@ def _on_the_baseline(layout: Layout) -> str:
     interval = f"{_level(layout)} Welch interval"
     if any(_values(layout, "unequal_to_baseline")):
         interval += ", or Banerjee's at unequal n"
+    if any(_values(layout, "draws")):
+        paired = f"{_level(layout)} bootstrap interval, paired on the same images"
+        interval = (
+            f"{paired}, or for ± its {interval}"
+            if _lacks_draws(layout, layout.compared)
+            else paired
+        )
     return f"Δ is the difference from {baseline}, with its {interval}; p has Holm's correction."
 
 
@@ -76,6 +112,12 @@ def notes(layout: Layout) -> Iterator[str]:
     rows = layout.ours
     labels = layout.choices.labels
     yield from _row_notes(rows, labels)
+    unsaved = [_name(row, labels) for row in rows if _has_no_predictions(row)]
+    if unsaved:
+        yield (
+            f"The intervals of {listed(unsaved)} are over seeds alone. The bootstrap needs a "
+            "study's folder with its predictions of one label an image; capsweep eval saves them."
+        )
     spent = effort.note([(_name(row, labels), row) for row in rows])
     if spent:
         yield spent
@@ -109,6 +151,12 @@ def notes(layout: Layout) -> Iterator[str]:
         yield f"Published rows that give no {keys} are left out: {listed(layout.unplaced)}."
     for source, mark in source_marks(layout).items():
         yield f"{_credit(source, mark)}; not measured here."
+
+
+def _has_no_predictions(row: Row) -> bool:
+    if row.get(BOOTSTRAP) is None or not row.get("test_error_n"):
+        return False
+    return row[BOOTSTRAP].draws(row["config"], "test_error") is None
 
 
 def _row_notes(rows: list[Row], labels: dict[str, str]) -> Iterator[str]:

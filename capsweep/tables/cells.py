@@ -203,6 +203,8 @@ def _pivot_title(layout: Layout, pivot: Pivot, for_print: bool) -> str:
 
 
 def _spread(row: Row, metric: str, layout: Layout) -> float | None:
+    if f"{metric}_draws" in row:
+        return (row[f"{metric}_high"] - row[f"{metric}_low"]) / 2
     if layout.choices.spread == "std" or row[f"{metric}_std"] is None:
         return row[f"{metric}_std"]
     return row[f"{metric}_high"] - row[f"{metric}_mean"]
@@ -242,7 +244,9 @@ def _mean_cell(row: Row, metric: str, layout: Layout, places: int) -> Cell:
         return Cell(EMPTY)
     text = fixed(row[f"{metric}_mean"], places)
     spread = _spread(row, metric, layout)
-    if spread is not None:
+    if f"{metric}_draws" in row:
+        text += _bounds(row[f"{metric}_low"], row[f"{metric}_high"], places)
+    elif spread is not None:
         text += f" ± {fixed(spread, places)}"
     if n != row["n"]:
         text += f" (n={n})"
@@ -257,8 +261,12 @@ def _difference_cell(row: Row, metric: str, places: int) -> Cell:
     low = row.get(f"{metric}_diff_low")
     high = row.get(f"{metric}_diff_high")
     if low is not None and high is not None:
-        text += f" [{fixed(low, places)}, {fixed(high, places)}]"
+        text += _bounds(low, high, places)
     return Cell(text)
+
+
+def _bounds(low: float, high: float, places: int) -> str:
+    return f" [{fixed(low, places)}, {fixed(high, places)}]"
 
 
 def _p_cell(row: Row, metric: str) -> Cell:

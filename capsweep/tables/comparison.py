@@ -9,7 +9,7 @@ from capsweep.errors import InputError
 from capsweep.formatting import listed
 from capsweep.sample import Sample
 from capsweep.study.table_settings import TableChoices, is_called, split_name
-from capsweep.tables import statistics
+from capsweep.tables import intervals, statistics
 from capsweep.tables.averaging import sample_of
 from capsweep.tables.frames import Row
 
@@ -38,10 +38,12 @@ def compare(
             to_baseline.append((row, base))
             samples.append((sample_of(row, metric), sample_of(base, metric)))
     gaps = statistics.differences(samples, choices.confidence)
+    for index, (row, base) in enumerate(to_baseline):
+        gaps[index] = _by_bootstrap(row, base, metric, choices.confidence) or gaps[index]
 
     families = []
     for group, best in zip(groups, bests, strict=True):
-        families.append(_ps_against_the_best(group, best, metric))
+        families.append(_ps_against_the_best(group, best, metric, choices.confidence))
     if to_baseline:
         whole_column = {_key(*pair): gap.p for pair, gap in zip(to_baseline, gaps, strict=True)}
         for family in families:
@@ -58,19 +60,34 @@ def compare(
         p_holm = math.nan if math.isnan(gap.p) else corrected[_key(row, base)]
         for kind, value in zip(COMPARISON, (*gap, p_holm), strict=True):
             row[f"{metric}_{kind}"] = None if math.isnan(value) else value
+        if _have_draws(row, base, metric):
+            continue
         row[f"{metric}_unequal_to_baseline"] = _are_unequal(one, other)
         if one.n == other.n == 2:  # Welch's interval may then cover less than it should
             row["rough_interval"] = True
 
 
-def _ps_against_the_best(group: list[Row], best: Row, metric: str) -> _Family:
-    keys = []
-    pairs = []
-    for row in group:
-        if row is not best:
-            keys.append(_key(row, best))
-            pairs.append((sample_of(row, metric), sample_of(best, metric)))
-    return dict(zip(keys, statistics.ps_of_gaps(pairs), strict=True))
+def _have_draws(one: Row, other: Row, metric: str) -> bool:
+    return f"{metric}_draws" in one and f"{metric}_draws" in other
+
+
+def _by_bootstrap(
+    one: Row, other: Row, metric: str, confidence: float
+) -> statistics.Difference | None:
+    if not _have_draws(one, other, metric):
+        return None
+    gap = one[f"{metric}_mean"] - other[f"{metric}_mean"]
+    return intervals.difference(gap, one[f"{metric}_draws"], other[f"{metric}_draws"], confidence)
+
+
+def _ps_against_the_best(group: list[Row], best: Row, metric: str, confidence: float) -> _Family:
+    others = [row for row in group if row is not best]
+    pairs = [(sample_of(row, metric), sample_of(best, metric)) for row in others]
+    family = {}
+    for row, p in zip(others, statistics.ps_of_gaps(pairs), strict=True):
+        gap = _by_bootstrap(row, best, metric, confidence)
+        family[_key(row, best)] = gap.p if gap else p
+    return family
 
 
 def _key(one: Row, other: Row) -> frozenset[int]:
@@ -104,7 +121,9 @@ def _mark_best(group: list[Row], best: Row, ps: list[float], metric: str, level:
         row[f"{metric}_best"] = is_near and not tied
         row[f"{metric}_tied"] = tied
         row[f"{metric}_untested"] = row is not best and math.isnan(p) and not tied
-        row[f"{metric}_unequal_to_best"] = _are_unequal(one, top)
+        row[f"{metric}_unequal_to_best"] = _are_unequal(one, top) and not _have_draws(
+            row, best, metric
+        )
 
 
 def kind_of_bound(row: Row, metric: str) -> str:

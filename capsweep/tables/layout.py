@@ -27,6 +27,7 @@ from capsweep.study.table_settings import (
 )
 from capsweep.tables import comparison, selection
 from capsweep.tables.averaging import metrics_of
+from capsweep.tables.bootstrap import add_intervals
 from capsweep.tables.frames import OWN, Row, rows_of, unique
 
 Pivot = tuple[Any, ...]  # the values of `table.columns`; () if there are none
@@ -92,6 +93,7 @@ def lay_out(table: pd.DataFrame, choices: TableChoices, every_metric: bool = Fal
     metrics = selection.choose_metrics(rows, choices, every_metric, own)
     for row in rows:
         selection.restate(row, metrics, choices.confidence)
+        add_intervals(row, metrics, choices.confidence)
     lines = _lines(rows, choices, columns)
     pivots = _pivots(rows, choices)
     labels = _labels(lines, choices, columns)

@@ -20,11 +20,13 @@ from capsweep.study.folds import with_folds_joined
 from capsweep.study.study import study_tree
 from capsweep.study.table_settings import TableChoices
 from capsweep.study.yaml_files import to_yaml
+from capsweep.tables.averaging import metrics_of
+from capsweep.tables.bootstrap import BOOTSTRAP, add_intervals
 from capsweep.tables.classes import class_table
-from capsweep.tables.frames import to_csv
+from capsweep.tables.frames import rows_of, to_csv, typed
 from capsweep.tables.request import table_text
 from capsweep.tables.runs import runs_of
-from capsweep.tables.sources import Source, load_source, merged_table
+from capsweep.tables.sources import Source, load_source, merged_table, with_bootstraps
 from capsweep.tracking.attachments import TABLE_FILES, attach
 
 
@@ -36,7 +38,7 @@ def write_outputs(folder: StudyFolder, attached: bool = False, warn: bool = True
     manifest = folder.manifest()
     records = folder.records()
     source = Source.of(folder, manifest, runs_of(folder, records))
-    table = source.table()
+    table = _with_saved_intervals(source.table(), [source])
     runs = source.runs[source.runs.status != "running"].reset_index(drop=True)
     write_atomically(folder.path / "runs.csv", to_csv(runs))
     write_atomically(folder.path / "table.csv", to_csv(table))
@@ -65,7 +67,20 @@ def saved_table(source: Source, kind: str, warn: bool = False) -> str:
 
 def table_of_studies(paths: Sequence[Path]) -> pd.DataFrame:
     """One study's table; or several studies' rows, told apart by a `study` column."""
-    return merged_table([load_source(path) for path in paths])
+    sources = [load_source(path) for path in paths]
+    return _with_saved_intervals(merged_table(sources), sources)
+
+
+def _with_saved_intervals(table: pd.DataFrame, sources: Sequence[Source]) -> pd.DataFrame:
+    """With the bootstrap's bounds as `_low` and `_high`, if the studies ask for those."""
+    if any(source.choices.spread != BOOTSTRAP for source in sources):
+        return table
+    metrics = metrics_of(table.columns)
+    rows = rows_of(with_bootstraps(table, sources))
+    for row in rows:
+        add_intervals(row, metrics, TableChoices().confidence)  # that of the other columns
+    bounds = [f"{metric}_low" for metric in metrics] + [f"{metric}_high" for metric in metrics]
+    return table.assign(**typed(rows, bounds, bounds))
 
 
 def _write_best(folder: StudyFolder, manifest: Manifest, records: list[RunRecord]) -> None:

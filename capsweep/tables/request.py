@@ -20,11 +20,12 @@ from capsweep.study.table_settings import (
 )
 from capsweep.study.yaml_files import Entry, read_file
 from capsweep.tables.averaging import metrics_of
+from capsweep.tables.bootstrap import BOOTSTRAP
 from capsweep.tables.comparison import is_baseline
 from capsweep.tables.formats import FORMATS
 from capsweep.tables.frames import keys_of, rows_of, unique
 from capsweep.tables.selection import check_names, quoted_rows
-from capsweep.tables.sources import Source, merged_table, names_of
+from capsweep.tables.sources import Source, merged_table, names_of, with_bootstraps
 
 
 def table_text(
@@ -62,6 +63,8 @@ def chosen_table(
     table = merged_table(sources, choices.named())
     columns = [*table.columns, *keys_of(quoted_rows(choices))]
     check_names(read_choices(given).named(), columns, lenient=False)
+    if choices.spread == BOOTSTRAP:
+        table = with_bootstraps(table, sources)
     return table, _with_named_baseline(table, choices)
 
 

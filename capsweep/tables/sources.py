@@ -32,6 +32,7 @@ from capsweep.study.space import Choices, Domain, active, parse_domain
 from capsweep.study.table_settings import TableChoices, read_choices
 from capsweep.study.yaml_files import Entry, read_file
 from capsweep.tables.averaging import make_table
+from capsweep.tables.bootstrap import BOOTSTRAP, Bootstrap
 from capsweep.tables.folds import joined_runs, joined_variants
 from capsweep.tables.frames import OWN, Row, rows_of, typed, unique
 from capsweep.tables.runs import cell, frame_of, runs_of
@@ -53,6 +54,7 @@ class Source:
     variants: dict[str, dict[str, Any]] = field(default_factory=dict)
     choices: TableChoices = field(default_factory=TableChoices)
     stated: dict[str, int] = field(default_factory=dict)  # the study's own metrics' directions
+    folder: StudyFolder | None = None  # if it has the runs' predictions
 
     @classmethod
     def of(cls, folder: StudyFolder, manifest: Manifest, runs: pd.DataFrame) -> "Source":
@@ -65,7 +67,12 @@ class Source:
             variants,
             choices,
             _directions(variants),
+            folder,
         )
+
+    @cached_property
+    def bootstrap(self) -> Bootstrap:
+        return Bootstrap(self.folder, own_columns(list(self.runs), self.directions()))
 
     @cached_property
     def rows(self) -> dict[str, dict[str, Any]]:
@@ -250,6 +257,13 @@ def merged_table(sources: Sequence[Source], wanted: Sequence[str] = ()) -> pd.Da
     merged = typed(rows, unique(first + columns), floats - {*first, "params"})
     merged.attrs[OWN] = _agreed([table.attrs[OWN] for table in tables])
     return merged
+
+
+def with_bootstraps(table: pd.DataFrame, sources: Sequence[Source]) -> pd.DataFrame:
+    """The merged table, with a column that gives each row its study's `Bootstrap`."""
+    by_name = dict(zip(names_of(sources), sources, strict=True))
+    studies = [by_name.get(row.get("study", ""), sources[0]) for row in rows_of(table)]
+    return table.assign(**{BOOTSTRAP: [source.bootstrap for source in studies]})
 
 
 def _is_known(key: str, sources: Sequence[Source]) -> bool:
