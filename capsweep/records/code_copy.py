@@ -132,6 +132,21 @@ class CodeCopy:
         return self._copy / original.relative_to(self._base)
 
 
+def copied_modules(study: Path, model_folders: Sequence[str]) -> list[Path]:
+    """The files and packages that can be imported from a study's copies, each name once."""
+    by_name: dict[str, Path] = {}
+    for folder in model_folders:
+        copy = study / folder
+        if Path(folder).is_absolute() or not copy.resolve().is_relative_to(study.resolve() / CODE):
+            continue
+        if any(path.is_symlink() for path in copy.rglob("*")):  # we make none; it may lead anywhere
+            continue
+        for path in sorted(copy.glob("[!.]*")):
+            by_name.setdefault(path.name, path)
+    by_name.pop("__pycache__", None)
+    return list(by_name.values())
+
+
 def _has_an_original(folders: Sequence[str]) -> bool:
     return any(folder.is_absolute() and folder.is_dir() for folder in map(Path, folders))
 

@@ -56,7 +56,7 @@ def check_has_its_files(study: Study, stored: Manifest) -> None:
 
 def _lacking_files(variant: Variant, stored: Manifest) -> Iterator[str]:
     row = stored.variants[variant.name]
-    for path, sources in variant.own_models().items():
+    for path, sources in variant.own_code().items():
         if copy_holding(sources.root) is None or row.sources.get(path) != sources.digest:
             continue
         for name, digest in row.read.items():

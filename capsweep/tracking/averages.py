@@ -2,9 +2,12 @@
 
 import zlib
 from collections import defaultdict
+from collections.abc import Collection
 
+from capsweep.metrics import TIE_BREAK
 from capsweep.records.record import RunRecord
 from capsweep.sample import Sample
+from capsweep.tracking.focus import Focus
 
 
 def averaged_seeds(seeds: list[RunRecord], shown: RunRecord) -> list[RunRecord]:
@@ -17,31 +20,36 @@ def averaged_seeds(seeds: list[RunRecord], shown: RunRecord) -> list[RunRecord]:
     return sorted(runs, key=lambda run: run.seed)
 
 
-def seed_averages(runs: list[RunRecord]) -> dict[str, float]:
-    """`n`, `params`, and each other metric's `_mean` and `_std`."""
+def seed_averages(
+    runs: list[dict[str, float]], focus: Focus, logged: Collection[str]
+) -> dict[str, float]:
+    """From each seed's metrics: the `_mean` and `_std` of those in focus, `params` and `n`.
+
+    A mean that has been `logged` is kept up to date.
+    """
     by_metric = defaultdict(list)
     for run in runs:
-        for key, value in run.metrics().items():
+        for key, value in run.items():
             by_metric[key].append(value)
-    averages: dict[str, float] = {"n": len(runs)}
-    for key, values in by_metric.items():
-        if key == "params":
-            averages[key] = values[0]
-            continue
-        sample = Sample.of(values)
+    params = by_metric.pop("params", None)
+    averages: dict[str, float] = {}
+    for key in [*focus.among(by_metric), *(key for key in by_metric if f"{key}_mean" in logged)]:
+        sample = Sample.of(by_metric[key])
         averages[f"{key}_mean"] = sample.mean
         if sample.n > 1:
             averages[f"{key}_std"] = sample.std
-    return averages
+    if params:
+        averages["params"] = params[0]
+    return averages | {"n": len(runs)}
 
 
-def mean_curves(runs: list[RunRecord]) -> list[dict[str, float]]:
+def mean_curves(runs: list[RunRecord], focus: Focus) -> list[dict[str, float]]:
     """A line for each epoch of the shortest run: a mean over fewer and fewer seeds would jump."""
     histories = [run.history for run in runs]
     curves = []
     for lines in zip(*histories, strict=False):
         means = {}
-        for key in filter(is_curve, lines[0]):
+        for key in filter(is_curve, [*focus.among(lines[0]), TIE_BREAK]):
             values = [line[key] for line in lines if key in line]
             if len(values) == len(lines):
                 means[key] = Sample.of(values).mean
@@ -50,7 +58,7 @@ def mean_curves(runs: list[RunRecord]) -> list[dict[str, float]]:
 
 
 def is_curve(key: str) -> bool:
-    """Whether a parent run has this metric by epoch."""
+    """Whether a parent run may have this metric by epoch."""
     return key in ("epoch", "loss") or (key.startswith("val_") and not is_summary(key))
 
 

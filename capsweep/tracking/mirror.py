@@ -10,12 +10,14 @@ from typing import Protocol
 
 from capsweep.messages import say
 from capsweep.records.record import RunRecord
-from capsweep.tracking.store import cause
+from capsweep.tracking.store import cause, is_busy, own_server
 
 _log = logging.getLogger(__name__)
 _PAUSE_SECONDS = 0.5  # lets the epochs of quick runs gather into one call
 _RETRY_SECONDS = 5.0
 _PATIENCE_SECONDS = 30  # for a destination that has stopped making progress
+_PATIENCE_SECONDS_IF_EMBEDDED = 300  # other studies may be creating the store, or writing to it
+_LAST_ROUNDS_IF_BUSY = 5
 _SECONDS_AFTER_CTRL_C = 3
 
 
@@ -35,6 +37,8 @@ class Mirror:
         self.ids: dict[str, str] = {}
         self.caught_up = False  # set on closing
         self._connect = connect
+        is_embedded = name == "MLflow" and own_server() is None
+        self._patience = _PATIENCE_SECONDS_IF_EMBEDDED if is_embedded else _PATIENCE_SECONDS
         self._records: dict[str, RunRecord] = {}
         self._changed: set[str] = set()
         self._lock = threading.Lock()
@@ -75,12 +79,13 @@ class Mirror:
         started = time.monotonic()
         while self._thread.is_alive():
             now = time.monotonic()
-            if now - self._progressed > _PATIENCE_SECONDS or now - started > longest:
+            if now - self._progressed > self._patience or now - started > longest:
                 return
             time.sleep(0.02)  # an interrupted `join` can take a live thread for dead
 
     def _work(self) -> None:
         destination = None
+        last_rounds = 0
         while True:
             last_round = self._closing.is_set()
             try:
@@ -93,6 +98,9 @@ class Mirror:
             except Exception as error:  # whatever a server, a driver or a disk can raise
                 _log.warning("%s is behind", self.name, exc_info=self._problem is None)
                 destination = None
+                if last_round and is_busy(error) and not self._giving_up.is_set():
+                    last_rounds += 1
+                    last_round = last_rounds >= _LAST_ROUNDS_IF_BUSY
                 if last_round and self._has_written:  # one record's fault must not leave runs open
                     with suppress(Exception):
                         _end_open_runs(self._connect())

@@ -1,7 +1,9 @@
-"""Replacing an embedded MLflow store that is damaged or lost. All studies in a folder share it."""
+"""Mending an embedded MLflow store that is damaged, lost or behind. A folder's studies share it."""
 
 from collections.abc import Iterator
 from functools import partial
+
+from mlflow import MlflowClient
 
 from capsweep.errors import InputError
 from capsweep.messages import say
@@ -9,7 +11,8 @@ from capsweep.records.folder import StudyFolder
 from capsweep.tracking import store
 from capsweep.tracking.attachments import TABLE_FILES, attach
 from capsweep.tracking.mirror import mirrored
-from capsweep.tracking.writer import Experiment
+from capsweep.tracking.naming import find
+from capsweep.tracking.writer import Experiment, digest_of_records
 
 
 def heal_store(folder: StudyFolder) -> None:
@@ -28,7 +31,7 @@ def heal_store(folder: StudyFolder) -> None:
     for other in _neighbours(folder):
         try:
             with other.locked():
-                _log_again(other)
+                log_again(other)
         except (InputError, OSError) as error:
             say(f"{other.path.name} returns to MLflow when it is next run ({error})")
 
@@ -49,17 +52,36 @@ def _neighbours(folder: StudyFolder) -> Iterator[StudyFolder]:
         yield other
 
 
-def _log_again(folder: StudyFolder) -> None:
-    """Log a study under its folder's name, which has a date if it was set aside."""
+def is_behind(folder: StudyFolder) -> bool:
+    """Whether the store lacks the study as it now is. One that the user has deleted stays so."""
+    out = folder.path.parent
+    if not (out / store.DATABASE).exists():
+        return True
+    experiment = find(MlflowClient(store.embedded_uri(out)), folder.manifest())
+    if experiment is None:
+        return True
+    if experiment.lifecycle_stage == "deleted":
+        return False
+    return experiment.tags.get(store.LOGGED_TAG) != digest_of_records(folder.records(curves=False))
+
+
+def log_again(folder: StudyFolder) -> bool:
+    """Log a study under its folder's name, which has a date if it was set aside.
+
+    Returns whether MLflow has all of it.
+    """
     name = folder.path.name
     records = folder.records()
     manifest = folder.manifest().model_copy(update={"name": name})
     study = (folder.path / "study.yaml").read_text("utf-8", errors="replace")
-    say(f"Logging {name} to the new {store.DATABASE}")
+    say(f"Logging {name} to {store.DATABASE}")
     connect = partial(Experiment, folder, manifest, study, own_models=False)
     with mirrored("MLflow", connect, records, warn=False) as mirror:
         pass
     folder.save_mlflow_ids(mirror.ids)
     files = [folder.path / file for file in TABLE_FILES if (folder.path / file).is_file()]
-    if not mirror.caught_up or (records and attach(folder, records, files)):
+    has_its_table = records and all(record.status != "running" for record in records)
+    if not mirror.caught_up or (has_its_table and attach(folder, records, files)):
         say(f"MLflow has only a part of {name}. Running that study again brings it up to date")
+        return False
+    return True

@@ -14,8 +14,6 @@ from capsweep.tracking import store
 from capsweep.tracking.store import KEY_TAG, MARK_TAG, NAME_TAG
 
 _METRICS_WITH_TAGS = 800  # MLflow takes 1,000 values a call
-_LONGEST_NUMBER = 9  # characters; a column cuts a longer number off, and its exponent with it
-_DIGITS = 3
 
 
 class LoggedRun:
@@ -101,6 +99,11 @@ class LoggedRun:
             self.ended = milliseconds
         self.status = status
 
+    def restore(self) -> None:
+        if self.deleted:
+            self.client.restore_run(self.id)
+            self.deleted = False
+
     def retire(self) -> None:
         """Make way for a new run with the same key. MLflow cannot take a number back."""
         self.log(tags={KEY_TAG: f"{self.tags[KEY_TAG]} (replaced)"})
@@ -114,15 +117,7 @@ def run_name(label: str, mark: str, seed: int | None) -> str:
 
 
 def as_params(settings: Mapping[str, Any]) -> dict[str, str]:
-    """Settings as MLflow's parameters. A long number is rounded, and whole in `exact.<name>`."""
-    params = {}
-    for key, value in settings.items():
-        params[key] = format_value(value)
-        items = value if isinstance(value, list | tuple) else [value]
-        if any(isinstance(item, float) and len(str(item)) > _LONGEST_NUMBER for item in items):
-            params[store.EXACT + key] = params[key]
-            params[key] = format_value(value, _DIGITS)
-    return params
+    return {key: format_value(value) for key, value in settings.items()}
 
 
 def local_folder(artifacts: str) -> Path | None:

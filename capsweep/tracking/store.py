@@ -17,7 +17,7 @@ from capsweep.tracking import databricks
 ARTIFACTS = "mlartifacts"
 ATTACHED = "study"  # the folder of artifacts that holds a study's table and report
 DATABASE = "mlflow.db"
-EXACT = "exact."  # before the name of a parameter that is also there rounded
+EXACT = "exact."  # before the name of a parameter that an earlier release also logged rounded
 UI_LOG = "mlflow-ui.log"
 VIEW = "capsweep"  # the name of the saved choice of columns
 HOW_TO_REBUILD = "Run any of its studies again, which rebuilds it from the records"
@@ -26,6 +26,7 @@ HOW_TO_REBUILD = "Run any of its studies again, which rebuilds it from the recor
 ATTACHED_TAG = "capsweep.attached"  # the run that has the `ATTACHED` folder
 LAYOUT_TAG = "capsweep.layout"  # with any value but `LAYOUT`, the experiment is migrated
 LAYOUT = "2"
+LOGGED_TAG = "capsweep.logged"  # a digest of the records that it has in full
 STUDY_TAG = "capsweep.study"  # the id in its study's manifest
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
 
@@ -159,6 +160,18 @@ def relocate_artifacts(out: Path) -> None:
                     f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
                     {"old": old, "new": new},
                 )
+
+
+def rename_model(out: Path, model_id: str, name: str) -> None:
+    """In the embedded store."""
+    # SQL, because MLflow has no call for it, and a new model would break the links to this one.
+    with closing(sqlite3.connect(out / DATABASE, timeout=30)) as database, database:
+        database.execute("UPDATE logged_models SET name = ? WHERE model_id = ?", (name, model_id))
+
+
+def is_busy(error: Exception) -> bool:
+    """Whether others kept writing to the embedded store for as long as a call waits."""
+    return "database is locked" in str(error)
 
 
 def erase_metrics(out: Path, run_id: str, keys: list[str]) -> None:

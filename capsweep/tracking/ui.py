@@ -14,12 +14,13 @@ from capsweep.errors import InputError
 from capsweep.messages import say
 from capsweep.tracking import store
 from capsweep.tracking.owner import for_its_owner
+from capsweep.tracking.view import OURS
 
 if TYPE_CHECKING:
     from mlflow.entities import Experiment
 
 # A script in MLflow's page, because no call or setting chooses what a study opens with. MLflow
-# keeps its mode and its columns in the browser alone, and forgets those of a shared view on
+# keeps its mode, columns and charts in the browser alone, and forgets those of a shared view on
 # reloading. So they are stored there, once for each study, and what the user then changes stays.
 _REMEMBER = """<script>
 localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
@@ -32,10 +33,19 @@ for (const [id, text] of Object.entries(VIEWS)) {
   if (!view.selectedColumns) continue;
   const own = (state.selectedColumns ?? []).filter((c) => !earlier.selectedColumns?.includes(c));
   const selectedColumns = [...new Set([...view.selectedColumns, ...own])];
-  localStorage[key] = JSON.stringify({ ...state, ...view, selectedColumns });
+  const next = { ...state, ...view, selectedColumns };
+  const isMine = (one) => !one.isGenerated && !one.uuid?.startsWith("OURS");
+  if (state.compareRunCharts?.some(isMine)) {
+    const others = (list) => (list ?? []).filter((one) => !one.uuid?.startsWith("OURS"));
+    const ours = (list) => (list ?? []).filter((one) => one.uuid.startsWith("OURS"));
+    for (const part of ["compareRunCharts", "compareRunSections"]) {
+      next[part] = [...ours(view[part]), ...others(state[part])];
+    }
+  }
+  localStorage[key] = JSON.stringify(next);
   localStorage[given] = text;
 }
-</script>"""
+</script>""".replace("OURS", OURS)
 
 
 def serve_ui(out: Path, port: int) -> None:

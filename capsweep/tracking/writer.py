@@ -3,10 +3,11 @@
 What MLflow holds is read back on connecting, so writing a record again adds only what is new.
 """
 
+import hashlib
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric
@@ -16,6 +17,7 @@ from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.records.notes import to_tags
 from capsweep.records.record import RunRecord
+from capsweep.study.schema import look_up
 from capsweep.tracking import private, store
 from capsweep.tracking.attachments import withdraw
 from capsweep.tracking.averages import (
@@ -26,6 +28,7 @@ from capsweep.tracking.averages import (
     mean_curves,
     seed_averages,
 )
+from capsweep.tracking.focus import Focus
 from capsweep.tracking.migrate import migrate_experiment
 from capsweep.tracking.model import LoggedModels
 from capsweep.tracking.naming import find_or_create
@@ -44,7 +47,7 @@ class Experiment:
     def __init__(
         self, folder: StudyFolder, manifest: Manifest, study_yaml: str, own_models: bool = True
     ) -> None:
-        """Without `own_models`, a model whose logging would import a user's code is left out."""
+        """Without `own_models`, a user's code is never imported to log a model of theirs."""
         self.folder = folder
         self.manifest = manifest
         self.study_yaml = study_yaml
@@ -61,7 +64,9 @@ class Experiment:
         for run in all_runs(self.client, self.id, deleted=True):
             if KEY_TAG in run.data.tags:
                 self.logged[run.data.tags[KEY_TAG]] = LoggedRun(self.client, run)
-        self.models = LoggedModels(self.client, self.id, folder, own_models)
+        self.models = LoggedModels(self.client, self.id, folder, manifest, own_models)
+        self.focus = Focus(manifest)
+        self._written: dict[str, RunRecord] = {}
         self.groups: dict[str, dict[int, RunRecord]] = defaultdict(dict)
         self._awaiting_seeds: set[str] = set()
         self._has_changed = False
@@ -74,21 +79,29 @@ class Experiment:
         for record in records:
             self.groups[record.group][record.seed] = record
         records = sorted(records, key=lambda record: (record.trial or 0, record.group))
-        for group, members in itertools.groupby(records, lambda record: record.group):
+        for group, grouped in itertools.groupby(records, lambda record: record.group):
+            members = list(grouped)
             shown, seeds = self._group(group)
             parent = self._get_or_create(group, shown, seeds, seed=None)
+            for record in members:
+                self._retire_if_outdated(record)
+                if record.id not in self.logged:  # or it would have no parent to be found under
+                    parent.restore()
             for record in members:
                 yield record.id, self._write_child(record, parent, stopped)
             self._write_parent(group, stopped)
             trial = group.removesuffix("-final")
             if trial != group and trial in self.groups:
                 self._write_parent(trial, stopped)  # it has won, or no longer has
+            self._written |= {record.id: record for record in members}
         if stopped:
             self._end_open_runs()
             for group in sorted(self._awaiting_seeds):
                 self._write_parent(group, stopped)
             if self._has_changed:  # a report may have been made meanwhile
                 withdraw(self.client, self.id, self.folder)
+            digest = digest_of_records(self._written.values())
+            self.client.set_experiment_tag(self.id, store.LOGGED_TAG, digest)
 
     def _end_open_runs(self) -> None:
         """End the runs that a killed driver left, or that there was no time to update."""
@@ -123,7 +136,6 @@ class Experiment:
             self.logged.pop(record.id).retire()
 
     def _write_child(self, record: RunRecord, parent: LoggedRun, stopped: bool) -> str:
-        self._retire_if_outdated(record)
         child = self._get_or_create(
             record.id, record, [record], record.seed, {PARENT_TAG: parent.id}
         )
@@ -135,7 +147,8 @@ class Experiment:
         if lines or summaries or child.tags.get("stage") != record.stage:
             self._before_a_change()
         for start in range(0, len(lines), _EPOCHS_A_BATCH):
-            child.log(_by_epoch(lines[start : start + _EPOCHS_A_BATCH], record))
+            points = _by_epoch(lines[start : start + _EPOCHS_A_BATCH], record)
+            child.log(self._first_things_first(points))
 
         tags = self._tags(child, record, [record], record.seed, stopped)
         tags |= to_tags(record, child.tags)
@@ -166,11 +179,20 @@ class Experiment:
                 if parent.tags.get(CURVES_TAG) != curves_checksum(measured, logged_epochs):
                     parent = self._without_curves(parent, shown, seeds)
                     logged_epochs = 0
-                metrics = _by_epoch(mean_curves(measured)[logged_epochs:], shown)
+                metrics = _by_epoch(mean_curves(measured, self.focus)[logged_epochs:], shown)
                 tags[CURVES_TAG] = checksum
-            metrics += parent.changed_summaries(seed_averages(measured), shown.updated)
-        parent.log(metrics, tags | self._tags(parent, shown, seeds, None, stopped))
+            by_seed = [run.metrics() for run in measured]
+            summaries = seed_averages(by_seed, self.focus, parent.metrics)
+            summaries |= self.focus.numbers(shown)
+            metrics = parent.changed_summaries(summaries, shown.updated) + metrics
+        tags |= self._tags(parent, shown, seeds, None, stopped)
+        parent.log(self._first_things_first(metrics), tags)
         _set_status(parent, shown, stopped)
+
+    def _first_things_first(self, points: list[Metric]) -> list[Metric]:
+        """Compare opens on the metric that a run got first."""
+        first = (self.focus.objective, f"{self.focus.objective}_mean")
+        return sorted(points, key=lambda point: point.key not in first)
 
     def _group(self, group: str) -> tuple[RunRecord, list[RunRecord]]:
         """The run whose status stands for the group, and all of its seeds that count."""
@@ -195,7 +217,11 @@ class Experiment:
         if not is_stale and not any(is_curve(key) for key in parent.metrics):
             return parent
         self._before_a_change()
-        ours = [key for key in parent.metrics if is_curve(key) or is_summary(key)]
+        settings = shown.config.flat()
+        ours = []
+        for key in parent.metrics:
+            if is_curve(key) or is_summary(key) or look_up(settings, key) is not None:
+                ours.append(key)
         theirs = {key: value for key, value in parent.metrics.items() if key not in ours}
         if self.server is None:
             store.erase_metrics(self.folder.path.parent, parent.id, ours)
@@ -242,9 +268,9 @@ class Experiment:
         if is_new or (logged.artifacts and not (logged.artifacts / "study.yaml").exists()):
             self.client.log_text(logged.id, self.study_yaml, "study.yaml")
         if is_new:
-            settings = shown.config.in_effect() | shown.used()
-            if seed is not None:
-                settings["seed"] = seed
+            settings = shown.config.in_effect()
+            if seed is not None:  # a parent has an item of a list as a metric, and in the list
+                settings |= shown.used() | {"seed": seed}
             logged.log(tags={WRITTEN_TAG: "settings"}, params=as_params(settings))
         return logged
 
@@ -300,6 +326,15 @@ class Experiment:
                 self.client.log_artifact(child.id, str(file), "pictures")
                 latest = max(latest, epoch)
         return str(latest or "")
+
+
+def digest_of_records(records: Iterable[RunRecord]) -> str:
+    """It changes with all that MLflow shows of them, and needs none of their curves."""
+    states = []
+    for run in sorted(records, key=lambda run: run.id):
+        scores = sorted((key, float(value)) for key, value in run.scores.items())
+        states.append((run.id, run.stage, run.status, run.updated, scores, run.outdated))
+    return hashlib.sha256(repr(states).encode()).hexdigest()[:16]
 
 
 def _precedence(run: RunRecord) -> tuple[float, ...]:

@@ -157,7 +157,7 @@ def test_no_test_set_has_the_images_that_a_model_is_matched_on():
 
 def test_a_logged_model_does_not_ask_pypi_for_capsweep(tmp_path):
     (checkpoint,) = ROOT.glob("tests/stored/every-model/*/state/checkpoints/cnn-*")
-    save_pyfunc(checkpoint, "cnn", tmp_path / "model")
+    save_pyfunc(checkpoint, {"name": "cnn"}, tmp_path / "model")
     assert "capsweep @ file://" in (tmp_path / "model" / "requirements.txt").read_text()
 
 
