@@ -12,12 +12,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from pydantic import TypeAdapter
 
 from capsweep.errors import InputError, suggestion
 from capsweep.files import rename_freely, write_atomically
 from capsweep.formatting import listed
+from capsweep.locks.files import file_lock, is_held
 from capsweep.metrics import MAIN, TIE_BREAK
 from capsweep.planning.facts import Fact, Facts
 from capsweep.planning.runs import StoredRun
@@ -71,7 +72,7 @@ class StudyFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        lock = FileLock(self._lock, timeout=1)
+        lock = file_lock(self._lock, timeout=1)
         try:
             self._lock.parent.mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -87,13 +88,7 @@ class StudyFolder:
             lock.release()
 
     def is_running(self) -> bool:
-        if not self._lock.exists():
-            return False
-        try:
-            with FileLock(self._lock, timeout=0):
-                return False
-        except OSError as error:
-            return isinstance(error, Timeout)
+        return is_held(self._lock)
 
     def check_is_free(self) -> None:
         others = [path for path in self.path.rglob("*") if self.path / CODE not in path.parents]

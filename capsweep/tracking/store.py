@@ -8,10 +8,10 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
 
-from filelock import FileLock
-
 from capsweep.errors import InputError
 from capsweep.files import rename_freely
+from capsweep.locks import databases
+from capsweep.locks.files import file_lock
 from capsweep.tracking import databricks
 
 ARTIFACTS = "mlartifacts"
@@ -93,6 +93,7 @@ def experiment_names(study: str, study_id: str) -> tuple[str, str]:
 
 
 def embedded_uri(out: Path, name: str = DATABASE) -> str:
+    databases.prepare_sqlalchemy(out / name)
     return f"sqlite:///{quote(str(out / name))}"
 
 
@@ -100,7 +101,7 @@ def create_embedded(out: Path) -> None:
     """Create the database under another name first: a half-made one cannot be opened."""
     from capsweep.tracking.private import create_database
 
-    with FileLock(out / f".{DATABASE}.lock"):
+    with file_lock(out / f".{DATABASE}.lock"):
         if (out / DATABASE).exists():
             return
         partial = f".{DATABASE}.partial"
@@ -116,7 +117,7 @@ def is_damaged(out: Path) -> bool:
     """A database that is missing, busy or out of reach is not damaged."""
     path = out / DATABASE
     try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", timeout=30, uri=True)) as database:
+        with closing(databases.connect(path, f"{path.as_uri()}?mode=rw", timeout=30)) as database:
             (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
             (page,) = database.execute("PRAGMA page_size").fetchone()
             tables = database.execute("SELECT name FROM sqlite_master").fetchall()
@@ -136,7 +137,7 @@ def check_is_sound(out: Path) -> None:
 
 def set_aside_if_damaged(out: Path) -> Path | None:
     """Returns the damaged database's new path."""
-    with FileLock(out / f".{DATABASE}.lock"):
+    with file_lock(out / f".{DATABASE}.lock"):
         if not is_damaged(out):
             return None
         stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
@@ -148,7 +149,7 @@ def relocate_artifacts(out: Path) -> None:
     # SQL, because MLflow stores absolute paths, and has no call that changes them.
     here = (out / ARTIFACTS).as_uri() + "/"
     marker = f"/{ARTIFACTS}/"
-    with closing(sqlite3.connect(out / DATABASE, timeout=30)) as database, database:
+    with closing(databases.connect(out / DATABASE, timeout=30)) as database, database:
         experiments = database.execute("SELECT artifact_location FROM experiments")
         for (old,) in experiments.fetchall():
             if not old.startswith("file:") or marker not in old or old.startswith(here):
@@ -165,7 +166,7 @@ def relocate_artifacts(out: Path) -> None:
 def rename_model(out: Path, model_id: str, name: str) -> None:
     """In the embedded store."""
     # SQL, because MLflow has no call for it, and a new model would break the links to this one.
-    with closing(sqlite3.connect(out / DATABASE, timeout=30)) as database, database:
+    with closing(databases.connect(out / DATABASE, timeout=30)) as database, database:
         database.execute("UPDATE logged_models SET name = ? WHERE model_id = ?", (name, model_id))
 
 
@@ -178,7 +179,7 @@ def erase_metrics(out: Path, run_id: str, keys: list[str]) -> None:
     """Remove these metrics from a run in the embedded store."""
     # SQL, because MLflow has no call that deletes a metric. Replacing the run, as we must on a
     # server, would break links to it and leave behind the files that the user attached.
-    with closing(sqlite3.connect(out / DATABASE, timeout=30)) as database, database:
+    with closing(databases.connect(out / DATABASE, timeout=30)) as database, database:
         for table in ("metrics", "latest_metrics"):
             rows = [(run_id, key) for key in keys]
             database.executemany(f"DELETE FROM {table} WHERE run_uuid = ? AND key = ?", rows)
