@@ -16,12 +16,13 @@ from capsweep.records.folder import StudyFolder
 from capsweep.records.record import RunRecord
 from capsweep.tracking import store
 from capsweep.tracking.description import Description, legible
+from capsweep.tracking.fold_rows import join_folds, withdraw_numbers
 from capsweep.tracking.migrate import migrate_experiment
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-TABLE_FILES = ("study.yaml", "runs.csv", "table.csv", "table.md", "table.tex")
+TABLE_FILES = ("study.yaml", "runs.csv", "table.csv", "classes.csv", "table.md", "table.tex")
 _REPORT = f"{store.ATTACHED}/report.html"
 _FIGURES = f"{store.ATTACHED}/figures"
 _OUTDATED = "**The runs have changed since this table was made.** "
@@ -50,7 +51,7 @@ def attach(folder: StudyFolder, records: list[RunRecord], files: Iterable[Path])
                     return f"{store.DATABASE} is damaged. {store.HOW_TO_REBUILD}"
                 drop_connections(store.embedded_uri(out))
                 store.relocate_artifacts(out)
-            _upload(server or store.embedded_uri(out), logged[0], folder, list(files))
+            _upload(server or store.embedded_uri(out), logged[0], folder, records, list(files))
         except Exception as error:  # whatever a server or a disk can raise
             return store.cause(error)
     return None
@@ -60,13 +61,16 @@ def withdraw(client: "MlflowClient", experiment: str, folder: StudyFolder) -> No
     """Replace the report by a notice and mark the table as outdated, since runs are changing."""
     description = Description(client, experiment)
     if description.holder:
+        withdraw_numbers(client, experiment)
         _put_notice(client, description.holder, folder)
         delete_attached(client, description.holder, _FIGURES)
         heading = _OUTDATED + _links(experiment, description.holder)
         description.write(heading, "\n".join(description.own[1:]))
 
 
-def _upload(uri: str, seed_run: str, folder: StudyFolder, files: list[Path]) -> None:
+def _upload(
+    uri: str, seed_run: str, folder: StudyFolder, records: list[RunRecord], files: list[Path]
+) -> None:
     """Attach the files to the parent of `seed_run`, and put the table in the description."""
     from mlflow import MlflowClient
 
@@ -86,6 +90,8 @@ def _upload(uri: str, seed_run: str, folder: StudyFolder, files: list[Path]) -> 
         subfolders = file.parent.relative_to(folder.path).parts
         client.log_artifact(holder, str(file), "/".join([store.ATTACHED, *subfolders]))
     client.set_experiment_tag(experiment, store.ATTACHED_TAG, holder)
+    if not has_report and folder.path / "table.csv" in files:  # a report can come at any time
+        join_folds(client, experiment, folder, records)
 
     heading = _links(experiment, holder)
     if has_report and folder.is_running():  # the table is written when the study ends

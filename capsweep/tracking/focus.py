@@ -8,6 +8,7 @@ from capsweep.fields import as_list
 from capsweep.metrics import MAIN, as_error, is_averaged, is_metric, own_paths, usual_errors
 from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
+from capsweep.study.folds import FOLD
 from capsweep.study.schema import CONFIG_SECTIONS, LOCATIONS, flatten, look_up
 
 _DIGITS = 3  # a column cuts a longer number off, and its exponent with it
@@ -37,7 +38,7 @@ class Focus:
         self.searched = list(searched)
         self.varied = {key: all(map(_is_number, values)) for key, values in searched.items()}
         for key, values in fixed.items():
-            if len(values) > 1:
+            if len(values) > 1 and key != FOLD:
                 self.varied.setdefault(key, all(map(_is_number, values)))
         self.has_a_positive_class = bool(fixed["data.positive"])
 
@@ -47,7 +48,8 @@ class Focus:
         chosen = []
         for name in metrics:
             is_own = name.endswith(tuple(self._own)) or not is_metric(name)
-            if is_own or name in wanted or is_averaged(name):
+            is_usual = is_averaged(name) and not name.endswith("_error")
+            if is_own or is_usual or name in wanted:
                 chosen.append(name)
         return sorted(chosen, key=lambda name: name != self.objective)
 

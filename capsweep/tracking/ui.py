@@ -22,8 +22,10 @@ if TYPE_CHECKING:
 # A script in MLflow's page, because no call or setting chooses what a study opens with. MLflow
 # keeps its mode, columns and charts in the browser alone, and forgets those of a shared view on
 # reloading. So they are stored there, once for each study, and what the user then changes stays.
+# Its assistant would open by itself, and cover a quarter of the window.
 _REMEMBER = """<script>
 localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
+localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] ??= "true";
 for (const [id, text] of Object.entries(VIEWS)) {
   const key = `MLflowLocalStorage-1.1-ExperimentPage-["${id}"]-ReactComponentState`;
   const given = `capsweep.view.${id}`;

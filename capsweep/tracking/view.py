@@ -15,7 +15,7 @@ _TEST = "test_error"
 # In pixels. A window of 1,280 leaves about 980 for the columns.
 _LETTER = 7
 _WIDEST_NAME = 340
-_WIDTHS = {_DATE_COLUMN: 100, "tags.`stage`": 110, "tags.`cause`": 220}
+_WIDTHS = {_DATE_COLUMN: 140, "tags.`stage`": 110, "tags.`cause`": 220}
 
 
 def view_of(manifest: Manifest) -> str:
@@ -25,7 +25,7 @@ def view_of(manifest: Manifest) -> str:
     widths = {}
     for column in columns:
         heading = column.split("`")[1]
-        widths[column] = max(60, _LETTER * len(heading) + 36)
+        widths[column] = max(60, _LETTER * len(heading) + 40)
     longest_name = max(len(name) for name in manifest.variants)
     widths[_NAME_COLUMN] = min(_WIDEST_NAME, _LETTER * longest_name + 200)  # with its marks
     view = {
@@ -33,7 +33,7 @@ def view_of(manifest: Manifest) -> str:
         "columnOrder": [_NAME_COLUMN, _DATE_COLUMN, *columns],
         "columnWidths": widths | _WIDTHS,
         "runsHiddenMode": "SHOW_ALL",
-        "compareRunCharts": _charts(focus),
+        "compareRunCharts": _charts(focus, len(manifest.variants)),
         "compareRunSections": _sections(),
         "isAccordionReordered": True,
     }
@@ -51,15 +51,16 @@ def _columns(focus: Focus) -> list[str]:
     return [*columns, *of_a_seed, "tags.`stage`", "tags.`status`", "tags.`cause`"]
 
 
-def _charts(focus: Focus) -> list[dict[str, Any]]:
-    """For a search, its objective against each setting; else the rows side by side."""
+def _charts(focus: Focus, rows: int) -> list[dict[str, Any]]:
+    """The rows side by side, the objective against each searched setting, and its curves."""
     mean = f"{focus.objective}_mean"
     charts: list[dict[str, Any]] = []
-    for key in [key for key in focus.searched if focus.varied[key]][:_MOST_SCATTER_PLOTS]:
+    numbers = [key for key in focus.searched if focus.varied[key]]
+    if rows > 1 or not numbers:
+        charts += [{"type": "BAR", "metricKey": key} for key in (f"{_TEST}_mean", mean)]
+    for key in numbers[:_MOST_SCATTER_PLOTS]:
         axes = {"xaxis": {"key": key, "type": "METRIC"}, "yaxis": {"key": mean, "type": "METRIC"}}
         charts.append({"type": "SCATTER", **axes})
-    if not charts:
-        charts += [{"type": "BAR", "metricKey": key} for key in (f"{_TEST}_mean", mean)]
     curve = {"type": "LINE", "metricKey": focus.objective, "xAxisKey": "step", "lineSmoothness": 0}
     charts.append(curve)
     for number, chart in enumerate(charts):
@@ -69,7 +70,9 @@ def _charts(focus: Focus) -> list[dict[str, Any]]:
 
 def _sections() -> list[dict[str, Any]]:
     """MLflow adds a chart of every other metric to its own sections, which start folded."""
-    sections = [{"uuid": OURS, "name": "Results", "display": True, "isReordered": True}]
+    sections = [
+        {"uuid": OURS, "name": "Results", "display": True, "isReordered": True, "columns": 2}
+    ]
     for name in ("Model metrics", "System metrics"):
         sections.append({"uuid": name, "name": name, "display": False, "isGenerated": True})
     return sections

@@ -139,7 +139,8 @@ class Experiment:
         child = self._get_or_create(
             record.id, record, [record], record.seed, {PARENT_TAG: parent.id}
         )
-        if child.deleted:
+        if child.deleted:  # its model is still listed
+            self.models.set_stage(child, record.stage)
             return child.id
         logged_epochs = int(child.metrics.get("epoch", 0))
         lines = record.history[logged_epochs:]

@@ -67,7 +67,7 @@ def test_runs_table_and_mlflow_agree(study_file, tmp_path):
         logged = client.get_run(row["mlflow_run_id"]).data
         assert logged.tags["mlflow.parentRunId"] == parents[row["config"]].info.run_id
         assert (logged.params["seed"], logged.tags["data"]) == (str(row["seed"]), row["data"])
-        beta = logged.params.get("exact.train.beta", logged.params["train.beta"])
+        beta = logged.params["train.beta"]
         assert float(beta) == pytest.approx(row["train.beta"])
         assert logged.metrics["val_error"] == pytest.approx(row["val_error"])
         assert logged.metrics.keys() >= {"loss", "lr", "kl_layer1", "kl_layer2", "kl_layer3"}

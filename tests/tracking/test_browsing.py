@@ -22,12 +22,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mlflow import MlflowClient
 from mlflow.entities import Metric
+from pictures import two_classes, write
 
 import capsweep
 from capsweep.tracking import private, store
 from capsweep.tracking.description import Description, legible
 from capsweep.tracking.reader import read_experiment
-from capsweep.tracking.run import as_params
 
 pytestmark = pytest.mark.slow
 DESCRIPTION = "mlflow.note.content"
@@ -53,7 +53,7 @@ def test_the_winner_is_marked_for_as_long_as_it_wins(run, out):
     lost = f"study/{1 - won}"
     assert names(out) == {f"study (winner, trial {won})", f"study/{won} (won)", lost}
     view = json.loads(client.get_experiment_by_name("study").tags[store.VIEW_TAG])
-    assert {"metrics.`n`", "tags.`stage`", "params.`train.lr`"} <= {*view["selectedColumns"]}
+    assert {"metrics.`n`", "tags.`stage`", "metrics.`train.lr`"} <= {*view["selectedColumns"]}
 
     client.update_run(parents["study"].info.run_id, name=f"Mine (winner, trial {won})")
     run(SEARCH + "search.space: {train.lr: [1e-6, 1e-4, 0.03]}")
@@ -62,8 +62,8 @@ def test_the_winner_is_marked_for_as_long_as_it_wins(run, out):
     parents = mlflow_runs(out, "study")[1]
     assert {name for name in parents if "winner" in parents[name].data.tags} == {"study", "study/2"}
     assert {model.name: model.tags["stage"] for model in client.search_logged_models(["1"])} == {
-        f"study trial {trial} seed {seed}": stage
-        for trial, stage in ((won, "superseded"), (2, "final"))
+        f"{mark}study trial {trial} seed {seed}": stage
+        for mark, trial, stage in (("(superseded) ", won, "superseded"), ("", 2, "final"))
         for seed in (0, 1)
     }
 
@@ -73,6 +73,53 @@ def test_the_winner_is_marked_for_as_long_as_it_wins(run, out):
     assert {r.info.run_name for r in everything if "seed" not in r.data.params} == {
         *(f"Mine (winner, trial {won})", f"study/{won} (won)", lost, *superseded)
     }
+    assert f"study trial {won} seed 0" in {one.name for one in client.search_logged_models(["1"])}
+
+
+def test_settings_sort_as_numbers_and_the_objective_comes_first(run, out):
+    run("seeds: 1\nmatrix: {train.batch_size: [100, 9, 32]}", "train.epochs=1")
+    client, _, children = mlflow_runs(out, "study")
+    in_order = client.search_runs(["1"], "metrics.n > 0", order_by=["metrics.`train.batch_size`"])
+    assert [one.data.params["train.batch_size"] for one in in_order] == ["9", "32", "100"]
+    for one, first in ((in_order[0], "val_error_mean"), (children[0], "val_error")):
+        assert next(iter(client.get_run(one.info.run_id).data.metrics)) == first
+    table = capsweep.load_table(out / "study")
+    means = {key for key in in_order[0].data.metrics if key.endswith("_mean")}
+    assert means == {column for column in table if column.endswith("_mean")}
+
+
+def test_a_deleted_row_returns_with_a_new_seed_and_an_edit_renames_its_models(run, out):
+    run("seeds: 1", "train.epochs=1")
+    client, parents, (child,) = mlflow_runs(out, "study")
+    for one in (child, parents["study"]):
+        client.delete_run(one.info.run_id)
+    run("seeds: 1", "train.epochs=1")
+    assert not client.search_runs(["1"])
+    run("seeds: 2", "train.epochs=1")
+    _, rows, (new,) = mlflow_runs(out, "study")
+    assert new.data.tags["mlflow.parentRunId"] == rows["study"].info.run_id
+    assert rows["study"].data.metrics["n"] == 2
+
+    run("seeds: 2", "train.epochs=2")
+    assert {model.name for model in client.search_logged_models(["1"])} == {
+        *("(superseded) study seed 0", "(superseded) study seed 1"),
+        *("study version 2 seed 0", "study version 2 seed 1"),
+    }
+
+
+def test_a_cross_validated_row_is_one_run_with_the_tables_numbers(run, out, tmp_path, monkeypatch):
+    images = write(tmp_path / "images", two_classes())
+    own = [f"data.path={images}", "data.train_size=none", "data.val_size=0.2", "train.epochs=1"]
+    table = run("seeds: 1\ndata.test_folds: 2", *own).table
+    client, rows, below = mlflow_runs(out, "study")
+    (row,) = rows.values()
+    assert row.info.run_name == "study (all folds)" and len(below) == 2 + 2
+    assert row.data.metrics["test_error_mean"] == pytest.approx(table.test_error_mean[0])
+
+    unwritten = capsweep.Results(None, None, out, [])
+    monkeypatch.setattr("capsweep.sweep.driver.write_outputs", lambda *_, **__: unwritten)
+    run("seeds: 2\ndata.test_folds: 2", *own)
+    assert np.isnan(client.get_run(row.info.run_id).data.metrics["test_error_mean"])
 
 
 def test_a_reused_run_names_its_source(run, out):
@@ -173,7 +220,7 @@ def test_a_table_from_mlflow_has_exact_settings_and_the_kept_epoch(run, out, cap
     wild = ["train.lr=0.912345678912", "train.schedule=constant", "train.epochs=8"]
     folder = run("seeds: 1", "train.keep=best", *wild).folder
     (child,), (record,) = mlflow_runs(out, "study")[2], records(folder)
-    assert child.data.params["train.lr"] == "0.912"
+    assert child.data.params["train.lr"] == "0.912345678912"
     logged = read_experiment("study", str(out))
     assert logged.settings[0]["train.lr"] == 0.912345678912
     assert record.metrics()["val_loss"] != record.history[-1]["val_loss"]
@@ -206,14 +253,6 @@ def test_a_registered_model_loads_after_the_results_have_moved(run, out, tmp_pat
     uris = ("models:/digits/1", model.model_uri, f"runs:/{model.source_run_id}/model")
     first, *others = (mlflow.pyfunc.load_model(uri).predict(images) for uri in uris)
     assert len(first) == 3 and all(map(first.equals, others))
-
-
-@given(st.floats(1e-30, 1e30))
-def test_a_number_fits_its_column_and_is_kept_exactly(value):
-    params = as_params({"train.beta": value})
-    assert len(params["train.beta"]) <= 9
-    assert float(params["train.beta"]) == pytest.approx(value, rel=0.005)
-    assert float(params.get("exact.train.beta", params["train.beta"])) == value
 
 
 @given(st.lists(st.tuples(st.integers(0, 12), st.booleans()), max_size=8))

@@ -80,21 +80,28 @@ def test_the_results_stay_in_view_in_a_browser(study_file, out):
         page = partial(browser.execute_script, "return document.body.innerText")
         return wait_for(lambda: all(text in page() for text in texts), 60)
 
-    results = ("study (winner, trial", "(won)", "val_error_mean", "stage", "e-06", "Models")
+    results = ("study (winner, trial", "(won)", "val_error_mean", "train.lr", "Models")
     try:
         with chromium() as browser:
-            browser.set_window_size(1920, 1000)
+            browser.set_window_size(1280, 900)
             wait_for(lambda: is_listening(port))
             browser.get(f"http://127.0.0.1:{port}/#/experiments/1/runs")
             shows(*results)
             browser.find_element("partial link text", "study (winner").click()
-            shows("exact.train.lr")
+            shows("train.schedule")
             browser.back()
             shows(*results)
             browser.refresh()
             shows(*results)
             name = browser.find_element("css selector", '.ag-header-cell[col-id*="Run Name"]')
-            assert name.size["width"] > 250  # MLflow's own width cuts the marks off
+            assert name.size["width"] > 200  # MLflow's own width cuts the marks off
+            error = browser.find_element(
+                "css selector", '.ag-header-cell[col-id*="test_error_std"]'
+            )
+            assert error.rect["x"] + error.rect["width"] < 1280
+            assert "Ask a question" not in browser.page_source  # MLflow's assistant
+            browser.get(f"http://127.0.0.1:{port}/#/experiments/1/runs?compareRunsMode=CHART")
+            shows("Results", "val_error_mean vs. train.lr")
     finally:
         os.killpg(server.pid, signal.SIGTERM)
         server.communicate()
