@@ -49,4 +49,6 @@ def export_command(
         f"The file takes [batch, {classifier.channels}, {height}, {width}] floats from 0 to 1. "
         f"On trial images, its logits are within {gap:.1g} of the model's."
     )
+    if classifier.config.data.own_origins():
+        say(f"Fit other images to that size first, as data.fit={classifier.config.data.fit} does.")
     print(file)
