@@ -5,26 +5,22 @@ widths, and the browser shows the widest set of parts that fits. Each part repea
 """
 
 import itertools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from html import escape
 
 from rich.cells import cell_len
 
-from capsweep.tables.cells import EMPTY, Cell, Column, FormattedTable
+from capsweep.tables.cells import Cell, Column, FormattedTable
+from capsweep.tables.parts import LONGEST_TEXT, lines_of, longest_text, split, total_width
 
 # In digits: what a laptop, a page of A4 or Letter, a small tablet and a phone have room for.
 _WIDTHS = (130, 88, 60, 38)
-_PADDING = 2  # of a cell, as the report's style sheet has it
-_BOLD = 1.1
-_NAME_SHARE = 0.4  # of a part's width; longer text wraps
-_LONGEST_TEXT = 40
 
 
 def for_notebook(table: FormattedTable) -> str:
     """The table and its notes. The classes keep Jupyter from reading a $ as mathematics."""
     notes = "".join(f"<p>{escape(note)}</p>" for note in (table.caption, *table.notes))
-    body = _table(table.columns, table.ours, _LONGEST_TEXT)
+    body = _table(table.columns, table.ours, LONGEST_TEXT)
     return f'<div class="tex2jax_ignore mathjax_ignore">{body}{notes}</div>'
 
 
@@ -33,15 +29,15 @@ def fitting(columns: Sequence[Column], ours: int, name: str) -> str:
 
     The whole table has the id `name`. Published rows follow the first `ours`.
     """
-    forms = [_table(columns, ours, _LONGEST_TEXT, name)]
-    width = _total_width(columns, _LONGEST_TEXT)  # of the last form
+    forms = [_table(columns, ours, LONGEST_TEXT, name)]
+    width = total_width(columns, LONGEST_TEXT)  # of the last form
     rules = ""
     for room in _WIDTHS:
         if room >= width:
             continue
-        longest = min(_LONGEST_TEXT, int(_NAME_SHARE * room))
-        parts = list(_parts(columns, room, longest))
-        widest_part = max(_total_width(part, longest) for part in parts)
+        longest = longest_text(room)
+        parts = split(columns, room, fold=True)
+        widest_part = max(total_width(part, longest) for part in parts)
         if widest_part < width:
             rules += (
                 f"@container (width < {width}ch) {{ .{name}-{len(forms) - 1} {{ display: none }} "
@@ -56,72 +52,6 @@ def fitting(columns: Sequence[Column], ours: int, name: str) -> str:
     return f'<style>\n{rules}</style>\n<div class="fitting">\n{shown}</div>'
 
 
-def _parts(columns: Sequence[Column], room: int, longest: int) -> Iterator[list[Column]]:
-    """Split the columns into tables of at most this width, each starting with the rows' names."""
-    names, rest = _row_names(columns)
-    room -= _width(names, longest)
-    part: list[Column] = []
-    for first, *others in _unbroken(rest, room, longest):
-        if part and _total_width([*part, first, *others], longest) > room:
-            yield [names, *part]
-            part = []
-        if not part and first.compares:  # a Δ or p that is parted from its metric names it
-            first = first._replace(title=f"{first.compares}: {first.title}")
-        part += [first, *others]
-    yield [names, *part]
-
-
-def _unbroken(columns: list[Column], room: int, longest: int) -> Iterator[list[Column]]:
-    """The columns that stay together: a metric with its Δ and p, where there is room for them."""
-    groups: list[list[Column]] = []
-    for column in columns:
-        if column.compares:
-            groups[-1].append(column)
-        else:
-            groups.append([column])
-    for group in groups:
-        if _total_width(group, longest) <= room:
-            yield group
-        else:
-            for column in group:
-                yield [column]
-
-
-def _row_names(columns: Sequence[Column]) -> tuple[Column, list[Column]]:
-    """The first column, joined with any labels that tell the rows further apart; and the rest."""
-    names = [columns[0]]
-    rest = []
-    for column in columns[1:]:
-        tells_apart = column.is_label and len(set(_rows([*names, column]))) > len(set(_rows(names)))
-        if tells_apart or column.is_text:
-            names.append(column)
-        else:
-            rest.append(column)
-    cells = []
-    for row in _rows(names):
-        text = ", ".join(cell.text for cell in row if cell.text != EMPTY)
-        cells.append(Cell(text or EMPTY))
-    title = ", ".join(column.title for column in names)
-    return Column(title, cells, names[0].group, is_text=True, is_label=True), rest
-
-
-def _rows(columns: Sequence[Column]) -> list[tuple[Cell, ...]]:
-    return list(zip(*(column.cells for column in columns), strict=True))
-
-
-def _total_width(columns: Sequence[Column], longest: int) -> int:
-    return sum(_width(column, longest) for column in columns)
-
-
-def _width(column: Column, longest: int) -> int:
-    """The room that a column needs. Headings and labels wrap, and numbers do not."""
-    cells = max((cell_len(c.text) * (_BOLD if c.bold else 1) for c in column.cells), default=0)
-    word = max(map(cell_len, f"{column.group} {column.title}".split()), default=0)
-    if column.is_label:
-        cells = min(cells, longest)
-    return math.ceil(max(cells, min(word, longest))) + _PADDING
-
-
 def _table(columns: Sequence[Column], ours: int, longest: int, name: str = "") -> str:
     lines = [f"<table id={name}>" if name else "<table>", "<thead>"]
     if any(column.group for column in columns):
@@ -131,18 +61,30 @@ def _table(columns: Sequence[Column], ours: int, longest: int, name: str = "") -
         lines.append(f"<tr>{groups}</tr>")
     titles = [_tag("th", column, _heading(column.title, longest)) for column in columns]
     lines += [f"<tr>{''.join(titles)}</tr>", "</thead>", "<tbody>"]
-    for number, row in enumerate(_rows(columns), 1):
+    for number, row in enumerate(lines_of(columns), 1):
         line = "<tr class=last>" if number == ours else "<tr>"
         for column, cell in zip(columns, row, strict=True):
-            text = _wrapping(cell.text, longest) if column.is_label else escape(cell.text)
-            line += _tag("td", column, f"<b>{text}</b>" if cell.bold else text)
+            line += _tag("td", column, _content(cell, column, longest))
         lines.append(f"{line}</tr>")
     lines += ["</tbody>", "</table>"]
     return "\n".join(lines) + "\n"
 
 
+def _content(cell: Cell, column: Column, longest: int) -> str:
+    if column.is_label:
+        return _wrapping(cell.text, longest)
+    first, *others = escape(cell.text).split("\n")
+    if cell.bold:
+        first = f"<b>{first}</b>"
+    return first + "".join(f"<div class=under>{line}</div>" for line in others)
+
+
 def _tag(kind: str, column: Column, content: str) -> str:
-    attributes = " class=text" if column.is_text else ""
+    attributes = ""
+    if column.is_text:
+        attributes = " class=text"
+    elif column.compares:
+        attributes = " class=compares"
     return f"<{kind}{attributes}>{content}</{kind}>"
 
 

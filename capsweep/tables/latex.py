@@ -1,13 +1,16 @@
 """A table for pdflatex, with booktabs as its only package."""
 
 import itertools
+import math
 import re
+import textwrap
 import unicodedata
 from collections.abc import Callable
 from functools import lru_cache
 
 from capsweep.study.table_settings import TableChoices
 from capsweep.tables.cells import EMPTY, Cell, Column, FormattedTable
+from capsweep.tables.parts import lines_of, longest_text, split, text_width
 
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
 _GREEK += " upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
@@ -35,8 +38,20 @@ _LIGATURE = re.compile(r"(?<=-)(?=-)|(?<=')(?=')|(?<=[!?])(?=[`\u2018“])")
 _ONLY_IN_T1 = "ąĄęĘįĮųŲðÐþÞđĐŋŊ«»„"
 _FALLBACK = r"\capsweepchar"
 _ROOMY = 60  # characters that fit a line of any usual page
+# In \small type: those that fit the article class's line, and both columns of a two-column page.
+_ROOM = 80
+_ROOM_ACROSS_COLUMNS = 108
+_LINES_A_FLOAT = 46
+_LINES_AROUND_A_PART = 2  # its rules, and the gap under it
+_STACKED_LINE = 1.3  # the height of each further line of a cell
+_CAPTION_LINE = 65  # characters
+_NOTE_LINE = 90
+_BREAK = "\u2028"  # between the lines of a heading or a label
+_TIE = "\u00a0"
+_FORMULA = re.compile(r"(?<!\\)\$.*?(?<!\\)\$")
 
 Escape = Callable[[str], str]
+Part = list[Column]
 
 
 def escape(text: str) -> str:
@@ -86,16 +101,26 @@ def _in_math(char: str) -> str:
     return f"\\{_MATH[char]} " if char in _MATH else rf"{{\mbox{{{_character(char)}}}}}"
 
 
+def labelled(choices: TableChoices, study: str) -> TableChoices:
+    """With a label that names the study, unless the user gives one."""
+    name = re.sub(r"[^\w.+-]+", "-", study, flags=re.ASCII)
+    return choices.model_copy(update={"label": choices.label or f"tab:{name}"})
+
+
 def to_latex(formatted: FormattedTable, choices: TableChoices) -> str:
+    """A wide table is set in small type and split, and takes further floats if it needs them."""
     escape = _escaper(choices)
-    body = _tabular(formatted, escape)
-    if _printed_width(formatted.columns) > _ROOMY:
-        body = _fitted(body)
+    if _printed_width(formatted.columns) <= _ROOMY:
+        bodies = [_tabular(formatted.columns, formatted.ours, escape)]
+    else:
+        bodies = _wide_bodies(formatted, choices, escape)
     if formatted.notes:
-        body.append(r"\par\smallskip")
+        bodies[-1].append(r"\par\smallskip")
     for note in formatted.notes:
-        body.append(rf"{{\footnotesize\raggedright {_note(note, formatted, escape)}\par}}")
-    lines = _framed(body, escape(formatted.caption), choices)
+        bodies[-1].append(rf"{{\footnotesize\raggedright {_note(note, formatted, escape)}\par}}")
+    lines = _framed(bodies[0], escape(formatted.caption), choices)
+    for body in bodies[1:]:
+        lines += _continued(body, choices)
     preamble = [r"% Needs \usepackage{booktabs}."]
     if any(_FALLBACK in line for line in lines):
         macro = r"[2]{\ifdefined\Umathchar#1\else[U+#2]\fi}"
@@ -103,22 +128,106 @@ def to_latex(formatted: FormattedTable, choices: TableChoices) -> str:
     return "\n".join(preamble + lines) + "\n"
 
 
-def _tabular(formatted: FormattedTable, escape: Escape) -> list[str]:
-    columns = []  # padded, so that the source reads as a table too
-    for column in formatted.columns:
-        texts = [escape(column.title)]
-        for cell in column.cells:
-            texts.append(_cell(cell, column, escape))
-        width = min(max(map(len, texts)), _ROOMY)
-        columns.append([text.ljust(width) for text in texts])
-    header, *rows = [" & ".join(row) + r" \\" for row in zip(*columns, strict=True)]
-    if 0 < formatted.ours < len(rows):
-        rows.insert(formatted.ours, r"\midrule")
-    alignments = "".join("l" if column.is_text else "r" for column in formatted.columns)
+def _wide_bodies(
+    formatted: FormattedTable, choices: TableChoices, escape: Escape
+) -> list[list[str]]:
+    """The contents of each float."""
+    room = _ROOM_ACROSS_COLUMNS if choices.environment == "table*" else _ROOM
+    parts = [formatted.columns]
+    if _printed_width(formatted.columns) > room:
+        parts = [_wrapped(part, room) for part in split(formatted.columns, room)]
+    floats = [parts] if choices.environment == "tabular" else _by_float(parts, formatted)
+    bodies = []
+    for some in floats:
+        tabulars = [_tabular(part, formatted.ours, escape) for part in some]
+        bodies.append(_fitted(tabulars) if tabulars else [])
+    return bodies
+
+
+def _by_float(parts: list[Part], formatted: FormattedTable) -> list[list[Part]]:
+    """As many parts in each as fit a page. The last has room for the notes, and may be empty."""
+    floats: list[list[Part]] = [[]]
+    used: float = math.ceil(len(formatted.caption) / _CAPTION_LINE)
+    for part in parts:
+        if floats[-1] and used + _height(part) > _LINES_A_FLOAT:
+            floats.append([])
+            used = 1
+        floats[-1].append(part)
+        used += _height(part)
+    notes = sum(math.ceil(len(note) / _NOTE_LINE) for note in formatted.notes)
+    if notes and used + notes > _LINES_A_FLOAT:
+        floats.append([])
+    return floats
+
+
+def _height(part: Part) -> float:
+    """In lines."""
+    rows = [[column.title for column in part]]
+    if any(column.group for column in part):
+        rows.append([column.group for column in part])
+    for cells in lines_of(part):
+        rows.append([cell.text for cell in cells])
+    breaks = 0
+    for texts in rows:
+        breaks += max(text.count(_BREAK) for text in texts)
+    return len(rows) + _STACKED_LINE * breaks + _LINES_AROUND_A_PART
+
+
+def _wrapped(columns: Part, room: int) -> Part:
+    """If it lacks room, with breaks in headings and labels that are wider than their columns."""
+    if _printed_width(columns) <= room:
+        return columns
+    longest = longest_text(room)
+    wrapped = []
+    for group, members in itertools.groupby(columns, lambda column: column.group):
+        under_it = list(members)
+        heading = _broken(group, sum(text_width(column, longest) for column in under_it))
+        for column in under_it:
+            width = text_width(column, longest)
+            cells = column.cells
+            if column.is_label:
+                cells = [Cell(_broken(cell.text, width)) for cell in cells]
+            wrapped.append(
+                column._replace(title=_broken(column.title, width), cells=cells, group=heading)
+            )
+    return wrapped
+
+
+def _broken(text: str, width: int) -> str:
+    """What may be a formula stays whole."""
+    tied = _FORMULA.sub(lambda formula: formula[0].replace(" ", _TIE), text)
+    is_plain = "$" not in text
+    lines = textwrap.wrap(tied, max(width, 1), break_long_words=is_plain, break_on_hyphens=is_plain)
+    return _BREAK.join(lines).replace(_TIE, " ")
+
+
+def _stacked(text: str, alignment: str, escape: Escape) -> str:
+    lines = [escape(line) for line in text.split(_BREAK)]
+    if len(lines) == 1:
+        return lines[0]
+    between = r"\\\quad" if alignment == "l" else r"\\"
+    stack = between.join(rf"\strut {line}" for line in lines)
+    return rf"\shortstack[{alignment}]{{{stack}}}"
+
+
+def _alignment(column: Column) -> str:
+    return "l" if column.is_text else "r"
+
+
+def _tabular(columns: list[Column], ours: int, escape: Escape) -> list[str]:
+    padded = []  # so that the source reads as a table too
+    for column in columns:
+        texts = [_cell(cell, column, escape) for cell in column.cells]
+        width = min(max(map(len, [escape(column.title), *texts])), _ROOMY)
+        title = _stacked(column.title, _alignment(column), escape)
+        padded.append([text.ljust(width) for text in (title, *texts)])
+    header, *rows = [" & ".join(row) + r" \\" for row in zip(*padded, strict=True)]
+    if 0 < ours < len(rows):
+        rows.insert(ours, r"\midrule")
     return [
-        rf"\begin{{tabular}}{{{alignments}}}",
+        rf"\begin{{tabular}}{{{''.join(map(_alignment, columns))}}}",
         r"\toprule",
-        *_groups(formatted.columns, escape),
+        *_groups(columns, escape),
         header,
         r"\midrule",
         *rows,
@@ -130,9 +239,12 @@ def _tabular(formatted: FormattedTable, escape: Escape) -> list[str]:
 def _printed_width(columns: list[Column]) -> int:
     """In characters."""
     width = 0
-    for column in columns:
-        longest_cell = max((len(cell.text) for cell in column.cells), default=0)
-        width += max(len(column.title), longest_cell) + 2
+    for group, members in itertools.groupby(columns, lambda column: column.group):
+        under_it = 0
+        for column in members:
+            longest_cell = max((len(cell.text) for cell in column.cells), default=0)
+            under_it += max(len(column.title), longest_cell) + 2
+        width += max(under_it, len(group))
     return width
 
 
@@ -146,6 +258,13 @@ def _framed(body: list[str], caption: str, choices: TableChoices) -> list[str]:
     return [*opening, r"\smallskip", *body, rf"\end{{{choices.environment}}}"]
 
 
+def _continued(body: list[str], choices: TableChoices) -> list[str]:
+    """A further float, under the first one's number."""
+    opening = [rf"\begin{{{choices.environment}}}", r"\centering"]
+    caption = r"\tablename~\thetable, continued.\par\smallskip"
+    return [*opening, caption, *body, rf"\end{{{choices.environment}}}"]
+
+
 def _note(note: str, formatted: FormattedTable, escape: Escape) -> str:
     opening, _, rest = note.rpartition("; ")
     if opening not in formatted.citations:
@@ -156,7 +275,7 @@ def _note(note: str, formatted: FormattedTable, escape: Escape) -> str:
 def _cell(cell: Cell, column: Column, escape: Escape) -> str:
     if cell.text == EMPTY:
         return "--"
-    text = escape(cell.text)
+    text = _stacked(cell.text, _alignment(column), escape)
     if not column.is_text and "$" not in cell.text:
         text = re.sub(r"(^|\{\[\}| )-(?=\d)", r"\1$-$", text)
     return rf"\textbf{{{text}}}" if cell.bold else text
@@ -169,18 +288,23 @@ def _groups(columns: list[Column], escape: Escape) -> list[str]:
     first = 1
     for group, members in itertools.groupby(columns, lambda column: column.group):
         span = len(list(members))
-        cells.append(rf"\multicolumn{{{span}}}{{c}}{{{escape(group)}}}")
+        cells.append(rf"\multicolumn{{{span}}}{{c}}{{{_stacked(group, 'c', escape)}}}")
         if group:
             rules.append(rf"\cmidrule(lr){{{first}-{first + span - 1}}}")
         first += span
     return [" & ".join(cells) + r" \\", " ".join(rules)] if rules else []
 
 
-def _fitted(tabular: list[str]) -> list[str]:
-    return [
-        r"% With \usepackage{graphicx}, a table that is wider than the line shrinks to fit.",
+def _fitted(tabulars: list[list[str]]) -> list[str]:
+    """One under another, in small type."""
+    lines = [
+        r"% With \usepackage{graphicx}, a part that is still wider than the line shrinks to fit.",
         r"\providecommand{\resizebox}[3]{#3}",
-        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        *tabular[:-1],
-        tabular[-1] + "}",
+        r"{\small\setlength{\tabcolsep}{4pt}",
     ]
+    for index, tabular in enumerate(tabulars):
+        if index:
+            lines.append(r"\par\medskip")
+        lines.append(r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%")
+        lines += [*tabular[:-1], tabular[-1] + "}"]
+    return [*lines, "}"]
