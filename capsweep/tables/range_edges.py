@@ -2,17 +2,25 @@
 
 import math
 import shlex
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import pandas as pd
 
 from capsweep.errors import InputError
 from capsweep.formatting import format_value
+from capsweep.metrics import objective_direction
+from capsweep.planning.ranking import as_cost
 from capsweep.study.configs import make_config
+from capsweep.study.folds import row_of
 from capsweep.study.schema import CONFIG_SECTIONS
 from capsweep.study.space import count_points, point_with
 from capsweep.study.usual import is_a_usual_size
-from capsweep.tables.frames import rows_of
+from capsweep.tables.averaging import variant_of
+from capsweep.tables.frames import Row, rows_of
 from capsweep.tables.selection import is_number
 from capsweep.tables.sources import Source, parse_space, point_of
 
@@ -22,6 +30,19 @@ _LIMITS = ("search.trials", "search.budget")
 _Space = dict[str, dict[str, Any]]
 
 
+class AtAnEdge(NamedTuple):
+    row: str
+    key: str
+    side: str
+    change: dict[str, Any]  # to its domain
+    warning: str
+
+
+class _Trial(NamedTuple):
+    point: dict[str, Any]
+    cost: float  # its mean objective, where lower is better; infinite unless it finished
+
+
 def edge_warnings(
     source: Source, arguments: Sequence[str] | None = None, flags: Sequence[str] | None = None
 ) -> list[str]:
@@ -29,43 +50,109 @@ def edge_warnings(
 
     `arguments` are the study and the overrides that the user ran, and `flags` their options.
     """
-    finals = source.runs[source.runs.stage == "final"].drop_duplicates("config")
-    warnings: list[str] = []
+    found = at_edges(source)
+    warnings = [one.warning for one in found]
     wider: dict[str, _Space] = {}
-    for winner in rows_of(finals):
-        name = winner["config"]
-        won = point_of(winner, source.domains(name))
-        for key, domain in source.space(name).items():
-            side = edge(won.get(key), domain)
-            if side == "upper" and is_a_usual_size(key, domain):
-                continue
-            change = _widened(source, name, key, side) if side else None
-            if not change:
-                continue
-            wider.setdefault(name, {})[key] = change
-            ends = _ends(domain)
-            warnings.append(
-                f"the winner of {name} has {key}={format_value(winner[key], 3)}, at the {side} "
-                f"edge of its range, {min(ends):g} to {max(ends):g}. A wider range may find a "
-                "better one"
-            )
+    for one in found:
+        wider.setdefault(one.row, {})[one.key] = one.change
     folder = Path(source.given)
     if not warnings or not (folder / "state").is_dir():
         return warnings
     if flags is None:
         flags = ["--out", str(folder.resolve().parent)]
-        if finals.test_error.isna().all():
+        if _winners(source).test_error.isna().all():
             flags.append("--no-test")
     command = _command(source, wider, arguments, flags)
     warnings[-1] += (
         ". One command widens the search, and keeps its runs. Run it, and copy its overrides "
-        "into your study file"
+        f"into your study file: {command}"
     )
-    if arguments is None:  # in a report, which ends it with a full stop
-        warnings[-1] += f" ({command})"
-    else:
-        warnings[-1] += f": {command}"
     return warnings
+
+
+def at_edges(source: Source) -> list[AtAnEdge]:
+    """The winning values at an edge beyond which, for all that the trials show, may lie better."""
+    by_edge = defaultdict(list)
+    searches: Counter[str] = Counter()
+    for winner in rows_of(_winners(source)):
+        variant = winner["config"]
+        name = variant if variant in source.rows else row_of(variant)
+        searches[name] += 1
+        for key, side, value in _open_edges(source, name, winner):
+            by_edge[name, key, side].append(value)
+    found = []
+    for (name, key, side), values in by_edge.items():
+        is_of_most = 2 * len(values) > searches[name]  # each test fold has a winner
+        change = _widened(source, name, key, side) if is_of_most else None
+        if not change:
+            continue
+        whose = f"the winner of {name} has {key}={format_value(values[0], 3)},"
+        if searches[name] > 1:
+            whose = f"in {len(values)} of {searches[name]} folds, the winner of {name} has {key}"
+        ends = _ends(source.space(name)[key])
+        warning = (
+            f"{whose} at the {side} edge of its range, {min(ends):g} to {max(ends):g}. A wider "
+            "range may find a better one"
+        )
+        found.append(AtAnEdge(name, key, side, change, warning))
+    return found
+
+
+def _open_edges(source: Source, name: str, winner: Row) -> Iterator[tuple[str, str, Any]]:
+    """The setting, the side and the value of each, in one search."""
+    won = point_of(winner, source.domains(name))
+    trials = _trials(source, name, winner["config"])
+    for key, domain in source.space(name).items():
+        side = edge(won.get(key), domain)
+        if side is None or (side == "upper" and is_a_usual_size(key, domain)):
+            continue
+        if _is_passed(won[key], key, side, trials) or _is_matched(won, key, domain, trials):
+            continue
+        yield key, side, winner[key]
+
+
+def _winners(source: Source) -> pd.DataFrame:
+    return source.runs[source.runs.stage == "final"].drop_duplicates("config")
+
+
+def _trials(source: Source, name: str, variant: str) -> list[_Trial]:
+    space = source.domains(name)
+    if not space:
+        return []
+    objective = source.rows[name]["search.objective"][0]
+    direction = objective_direction(objective, source.directions())
+    by_trial: dict[str, list[Row]] = defaultdict(list)
+    for run in rows_of(source.runs[source.runs.stage == "search"]):
+        if variant_of(run["config"]) == variant and run["status"] != "running":
+            by_trial[run["config"]].append(run)
+    trials = []
+    for runs in by_trial.values():
+        done = [run for run in runs if run["status"] == "done"]
+        values = [run[objective] for run in done if run.get(objective) is not None]
+        cost = as_cost(direction, round(fmean(values), 10)) if values else math.inf
+        trials.append(_Trial(point_of(runs[0], space), cost))
+    return trials
+
+
+def _is_passed(value: float, key: str, side: str, trials: Sequence[_Trial]) -> bool:
+    """Whether a trial that lost lies between the winner and the edge."""
+    tried = [trial.point[key] for trial in trials if key in trial.point]
+    if side == "lower":
+        return any(other < value for other in tried)
+    return any(other > value for other in tried)
+
+
+def _is_matched(
+    won: dict[str, Any], key: str, domain: dict[str, Any], trials: Sequence[_Trial]
+) -> bool:
+    """Whether a trial away from the winner's edge did as well as the winner."""
+    to_match = min((trial.cost for trial in trials if trial.point == won), default=math.inf)
+    side = edge(won[key], domain)
+    for trial in trials:
+        is_away = key in trial.point and edge(trial.point[key], domain) != side
+        if is_away and trial.cost <= to_match < math.inf:
+            return True
+    return False
 
 
 def _command(
@@ -88,7 +175,7 @@ def _command(
 def _common_overrides(source: Source, wider: dict[str, _Space]) -> list[str]:
     """Overrides for all rows at once, which keeps their search one; none if searches differ."""
     first = next(iter(wider))
-    for name in source.variants:
+    for name in source.rows:
         if source.space(name) != source.space(first):
             return []
         if _kind_of_search(source, name) != _kind_of_search(source, first):
@@ -101,7 +188,7 @@ def _common_overrides(source: Source, wider: dict[str, _Space]) -> list[str]:
                 merged["values"] = sorted({*merged.get("values", []), *change["values"]})
             else:
                 merged.update(change)
-    for name in source.variants:
+    for name in source.rows:
         for key, change in common.items():
             if not _is_valid(source, name, key, change):
                 return []
@@ -110,7 +197,7 @@ def _common_overrides(source: Source, wider: dict[str, _Space]) -> list[str]:
 
 def _kind_of_search(source: Source, name: str) -> tuple[Any, Any, list[str]]:
     """Its sampler, its hours, and which other limits it has."""
-    settings = source.variants[name]
+    settings = source.rows[name]
     limits = [limit for limit in _LIMITS if settings.get(limit)]
     return settings.get("search.sampler"), settings.get("search.max_hours"), limits
 
@@ -121,9 +208,9 @@ def _overrides(source: Source, name: str, changes: _Space) -> Iterator[str]:
         for part, value in change.items():
             yield f"search.space.{key}.{part}={format_value(value)}"
     sampler, hours, limits = _kind_of_search(source, name)
-    alike = [row for row in source.variants if source.space(row) == source.space(name)]
+    alike = [row for row in source.rows if source.space(row) == source.space(name)]
     for limit in limits:
-        most = max(source.variants[row].get(limit) or 0 for row in alike)
+        most = max(source.rows[row].get(limit) or 0 for row in alike)
         more = max(most // 2, _FEWEST_MORE)
         if sampler == "grid":
             space = source.space(name)
@@ -192,7 +279,7 @@ def _is_valid(source: Source, name: str, key: str, change: dict[str, Any]) -> bo
     """Whether the row has a valid config at each end of the changed range."""
     space = source.space(name)
     settings = {}
-    for setting, value in source.variants[name].items():
+    for setting, value in source.rows[name].items():
         if setting.startswith(CONFIG_SECTIONS) and value != {}:
             settings[setting] = value
     settings |= point_with(source.domains(name), {key: _ends(space[key])[0]})

@@ -151,13 +151,17 @@ def test_the_edge_of_a_range(value, domain, side):
     assert edge(value, domain) == side
 
 
-def warnings_if_won(path, tmp_path, won):
+def warnings_if_won(path, tmp_path, won, trials=()):
     study, folder = load_study(path), StudyFolder(tmp_path / "study")
     manifest = manifest_of(study, {row.name: spec_without_data(row) for row in study.variants})
     folder.save_manifest(manifest)
     (folder.path / "study.yaml").write_text(to_yaml(study.to_tree()))
-    finals = pd.DataFrame([{"config": study.variants[0].name, "stage": "final"} | won])
-    return edge_warnings(Source.of(folder, manifest, finals), [str(path)], ["--no-test"])
+    name = study.variants[0].name
+    runs = [{"config": f"{name}/{n}", "stage": "search"} | run for n, run in enumerate(trials)]
+    runs.append({"config": name, "stage": "final"} | won)
+    return edge_warnings(
+        Source.of(folder, manifest, pd.DataFrame(runs)), [str(path)], ["--no-test"]
+    )
 
 
 @pytest.mark.slow
@@ -188,6 +192,24 @@ def test_the_edge_warning_gives_a_command_that_works(
         wider, *others = load_study(Path(given), words).variants
         assert wider.space != study.variants[0].space and won in wider.space[key]
         assert [one.to_tree() for one in others] == [one.to_tree() for one in study.variants[1:]]
+
+
+@pytest.mark.parametrize(
+    ("other", "warns"),
+    [
+        ({"train.lr": 0.001, "status": "done", "val_error": 6.0}, True),
+        ({"train.lr": 0.001, "status": "pruned", "val_error": 4.0}, True),
+        ({"train.lr": 0.001, "status": "done", "val_error": 5.0}, False),  # as good, inside
+        ({"train.lr": 0.0085, "status": "done", "val_error": 5.0}, True),  # at the edge too
+        ({"train.lr": 0.0099, "status": "done", "val_error": 6.0}, False),  # nearer the edge
+        ({"train.lr": 0.0099, "status": "failed"}, False),
+        ({"train.lr": 0.0099, "status": "running"}, True),
+    ],
+)
+def test_other_trials_can_show_that_an_edge_is_harmless(study_file, tmp_path, other, warns):
+    path = study_file("search.space.train.lr: {low: 1e-4, high: 1e-2, log: true}")
+    winner = {"train.lr": 0.009, "status": "done", "val_error": 5.0}
+    assert bool(warnings_if_won(path, tmp_path, winner, [winner, other])) == warns
 
 
 def test_a_winner_that_keeps_the_studys_widths_under_auto_is_at_no_edge(study_file, tmp_path):
