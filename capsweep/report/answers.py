@@ -44,7 +44,7 @@ def answer_of(row: RowSpec, records: Sequence[RunRecord]) -> Answer:
         caveats.append("No run reached its end, so the estimates rest on early epochs alone.")
     idle = []
     if winner is None:
-        caveats.append("The search has not ended, so its leader stands for the pick.")
+        caveats.append("The search has not ended, so its leader stands for the winner.")
     else:
         idle = [key for key in winner.chosen if not winner.config.uses(key)]
     sentence = on_the_pick(row, winner, searched + finals, estimates)

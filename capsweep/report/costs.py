@@ -11,6 +11,7 @@ from capsweep.tables.frames import rows_of, unique
 from capsweep.tables.sources import Source
 
 _STATUSES = ("done", "pruned", "failed", "running")
+_TITLES = {"done": "Finished", "pruned": "Stopped early"}
 
 
 def cost_columns(source: Source, records: Sequence[RunRecord]) -> list[Column]:
@@ -21,7 +22,11 @@ def cost_columns(source: Source, records: Sequence[RunRecord]) -> list[Column]:
     for key in ("runs", *_STATUSES, "epochs"):
         if key in _STATUSES and not any(total[key] for total in totals):
             continue
-        columns.append(Column(key.capitalize(), [Cell(f"{total[key]:,.0f}") for total in totals]))
+        columns.append(
+            Column(
+                _TITLES.get(key, key.capitalize()), [Cell(f"{total[key]:,.0f}") for total in totals]
+            )
+        )
     columns.append(Column("Worker time", [Cell(duration(total["time"])) for total in totals]))
     return columns
 

@@ -1,6 +1,7 @@
 """`capsweep report`: one HTML file that needs no other, and its figures as files."""
 
 import base64
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from pathlib import Path
@@ -13,9 +14,12 @@ from capsweep.files import write_atomically
 from capsweep.messages import say
 from capsweep.records.folder import StudyFolder
 from capsweep.records.record import RunRecord
+from capsweep.records.seeds import finished_seeds
+from capsweep.report import opening
 from capsweep.report.answers import answer_of
 from capsweep.report.costs import cost_columns, provenance
 from capsweep.report.figures import (
+    classes,
     curves,
     effects,
     evidence,
@@ -26,12 +30,15 @@ from capsweep.report.figures import (
     uncertainty,
 )
 from capsweep.report.figures.inputs import ReportInputs, ReportRow
+from capsweep.report.figures.phone import stack_panels
 from capsweep.report.figures.style import Plot, styled
+from capsweep.report.local_paths import PathRemover
 from capsweep.search.estimates import FEWEST_TRIALS
+from capsweep.study.folds import row_of
 from capsweep.study.table_settings import relabelled
 from capsweep.study.yaml_files import Entry
-from capsweep.tables.cells import format_cells
-from capsweep.tables.frames import unique
+from capsweep.tables.folds import joined_runs
+from capsweep.tables.frames import rows_of, unique
 from capsweep.tables.html import fitting
 from capsweep.tables.layout import Layout, lay_out
 from capsweep.tables.range_edges import edge_warnings
@@ -43,7 +50,6 @@ from capsweep.trust import stored_code
 
 Drawer = Callable[[ReportInputs], Iterator[Plot]]
 
-_SEARCH = "The search"
 # The page's sections, each with its figures and what the page says of one that it cannot draw.
 CONTENTS: dict[str, dict[Drawer, str]] = {
     "Training": {
@@ -51,12 +57,15 @@ CONTENTS: dict[str, dict[Drawer, str]] = {
         methods.error_and_time: "Error and step time need two rows",
     },
     "Errors and robustness": {
+        classes.class_curves: (
+            "ROC and precision-recall curves need each class's probability on a scored test set"
+        ),
         evidence.confusion: "A confusion matrix needs a scored test set with one label an image",
         evidence.robustness: (
             "Error against strength needs data.tests with noise, scale, shear, occlusion or attack"
         ),
     },
-    _SEARCH: {
+    "The search": {
         search.best_so_far: "The best so far needs a search",
         search.settings: "The effect of each setting needs a search",
         search.setting_importances: (
@@ -130,29 +139,33 @@ def _write(
         raise InputError(f"{path} does not exist; a report is made from a study's folder")
     table, choices = chosen_table([source], "md", given, layout_file)
     layout = lay_out(table, choices)
-    inputs = _inputs(source, folder, records, layout)
+    hide = PathRemover(_known_paths(source, folder))
+    inputs = _inputs(source, folder, records, layout, hide)
     if folder.exists():
         _add_answers(inputs, records)
     for warning in unused_choices([source], table, choices):
         inputs.warn(warning)
 
     sections, needs, files = _draw(inputs)
-    formatted = format_cells(layout, for_print=True)
-    page = _template().render(
+    page = _template(hide).render(
         name=source.name,
-        table=fitting(formatted.columns, formatted.ours, "results"),
-        notes=[formatted.caption, *formatted.notes],
         warnings=[_sentence(text) for text in inputs.warnings],
+        results=opening.results(inputs, layout, hide),
+        by_class=opening.by_class(inputs, records, hide),
+        searches=opening.searches(inputs, hide),
+        methods=opening.methods(inputs, layout),
+        has_folds=any(row.folds for row in inputs.rows),
+        sections=sections,
         cost=fitting(cost_columns(source, records), 0, "costs"),
         provenance=provenance(records),
-        sections=sections,
-        openings={_SEARCH: _on_the_picks(inputs)},
         needs=needs,
     )
     figures = _save(folder.path / _FIGURES, files)
     report = folder.path / "report.html"
     write_atomically(report, page.encode(errors="replace"))
-    for warning in inputs.warnings:
+    for warning, advice in inputs.warnings.items():
+        say(f"Warning: {warning}. {advice}" if advice else f"Warning: {warning}")
+    for warning in edge_warnings(source):
         say(f"Warning: {warning}")
 
     if records:
@@ -163,21 +176,23 @@ def _write(
     return report
 
 
-def _on_the_picks(inputs: ReportInputs) -> list[str]:
-    sentences = []
-    for row in inputs.rows:
-        if row.name in inputs.answers:
-            whose = f"{row.label}: " if len(inputs.source.variants) > 1 else ""
-            sentences.append(whose + inputs.answers[row.name].sentence)
-    return sentences
+def _known_paths(source: Source, folder: StudyFolder) -> list[str]:
+    paths = [str(folder.path.resolve()), str(Path.home())]
+    if folder.exists():
+        paths += folder.manifest().model_folders
+    for settings in source.variants.values():
+        paths += [value for value in settings.values() if isinstance(value, str)]
+    return paths
 
 
 def _add_answers(inputs: ReportInputs, records: list[RunRecord]) -> None:
+    """Of test folds, only the first has its search drawn."""
     specs = inputs.folder.manifest().variants
     for row in inputs.rows:
-        if row.name in specs and specs[row.name].search:
-            runs = [run for run in records if run.variant == row.name]
-            inputs.answers[row.name] = answer_of(specs[row.name], runs)
+        name = row.variants[0]
+        if name in specs and specs[name].search:
+            runs = [run for run in records if run.variant == name]
+            inputs.answers[name] = answer_of(specs[name], runs)
 
 
 def _sentence(text: str) -> str:
@@ -187,14 +202,19 @@ def _sentence(text: str) -> str:
 
 
 def _inputs(
-    source: Source, folder: StudyFolder, records: list[RunRecord], layout: Layout
+    source: Source, folder: StudyFolder, records: list[RunRecord], layout: Layout, hide: PathRemover
 ) -> ReportInputs:
     names = unique(row["config"] for row in layout.ours)
-    done = [run for run in records if run.stage == "final" and run.status == "done"]
+    seeds = finished_seeds(records)
+    variants = unique([*source.variants, *source.runs.config[source.runs.stage == "final"]])
+    joined = rows_of(joined_runs(source.runs[source.runs.stage == "final"]))
     rows = []
     for index, name in enumerate(names[:_MOST_ROWS]):
-        runs = [run for run in done if run.variant == name]
-        rows.append(ReportRow(name, relabelled(name, layout.choices.labels), index, runs))
+        label = hide(relabelled(name, layout.choices.labels))
+        runs = list(itertools.chain.from_iterable(seeds.get(name, [])))
+        folds = [one for one in variants if one != name and row_of(one) == name]
+        of_the_row = [run for run in joined if run["config"] == name and run["status"] == "done"]
+        rows.append(ReportRow(name, label, index, runs, folds, of_the_row if folds else []))
     shows_accuracy = any(metric.endswith("_accuracy") for metric in layout.metrics)
     inputs = ReportInputs(source, folder, rows, shows_accuracy)
     if len(names) > _MOST_ROWS:
@@ -205,8 +225,6 @@ def _inputs(
         inputs.warn("this folder has no state/, so only what runs.csv holds is drawn")
     elif folder.is_running() or any(row["missing"] for row in layout.ours):
         inputs.warn("the study has not finished")
-    for warning in edge_warnings(source):
-        inputs.warn(warning)
     return inputs
 
 
@@ -238,6 +256,10 @@ def _for_the_page(plot: Plot, contents: dict[str, bytes]) -> dict[str, Any]:
     shown["width"] = round(_PIXELS_AN_INCH * plot.figure.get_figwidth())
     for kind, content in contents.items():
         shown[kind] = base64.b64encode(content).decode()
+    shown["phone"] = ""
+    if not plot.is_grid:
+        stack_panels(plot.figure)
+        shown["phone"] = base64.b64encode(plot.png()).decode()
     return shown
 
 
@@ -257,9 +279,10 @@ def _save(folder: Path, files: dict[str, bytes]) -> list[Path]:
     return [folder / name for name in files]
 
 
-def _template() -> jinja2.Template:
+def _template(hide: PathRemover) -> jinja2.Template:
     text = resources.files("capsweep.report").joinpath("page.html.jinja").read_text("utf-8")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
+    environment.filters["without_paths"] = hide
     return environment.from_string(text)

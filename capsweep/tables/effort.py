@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from capsweep.formatting import count
+from capsweep.formatting import count, listed
 from capsweep.study.search_settings import SearchSettings
-from capsweep.tables.frames import Row
+from capsweep.tables.frames import Row, unique
 
 TRIALS, SPENT, BUDGET = "search_trials", "search_spent", "search_budget"
 COLUMNS = [TRIALS, SPENT, BUDGET]
+_OF_EACH = "Whole runs that each search spent"
 
 
 def effort(search: Sequence[Row], settings: Mapping[str, Any]) -> Row:
@@ -18,11 +19,11 @@ def effort(search: Sequence[Row], settings: Mapping[str, Any]) -> Row:
     return {
         TRIALS: len({run["config"] for run in search}),
         SPENT: _whole_runs(search, settings),
-        BUDGET: _budget(settings),
+        BUDGET: budget(settings),
     }
 
 
-def _budget(settings: Mapping[str, Any]) -> float | None:
+def budget(settings: Mapping[str, Any]) -> float | None:
     """A study that gives only `search.trials` leaves its budget to follow from that."""
     search = SearchSettings.model_construct(
         sampler=settings.get("search.sampler", "tpe"),
@@ -45,7 +46,7 @@ def _whole_runs(search: Sequence[Row], settings: Mapping[str, Any]) -> float | N
 
 
 def note(named_rows: Sequence[tuple[str, Row]]) -> str | None:
-    """One sentence for all the searched rows, of which each comes after its name."""
+    """On all the rows, each of which comes after its name, if any was searched."""
     searched = [(name, row) for name, row in named_rows if row.get(SPENT) is not None]
     if not searched:
         return None
@@ -54,7 +55,15 @@ def note(named_rows: Sequence[tuple[str, Row]]) -> str | None:
         subject = "The search" if len(searched) == 1 else "Each search"
         return f"{subject} spent {_spending(searched[0][1], ' whole runs')}."
     parts = [f"{name}, {text}" for name, text in texts.items()]
-    return f"Whole runs that each search spent: {'; '.join(parts)}."
+    sentence = f"{_OF_EACH}: {'; '.join(parts)}."
+    untuned = unique(name for name, row in named_rows if not row.get(TRIALS))
+    if untuned:
+        sentence += f" No search tuned {listed(untuned)}."
+    return sentence
+
+
+def is_its_note(text: str) -> bool:
+    return text.startswith((_OF_EACH, "The search spent ", "Each search spent "))
 
 
 def _spending(row: Row, unit: str = "") -> str:

@@ -149,10 +149,10 @@ def test_a_setting_that_the_pick_lacks_is_estimated_where_it_exists(made_up):
     assert values == pytest.approx([truth] * len(values), abs=1.5)
     plot = made_up.plot(search.settings)
     axes = plot.figure.axes[-1]
-    assert axes.get_xlabel() == f"{DECAY}\nwith {OPTIMIZER}=sgd"
+    assert axes.get_xlabel() == f"Weight decay\nwith {OPTIMIZER}=sgd"
     having = sum(DECAY in point for point in made_up.points)
     assert len(marked(axes, "finished")) + len(marked(axes, "stopped early")) == having
-    assert "held at the pick's" in plot.caption
+    assert "held at the winner's" in plot.caption
 
 
 def test_a_paused_trial_is_shown_at_its_estimated_final_error(made_up):
@@ -170,14 +170,14 @@ def test_the_map_is_lowest_along_the_best_concentration(made_up):
     assert (edges[0], edges[-1]) == pytest.approx((0.1, 100))
     assert all(3 < edges[column] < 30 for column in mesh.get_array().argmin(axis=1))
     pick = made_up.points[made_up.winner]
-    assert marked(axes, "pick").tolist() == [[pick[CONCENTRATION], pick[BETA]]]
+    assert marked(axes, "winner").tolist() == [[pick[CONCENTRATION], pick[BETA]]]
     assert len(marked(axes, "finished")) + len(marked(axes, "stopped early")) == 36
 
 
 def test_without_records_the_finished_trials_rank_the_settings(made_up, path):
     plot = made_up.plot(search.setting_importances, with_records=False)
-    assert plot.figure.axes[0].get_yticklabels()[-1].get_text() == CONCENTRATION
-    assert "only the finished trials" in plot.caption
+    assert plot.figure.axes[0].get_yticklabels()[-1].get_text() == "Prior concentration"
+    assert "Only the finished trials" in plot.caption
     for trials, is_drawn in ((6, False), (7, True)):  # of which two and three have finished
         few = MadeUp(path, trials=trials)
         assert bool(few.plot(search.setting_importances, with_records=False)) == is_drawn

@@ -61,6 +61,7 @@ table:
 FIGURES = [
     "curves",
     "methods",
+    "roc",
     "confusion",
     "robustness",
     "diagnostics",
@@ -88,8 +89,12 @@ const right = element => element.getBoundingClientRect().right;
 const inView = cell => right(cell) <= right(document.body) + 1;
 return [...document.querySelector('.fitting').querySelectorAll('table')]
   .filter(table => table.checkVisibility())
-  .map(table => [...table.rows].map(row => [...row.cells].filter(inView).map(c => c.textContent)));
+  .map(table => [...table.rows].map(row => [...row.cells].filter(inView).map(c => c.innerText)));
 """
+
+
+def words(text):
+    return [word for word in text.split() if word not in ("Δ", "p", "-")]
 
 
 def assert_legible(figure):
@@ -126,7 +131,7 @@ def test_a_report_has_every_figure_and_opens_alone_in_a_browser(
 
     monkeypatch.setattr(style.Plot, "files", checked)
     monkeypatch.setattr(routing, "_MOST_MAPS", 1)
-    monkeypatch.setitem(style._SETTINGS, "savefig.dpi", 50)
+    monkeypatch.setitem(style._SETTINGS, "figure.dpi", 50)
     assert command(capsys, "report", folder) == f"{folder / 'report.html'}\n"
     assert {max(filter(name.startswith, FIGURES), key=len) for name in drawn} == set(FIGURES)
     for name in drawn:
@@ -172,8 +177,9 @@ def test_a_report_has_every_figure_and_opens_alone_in_a_browser(
             parts = ask(IN_VIEW)
             assert len(parts) > 1 and ask("return document.documentElement.scrollWidth") <= width
             assert all([row[0] for row in part[1:]] == names for part in parts)
-            shown = [[c for part in parts for c in part[n][1:]] for n in range(1, len(whole))]
-            assert shown == [row[1:] for row in whole[1:]], width
+            for number, row in enumerate(whole[1:], 1):  # a phone has Δ and p under their metric
+                shown = " ".join(cell for part in parts for cell in part[number][1:])
+                assert words(shown) == words(" ".join(row[1:])), width
 
 
 @pytest.mark.slow
@@ -232,6 +238,7 @@ def test_errors_are_drawn_against_the_prior_beside_the_matching_control(out, cap
 @pytest.mark.slow
 def test_a_folder_of_format_1_has_a_report(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(style.Plot, "files", lambda _: {"png": b"", "pdf": b""})
+    monkeypatch.setattr(style.Plot, "png", lambda _: b"")
     folder = shutil.copytree(ROOT / "tests" / "stored" / "format-1", tmp_path / "format-1")
     assert "has not finished" in command(capsys, "report", folder, stream="err")
     assert {"curves.png", "search-best.png"} <= {file.name for file in folder.glob("figures/*")}

@@ -18,12 +18,18 @@ def learning_curves(inputs: ReportInputs) -> Iterator[Plot]:
         labels[name] = heading(name)
     for ending, variants in batches(inputs.variants):
         figure = _by_epoch(variants, labels)
-        caption = f"The final runs, by epoch. {style.band_caption(figure, most_seeds(variants))}"
-        if len({(v.settings["model.name"], v.settings.get("model.loss")) for v in variants}) > 1:
+        seeds = style.band_caption(figure, most_seeds(variants))
+        caption = f"The runs behind the table, by epoch. {seeds}"
+        if len(set(map(_loss_of, variants))) > 1:
             caption += " Each model has its own loss, so their losses cannot be compared."
-        if any(variant.settings.get("model.loss") == "spread" for variant in variants):
+        if any(_loss_of(variant)[1] == "spread" for variant in variants):
             caption += " The spread loss may rise, since its margin grows through training."
         yield Plot(f"curves{ending}", "Learning curves", caption, figure)
+
+
+def _loss_of(variant: ReportRow) -> tuple[str, str | None]:
+    settings = variant.settings
+    return settings["model.name"], settings.get("train.loss") or settings.get("model.loss")
 
 
 def bound_curves(inputs: ReportInputs) -> Iterator[Plot]:
@@ -31,7 +37,10 @@ def bound_curves(inputs: ReportInputs) -> Iterator[Plot]:
     for ending, variants in batches(with_a_bound(inputs)):
         figure = _by_epoch(variants, labels)
         seeds = style.band_caption(figure, most_seeds(variants))
-        caption = f"The final runs, by epoch, after the paper's Figure 4. {seeds}"
+        caption = (
+            "The evidence lower bound (ELBO), and the Kullback-Leibler divergence (KL) of the "
+            f"posterior from the prior, by epoch. {seeds}{style.modelled_on(4)}"
+        )
         title = "The ELBO and the KL through training"
         yield Plot(f"bound-curves{ending}", title, caption, figure)
 

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 
 from capsweep.formatting import format_value
 from capsweep.metrics import MAIN, heading
-from capsweep.records.record import RunRecord
 from capsweep.report.figures import style
 from capsweep.report.figures.curves import with_a_bound
 from capsweep.report.figures.inputs import (
@@ -48,7 +47,7 @@ def error_against_prior(inputs: ReportInputs) -> Iterator[Plot]:
             for axes, error in zip(every, errors, strict=True):
                 for index, (label, line) in enumerate(series.items()):
                     style.band(axes, _seeds(line, key, error), index, label)
-                uniform = _values(control, error)
+                uniform = control.scores(error) if control else []
                 if uniform:
                     axes.axhline(Sample.of(uniform).mean, color=GREY, label="uniform routing")
                     axes.axhspan(min(uniform), max(uniform), **_RANGE)
@@ -78,16 +77,16 @@ def _shared_errors(variants: Sequence[ReportRow]) -> list[str]:
     return tested or list(shared)
 
 
-def _control(variants: Sequence[ReportRow], rows: Sequence[ReportRow]) -> list[RunRecord]:
-    """The runs of a uniform row that is like all of `rows` in everything but the prior."""
+def _control(variants: Sequence[ReportRow], rows: Sequence[ReportRow]) -> ReportRow | None:
+    """A uniform row that is like all of `rows` in everything but the prior."""
 
     def rest(variant: ReportRow) -> dict[str, Any]:
         return {k: v for k, v in variant.settings.items() if k not in (*_PRIOR, "model.prior")}
 
     for variant in variants:
         if _is_uniform(variant) and all(rest(variant) == rest(row) for row in rows):
-            return variant.runs
-    return []
+            return variant
+    return None
 
 
 def bound_against_prior(inputs: ReportInputs) -> Iterator[Plot]:
@@ -116,7 +115,7 @@ def _bound_in_rows(inputs: ReportInputs) -> Iterator[Plot]:
         style.logarithmic(axes, "y")
     style.legend(figure)
     caption = (
-        "After the paper's Figure 4, at the last epoch. A line joins rows that differ in that "
+        "At the last epoch. A line joins rows that differ in that "
         f"setting alone. {_points(figure, rows)} The ELBO counts the whole KL, whatever β is."
     )
     if len(labels) > len(COLOURS):
@@ -141,7 +140,7 @@ def _bound_in_searches(inputs: ReportInputs) -> Iterator[Plot]:
     finished = runs[(runs.stage == "search") & (runs.status == "done")]
     for row in inputs.rows:
         space = inputs.source.space(row.name)
-        own = rows_of(finished[finished.config.map(variant_of) == row.name])
+        own = rows_of(finished[finished.config.map(variant_of).isin(row.variants)])
         done = [run for run in own if run.get("elbo") and run.get("kl")]
         keys = []
         for key in _PRIOR:
@@ -157,8 +156,8 @@ def _bound_in_searches(inputs: ReportInputs) -> Iterator[Plot]:
             style.logarithmic(axes, "x")
             style.logarithmic(axes, "y")
         caption = (
-            "After the paper's Figure 4, but a dot is a finished run of the search. The ELBO "
-            "counts the whole KL, whatever β is."
+            "A dot is a finished run of the search. The evidence lower bound (ELBO) counts the "
+            "whole divergence from the prior (KL), whatever its weight β is in training."
         )
         if len(space) > 1:
             caption += " Other settings vary too."
@@ -271,9 +270,5 @@ def _seeds(variants: Sequence[ReportRow], key: str, metric: str) -> dict[float, 
     """The metric in each seed, by the value of the setting `key`."""
     seeds: dict[float, list[float]] = defaultdict(list)
     for variant in variants:
-        seeds[variant.settings[key]] += _values(variant.runs, metric)
+        seeds[variant.settings[key]] += variant.scores(metric)
     return seeds
-
-
-def _values(runs: Sequence[RunRecord], metric: str) -> list[float]:
-    return [run.metrics()[metric] for run in runs if metric in run.metrics()]

@@ -16,9 +16,10 @@ from capsweep.sample import Sample
 from capsweep.tables.frames import keys_of
 from capsweep.tables.selection import natural
 
-_BAND = "A line is the mean of a row's final seeds, and its band is their range."
+_BAND = "A line is the mean over seeds, and its band is their range."
 _MOST_NAMED = 30  # classes whose names fit along a matrix
 _MOST_NUMBERED = 12  # classes whose counts fit in its cells
+_MATRIX_POINTS = 250  # the font size at which one digit would span a matrix
 # An axis's label, and the strength that leaves an image as it is.
 _STRENGTHS = {
     "noise": ("Deviation of the noise", 0),
@@ -71,10 +72,11 @@ def _draw_matrix(axes: Axes, matrix: pd.DataFrame) -> Any:
         axes.set_xticks(range(len(names)), names, rotation=rotation)
         axes.set_yticks(range(len(names)), names)
     if len(counts) <= _MOST_NUMBERED:
+        size = min(8.5, _MATRIX_POINTS / len(counts) / len(str(counts.max())))
         for row, column in np.argwhere(counts):
             colour = "white" if shares[row, column] > 55 else "black"
             text = str(counts[row, column])
-            axes.text(column, row, text, color=colour, size=6, ha="center", va="center")
+            axes.text(column, row, text, color=colour, size=size, ha="center", va="center")
     return axes.imshow(shares, "viridis_r", vmin=0, vmax=100)
 
 
@@ -96,8 +98,8 @@ def robustness(inputs: ReportInputs) -> Iterator[Plot]:
         figure.supylabel(f"Test {'accuracy' if inputs.accuracy else 'error'} (%)")
         style.legend(figure)
         caption = (
-            "Each point is a set of data.tests, or the test set as it is. Noise and ε are in "
-            f"pixels of 0 to 1, and each model is attacked with its own gradient. {_BAND}"
+            "Each point is the test set, changed by that amount. Noise and ε are on a scale where "
+            f"white is 1, and each model is attacked with its own gradient. {_BAND}"
         )
         yield Plot(f"robustness{ending}", "Corruptions and attacks", caption, figure)
 

@@ -15,6 +15,9 @@ from capsweep.records.migrate import splits_as_stored
 from capsweep.records.record import RunRecord, file_name
 from capsweep.report.answers import Answer
 from capsweep.report.figures.style import COLOURS
+from capsweep.report.figures.trials import SearchHistory
+from capsweep.report.local_paths import PathRemover
+from capsweep.tables.frames import Row
 from capsweep.tables.sources import Source
 
 if TYPE_CHECKING:
@@ -25,24 +28,45 @@ _Item = TypeVar("_Item")
 
 @dataclass(frozen=True)
 class ReportRow:
-    """A row of the table, with its finished final runs. `index` gives it its colour."""
+    """A row of the table, with its finished final runs. `index` gives it its colour.
+
+    With test folds it has a run for each seed and fold, and `folds` names the variant of each fold.
+    """
 
     name: str
     label: str
     index: int
     runs: list[RunRecord]
+    folds: list[str] = field(default_factory=list)
+    joined: list[Row] = field(default_factory=list)  # each seed's metrics over all its folds
+
+    @property
+    def variants(self) -> list[str]:
+        return self.folds or [self.name]
+
+    @property
+    def seeds(self) -> list[list[RunRecord]]:
+        """The runs of each seed."""
+        by_seed: dict[int, list[RunRecord]] = {}
+        for run in self.runs:
+            by_seed.setdefault(run.seed, []).append(run)
+        return list(by_seed.values())
 
     @property
     def slug(self) -> str:
-        return file_name(self.name)
+        slug = file_name(self.name)
+        if PathRemover()(self.name) != self.name:
+            return slug.rpartition("-")[2]
+        return slug
 
     @property
     def settings(self) -> dict[str, Any]:
         return self.runs[0].config.flat()
 
     def scores(self, key: str) -> list[float]:
-        """A test metric's value in each seed that has it."""
-        return [run.scores[key] for run in self.runs if key in run.scores]
+        """A metric's value in each seed that has it."""
+        seeds = self.joined or [run.metrics() for run in self.runs]
+        return [metrics[key] for metrics in seeds if metrics.get(key) is not None]
 
 
 @dataclass
@@ -56,8 +80,9 @@ class ReportInputs:
     folder: StudyFolder
     rows: list[ReportRow]
     accuracy: bool = False  # the table shows accuracies
-    warnings: list[str] = field(default_factory=list)
+    warnings: dict[str, str] = field(default_factory=dict)  # each with advice for the terminal
     answers: dict[str, Answer] = field(default_factory=dict)  # of the searched rows, by name
+    _searches: dict[str, SearchHistory | None] = field(default_factory=dict)
     _images: dict[str, Images | None] = field(default_factory=dict)
 
     @property
@@ -66,16 +91,21 @@ class ReportInputs:
 
     def endings(self, row: ReportRow) -> tuple[str, str]:
         """For the name and the title of a figure of one row. A study's only row is not named."""
-        if len(self.source.variants) > 1:
+        if len(self.source.rows) > 1:
             return f"-{row.slug}", f": {row.label}"
         return "", ""
 
-    def warn(self, text: str) -> None:
-        if text not in self.warnings:
-            self.warnings.append(text)
+    def warn(self, text: str, advice: str = "") -> None:
+        self.warnings.setdefault(text, advice)
 
     def _warn_of_loss(self, text: str) -> None:
-        self.warn(f"{text.rstrip('.')}. {self.folder.how_to_heal()}, which makes what is lost")
+        self.warn(text.rstrip("."), f"{self.folder.how_to_heal()}, which makes what is lost")
+
+    def search(self, variant: str) -> SearchHistory | None:
+        if variant not in self._searches:
+            answer = self.answers.get(variant)
+            self._searches[variant] = SearchHistory.of(self.source, variant, answer)
+        return self._searches[variant]
 
     def predictions(self, run: RunRecord) -> dict[str, pd.DataFrame]:
         """The run's prediction for each image, by test set."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.transforms import offset_copy
 
 from capsweep.formatting import format_value
 from capsweep.report.figures import style
@@ -14,8 +15,15 @@ from capsweep.study.space import Choices, Domain
 
 STOPPED: dict[str, Any] = {"marker": "x", "s": 20, "color": GREY, "label": "stopped early"}
 FINISHED: dict[str, Any] = {"s": 20, "color": COLOURS[0], "zorder": 3, "label": "finished"}
-PICK: dict[str, Any] = {"marker": "*", "s": 150, "color": COLOURS[1], "zorder": 4, "label": "pick"}
+PICK: dict[str, Any] = {
+    "marker": "*",
+    "s": 150,
+    "color": COLOURS[1],
+    "zorder": 4,
+    "label": "winner",
+}
 FAILED: dict[str, Any] = {"marker": "^", "s": 30, "color": COLOURS[6], "label": "failed"}
+_RAISED = 6  # points, from a panel's top to the marks above it
 
 
 def scatter(axes: Axes, points: Sequence[tuple[Any, Any]], look: dict[str, Any]) -> None:
@@ -28,9 +36,11 @@ def above(axes: Axes, places: Sequence[Any], look: dict[str, Any]) -> None:
     """Mark trials that have no final value at these x, over the top of the panel."""
     if not places:
         return
-    heights = np.full(len(places), 1.04)
-    axes.scatter(places, heights, transform=axes.get_xaxis_transform(), clip_on=False, **look)
-    axes.set_title(" ", fontsize=4, pad=8)  # the layout leaves room for a title, and not for marks
+    figure: Any = axes.figure
+    raised = offset_copy(axes.get_xaxis_transform(), figure, y=_RAISED, units="points")
+    axes.scatter(places, np.ones(len(places)), transform=raised, clip_on=False, **look)
+    # The layout leaves room for a title, and not for marks.
+    axes.set_title(" ", fontsize=4, pad=2 * _RAISED)
     axes.update_datalim([(place, 1) for place in places], updatey=False)
     axes.autoscale_view()
 

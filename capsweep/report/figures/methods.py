@@ -43,17 +43,17 @@ def error_and_time(inputs: ReportInputs) -> Iterator[Plot]:
     every[0].invert_yaxis()
     figure.supylabel("Model")
 
-    caption = "After the paper's Figure 4. Bars are means and dots are seeds."
+    caption = "Bars are means and dots are seeds."
     subjects = []
     if keys[0] != "step":
         subjects.append("accuracy" if inputs.accuracy else "error")
     if "step" in keys:
         subjects.append("step time")
         caption += (
-            " Step times are medians over epochs, at each row's own batch size and with whatever "
-            "else the machine ran; capsweep bench --only routing times the methods side by side."
+            " Step times are medians over epochs, at each model's own batch size and with whatever "
+            "else the machine ran, so they are only a rough guide."
         )
-    yield Plot("methods", f"{' and '.join(subjects).capitalize()} of each row", caption, figure)
+    yield Plot("methods", f"{' and '.join(subjects).capitalize()} of each model", caption, figure)
 
 
 def _bar(axes: Axes, place: int, seeds: list[float]) -> None:
@@ -65,10 +65,13 @@ def _bar(axes: Axes, place: int, seeds: list[float]) -> None:
 def _seeds_by_metric(variant: ReportRow) -> dict[str, list[float]]:
     """Each metric's value in each seed, with the median time of a step as `step`."""
     seeds = defaultdict(list)
-    for run in variant.runs:
-        for key, value in run.metrics().items():
-            seeds[key].append(value)
-        times = _step_milliseconds(run)
+    for key in (*_ERRORS, MAIN):
+        if variant.scores(key):
+            seeds[key] = variant.scores(key)
+    for runs in variant.seeds:
+        times = []
+        for run in runs:
+            times += _step_milliseconds(run)
         if times:
             seeds["step"].append(median(times))
     return seeds

@@ -53,7 +53,9 @@ def generative(inputs: ReportInputs) -> Iterator[Plot]:
                 " A part has the same colour in both panels; past eight parts, colours repeat."
             )
         title = "Templates and parts" if "templates" in pictures else "Reconstructions"
-        yield Plot(f"generative-{variant.slug}", f"{title}: {variant.label}", caption, figure)
+        yield Plot(
+            f"generative-{variant.slug}", f"{title}: {variant.label}", caption, figure, is_grid=True
+        )
 
 
 def _redrawn(inputs: ReportInputs, run: RunRecord) -> dict[str, bytes]:

@@ -43,7 +43,7 @@ def distance_from_uniform(inputs: ReportInputs) -> Iterator[Plot]:
             "averaged over parts: the total variation. Near 0, the routing decides nothing. "
         )
         if any(map(_is_global, variants)):
-            caption += "For uncertain, the routing is the posterior's centre. "
+            caption += "With routing uncertainty, the weights are the posterior's centre. "
         if not all(map(_is_global, variants)):
             caption += "Routing that depends on the image is its last round on validation images. "
         caption += style.band_caption(figure, most_seeds(variants), "A point")
@@ -95,11 +95,12 @@ def simplex(inputs: ReportInputs) -> Iterator[Plot]:
         figure.supxlabel("A part's connection, shared among three classes")
         figure.supylabel("Model")
         caption = (
-            "After the paper's Figure 2. The Dirichlet prior, and the posteriors of two random "
+            "The Dirichlet prior, and the posteriors of two random "
             "parts in the class layer, of the first seed, over the first three classes; the titles "
             "give their concentrations. At a corner, the part belongs wholly to that class."
         )
-        yield Plot(f"simplex{ending}", "Posteriors on a simplex", caption, figure)
+        caption += style.modelled_on(2)
+        yield Plot(f"simplex{ending}", "Posteriors on a simplex", caption, figure, is_grid=True)
 
 
 def _density(axes: Axes, alphas: NDArray[Any], classes: list[str]) -> Any:
@@ -161,10 +162,11 @@ def heat_maps(inputs: ReportInputs) -> Iterator[Plot]:
         figure.supylabel(f"{_PIXEL}, down")
         fields = f"fields {maps.field} pixels wide" if maps.field else "evenly spaced fields"
         caption = (
-            "After the paper's Figure 5, for the first seed. z is global: one set of connections "
-            "serves every image, so a class's z map is the same whatever input lies under it. It "
-            "shows where that class usually draws on parts, and does not explain any one "
-            f"prediction. The maps have {maps.grid[0]} × {maps.grid[1]} values, set at the "
+            "The weights z that connect parts to each class, for the first seed. z is global: one "
+            "set of connections serves every image, so a class's z map is the same whatever input "
+            "lies under it. It shows where that class usually draws on parts, and does not "
+            "explain any one prediction. "
+            f"The maps have {maps.grid[0]} × {maps.grid[1]} values, set at the "
             f"centres of {fields} and smoothed."
         )
         if "Input" in rows:
@@ -174,8 +176,15 @@ def heat_maps(inputs: ReportInputs) -> Iterator[Plot]:
             )
         if columns < len(model.classes):
             caption += f" It shows {columns} of the {len(model.classes)} classes."
+        caption += style.modelled_on(5)
         ending, whose = inputs.endings(variant)
-        yield Plot(f"heat-maps{ending}", f"The class layer's connections{whose}", caption, figure)
+        yield Plot(
+            f"heat-maps{ending}",
+            f"The class layer's connections{whose}",
+            caption,
+            figure,
+            is_grid=True,
+        )
 
 
 def _outline(axes: Axes, picture: NDArray[Any]) -> None:

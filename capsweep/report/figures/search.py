@@ -16,6 +16,7 @@ from capsweep.report.figures import marks, style
 from capsweep.report.figures.inputs import ReportInputs
 from capsweep.report.figures.style import COLOURS, GREY, Plot
 from capsweep.report.figures.trials import PlottedTrial, SearchHistory
+from capsweep.report.wording import metric_in_words, setting_heading, setting_in_words
 from capsweep.search.estimates import Effect, Estimates
 from capsweep.study.search_settings import KNOWN_AT_THE_END
 from capsweep.study.space import Choices
@@ -34,7 +35,7 @@ def best_so_far(inputs: ReportInputs) -> Iterator[Plot]:
         for trials, look in [*kinds, (_picks(search.trials), marks.PICK)]:
             marks.scatter(axes, [(trial.number, trial.value) for trial in trials], look)
         marks.above(axes, [trial.number for trial in search.failed], marks.FAILED)
-        caption = "Each trial's objective, in the order of the search."
+        caption = "Each trial (one choice of settings), in the order in which it was tried."
         if finished:
             better = max if search.direction == HIGHER else min
             numbers = [trial.number for trial in finished]
@@ -45,19 +46,17 @@ def best_so_far(inputs: ReportInputs) -> Iterator[Plot]:
             best.append(best[-1])
             axes.step(numbers, best, where="post", color="black", label="best finished so far")
             if any(trial.value != best[-1] for trial in _picks(search.trials)):
-                caption += (
-                    " The pick is not the best finished trial, since more than this chose it."
-                )
+                caption += " Results are noisy, so the winner need not have the best one."
         axes.set(xlabel="Trial", ylabel=search.heading)
         style.whole_numbers(axes)
         _scale_of_values(axes, [trial.value for trial in search.trials])
         style.legend(figure)
         if stopped:
-            caption += " A cross is where a trial stood when it stopped early, and no final value."
+            caption += " A cross is the last result of a trial that was stopped early."
         if _picks(stopped):
-            caption += " The pick is one of those."
+            caption += " The winner is one of those."
         caption += _on_those_above([], search.failed)
-        yield Plot(f"search-best{ending}", f"Best so far{whose}", caption, figure)
+        yield Plot(f"search-best{ending}", f"The best result so far{whose}", caption, figure)
 
 
 def settings(inputs: ReportInputs) -> Iterator[Plot]:
@@ -71,15 +70,16 @@ def settings(inputs: ReportInputs) -> Iterator[Plot]:
                 _draw_effect(axes, estimates, key, effect)
                 values += [one.value for one in effect.estimates]
             _draw_trials_along(axes, search, key)
-            axes.set(xlabel=key + _under(search, [key], "\n"))
+            axes.set(xlabel=setting_heading(key) + _under(search, [key], "\n"))
             marks.span(axes, "x", domain)
         _scale_of_values(every[0], values)
         figure.supylabel(search.heading)
         style.legend(figure)
         if estimates:
             caption = (
-                "The model's estimate of the final objective along each setting, and its 95% "
-                f"interval. {_on_those_held(search)}"
+                f"The {_measure(search)} to expect after full training as each setting varies, "
+                "with its 95% interval, from a Gaussian process fitted to the trials. "
+                + _on_those_held(search)
             )
         else:
             caption = "There are too few trials to estimate any setting's effect."
@@ -102,7 +102,9 @@ def _draw_effect(axes: Axes, estimates: Estimates, key: str, effect: Effect) -> 
         axes.fill_between(places, lows, highs, color=GREY, alpha=0.25, linewidth=0)
     if key in estimates.pick:
         picked = place(estimates.pick[key])
-        axes.axvline(picked, color=COLOURS[1], linestyle="--", zorder=1.8, label="the pick's value")
+        axes.axvline(
+            picked, color=COLOURS[1], linestyle="--", zorder=1.8, label="the winner's value"
+        )
 
 
 def _draw_trials_along(axes: Axes, search: SearchHistory, key: str) -> None:
@@ -127,13 +129,13 @@ def setting_importances(inputs: ReportInputs) -> Iterator[Plot]:
         spreads = {key: estimates.effect(key).spread for key in keys}
         keys.sort(key=lambda key: spreads[key].value)
         values, lows, highs = zip(*(spreads[key] for key in keys), strict=True)
-        names = [key + _under(search, [key], "\n") for key in keys]
+        names = [setting_heading(key) + _under(search, [key], "\n") for key in keys]
         figure, (axes,) = style.panels(1, height=0.6 + 0.32 * len(keys))
         axes.barh(names, values, 0.6, color=COLOURS[5], label="_nolegend_")
         axes.hlines(names, lows, highs, color="black", linewidth=1)
         axes.set(xlabel=f"{search.heading}: worst value against best", ylabel="Setting")
         caption = (
-            "How much worse the model expects the final objective to be at each setting's worst "
+            f"How much worse the {_measure(search)} is estimated to be at each setting's worst "
             "value than at its best, with a 95% interval. Where that includes zero, the search has "
             f"not shown that the setting matters. {_on_those_held(search)}"
         )
@@ -151,14 +153,15 @@ def concentration_and_beta(inputs: ReportInputs) -> Iterator[Plot]:
         if estimates and set(_PRIOR).isdisjoint(search.answer.idle):
             figure = _estimated_map(search, estimates)
             caption = (
-                "The model's estimate of the final objective, where brighter is better, and how "
-                f"unsure it is. The marks are the trials. {_on_those_held(search, len(_PRIOR))}"
+                f"The estimated {_measure(search)} after full training, where brighter is better, "
+                "and how unsure that is. The marks are the trials. "
+                + _on_those_held(search, len(_PRIOR))
             )
         else:
             figure = _measured_map(search, _finished(trials))
             caption = "Each trial at its concentration and β, with no estimate between them."
             if _finished(trials):
-                caption += " A finished trial's colour is its objective; brighter is better."
+                caption += " A finished trial's colour is its result; brighter is better."
         if len(search.space) > len(_PRIOR):
             caption += " The trials differ in other settings too."
         if failed:
@@ -197,7 +200,7 @@ def _measured_map(search: SearchHistory, finished: Sequence[PlottedTrial]) -> Fi
         look: dict[str, Any] = {"edgecolors": "black", "linewidths": 0.5, "label": "finished"}
         dots = axes.scatter(xs, ys, 60, values, cmap=_colours(search), **look)
         figure.colorbar(dots, label=search.heading)
-    ring = {"s": 260, "c": "none", "edgecolors": COLOURS[1], "label": "pick"}
+    ring = {"s": 260, "c": "none", "edgecolors": COLOURS[1], "label": "winner"}
     _finish_the_map(axes, search, ring)
     return figure
 
@@ -242,7 +245,7 @@ def front(inputs: ReportInputs) -> Iterator[Plot]:
             marks.intervals(axes, sizes, found, GREY, "stopped early: estimate")
             finals |= {trial.number: one.value for trial, one in zip(stopped, found, strict=True)}
             caption += (
-                " For a trial that stopped early, it is the model's estimate, with its 95% "
+                " For a trial that stopped early, it is an estimate, with its 95% "
                 f"interval. {search.answer.caveat}"
             ).rstrip()
         shown = [trial for trial in trials if trial.number in finals]
@@ -254,8 +257,10 @@ def front(inputs: ReportInputs) -> Iterator[Plot]:
         if shown:
             points = [(trial.params or 0, finals[trial.number]) for trial in shown]
             best = unbeaten(points, search.direction if estimates else LOWER)
-            axes.step(*zip(*best, strict=True), where="post", color="black", label="front")
-            caption += " The front joins those that no smaller one beats."
+            axes.step(
+                *zip(*best, strict=True), where="post", color="black", label="best at its size"
+            )
+            caption += " The line joins those that no smaller model beats."
         axes.set(xlabel="Parameters", ylabel=search.heading if estimates else heading(MAIN))
         style.logarithmic(axes, "x")
         _scale_of_values(axes, list(finals.values()))
@@ -265,7 +270,7 @@ def front(inputs: ReportInputs) -> Iterator[Plot]:
         unsized = len(search.failed) - len(failed)
         if unsized:
             caption += f" It leaves out {count(unsized, 'failed trial')} of unknown size."
-        what = "The objective" if estimates and search.objective != MAIN else "Error"
+        what = "Result" if estimates and search.objective != MAIN else "Error"
         yield Plot(f"search-front{ending}", f"{what} against size{whose}", caption, figure)
 
 
@@ -283,10 +288,16 @@ def unbeaten(
 def _searches(inputs: ReportInputs) -> Iterator[tuple[str, str, SearchHistory]]:
     """Each row's search, after the endings for its figure's name and title."""
     for row in inputs.rows:
-        search = SearchHistory.of(inputs.source, row.name, inputs.answers.get(row.name))
+        search = inputs.search(row.variants[0])
         if search:
             ending, whose = inputs.endings(row)
+            if row.folds:  # the others' would take as many times as long to draw
+                whose += f" (the first of {len(row.folds)} folds)"
             yield ending, whose, search
+
+
+def _measure(search: SearchHistory) -> str:
+    return metric_in_words(search.objective)
 
 
 def _finished(trials: Sequence[PlottedTrial]) -> list[PlottedTrial]:
@@ -333,11 +344,12 @@ def _on_those_held(search: SearchHistory, varied: int = 1) -> str:
     answer = search.answer
     sentences = []
     if len(search.space) > varied:
-        sentences.append("The other settings are held at the pick's.")
+        sentences.append("The other settings are held at the winner's.")
     if answer.estimates and answer.estimates.lacks_some_settings and varied == 1:
-        sentences.append("Any that the pick lacks is as in the best trial that has it.")
+        sentences.append("Any that the winner lacks is as in the best trial that has it.")
     if answer.idle:
-        sentences.append(f"At the pick, there is no effect of {listed(answer.idle)}.")
+        idle = [setting_in_words(key) for key in answer.idle]
+        sentences.append(f"In the winner, there is no effect of {listed(idle)}.")
     return " ".join([*sentences, answer.caveat]).strip()
 
 
@@ -345,7 +357,7 @@ def _on_those_above(stopped: Sequence[PlottedTrial], failed: Sequence[PlottedTri
     """The caption's sentences on trials that are marked above the top, if any are."""
     text = ""
     if stopped:
-        text += " A trial that stopped early has no final value, and is a cross above the top."
+        text += " A trial that stopped early has no final result, and is a cross above the plot."
     if failed:
-        text += " A failed trial has no value, and is a triangle above the top."
+        text += " A failed trial has no result, and is a triangle above the plot."
     return text

@@ -13,7 +13,9 @@ import matplotlib.style
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from capsweep.sample import Sample
 
@@ -29,6 +31,7 @@ _DASHES: tuple[Any, ...] = (
     (0, (3, 1, 1, 1, 1, 1)),
     (0, (1, 2)),
 )
+_PAPER = "De Sousa Ribeiro et al. (2020)"
 _WIDTH = 7.0  # inches, a page's text
 _SETTINGS = {
     "text.parse_math": False,  # a name may hold dollar signs
@@ -46,31 +49,43 @@ _SETTINGS = {
     "lines.linewidth": 1.3,
     "lines.markersize": 4,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
-    "savefig.dpi": 170,
+    "figure.dpi": 170,
+    "savefig.dpi": "figure",
 }
 
 
 @dataclass(frozen=True)
 class Plot:
-    """A figure with its text. `name` is safe in a file name."""
+    """A figure with its text. `name` is safe in a file name.
+
+    On a phone its panels are stacked. If their grid means something, it scrolls instead.
+    """
 
     name: str
     title: str
     caption: str
     figure: Figure
+    is_grid: bool = False
 
     def files(self) -> dict[str, bytes]:
         """The figure in each format. Without a date, the same figure gives the same bytes."""
         png = self.png()
         pdf = io.BytesIO()
-        self.figure.set_layout_engine("none")  # it is laid out now
         self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         return {"png": png, "pdf": pdf.getvalue()}
 
     def png(self) -> bytes:
+        lay_out(self.figure)
         content = io.BytesIO()
         self.figure.savefig(content, format="png")
         return content.getvalue()
+
+
+def lay_out(figure: Figure) -> None:
+    """For every format at once. Left to `savefig`, it would take a further drawing in each."""
+    FigureCanvasAgg(figure)
+    ConstrainedLayoutEngine().execute(figure)
+    figure.set_layout_engine(None)
 
 
 @contextmanager
@@ -130,6 +145,11 @@ def band_caption(figure: Figure, seeds: int, what: str = "A line") -> str:
     firsts = (axes.lines[0].get_path() for axes in figure.axes if axes.lines)
     spread = "bar" if all(len(points) < 2 for points in firsts) else "band"
     return f"{what} is the mean over seeds, and its {spread} is their range."
+
+
+def modelled_on(number: int) -> str:
+    """The caption's sentence on the published figure that this one follows."""
+    return f" The layout follows Figure {number} of {_PAPER}."
 
 
 def legend(figure: Figure) -> None:

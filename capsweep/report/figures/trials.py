@@ -11,6 +11,7 @@ from capsweep.report.answers import Answer
 from capsweep.sample import Sample
 from capsweep.search.estimates import FEWEST_TRIALS, Estimates
 from capsweep.search.searcher import Search
+from capsweep.study.folds import row_of
 from capsweep.study.search_settings import FIRST_SEARCH_SEED
 from capsweep.study.space import Domain
 from capsweep.tables.averaging import variant_of
@@ -34,6 +35,9 @@ class PlottedTrial:
     params: int | None
     finished: bool
     won: bool
+    results: Sample  # the objective in those seeds and in any further ones that finished
+    epochs: int
+    cause: str  # of its failure
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,10 @@ class SearchHistory:
         return objective_direction(self.objective, self.own)
 
     @property
+    def winner(self) -> PlottedTrial | None:
+        return next((trial for trial in self.trials if trial.won), None)
+
+    @property
     def heading(self) -> str:
         return heading(self.objective, self.objective.removeprefix("val_") in self.own)
 
@@ -61,20 +69,26 @@ class SearchHistory:
 
         A source without records has no `answer`, and gets what its finished trials can give.
         """
-        space = source.domains(variant)
+        settings = source.variants.get(variant) or source.rows.get(row_of(variant), {})
+        space = source.domains(variant if variant in source.variants else row_of(variant))
         if not space:
             return None
         runs = source.runs
-        objective = source.variants[variant]["search.objective"][0]
+        objective = settings["search.objective"][0]
         winners = rows_of(runs[(runs.stage == "final") & (runs.config == variant)].head(1))
+        first_further_seed = _first_further_seed(settings)
         trials = []
         failed = []
-        for seeds in _runs_by_trial(source, variant):
+        for every_seed in _runs_by_trial(source, variant):
+            seeds = [run for run in every_seed if run["seed"] < first_further_seed]
+            further = [run for run in every_seed if run["seed"] >= first_further_seed]
             statuses = {run["status"] for run in seeds}
+            if not seeds:
+                continue
             if "failed" in statuses:
-                failed.append(_trial(seeds, objective, space, []))
+                failed.append(_trial(seeds, [], objective, space, []))
             elif "running" not in statuses and all(run.get(objective) is not None for run in seeds):
-                trials.append(_trial(seeds, objective, space, winners))
+                trials.append(_trial(seeds, further, objective, space, winners))
         if not trials and not failed:
             return None
         history = cls(objective, space, trials, failed, source.directions())
@@ -91,17 +105,19 @@ class SearchHistory:
         tried = {trial.number: trial.settings for trial in self.trials}
         limits = objective_metric(self.objective, self.own).limits
         estimates = Estimates(search, self.space, picks[0], tried, self.direction, limits)
-        caveat = "Without state/, the model knows only the finished trials' last epochs."
+        caveat = "Only the finished trials' last epochs were at hand for these estimates."
         return Answer(estimates=estimates, caveat=caveat)
 
 
-def _runs_by_trial(source: Source, variant: str) -> list[list[Row]]:
-    """Each trial's runs, in order, without the further seeds that only finalists get."""
-    settings = source.variants[variant]
+def _first_further_seed(settings: Mapping[str, Any]) -> int:
+    """Every trial has the seeds below it, and only finalists have more."""
     folds = settings.get("data.folds") or 1
-    seeds = settings.get("search.seeds", 1) * folds
-    runs = source.runs
-    runs = runs[(runs.stage == "search") & (runs.seed < FIRST_SEARCH_SEED + seeds)]
+    return FIRST_SEARCH_SEED + settings.get("search.seeds", 1) * folds
+
+
+def _runs_by_trial(source: Source, variant: str) -> list[list[Row]]:
+    """Each trial's runs, in order."""
+    runs = source.runs[source.runs.stage == "search"]
     by_trial: dict[str, list[Row]] = {}
     for run in rows_of(runs[runs.config.map(variant_of) == variant]):
         by_trial.setdefault(run["config"], []).append(run)
@@ -113,10 +129,17 @@ def _number(runs: list[Row]) -> int:
 
 
 def _trial(
-    runs: list[Row], objective: str, space: Mapping[str, Domain], winners: list[Row]
+    runs: list[Row],
+    further: list[Row],
+    objective: str,
+    space: Mapping[str, Domain],
+    winners: list[Row],
 ) -> PlottedTrial:
     statuses = {run["status"] for run in runs}
     settings = point_of(runs[0], space)
+    counted = runs + [run for run in further if run["status"] == "done"]
+    values = [run[objective] for run in counted if run.get(objective) is not None]
+    causes = [run.get("cause") for run in runs if run["status"] == "failed"]
     return PlottedTrial(
         number=_number(runs),
         settings=settings,
@@ -125,6 +148,9 @@ def _trial(
         params=runs[0].get("params"),
         finished=statuses == {"done"},
         won=settings in [point_of(winner, space) for winner in winners],
+        results=Sample.of(values),
+        epochs=int(min(run.get("epochs") or 0 for run in runs)),
+        cause=next(filter(None, causes), ""),
     )
 
 

@@ -42,12 +42,12 @@ def viewpoints(inputs: ReportInputs) -> Iterator[Plot]:
         figure.supylabel(f"Mean {_ENTROPY.lower()}")
         style.legend(figure)
         caption = (
-            "After the paper's Figure 2. The mean over the test images at each viewpoint. "
+            "How unsure each model is: the mean over the test images at each viewpoint. "
             + style.band_caption(figure, most_seeds(variants))
         )
         if has_marks:
             caption += " Grey bars mark the viewpoints of training."
-        caption += _draws(variants)
+        caption += _draws(variants) + style.modelled_on(2)
         yield Plot(f"viewpoints{ending}", "Entropy against viewpoint", caption, figure)
 
 
@@ -131,12 +131,13 @@ def entropies(inputs: ReportInputs) -> Iterator[Plot]:
         figure.supylabel("Share of the set's images (%)")
         style.legend(figure)
         caption = (
-            "After the paper's Figure 3. A histogram for each set, of all seeds' predictions; the "
+            "How unsure each model is, as a histogram for each test set over all seeds; the "
             "scale is logarithmic above 1%. A model that knows its limits puts unfamiliar images "
             f"to the right.{_draws([variant for variant, _ in some])}"
         )
         if len(names) < len(every_set):
             caption += f" It shows {len(names)} of the {len(every_set)} sets."
+        caption += style.modelled_on(3)
         yield Plot(f"entropy{ending}", "Entropy in and out of distribution", caption, figure)
 
 
@@ -164,20 +165,23 @@ def reliability(inputs: ReportInputs) -> Iterator[Plot]:
         style.logarithmic(counts, "y")
         style.legend(figure)
         caption = (
-            f"Test images in {_BINS} bins of confidence, from all seeds. Left: the accuracy in "
+            f"Test images in {_BINS} bins of confidence, from all seeds. First, the accuracy in "
             f"each bin of {_FEWEST_IN_A_BIN} images or more; below the diagonal, a model is too "
-            "sure. Right: each bin's share of the images."
+            "sure. Second, each bin's share of the images."
         )
-        yield Plot(f"reliability{ending}", "Reliability", caption, figure)
+        yield Plot(f"reliability{ending}", "Calibration of the predicted class", caption, figure)
 
 
 def calibration(predictions: pd.DataFrame) -> pd.DataFrame:
     """For each bin that has images: their number, mean confidence and accuracy, in percent."""
-    right = predictions.label == predictions.predicted
-    confidence = predictions.confidence
-    both = pd.DataFrame({"confidence": 100 * confidence, "accuracy": 100.0 * right})
-    bins = both.groupby(np.minimum((confidence.to_numpy() * _BINS).astype(int), _BINS - 1))
-    return bins.mean().assign(images=bins.size())
+    from sklearn.calibration import calibration_curve
+
+    is_right = (predictions.label == predictions.predicted).to_numpy()
+    confidence = predictions.confidence.to_numpy().clip(0, 1)
+    accuracies, means = calibration_curve(is_right, confidence, pos_label=True, n_bins=_BINS)
+    sizes = np.bincount(np.searchsorted(np.linspace(0, 1, _BINS + 1)[1:-1], confidence))
+    columns = {"confidence": 100 * means, "accuracy": 100 * accuracies, "images": sizes[sizes > 0]}
+    return pd.DataFrame(columns)
 
 
 def _pooled(inputs: ReportInputs, runs: list[RunRecord]) -> dict[str, pd.DataFrame]:
@@ -191,7 +195,7 @@ def _pooled(inputs: ReportInputs, runs: list[RunRecord]) -> dict[str, pd.DataFra
 
 def _set_name(variant: ReportRow, name: str) -> str:
     ood = variant.runs[0].config.data.ood
-    return f"{ood.name or 'data.ood'} (out of distribution)" if name == "ood" and ood else name
+    return f"{ood.name or 'other images'} (out of distribution)" if name == "ood" and ood else name
 
 
 def _draws(variants: list[ReportRow]) -> str:
@@ -200,7 +204,7 @@ def _draws(variants: list[ReportRow]) -> str:
     for variant in variants:
         run = variant.runs[0]
         if run.history[-1].get("kl"):
-            kinds.add("draws" if run.config.train.eval_samples else "its mean")
+            kinds.add("draws from" if run.config.train.eval_samples else "the mean of")
     if not kinds:
         return ""
-    return f" A model with a posterior predicts with {' or '.join(sorted(kinds))}."
+    return f" A Bayesian model predicts with {' or '.join(sorted(kinds))} its posterior."
