@@ -17,6 +17,7 @@ from pydantic import TypeAdapter
 from capsweep.errors import InputError
 from capsweep.executors.ray.allocation import commands
 from capsweep.files import write_atomically
+from capsweep.messages import say
 from capsweep.service.job import Job, State
 from capsweep.service.slurm.batch_script import job_name, log_file
 from capsweep.service.slurm.notes import Notes, notes_file
@@ -50,9 +51,18 @@ def remember(job: Job) -> None:
 
 
 def jobs() -> list[Job]:
-    """Oldest first. There are none where Slurm is not installed."""
+    """For listings of every queue, which a Slurm that is missing or down must not hold up."""
     if not _own_folder().is_dir() or not shutil.which("squeue"):
         return []
+    try:
+        return ask_for_jobs()
+    except InputError as error:
+        say(f"Warning: Slurm's jobs are left out, as {error}")
+        return []
+
+
+def ask_for_jobs() -> list[Job]:
+    """Oldest first. Raises `InputError` if Slurm does not answer."""
     remembered = []
     cluster = commands.configuration()["ClusterName"]  # clusters may share a home folder
     for file in (_own_folder() / cluster).glob(f"{PREFIX}*.json"):
@@ -69,8 +79,7 @@ def jobs() -> list[Job]:
 
 
 def job(job_id: str) -> Job:
-    commands.find("squeue")
-    for found in jobs():
+    for found in ask_for_jobs():
         if found.id == job_id:
             return found
     raise InputError(f"you have submitted no {job_id} to this Slurm. `capsweep jobs` lists yours")

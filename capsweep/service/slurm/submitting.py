@@ -37,7 +37,7 @@ def submit(submission: Submission, options: Options) -> str:
     commands.find("sbatch")
     arguments = _flags(submission, options, _partitions(options))
     with file_lock(slurm_folder(submission.folder) / "submit.lock"):
-        earlier = the_same(listing.jobs(), submission.folder, submission.digest)
+        earlier = the_same(listing.ask_for_jobs(), submission.folder, submission.digest)
         if earlier:
             say(f"The same study is {earlier.state} already, as {earlier.id}")
             return earlier.id

@@ -123,7 +123,7 @@ def _start(node: given.Node) -> subprocess.Popen[bytes]:
         f"--nodelist={node.name}",
         "--nodes=1",
         "--ntasks=1",
-        f"--cpus-per-task={node.cpus}",
+        "--whole",
         f"--gres=gpu:{node.gpus}" if node.gpus else "--gres=none",
         "--overlap",
         "--mpi=none",
