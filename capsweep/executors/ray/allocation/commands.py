@@ -91,3 +91,8 @@ def gpus_in(gres: str) -> int:
         if found:
             gpus += int(found[1])
     return gpus
+
+
+def configuration() -> dict[str, str]:
+    """The settings of the whole cluster."""
+    return dict(re.findall(r"(?m)^(\w+) *= (.*)$", call("scontrol", "show", "config")))
