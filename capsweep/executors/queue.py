@@ -30,6 +30,9 @@ class JobQueue(Protocol):
     def waiting(self) -> int:
         """About how many jobs could start now, if there were room for all."""
 
+    def most_waiting(self) -> int:
+        """At least as many. It asks no sampler, which would propose before results are in."""
+
     def candidates(self) -> list[tuple[Config, Splits]]:
         """Configs among which the most demanding should be, with their data."""
 

@@ -84,8 +84,9 @@ class Scheduler:
         return self._next_work() is not None
 
     def waiting(self) -> int:
-        if not self.has_work():
-            return 0
+        return self.most_waiting() if self.has_work() else 0
+
+    def most_waiting(self) -> int:
         waiting = 0
         for name in self._turns:
             plan = self._ledger.plan(name)

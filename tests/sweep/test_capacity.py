@@ -271,7 +271,7 @@ def test_sharing_is_measured_on_a_whole_gpu_in_a_workers_surroundings(
         build_net(configs[0], extent.channels, extent.classes)
         return 3
 
-    def stop(plan, capacity, inputs):
+    def stop(plan, capacity, inputs, share):
         raise InputError(f"{capacity.wait_for_slots()} runs at once")
 
     path = study_file("data: {name: digits, size: 8}\nmodel: beside_the_study:build\nseeds: 8")

@@ -14,6 +14,7 @@ from capsweep.executors import machine
 from capsweep.executors.ray.autoscaling import WHY_UNMET, Demand, largest_cluster, on_kubernetes
 from capsweep.executors.ray.nodes import GpuNodes, avoiding
 from capsweep.executors.ray.workplace import Workplace
+from capsweep.executors.sharing.share import Share
 from capsweep.executors.watchdog import watched
 from capsweep.formatting import count, one_line
 from capsweep.messages import say_once
@@ -104,18 +105,31 @@ class Capacity:
                 say_once(f"The head's memory is enough to direct only {runs} at once")
         return active < min(self.slots, self._limit) and not self.outdated
 
-    def ask_for_more(self, active: int, work_waits: Callable[[], int]) -> None:
-        """Ask an autoscaler to hold every run that waits; `work_waits` counts them."""
+    def ask_for_share(self, share: Share, wanted: int, held: int) -> None:
+        """Tell the other studies how many runs this one could have, and has workers for."""
+        total = {kind: _total(self._nodes, kind) for kind in ("CPU", "GPU")}
+        workers = self.resources.workers
+        needs = {kind: workers * amount for kind, amount in bundle(self.resources).items()}
+        share.update(total, needs, int(min(max(wanted, held), self.slots, self._limit)), held)
+
+    def ask_for_more(
+        self, active: int, work_waits: Callable[[], int], allowed: float = math.inf
+    ) -> None:
+        """Ask an autoscaler to hold every run that waits; `work_waits` counts them.
+
+        Other studies leave this one the `allowed` runs.
+        """
         if not self._joined:
             return
+        may_grow = len(self._largest) > len(self._nodes) if self._largest else on_kubernetes()
+        slots = int(min(self.slots, allowed)) if may_grow else self.slots
         runs = 0
-        if self.slots < self._limit and not self._no_gpu_works and not self.outdated:
+        if slots < self._limit and not self._no_gpu_works and not self.outdated:
             wanted = min(active + work_waits(), self._limit)
             if self._largest and all(self._largest):
                 wanted = min(wanted, self._count(self._largest))
-            runs = max(int(wanted) - self.slots, 0)
+            runs = max(int(wanted) - slots, 0)
         self._demand.ask_for(runs)
-        may_grow = len(self._largest) > len(self._nodes) if self._largest else on_kubernetes()
         if may_grow:
             self._demand.explain(runs, len(self._nodes))
 

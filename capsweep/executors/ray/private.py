@@ -8,6 +8,7 @@ import pkgutil
 from typing import Any
 
 _AUTOSCALER = "ray.autoscaler._private"
+_VALUES = "ray.experimental.internal_kv:_internal_kv"
 PARTS = {
     "constants": "ray._private.ray_constants",
     "utils": "ray._private.utils",
@@ -19,6 +20,12 @@ PARTS = {
     "TokenLoader": "ray._raylet:AuthenticationTokenLoader",
     "Node": "ray._private.node:Node",
     "RayParams": "ray._private.parameter:RayParams",
+    "put_value": f"{_VALUES}_put",
+    "get_value": f"{_VALUES}_get",
+    "delete_value": f"{_VALUES}_del",
+    "list_keys": f"{_VALUES}_list",
+    "drop_spare_actors": "ray.tune.execution.tune_controller:TuneController._cleanup_cached_actors",
+    "request": "ray.dashboard.modules.dashboard_sdk:SubmissionClient._do_request",
     "TorchBackend": "ray.train.torch.config:_TorchBackend",
     "set_torch_variables": "ray.train.torch.config:_set_torch_distributed_env_vars",
     "set_up_process_group": "ray.train.torch.config:_setup_torch_process_group",

@@ -20,15 +20,19 @@ from ray.util.placement_group import PlacementGroup, remove_placement_group
 from capsweep.data.splits import Splits
 from capsweep.executors.job import KILLED, OUT_OF_MEMORY
 from capsweep.executors.queue import JobQueue, Ticket
+from capsweep.executors.ray import private
 from capsweep.executors.ray.capacity import Capacity, bundle
+from capsweep.executors.ray.claims import sharing
 from capsweep.executors.ray.data_transfer import WorkerInputs, for_shipping, start_file_server
 from capsweep.executors.ray.error_log import ErrorLog
 from capsweep.executors.ray.nodes import GpuNodes, only
 from capsweep.executors.ray.trainable import Payload, RunTrainable, StepResult
 from capsweep.executors.ray.workplace import Workplace
+from capsweep.executors.sharing.share import Share
 from capsweep.user_code import Sources
 
 _IDLE_SECONDS = 120  # after which a waiting worker is let go, so that a cluster can shrink
+_SHARED_IDLE_SECONDS = 10  # or so that another study can have its room
 _GRACE_SECONDS = 1  # lets a handover, or the next stage, get under way
 _CHECK_SECONDS = 1  # for waiting work
 
@@ -44,14 +48,33 @@ def run_with_tune(
     inputs = WorkerInputs(stored, workplace, start_file_server(shipped), here)
     gpu_nodes = GpuNodes()
     ceiling = math.inf  # on the runs that share a GPU
-    while not queue.finished:  # again whenever the capacity is outdated
-        capacity = Capacity(queue.resources, joined, gpu_nodes)
-        if not capacity.wait_for_slots(queue.waiting):
-            continue
-        if capacity.resources.gpus_per_worker:
-            capacity.pack(workplace, queue.candidates(), queue.waiting(), ceiling)
-        _tune(queue, capacity, replace(inputs, selector=capacity.selector))
-        ceiling = min(ceiling, capacity.ceiling)
+    with sharing(joined) as share:
+        while not queue.finished:  # again whenever the capacity is outdated
+            capacity = Capacity(queue.resources, joined, gpu_nodes)
+            if not capacity.wait_for_slots(queue.waiting):
+                continue
+            if capacity.resources.gpus_per_worker and _wait_for_a_turn(queue, capacity, share):
+                capacity.ask_for_share(share, 1, held=1)
+                capacity.pack(workplace, queue.candidates(), queue.waiting(), ceiling)
+            while not queue.finished and _wait_for_a_turn(queue, capacity, share):
+                _tune(queue, capacity, replace(inputs, selector=capacity.selector), share)
+            ceiling = min(ceiling, capacity.ceiling)
+
+
+def _wait_for_a_turn(queue: JobQueue, capacity: Capacity, share: Share) -> bool:
+    """Returns `False` if the capacity becomes outdated first."""
+    try:
+        while True:
+            capacity.has_room(0)
+            if capacity.outdated:
+                return False
+            capacity.ask_for_share(share, max(queue.most_waiting(), 1), held=0)
+            if share.room:
+                return True
+            capacity.ask_for_more(0, queue.most_waiting, share.allowed)
+            time.sleep(_CHECK_SECONDS)
+    finally:
+        capacity.withdraw()
 
 
 def needs_of_a_trial(capacity: Capacity, drivers_node: str) -> tune.PlacementGroupFactory:
@@ -69,10 +92,10 @@ def needs_of_a_trial(capacity: Capacity, drivers_node: str) -> tune.PlacementGro
     return tune.PlacementGroupFactory(bundles)
 
 
-def _tune(queue: JobQueue, capacity: Capacity, inputs: WorkerInputs) -> None:
+def _tune(queue: JobQueue, capacity: Capacity, inputs: WorkerInputs, share: Share) -> None:
     needs = needs_of_a_trial(capacity, inputs.drivers_node)
     trainable = tune.with_parameters(RunTrainable, inputs=inputs)
-    scheduler = TuneScheduler(queue, capacity)
+    scheduler = TuneScheduler(queue, capacity, share)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage:
         tuner = tune.Tuner(
             tune.with_resources(trainable, needs),
@@ -109,10 +132,12 @@ class TuneScheduler(FIFOScheduler):
     trial is therefore left idle, and stopped at the moment when a new one can take its actor.
     """
 
-    def __init__(self, queue: JobQueue, capacity: Capacity) -> None:
+    def __init__(self, queue: JobQueue, capacity: Capacity, share: Share) -> None:
         super().__init__()
         self.queue = queue
         self.capacity = capacity
+        self.share = share
+        self.turn_is_over = False
         self.tickets: dict[str, Ticket] = {}
         self.idle: deque[tuple[Trial, float]] = deque()
         self.handing_over = False  # a new trial waits for an idle one's actor
@@ -128,10 +153,9 @@ class TuneScheduler(FIFOScheduler):
         if self._finished():
             return Searcher.FINISHED
         has_room = self.capacity.has_room(self.queue.active)
-        if time.monotonic() - self.last_request > _CHECK_SECONDS:
-            self.last_request = time.monotonic()
-            self.capacity.ask_for_more(self.queue.active, self.queue.waiting)
-        if self.handing_over or not has_room or not self.queue.has_work():
+        self._ask_for_room()
+        is_in_share = self.queue.active < self.share.room
+        if self.handing_over or not has_room or not is_in_share or not self.queue.has_work():
             return None
         self.tickets[trial_id], job = self.queue.start(self.capacity.resources)
         self.handing_over = bool(self.idle)
@@ -139,17 +163,37 @@ class TuneScheduler(FIFOScheduler):
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         """Tune calls this on every turn of its loop, after asking for new trials."""
+        self._ask_for_room()
         while self.idle and (
             self.handing_over or self._finished() or self._idle_too_long(tune_controller)
         ):
             trial, _ = self.idle.popleft()
             tune_controller.stop_trial(trial)
+            if not self.handing_over:
+                private.drop_spare_actors(tune_controller, force_all=True)
             self.handing_over = False
             self.last_release = time.monotonic()
         return None
 
+    def _ask_for_room(self) -> None:
+        if time.monotonic() - self.last_request < _CHECK_SECONDS or self.turn_is_over:
+            return
+        self.last_request = time.monotonic()
+        active = self.queue.active
+        wanted = max(active + self.queue.most_waiting(), 1)
+        self.capacity.ask_for_share(self.share, wanted, held=self._held())
+        self.capacity.ask_for_more(active, self.queue.waiting, self.share.allowed)
+
+    def _held(self) -> int:
+        """A trial that takes over an idle one's actor needs no room of its own."""
+        return self.queue.active + len(self.idle) - int(self.handing_over)
+
     def _finished(self) -> bool:
-        return not self.queue.active and (self.capacity.outdated or self.queue.finished)
+        if self.queue.active:
+            return False
+        if not self.share.room:
+            self.turn_is_over = True  # Tune's searcher cannot take back that it has finished
+        return self.turn_is_over or self.capacity.outdated or self.queue.finished
 
     def _idle_too_long(self, tune_controller: Any) -> bool:
         """A lost node, or another job, can leave a trial in need of an idle one's room."""
@@ -158,8 +202,8 @@ class TuneScheduler(FIFOScheduler):
         if now - max(since, self.last_release) < _GRACE_SECONDS:
             return False
         return (
-            now - since > _IDLE_SECONDS
-            or self.queue.active + len(self.idle) > self.capacity.slots
+            now - since > (_IDLE_SECONDS if self.share.is_alone else _SHARED_IDLE_SECONDS)
+            or self._held() > min(self.capacity.slots, self.share.allowed)
             or any(trial.status == Trial.PENDING for trial in tune_controller.get_live_trials())
         )
 
@@ -170,6 +214,8 @@ class TuneScheduler(FIFOScheduler):
             self.logs[trial] = outcome.log
         if outcome.group is not None:
             self.groups[trial] = outcome.group
+        if outcome.reports or self.capacity.resources.workers == 1 or outcome.group is not None:
+            self.share.note_progress()
         ticket = self.tickets.pop(trial.trial_id)
         failure = outcome.reports[-1].failure if outcome.reports else None
         if failure and failure.is_lack_of_memory and self.capacity.packed > 1:
@@ -177,7 +223,8 @@ class TuneScheduler(FIFOScheduler):
         elif outcome.crash is not None:
             self.queue.crashed(ticket, outcome.crash, to_blame=True)
         elif not outcome.reports or self.queue.report(ticket, outcome.reports):
-            if not outcome.retiring and not self.capacity.outdated:
+            makes_way = bool(outcome.reports) and self.queue.active > self.share.allowed
+            if not outcome.retiring and not self.capacity.outdated and not makes_way:
                 self.tickets[trial.trial_id] = ticket
                 return self.CONTINUE
             self.queue.put_back(ticket)
