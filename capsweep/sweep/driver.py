@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from capsweep.environment import environment
 from capsweep.errors import InputError
+from capsweep.executors import submitted
 from capsweep.executors.library_logs import logging_to
 from capsweep.executors.machine import slow_here
 from capsweep.executors.ray.allocation.given import has_other_nodes
@@ -23,6 +24,7 @@ from capsweep.study.yaml_files import to_yaml
 from capsweep.sweep import losses
 from capsweep.sweep.loading import load_rows
 from capsweep.sweep.opening import OpenStudy
+from capsweep.sweep.presence import present_in
 from capsweep.sweep.progress import ProgressView, RunCounts
 from capsweep.sweep.recorder import Recorder
 from capsweep.sweep.request import Request
@@ -42,6 +44,7 @@ def run_study(request: Request) -> Results:
     folder = request.folder
     _check_the_results_will_last(request)
     with folder.locked(), environment(store.quiet_environment()), ExitStack() as stack:
+        presence = stack.enter_context(present_in(folder))
         rows, data = load_rows(request.study, None if request.fresh else folder, request.test)
         storage = _claim_storage(request, stack)
         if request.fresh:
@@ -60,6 +63,7 @@ def run_study(request: Request) -> Results:
             for line in [*opened.news(), *_warnings_on_identical_rows(opened.study)]:
                 say(line)
             opened.ledger.watchers.append(view.update)
+            opened.ledger.watchers.append(lambda *_: presence.expect(view.seconds_left))
             try:
                 logged = _train_and_log(request, opened, recorder, storage)
             except BaseException:
@@ -143,7 +147,8 @@ def _train(request: Request, opened: OpenStudy, recorder: Recorder, stack: ExitS
         queue = Scheduler(opened, variants, recorder)
         if not queue.has_work():
             continue
-        warning = None if request.address else slow_here(variants)
+        on_a_cluster = request.address is not None and not submitted.HERE.in_the_background
+        warning = None if on_a_cluster else slow_here(variants)
         if warning:
             say_once(warning)
 
@@ -157,7 +162,7 @@ def _train(request: Request, opened: OpenStudy, recorder: Recorder, stack: ExitS
 
             sources = study.own_sources()
             stack.enter_context(ray_session(request.address, sources))
-            joined = request.address is not None or has_other_nodes()
+            joined = on_a_cluster or has_other_nodes()
             run_with_tune(queue, opened.data, sources, joined)
         if queue.gave_up:
             say(f"Stopped early: {MOST_FAILED_CONFIGS} configs failed and none worked")

@@ -221,14 +221,19 @@ class ProgressView:
         elif ended or time.monotonic() - self._last_said > _LONGEST_SILENCE_SECONDS:
             self.say(f"{describe(run, self.run_counts.metric)} [{self._summary()}]")
 
-    def _summary(self) -> str:
+    def seconds_left(self) -> float | None:
         """The pace is taken from the first epoch's end, which leaves start-up out of it."""
         started, epochs = self._first_epoch or (0, self.run_counts.epochs)
         left = self.run_counts.epochs_left()
         if self.run_counts.epochs < epochs + 3 or not left:
+            return None
+        return left * (time.monotonic() - started) / (self.run_counts.epochs - epochs)
+
+    def _summary(self) -> str:
+        seconds = self.seconds_left()
+        if seconds is None:
             return self.run_counts.summary()
-        pace = (time.monotonic() - started) / (self.run_counts.epochs - epochs)
-        return f"{self.run_counts.summary()}; about {duration(left * pace)} to go"
+        return f"{self.run_counts.summary()}; about {duration(seconds)} to go"
 
     def _draw(self) -> Group:
         with self._lock:

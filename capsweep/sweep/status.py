@@ -3,7 +3,10 @@
 import shlex
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
+from capsweep.errors import InputError
 from capsweep.formatting import TextTable, count, duration, format_value, mean_and_deviation
 from capsweep.planning import ranking
 from capsweep.planning.facts import Facts
@@ -15,6 +18,7 @@ from capsweep.records.record import RunRecord
 from capsweep.records.view import all_records
 from capsweep.sample import Sample
 from capsweep.study.search_settings import SearchSettings
+from capsweep.sweep import presence
 from capsweep.sweep.progress import RunCounts, describe
 
 _MOST_TRIALS_SHOWN = 5
@@ -72,21 +76,12 @@ def _cells(
 
 def status(folder: StudyFolder) -> str:
     """It only reads, so it is safe while the study runs."""
-    manifest, stored = folder.read()
-    facts = Facts(stored)
-    records = all_records(manifest, facts)
-    run_counts = RunCounts(manifest, records)
-    state = "finished"
-    for name, row in manifest.variants.items():
-        row_plan = plan(name, row, facts)
-        run_counts.expect(name, row_plan)
-        if not row_plan.is_empty:
-            state = "stopped"
-    if folder.is_running():
-        state = "running"
-
+    if is_starting(folder):
+        return "\n".join([f"{folder.path.name}: running", *_lines_on_the_driver(folder, True), ""])
+    manifest, records, run_counts, state = _standing(folder)
     lines = [f"{manifest.name}: {state}"]
     lines.append(run_counts.summary("running" if state == "running" else "cut off"))
+    lines += _lines_on_the_driver(folder, state == "running")
     live = [run for run in records if run.stage != "superseded"]
     for run in live:
         if run.status in ("running", "failed"):
@@ -100,6 +95,81 @@ def status(folder: StudyFolder) -> str:
     if state == "stopped":
         lines.append(f"To go on: capsweep run {shlex.join(_resume_arguments(folder))}")
     return "\n".join(lines) + "\n"
+
+
+def is_starting(folder: StudyFolder) -> bool:
+    """Whether a new study is still reading its images, and has written nothing."""
+    return not folder.exists() and folder.is_running()
+
+
+def overview(out: Path) -> str:
+    """A line for each study in a folder of results."""
+    names = {path.name for path in out.iterdir()} | presence.names_in(out)
+    rows = []
+    for name in sorted(names):
+        folder = StudyFolder(out / name)
+        with suppress(OSError):  # it may be another user's
+            if folder.exists() or folder.has_lost_its_manifest() or is_starting(folder):
+                rows.append(_row(folder))
+    if not rows:
+        raise InputError(f"{out} is not a study's folder, and has none in it")
+    header = ["study", "state", "runs", "host", "started", "time left"]
+    return TextTable(header, rows, names=len(header)).text()
+
+
+def _row(folder: StudyFolder) -> list[str]:
+    state = "running"
+    runs = "-"
+    if not is_starting(folder):
+        try:
+            _, _, run_counts, state = _standing(folder)
+            ended = run_counts.counts.total() - len(run_counts.running)
+            runs = f"{ended} of {run_counts.counts.total() + run_counts.left}"
+            if run_counts.counts["failed"]:
+                runs += f", {run_counts.counts['failed']} failed"
+        except InputError:
+            state = "damaged"
+    driver = presence.last_driver(folder)
+    if driver is None:
+        return [folder.path.name, state, runs, "-", "-", "-"]
+    left = _time_left(driver) if state == "running" else "-"
+    return [folder.path.name, state, runs, driver.host, moment(driver.started), left]
+
+
+def _standing(folder: StudyFolder) -> tuple[Manifest, list[RunRecord], RunCounts, str]:
+    manifest, stored = folder.read()
+    facts = Facts(stored)
+    records = all_records(manifest, facts)
+    run_counts = RunCounts(manifest, records)
+    state = "finished"
+    for name, row in manifest.variants.items():
+        row_plan = plan(name, row, facts)
+        run_counts.expect(name, row_plan)
+        if not row_plan.is_empty:
+            state = "stopped"
+    if folder.is_running():
+        state = "running"
+    return manifest, records, run_counts, state
+
+
+def _lines_on_the_driver(folder: StudyFolder, is_running: bool) -> list[str]:
+    driver = presence.last_driver(folder)
+    if driver is None:
+        return []
+    where = f"{moment(driver.started)} on the host {driver.host}"
+    if not is_running or driver.has_ended:
+        return [f"Last started {where}."]
+    return [f"Started {where}, as process {driver.pid}. Time left: {_time_left(driver)}."]
+
+
+def _time_left(driver: presence.Driver) -> str:
+    if driver.seconds_left is None:
+        return "not known yet"
+    return f"about {duration(driver.seconds_left)}"
+
+
+def moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 
 
 def _lines_on_time(records: list[RunRecord], manifest: Manifest) -> list[str]:
