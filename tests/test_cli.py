@@ -36,7 +36,7 @@ HEAVY = re.compile(r"\| +(torch|ray|mlflow|optuna|pandas|sklearn|numpy)$", re.MU
         (["predict", "a.jpg", "b.safetensors"], 2, "the model comes first"),
         (["run", "missing.yaml"], 2, "neither a file nor a shipped study"),
         (["run", "--storage", "bucket"], 2, "s3://bucket/prefix"),
-        (["run", "--address", "ray://127.0.0.1:10001"], 2, "ray job submit"),
+        (["run", "--address", "ray://127.0.0.1:10001"], 2, "capsweep submit"),
         (["run", "--address", f"127.0.0.1:{free_port()}"], 2, "cannot join"),
         (["run", "data={path: , name: }"], 2, "data.path: it is empty"),
         (["data", "mnsit"], 2, "Did you mean mnist?"),

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import typer
 
-from capsweep.cli import export, images, machine, studies, tables
+from capsweep.cli import export, images, jobs, machine, studies, tables
 from capsweep.cli.arguments import check_flags
 from capsweep.errors import InputError
 from capsweep.messages import say
@@ -28,7 +28,12 @@ app = typer.Typer(
 
 app.command("run")(studies.run_command)
 app.command("list")(studies.list_command)
-app.command("status")(studies.status_command)
+app.command("submit")(jobs.submit_command)
+app.command("jobs")(jobs.jobs_command)
+app.command("logs")(jobs.logs_command)
+app.command("status")(jobs.status_command)
+app.command("stop")(jobs.stop_command)
+app.command("fetch")(jobs.fetch_command)
 app.command("table", epilog=tables.CHOICES)(tables.table_command)
 app.command("report", epilog=tables.CHOICES)(tables.report_command)
 app.command("eval")(studies.eval_command)

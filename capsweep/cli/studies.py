@@ -1,4 +1,4 @@
-"""Commands on a study: run, list, status, eval and ui."""
+"""Commands on a study: run, list, eval and ui."""
 
 import itertools
 import os
@@ -82,8 +82,11 @@ def run_command(
     _print_saved_table(results.folder, [study, *overrides] if study else overrides, flags)
     for answer in results.answers:
         say(answer)
-    browse = shlex.join(["capsweep", "ui", *out_flag])
     shown = out / results.folder.name
+    if shown.expanduser().resolve() != results.folder.resolve():  # `run DIR` goes on in DIR
+        shown = results.folder
+        out_flag = [str(shown)]
+    browse = shlex.join(["capsweep", "ui", *out_flag])
     say(
         f"\nResults are in {shown}. To browse them: {browse}\n"
         f"For figures: {shlex.join(['capsweep', 'report', str(shown)])}"
@@ -122,16 +125,6 @@ def list_command() -> None:
             print(f"  {name:{width}}  {text}")
 
 
-def status_command(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study's folder.")],
-) -> None:
-    """Show the progress of a running or stopped study."""
-    from capsweep.records.folder import StudyFolder
-    from capsweep.sweep.status import status
-
-    print(status(StudyFolder(folder)), end="")
-
-
 def eval_command(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study's folder.")],
     overrides: Annotated[
@@ -155,10 +148,14 @@ def eval_command(
 
 
 def ui_command(
+    folder: Annotated[
+        Path | None,
+        typer.Argument(metavar="[DIR]", help="A study's folder, or a folder of them, as --out is."),
+    ] = None,
     out: Out = _DEFAULT_OUT,
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 5000,
 ) -> None:
     """Serve MLflow's UI over the results, on loopback."""
-    from capsweep.tracking.ui import serve_ui
+    from capsweep.sweep.browsing import browse
 
-    serve_ui(out.expanduser().resolve(), port)
+    browse((folder or out).expanduser().resolve(), port)

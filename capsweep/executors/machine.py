@@ -24,7 +24,7 @@ def cluster_address(given: str | None) -> str | None:
     if "://" in address:
         raise InputError(
             f"the address {address} should be the head's HOST:PORT, or auto, and capsweep should "
-            "run on one of the cluster's nodes. From elsewhere, use ray job submit."
+            "run on one of the cluster's nodes. From elsewhere, use capsweep submit."
         )
     if address != "auto":  # Ray would go on trying for minutes
         host, _, port = address.rpartition(":")

@@ -25,7 +25,7 @@ class Job:
         return self.state not in ("queued", "running")
 
 
-def the_same(jobs: Iterable[Job], folder: PurePath, digest: str) -> Job | None:
+def the_same(jobs: Iterable[Job], folder: PurePath | str, digest: str) -> Job | None:
     """The unfinished job of this very study. Raises `InputError` if another has its folder."""
     for job in jobs:
         if job.ended or job.folder != str(folder):

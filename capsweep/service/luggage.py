@@ -12,10 +12,12 @@ from capsweep.executors.shipping.modules import with_imports
 from capsweep.executors.shipping.parcel import Parcel
 from capsweep.executors.shipping.receiver import MENTIONED
 from capsweep.messages import say
+from capsweep.reads.secrets import may_be_secret
 from capsweep.study.study import Study
 from capsweep.user_code import added_folders, is_installed
 
 MOST_BYTES = 80 * 10**6  # Ray takes uploads of up to 100 MiB
+TOO_LARGE = f"too large to send (over {MOST_BYTES // 10**6} MB)"
 _COMPILED = (".so", ".pyd")
 
 
@@ -44,11 +46,21 @@ def code_of(study: Study, far: bool) -> set[Path]:
             file = Path(reads.path_of(name, own.root))
             if file.is_file():
                 parcel.add(file, MENTIONED)
-    return parcel.paths
+    if not far:
+        return parcel.paths
+    private = set(filter(is_private, parcel.paths))
+    for path in sorted(private):
+        say(f"{path} is not sent, since it may hold a secret")
+    return parcel.paths - private
+
+
+def is_private(file: Path) -> bool:
+    """A module goes along in any case, since the study cannot run without it."""
+    return file.suffix != ".py" and may_be_secret(file)
 
 
 def named_paths(study: Study) -> dict[str, tuple[str, ...]]:
-    """The images and starting points as the study spells them, each with its setting."""
+    """The images and starting points that the study names, each with its setting."""
     named = {}
     for variant in study.variants:
         for key, text in selection.texts((), variant.to_tree()):
@@ -59,36 +71,29 @@ def named_paths(study: Study) -> dict[str, tuple[str, ...]]:
 
 
 def check_the_data_is_there(study: Study, far: bool) -> None:
-    """On a `far` machine, an absolute path that this one lacks is that machine's own."""
+    """A `far` machine may have what this one lacks, but not in the project's own folders."""
+    project = [Path.cwd(), *map(Path, added_folders())]
     for text, key in named_paths(study).items():
         path = Path(text).expanduser()
-        if key[-1] != "root" and not path.exists() and not (far and path.is_absolute()):
+        may_be_there = far and not any(folder in path.parents for folder in project)
+        if key[-1] != "root" and not path.exists() and not may_be_there:
             raise InputError(f"{'.'.join(key)}: {text} does not exist")
 
 
 def data_of(study: Study) -> tuple[set[Path], list[str]]:
-    """The files that are small enough to send, and the absolute paths that named some of them."""
+    """The files that are small enough to send, and the study's paths that name them."""
     parcel = Parcel([], whole_folders=True)
     moved = []
     for text, key in named_paths(study).items():
         path = Path(text).expanduser()
-        is_small = _is_small(path, parcel)
-        if not is_small and not path.is_absolute():
-            raise InputError(too_large(text))
-        if is_small and path.exists():
+        if not path.exists():
+            say(f"{text} is not on this machine, so the cluster's head must have it")
+        elif not _is_small(path, parcel):
+            say(f"{text} is {TOO_LARGE}, so the cluster's head must have it")
+        else:
             selection.add_setting(parcel, key, str(path), [])
-            if path.is_absolute():
-                moved.append(text)
-        elif path.is_absolute():
-            say(f"{text} is not sent, so the cluster's head must have it")
+            moved.append(text)
     return parcel.paths, moved
-
-
-def too_large(what: str) -> str:
-    return (
-        f"{what} is over {MOST_BYTES // 10**6} MB, which is too much to send. Put the data on the "
-        "cluster's head, and name it by its absolute path there"
-    )
 
 
 def _is_small(path: Path, parcel: Parcel) -> bool:

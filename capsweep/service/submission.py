@@ -1,27 +1,28 @@
 """A study that is checked, and then frozen, so that later edits do not change what was queued.
 
 The frozen folder has the study file and the user's files as they lie to each other, and an order
-that tells `entry.py` how to run them.
+that tells `cli/entry.py` how to run them.
 """
 
 import hashlib
 import json
 import os
-import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from capsweep.errors import InputError
 from capsweep.executors.shipping.transfer import FOLDER
-from capsweep.service import entry, luggage
-from capsweep.study.shipped import find_study
+from capsweep.records.folder import StudyFolder
+from capsweep.service import luggage
+from capsweep.service.frozen import ENTRY, ORDER, Frozen
+from capsweep.study.shipped import find_study, shipped_studies
 from capsweep.study.study import Study
-from capsweep.sweep.request import make_request
+from capsweep.sweep.request import Request, make_request
 
 _FILES = "files"
 _LARGEST_COPY = 2**24  # bytes; where the job sees this disk, a larger file is linked to
@@ -49,7 +50,7 @@ class Submission:
     far: bool
     code: set[Path]
     data: set[Path] = field(default_factory=set)
-    moved: Sequence[str] = ()  # absolute paths in the study, which will lead into the copy
+    moved: Sequence[str] = ()  # the study's paths that will lead into the copy
 
     @cached_property
     def digest(self) -> str:
@@ -68,11 +69,11 @@ class Submission:
 
     def command(self, into: Path) -> list[str]:
         """Runs the study that is frozen there."""
-        return [sys.executable, "-P", entry.__file__, str(into)]
+        return [sys.executable, "-P", str(ENTRY), str(into)]
 
     def freeze(self, into: Path) -> list[str]:
         """Returns the command. A folder that is there already is taken to be this study's."""
-        if not (into / entry.ORDER).exists():
+        if not (into / ORDER).exists():
             into.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=into.parent) as temporary:
                 partial = Path(temporary, "frozen")
@@ -81,7 +82,7 @@ class Submission:
                 try:
                     partial.rename(into)
                 except OSError:
-                    if not (into / entry.ORDER).exists():  # else another submit was quicker
+                    if not (into / ORDER).exists():  # else another submit was quicker
                         raise
         return self.command(into)
 
@@ -89,8 +90,9 @@ class Submission:
         study_file = self._study_file()
         roots = luggage.module_roots(self.study)
         paths = sorted(self.code | self.data)
-        anchors = [Path.cwd(), *roots, *paths, (study_file or Path.cwd()).parent]
-        top = os.path.commonpath(anchors)
+        written_in = [Path.cwd(), study_file.parent] if study_file else [Path.cwd()]
+        named = [os.path.normpath(Path(text).expanduser()) for text in self.moved]
+        top = os.path.commonpath([*written_in, *roots, *paths, *named])
 
         def inside(path: Path) -> str:
             return os.path.join(_FILES, os.path.relpath(path, top))  # noqa: PTH118
@@ -103,28 +105,38 @@ class Submission:
                 self._place(path, copy)
         words = list(self.order.overrides)
         if study_file is None:
-            words.insert(0, str(self.order.study))
+            words.insert(0, self._in_place_of_a_file(inside))
         else:
             copy = into / inside(study_file)
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.unlink(missing_ok=True)  # code may mention it
-            copy.write_bytes(self._relocated(study_file.read_bytes()))
-        order = entry.Frozen(
+            copy.write_bytes(study_file.read_bytes())
+        order = Frozen(
             folder=inside(Path.cwd()) if self.far else str(Path.cwd()),
             first=[inside(root) for root in roots],
             study=inside(study_file) if study_file else None,
-            words=[os.fsdecode(self._relocated(os.fsencode(word))) for word in words],
-            out=str(self.folder.parent),
+            originals={inside(folder): str(folder) for folder in written_in},
+            copies={text: inside(Path(text).expanduser()) for text in self.moved},
+            words=words,
+            out=str(self.folder.parent if self.far else self.order.out),
             storage=self.order.storage,
             fresh=self.order.fresh,
             test=self.order.test,
         )
         order.save(into)
 
+    def _in_place_of_a_file(self, inside: Callable[[Path], str]) -> str:
+        given = Path(str(self.order.study)).expanduser().absolute()
+        if self.moved:
+            return os.path.relpath(inside(given), inside(Path.cwd()))
+        return str(given)
+
     def _study_file(self) -> Path | None:
-        """`None` if images stand in its place."""
+        """`None` if images stand in its place, or a study's folder that the job can see."""
         given = self.order.study
-        if given:
+        if given and given not in shipped_studies():
+            if StudyFolder(Path(given).expanduser()).exists():
+                return Path(given).expanduser().resolve() / "study.yaml" if self.far else None
             for text in luggage.named_paths(self.study):
                 if Path(text).expanduser().resolve() == Path(given).expanduser().resolve():
                     return None
@@ -135,7 +147,7 @@ class Submission:
         if path.is_dir() and self._holds_more(path):
             return
         copy.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_dir() or (not self.far and path.stat().st_size > _LARGEST_COPY):
+        if not self.far and _stays_in_place(path):
             copy.symlink_to(path)
         else:
             shutil.copy2(path, copy)
@@ -149,43 +161,43 @@ class Submission:
             others.append(study_file)
         return any(folder in other.parents for other in others)
 
-    def _relocated(self, text: bytes) -> bytes:
-        for path in self.moved:
-            relative = os.fsencode(os.path.relpath(Path(path).expanduser()))
-            whole = rb"(?<![\w./~-])" + re.escape(os.fsencode(path)) + rb"(?![\w./~-])"
-            text = re.sub(whole, (b"./" + relative).replace(b"\\", b"\\\\"), text)
-        return text
-
 
 def check(order: Order, *, for_this_machine: bool = False) -> Submission:
     """For a job that sees this machine's disk. Raises `InputError`."""
-    study = _checked(order, order.out, "local" if for_this_machine else "auto")
+    request = _checked(order, order.out, "local" if for_this_machine else "auto")
+    study = request.study
     luggage.check_the_data_is_there(study, far=False)
-    folder = order.out.expanduser().resolve() / study.name
-    return Submission(order, study, folder, False, luggage.code_of(study, far=False))
+    return Submission(order, study, request.folder.path, False, luggage.code_of(study, far=False))
 
 
 def check_for_a_cluster(order: Order) -> Submission:
     """A relative `out` lies where `ray submit` keeps its results. Raises `InputError`."""
     with tempfile.TemporaryDirectory() as no_results:
-        study = _checked(order, Path(no_results), "auto")
+        study = _checked(order, Path(no_results), "auto").study
     luggage.check_the_data_is_there(study, far=True)
     code = luggage.code_of(study, far=True)
     data, moved = luggage.data_of(study)
     if sum(path.stat().st_size for path in code | data) > luggage.MOST_BYTES:
-        raise InputError(luggage.too_large("what the study names and its code mentions"))
+        raise InputError(
+            f"together, the study's data and code are {luggage.TOO_LARGE}. Put the data on the "
+            "cluster's head, and give its path there"
+        )
     out = PurePosixPath(order.out)
     if out.parts[:1] != ("~",):
         out = FOLDER / out
     return Submission(order, study, Path(out, study.name), True, code, data, moved)
 
 
-def _checked(order: Order, out: Path, address: str) -> Study:
+def _checked(order: Order, out: Path, address: str) -> Request:
     """With the address `auto`, nothing is asked of this machine's CPUs and GPUs."""
-    request = make_request(
+    return make_request(
         order.study, order.overrides, out, address, order.storage, order.fresh, order.test, False
     )
-    return request.study
+
+
+def _stays_in_place(path: Path) -> bool:
+    """A folder of results is shown to others, so no secret is copied there."""
+    return path.is_dir() or path.stat().st_size > _LARGEST_COPY or luggage.is_private(path)
 
 
 def _stamp(path: Path) -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from capsweep.study import places
 from capsweep.study.schema import CONFIG_SECTIONS
 from capsweep.study.space import DOMAIN_KEYS, is_a_condition
 from capsweep.study.yaml_files import Entry
@@ -191,8 +192,8 @@ def normalise(entry: Entry) -> Entry:
 def _anchored(path: Any, folder: Path) -> Any:
     if isinstance(path, list):
         return [_anchored(one, folder) for one in path]
-    if isinstance(path, str) and not path.startswith("~"):
-        return str(folder / path)
+    if isinstance(path, str):
+        return places.anchored(path, folder)
     return path
 
 

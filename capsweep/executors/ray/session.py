@@ -120,25 +120,30 @@ def _make_the_users_token() -> None:
             private.ensure_token()
 
 
-def _start_locally(home: Path, given: Mapping[str, str], options: dict[str, Any]) -> None:
-    """Ray asks cloud metadata addresses where it is, unless its home has a cluster file.
+def home_of_its_own(home: Path) -> dict[str, str]:
+    """Variables that keep the processes of a Ray to loopback, and let them import capsweep.
 
-    That file belongs to the autoscaler, so Ray's processes get a home of their own.
+    Ray asks cloud metadata addresses where it is, unless its home has a cluster file. That file
+    belongs to the autoscaler, so Ray's processes get a home of their own.
     """
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     variables = {
-        **given,
         "HOME": str(home),
         REAL_HOME: str(Path.home()),
         "PYTHONUSERBASE": site.getuserbase(),
         private.constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
     }
-    token = Path.home() / ".ray" / "auth_token"
-    if token.exists():
-        variables["RAY_AUTH_TOKEN_PATH"] = os.environ.get("RAY_AUTH_TOKEN_PATH", str(token))
     if not is_installed(PACKAGE.parent):
         paths = [str(PACKAGE.parent), os.environ.get("PYTHONPATH")]
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    return variables
+
+
+def _start_locally(home: Path, given: Mapping[str, str], options: dict[str, Any]) -> None:
+    variables = {**given, **home_of_its_own(home)}
+    token = Path.home() / ".ray" / "auth_token"
+    if token.exists():
+        variables["RAY_AUTH_TOKEN_PATH"] = os.environ.get("RAY_AUTH_TOKEN_PATH", str(token))
     # Ray counts a container's CPUs, but not which ones a batch job may use.
     fewer_cpus = {"num_cpus": local_cpus()} if local_cpus() < private.utils.get_num_cpus() else {}
     # This process has already read the variable that turns clusters off.
