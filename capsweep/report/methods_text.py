@@ -12,6 +12,7 @@ from capsweep.models.catalog import MODELS
 from capsweep.report.wording import joined, metric_in_words, setting_in_words
 from capsweep.study.data_facts import DataFacts, SplitFacts
 from capsweep.study.table_settings import TableChoices
+from capsweep.tables.bootstrap import BOOTSTRAP
 
 _MOST_WORDINGS = 4  # of one sentence, among the rows
 _MOST_NAMED = 5  # classes
@@ -73,7 +74,7 @@ def methods_paragraph(rows: Sequence[RowFacts], choices: TableChoices) -> str:
     if not rows:
         return ""
     sentences: list[str] = []
-    for sentence in (_data_set, _split_sizes, _division, _further_sets):
+    for sentence in (_data_set, _folds, _split_sizes, _division, _further_sets):
         sentences += _for_each(rows, sentence)
     sentences.append(_models(rows))
     for sentence in (_inputs, _training, _learning_rate):
@@ -84,9 +85,8 @@ def methods_paragraph(rows: Sequence[RowFacts], choices: TableChoices) -> str:
         sentences.append("No hyperparameter search was run.")
     for sentence in (_seeds, _positive_class):
         sentences += _for_each(rows, sentence)
-    if any(len(row.settings.get("seeds", ())) > 1 for row in rows) or choices.spread == "bootstrap":
-        sentences.append(_spread(rows, choices))
-    return " ".join(sentences)
+    sentences.append(_spread(rows, choices))
+    return " ".join(filter(None, sentences))
 
 
 def _for_each(rows: Sequence[RowFacts], sentence: Sentence) -> Iterator[str]:
@@ -114,7 +114,8 @@ def _data_set(row: RowFacts) -> str:
         return text
     classes = row.images[0].classes
     text += f", in {len(classes):,} classes"
-    if len(classes) <= _MOST_NAMED:
+    is_whole = not _conditions(row.settings, "data.train_where.")
+    if is_whole and len(classes) <= _MOST_NAMED:
         facts = row.images[0]
         splits = [facts.train, facts.val, *_tests_of_the_set(facts)]
         sizes = [sum(split.by_class[n] for split in splits) for n in range(len(classes))]
@@ -147,6 +148,18 @@ def _positive_class(row: RowFacts) -> str:
     )
 
 
+def _folds(row: RowFacts) -> str:
+    folds = row.settings.get("data.test_folds")
+    if not folds:
+        return ""
+    if row.settings.get("data.test_fold"):
+        return f"results are from only one of {folds} stratified folds"
+    return (
+        f"results are from stratified {folds}-fold cross-validation, in which every image is "
+        "tested once"
+    )
+
+
 def _split_sizes(row: RowFacts) -> str:
     if not row.images:
         return ""
@@ -159,14 +172,10 @@ def _split_sizes(row: RowFacts) -> str:
     val = _size([facts.val for facts in row.images])
     test = _size([facts.tests["test"] for facts in row.images])
     text = f"models were trained on {train}, validated on {val} and tested on {test}"
-    folds = row.settings.get("data.test_folds")
-    if folds:
-        return (
-            f"results are from stratified {folds}-fold cross-validation, in which every image is "
-            f"tested once; in each fold, {text}"
-        )
+    if len(row.images) > 1:
+        text = f"in each fold, {text}"
     if not row.is_tested:
-        text += " (held out, and not yet scored)"
+        text += ", which are not yet scored"
     return text
 
 
@@ -388,10 +397,16 @@ def _seeds(row: RowFacts) -> str:
 
 def _spread(rows: Sequence[RowFacts], choices: TableChoices) -> str:
     level = f"{100 * choices.confidence:g}%"
-    if choices.spread == "bootstrap":
+    has_seeds = any(len(row.settings["seeds"]) > 1 for row in rows)
+    if choices.spread == BOOTSTRAP:
         is_grouped = any(facts.grouped_by for row in rows for facts in row.images)
         units = "groups of test images" if is_grouped else "test images"
-        return f"Results are means, with {level} bootstrap intervals over {units} and seeds."
+        text = f"Brackets give {level} bootstrap intervals over {units}"
+        if has_seeds:
+            text += " and seeds; any ± is half the width of a t interval over seeds alone"
+        return f"{text}."
+    if not has_seeds:
+        return ""
     spread = "the sample standard deviation"
     if choices.spread != "std":
         spread = f"half the width of the {level} t interval"

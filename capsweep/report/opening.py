@@ -15,10 +15,11 @@ from capsweep.report.methods_text import RowFacts, methods_paragraph
 from capsweep.study.folds import fold_of, row_of
 from capsweep.study.table_settings import relabelled
 from capsweep.tables import effort
+from capsweep.tables.bootstrap import BOOTSTRAP
 from capsweep.tables.cells import EMPTY, Cell, Column, format_cells
 from capsweep.tables.classes import class_table
 from capsweep.tables.formats import numbers
-from capsweep.tables.frames import Row, rows_of, to_csv, unique
+from capsweep.tables.frames import Row, keys_of, rows_of, to_csv, unique
 from capsweep.tables.html import fitting
 from capsweep.tables.latex import labelled, to_latex
 from capsweep.tables.layout import Layout
@@ -142,7 +143,11 @@ def methods(inputs: ReportInputs, layout: Layout) -> str:
             is_tested=in_the_table.get("test_error_mean") is not None,
         )
         rows.append(facts)
-    return methods_paragraph(rows, layout.choices)
+    choices = layout.choices
+    has_draws = any(key.endswith("_draws") for key in keys_of(layout.ours))
+    if choices.spread == BOOTSTRAP and not has_draws:  # the table has fallen back on the seeds
+        choices = choices.model_copy(update={"spread": "interval"})
+    return methods_paragraph(rows, choices)
 
 
 def _class_results(inputs: ReportInputs, row: ReportRow) -> list[ClassResults]:

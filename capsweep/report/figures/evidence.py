@@ -44,7 +44,10 @@ def confusion(inputs: ReportInputs) -> Iterator[Plot]:
             shade = _draw_matrix(axes, counts)
             axes.set(xlabel="Predicted", ylabel="True", title=style.short(variant.label))
         figure.colorbar(shade, ax=every, label="Share of the true class (%)", aspect=30)
-        caption = "Test images, with the seeds pooled. Numbers count images over all the seeds."
+        caption = (
+            "Test images, counted over all the seeds. The prediction is the most probable class, "
+            "as in the error; no threshold is applied."
+        )
         yield Plot(f"confusion{ending}", "Confusion matrix", caption, figure)
 
 

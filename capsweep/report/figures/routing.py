@@ -142,6 +142,7 @@ def heat_maps(inputs: ReportInputs) -> Iterator[Plot]:
             rows["a · z"] = (maps.weighted, "viridis", "a · z")
         columns = len(maps.classes)
         figure, every = style.panels(len(rows) * columns, columns, min(1.5, 0.3 + 6 / columns))
+        figure.set_figwidth(min(figure.get_figwidth(), 2 + 1.5 * columns))
         for row, (name, (values, colours, scale)) in enumerate(rows.items()):
             own = every[row * columns : (row + 1) * columns]
             limits = (values.min(), values.max())
@@ -158,6 +159,8 @@ def heat_maps(inputs: ReportInputs) -> Iterator[Plot]:
             own[0].set_ylabel(name)
             if scale:
                 figure.colorbar(shade, ax=own, label=style.short(scale, 12), aspect=8, pad=0.01)
+        for axes in every:  # a colour bar draws its row's panels towards it
+            axes.set_anchor("C")
         figure.supxlabel(f"{_PIXEL}, across; a column for each class")
         figure.supylabel(f"{_PIXEL}, down")
         fields = f"fields {maps.field} pixels wide" if maps.field else "evenly spaced fields"
