@@ -33,6 +33,7 @@ _DASHES: tuple[Any, ...] = (
 )
 _PAPER = "De Sousa Ribeiro et al. (2020)"
 _WIDTH = 7.0  # inches, a page's text
+_MARGIN = 0.07  # above and below a panel, which leaves a mark on its edge whole
 _SETTINGS = {
     "text.parse_math": False,  # a name may hold dollar signs
     "font.size": 8.5,
@@ -84,7 +85,7 @@ class Plot:
 def lay_out(figure: Figure) -> None:
     """For every format at once. Left to `savefig`, it would take a further drawing in each."""
     FigureCanvasAgg(figure)
-    ConstrainedLayoutEngine().execute(figure)
+    ConstrainedLayoutEngine(h_pad=_MARGIN).execute(figure)
     figure.set_layout_engine(None)
 
 
