@@ -23,16 +23,18 @@ def run(
     fresh: bool = False,
     test: bool = True,
     debug: bool = False,
+    trust: bool = False,
 ) -> Results:
     """Run a study or resume it, as `capsweep run` does. `overrides` are KEY=VALUE strings.
 
-    `study` is a file, a shipped study's name, or a dict with a file's keys.
+    `study` is a file, a shipped study's name, or a dict with a file's keys. It may also be a
+    study's folder, which goes on where it lies; `trust` is then as in `load_model`.
     Raises `InputError` for bad input. Failed runs, and a failed copy to `storage`, raise nothing:
     see `Results.problems`.
     """
     from capsweep.sweep.request import make_request
 
-    request = make_request(study, overrides, out, address, storage, fresh, test, debug)
+    request = make_request(study, overrides, out, address, storage, fresh, test, debug, trust)
 
     from capsweep.executors.signals import stopping_first
     from capsweep.sweep.driver import run_study

@@ -127,9 +127,9 @@ class OpenStudy:
 
     def news(self) -> Iterator[str]:
         """For the user; none if the study is as it was."""
-        for sources in self.study.own_sources():
-            if copy_holding(sources.root):
-                yield f"{sources.path} comes from the copy in {sources.root}"
+        copies = {copy_holding(sources.root) for sources in self.study.own_sources()}
+        for copy in sorted(filter(None, copies)):
+            yield f"The study's code comes from its copy in {copy}"
         if self.changes:
             yield f"The study has changed: {listed(self.changes)}"
         yield from self._corrections_that_cost_runs()

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from capsweep.records.manifest import Manifest
 from capsweep.study.loading import load_study
 from capsweep.study.shipped import find_study, shipped_studies
 from capsweep.study.study import Study
-from capsweep.trust import remember
+from capsweep.trust import remember, stored_code
 from capsweep.user_code import importing_afresh
 
 _DEFAULT_OUT = Path("results")
@@ -47,6 +48,7 @@ def make_request(
     fresh: bool,
     test: bool,
     debug: bool,
+    trust: bool = False,
 ) -> Request:
     """Raises `InputError`."""
     if not isinstance(study, str | os.PathLike | Mapping | None):
@@ -55,9 +57,13 @@ def make_request(
     if isinstance(overrides, str) or not isinstance(overrides, Sequence):
         raise InputError('overrides is a list of KEY=VALUE strings, such as ["seeds=5"]')
     resumed = _folder_of_results(study)
-    if resumed is not None:
+    code: AbstractContextManager[None] = nullcontext()
+    if resumed is not None:  # it may have been taken for a folder of images
         study = resumed.path / "study.yaml"
-    with importing_afresh():
+        earlier = resumed.manifest()
+        digests = earlier.code_digests()
+        code = stored_code(resumed.path, earlier.model_folders, digests, trust, overrides)
+    with importing_afresh(), code:
         checked = load_study(study if isinstance(study, Mapping) else find_study(study), overrides)
         sources = checked.own_sources()
     if not test and any(variant.first_config().data.match_on_test for variant in checked.variants):

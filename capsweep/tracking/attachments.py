@@ -41,7 +41,7 @@ def attach(folder: StudyFolder, records: list[RunRecord], files: Iterable[Path])
     finals_first = sorted(records, key=lambda record: record.stage != "final")
     logged = [ids[record.id] for record in finals_first if record.id in ids]
     if not logged or not (server or (out / store.DATABASE).is_file()):
-        return "it does not have this study; capsweep run logs it, without training again"
+        return "it does not have this study; capsweep ui or run logs it, without training"
     with environment(store.quiet_environment()):
         from capsweep.tracking.private import drop_connections
 

@@ -8,11 +8,10 @@ from mlflow import MlflowClient
 from capsweep.errors import InputError
 from capsweep.messages import say
 from capsweep.records.folder import StudyFolder
-from capsweep.tracking import store
+from capsweep.tracking import store, writer
 from capsweep.tracking.attachments import TABLE_FILES, attach
 from capsweep.tracking.mirror import mirrored
 from capsweep.tracking.naming import find
-from capsweep.tracking.writer import Experiment, digest_of_records
 
 
 def heal_store(folder: StudyFolder) -> None:
@@ -62,7 +61,8 @@ def is_behind(folder: StudyFolder) -> bool:
         return True
     if experiment.lifecycle_stage == "deleted":
         return False
-    return experiment.tags.get(store.LOGGED_TAG) != digest_of_records(folder.records(curves=False))
+    digest = writer.digest_of_records(folder.records(curves=False))
+    return experiment.tags.get(store.LOGGED_TAG) != digest
 
 
 def log_again(folder: StudyFolder) -> bool:
@@ -75,7 +75,7 @@ def log_again(folder: StudyFolder) -> bool:
     manifest = folder.manifest().model_copy(update={"name": name})
     study = (folder.path / "study.yaml").read_text("utf-8", errors="replace")
     say(f"Logging {name} to {store.DATABASE}")
-    connect = partial(Experiment, folder, manifest, study, own_models=False)
+    connect = partial(writer.Experiment, folder, manifest, study, own_models=False)
     with mirrored("MLflow", connect, records, warn=False) as mirror:
         pass
     folder.save_mlflow_ids(mirror.ids)

@@ -23,7 +23,7 @@ data: {path: images, size: 8, shift: 0, val_size: 0.2, test_size: 0.2}
 model: NAME_net:Net
 metrics: NAME_metric:mine
 model_folders: [../lib]
-train: {epochs: 1}
+train: {epochs: 1, loss: "NAME_loss:mine"}
 resources: {gpus_per_worker: 0}
 seeds: 1
 """
@@ -44,6 +44,10 @@ class Net(torch.nn.Linear):
     def forward(self, images):
         late = float((HERE / "late.txt").read_text())
         return super().forward(images.flatten(1) + SHIFT) * self.gain * late
+"""
+LOSS = """\
+def mine(logits, labels):
+    return -logits.log_softmax(1)[range(len(labels)), labels]
 """
 IMAGES = torch.linspace(0, 1, 192).reshape(1, 3, 8, 8)
 NUMBERS = itertools.count()
@@ -67,6 +71,7 @@ class Project:
         self.write("NAME_net.py", MODEL)
         self.write("NAME_metric.py", "def mine(p, y):\n    return 7\n")
         self.write("../lib/NAME_helper.py", "SHIFT = 0.5\n")
+        self.write("NAME_loss.py", LOSS)
         self.write("gain.json", "2")
         self.write("late.txt", "1")
         self.write("notes.txt", "never read")
@@ -120,17 +125,19 @@ def test_a_moved_folder_predicts_names_its_images_and_resumes(project, capsys):
     logits, before = project.logits(), numbers(project.folder)
     table = command(capsys, "table", project.folder)
     unbroken = capsweep.run(project.code / "study.yaml", "all", overrides=["seeds=2"], debug=True)
-    in_the_project = {"NAME_net.py", "NAME_metric.py", "gain.json", "late.txt"}
+    in_the_project = {"NAME_net.py", "NAME_metric.py", "NAME_loss.py", "gain.json", "late.txt"}
     assert project.copied() == {"1/lib/NAME_helper.py", *(f"1/project/{n}" for n in in_the_project)}
     project.hand_off()
 
     assert command(capsys, "table", project.folder) == table
     with pytest.raises(InputError, match="add --trust"):
         project.logits()
+    with pytest.raises(InputError, match="add --trust"):
+        project.run(project.folder)
     assert f"{project.name}_net" not in sys.modules
     assert project.logits(trust=True) == logits
     with pytest.raises(InputError, match=f"data.path=PATH, for {project.code / 'images'}"):
-        project.run(project.folder)
+        project.run(project.folder, trust=True)
     assert numbers(project.folder) == before
 
     results = project.run(project.folder, f"data.path={project.images}", "seeds=2")
@@ -158,7 +165,7 @@ def test_the_copy_hides_no_edit_and_is_trusted_by_its_content_alone(project):
     helper.write_text("SHIFT = 0.125\n")
     with pytest.raises(InputError, match="add --trust"):
         project.logits()
-    project.run(project.folder, f"data.path={project.images}")
+    project.run(project.folder, f"data.path={project.images}", trust=True)
     assert project.logits() not in (first, edited) and helper.read_text() == "SHIFT = 0.125\n"
 
 
@@ -171,7 +178,7 @@ def test_a_secret_stays_behind_and_is_named_before_a_run_is_superseded(project, 
     files = filter(lambda file: file.is_file(), project.folder.rglob("*"))
     assert not any(b"hunter2" in file.read_bytes() for file in files)
     with pytest.raises(InputError, match=r"not here. Bring them:\n.*/state/code/1/project/\.env"):
-        project.run(project.folder, f"data.path={project.images}")
+        project.run(project.folder, f"data.path={project.images}", trust=True)
 
 
 @pytest.mark.slow
