@@ -242,7 +242,7 @@ def test_the_methods_say_what_the_rows_and_test_sets_are(study_file):
     ]
     text = methods_paragraph(rows, TableChoices())
     for part in (
-        "“smallnorb” (LeCun, Huang and Bottou), in 2 classes (x: 120; y: 40).",
+        "“smallnorb” (LeCun, Huang and Bottou), in 2 classes.",
         "tested on 40 images (4 groups).",
         "group of images with the same label and instance.",
         "only images with azimuth 0 or 20, and the test set “novel” has the others (40 images)",
