@@ -1,20 +1,23 @@
-"""`--dry-run`: which runs a study keeps and trains, and about how long they will take."""
+"""`--dry-run`: which runs a study keeps and trains, and their time, size and memory."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+from capsweep.devices.memory import Footprint
+from capsweep.devices.timing import Extent
 from capsweep.executors.machine import local_slots, settle_here, slow_here
 from capsweep.formatting import TextTable, duration, listed
 from capsweep.messages import say
 from capsweep.planning.plan import Remaining
-from capsweep.study.schema import Resources
+from capsweep.study.schema import Config, Resources
 from capsweep.study.study import Study, Variant
 from capsweep.sweep.forecast import Forecast, forecast
 from capsweep.sweep.request import Request
-from capsweep.sweep.run_time import Pace, Timer, image_seconds, mean_run_seconds
+from capsweep.sweep.run_time import Measure, Pace, run_costs
 
 _TIMING_SECONDS = 20  # for all rows; after its share, a row's other configs go by a similar one
 _START_UP_SECONDS = 20  # Ray, MLflow, and the workers' imports
@@ -27,6 +30,7 @@ class _Estimate:
     runs: int
     run_seconds: float
     alone_seconds: float  # if the variant had every slot to itself, stage after stage
+    footprint: Footprint
 
 
 def dry_run_text(request: Request) -> str:
@@ -42,11 +46,12 @@ def dry_run_text(request: Request) -> str:
     for asked in dict.fromkeys(variant.resources for variant in study.variants):
         group = []
         paces: dict[str, Pace] = {}
-        with _machines(request, asked) as (resources, slots, timer):
+        with _machines(request, asked) as (resources, slots, measure):
             for variant in training:
                 if variant.resources == asked:
-                    each = mean_run_seconds(variant, timer, paces, timing_seconds)
-                    group.append(_estimate(variant, forecasts[variant.name].remaining, slots, each))
+                    costs = run_costs(variant, measure, paces, timing_seconds)
+                    remaining = forecasts[variant.name].remaining
+                    group.append(_estimate(variant, remaining, slots, *costs))
         work = sum(estimate.runs * estimate.run_seconds for estimate in group)
         seconds += _wall_seconds(group, work, slots, resources)
         gpu_seconds += work * resources.workers * (resources.gpus_per_worker or 0)
@@ -69,7 +74,9 @@ def dry_run_text(request: Request) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _estimate(variant: Variant, remaining: Remaining, slots: int, each: float) -> _Estimate:
+def _estimate(
+    variant: Variant, remaining: Remaining, slots: int, each: float, footprint: Footprint
+) -> _Estimate:
     seeds = len(variant.search.trial_seeds) if variant.search else 1
     trials = remaining.trials + math.ceil(round(remaining.budget / seeds, 6))
     if variant.search and variant.search.max_hours:
@@ -78,7 +85,7 @@ def _estimate(variant: Variant, remaining: Remaining, slots: int, each: float) -
     waves += math.ceil(remaining.finalist_runs / slots)
     waves += math.ceil(remaining.final_runs / slots)
     runs = trials * seeds + remaining.finalist_runs + remaining.final_runs
-    return _Estimate(variant.name, runs, each, waves * each)
+    return _Estimate(variant.name, runs, each, waves * each, footprint)
 
 
 def _lines_on_budgets(study: Study) -> Iterator[str]:
@@ -105,6 +112,10 @@ def _wall_seconds(group: list[_Estimate], work: float, slots: int, resources: Re
 def _caveats(study: Study, forecasts: dict[str, Forecast]) -> Iterator[str]:
     searches = [variant.search for variant in study.variants if variant.search]
     searching = [one for one in forecasts.values() if one.remaining.trials or one.remaining.budget]
+    if any(one.trains for one in forecasts.values()):
+        yield "Memory counts a worker's tensors in a step. Allow half as much again, and the data."
+    if searching:
+        yield "A search's parameters and memory are those of the largest of a few configs."
     if any(one.has_stored_runs for one in searching):
         yield "Fewer are trained if a winner stays, or a trial meets a stored run."
     pruning = [search for search in searches if search.pruner != "none" or search.max_hours]
@@ -119,24 +130,37 @@ def _caveats(study: Study, forecasts: dict[str, Forecast]) -> Iterator[str]:
 def _table(estimates: list[_Estimate], forecasts: dict[str, Forecast]) -> TextTable:
     """Rows that the study has dropped come last."""
     has_stored_runs = any(one.has_stored_runs for one in forecasts.values())
-    work = {one.variant: [str(one.runs), duration(one.run_seconds)] for one in estimates}
+    work = {}
+    for estimate in estimates:
+        params, memory = estimate.footprint
+        times = [str(estimate.runs), duration(estimate.run_seconds)]
+        work[estimate.variant] = [*times, f"{params:,}", _in_bytes(memory)]
     rows = []
     for name, one in forecasts.items():
         stored = [str(one.kept), str(one.reused), str(one.superseded)] if has_stored_runs else []
-        rows.append([name, *stored, *work.get(name, ["0", "-"])])
-    if has_stored_runs:
-        return TextTable(["variant", "kept", "reused", "superseded", "to train", "a run"], rows)
-    return TextTable(["variant", "runs", "a run"], rows)
+        rows.append([name, *stored, *work.get(name, ["0", "-", "-", "-"])])
+    runs = ["kept", "reused", "superseded", "to train"] if has_stored_runs else ["runs"]
+    return TextTable(["variant", *runs, "a run", "parameters", "memory"], rows)
+
+
+def _in_bytes(memory: int) -> str:
+    return f"{math.ceil(memory / 1e6)} MB" if memory < 1e9 else f"{memory / 1e9:.1f} GB"
+
+
+def _call_here(
+    function: Callable[..., Any], config: Config, extent: Extent, resources: Resources
+) -> Any:
+    return function(config, extent, resources)
 
 
 @contextmanager
-def _machines(request: Request, asked: Resources) -> Iterator[tuple[Resources, int, Timer]]:
-    """A run's resources, how many runs fit at once, and a timer that works where they would."""
+def _machines(request: Request, asked: Resources) -> Iterator[tuple[Resources, int, Measure]]:
+    """A run's resources, how many runs fit at once, and a way to measure where they would train."""
     if request.address is None:
         if request.debug:
             asked = asked.model_copy(update={"workers": 1, "parallel_runs": 1})
         resources = settle_here(asked)
-        yield resources, local_slots(resources), partial(image_seconds, resources=resources)
+        yield resources, local_slots(resources), partial(_call_here, resources=resources)
         return
     from capsweep.executors.ray.capacity import Capacity
     from capsweep.executors.ray.nodes import GpuNodes
@@ -153,5 +177,5 @@ def _machines(request: Request, asked: Resources) -> Iterator[tuple[Resources, i
         yield (
             capacity.resources,
             slots,
-            partial(capacity.call, workplace, image_seconds, resources=capacity.resources),
+            partial(capacity.call, workplace, resources=capacity.resources),
         )

@@ -1,10 +1,11 @@
-"""About how long one run takes, from timing a few of its steps."""
+"""About how long one run takes and how large it is, from a few of its steps."""
 
 import math
 import random
 import statistics
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -13,10 +14,12 @@ from capsweep.data.settings import DataSettings
 from capsweep.data.splits import load_splits
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import fast_paths
+from capsweep.devices.memory import Footprint, footprint
 from capsweep.devices.timing import Extent, stand_in, stepper, timed
 from capsweep.errors import InputError
 from capsweep.evaluation.scoring import Scorer
 from capsweep.executors.worker import explain
+from capsweep.models.timm_library import without_pretrained_weights
 from capsweep.study.schema import Config, Resources
 from capsweep.study.study import Variant
 from capsweep.training.run import CALIBRATION_IMAGES, FINAL_CALIBRATION_IMAGES, count_params
@@ -31,32 +34,46 @@ _CONFIGS_A_SEARCH = 6
 _MOST_DRAWS = 60
 
 Pace = tuple[float, float]  # seconds an image, in training and in evaluation
-Timer = Callable[[Config, Extent], Pace]
+# Calls a function of a config, an extent and a run's resources, where the run would train.
+Measure = Callable[[Callable[..., Any], Config, Extent], Any]
 
 
-def mean_run_seconds(
-    variant: Variant, timer: Timer, cache: dict[str, Pace], budget: float
+def run_costs(
+    variant: Variant, measure: Measure, cache: dict[str, Pace], budget: float
+) -> tuple[float, Footprint]:
+    """Of a few configs drawn from the space: the mean seconds, and the largest one's footprint."""
+    extent = _extent(variant.first_config().data)
+    try:
+        configs = _drawn_by_size(variant, extent)
+        seconds = _mean_seconds(configs, extent, measure, cache, budget)
+        return seconds, measure(footprint, _largest(configs), extent)
+    except (Exception, SystemExit) as error:  # a user's model may raise anything
+        raise InputError(f"{variant.name} cannot train: {explain(error).cause}") from None
+
+
+def _largest(by_size: list[Config]) -> Config:
+    """The one with the most pixels in a batch and, of those, the most parameters."""
+    return max(reversed(by_size), key=lambda one: one.train.batch_size * math.prod(one.data.shape))
+
+
+def _mean_seconds(
+    configs: list[Config], extent: Extent, measure: Measure, cache: dict[str, Pace], budget: float
 ) -> float:
-    """The mean over a few configs drawn from the space. Configs of one shape are timed once.
+    """Configs of one shape are timed once.
 
     The middle size is timed first, and then the largest and the smallest. Once `budget` seconds
     have passed, the others take the pace of the nearest in size.
     """
-    extent = _extent(variant.first_config().data)
     deadline = time.monotonic() + budget
     paces: dict[int, Pace] = {}
-    try:
-        configs = _drawn_by_size(variant, extent)
-        for rank in dict.fromkeys([len(configs) // 2, len(configs) - 1, *range(len(configs))]):
-            config = configs[rank]
-            batch = min(config.train.batch_size, config.data.train_size or extent.train)
-            shape = repr((config.step_shape(), config.train.eval_samples, batch, extent))
-            if shape not in cache and (not paces or time.monotonic() < deadline):
-                cache[shape] = timer(config, extent)
-            if shape in cache:
-                paces[rank] = cache[shape]
-    except (Exception, SystemExit) as error:  # a user's model may raise anything
-        raise InputError(f"{variant.name} cannot train: {explain(error).cause}") from None
+    for rank in dict.fromkeys([len(configs) // 2, len(configs) - 1, *range(len(configs))]):
+        config = configs[rank]
+        batch = min(config.train.batch_size, config.data.train_size or extent.train)
+        shape = repr((config.step_shape(), config.train.eval_samples, batch, extent))
+        if shape not in cache and (not paces or time.monotonic() < deadline):
+            cache[shape] = measure(image_seconds, config, extent)
+        if shape in cache:
+            paces[rank] = cache[shape]
 
     seconds = []
     for rank, config in enumerate(configs):
@@ -66,6 +83,7 @@ def mean_run_seconds(
     return _SECONDS_A_RUN + statistics.fmean(seconds)
 
 
+@without_pretrained_weights()
 def _drawn_by_size(variant: Variant, extent: Extent) -> list[Config]:
     """As in the search, those above `search.max_params` are passed over."""
     if variant.search is None:
@@ -95,6 +113,7 @@ def _extent(settings: DataSettings) -> Extent:
     return Extent(named.channels, len(named.classes), named.training_images - val, val)
 
 
+@without_pretrained_weights()
 def image_seconds(config: Config, extent: Extent, resources: Resources) -> tuple[float, float]:
     """Seconds an image, in training and in evaluation, if workers cost nothing to coordinate."""
     torch.set_num_threads(resources.cpus_per_worker)

@@ -1,10 +1,11 @@
 """What a user is told of a study's speed before it trains."""
 
 import itertools
+import re
 import time
 
 import pytest
-from helpers import LINEAR
+from helpers import LINEAR, command
 
 import capsweep
 from capsweep.cli import main
@@ -12,7 +13,7 @@ from capsweep.devices import usable
 from capsweep.devices.timing import Extent
 from capsweep.study.configs import make_config
 from capsweep.study.schema import Resources
-from capsweep.sweep import dry_run
+from capsweep.sweep import run_time
 from capsweep.training.run import Run
 
 SLOW = "has no bfloat16 of its own"
@@ -25,8 +26,18 @@ def test_a_cpus_pace_leaves_out_the_time_that_other_programs_take(monkeypatch):
     monkeypatch.setattr(time, "perf_counter", itertools.count(step=1.001).__next__)
     monkeypatch.setattr("torch.set_num_threads", lambda threads: None)
     config = make_config({"data.name": "digits", "model.name": "cnn", "train.batch_size": 32})
-    training, _ = dry_run.image_seconds(config, Extent(1, 10, 1000, 100), Resources())
+    training, _ = run_time.image_seconds(config, Extent(1, 10, 1000, 100), Resources())
     assert training == pytest.approx(0.001 / 32)
+
+
+@pytest.mark.slow
+def test_a_dry_run_gives_each_rows_parameters_and_memory(study_file, out, capsys):
+    rows = "variants: {small: {model.hidden: 10}, large: {model.hidden: 10000}}"
+    shown = command(capsys, "run", study_file(LINEAR + rows), "--dry-run", "--out", out)
+    assert re.search(r"a run +parameters +memory\n", shown)
+    assert re.search(r"^small .* 780 +1 MB$", shown, re.MULTILINE)
+    # Four copies of the weights take 12 MB, and a batch's hidden units 1.3 MB each time.
+    assert re.search(r"^large .* 770,010 +1[3-9] MB$", shown, re.MULTILINE)
 
 
 @pytest.mark.slow
