@@ -34,10 +34,6 @@ class ClassMaps:
     grid: Sides  # that the maps were measured on
     field: int | None  # the pixels across that one of its positions sees, if that is known
 
-    @property
-    def side(self) -> int:
-        return self.grid[0]
-
 
 @torch.no_grad()
 def distances_from_uniform(model: Classifier, images: Images | None) -> dict[int, float]:

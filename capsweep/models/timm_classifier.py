@@ -19,6 +19,8 @@ from capsweep.models.timm_library import (
 )
 from capsweep.models.timm_settings import TimmSettings
 
+_HEAD_LR_FACTOR = 10
+
 
 class TimmClassifier(Normalising):
     """A frozen network stays in evaluation mode."""
@@ -35,11 +37,20 @@ class TimmClassifier(Normalising):
             self.network = with_published_weights(timm, name, **how)
         self.normalise_as(self.network, channels)
         self.frozen = settings.frozen
-        if self.frozen:
-            self.network.requires_grad_(False)
-            heads = self.network.get_classifier()  # a distilled network has two
-            nn.ModuleList(heads if isinstance(heads, tuple) else [heads]).requires_grad_(True)
+        self.is_tuned = settings.pretrained and not settings.frozen
+        self.network.requires_grad_(not self.frozen)
+        self._head().requires_grad_(True)
         self.train()
+
+    def lr_factors(self) -> dict[int, float]:
+        """By a parameter's id. A new last layer must learn faster than pretrained ones may."""
+        if not self.is_tuned:
+            return {}
+        return {id(weights): _HEAD_LR_FACTOR for weights in self._head().parameters()}
+
+    def _head(self) -> nn.Module:
+        heads = self.network.get_classifier()  # a distilled network has two
+        return nn.ModuleList(heads) if isinstance(heads, tuple) else heads
 
     def train(self, mode: bool = True) -> "TimmClassifier":
         super().train(mode)

@@ -14,6 +14,7 @@ from torch.optim.sgd import sgd
 
 from capsweep.models.priors.base import Connections
 from capsweep.models.priors.gaussian import WeightNoise
+from capsweep.models.timm_classifier import TimmClassifier
 from capsweep.study.schema import TrainSettings
 from capsweep.training.muon import muon
 
@@ -30,6 +31,8 @@ class Optimiser:
         self.parameters = list(net.parameters())
         decayed = _decayed_ids(net)
         of_muon = _muon_ids(net) if self.name == "muon" else set()
+        factors = net.lr_factors() if isinstance(net, TimmClassifier) else {}
+        self.factors = [factors.get(id(parameter), 1) for parameter in self.parameters]
         self.decays: list[float] = []
         self.by_muon: list[bool] = []
         self.state: dict[str, Tensor] = {}
@@ -54,17 +57,19 @@ class Optimiser:
 
     @torch.no_grad()
     def step(self, lr: Tensor) -> None:
-        indices_by_decay: dict[float, list[int]] = {}
+        groups: dict[tuple[float, float], list[int]] = {}
         for index, parameter in enumerate(self.parameters):
             gradient = parameter.grad
             if gradient is None:
                 continue
+            factor, decay = self.factors[index], self.decays[index]
             if self.by_muon[index]:
-                muon(parameter, gradient, self.state[f"{index}/momentum"], lr, self.decays[index])
+                momentum = self.state[f"{index}/momentum"]
+                muon(parameter, gradient, momentum, _times(lr, factor), decay)
             else:
-                indices_by_decay.setdefault(self.decays[index], []).append(index)
-        for decay, indices in indices_by_decay.items():
-            self._update(indices, lr, decay)
+                groups.setdefault((factor, decay), []).append(index)
+        for (factor, decay), indices in groups.items():
+            self._update(indices, _times(lr, factor), decay)
 
     def _update(self, indices: list[int], lr: Tensor, decay: float) -> None:
         """One fused update of the parameters with these numbers."""
@@ -84,6 +89,10 @@ class Optimiser:
 
     def _states(self, kind: str, indices: list[int]) -> list[Any]:
         return [self.state[f"{index}/{kind}"] for index in indices]
+
+
+def _times(lr: Tensor, factor: float) -> Tensor:
+    return lr if factor == 1 else lr * factor
 
 
 def _decayed_ids(net: nn.Module) -> set[int]:

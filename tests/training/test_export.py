@@ -99,6 +99,17 @@ def test_files_of_models_that_move_their_images_do(tmp_path, capsys):
 
 
 @pytest.mark.long
+def test_files_of_models_for_rectangles_do(tmp_path, capsys):
+    resnet = {"name": "timm:resnet18.a1_in1k"}
+    chosen = [CASES["dirichlet"], CASES["em_authors"], CASES["efficient_capsnet"], resnet]
+    models = {}
+    for number, model in enumerate(chosen):
+        path = checkpoint(tmp_path / f"{number}.safetensors", model, **{"data.size": [26, 18]})
+        models |= {f"{number}.onnx": path, f"{number}.pt2": path}
+    assert_files_match(capsys, models, tmp_path)
+
+
+@pytest.mark.long
 def test_files_of_every_supervised_model_do(tmp_path, capsys):
     models = {}
     for number, (name, model) in enumerate((CASES | MORE).items()):
