@@ -38,7 +38,7 @@ def _on_the_numbers(layout: Layout, common_n: int | None) -> str:
     if max(_values(layout, "n"), default=0) == 1:
         return f"{opening} from 1 seed."
     spread = "sample deviation"
-    if layout.choices.spread != "std":
+    if layout.choices.spread == "interval":
         spread = f"half the {_level(layout)} t interval"
     seeds = count(common_n, "seed") if common_n else "n seeds"
     return f"{opening} mean ± {spread} over {seeds}."
@@ -54,7 +54,7 @@ def _on_the_bootstrap(layout: Layout, common_n: int | None) -> str:
     seeds = count(common_n, "seed") if common_n else "n seeds"
     text = f"mean {text} and {seeds}."
     if _lacks_draws(layout, layout.metrics):
-        text += " ± is half the t interval over seeds alone."
+        text += " ± is the sample deviation over seeds."
     return text
 
 
@@ -72,7 +72,7 @@ def _on_the_best(layout: Layout, mark: str) -> Iterator[str]:
         test += ", or Banerjee's at unequal n,"
     if any(_values(layout, "draws")):
         paired = "the bootstrap, paired on the same images,"
-        test = f"{paired} or for ± {test}" if _lacks_draws(layout, layout.metrics) else paired
+        test = f"{paired} or for ± {test.rstrip(',')}," if _lacks_draws(layout, layout.metrics) else paired
     test += f" with Holm's correction, at {100 * (1 - layout.choices.confidence):.3g}%"
     best = "best"
     if layout.choices.bold == "same_data" and _mixes_data(layout):
@@ -115,7 +115,7 @@ def notes(layout: Layout) -> Iterator[str]:
     unsaved = [_name(row, labels) for row in rows if _has_no_predictions(row)]
     if unsaved:
         yield (
-            f"The intervals of {listed(unsaved)} are over seeds alone. The bootstrap needs a "
+            f"The figures of {listed(unsaved)} are over seeds alone. The bootstrap needs a "
             "study's folder with its predictions of one label an image; capsweep eval saves them."
         )
     spent = effort.note([(_name(row, labels), row) for row in rows])

@@ -205,7 +205,7 @@ def _pivot_title(layout: Layout, pivot: Pivot, for_print: bool) -> str:
 def _spread(row: Row, metric: str, layout: Layout) -> float | None:
     if f"{metric}_draws" in row:
         return (row[f"{metric}_high"] - row[f"{metric}_low"]) / 2
-    if layout.choices.spread == "std" or row[f"{metric}_std"] is None:
+    if layout.choices.spread != "interval" or row[f"{metric}_std"] is None:
         return row[f"{metric}_std"]
     return row[f"{metric}_high"] - row[f"{metric}_mean"]
 

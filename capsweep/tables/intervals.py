@@ -68,7 +68,7 @@ def difference(gap: float, one: Draws, other: Draws, confidence: float) -> Diffe
     if variance <= _NO_VARIANCE:  # as when neither row errs. They may yet differ on other images
         error = 100 * _wilson_bounds(0, min(one.units, other.units), critical)[1] / critical
     p = 2 * float(stdtr(freedom, -abs(gap) / error))
-    return Difference(gap, gap - critical * error, gap + critical * error, p)
+    return Difference(gap, max(gap - critical * error, -100), min(gap + critical * error, 100), p)
 
 
 def _of_images(drawn_B: Floats, units: float, more: float = 0) -> _Part:

@@ -143,4 +143,4 @@ def test_a_cross_validated_table(tmp_path, study_file, out, capsys, monkeypatch)
     )
     StudyFolder(results.folder).predictions(records(results.folder)[-1])["test"].write_bytes(b"")
     assert row()["test_error_low"] == over_seeds
-    assert "The intervals of fast are over seeds alone" in command(capsys, "table", results.folder)
+    assert "The figures of fast are over seeds alone" in command(capsys, "table", results.folder)
