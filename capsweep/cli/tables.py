@@ -90,6 +90,18 @@ def _without_collecting() -> Iterator[None]:
         gc.enable()
 
 
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Figures are cycles, and must be freed. But the usual pace takes a fifth of the time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.set_threshold(*usual)
+
+
 def report_command(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study's folder.")],
     overrides: Annotated[
@@ -108,6 +120,7 @@ def report_command(
 
     given = choice_arguments(overrides or [])
 
-    from capsweep.report.page import write_report
+    with _seldom_collecting():
+        from capsweep.report.page import write_report
 
-    print(write_report(folder, given, layout, trust))
+        print(write_report(folder, given, layout, trust))

@@ -1,6 +1,5 @@
 """A table as a command asks for it: the saved choices, a layout file, then the arguments."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -24,6 +23,7 @@ from capsweep.tables.bootstrap import BOOTSTRAP
 from capsweep.tables.comparison import is_baseline
 from capsweep.tables.formats import FORMATS
 from capsweep.tables.frames import keys_of, rows_of, unique
+from capsweep.tables.latex import labelled
 from capsweep.tables.selection import check_names, quoted_rows
 from capsweep.tables.sources import Source, merged_table, names_of, with_bootstraps
 
@@ -37,9 +37,8 @@ def table_text(
 ) -> str:
     """The table in the format `kind`. With `warn`, the user is told of choices with no effect."""
     table, choices = chosen_table(sources, "md" if kind == "html" else kind, given, layout)
-    if kind == "latex" and not choices.label:
-        name = re.sub(r"[^\w.+-]+", "-", "+".join(s.name for s in sources), flags=re.ASCII)
-        choices = choices.model_copy(update={"label": f"tab:{name}"})
+    if kind == "latex":
+        choices = labelled(choices, "+".join(source.name for source in sources))
     text = FORMATS[kind](table, choices)
     if warn:
         for warning in unused_choices(sources, table, choices):
