@@ -27,6 +27,7 @@ OPTIONAL = (LATENCY, MUTUAL_INFORMATION, ROUTING, CLASS_METRICS)
 OF_THE_POSITIVE = ("average_precision", "sensitivity", "specificity")  # if a class is positive
 CLASS_KINDS = ("auc", *OF_THE_POSITIVE)
 THRESHOLD = "threshold"
+NAMES_THE_POSITIVE = "the positive class (data.positive) is"  # how a run's note on it starts
 IMAGES, POSITIVES = "images", "positives"  # how many a test fold has, to pool the folds by
 VIEWPOINTS = ("azimuth", "elevation", "polar", "viewpoint", "angle", "yaw", "pitch")  # attributes
 

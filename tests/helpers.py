@@ -144,6 +144,12 @@ def numbers(path):
     }
 
 
+def assert_numbers_are_kept(before, after):
+    """Of `numbers`. A stored model may gain the metrics that it lacked."""
+    for key, (status, history, scores) in before.items():
+        assert after[key][:2] == (status, history) and scores.items() <= after[key][2].items()
+
+
 def mlflow_runs(out, name, uri=None):
     """The client, the parent runs by name, and the child runs. Only "superseded" marks a name."""
     client = MlflowClient(uri or store.embedded_uri(out))

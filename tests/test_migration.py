@@ -10,21 +10,21 @@ from contextlib import suppress
 
 import pandas as pd
 import pytest
-from helpers import ROOT, command, edit_run, numbers, records
+from helpers import ROOT, assert_numbers_are_kept, command, edit_run, numbers, records
 from killing import Killed, Killer
 
 import capsweep
 from capsweep.data.settings import DataSettings
 from capsweep.models.catalog import MODELS
 from capsweep.study.schema import TrainSettings
-from capsweep.tables import effort
 from capsweep.tracking import writer
 from capsweep.training.run import Run
 from capsweep.user_code import forget_edited, import_own
 
 STORED = ROOT / "tests" / "stored"
 FORMATS = ["format-2-changed", "format-4"]
-SPENT = "\nWhole runs that each search spent: searched, 8.5 on 5 trials.\n"  # they lack this note
+# They lack this note.
+SPENT = "\nWhole runs that each search spent: searched, 8.5 on 5 trials. No search tuned fixed.\n"
 
 
 @pytest.fixture
@@ -62,13 +62,13 @@ def test_reading_gives_the_stored_table_and_writes_nothing(name, tmp_path, capsy
 @pytest.mark.parametrize("name", FORMATS)
 def test_running_gives_the_same_files_and_one_more_seed_trains_only_itself(name, out, trained):
     folder = shutil.copytree(STORED / name, out / "past")
-    models = contents(folder / "state" / "checkpoints") | contents(folder / "state" / "predictions")
+    models = contents(folder / "state" / "checkpoints")
     resume(folder)
     assert not trained and models.items() <= contents(folder).items()
     for file, added in (("table.md", SPENT), ("best.yaml", "")):
         assert (folder / file).read_text() == (STORED / name / file).read_text() + added
     now, then = (pd.read_csv(one / "table.csv", dtype=str) for one in (folder, STORED / name))
-    assert now.drop(columns=effort.COLUMNS).equals(then)
+    assert now[list(then)].equals(then) and now.test_auc_n.equals(now.n)
     now, then = (pd.read_csv(one / "runs.csv") for one in (folder, STORED / name))
     assert {"superseded", "final", "search"} == set(then.stage) and "pruned" in set(then.status)
     same = [column for column in then if "baseline" not in column and column != "notes"]
@@ -88,14 +88,12 @@ def test_what_was_superseded_before_the_upgrade_comes_back_after_it(out, trained
 @pytest.mark.slow
 def test_an_upgrade_that_is_killed_at_any_write_loses_nothing(out, trained, monkeypatch):
     folder = shutil.copytree(STORED / "format-2-changed", out / "past")
-    before, killer = records(folder), Killer(monkeypatch)
+    before, stored, killer = records(folder), numbers(folder), Killer(monkeypatch)
     for writes in range(1, 100):
         killer.left = writes
         with suppress(Killed):
             resume(folder)
-        assert numbers(folder) == {
-            run.id: numbers(STORED / "format-2-changed")[run.id] for run in before
-        }
+        assert_numbers_are_kept(stored, numbers(folder))
         assert [run.stage for run in records(folder)] == [run.stage for run in before]
         if killer.left > 0:
             break

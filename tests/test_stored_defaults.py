@@ -6,7 +6,7 @@ import sys
 import pandas as pd
 import pytest
 import yaml
-from helpers import ROOT, command, numbers
+from helpers import ROOT, assert_numbers_are_kept, command, numbers
 
 import capsweep
 from capsweep.training.run import Run
@@ -41,7 +41,8 @@ def test_it_keeps_its_split_and_its_direction_and_takes_one_more_seed(trained, o
     for name in (file, "lab.yaml"):
         results = capsweep.run(name, out, overrides=["seeds=2"], debug=True)
     after = numbers(out / "lab")
-    assert trained == [1] * 4 and {key: after[key] for key in before} == before
+    assert trained == [1] * 4
+    assert_numbers_are_kept(before, after)
     assert list(results.table.n) == [2, 2] and "superseded" not in set(results.runs.stage)
     assert "objects, by patient" in results.table.note[0]
     row = yaml.safe_load((out / "lab" / "study.yaml").read_text())["variants"]["searched"]

@@ -4,7 +4,7 @@ from capsweep.data.folds import fold
 from capsweep.data.positive import has_both_sides
 from capsweep.data.splits import Splits
 from capsweep.errors import InputError
-from capsweep.metrics import CLASS_METRICS, OF_THE_POSITIVE, class_objectives
+from capsweep.metrics import CLASS_METRICS, NAMES_THE_POSITIVE, OF_THE_POSITIVE, class_objectives
 from capsweep.planning.spec import RowSpec, names_digest
 from capsweep.study.schema import Config
 
@@ -29,7 +29,7 @@ def _on_the_positive_class(name: str, config: Config, splits: Splits) -> str:
         how = "a probability of 0.5, since data.refit leaves no images to choose a threshold on"
     elif not has_both_sides(splits.val.labels, splits.positive):
         how = "a probability of 0.5, since the validation images lack a class"
-    return f"the positive class (data.positive) is {name}; sensitivity and specificity are at {how}"
+    return f"{NAMES_THE_POSITIVE} {name}; sensitivity and specificity are at {how}"
 
 
 def _check_the_validation_images(config: Config, splits: Splits) -> None:

@@ -15,7 +15,7 @@ from capsweep.study.folds import FOLD, FOLDS
 from capsweep.study.schema import LOCATIONS
 from capsweep.tables import effort, row_notes
 from capsweep.tables.frames import Row, rows_of, typed, unique
-from capsweep.tables.row_notes import with_status
+from capsweep.tables.row_notes import POSITIVE_NOTE, with_status
 from capsweep.tables.statistics import margin_of
 
 _AFTER_THE_ERRORS = ("seconds", "test_loss", "test_ece", "test_auroc", "elbo", "kl")
@@ -61,7 +61,8 @@ def make_table(
             if is_on_several_sets:
                 on_seeds.append(f"on data {row['data']}")
             done = with_status(group, "done")
-            doubts = [*row_notes.on_guessing(done, metrics), *row_notes.stored_notes(done)]
+            doubts = [*row_notes.on_guessing(done, metrics), *row_notes.stored_doubts(done)]
+            row[POSITIVE_NOTE] = row_notes.on_the_positive_class(done)
             row["note"] = joined_notes(["; ".join(on_seeds), *doubts])
             rows.append(row)
 
@@ -71,6 +72,8 @@ def make_table(
     columns += intervals
     if any(searches.values()):
         columns += effort.COLUMNS
+    if any(row.get(POSITIVE_NOTE) for row in rows):
+        columns.append(POSITIVE_NOTE)
     floats = [*spreads, *_columns(metrics, "low", "high"), effort.SPENT, effort.BUDGET]
     return typed(rows, columns, floats)
 

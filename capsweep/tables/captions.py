@@ -6,6 +6,7 @@ from string import ascii_lowercase
 from typing import Any
 
 from capsweep.formatting import count, listed
+from capsweep.metrics import OF_THE_POSITIVE, THRESHOLD
 from capsweep.records.notes import split_notes
 from capsweep.study.table_settings import relabelled
 from capsweep.tables import effort
@@ -13,6 +14,7 @@ from capsweep.tables.bootstrap import BOOTSTRAP
 from capsweep.tables.comparison import kind_of_bound
 from capsweep.tables.frames import Row, unique
 from capsweep.tables.layout import Layout
+from capsweep.tables.row_notes import POSITIVE_NOTE
 
 
 def sentences(layout: Layout, common_n: int | None, mark: str) -> Iterator[str]:
@@ -72,7 +74,11 @@ def _on_the_best(layout: Layout, mark: str) -> Iterator[str]:
         test += ", or Banerjee's at unequal n,"
     if any(_values(layout, "draws")):
         paired = "the bootstrap, paired on the same images,"
-        test = f"{paired} or for ± {test.rstrip(',')}," if _lacks_draws(layout, layout.metrics) else paired
+        test = (
+            f"{paired} or for ± {test.rstrip(',')},"
+            if _lacks_draws(layout, layout.metrics)
+            else paired
+        )
     test += f" with Holm's correction, at {100 * (1 - layout.choices.confidence):.3g}%"
     best = "best"
     if layout.choices.bold == "same_data" and _mixes_data(layout):
@@ -111,7 +117,9 @@ def notes(layout: Layout) -> Iterator[str]:
     """The notes under the table."""
     rows = layout.ours
     labels = layout.choices.labels
-    yield from _row_notes(rows, labels)
+    if any(metric.endswith((*OF_THE_POSITIVE, THRESHOLD)) for metric in layout.metrics):
+        yield from _row_notes(rows, labels, POSITIVE_NOTE)
+    yield from _row_notes(rows, labels, "note")
     unsaved = [_name(row, labels) for row in rows if _has_no_predictions(row)]
     if unsaved:
         yield (
@@ -159,11 +167,11 @@ def _has_no_predictions(row: Row) -> bool:
     return row[BOOTSTRAP].draws(row["config"], "test_error") is None
 
 
-def _row_notes(rows: list[Row], labels: dict[str, str]) -> Iterator[str]:
+def _row_notes(rows: list[Row], labels: dict[str, str], column: str) -> Iterator[str]:
     """Each note once, after the names of the rows that have it."""
     names_by_note = defaultdict(list)
     for row in rows:
-        for note in unique(split_notes(row.get("note"))):
+        for note in unique(split_notes(row.get(column))):
             names_by_note[note].append(_name(row, labels))
     for note, names in names_by_note.items():
         if len(rows) > 1 and len(names) == len(rows):

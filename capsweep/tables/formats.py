@@ -16,6 +16,7 @@ from capsweep.tables.frames import rows_of, to_csv, typed, unique
 from capsweep.tables.html import for_notebook
 from capsweep.tables.latex import to_latex
 from capsweep.tables.layout import Layout, Pivot, lay_out
+from capsweep.tables.row_notes import POSITIVE_NOTE
 
 _PLAIN = TableChoices()
 _OF_A_METRIC = ("mean", "std", "n", "low", "high", "best")
@@ -158,4 +159,6 @@ def _unrounded_keys(layout: Layout) -> list[str]:
     keys += ["failed", "missing", "note", "data"]
     if any(row.get(effort.TRIALS) for row in layout.ours):
         keys += effort.COLUMNS
+    if any(row.get(POSITIVE_NOTE) for row in layout.ours):
+        keys.append(POSITIVE_NOTE)
     return keys

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from capsweep.data.catalog import UNOFFICIAL
-from capsweep.metrics import MAJORITY, MATCHED
-from capsweep.records.notes import split_notes
+from capsweep.metrics import MAJORITY, MATCHED, NAMES_THE_POSITIVE
+from capsweep.records.notes import joined_notes, split_notes
 from capsweep.sample import Sample
 from capsweep.tables.frames import Row, unique
 
+POSITIVE_NOTE = "positive_note"  # a column apart from `note`, since nothing is amiss
 _ROUNDING = 1e-6
 
 
@@ -61,8 +62,16 @@ def on_guessing(done: list[Row], metrics: list[str]) -> Iterator[str]:
         yield f"no better than always guessing the commonest class, which gives {', '.join(poor)}"
 
 
-def stored_notes(runs: list[Row]) -> list[str]:
-    """The notes that were stored with any of the runs, each once."""
+def stored_doubts(runs: list[Row]) -> list[str]:
+    return [note for note in _stored_notes(runs) if NAMES_THE_POSITIVE not in note]
+
+
+def on_the_positive_class(runs: list[Row]) -> str | None:
+    return joined_notes(note for note in _stored_notes(runs) if NAMES_THE_POSITIVE in note)
+
+
+def _stored_notes(runs: list[Row]) -> list[str]:
+    """Those that were stored with any of the runs, each once."""
     notes = []
     for cell in unique(run.get("notes") for run in runs):
         notes += split_notes(cell)

@@ -140,7 +140,7 @@ def test_scores_follow_from_the_predictions_and_the_validation_images(study, out
 def test_a_refitted_model_has_no_threshold_of_its_own(study, out, trained):
     results = capsweep.run(study, out, overrides=["data.refit=true", "seeds=1"], debug=True)
     assert list(results.runs.threshold) == [0.5] and "val_auc" not in results.runs
-    assert "at a probability of 0.5" in results.table.note[0]
+    assert "at a probability of 0.5" in results.table.positive_note[0]
 
 
 @pytest.mark.slow
