@@ -72,7 +72,7 @@ class Classifier(nn.Module):
         try:
             return cls(Checkpoint.from_bytes(file.read_bytes()))
         except OSError as error:
-            raise InputError(f"cannot read {file}: {error.strerror}") from None
+            raise InputError(f"cannot read {error.filename or file}: {error.strerror}") from None
         except CheckpointError as error:
             raise InputError(f"cannot load {file}: {error}") from None
 
