@@ -24,7 +24,7 @@ if not given.is_a_spare_copy():
 
 def test_jobs_are_refused_queued_once_stopped_and_remembered(tmp_path, study_file, capsys):
     os.environ["XDG_STATE_HOME"] = str(tmp_path / "state")
-    folder = slurm_cluster.start("MaxJobCount=3", "MinJobAge=2")
+    slurm_cluster.start("MaxJobCount=3")
     shell("scontrol update NodeName=a,b State=DRAIN Reason=test")
     out = tmp_path / "it's 100%j $HOME"
     submit = partial(command, capsys, "submit", study_file(LINEAR), "--slurm", "--out", out)
@@ -63,8 +63,7 @@ def test_jobs_are_refused_queued_once_stopped_and_remembered(tmp_path, study_fil
     expected = [(first, "study", "stopped"), (second, "other", "queued")]
     assert listed() == expected
     shell("scontrol shutdown slurmctld")
-    wait_for(lambda: "DOWN" in shell("scontrol ping; true"))
-    wait_for(lambda: not (folder / "controller.pid").exists() or not shell("pidof slurmctld; true"))
+    wait_for(lambda: not shell("pidof slurmctld; true"))
     shell("slurmctld -c")  # which forgets all jobs
     wait_for(lambda: "UP" in shell("scontrol ping; true"))
     assert listed()[0] == expected[0]

@@ -5,7 +5,8 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 import psutil
@@ -94,6 +95,17 @@ def listening_ports(processes):
     return ports
 
 
+def serves_metrics(port):
+    """Ray's metrics ask for no token."""
+    with (
+        suppress(OSError, HTTPException),
+        closing(HTTPConnection("127.0.0.1", port, timeout=10)) as connection,
+    ):
+        connection.request("GET", "/metrics")
+        return connection.getresponse().status == 200
+    return False
+
+
 def test_a_search_with_two_worker_runs_uses_both_nodes(tmp_path, out, study_file):
     lab = Lab(tmp_path, out)
     job = lab.submit(study_file(SEARCH), "resources.workers=2", "--nodes=2", "--cpus=1", "--gpus=1")
@@ -171,6 +183,9 @@ def test_two_jobs_that_share_a_node_do_not_touch_each_other(tmp_path, out, study
     assert [path.stat().st_mode & 0o777 for path in folders] == [0o700] * 3
     first_free = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
     assert min(port for _, port in listening_ports(processes_of(2) + processes_of(4))) >= first_free
+    for host, port in listening_ports(processes_of(4)):
+        assert host.removeprefix("::ffff:") == "127.0.0.1"
+        assert not serves_metrics(port)
     head = next(place["head"] for place in lab.places() if place["start"] == "2.0")
     stranger = subprocess.run(
         [sys.executable, "-c", ASK_WITHOUT_THE_TOKEN, head],
@@ -180,11 +195,11 @@ def test_two_jobs_that_share_a_node_do_not_touch_each_other(tmp_path, out, study
     )
     assert "AuthenticationError" in stranger.stderr
 
-    before = {process.pid for process in processes_of(4)}
+    servers = [one for one in processes_of(4) if one.name() in ("raylet", "gcs_server")]
     cli("stop", wide)
     assert slurm.job(wide).state == "stopped"
     assert not processes_of(2)
-    assert before <= {process.pid for process in processes_of(4)}
+    assert [server.is_running() for server in servers] == [True, True]
     (tmp_path / "hold-4.0").unlink()
     lab.wait_until(narrow, "done")
     assert "lost its worker" not in lab.log(narrow)

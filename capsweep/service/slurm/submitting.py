@@ -19,7 +19,7 @@ from capsweep.service.submission import Submission
 
 # Words in Slurm's reasons
 _FULL = ("temporarily un", "queue full", "maxsubmit", "grpsubmit")
-_WORTH_WAITING = ("required node not available", "required partition not available", "busy")
+_WORTH_WAITING = ("not available", "busy")  # as when nodes are down, or a partition is
 
 
 def script(submission: Submission, options: Options) -> str:
