@@ -47,4 +47,4 @@ def has_both_sides(labels: Rows, positive: int | None) -> bool:
     """Whether the positive class and another are there; or, if none is positive, any two."""
     if positive is None:
         return len(np.unique(labels)) > 1
-    return 0 < np.count_nonzero(labels == positive) < len(labels)
+    return 0 < int(np.count_nonzero(labels == positive)) < len(labels)

@@ -125,7 +125,7 @@ class Scorer:
 
     def of_the_classes(self) -> dict[str, float]:
         """A final run's threshold, and its class metrics on validation."""
-        metrics = {}
+        metrics: dict[str, float] = {}
         if self._validated:
             metrics |= self._class_metrics_on_validation(self._validated)
         threshold = self._threshold(self._validated)
