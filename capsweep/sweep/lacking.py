@@ -15,7 +15,7 @@ from capsweep.study.study import Study, Variant
 
 def check_has_its_images(study: Study, stored: Manifest) -> None:
     """Raise `InputError` with every path that the study read before, and that is gone."""
-    earlier = set()
+    earlier: set[str] = set()
     for row in stored.variants.values():
         earlier.update(_image_paths(row.settings["data"]).values())
     paths = {}

@@ -21,8 +21,8 @@ class Focus:
         self.objectives: list[str] = []
         self._own: set[str] = set()
         self._asked = {as_error(name) for name in as_list(manifest.table.get("metrics", []))}
-        searched = defaultdict(list)
-        fixed = defaultdict(list)
+        searched: dict[str, list[Any]] = defaultdict(list)
+        fixed: dict[str, list[Any]] = defaultdict(list)
         for row in manifest.variants.values():
             self._own.update(f"_{name}" for name in own_paths(row.settings.get("metrics", [])))
             if row.search:

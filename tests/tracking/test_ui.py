@@ -101,7 +101,7 @@ def test_the_results_stay_in_view_in_a_browser(study_file, out):
             assert error.rect["x"] + error.rect["width"] < 1280
             assert "Ask a question" not in browser.page_source  # MLflow's assistant
             browser.get(f"http://127.0.0.1:{port}/#/experiments/1/runs?compareRunsMode=CHART")
-            shows("Results", "val_error_mean vs. train.lr")
+            shows("Results", "train.lr vs. val_error_mean")
     finally:
         os.killpg(server.pid, signal.SIGTERM)
         server.communicate()
