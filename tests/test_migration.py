@@ -10,13 +10,14 @@ from contextlib import suppress
 
 import pandas as pd
 import pytest
+import yaml
 from helpers import ROOT, assert_numbers_are_kept, command, edit_run, numbers, records
 from killing import Killed, Killer
 
 import capsweep
 from capsweep.data.settings import DataSettings
 from capsweep.models.catalog import MODELS
-from capsweep.study.schema import TrainSettings
+from capsweep.study.schema import TrainSettings, flatten
 from capsweep.tracking import writer
 from capsweep.training.run import Run
 from capsweep.user_code import forget_edited, import_own
@@ -65,8 +66,9 @@ def test_running_gives_the_same_files_and_one_more_seed_trains_only_itself(name,
     models = contents(folder / "state" / "checkpoints")
     resume(folder)
     assert not trained and models.items() <= contents(folder).items()
-    for file, added in (("table.md", SPENT), ("best.yaml", "")):
-        assert (folder / file).read_text() == (STORED / name / file).read_text() + added
+    assert (folder / "table.md").read_text() == (STORED / name / "table.md").read_text() + SPENT
+    now, then = (yaml.safe_load((one / "best.yaml").read_text()) for one in (folder, STORED / name))
+    assert flatten(then).items() <= flatten(now).items()  # it also states the newer settings
     now, then = (pd.read_csv(one / "table.csv", dtype=str) for one in (folder, STORED / name))
     assert now[list(then)].equals(then) and now.test_auc_n.equals(now.n)
     now, then = (pd.read_csv(one / "runs.csv") for one in (folder, STORED / name))
