@@ -4,6 +4,11 @@
 #   ray up cluster/gpu.yaml
 #   ray submit cluster/gpu.yaml capsweep/run.py
 #
+# Or queue studies, as docs/service.md explains:
+#
+#   ray dashboard cluster/gpu.yaml &
+#   capsweep submit mnist-multi-gpu --address http://127.0.0.1:8265
+#
 # FILL_IN these, which are marked again below:
 #   1. cluster_name: one that nobody else in your AWS account uses
 #   2. provider.region

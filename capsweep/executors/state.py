@@ -6,6 +6,7 @@ import socket
 from pathlib import Path
 
 import platformdirs
+import psutil
 
 
 def state_folder() -> Path:
@@ -25,3 +26,16 @@ def hardware() -> str:
     cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     given = [cpus, os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("SLURM_JOB_ID")]
     return hashlib.sha256(repr(given).encode()).hexdigest()[:12]
+
+
+def born(pid: int) -> float:
+    """Seconds from the machine's start to a process's. With the pid, it names the process."""
+    return float(psutil.Process(pid).create_time() - psutil.boot_time())
+
+
+def is_alive(pid: int, when_born: float) -> bool:
+    try:
+        is_a_zombie = psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        return not is_a_zombie and abs(born(pid) - when_born) < 2
+    except psutil.Error:
+        return False

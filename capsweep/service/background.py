@@ -1,6 +1,6 @@
-"""This machine's background Ray. As a script, it is the process that keeps that Ray up.
+"""This machine's background Ray. `keep` is the process that holds it.
 
-The script ends, and Ray with it, once no study has run for a while.
+That process ends, and Ray with it, once no study has run for a while.
 """
 
 import json
@@ -13,22 +13,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import psutil
 from filelock import FileLock, Timeout
 
 from capsweep.errors import InputError
-from capsweep.executors.state import hardware, make_private, state_folder
+from capsweep.executors.state import born, hardware, is_alive, make_private, state_folder
 from capsweep.files import write_atomically
 from capsweep.messages import say
 from capsweep.provenance import PACKAGE
 from capsweep.service import receipts
 
+if TYPE_CHECKING:
+    from capsweep.service.ray_queue import RayQueue
+
 _IDLE = "CAPSWEEP_IDLE_SECONDS"
 _IDLE_SECONDS = "60"
 _CHECK_SECONDS = 2
 _START_SECONDS = 400
-_SILENT_SECONDS = 120  # after which Ray is taken to have died
 
 
 @dataclass(frozen=True)
@@ -36,18 +38,16 @@ class Background:
     url: str
     token: str
     pid: int
-    began: float  # when that process did
+    born: float
     setup: list[str]
 
 
 def running() -> Background | None:
     try:
         found = Background(**json.loads(_file().read_bytes()))
-        keeper = psutil.Process(found.pid)
-        is_alive = keeper.status() != psutil.STATUS_ZOMBIE
-        return found if is_alive and abs(keeper.create_time() - found.began) < 60 else None
-    except (OSError, ValueError, TypeError, psutil.Error):
+    except (OSError, ValueError, TypeError):
         return None
+    return found if is_alive(found.pid, found.born) else None
 
 
 @contextmanager
@@ -117,33 +117,40 @@ def keep() -> None:
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with local_head() as head:
-        queue = RayQueue(JobsApi(head.url, head.token), None)
-        this = Background(
-            head.url, head.token, os.getpid(), psutil.Process().create_time(), _setup()
-        )
+        archivist = _Archivist(RayQueue(JobsApi(head.url, head.token), None))
+        this = Background(head.url, head.token, os.getpid(), born(os.getpid()), _setup())
         write_atomically(_file(), json.dumps(asdict(this)))
-        saved: set[str] = set()
-
-        def is_busy() -> bool:
-            """It also saves what Ray will forget."""
-            jobs = queue.jobs()
-            for job in jobs:
-                if job.id not in saved:
-                    with suppress(OSError):
-                        receipts.write(job.id, ".log", queue.api.logs(job.id))
-                    receipts.keep(job, None)
-                if job.ended:
-                    saved.add(job.id)
-            return not all(job.ended for job in jobs)
-
-        last_busy = last_answer = time.monotonic()
-        while time.monotonic() - last_answer < _SILENT_SECONDS and running() == this:
+        last_busy = time.monotonic()
+        while head.is_up():
             time.sleep(_CHECK_SECONDS)
             with suppress(InputError, Timeout):
-                if is_busy():
+                if archivist.save_and_see_if_busy():
                     last_busy = time.monotonic()
-                last_answer = time.monotonic()
-                if time.monotonic() - last_busy > _idle_seconds():
+                elif time.monotonic() - last_busy > _idle_seconds():
                     with _lock(0):
-                        if not is_busy():
-                            _file().unlink()
+                        if not archivist.save_and_see_if_busy():
+                            _file().unlink(missing_ok=True)
+                            return
+
+
+class _Archivist:
+    """Saves each job's state and log, which Ray will forget."""
+
+    def __init__(self, queue: "RayQueue") -> None:
+        self._queue = queue
+        self._lengths: dict[str, int] = {}
+        self._ended: set[str] = set()
+
+    def save_and_see_if_busy(self) -> bool:
+        jobs = [job for job in self._queue.jobs() if job.id not in self._ended]
+        for job in jobs:
+            log = self._queue.api.logs(job.id)
+            with suppress(OSError):
+                if len(log) != self._lengths.get(job.id):
+                    receipts.write(job.id, ".log", log)
+                    self._lengths[job.id] = len(log)
+                if job.ended:
+                    receipts.file_of(job.id, ".env").unlink(missing_ok=True)
+                    self._ended.add(job.id)
+            receipts.keep(job, None)
+        return not all(job.ended for job in jobs)

@@ -82,7 +82,7 @@ def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
     for parent, _, names in os.walk(folder):
         for name in names:
             path = Path(parent, name)
-            if not name.endswith(".partial"):
+            if not name.endswith(".partial") and path.parent.name != "__pycache__":
                 with suppress(FileNotFoundError):
                     found = path.stat()
                     stamps[path.relative_to(folder)] = (found.st_size, found.st_mtime_ns)

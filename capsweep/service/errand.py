@@ -15,7 +15,7 @@ from pathlib import Path
 from capsweep.errors import InputError
 from capsweep.records.folder import StudyFolder
 from capsweep.service.copying import copy_study
-from capsweep.sweep.status import status
+from capsweep.sweep.status import status_if_begun
 
 ANSWER = "capsweep answers:\n"
 REFUSAL = "capsweep refuses:\n"
@@ -41,12 +41,12 @@ def _pack(folder: Path, name: str) -> None:
 def _carry_out(errand: str, given: str, *more: str) -> None:
     folder = StudyFolder(Path(given).expanduser())
     try:
-        if not folder.exists():
-            raise InputError(f"{given} has no results yet")
         if errand == "status":
-            print(ANSWER + status(folder), end="")
-        else:
+            print(ANSWER + status_if_begun(folder), end="")
+        elif folder.exists():
             _pack(folder.path, *more)
+        else:
+            raise InputError(f"{given} has no results")
     except (InputError, OSError) as error:
         print(f"{REFUSAL}{error}")
 

@@ -13,7 +13,7 @@ from capsweep.records.folder import StudyFolder
 from capsweep.service import background, receipts, slurm
 from capsweep.service.copying import arriving, copy_study
 from capsweep.service.job import Job
-from capsweep.sweep.status import is_starting, status
+from capsweep.sweep.status import status_if_begun
 
 if TYPE_CHECKING:
     from capsweep.service.ray_queue import RayQueue
@@ -75,8 +75,7 @@ class Found:
             from capsweep.service import far
 
             return "" if self.job.state == "queued" else far.status(self.queue.api, self.job.folder)
-        folder = StudyFolder(Path(self.job.folder))
-        return status(folder) if folder.exists() or is_starting(folder) else ""
+        return status_if_begun(StudyFolder(Path(self.job.folder)))
 
     def fetch(self, out: Path) -> Path:
         """Returns the study's folder in `out`."""

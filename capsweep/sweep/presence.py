@@ -14,9 +14,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import psutil
-
 from capsweep.errors import InputError
+from capsweep.executors.state import born, is_alive
 from capsweep.files import write_atomically
 from capsweep.records.folder import StudyFolder
 
@@ -29,7 +28,7 @@ _STOP_SECONDS = 180
 class Driver:
     host: str
     pid: int
-    born: float  # seconds from the machine's start to the process's, in case the pid is used again
+    born: float
     started: float
     seconds_left: float | None = None
     has_ended: bool = False
@@ -39,7 +38,7 @@ class Presence:
     def __init__(self, folder: StudyFolder) -> None:
         self._file = _file(folder)
         self._expected = -math.inf
-        self.driver = Driver(socket.gethostname(), os.getpid(), _born(os.getpid()), time.time())
+        self.driver = Driver(socket.gethostname(), os.getpid(), born(os.getpid()), time.time())
 
     def expect(self, seconds_left: Callable[[], float | None]) -> None:
         if time.monotonic() - self._expected > _WRITE_SECONDS:
@@ -83,24 +82,19 @@ def interrupt(folder: StudyFolder) -> None:
     driver = last_driver(folder)
     if driver and not driver.has_ended and driver.host != socket.gethostname():
         raise InputError(f"{folder.path} is running on {driver.host}. Stop it there")
-    try:
-        if driver is None or driver.has_ended or abs(_born(driver.pid) - driver.born) > 1:
-            raise psutil.NoSuchProcess(0)
-        psutil.Process(driver.pid).send_signal(signal.SIGINT)
-    except psutil.NoSuchProcess:
-        if folder.is_running():
-            raise InputError(f"{folder.path} is in use, but not by a run that is known") from None
-    except psutil.AccessDenied:
-        raise InputError(f"{folder.path} is run by another user") from None
+    if driver and not driver.has_ended and is_alive(driver.pid, driver.born):
+        try:
+            with suppress(ProcessLookupError):
+                os.kill(driver.pid, signal.SIGINT)
+        except PermissionError:
+            raise InputError(f"{folder.path} is run by another user") from None
+    elif folder.is_running():
+        raise InputError(f"{folder.path} is in use, but not by a run on this machine")
     deadline = time.monotonic() + _STOP_SECONDS
     while folder.is_running():
         if time.monotonic() > deadline:
             raise InputError(f"{folder.path} has been told to stop, but is still running")
         time.sleep(0.2)
-
-
-def _born(pid: int) -> float:
-    return float(psutil.Process(pid).create_time() - psutil.boot_time())
 
 
 def _file(folder: StudyFolder) -> Path:

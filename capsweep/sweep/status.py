@@ -97,6 +97,10 @@ def status(folder: StudyFolder) -> str:
     return "\n".join(lines) + "\n"
 
 
+def status_if_begun(folder: StudyFolder) -> str:
+    return status(folder) if folder.exists() or is_starting(folder) else ""
+
+
 def is_starting(folder: StudyFolder) -> bool:
     """Whether a new study is still reading its images, and has written nothing."""
     return not folder.exists() and folder.is_running()

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import socket
-import sys
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -29,10 +28,8 @@ from capsweep.sweep.presence import present_in
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.chdir(project(tmp_path / "project"))
-    yield tmp_path / "project"
-    sys.modules.pop("mine", None)
+    return tmp_path / "project"
 
 
 @pytest.fixture

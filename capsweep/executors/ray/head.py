@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from capsweep.executors.ray.session import home_of_its_own
 _LOOPBACK = "127.0.0.1"
 _LONGEST_TMPDIR = 16  # bytes; the paths of Ray's sockets start with it
 _STARTS = 2  # another program may take a port first
+_AGENT_SECONDS = 60  # it runs the jobs, and listens a little after `ray start` has returned
 _SETTINGS = {
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_REPORT_URL": "",  # Ray would report once that its statistics are off
@@ -32,6 +34,17 @@ _SETTINGS = {
 class Head:
     url: str
     token: str
+    ports: tuple[int, ...]
+
+    def is_up(self) -> bool:
+        """A process that is only slow still has its port open."""
+        for port in self.ports:
+            try:
+                socket.create_connection((_LOOPBACK, port), timeout=1).close()
+            except OSError as error:
+                if isinstance(error, ConnectionRefusedError):
+                    return False
+        return True
 
 
 @contextmanager
@@ -74,7 +87,13 @@ def _start(folder: Path, marks: dict[str, str]) -> Head | None:
     ]
     if subprocess.run(command, env=variables, cwd=folder, stdin=subprocess.DEVNULL).returncode:
         return None
-    return Head(f"http://{_LOOPBACK}:{dashboard_port}", token)
+    head = Head(f"http://{_LOOPBACK}:{dashboard_port}", token, (port, dashboard_port, agent_port))
+    deadline = time.monotonic() + _AGENT_SECONDS
+    while not head.is_up():
+        if time.monotonic() > deadline:
+            return None
+        time.sleep(0.2)
+    return head
 
 
 def _free_ports(number: int) -> list[int]:
