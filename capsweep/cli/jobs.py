@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from capsweep.cli.arguments import Out, study_and_overrides
+from capsweep.cli.arguments import Out, Trust, study_and_overrides
 from capsweep.errors import InputError
 from capsweep.formatting import TextTable, show
 from capsweep.messages import say
@@ -45,6 +45,7 @@ def submit_command(
         bool, typer.Option("--fresh", help="Set earlier results aside, and reuse no run.")
     ] = False,
     no_test: Annotated[bool, typer.Option("--no-test", help="Leave the test set unseen.")] = False,
+    trust: Trust = False,
     with_slurm: Annotated[bool, typer.Option("--slurm", help="Submit it with sbatch.")] = False,
     partition: Annotated[str | None, typer.Option(metavar="P", help="Slurm's partition.")] = None,
     nodes: Annotated[int | None, typer.Option(min=1, metavar="N", help="Slurm's nodes.")] = None,
@@ -69,7 +70,7 @@ def submit_command(
     from capsweep.service.submission import Order, check
 
     study, overrides = study_and_overrides(arguments or [])
-    order = Order(study, overrides, out, storage, fresh, not no_test)
+    order = Order(study, overrides, out, storage, fresh, not no_test, trust)
     cluster = queues.cluster(address)
     if with_slurm:
         options = slurm.Options(partition=partition, nodes=nodes, cpus=cpus, gpus=gpus, time=time)

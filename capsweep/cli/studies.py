@@ -43,12 +43,15 @@ def run_command(
     ] = False,
     no_test: Annotated[bool, typer.Option("--no-test", help="Leave the test set unseen.")] = False,
     debug: Annotated[bool, typer.Option("--debug", help="Train here, without Ray.")] = False,
+    trust: Trust = False,
 ) -> None:
     """Run a study, or resume it, then print its table."""
     from capsweep.sweep.request import make_request
 
     study, overrides = study_and_overrides(arguments or [])
-    request = make_request(study, overrides, out, address, storage, fresh, not no_test, debug)
+    request = make_request(
+        study, overrides, out, address, storage, fresh, not no_test, debug, trust
+    )
     stop_on_signals(joined=request.address is not None)
     try:
         if dry_run:

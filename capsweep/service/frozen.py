@@ -29,6 +29,7 @@ class Frozen:
     storage: str | None
     fresh: bool
     test: bool
+    trust: bool
 
     @classmethod
     def load(cls, frozen: Path) -> "Frozen":
@@ -51,6 +52,8 @@ class Frozen:
             arguments.append("--fresh")
         if not self.test:
             arguments.append("--no-test")
+        if self.trust:
+            arguments.append("--trust")
         arguments.append("--")
         if self.study:
             arguments.append(str(frozen / self.study))

@@ -38,6 +38,15 @@ class Order:
     storage: str | None = None
     fresh: bool = False
     test: bool = True
+    trust: bool = False
+
+    @property
+    def results(self) -> Path | None:
+        """The study's folder, if one stands in place of a study file."""
+        if self.study is None or self.study in shipped_studies():
+            return None
+        path = Path(self.study).expanduser().resolve()
+        return path if StudyFolder(path).exists() else None
 
 
 @dataclass(frozen=True)
@@ -122,6 +131,7 @@ class Submission:
             storage=self.order.storage,
             fresh=self.order.fresh,
             test=self.order.test,
+            trust=self.order.trust,
         )
         order.save(into)
 
@@ -134,9 +144,9 @@ class Submission:
     def _study_file(self) -> Path | None:
         """`None` if images stand in its place, or a study's folder that the job can see."""
         given = self.order.study
+        if self.order.results:
+            return self.order.results / "study.yaml" if self.far else None
         if given and given not in shipped_studies():
-            if StudyFolder(Path(given).expanduser()).exists():
-                return Path(given).expanduser().resolve() / "study.yaml" if self.far else None
             for text in luggage.named_paths(self.study):
                 if Path(text).expanduser().resolve() == Path(given).expanduser().resolve():
                     return None
@@ -167,7 +177,8 @@ def check(order: Order, *, for_this_machine: bool = False) -> Submission:
     request = _checked(order, order.out, "local" if for_this_machine else "auto")
     study = request.study
     luggage.check_the_data_is_there(study, far=False)
-    return Submission(order, study, request.folder.path, False, luggage.code_of(study, far=False))
+    code = set() if order.results else luggage.code_of(study, far=False)  # a folder has its own
+    return Submission(order, study, request.folder.path, False, code)
 
 
 def check_for_a_cluster(order: Order) -> Submission:
@@ -191,7 +202,15 @@ def check_for_a_cluster(order: Order) -> Submission:
 def _checked(order: Order, out: Path, address: str) -> Request:
     """With the address `auto`, nothing is asked of this machine's CPUs and GPUs."""
     return make_request(
-        order.study, order.overrides, out, address, order.storage, order.fresh, order.test, False
+        order.study,
+        order.overrides,
+        out,
+        address,
+        order.storage,
+        order.fresh,
+        order.test,
+        debug=False,
+        trust=order.trust,
     )
 
 

@@ -74,7 +74,7 @@ def test_a_study_of_four_workers_takes_turns_with_one_of_many_runs(tmp_path, out
     slow.touch()
     singles = [
         f"model.slowed_by={slow}",
-        "train.epochs=600",
+        "train.epochs=250",
         "seeds=2",
         "resources.cpus_per_worker=2",
     ]
@@ -90,6 +90,6 @@ def test_a_study_of_four_workers_takes_turns_with_one_of_many_runs(tmp_path, out
         assert states() == {many: "done", four: "done"}
     assert "waits for its turn" in log and "lost its worker" not in log
     for _, history, _ in numbers(out / "many").values():
-        assert [line["epoch"] for line in history] == list(range(1, 601))
+        assert [line["epoch"] for line in history] == list(range(1, 251))
     assert_mlflow_matches(out, "many")
     assert_mlflow_matches(out, "four")

@@ -63,8 +63,10 @@ class Share:
             say_once(f"Sharing with other studies: {count(shares[self._name], 'run')} at once")
 
     def note_progress(self) -> None:
-        """A worker has answered, so Ray has found it a place."""
-        self._is_placed = True
+        """A worker has answered, so Ray has found it a place. The turn counts from here."""
+        if not self._is_placed:
+            self._is_placed = True
+            self._turn_began = self._clock()
 
     def _is_stuck(self) -> bool:
         """A share can lie in pieces over the nodes. The study then asks for a turn alone."""
