@@ -50,6 +50,7 @@ def test_a_study_travels_with_its_modules_and_images_and_comes_back(tmp_path, mo
         refused = cli("submit", "--address", head.url, status=2, env=wrong).stderr
         assert "refuses your token" in refused
         assert states("--address", head.url.removeprefix("http://")) == {}
+        assert cli("jobs", "--address", f"127.0.0.1:{head.ports[0]}").stderr.startswith("There are")
 
         id = submit("--address", head.url, cwd=here)
         shutil.rmtree(here)

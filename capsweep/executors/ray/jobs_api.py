@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
+from unittest.mock import patch
 from urllib.parse import quote, urlsplit
 
 import requests
@@ -66,7 +67,10 @@ class JobsApi:
         headers = {"Authorization": f"Bearer {token}"} if token else None
         # Ray lets this variable override the address that it is given.
         meant = {"RAY_API_SERVER_ADDRESS": _as_ray_takes_it(address), "RAY_ADDRESS": ""}
-        with self._errors(), environment(meant):
+        # Otherwise Ray looks for this machine's outer address, to use in place of loopback.
+        is_afar = address.rpartition(":")[0].strip("[]") not in _LOOPBACK
+        as_given = patch.object(private.constants, "ENABLE_RAY_CLUSTER", is_afar)
+        with self._errors(), environment(meant), as_given:
             self._client = _Client(headers=headers)
             self.session: str = self._get("/api/version").json()["session_name"]
 

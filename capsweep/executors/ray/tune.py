@@ -169,7 +169,7 @@ class TuneScheduler(FIFOScheduler):
         ):
             trial, _ = self.idle.popleft()
             tune_controller.stop_trial(trial)
-            if not self.handing_over:
+            if not self.handing_over and not self._finished():
                 private.drop_spare_actors(tune_controller, force_all=True)
             self.handing_over = False
             self.last_release = time.monotonic()
