@@ -8,6 +8,8 @@ from pathlib import Path
 
 import own_models
 
+from capsweep import heartbeat
+
 _batches = itertools.count(1)  # of this process
 
 
@@ -38,6 +40,7 @@ def _tell_and_wait(folder):
             print(json.dumps(place), file=file)
     while batch > 10 and (folder / f"hold-{start}").exists():
         (folder / f"waiting-{start}-{os.environ['SLURMD_NODENAME']}").touch()
+        heartbeat.beat()
         time.sleep(0.2)
 
 

@@ -6,9 +6,10 @@ cluster outlives the terminal, and so does one under `nohup`.
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from capsweep.executors.ray.allocation.given import in_a_job
 from capsweep.formatting import drop_closed_output
 
 _HANGUP = getattr(signal, "SIGHUP", None)  # Windows has none
@@ -44,13 +45,12 @@ def stop_on_signals(joined: bool) -> None:
             signal.signal(number, stopper)
 
 
-def stop_once_on_sigterm(told: Callable[[], None]) -> None:
+def stop_once_on_sigterm() -> None:
     """Slurm may send SIGTERM several times, and none must cut the ending short."""
     is_stopping = False
 
     def stop(number: int, _: object) -> None:
         nonlocal is_stopping
-        told()
         if not is_stopping:
             is_stopping = True
             raise KeyboardInterrupt
@@ -102,15 +102,28 @@ def stops_wait() -> Iterator[None]:
 
 @contextmanager
 def hangup_blocked() -> Iterator[None]:
-    """Processes that start in the block never get SIGHUP, so the study can end them in order."""
+    """Processes that start in the block never get SIGHUP, so the study can end them in order.
+
+    Nor do they get what Slurm sends to all of a job's processes: Ray ends a driver on the spot
+    when its raylet has gone.
+    """
     if _HANGUP is None:
         yield
         return
-    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [_HANGUP])
+    blocked = [_HANGUP]
+    if in_a_job():
+        blocked += [signal.SIGTERM, signal.SIGUSR1]
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
     try:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+
+
+def let_sigterm_through() -> None:
+    """For a worker's thread, since a user's code may start processes and then terminate them."""
+    if in_a_job():
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
 
 
 def _is_the_main_thread() -> bool:

@@ -24,7 +24,7 @@ if not given.is_a_spare_copy():
 
 def test_jobs_are_refused_queued_once_stopped_and_remembered(tmp_path, study_file, capsys):
     os.environ["XDG_STATE_HOME"] = str(tmp_path / "state")
-    slurm_cluster.start("MaxJobCount=3")
+    slurm_cluster.start("MaxJobCount=4")  # which admits three
     shell("scontrol update NodeName=a,b State=DRAIN Reason=test")
     out = tmp_path / "it's 100%j $HOME"
     submit = partial(command, capsys, "submit", study_file(LINEAR), "--slurm", "--out", out)
@@ -49,7 +49,7 @@ def test_jobs_are_refused_queued_once_stopped_and_remembered(tmp_path, study_fil
 
     first = submit("--time=90").strip()
     assert submit("--time=90").strip() == first
-    assert f"capsweep stop {first}" in refused("seeds=3")
+    assert f"capsweep stop {first}" in refused("seeds=4")
     second = submit("name=other").strip()
     assert listed() == [(first, "study", "queued"), (second, "other", "queued")]
     assert shell("squeue --noheader --sort=i --format=%l/%C") == "1:30:00/2\n4:00:00/2"

@@ -200,9 +200,12 @@ def test_two_jobs_that_share_a_node_do_not_touch_each_other(tmp_path, out, study
     assert slurm.job(wide).state == "stopped"
     assert not processes_of(2)
     assert [server.is_running() for server in servers] == [True, True]
-    (tmp_path / "hold-4.0").unlink()
-    lab.wait_until(narrow, "done")
     assert "lost its worker" not in lab.log(narrow)
+
+    shell("scancel --batch --signal=USR1 4")
+    lab.wait_until(narrow, "queued")
+    shell("scontrol update job=4 StartTime=now")
+    lab.wait_until(narrow, "done")
     assert [run.status for run in records(out / "narrow")] == ["done"] * 2
     assert_mlflow_matches(out, "narrow")
     assert_nothing_is_left()

@@ -6,7 +6,7 @@ warning reaches only the script's shell or only its steps, and comes up to a min
 
 import math
 import os
-import queue
+import select
 import signal
 import sys
 import threading
@@ -117,16 +117,19 @@ class _Start:
         self._why_leave: str | None = None
         self._is_settled = False
         self._settling = threading.Lock()
-        self._alarms: queue.SimpleQueue[None] = queue.SimpleQueue()  # a handler may put in one
 
     def has_yet_to_set_aside(self) -> bool:
         """`--fresh` must not throw away what the job's earlier starts have trained."""
         return _id_of(self._folder) == self._notes.replaces
 
     def watch(self) -> None:
-        stop_once_on_sigterm(told=lambda: self._alarms.put(None))
-        signal.signal(signal.SIGUSR1, lambda *_: self._stop(_SIGNALLED))
-        threading.Thread(target=self._watch, name="Slurm", daemon=True).start()
+        """Signals reach the thread by a pipe, since Ray Tune replaces the handler of SIGUSR1."""
+        signals, writing_end = os.pipe()
+        os.set_blocking(writing_end, False)
+        signal.set_wakeup_fd(writing_end, warn_on_full_buffer=False)
+        stop_once_on_sigterm()
+        signal.signal(signal.SIGUSR1, lambda *_: None)
+        threading.Thread(target=self._watch, args=[signals], name="Slurm", daemon=True).start()
 
     def end(self, outcome: State, message: str) -> None:
         with self._settling:
@@ -147,7 +150,7 @@ class _Start:
             is_stopped = isinstance(error, KeyboardInterrupt) or (standing and standing.is_ending)
             self._note("stopped" if is_stopped else "failed", str(error))
 
-    def _watch(self) -> None:
+    def _watch(self, signals: int) -> None:
         """Once Slurm ends the job, it requeues at once: the study may not get to end in order."""
         while not self._is_settled:
             standing = _look()
@@ -158,8 +161,9 @@ class _Start:
                 self._stop(standing.why_leave)
             elif standing:
                 pause = min(pause, standing.seconds_to_work)
-            with suppress(queue.Empty):
-                self._alarms.get(timeout=pause)
+            was_signalled = select.select([signals], [], [], pause)[0]
+            if was_signalled and signal.SIGUSR1 in os.read(signals, 256):
+                self._stop(_SIGNALLED)
 
     def _stop(self, why: str) -> None:
         if self._why_leave is None and not self._is_settled:

@@ -13,6 +13,7 @@ from capsweep.executors.ray import private
 from capsweep.executors.ray.allocation import given, head
 from capsweep.executors.ray.reaper import reaped
 from capsweep.executors.ray.session import own_folder
+from capsweep.executors.signals import hangup_blocked
 
 _CHECK_SECONDS = 2
 
@@ -23,7 +24,8 @@ def main() -> None:
         signal.signal(number, lambda *_: None)
     home, _ = own_folder()
     with reaped(home) as mark, environment(mark), head.closed_to_others(orders["token"]):
-        node = _join(orders, home)
+        with hangup_blocked():
+            node = _join(orders, home)
         while not select.select([sys.stdin], [], [], _CHECK_SECONDS)[0]:
             if not node.remaining_processes_alive():
                 sys.exit(f"Ray has ended on the node {orders['name']}")
