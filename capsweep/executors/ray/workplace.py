@@ -9,6 +9,7 @@ from typing import Self
 
 from capsweep.executors import submitted
 from capsweep.executors.ray.session import REAL_HOME
+from capsweep.executors.signals import let_sigterm_through
 from capsweep.user_code import Sources, look_in
 
 
@@ -26,6 +27,7 @@ class Workplace:
         return cls(module_roots, str(Path.cwd()), submitted.HERE)
 
     def enter(self) -> None:
+        let_sigterm_through()
         home = os.environ.get(REAL_HOME)  # a local Ray has a home of its own
         if home:
             os.environ["HOME"] = home
