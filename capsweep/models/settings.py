@@ -34,6 +34,8 @@ Sizes = Annotated[list[Count], Field(min_length=1)]
 Paddings = Annotated[list[Whole], Field(min_length=1)]
 
 TIMM = "timm:"  # before the name of a pretrained stem
+FITTED = "fitted"
+_SMALLEST_FITTED_GRID = 4
 _USUAL_DEPTH = 2
 _DOWNSAMPLE = [1, 3]
 # The 3×3 convolutions that a stem adds to the first: their strides.
@@ -50,9 +52,10 @@ class ModelSettings(Settings):
 class CapsuleSettings(ModelSettings):
     """The backbone. Lists run from the convolution upwards, and their last item repeats."""
 
-    #: The first layers: `conv`; `deep`, with two more 3×3 convolutions; `deeper`, with six more
-    #: that halve the grid once; `strided`, with five more that halve it twice; a pretrained
-    #: `timm:NAME`; or your `my_module:build`.
+    #: The first layers: `conv`; `fitted`, with as many residual stages as the image needs; `deep`,
+    #: with two more 3×3 convolutions than `conv`; `deeper`, with six more that halve the grid once;
+    #: `strided`, with five more that halve it twice; a pretrained `timm:NAME`; or your
+    #: `my_module:build`.
     stem: str = "conv"
     #: The last stage of a `timm:` stem, from 0. By default, the deepest that is large enough.
     stem_stage: Annotated[Whole, Field(le=64)] | None = None
@@ -63,7 +66,7 @@ class CapsuleSettings(ModelSettings):
     widths: Widths = [64, 8, 16, 16]
     #: The window of the convolution, then of each capsule layer. The last item repeats.
     kernels: Sizes = [5, 3, 3]
-    #: The strides of the same layers. Raise them for larger images.
+    #: The strides of the same layers. A `fitted` stem chooses its own window and strides.
     strides: Sizes = [2, 2, 1]
     #: The padding of the same layers. Capsule layers are padded with inactive parts.
     padding: Paddings = [0, 0, 0]
@@ -85,9 +88,10 @@ class CapsuleSettings(ModelSettings):
     @field_validator("stem")
     @classmethod
     def _is_a_stem(cls, stem: str) -> str:
-        if stem not in ("conv", *_STEM_STRIDES) and ":" not in stem:
+        if stem not in ("conv", FITTED, *_STEM_STRIDES) and ":" not in stem:
             raise ValueError(
-                "should be conv, deep, deeper, strided, timm:NAME, or your own as my_module:build"
+                "should be conv, fitted, deep, deeper, strided, timm:NAME, or your own as "
+                "my_module:build"
             )
         return stem
 
@@ -150,9 +154,22 @@ class CapsuleSettings(ModelSettings):
         """The strides of the stem's padded 3×3 convolutions, which follow the first window."""
         return _STEM_STRIDES.get(self.stem, ())
 
+    def halvings(self, image: Sides) -> int:
+        """How often a `fitted` stem halves the image: while the capsule layers still fit on it."""
+        smallest = max(self.smallest_input(first=1), _SMALLEST_FITTED_GRID)
+        halvings = 0
+        while math.ceil(min(image) / 2 ** (halvings + 1)) >= smallest:
+            halvings += 1
+        return halvings
+
     def all_windows(self) -> list[tuple[Window, int]]:
-        """`windows` and the stem's later convolutions, unless the stem is pretrained or own."""
+        """`windows` and the stem's later convolutions, unless the stem is pretrained or own.
+
+        A `fitted` stem has none that limits the image's size.
+        """
         first, *capsules = self.windows()
+        if self.stem == FITTED:
+            return capsules
         of_stem = [(Window(3, stride), 1) for stride in self.stem_strides]
         return [first, *of_stem, *capsules]
 
@@ -160,14 +177,14 @@ class CapsuleSettings(ModelSettings):
         """The centres of what the class layer's parts see, and its width in pixels.
 
         `axis` is 0 for their rows, and 1 for their columns.
-        A pretrained or own stem is taken to tile the image evenly, and gives no width.
+        A fitted, pretrained or own stem is taken to tile the image evenly, and gives no width.
         """
         windows = self.all_windows()
         step = 1.0  # in pixels, between neighbouring positions
-        is_unknown_stem = ":" in self.stem
+        is_unknown_stem = ":" in self.stem or self.stem == FITTED
         if is_unknown_stem:
             step = last.image[axis] / last.primary_grid[axis]
-            windows = windows[1:]
+            windows = self.windows()[1:]
         first_centre = (step - 1) / 2
         width = 1.0
         for window, padding in windows:
@@ -179,9 +196,13 @@ class CapsuleSettings(ModelSettings):
 
     def grid(self, image: Sides) -> Sides:
         """The primary capsules' grid, unless the stem is a user's own."""
-        window, padding = self.windows()[0]
-        height, width = window.positions(image, padding)
-        stride = math.prod(self.stem_strides)
+        if self.stem == FITTED:
+            height, width = image
+            stride = 2 ** self.halvings(image)
+        else:
+            window, padding = self.windows()[0]
+            height, width = window.positions(image, padding)
+            stride = math.prod(self.stem_strides)
         return math.ceil(height / stride), math.ceil(width / stride)
 
     def layer_shapes(self, shape: ImageShape, grid: Sides | None = None) -> list[LayerShape]:

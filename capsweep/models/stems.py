@@ -11,8 +11,11 @@ from capsweep.errors import InputError
 from capsweep.models.baselines import convolution
 from capsweep.models.geometry import ImageShape, Sides, format_size
 from capsweep.models.pretrained import PretrainedStem
-from capsweep.models.settings import TIMM, CapsuleSettings
+from capsweep.models.settings import FITTED, TIMM, CapsuleSettings
 from capsweep.user_code import import_own
+
+_RESIDUAL_STAGES = 3
+_FEWEST_FILTERS = 16
 
 
 class DeepStem(nn.Sequential):
@@ -33,8 +36,50 @@ class DeepStem(nn.Sequential):
         return super().forward(input.clone(memory_format=torch.channels_last))
 
 
+class FittedStem(nn.Sequential):
+    """Stages that each halve the grid and double the filters, up to the first of `widths`.
+
+    Only the last three have a residual block, and only a small image is convolved at its full
+    size. So the cost grows more slowly than the image.
+    """
+
+    def __init__(self, shape: ImageShape, settings: CapsuleSettings) -> None:
+        halvings = settings.halvings(shape.sides)
+        most = settings.widths[0]
+        channels = shape.channels
+        layers: list[nn.Module] = []
+        for stages_above in range(halvings, -1, -1):
+            filters = max(most // 2**stages_above, min(most, _FEWEST_FILTERS))
+            is_full_size = stages_above == halvings
+            if is_full_size and halvings > _RESIDUAL_STAGES:
+                continue
+            layers += _activated(channels, filters, stride=1 if is_full_size else 2)
+            if stages_above < _RESIDUAL_STAGES and (not is_full_size or not halvings):
+                layers.append(_Residual(filters))
+            channels = filters
+        super().__init__(*layers)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.clone(memory_format=torch.channels_last))
+
+
+class _Residual(nn.Module):
+    def __init__(self, filters: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(*_activated(filters, filters), *_activated(filters, filters))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps + self.body(maps)
+
+
+def _activated(channels: int, filters: int, stride: int = 1) -> list[nn.Module]:
+    return [*convolution(channels, filters, stride), nn.ReLU(inplace=True)]
+
+
 def build_stem(shape: ImageShape, settings: CapsuleSettings) -> tuple[nn.Module, int, Sides]:
     """The stem, the number of its feature maps, and their height and width."""
+    if settings.stem == FITTED:
+        return FittedStem(shape, settings), settings.widths[0], settings.grid(shape.sides)
     if settings.stem_strides:
         return DeepStem(shape.channels, settings), settings.widths[0], settings.grid(shape.sides)
     if settings.stem.startswith(TIMM):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from capsweep.data.catalog import DATA_SETS
 from capsweep.models import catalog
 from capsweep.models.catalog import MODELS
-from capsweep.models.settings import TIMM, CapsuleSettings
+from capsweep.models.settings import FITTED, TIMM, CapsuleSettings
 
 Flat = Mapping[str, Any]  # a config's settings, by dotted name
 
@@ -138,7 +138,7 @@ def _idle_items(config: Flat) -> dict[str, str]:
             first_is_idle = stem.startswith(TIMM)
             layers_beside_depth = 2
         else:
-            first_is_idle = ":" in stem or has_own_convolutions
+            first_is_idle = ":" in stem or stem == FITTED or has_own_convolutions
             layers_beside_depth = 1
         if first_is_idle and len(items) > 1:  # the last item repeats
             idle[f"model.{name}.0"] = "a stem that is built from it"
