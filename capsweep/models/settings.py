@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Discriminator, Field, Tag, ValidationInfo, field_validator, model_validator
 
@@ -36,10 +36,20 @@ Paddings = Annotated[list[Whole], Field(min_length=1)]
 TIMM = "timm:"  # before the name of a pretrained stem
 FITTED = "fitted"
 _SMALLEST_FITTED_GRID = 4
+_FEWEST_FITTED_FILTERS = 16
+_RESIDUAL_STAGES = 3
 _USUAL_DEPTH = 2
 _DOWNSAMPLE = [1, 3]
 # The 3×3 convolutions that a stem adds to the first: their strides.
 _STEM_STRIDES = {"deep": (1, 1), "deeper": (2, 1, 1, 1, 1, 1), "strided": (2, 1, 1, 2, 1)}
+
+
+class Stage(NamedTuple):
+    """Of a `fitted` stem: a 3×3 convolution, and perhaps a residual block of two more."""
+
+    filters: int
+    stride: int
+    is_residual: bool
 
 
 class ModelSettings(Settings):
@@ -154,13 +164,24 @@ class CapsuleSettings(ModelSettings):
         """The strides of the stem's padded 3×3 convolutions, which follow the first window."""
         return _STEM_STRIDES.get(self.stem, ())
 
-    def halvings(self, image: Sides) -> int:
-        """How often a `fitted` stem halves the image: while the capsule layers still fit on it."""
+    def fitted_stages(self, image: Sides) -> list[Stage]:
+        """A `fitted` stem halves the grid and doubles the filters while the capsule layers fit.
+
+        Only the last stages have a residual block, and only a small image is convolved at its full
+        size. So the cost grows more slowly than the image.
+        """
         smallest = max(self.smallest_input(first=1), _SMALLEST_FITTED_GRID)
         halvings = 0
         while math.ceil(min(image) / 2 ** (halvings + 1)) >= smallest:
             halvings += 1
-        return halvings
+        most = self.widths[0]
+        fewest = min(most, _FEWEST_FITTED_FILTERS)
+        stages = []
+        if halvings <= _RESIDUAL_STAGES:
+            stages.append(Stage(max(most // 2**halvings, fewest), 1, is_residual=not halvings))
+        for above in reversed(range(halvings)):
+            stages.append(Stage(max(most // 2**above, fewest), 2, above < _RESIDUAL_STAGES))
+        return stages
 
     def all_windows(self) -> list[tuple[Window, int]]:
         """`windows` and the stem's later convolutions, unless the stem is pretrained or own.
@@ -198,7 +219,7 @@ class CapsuleSettings(ModelSettings):
         """The primary capsules' grid, unless the stem is a user's own."""
         if self.stem == FITTED:
             height, width = image
-            stride = 2 ** self.halvings(image)
+            stride = math.prod(stage.stride for stage in self.fitted_stages(image))
         else:
             window, padding = self.windows()[0]
             height, width = window.positions(image, padding)

@@ -14,9 +14,6 @@ from capsweep.models.pretrained import PretrainedStem
 from capsweep.models.settings import FITTED, TIMM, CapsuleSettings
 from capsweep.user_code import import_own
 
-_RESIDUAL_STAGES = 3
-_FEWEST_FILTERS = 16
-
 
 class DeepStem(nn.Sequential):
     """The paper's convolution and padded 3×3 ones. The filters double where the grid halves."""
@@ -37,26 +34,16 @@ class DeepStem(nn.Sequential):
 
 
 class FittedStem(nn.Sequential):
-    """Stages that each halve the grid and double the filters, up to the first of `widths`.
-
-    Only the last three have a residual block, and only a small image is convolved at its full
-    size. So the cost grows more slowly than the image.
-    """
+    """The stages that the settings choose for images of this shape."""
 
     def __init__(self, shape: ImageShape, settings: CapsuleSettings) -> None:
-        halvings = settings.halvings(shape.sides)
-        most = settings.widths[0]
         channels = shape.channels
         layers: list[nn.Module] = []
-        for stages_above in range(halvings, -1, -1):
-            filters = max(most // 2**stages_above, min(most, _FEWEST_FILTERS))
-            is_full_size = stages_above == halvings
-            if is_full_size and halvings > _RESIDUAL_STAGES:
-                continue
-            layers += _activated(channels, filters, stride=1 if is_full_size else 2)
-            if stages_above < _RESIDUAL_STAGES and (not is_full_size or not halvings):
-                layers.append(_Residual(filters))
-            channels = filters
+        for stage in settings.fitted_stages(shape.sides):
+            layers += _activated(channels, stage.filters, stage.stride)
+            if stage.is_residual:
+                layers.append(_Residual(stage.filters))
+            channels = stage.filters
         super().__init__(*layers)
 
     def forward(self, input: Tensor) -> Tensor:
