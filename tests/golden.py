@@ -78,6 +78,7 @@ CASES = {
         "train.optimizer": "muon",
         "train.weight_decay": 0.1,
     },
+    "general recipe": {**UNCERTAIN, "train.recipe": "general"},
     "strong recipe": {**UNCERTAIN, "train.recipe": "strong"},
     "em": {"model.name": "em", **CAPSULES},
     "vb": {"model.name": "vb", **CAPSULES},

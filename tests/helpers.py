@@ -25,14 +25,14 @@ BROWSER = [shutil.which("chromium"), shutil.which("chromedriver")]
 CAPSULES = """\
 data: {name: digits, size: 17, train_size: 64, val_size: 40}
 model: {name: uncertain, widths: [4, 2, 2, 2]}
-train: {epochs: 2, batch_size: 32}
+train: {recipe: none, epochs: 2, batch_size: 32}
 resources: {gpus_per_worker: 0}
 """
 # A user's own model, for tests of everything around the training.
 LINEAR = """\
 data: {name: digits, size: 8, shift: 0, train_size: 128, val_size: 100}
 model: {name: "own_models:linear"}
-train: {epochs: 4, batch_size: 32}
+train: {recipe: none, epochs: 4, batch_size: 32}
 resources: {gpus_per_worker: 0}
 """
 

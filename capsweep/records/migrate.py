@@ -577,6 +577,7 @@ def as_it_ran(study: Study, stored: Manifest) -> Study:
     study = replace(study, variants=tuple(_with_its_fit(one, stored) for one in study.variants))
     if stored.began_in >= _FIRST_TO_STATE_ITS_DEFAULTS:
         return study
+    study = _without_the_default_recipe(study)
     variants = [_with_its_directions(variant, stored) for variant in study.variants]
     if stored.began_in == 1:
         variants = [_with_its_fast_paths(variant, stored) for variant in variants]
@@ -585,6 +586,21 @@ def as_it_ran(study: Study, stored: Manifest) -> Study:
         say(
             "Warning: this study was stored with data.group_by=none, and keeps that. To keep each "
             "object on one side of its splits, add data.group_by=auto"
+        )
+    return replace(study, variants=tuple(variants))
+
+
+def _without_the_default_recipe(study: Study) -> Study:
+    """A study that named no recipe had none."""
+    variants = []
+    for variant in study.variants:
+        if variant.names_no_recipe:
+            variant = variant.with_settings({"train.recipe": None})
+        variants.append(variant)
+    if tuple(variants) != study.variants:
+        say(
+            "This study was stored with train.recipe=none, and keeps that. To train it again with "
+            "the default recipe, add train.recipe=general"
         )
     return replace(study, variants=tuple(variants))
 

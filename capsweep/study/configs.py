@@ -13,8 +13,9 @@ from capsweep.errors import InputError
 from capsweep.fields import Mark, Settings, explain_error
 from capsweep.formatting import count, listed
 from capsweep.models import build, catalog
+from capsweep.models.entry import Model
 from capsweep.models.geometry import ImageShape
-from capsweep.models.settings import TIMM, ModelSettings
+from capsweep.models.settings import FITTED, TIMM, CapsuleSettings, ModelSettings
 from capsweep.study.own_functions import find_function, own_functions
 from capsweep.study.own_metrics import own_metrics
 from capsweep.study.schema import OWN_FUNCTIONS, Config, TrainSettings, chooser_of
@@ -25,8 +26,15 @@ if TYPE_CHECKING:
 
 
 DEFAULT_MODEL = "uncertain"
+GENERAL = "general"  # the recipe of a study that names none
 # Defaults that `train.recipe` lays over the model's own.
 RECIPES: dict[str, dict[str, Any]] = {
+    GENERAL: {
+        "model.concentration": 10.0,
+        "model.stem": FITTED,
+        "train.optimizer": "muon",
+        "train.weight_decay": 0.1,
+    },
     "paper": {
         "train.lr": 1e-3,
         "train.schedule": "constant",
@@ -89,7 +97,7 @@ def make_config(settings: Mapping[str, Any]) -> Config:
     name = settings.get("model.name", DEFAULT_MODEL)
     own_keys = set(model_keys(name)) - {"model.name"}
     model = catalog.find(name)
-    recipe = RECIPES.get(str(settings.get("train.recipe")), {})
+    recipe = _recipe_for(model, settings)
     from_recipe = recipe.keys() - settings.keys()
 
     defaults = {f"train.{key}": value for key, value in model.train.items()}
@@ -132,6 +140,27 @@ def make_config(settings: Mapping[str, Any]) -> Config:
     except InputError as error:
         raise SettingError("metrics", str(error)) from None
     return config
+
+
+def _recipe_for(model: Model, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The recipe's defaults. `general` comes unasked, so it gives way wherever it could harm."""
+    name = str(settings.get("train.recipe"))
+    recipe = dict(RECIPES.get(name, {}))
+    if name != GENERAL:
+        return recipe
+    if model.form == "authors" or not model.supervised:
+        return {}
+    if not issubclass(
+        model.settings, CapsuleSettings
+    ):  # a user's own argument may have such a name
+        del recipe["model.stem"]
+    if model.sources:
+        del recipe["model.concentration"]
+    if settings.get("model.weight_posterior") == "gaussian":  # only `conv` has a posterior
+        recipe.pop("model.stem", None)
+    if settings.get("train.optimizer") in ("adam", "sgd"):  # they would add it to the gradient
+        del recipe["train.weight_decay"]
+    return recipe
 
 
 def _own_arguments(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from capsweep.fields import as_list
 from capsweep.formatting import format_value
 from capsweep.messages import say
 from capsweep.study import dict_studies, in_vain, table_names
-from capsweep.study.configs import DEFAULT_MODEL, model_keys, setting_of
+from capsweep.study.configs import DEFAULT_MODEL, GENERAL, model_keys, setting_of
 from capsweep.study.merging import Layers, is_auto, named_in_when, normalise, split_space_path
 from capsweep.study.overrides import read_override
 from capsweep.study.schema import CHOOSERS
@@ -89,9 +89,14 @@ def _load(given: Path | Mapping[str, Any], overrides: Sequence[str]) -> tuple[St
         raise InputError(f"{path}: two rows are named {min(repeated)!r}; rename a variant")
 
     table = read_choices(draft.table)
+    idle_recipes = dict(in_vain.idle_recipes(row_layers))
     variants = []
     for row, layers in zip(row_names, row_layers, strict=True):
+        names_no_recipe = _names_no_recipe(layers)
+        if names_no_recipe:
+            layers.add_default(Entry(("train", "recipe"), GENERAL, str(path), path.parent))
         variant = make_variant(row, layers, str(path))
+        variant = replace(variant, names_no_recipe=names_no_recipe)
         variant = in_vain.without_idle_search(variant)
         variants.append(with_starts(variant, layers))
     check_settings(draft.table, known, table_names.own_metric_columns(variants))
@@ -106,10 +111,16 @@ def _load(given: Path | Mapping[str, Any], overrides: Sequence[str]) -> tuple[St
     problems.update(in_vain.idle_everywhere(rows))
     problems.update(in_vain.idle_auto(rows))
     problems.update(unheard_starts(rows))
-    problems.update(in_vain.idle_recipes(row_layers))
+    problems.update(idle_recipes)
     planned = itertools.chain.from_iterable(map(each_fold, variants))
     study = Study(name, tuple(planned), table, problems)
     return study, list(table_names.unknown_metrics(study, draft.table, known))
+
+
+def _names_no_recipe(layers: Layers) -> bool:
+    """A file that capsweep wrote has all its defaults filled in, and so takes none."""
+    keys = [*layers.entries, *layers.space]
+    return "train.recipe" not in keys and not in_vain.is_whole(keys)
 
 
 def read_unchecked(path: Path, overrides: Sequence[str]) -> tuple[list[Entry], list[Path]]:

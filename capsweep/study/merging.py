@@ -72,6 +72,10 @@ class Layers:
         keys = {entry.key for entry in entries}
         self._layers.append(keys | domains.keys())
 
+    def add_default(self, entry: Entry) -> None:
+        """Lay a setting under all the layers."""
+        self._entries.setdefault(entry.key, entry)
+
     def add_usual(self, usual: Mapping[str, Mapping[str, Any]]) -> None:
         """Lay the usual space that `auto` asks for under the settings that are searched by name."""
         assert self.auto is not None

@@ -12,6 +12,8 @@ from capsweep.study.space import Domain, active, first_point, parents_first
 SET_DEFAULTS = (
     "model.name",
     "train.recipe",
+    "train.optimizer",
+    "model.weight_posterior",
     "model.stem",
     "data.size",
     "data.resize",

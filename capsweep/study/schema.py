@@ -57,8 +57,9 @@ FAST_PATHS = ("cuda_graph", "triton", "tf32")  # among `resources`
 class TrainSettings(Settings):
     """The loss is the mean cross-entropy plus beta · KL / (training images)."""
 
-    #: A named set of defaults, which gets a column in the table. Your own settings win.
-    recipe: Annotated[Literal["paper", "ours", "strong"] | None, Mark.SAME_STEP] = None
+    #: A named set of defaults. Your own settings win. A study that names no recipe gets `general`;
+    #: with `none`, it has just the defaults on this page.
+    recipe: Annotated[Literal["general", "paper", "ours", "strong"] | None, Mark.SAME_STEP] = None
     epochs: Annotated[Count, Mark.SAME_STEP] = 30  #: Passes over the training images.
     #: Images in a step, over all workers. An epoch has only whole batches, and at least one.
     batch_size: Annotated[Count, Field(ge=2)] = 128

@@ -48,6 +48,7 @@ class Variant:
     seeds: tuple[int, ...]
     resources: Resources
     starts: tuple[dict[str, Any], ...] = ()  # `search.start`, as points of the space
+    names_no_recipe: bool = False  # so its settings have the default one
 
     def config(self, chosen: Mapping[str, Any]) -> Config:
         """The config at one point of the space. A choice that has no effect there is not in it."""

@@ -19,6 +19,7 @@ from capsweep.records.fact_files import LOG
 from capsweep.records.folder import StudyFolder
 from capsweep.records.notes import joined_notes
 from capsweep.records.record import RunRecord
+from capsweep.study.configs import GENERAL
 from capsweep.study.folds import FOLDS
 from capsweep.study.schema import look_up
 from capsweep.tables.frames import Row, keys_of, rows_of, typed, unique
@@ -92,7 +93,7 @@ def cell(value: Any) -> Any:
 
 
 def varied_settings(settings: Sequence[Settings], searched: Iterable[str] = ()) -> list[str]:
-    """The settings that get a column: a recipe, test folds, and those varied or searched."""
+    """The settings that get a column: a chosen recipe, folds, and those varied or searched."""
     searched = unique(searched)
     first: dict[str, Any] = {}
     differing = set()
@@ -107,7 +108,7 @@ def varied_settings(settings: Sequence[Settings], searched: Iterable[str] = ()) 
     differing -= _model_defaults(settings, differing)
     columns = [key for key in first if key in differing]
     for key in (FOLDS, "train.recipe"):
-        if any(flat.get(key) for flat in settings):
+        if any(flat.get(key) not in (None, GENERAL) for flat in settings):
             columns.insert(0, key)
     return unique(columns + searched)
 

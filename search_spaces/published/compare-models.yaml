@@ -16,6 +16,7 @@ data:
     shear: {shear: 0.3}
     fgsm: {attack: fgsm, epsilon: 0.01}
 train:
+  recipe: none
   epochs: 50
   batch_size: 64
 metrics: [routing]

@@ -11,6 +11,7 @@ data:
 model:
   name: generative
 train:
+  recipe: none
   epochs: 10
   batch_size: 64
 seeds: 3

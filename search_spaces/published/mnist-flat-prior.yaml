@@ -13,6 +13,7 @@ model:
   concentration: 1
   matrix_init: identity
 train:
+  recipe: none
   epochs: 8
 seeds: 3
 variants:

@@ -13,6 +13,7 @@ data:
 model:
   widths: [32, 8, 8, 8]
 train:
+  recipe: none
   epochs: 3
   batch_size: 32
 seeds: 3

@@ -16,6 +16,7 @@ model:
   widths: [32, 8, 8, 8]
   concentration: 10
 train:
+  recipe: none
   epochs: 8
   batch_size: 64
   optimizer: adamw

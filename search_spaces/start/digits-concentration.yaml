@@ -12,6 +12,7 @@ model:
   name: uncertain
   widths: [32, 8, 8, 8]
 train:
+  recipe: none
   epochs: 6
   batch_size: 32
   lr: 2e-2

@@ -12,6 +12,7 @@ model:
   widths: [64, 8, 16, 16]
   prior: dirichlet
 train:
+  recipe: none
   epochs: 30
   batch_size: 512 # 128 on each GPU
 seeds: 3

@@ -11,6 +11,7 @@ model:
   widths: [32, 8, 8, 8]
   concentration: 10
 train:
+  recipe: none
   epochs: 8
   beta: 0.05
 seeds: 3

@@ -32,7 +32,7 @@ def values_used(key):
 
 def test_every_model_and_stem_has_a_case():
     assert values_used("model.name") == set(MODELS)
-    assert values_used("model.stem") >= {"conv", "deep", "deeper", "strided"}
+    assert values_used("model.stem") >= {"conv", "fitted", "deep", "deeper", "strided"}
 
 
 @pytest.mark.parametrize(
