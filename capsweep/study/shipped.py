@@ -12,7 +12,6 @@ GROUPS = {
     "paper": "Studies of the paper, at full size",
     "published": "Studies behind results/published",
 }
-_IMAGE_FILES = (".zip", ".npz", ".npy", ".csv")
 
 
 def shipped_studies(folder: Path | None = None) -> dict[str, Path]:
@@ -46,18 +45,10 @@ def find_study(study: str | os.PathLike[str] | None) -> Path:
     if name in shipped and not path.is_file():
         return shipped[name]
     if path.is_dir():
-        hint = _hint_for_images(path)
-        if (path / "study.yaml").exists():
-            hint = f"did you mean {path / 'study.yaml'}?"
-        raise InputError(f"{path} is a folder, not a study file; {hint}")
-    if path.suffix.lower() in _IMAGE_FILES:
-        raise InputError(f"{path} is not a study file; {_hint_for_images(path)}")
+        hint = f"; did you mean {path / 'study.yaml'}?" if (path / "study.yaml").exists() else ""
+        raise InputError(f"{path} is a folder, not a study file{hint}")
     if not path.exists():
         nearby = [str(file) for file in path.parent.glob("*.[yY]*[mM][lL]")]
         hint = suggestion(name, [*shipped, *nearby])
         raise InputError(f"{name} is neither a file nor a shipped study. {hint}")
     return path
-
-
-def _hint_for_images(path: Path) -> str:
-    return f"if it holds images, write a YAML file that says data: {{path: {path}}}, and run that"

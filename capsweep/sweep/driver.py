@@ -46,6 +46,8 @@ def run_study(request: Request) -> Results:
     with folder.locked(), environment(store.quiet_environment()), ExitStack() as stack:
         presence = stack.enter_context(present_in(folder))
         rows, data = load_rows(request.study, None if request.fresh else folder, request.test)
+        if request.chosen:
+            say(request.chosen.save(folder.path.parent))
         storage = _claim_storage(request, stack)
         if request.fresh:
             _set_aside(folder, storage)
@@ -75,6 +77,8 @@ def run_study(request: Request) -> Results:
             results = write_outputs(folder, attached=logged)
             problems = [*recorder.problems.values(), *_complete_the_copy(storage)]
             answers = conclude(folder, opened.manifest, opened.ledger.records(), logged)
+            if request.chosen:
+                answers = [*answers, *request.chosen.suggestions(folder.path.parent)]
         return replace(results, problems=results.problems + problems, answers=answers)
 
 

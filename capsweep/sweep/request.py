@@ -17,6 +17,7 @@ from capsweep.models.user_models import check_model_class
 from capsweep.records import migrate
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
+from capsweep.study.from_images import ImageStudy, names_images, study_of_images
 from capsweep.study.loading import load_study
 from capsweep.study.shipped import find_study, shipped_studies
 from capsweep.study.study import Study
@@ -37,6 +38,7 @@ class Request:
     fresh: bool
     test: bool
     debug: bool
+    chosen: ImageStudy | None = None  # if images were given in place of a study
 
 
 def make_request(
@@ -57,6 +59,10 @@ def make_request(
     if isinstance(overrides, str) or not isinstance(overrides, Sequence):
         raise InputError('overrides is a list of KEY=VALUE strings, such as ["seeds=5"]')
     resumed = _folder_of_results(study)
+    chosen = None
+    if resumed is None and names_images(study):
+        chosen = study_of_images(study, overrides)
+        study = chosen.tree
     code: AbstractContextManager[None] = nullcontext()
     if resumed is not None:  # it may have been taken for a folder of images
         study = resumed.path / "study.yaml"
@@ -81,6 +87,8 @@ def make_request(
     is_in_place = Path(out) == _DEFAULT_OUT and not any(map(_names_the_study, overrides))
     if resumed is not None and is_in_place:
         folder = resumed
+    if chosen:
+        chosen.check_is_apart_from(folder.path)
     _check_starting_points(checked, folder, fresh)
     _check_folder_and_models(checked, folder, fresh)
     stored = None if fresh else _stored_manifest(folder)
@@ -89,7 +97,7 @@ def make_request(
     _check_nothing_is_in_vain(checked, stored)
     _check_directions(checked)
     remember(sources)
-    return Request(checked, folder, address, storage, fresh, test, debug)
+    return Request(checked, folder, address, storage, fresh, test, debug, chosen)
 
 
 def _folder_of_results(study: object) -> StudyFolder | None:
