@@ -56,7 +56,7 @@ def memory_here() -> int | None:
     megabytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0))
     if not megabytes:
         megabytes = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * cpus
-    return megabytes * 2**20 or None
+    return _memory(megabytes)
 
 
 def may_use_gpus() -> bool:
@@ -92,9 +92,9 @@ def nodes() -> list[Node]:
     found = []
     for name, count in zip(names, cpus, strict=True):
         gpus = commands.gpus_in(shares[name].get("GRES", ""))
-        memory = int(shares[name].get("Mem", 0)) * 2**20
+        memory = _memory(int(shares[name].get("Mem", 0)))
         if name in usable:
-            found.append(Node(name, count, gpus, memory or None))
+            found.append(Node(name, count, gpus, memory))
     return found
 
 
@@ -116,6 +116,11 @@ def counts_by_node(text: str) -> list[int]:
     for count, times in re.findall(r"(\d+)(?:\(x(\d+)\))?", text):
         counts += [int(count)] * int(times or 1)
     return counts
+
+
+def _memory(megabytes: int) -> int | None:
+    """A node whose memory Slurm has not been told of has 1 MB."""
+    return megabytes * 2**20 if megabytes > 1 else None
 
 
 def _step() -> str | None:
