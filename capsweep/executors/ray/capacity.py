@@ -11,6 +11,7 @@ import ray
 from capsweep.data.splits import Splits
 from capsweep.errors import InputError
 from capsweep.executors import machine
+from capsweep.executors.ray.allocation.given import has_other_nodes
 from capsweep.executors.ray.autoscaling import WHY_UNMET, Demand, largest_cluster, on_kubernetes
 from capsweep.executors.ray.nodes import GpuNodes, avoiding
 from capsweep.executors.ray.workplace import Workplace
@@ -260,7 +261,7 @@ class Capacity:
         gpus = self._gpus()
         if gpus:
             say_once(machine.on_cpus(machine.too_few_gpus(self.resources, gpus, self._where)))
-        elif self._joined:
+        elif self._joined and not has_other_nodes():  # none will join a Slurm job
             say_once(
                 machine.on_cpus("the cluster has no GPU now. Runs move to GPUs if some join. ")
                 + "To ask for GPUs and wait for them, set resources.gpus_per_worker=1"
