@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT, command
-from pictures import two_classes, write
+from pictures import png, write
 
 import capsweep
 from capsweep.models import build
@@ -63,15 +63,26 @@ def test_the_readme_can_be_followed(tmp_path, out, monkeypatch, capsys):
 def test_the_tutorial_can_be_followed(tmp_path, out, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(style.Plot, "files", lambda _: {"png": b"", "pdf": b""})
-    shutil.make_archive("pets", "zip", write(tmp_path / "pictures", two_classes()))
-    shutil.copy(next((tmp_path / "pictures").glob("*/*")), "new.jpg")
-    printed = follow("docs/tutorial.md", capsys, SMALLER)
-    assert len(printed) == 7 and printed[-1].startswith("input,label")
-    assert "over 3 seeds" in printed[2] and "over 5 seeds" in printed[4]
-    assert any((out / "pets" / "figures").glob("search-best*.pdf"))
-    table = (out / "pets" / "table.tex").read_text()
-    assert re.search(r"\nCapsules .*\nCNN .*baseline", table) and r"\label{tab:pets}" in table
-    assert r"\ref{tab:pets}" in blocks("docs/tutorial.md", "latex")[0]
+    files = {}
+    lines = ["file_name,patient"]
+    for number in range(72):
+        patient = number // 2
+        label, level = ("malignant", 50) if patient % 3 == 0 else ("benign", 200)
+        files[f"{label}/{number}.png"] = png(number, level)
+        lines.append(f"{label}/{number}.png,P{patient:03}")
+    files["metadata.csv"] = "\n".join(lines)
+    shutil.make_archive("moles", "zip", write(tmp_path / "pictures", files))
+    Path("new.jpg").write_bytes(png(100, 50))
+    page = text("docs/tutorial.md").replace("test_folds: 5", "test_folds: 2")
+    page = page.replace("seeds: 3", "seeds: 1").replace("seeds=4", "seeds=2")
+    Path("page.md").write_text(page.replace("run moles.zip", "run moles.zip seeds=1"), "utf-8")
+    printed = follow(tmp_path / "page.md", capsys, ["data.size=10x12"])
+    assert len(printed) == 8 and printed[-1].startswith("input,label")
+    assert "patient" in printed[0] and "CNN" in printed[1] and "malignant" in printed[3]
+    assert any((out / "paper" / "figures").glob("*roc*.pdf"))
+    table = (out / "paper" / "table.tex").read_text()
+    assert re.search(r"\nCapsules .*\nResNet .*baseline", table) and r"\label{tab:paper}" in table
+    assert r"\ref{tab:paper}" in blocks("docs/tutorial.md", "latex")[0]
 
 
 @pytest.mark.slow

@@ -40,8 +40,8 @@ def config(path, *overrides):
     [("1e-2", 0.01), ("1E-2", 0.01), (".5", 0.5), ("010", 10), ("1_000", 1000), ("'3e-3'", 0.003)],
 )
 def test_numbers_are_read_as_typed(study_file, typed, meant):
-    assert config(study_file(f"train: {{lr: {typed}}}"))["train.lr"] == meant
-    assert config(study_file("seeds: 1"), f"train.lr={typed}")["train.lr"] == meant
+    assert config(study_file(f"train: {{beta: {typed}}}"))["train.beta"] == meant
+    assert config(study_file("seeds: 1"), f"train.beta={typed}")["train.beta"] == meant
 
 
 @pytest.mark.parametrize(

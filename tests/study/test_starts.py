@@ -57,6 +57,7 @@ def test_arguments_replace_the_files_starts(study_file, overrides, changes):
 
 def test_a_row_takes_the_settings_that_it_searches(study_file):
     path = study_file(
+        "train.recipe: none\n"
         "search.space: {train.lr: [0.01, 0.1], model.concentration: [1, 5]}\n"
         "search.start: [{train.lr: 0.1, model.concentration: 5}, {model.concentration: 5}]\n"
         "variants:\n"

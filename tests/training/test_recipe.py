@@ -317,7 +317,7 @@ def test_the_pooled_cnn_has_five_convolutions_and_no_dense_layer():
         ({"data.scale": 1}, "data.scale is 1, but should be less than 1"),
         ({"data.standardise": "before"}, "should be true, false or after_crop"),
         ({"model.pose_norm": "type"}, "should be true, false or by_type"),
-        ({"model.stem": "shallow"}, "should be conv, deep, deeper, strided, timm:NAME, or"),
+        ({"model.stem": "shallow"}, "should be conv, fitted, deep, deeper, strided, timm:NAME, or"),
         ({"model.stem": "nowhere:build"}, "cannot import the stem nowhere:build"),
         ({"train.class_weights": [1, 2]}, "has 2 weights, but needs one for each of the 10"),
         ({"train.class_weights": [0] * 10}, "not all of them 0"),
