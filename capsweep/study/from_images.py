@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from capsweep.data.reading import Reading
-from capsweep.data.sizes import Shape, as_shape, as_size, in_words
+from capsweep.data.sizes import Shape, as_size, in_words
 from capsweep.errors import InputError
 from capsweep.files import write_atomically
 from capsweep.formatting import count
@@ -31,7 +31,9 @@ _MOST_EPOCHS = 100
 _TRAINING_SHARE = 0.7  # what validation and testing leave, roughly
 _LARGE_SET = 10_000
 _UNBALANCED = 2  # the largest class over the smallest
-_PRETRAINED_STEM = "model.stem=timm:resnet18"
+_ANY_PRETRAINED_STEM = f"model.stem={TIMM}"
+_PRETRAINED_SIDE = 112  # a stride of 16 then leaves the grid that the usual capsule layers need
+_PRETRAINED_EPOCHS = 0.2  # as a share of the others'
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,8 @@ class ImageStudy:
 
     tree: dict[str, Any]
     summary: str
-    overrides: Sequence[str]  # that are not in the tree
+    given: str  # the images, as they were typed
+    overrides: Sequence[str]
 
     def check_is_apart_from(self, results: Path) -> None:
         """Pictures among the results would be read as a further class."""
@@ -50,35 +53,41 @@ class ImageStudy:
 
     def save(self, out: Path) -> str:
         """Write it out, unless that would replace a user's edits. Returns what to tell them."""
-        file = self._file(out)
+        file = out / f"{self.tree['name']}.yaml"
         content = f"# Chosen for {self.summary}.\n{to_yaml(self.tree)}".encode()
         if not file.exists():
             out.mkdir(parents=True, exist_ok=True)
             write_atomically(file, content)
+        others = [override for override in self.overrides if not _is_kept(override)]
+        command = _command(os.path.relpath(file), others, out)
         if file.read_bytes() != content:
             return (
                 f"Settings are chosen for {self.summary}. {file.name} has others, and is left as "
-                f"it is. To use those: {self._command(out)}"
+                f"it is. To use those: {command}"
             )
         return (
             f"Settings are chosen for {self.summary}. To change them, edit {file.name} and run: "
-            f"{self._command(out)}"
+            f"{command}"
         )
 
     def suggestions(self, out: Path) -> list[str]:
         if any(TIMM in override for override in self.overrides):
             return []
-        command = self._command(out, _PRETRAINED_STEM)
+        more = [f"{_ANY_PRETRAINED_STEM}resnet18", f"name={self.tree['name']}-pretrained"]
+        command = _command(self.given, [*self.overrides, *more], out)
         return [f"A pretrained stem is often better. It needs timm, and a download: {command}"]
 
-    def _file(self, out: Path) -> Path:
-        return out / f"{self.tree['name']}.yaml"
 
-    def _command(self, out: Path, *more: str) -> str:
-        words = ["capsweep", "run", os.path.relpath(self._file(out)), *self.overrides, *more]
-        if os.path.relpath(out) != "results":
-            words += ["--out", os.path.relpath(out)]
-        return shlex.join(words)
+def _command(study: str, overrides: Sequence[str], out: Path) -> str:
+    words = ["capsweep", "run", study, *overrides]
+    if os.path.relpath(out) != "results":
+        words += ["--out", os.path.relpath(out)]
+    return shlex.join(words)
+
+
+def _is_kept(override: str) -> bool:
+    """Whether it bears on what is chosen, and so is written into the study."""
+    return override.startswith(("data.", "name=", _ANY_PRETRAINED_STEM))
 
 
 def names_images(study: object) -> TypeGuard[str | os.PathLike[str]]:
@@ -92,15 +101,15 @@ def names_images(study: object) -> TypeGuard[str | os.PathLike[str]]:
 
 
 def study_of_images(given: str | os.PathLike[str], overrides: Sequence[str]) -> ImageStudy:
-    """The overrides under `data` say how to read the images, and are kept. Raises `InputError`."""
+    """Raises `InputError`."""
     from capsweep.data.own.survey import survey  # it brings numpy
 
     images = Path(os.path.abspath(Path(given).expanduser()))  # noqa: PTH100, as a link keeps its name
     if not images.exists():
         raise InputError(f"{given} does not exist")
-    of_the_data = [override for override in overrides if override.startswith("data.")]
-    plain = {"data": {"path": images}, "model": "pooled_cnn"}
-    row = load_study(plain, of_the_data).variants[0]
+    plain = {"name": images.name if images.is_dir() else images.stem, "data": {"path": images}}
+    study = load_study(plain, list(filter(_is_kept, overrides)))
+    row = study.variants[0]
     settings = row.first_config().data
     found = survey(images, Reading.of(settings))
 
@@ -110,27 +119,34 @@ def study_of_images(given: str | os.PathLike[str], overrides: Sequence[str]) -> 
     for key, value in row.settings.items():
         if key.startswith("data.") and key != "data.test_fold":
             data[key.removeprefix("data.")] = value
-    capsules = _capsule_network(training_images)
-    tree = {
-        "name": images.name if images.is_dir() else images.stem,
+    train = _training(training_images, found)
+    network = _capsule_network(training_images)
+    variants = {"Capsules": {"model": network}, "CNN": {"model": _cnn_like(network, shape)}}
+    if "model.stem" in row.settings:
+        variants["Capsules"] = _pretrained_row(row.settings["model.stem"], shape, train["epochs"])
+    tree: dict[str, Any] = {
+        "name": study.name,
         "data": data,
-        "train": _training(training_images, found),
+        "train": train,
         "seeds": 3,
-        "variants": {"Capsules": {"model": capsules}, "CNN": {"model": _cnn_like(capsules, shape)}},
-        "table": _table(found),
+        "variants": variants,
     }
+    tree["table"] = _table(found)
     classes = f"{len(found.class_counts):,} classes"
     summary = f"{count(found.count, 'image')} of about {in_words(found.shape)} in {classes}"
-    others = [override for override in overrides if override not in of_the_data]
-    return ImageStudy(tree, summary, others)
+    return ImageStudy(tree, summary, os.fspath(given), overrides)
 
 
 def _model_shape(typical: Shape) -> Shape:
     """The images' own, or one in their proportions that a CPU can train on."""
     factor = min(1.0, math.sqrt(_MOST_PIXELS / math.prod(typical)))
     factor = max(factor, _SMALLEST_SIDE / min(typical))
-    height, width = (min(round(side * factor), _LONGEST_SIDE) for side in typical)
-    return as_shape((height, width))
+    return _scaled(typical, factor)
+
+
+def _scaled(shape: Shape, factor: float) -> Shape:
+    height, width = (min(round(side * factor), _LONGEST_SIDE) for side in shape)
+    return height, width
 
 
 def _preparation(shape: Shape, channels: int) -> dict[str, Any]:
@@ -168,6 +184,18 @@ def _is_unbalanced(found: "Survey") -> bool:
 def _capsule_network(images: float) -> dict[str, Any]:
     filters = 128 if images >= _LARGE_SET else 64
     return {"name": "uncertain", "widths": [filters, 8, 16], "depth": 1, "strides": [1, 1]}
+
+
+def _pretrained_row(stem: str, shape: Shape, epochs: int) -> dict[str, Any]:
+    """A pretrained network expects large objects, and its frozen features are soon learnt."""
+    row: dict[str, Any] = {
+        "model": {"name": "uncertain", "stem": stem},
+        "train": {"epochs": math.ceil(epochs * _PRETRAINED_EPOCHS)},
+    }
+    if min(shape) < _PRETRAINED_SIDE:
+        size = _scaled(shape, _PRETRAINED_SIDE / min(shape))
+        row["data"] = {"size": as_size(size), "stored_size": as_size(shape)}
+    return row
 
 
 def _cnn_like(capsules: dict[str, Any], shape: Shape) -> dict[str, Any]:

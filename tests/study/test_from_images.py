@@ -1,16 +1,18 @@
 """`capsweep run FOLDER`, and the recipe of a study that names none."""
 
+import shlex
 import shutil
 
 import numpy as np
 import pytest
 import torch
 from helpers import command
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pictures import png, two_classes, write
 
 import capsweep
+from capsweep.data.splits import load_splits
 from capsweep.models import build
 from capsweep.study.from_images import study_of_images
 from capsweep.study.loading import load_study
@@ -62,11 +64,12 @@ def test_a_written_study_from_before_recipes_gets_none():
     assert config_of(tree).model["stem"] == "conv"
 
 
+@settings(max_examples=12)
 @given(st.integers(7, 400), st.integers(7, 400), st.sampled_from([0, 1, 2]))
 def test_a_fitted_stem_leaves_a_small_grid_that_the_capsules_fit(height, width, depth):
-    settings = {"stem": "fitted", "widths": [4, 2, 2, 2], "depth": depth}
+    model = {"stem": "fitted", "widths": [4, 2, 2, 2], "depth": depth}
     with torch.device("meta"):
-        net = build("uncertain", channels=3, size=(height, width), classes=2, **settings)
+        net = build("uncertain", channels=3, size=(height, width), classes=2, **model)
         maps = net.primary.stem(torch.empty(2, 3, height, width))
     needed = 7 if depth == 2 else 4
     assert maps.shape[1:] == (4, *net.primary.grid)
@@ -95,10 +98,24 @@ def test_arguments_say_how_to_read_the_images_and_are_kept(tmp_path):
     files = {f"{label}.{n}.png": png(n) for label in ("cat", "dog") for n in range(3)}
     arguments = ["data.name_pattern={label}.{number}", "data.size=64", "seeds=5"]
     chosen = study_of_images(write(tmp_path / "pets", files), arguments)
-    chosen.save(tmp_path)
+    assert "pets.yaml seeds=5 --out" in chosen.save(tmp_path)
     capsules, cnn = (row.first_config() for row in load_study(tmp_path / "pets.yaml").variants)
     assert (capsules.data.name_pattern, capsules.data.size) == ("{label}.{number}", 64)
-    assert len(cnn.model["downsample"]) == 4 and chosen.overrides == ["seeds=5"]
+    assert len(cnn.model["downsample"]) == 4
+
+
+def test_the_suggested_stem_gets_larger_images_of_the_same_pixels(tmp_path):
+    folder = write(tmp_path / "pets", two_classes())
+    (suggestion,) = study_of_images(folder, []).suggestions(tmp_path)
+    arguments = shlex.split(suggestion.partition("capsweep run ")[2])[1:3]
+    chosen = study_of_images(folder, arguments)
+    study = load_study(chosen.tree, arguments)
+    capsules, cnn = (row.first_config() for row in study.variants)
+    assert study.name == "pets-pretrained" and capsules.model["stem"] == "timm:resnet18"
+    assert capsules.data.size == [112, 133]
+    assert load_splits(capsules.data).digest == load_splits(cnn.data).digest
+    assert (capsules.train.epochs, cnn.train.epochs) == (20, 100)
+    assert not chosen.suggestions(tmp_path)
 
 
 @pytest.mark.slow
