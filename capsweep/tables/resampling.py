@@ -21,6 +21,7 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 DRAWS = 1000
+_MOSTLY_ALONE = 0.95
 _MOST_UNITS = 2000  # more are drawn in so many random blocks, which are as independent
 _MOST_CELLS = 10_000_000  # images times draws, at a time
 
@@ -71,8 +72,13 @@ def resample(kind: str, seeds: Sequence[Sequence[Tested]], images: str = "") -> 
         drawn_SB=drawn_SB,
         units=_units_that_count(kind, seeds[0]),
         images=images + hashlib.sha256(units_N.tobytes()).hexdigest(),
-        of_objects=any(len(np.unique(one.units_N)) < len(one.units_N) for one in seeds[0]),
+        of_objects=any(map(_is_of_objects, seeds[0])),
     )
+
+
+def _is_of_objects(tested: Tested) -> bool:
+    """For the caption. Images among which a few are copies are drawn alike, but stay "images"."""
+    return len(np.unique(tested.units_N)) < _MOSTLY_ALONE * len(tested.units_N)
 
 
 @lru_cache(maxsize=4)
