@@ -32,7 +32,7 @@ HEAVY = re.compile(r"\| +(torch|ray|mlflow|optuna|pandas|sklearn|numpy)$", re.MU
         (["run", "resources.cpus_per_worker=9999"], 2, "needs 9999 CPUs"),
         (["run", "data.size=8", "digits-concentration"], 2, "too small"),
         (["run", "--seeds", "5"], 2, "write seeds=5"),
-        (["run", "photos.zip"], 2, "data: {path: photos.zip}"),
+        (["run", "photos.zip"], 2, "photos.zip does not exist"),
         (["predict", "a.jpg", "b.safetensors"], 2, "the model comes first"),
         (["run", "missing.yaml"], 2, "neither a file nor a shipped study"),
         (["run", "--storage", "bucket"], 2, "s3://bucket/prefix"),

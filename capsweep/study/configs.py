@@ -148,16 +148,13 @@ def _recipe_for(model: Model, settings: Mapping[str, Any]) -> dict[str, Any]:
     recipe = dict(RECIPES.get(name, {}))
     if name != GENERAL:
         return recipe
-    if model.form == "authors" or not model.supervised:
+    is_own_network = model.sources and not issubclass(model.settings, CapsuleSettings)
+    if is_own_network or model.form == "authors" or not model.supervised:
         return {}
-    if not issubclass(
-        model.settings, CapsuleSettings
-    ):  # a user's own argument may have such a name
-        del recipe["model.stem"]
-    if model.sources:
+    if model.sources:  # a user's routing method may have an argument of that name
         del recipe["model.concentration"]
     if settings.get("model.weight_posterior") == "gaussian":  # only `conv` has a posterior
-        recipe.pop("model.stem", None)
+        del recipe["model.stem"]
     if settings.get("train.optimizer") in ("adam", "sgd"):  # they would add it to the gradient
         del recipe["train.weight_decay"]
     return recipe

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeGuard
 
-from capsweep.data.reading import Reading
+from capsweep.data.settings import DataSettings
 from capsweep.data.sizes import Shape, as_size, in_words
 from capsweep.errors import InputError
 from capsweep.files import write_atomically
@@ -102,8 +102,6 @@ def names_images(study: object) -> TypeGuard[str | os.PathLike[str]]:
 
 def study_of_images(given: str | os.PathLike[str], overrides: Sequence[str]) -> ImageStudy:
     """Raises `InputError`."""
-    from capsweep.data.own.survey import survey  # it brings numpy
-
     images = Path(os.path.abspath(Path(given).expanduser()))  # noqa: PTH100, as a link keeps its name
     if not images.exists():
         raise InputError(f"{given} does not exist")
@@ -111,7 +109,7 @@ def study_of_images(given: str | os.PathLike[str], overrides: Sequence[str]) -> 
     study = load_study(plain, list(filter(_is_kept, overrides)))
     row = study.variants[0]
     settings = row.first_config().data
-    found = survey(images, Reading.of(settings))
+    found = _survey(images, settings)
 
     shape = settings.shape if "data.size" in row.settings else _model_shape(found.shape)
     training_images = settings.train_size or found.count * _TRAINING_SHARE
@@ -135,6 +133,13 @@ def study_of_images(given: str | os.PathLike[str], overrides: Sequence[str]) -> 
     classes = f"{len(found.class_counts):,} classes"
     summary = f"{count(found.count, 'image')} of about {in_words(found.shape)} in {classes}"
     return ImageStudy(tree, summary, os.fspath(given), overrides)
+
+
+def _survey(images: Path, settings: DataSettings) -> "Survey":
+    from capsweep.data.own.survey import survey  # these bring numpy
+    from capsweep.data.reading import Reading
+
+    return survey(images, Reading.of(settings))
 
 
 def _model_shape(typical: Shape) -> Shape:

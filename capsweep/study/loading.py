@@ -29,6 +29,7 @@ _MOST_VARIANTS = 10_000
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _VARIANT_KEYS = ("data", "model", "train", "seeds", "resources", "search", "metrics")
 _STUDY_KEYS = ("name", "variants", "matrix", "model_folders", "table")
+_OF_A_WRITTEN_FILE = {"data.root", "data.split_seed", "resources.parallel_runs", "train.schedule"}
 # These lie beside study folders.
 _TAKEN_NAMES = ("mlflow.db", "mlflow-ui.log", "mlartifacts", "published")
 
@@ -119,8 +120,8 @@ def _load(given: Path | Mapping[str, Any], overrides: Sequence[str]) -> tuple[St
 
 def _names_no_recipe(layers: Layers) -> bool:
     """A file that capsweep wrote has all its defaults filled in, and so takes none."""
-    keys = [*layers.entries, *layers.space]
-    return "train.recipe" not in keys and not in_vain.is_whole(keys)
+    keys = {*layers.entries, *layers.space}
+    return "train.recipe" not in keys and not keys >= _OF_A_WRITTEN_FILE
 
 
 def read_unchecked(path: Path, overrides: Sequence[str]) -> tuple[list[Entry], list[Path]]:

@@ -35,7 +35,7 @@ data:
     noisy: {{noise: 0.2}}
     both: {{rotation: 45, noise: 0.9}}
 model: {{widths: [4, 2, 2, 2]}}
-train: {{epochs: 1, batch_size: 10}}
+train: {{recipe: none, epochs: 1, batch_size: 10}}
 resources: {{gpus_per_worker: 0}}
 seeds: 1
 variants:
@@ -211,7 +211,7 @@ def test_errors_are_drawn_against_the_prior_beside_the_matching_control(out, cap
         "name": "priors",
         "data": {"name": "digits", "size": 17, "train_size": 200},
         "model": {"widths": [4, 2, 2, 2]},
-        "train": {"epochs": 1, "batch_size": 20, "lr": 0.03},
+        "train": {"recipe": None, "epochs": 1, "batch_size": 20, "lr": 0.03},
         "seeds": 2,
         "variants": {
             "wider uniform": {"model": {"prior": "uniform", "widths": [8, 2, 2, 2]}},

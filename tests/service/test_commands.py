@@ -14,6 +14,7 @@ from helpers import ROOT, command, free_port, numbers
 from pictures import two_classes, write
 from service_lab import project
 
+from capsweep.executors.ray import private
 from capsweep.executors.state import state_folder
 from capsweep.records.folder import StudyFolder
 from capsweep.service import luggage, receipts
@@ -23,6 +24,14 @@ from capsweep.service.submission import Order, check, check_for_a_cluster
 from capsweep.study import places
 from capsweep.study.loading import load_study
 from capsweep.sweep.presence import present_in
+
+
+@pytest.fixture
+def token(monkeypatch):
+    """Ray keeps the first token that it reads, which a later test's Ray would refuse."""
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "0" * 64)
+    yield
+    private.TokenLoader.instance().reset_cache()
 
 
 @pytest.fixture(autouse=True)
@@ -60,8 +69,7 @@ def refusal(capsys, *arguments):
         (["status"], "results is not a study's folder"),
     ],
 )
-def test_bad_input_is_refused_and_nothing_starts(arguments, said, capsys, here, monkeypatch):
-    monkeypatch.setenv("RAY_AUTH_TOKEN", "0" * 64)
+def test_bad_input_is_refused_and_nothing_starts(arguments, said, capsys, here, token):
     arguments = [word.replace("CLOSED", str(free_port())) for word in arguments]
     assert said in refusal(capsys, *arguments)
     assert not (here / "results").exists() and not state_folder().exists()
@@ -70,12 +78,11 @@ def test_bad_input_is_refused_and_nothing_starts(arguments, said, capsys, here, 
 @pytest.mark.parametrize(
     ("status", "said"), [(401, "agree on a token"), (403, "refuses your token"), (404, "Jobs API")]
 )
-def test_a_server_that_refuses_is_named(status, said, capsys, monkeypatch):
+def test_a_server_that_refuses_is_named(status, said, capsys, monkeypatch, token):
     class Refusing(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_error(status)
 
-    monkeypatch.setenv("RAY_AUTH_TOKEN", "0" * 64)
     monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{free_port()}")
     with HTTPServer(("127.0.0.1", 0), Refusing) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()

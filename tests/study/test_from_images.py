@@ -44,7 +44,8 @@ def test_a_study_that_names_no_recipe_gets_the_general_one():
         ("model=dynamic_authors", "train.optimizer", "adam"),
         ("model=vae", "train.optimizer", "adam"),
         ("model=cnn", "train.lr", 1e-3),
-        ("model=own_models:linear", "train.optimizer", "muon"),
+        ("model=own_models:linear", "train.optimizer", "adam"),
+        ("model=pooled_cnn", "train.optimizer", "muon"),
     ],
 )
 def test_the_general_recipe_gives_way(override, key, value):
