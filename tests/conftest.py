@@ -6,7 +6,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 from hypothesis import settings
@@ -62,6 +64,17 @@ def pytest_configure(config):
     )
     config.addinivalue_line("markers", "slow: needs Ray or a browser, or takes seconds")
     config.addinivalue_line("markers", "long: runs only if CAPSWEEP_TEST_LONG is set")
+
+
+def pytest_collection_modifyitems(items):
+    """Files with mostly slow tests go first, so that no worker is left with one at the end."""
+    slowness = defaultdict(list)
+    for item in items:
+        marks = {mark.name for mark in item.iter_markers()}
+        if "long" not in marks:
+            slowness[item.path].append(bool(marks & {"slow", "isolated"}))
+    shares = {path: fmean(flags) for path, flags in slowness.items()}
+    items.sort(key=lambda item: -shares.get(item.path, 0))
 
 
 def pytest_runtest_setup(item):

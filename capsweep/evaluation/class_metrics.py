@@ -5,6 +5,7 @@ Shapes: N images, C classes. scikit-learn takes a second to import, so only a ca
 
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,18 +70,27 @@ def measure(
 
 def _of_one_class(is_member_N: Flags, scores_N: Floats, is_called_N: Flags) -> dict[str, float]:
     """Without the metrics that need images which the set lacks."""
-    from sklearn.metrics import average_precision_score, roc_auc_score
-
-    shares = {}
+    shares: dict[str, Any] = {}
     if is_member_N.any() and not is_member_N.all():
-        shares["auc"] = roc_auc_score(is_member_N, scores_N)
-        shares["average_precision"] = average_precision_score(is_member_N, scores_N)
+        shares["auc"], shares["average_precision"] = _areas(is_member_N, scores_N)
     if is_member_N.any():
         shares["sensitivity"] = np.mean(is_called_N[is_member_N])
     if not is_member_N.all():
         shares["specificity"] = np.mean(~is_called_N[~is_member_N])
     percentages = {kind: 100 * float(share) for kind, share in shares.items()}
     return {IMAGES: int(is_member_N.sum()), **percentages}
+
+
+def _areas(is_member_N: Flags, scores_N: Floats) -> tuple[float, float]:
+    """The AUC and the average precision from one curve, in a fraction of the time of both scores."""
+    from sklearn.metrics import roc_curve
+
+    false_rates, true_rates, _ = roc_curve(is_member_N, scores_N, drop_intermediate=False)
+    found = true_rates[1:] * np.count_nonzero(is_member_N)
+    mistaken = false_rates[1:] * np.count_nonzero(~is_member_N)
+    auc = np.diff(false_rates) @ (true_rates[1:] + true_rates[:-1]) / 2
+    average_precision = np.diff(true_rates) @ (found / (found + mistaken))
+    return min(auc, 1.0), min(average_precision, 1.0)
 
 
 def summary(results: ClassResults) -> dict[str, float]:
