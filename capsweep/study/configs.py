@@ -148,8 +148,10 @@ def _recipe_for(model: Model, settings: Mapping[str, Any]) -> dict[str, Any]:
     recipe = dict(RECIPES.get(name, {}))
     if name != GENERAL:
         return recipe
-    is_own_network = model.sources and not issubclass(model.settings, CapsuleSettings)
-    if is_own_network or model.form == "authors" or not model.supervised:
+    if model.form == "authors" or not model.supervised:
+        return {}
+    has_its_own_ways = model.sources or model.train  # a user's network, or a rate meant for Adam
+    if has_its_own_ways and not issubclass(model.settings, CapsuleSettings):
         return {}
     if model.sources:  # a user's routing method may have an argument of that name
         del recipe["model.concentration"]

@@ -43,7 +43,7 @@ def test_a_study_that_names_no_recipe_gets_the_general_one():
         ("model.weight_posterior=gaussian", "model.stem", "conv"),
         ("model=dynamic_authors", "train.optimizer", "adam"),
         ("model=vae", "train.optimizer", "adam"),
-        ("model=cnn", "train.lr", 1e-3),
+        ("model=cnn", "train.optimizer", "adam"),
         ("model=own_models:linear", "train.optimizer", "adam"),
         ("model=pooled_cnn", "train.optimizer", "muon"),
     ],
