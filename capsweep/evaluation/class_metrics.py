@@ -82,7 +82,7 @@ def _of_one_class(is_member_N: Flags, scores_N: Floats, is_called_N: Flags) -> d
 
 
 def _areas(is_member_N: Flags, scores_N: Floats) -> tuple[float, float]:
-    """The AUC and the average precision from one curve, in a fraction of the time of both scores."""
+    """The AUC and the average precision from one curve, which is quicker than two scores."""
     from sklearn.metrics import roc_curve
 
     false_rates, true_rates, _ = roc_curve(is_member_N, scores_N, drop_intermediate=False)
