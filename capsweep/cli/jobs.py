@@ -192,7 +192,10 @@ def fetch_command(
 
     found = queues.find(id, address)
     folder = found.fetch(out.expanduser())
-    if found.job.state != "done":
+    later = queues.later_in_its_folder(found.job)
+    if later:
+        say(f"{later.id} came later, and is {later.state}. This is the folder as that has left it")
+    elif found.job.state != "done":
         say(f"{_line_on(found.job)}. These are its results so far")
     print(folder, flush=True)
     say(f"For its table: {shlex.join(['capsweep', 'table', str(folder)])}")

@@ -55,6 +55,8 @@ class Found:
     queue: "RayQueue | None" = None
 
     def logs(self, follow: bool) -> Iterator[str]:
+        if self.queue and self.queue.find(self.job.id) is None:
+            raise InputError(f"the Ray of {self.job.id} has been restarted, and has lost its log")
         if self.queue:
             return self.queue.logs(self.job.id, follow)
         if slurm.owns(self.job.id):
@@ -117,7 +119,21 @@ def find(id: str, given: str | None) -> Found:
         advice = hint or "`capsweep jobs` lists them; for another's, give --address"
         raise InputError(f"there is no job {id}. {advice}")
     queue = _connect(address)
+    if receipt and queue.find(id) is None:  # Ray was restarted, but the folder is still there
+        return Found(_without_its_ray(receipt.job), queue)
     return Found(queue.job(id), queue)
+
+
+def later_in_its_folder(job: Job) -> Job | None:
+    """The last job that was sent from here to the same folder, if that was another one."""
+    own = receipts.find(job.id)
+    address = own.address if own else None
+    known = [receipt.job for receipt in receipts.every() if receipt.address == address]
+    if slurm.owns(job.id):
+        known += slurm.jobs()
+    in_the_folder = [other for other in known if other.folder == job.folder]
+    last = max(in_the_folder, key=lambda other: other.submitted or 0, default=job)
+    return last if (last.submitted or 0) > (job.submitted or 0) else None
 
 
 def unfinished_in(folder: Path) -> Job | None:

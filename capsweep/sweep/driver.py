@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from capsweep.environment import environment
@@ -43,11 +44,13 @@ def run_study(request: Request) -> Results:
     """Train what the folder lacks, and write the outputs, even after an interruption."""
     folder = request.folder
     _check_the_results_will_last(request)
+    # A job on a cluster has a passing copy of the images, to which no file or command should lead.
+    chosen = None if _RAYS_COPIES in f"{Path.cwd()}/" else request.chosen
     with folder.locked(), environment(store.quiet_environment()), ExitStack() as stack:
         presence = stack.enter_context(present_in(folder))
         rows, data = load_rows(request.study, None if request.fresh else folder, request.test)
-        if request.chosen:
-            say(request.chosen.save(folder.path.parent))
+        if chosen:
+            say(chosen.save(folder.path.parent))
         storage = _claim_storage(request, stack)
         if request.fresh:
             _set_aside(folder, storage)
@@ -77,8 +80,8 @@ def run_study(request: Request) -> Results:
             results = write_outputs(folder, attached=logged)
             problems = [*recorder.problems.values(), *_complete_the_copy(storage)]
             answers = conclude(folder, opened.manifest, opened.ledger.records(), logged)
-            if request.chosen:
-                answers = [*answers, *request.chosen.suggestions(folder.path.parent)]
+            if chosen:
+                answers = [*answers, *chosen.suggestions(folder.path.parent)]
         return replace(results, problems=results.problems + problems, answers=answers)
 
 

@@ -189,6 +189,13 @@ def test_fetching_loses_nothing_that_was_made_here(stored, here, capsys):
     assert "not a study's folder" in refusal(capsys, "fetch", "past-r1", "--out", ".")
 
 
+def test_fetching_names_a_later_job_in_the_same_folder(stored, capsys):
+    assert "came later" not in command(capsys, "fetch", "past-r1", stream="err")
+    receipts.keep(Job("past-r2", "past", "done", str(stored), submitted=4e9), None)
+    assert "past-r2 came later" in command(capsys, "fetch", "past-r1", stream="err")
+    assert "came later" not in command(capsys, "fetch", "past-r2", stream="err")
+
+
 def test_status_gives_the_host_the_start_and_the_time_left(stored, capsys):
     folder = StudyFolder(stored)
     new = StudyFolder(stored.with_name("new"))
