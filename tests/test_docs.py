@@ -79,6 +79,7 @@ def test_the_tutorial_can_be_followed(tmp_path, out, monkeypatch, capsys):
     printed = follow(tmp_path / "page.md", capsys, ["data.size=10x12"])
     assert len(printed) == 8 and printed[-1].startswith("input,label")
     assert "patient" in printed[0] and "CNN" in printed[1] and "malignant" in printed[3]
+    assert "Using ResNet" in command(capsys, *commands("docs/tutorial.md")[-1], stream="err")
     assert any((out / "paper" / "figures").glob("*roc*.pdf"))
     table = (out / "paper" / "table.tex").read_text()
     assert re.search(r"\nCapsules .*\nResNet .*baseline", table) and r"\label{tab:paper}" in table

@@ -12,6 +12,10 @@ import typer
 from capsweep.errors import InputError
 
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder of all results.")]
+Variant = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The variant to take from the folder.")
+]
+Seed = Annotated[int | None, typer.Option(metavar="N", help="The seed to take.")]
 Trust = Annotated[
     bool,
     typer.Option("--trust", help="Run the code that the files name, though no study of yours has."),

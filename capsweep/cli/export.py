@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from capsweep.cli.arguments import Trust
+from capsweep.cli.arguments import Seed, Trust, Variant
 from capsweep.data.sizes import as_shape
 from capsweep.errors import InputError
 from capsweep.messages import say
@@ -19,10 +19,8 @@ def export_command(
         typer.Argument(metavar="MODEL", help="A checkpoint, or a study's folder for its best."),
     ],
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A name ending in .onnx or .pt2.")],
-    variant: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The variant to take from the folder.")
-    ] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="The seed to take.")] = None,
+    variant: Variant = None,
+    seed: Seed = None,
     trust: Trust = False,
 ) -> None:
     """Write a model with its preprocessing, for ONNX or torch.export."""

@@ -8,7 +8,7 @@ from typing import Annotated
 import platformdirs
 import typer
 
-from capsweep.cli.arguments import Trust, check_model_is_first
+from capsweep.cli.arguments import Seed, Trust, Variant, check_model_is_first
 from capsweep.errors import InputError
 from capsweep.files import write_atomically
 from capsweep.messages import say
@@ -27,6 +27,8 @@ def predict_command(
         int | None,
         typer.Option(min=0, max=10_000, metavar="T", help="Average T draws from the posterior."),
     ] = None,
+    variant: Variant = None,
+    seed: Seed = None,
     trust: Trust = False,
 ) -> None:
     """Print each input's class, confidence and entropy as CSV."""
@@ -39,9 +41,9 @@ def predict_command(
     from capsweep.records.folder import StudyFolder
     from capsweep.tables.frames import escape_formula
 
-    classifier = load_classifier(model, trust=trust)
+    classifier = load_classifier(model, variant, seed, trust)
     if model.is_dir() and len(StudyFolder(model).manifest().variants) > 1:
-        run = StudyFolder(model).best_run()
+        run = StudyFolder(model).best_run(variant, seed)
         why = "which is best on validation"
         if MAIN not in run.metrics():
             why = (

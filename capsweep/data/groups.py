@@ -5,7 +5,7 @@ for all that must stay together. A set that has no such images has neither.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -134,7 +134,7 @@ def _check_repeats_are_named(images: Images, columns: tuple[str, ...]) -> None:
     """
     for name in images.attributes.keys() & columns:
         values = images.attributes[name]
-        is_blank = values == "" if values.dtype.kind == "U" else values != values  # NaN
+        is_blank = _is_blank(values)
         named = values[~is_blank]
         if is_blank.any() and len(np.unique(named)) == len(named):
             raise InputError(
@@ -142,6 +142,25 @@ def _check_repeats_are_named(images: Images, columns: tuple[str, ...]) -> None:
                 f"such as {images.attributes['file'][is_blank][0]}. Fill it in, or set "
                 "data.group_by=none if every image stands alone"
             )
+
+
+def _is_blank(values: NDArray[Any]) -> NDArray[np.bool_]:
+    return values == "" if values.dtype.kind == "U" else values != values  # NaN
+
+
+def warnings_on_blanks(grouping: Grouping) -> Iterator[str]:
+    """An image that names no object may be of one that lies on the other side of a split."""
+    images = grouping.source.train
+    for name in grouping.columns:
+        is_blank = _is_blank(images.attributes.get(name, np.zeros(0)))
+        if not is_blank.any():
+            continue
+        files = images.attributes.get("file")
+        example = "" if files is None else f", such as {files[is_blank][0]}"
+        yield (
+            f"{name} is missing for {count(is_blank.sum(), 'image')}{example}. They count as one "
+            f"object, so a {name} among them may be on both sides of a split"
+        )
 
 
 def _check_spelling(names: Sequence[str], columns: Sequence[NDArray[Any]]) -> None:

@@ -14,7 +14,7 @@ from capsweep.data.catalog import DATA_SETS, UNOFFICIAL
 from capsweep.data.cross_validation import notes_on_the_folds, pooled, rest_and_fold
 from capsweep.data.folds import check_folds, matching_and_reported
 from capsweep.data.generated_sets import rotated
-from capsweep.data.groups import Grouping, group
+from capsweep.data.groups import Grouping, group, warnings_on_blanks
 from capsweep.data.images import Images, ImageSet, digest, joined
 from capsweep.data.leaks import (
     check_class_names,
@@ -183,6 +183,7 @@ def _load(
     for name, images in _familiar_and_novel(whole_test, source, settings):
         tests[name] = rotated(images, settings.rotation)
     warnings = [*source.warnings, *split_warnings(train, val, whole_test, grouping, settings)]
+    warnings += warnings_on_blanks(grouping)
     matching = None
     if settings.match_on_test:
         matching, tests["test"] = matching_and_reported(tests["test"])

@@ -113,7 +113,9 @@ def protocol_notes(settings: Mapping[str, Any]) -> list[str]:
             f"as matched are from {kept}."
         )
     warps = sorted(key for key in DataSettings.marked(Mark.WARP, "data.") if settings.get(key))
-    if warps:
+    if warps == ["data.flip"]:
+        notes.append("Training images were mirrored at random.")
+    elif warps:
         notes.append(
             f"Training images were warped ({listed(warps)}), which imitates a change of viewpoint."
         )

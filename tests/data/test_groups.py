@@ -158,6 +158,16 @@ def test_none_opts_out_but_an_empty_value_does_not(tmp_path, study_file):
         assert any("objects, by patient_id" in warning for warning in splits.warnings)
 
 
+def test_images_that_the_table_leaves_without_a_patient_are_counted(tmp_path):
+    table = views(tmp_path, patient=patient) / "metadata.csv"
+    assert not split(tmp_path).warnings
+    header, *rows = table.read_text().splitlines()
+    blank = [f"{row.rpartition(',')[0]}," for row in rows[:3]]
+    table.write_text("\n".join([header, *blank, *rows[3:]]))
+    (warning,) = split(tmp_path).warnings
+    assert warning.startswith("patient is missing for 3 images, such as ")
+
+
 def test_a_users_own_test_split_is_kept_and_its_shared_objects_are_told(tmp_path):
     folder = views(tmp_path, patient=patient, split=lambda *row: "train" if row[2] else "test")
     splits = split(folder)

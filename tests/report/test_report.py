@@ -18,6 +18,7 @@ from capsweep.metrics import HIGHER
 from capsweep.models import build
 from capsweep.report import page
 from capsweep.report.figures import effects, routing, search, style, uncertainty
+from capsweep.report.figures.evidence import confusion_matrix
 from capsweep.report.figures.inputs import ReportInputs, ReportRow
 from capsweep.tables.sources import Source
 from capsweep.tracking import store
@@ -319,3 +320,11 @@ def test_the_front_and_the_calibration_bins():
     assert uncertainty.calibration(frame).to_numpy() == pytest.approx(
         np.array([[55, 50, 2], [97.5, 100, 2]])
     )
+
+
+def test_the_confusion_matrix_counts_what_sensitivity_does():
+    calls = {"label": list("aab"), "predicted": list("aaa"), "thresholded": list("abb")}
+    predictions = pd.DataFrame(calls)
+    assert confusion_matrix(predictions).to_numpy().tolist() == [[1, 1], [0, 1]]
+    del predictions["thresholded"]
+    assert confusion_matrix(predictions).to_numpy().tolist() == [[2, 0], [1, 0]]

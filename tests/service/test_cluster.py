@@ -3,6 +3,7 @@
 import os
 import shutil
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 from helpers import (
@@ -21,6 +22,7 @@ from service_lab import follow, project, states, submit, wait_for_an_epoch
 from capsweep.environment import environment as variables
 from capsweep.executors.ray.head import local_head
 from capsweep.executors.ray.jobs_api import JobsApi
+from capsweep.service import receipts
 
 
 @contextmanager
@@ -59,6 +61,11 @@ def test_a_study_travels_with_its_modules_and_images_and_comes_back(tmp_path, mo
         assert states() == {id: "done"}
         assert "pets: finished" in cli("status", id).stdout
         assert cli("fetch", id).stdout == "results/pets\n"
+        receipt = receipts.find(id)
+        receipts.keep(replace(receipt.job, id="forgotten"), receipt.address)  # as by a restart
+        assert cli("fetch", "forgotten", "--out", "again").stdout == "again/pets\n"
+        assert "lost its log" in cli("logs", "forgotten", status=2).stderr
+        receipts.file_of("forgotten", ".json").unlink()
         api = JobsApi(head.url, head.token)
         wait_for(lambda: all(job.has_ended for job in api.jobs()))
         assert states("--address", head.url) == {id: "done"}

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from capsweep.records.predictions import THRESHOLDED
 from capsweep.report.figures import style
 from capsweep.report.figures.inputs import ReportInputs, ReportRow, as_accuracies, batches, pages
 from capsweep.report.figures.style import Plot
@@ -45,8 +46,8 @@ def confusion(inputs: ReportInputs) -> Iterator[Plot]:
             axes.set(xlabel="Predicted", ylabel="True", title=style.short(variant.label))
         figure.colorbar(shade, ax=every, label="Share of the true class (%)", aspect=30)
         caption = (
-            "Test images, counted over all the seeds. The prediction is the most probable class, "
-            "as in the error; no threshold is applied."
+            "Test images, counted over all the seeds. The prediction is the one that sensitivity "
+            "counts: a positive class from its threshold up, and else the most probable class."
         )
         yield Plot(f"confusion{ending}", "Confusion matrix", caption, figure)
 
@@ -60,7 +61,7 @@ def _test_predictions(inputs: ReportInputs, variant: ReportRow) -> list[pd.DataF
 def confusion_matrix(predictions: pd.DataFrame) -> pd.DataFrame:
     """Counts, with a row for each true class and a column for each predicted one."""
     true = predictions.label.to_numpy()
-    predicted = predictions.predicted.to_numpy()
+    predicted = predictions.get(THRESHOLDED, predictions.predicted).to_numpy()
     classes = sorted({*true, *predicted}, key=natural)
     return pd.crosstab(true, predicted).reindex(index=classes, columns=classes, fill_value=0)
 

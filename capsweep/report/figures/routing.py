@@ -48,7 +48,7 @@ def distance_from_uniform(inputs: ReportInputs) -> Iterator[Plot]:
             caption += "Routing that depends on the image is its last round on validation images. "
         caption += style.band_caption(figure, most_seeds(variants), "A point")
         if most_seeds(variants) > _MOST_SEEDS:
-            caption += f" Only {_MOST_SEEDS} seeds are used."
+            caption += f" Only {_MOST_SEEDS} runs of a row are used."
         title = "How far each layer's routing is from uniform"
         yield Plot(f"routing{ending}", title, caption, figure)
 
