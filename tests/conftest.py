@@ -16,7 +16,7 @@ from hypothesis import settings
 from capsweep.tracking import store
 
 os.environ.update(store.quiet_environment())
-# Two tests run at once: neither may spin on both cores, or starve the other's Ray workers.
+# Tests run at once: none may spin on all cores, or starve the Ray workers of another.
 os.environ.update(OMP_NUM_THREADS="1", RAY_worker_niceness="0")
 for name in (
     "MLFLOW_TRACKING_URI",
