@@ -10,4 +10,5 @@ if __name__ == "__main__":
 
     from capsweep.cli import main
 
-    main(["run", *sys.argv[1:]])
+    sys.argv.insert(1, "run")
+    main()

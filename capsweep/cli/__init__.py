@@ -13,6 +13,7 @@ import typer
 
 from capsweep.cli import export, images, jobs, machine, studies, tables
 from capsweep.cli.arguments import check_flags
+from capsweep.cli.collector import collect_seldom
 from capsweep.errors import InputError
 from capsweep.messages import say
 
@@ -46,7 +47,12 @@ app.command("doctor")(machine.doctor_command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Exit status: 0 success, 1 a run or the copy on S3 failed, 2 bad input, 130 interrupted."""
+    """Exit status: 0 success, 1 a run or the copy on S3 failed, 2 bad input, 130 interrupted.
+
+    Without `arguments` it takes those of the process, which it then has to itself.
+    """
+    if arguments is None:
+        collect_seldom()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -14,9 +14,11 @@ _RAYS = ("RAY_", "__RAY", "CAPSWEEP_RAY_", "SPT_NOENV", "PYTHONUNBUFFERED", "CUD
 
 def _run(frozen: Path, environment: Path | None) -> None:
     from capsweep.cli import main
+    from capsweep.cli.collector import collect_seldom
     from capsweep.executors.submitted import HERE
     from capsweep.service.frozen import Frozen
 
+    collect_seldom()
     order = Frozen.load(frozen)
     HERE.first = [os.path.normpath(frozen / folder) for folder in order.first]
     if environment:

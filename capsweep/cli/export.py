@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from capsweep.cli.arguments import Seed, Trust, Variant
-from capsweep.data.sizes import as_shape
 from capsweep.errors import InputError
 from capsweep.messages import say
 
@@ -33,6 +32,7 @@ def export_command(
     if file.is_dir() or any(parent.is_file() for parent in file.parents):
         raise InputError(f"cannot write {file}: it is a folder, or lies under a file")
 
+    from capsweep.data.sizes import as_shape
     from capsweep.evaluation.classifier import load_classifier
     from capsweep.evaluation.export import export
     from capsweep.records.folder import StudyFolder

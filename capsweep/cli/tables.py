@@ -1,10 +1,7 @@
 """The commands table and report."""
 
-import gc
 import io
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -71,35 +68,12 @@ def table_command(
     given = choice_arguments(choices)
     if format_ != FormatOption.text and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # bound for a file
-    with _without_collecting():
-        from capsweep.tables.request import table_text
-        from capsweep.tables.sources import load_source
 
-        sources = [load_source(path, tracking_uri) for path in paths]
-        print(table_text(sources, format_, given, layout, warn=True), end="")
+    from capsweep.tables.request import table_text
+    from capsweep.tables.sources import load_source
 
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """A table's many small objects all stay in use, so looking for cycles only costs time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()  # or they would all be searched now, and again as Python exits
-        gc.enable()
-
-
-@contextmanager
-def _seldom_collecting() -> Iterator[None]:
-    """Figures are cycles, and must be freed. But the usual pace takes a fifth of the time."""
-    usual = gc.get_threshold()
-    gc.set_threshold(200_000)
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.set_threshold(*usual)
+    sources = [load_source(path, tracking_uri) for path in paths]
+    print(table_text(sources, format_, given, layout, warn=True), end="")
 
 
 def report_command(
@@ -120,7 +94,6 @@ def report_command(
 
     given = choice_arguments(overrides or [])
 
-    with _seldom_collecting():
-        from capsweep.report.page import write_report
+    from capsweep.report.page import write_report
 
-        print(write_report(folder, given, layout, trust))
+    print(write_report(folder, given, layout, trust))

@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from capsweep.devices.memory import Footprint
-from capsweep.devices.timing import Extent
 from capsweep.executors.machine import local_slots, settle_here, slow_here
 from capsweep.formatting import TextTable, duration, listed
 from capsweep.messages import say
@@ -17,7 +15,11 @@ from capsweep.study.schema import Config, Resources
 from capsweep.study.study import Study, Variant
 from capsweep.sweep.forecast import Forecast, forecast
 from capsweep.sweep.request import Request
-from capsweep.sweep.run_time import Measure, Pace, run_costs
+
+if TYPE_CHECKING:
+    from capsweep.devices.memory import Footprint
+    from capsweep.devices.timing import Extent
+    from capsweep.sweep.run_time import Measure, Pace
 
 _TIMING_SECONDS = 20  # for all rows; after its share, a row's other configs go by a similar one
 _START_UP_SECONDS = 20  # Ray, MLflow, and the workers' imports
@@ -30,7 +32,7 @@ class _Estimate:
     runs: int
     run_seconds: float
     alone_seconds: float  # if the variant had every slot to itself, stage after stage
-    footprint: Footprint
+    footprint: "Footprint"
 
 
 def dry_run_text(request: Request) -> str:
@@ -38,6 +40,8 @@ def dry_run_text(request: Request) -> str:
     study = request.study
     forecasts, news = forecast(request)
     training = [variant for variant in study.variants if forecasts[variant.name].trains]
+    if training:  # only timing a step needs torch
+        from capsweep.sweep.run_time import run_costs
     timing_seconds = _TIMING_SECONDS / max(1, len(training))
 
     estimates = []
@@ -75,7 +79,7 @@ def dry_run_text(request: Request) -> str:
 
 
 def _estimate(
-    variant: Variant, remaining: Remaining, slots: int, each: float, footprint: Footprint
+    variant: Variant, remaining: Remaining, slots: int, each: float, footprint: "Footprint"
 ) -> _Estimate:
     seeds = len(variant.search.trial_seeds) if variant.search else 1
     trials = remaining.trials + math.ceil(round(remaining.budget / seeds, 6))
@@ -148,13 +152,13 @@ def _in_bytes(memory: int) -> str:
 
 
 def _call_here(
-    function: Callable[..., Any], config: Config, extent: Extent, resources: Resources
+    function: Callable[..., Any], config: Config, extent: "Extent", resources: Resources
 ) -> Any:
     return function(config, extent, resources)
 
 
 @contextmanager
-def _machines(request: Request, asked: Resources) -> Iterator[tuple[Resources, int, Measure]]:
+def _machines(request: Request, asked: Resources) -> Iterator[tuple[Resources, int, "Measure"]]:
     """A run's resources, how many runs fit at once, and a way to measure where they would train."""
     if request.address is None:
         if request.debug:
