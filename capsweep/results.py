@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,12 +18,20 @@ class Results:
     It prints as the table that `capsweep run` shows, and a notebook displays that as HTML.
     """
 
-    runs: "pd.DataFrame"
-    table: "pd.DataFrame"
+    _runs: Callable[[], "pd.DataFrame"]  # called on first use, so the commands load no pandas
+    _table: Callable[[], "pd.DataFrame"]
     folder: Path
     problems: list[str]
     _formatted: Callable[[str], str] | None = field(default=None, compare=False)
     answers: list[str] = field(default_factory=list)  # whether each search's pick is any gain
+
+    @cached_property
+    def runs(self) -> "pd.DataFrame":
+        return self._runs()
+
+    @cached_property
+    def table(self) -> "pd.DataFrame":
+        return self._table()
 
     def __repr__(self) -> str:
         table = self._formatted("text") if self._formatted else f"{self.table}\n"

@@ -146,8 +146,10 @@ def eval_command(
     results = rescore(folder, overrides or [], trust)
 
     from capsweep.tables.formats import FORMATS
+    from capsweep.tables.sources import load_source
 
-    print(FORMATS["text"](results.table), end="")  # plain, so that the new columns are in it
+    table = load_source(results.folder).table()
+    print(FORMATS["text"](table), end="")  # plain, so that the new columns are in it
 
 
 def ui_command(

@@ -18,6 +18,7 @@ from pydantic_core import from_json, to_json
 
 from capsweep.errors import InputError
 from capsweep.files import write_atomically
+from capsweep.metrics import MAIN
 from capsweep.planning.decisions import Decision
 from capsweep.planning.facts import Fact
 from capsweep.planning.runs import Address, Place, Score, StoredRun
@@ -32,6 +33,7 @@ _Parsed = TypeVar("_Parsed")
 _RUN = TypeAdapter(StoredRun)
 _SCORE = TypeAdapter(Score)
 _DECISION: TypeAdapter[Decision] = TypeAdapter(Annotated[Decision, Field(discriminator="kind")])
+_IN_TABLES = ("seconds", "loss", MAIN)  # of each epoch
 _DAMAGE = (ValueError, AttributeError, TypeError, KeyError)
 
 
@@ -84,12 +86,12 @@ class FactFiles:
     def read_runs(
         self, paths: Iterable[Path], on_damage: OnDamage, curves: bool = True
     ) -> Iterator[StoredRun]:
-        """Without `curves`, a final run's epochs before the last keep only their seconds."""
+        """Without `curves`, a final run's epochs before the last keep only what tables read."""
 
         def parse(content: dict[str, Any]) -> StoredRun:
             history = content["history"]
             if not curves and Place(*content["place"]).final:
-                history[:-1] = [{"seconds": line["seconds"]} for line in history[:-1]]
+                history[:-1] = map(_brief, history[:-1])
             return _RUN.validate_python(self._with_a_shared_config(content))
 
         for path in paths:
@@ -164,6 +166,10 @@ class FactFiles:
         if text not in self._configs:
             self._configs[text] = Config.model_validate(content["config"])
         return content | {"config": self._configs[text]}
+
+
+def _brief(line: dict[str, float]) -> dict[str, float]:
+    return {key: line[key] for key in _IN_TABLES if key in line}
 
 
 def _lines(decisions: Iterable[Decision]) -> bytes:

@@ -7,6 +7,7 @@ import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from pydantic_core import to_json
 
@@ -17,11 +18,13 @@ from capsweep.provenance import source_digest
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
-from capsweep.report.answers import Answer, answer_of
 from capsweep.tables.runs import runs_frame
 from capsweep.tables.sources import Source
 from capsweep.tracking import store
 from capsweep.tracking.answers import Picture, RowRun
+
+if TYPE_CHECKING:
+    from capsweep.report.answers import Answer
 
 _log = logging.getLogger(__name__)
 
@@ -62,18 +65,18 @@ def _sentence(
     name = runs[0].variant
     row = manifest.variants[name]
     if seed_run is None:
-        return answer_of(row, runs).sentence
+        return _answer(row, runs).sentence
     origin = _origin(row, runs)
     try:
         in_mlflow = RowRun(folder, seed_run)
     except Exception as error:  # whatever a server or a disk can raise
         _warn(name, error)
-        return answer_of(row, runs).sentence
+        return _answer(row, runs).sentence
     kept = in_mlflow.sentence(origin)
     if kept is not None:
         return kept
 
-    answer = answer_of(row, runs)
+    answer = _answer(row, runs)
     if in_mlflow.deleted:
         return answer.sentence
     try:
@@ -82,6 +85,12 @@ def _sentence(
     except Exception as error:  # or whatever drawing can
         _warn(name, error)
     return answer.sentence
+
+
+def _answer(row: RowSpec, runs: Sequence[RunRecord]) -> "Answer":
+    from capsweep.report.answers import answer_of  # it loads Optuna and SciPy
+
+    return answer_of(row, runs)
 
 
 def _warn(name: str, error: Exception) -> None:
@@ -97,7 +106,7 @@ def _origin(row: RowSpec, runs: Sequence[RunRecord]) -> str:
 
 
 def _pictures(
-    folder: StudyFolder, manifest: Manifest, runs: list[RunRecord], answer: Answer
+    folder: StudyFolder, manifest: Manifest, runs: list[RunRecord], answer: "Answer"
 ) -> list[Picture]:
     # matplotlib takes a while to import, and most runs of a study draw nothing.
     from capsweep.report.figures import search, style

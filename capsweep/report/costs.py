@@ -7,7 +7,7 @@ from capsweep.formatting import duration, listed
 from capsweep.records.record import RunRecord
 from capsweep.tables.averaging import variant_of
 from capsweep.tables.cells import Cell, Column
-from capsweep.tables.frames import rows_of, unique
+from capsweep.tables.frames import unique
 from capsweep.tables.sources import Source
 
 _STATUSES = ("done", "pruned", "failed", "running")
@@ -35,7 +35,7 @@ def _totals(source: Source, records: Sequence[RunRecord]) -> dict[str, Counter[s
     """By stage. A reused run counts as a run, but took no time."""
     reused = {(run.label, run.seed, run.stage) for run in records if run.copy_of}
     totals: dict[str, Counter[str]] = defaultdict(Counter)
-    for run in rows_of(source.runs):
+    for run in source.runs.rows:
         total = totals[run["stage"]]
         total["runs"] += 1
         total[run["status"]] += 1

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import PurePath
 
-import pandas as pd
-
 from capsweep.tables.cells import Cell, Column, FormattedTable
+from capsweep.tables.frames import Frame
 
 _START = r"(?<![\w./~)\]<%…-])(?:(?:file|sqlite)://+)?~?/"
 _QUOTED_FOLDERS = re.compile(rf"(?<=['\"]){_START}(?:[^/'\"\n]+/)+(?=[^/'\"\n]*['\"])")
@@ -29,6 +28,8 @@ class PathRemover:
         self._with_spaces = sorted(folders, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
+        if "/" not in text:
+            return text
         for folder in self._with_spaces:
             text = text.replace(f"{folder}/", "/folder/")
         text = _QUOTED_FOLDERS.sub(_GONE, text)
@@ -50,11 +51,12 @@ class PathRemover:
             notes=list(map(self, table.notes)),
         )
 
-    def from_frame(self, frame: pd.DataFrame) -> pd.DataFrame:
-        cleaned = frame.copy()
-        for name in frame.select_dtypes(exclude=["number", "bool"]):
-            cleaned[name] = frame[name].map(self._from_cell)
-        return cleaned.rename(columns=self)
+    def from_frame(self, frame: Frame) -> Frame:
+        columns = list(map(self, frame.columns))
+        rows = []
+        for row in frame.rows:
+            rows.append(dict(zip(columns, map(self._from_cell, row.values()), strict=True)))
+        return Frame(columns, rows, frozenset(map(self, frame.floats)))
 
     def _from_cell(self, value: object) -> object:
         return self(value) if isinstance(value, str) else value

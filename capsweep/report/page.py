@@ -38,7 +38,7 @@ from capsweep.study.folds import row_of
 from capsweep.study.table_settings import relabelled
 from capsweep.study.yaml_files import Entry
 from capsweep.tables.folds import joined_runs
-from capsweep.tables.frames import rows_of, unique
+from capsweep.tables.frames import unique
 from capsweep.tables.html import fitting
 from capsweep.tables.layout import Layout, lay_out
 from capsweep.tables.range_edges import edge_warnings
@@ -206,8 +206,9 @@ def _inputs(
 ) -> ReportInputs:
     names = unique(row["config"] for row in layout.ours)
     seeds = finished_seeds(records)
-    variants = unique([*source.variants, *source.runs.config[source.runs.stage == "final"]])
-    joined = rows_of(joined_runs(source.runs[source.runs.stage == "final"]))
+    finals = source.runs.only("stage", "final")
+    variants = unique([*source.variants, *finals.column("config")])
+    joined = joined_runs(finals).rows
     rows = []
     for index, name in enumerate(names[:_MOST_ROWS]):
         label = hide(relabelled(name, layout.choices.labels))

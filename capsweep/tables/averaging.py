@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import pandas as pd
-
 from capsweep.errors import InputError
 from capsweep.metrics import is_averaged, is_setting, usual_errors
 from capsweep.records.notes import joined_notes
@@ -14,7 +12,7 @@ from capsweep.sample import Sample
 from capsweep.study.folds import FOLD, FOLDS
 from capsweep.study.schema import LOCATIONS
 from capsweep.tables import effort, row_notes
-from capsweep.tables.frames import Row, rows_of, typed, unique
+from capsweep.tables.frames import Frame, Row, typed, unique
 from capsweep.tables.row_notes import POSITIVE_NOTE, with_status
 from capsweep.tables.statistics import margin_of
 
@@ -24,20 +22,20 @@ _NOT_METRICS |= {"cause", "notes", "reused"}
 
 
 def make_table(
-    runs: pd.DataFrame,
+    runs: Frame,
     variants: Mapping[str, Mapping[str, Any]] = {},
     wanted: Iterable[str] = (),
-) -> pd.DataFrame:
+) -> Frame:
     """Average the final runs over seeds. A variant without final runs keeps its row.
 
     `variants` has each one's keys, such as its seeds, where the study is at hand.
     `wanted` may name further columns to average.
     """
-    settings = [column for column in runs if is_setting(column)]
+    settings = [column for column in runs.columns if is_setting(column)]
     metrics = _metrics(runs, wanted)
     finals = defaultdict(list)
     searches = defaultdict(list)
-    for run in rows_of(runs):
+    for run in runs.rows:
         if run["stage"] == "final":
             finals[run["config"]].append(run)
         elif run["stage"] == "search":
@@ -130,10 +128,10 @@ def described(metric: str, sample: Sample, confidence: float = 0.95) -> Row:
     }
 
 
-def _metrics(runs: pd.DataFrame, wanted: Iterable[str]) -> list[str]:
-    measured = [column for column in runs if not is_setting(column) and column not in _NOT_METRICS]
+def _metrics(runs: Frame, wanted: Iterable[str]) -> list[str]:
+    measured = [name for name in runs.columns if not is_setting(name) and name not in _NOT_METRICS]
     metrics = usual_errors(measured)
-    metrics += [column for column in _AFTER_THE_ERRORS if column in runs]
+    metrics += [column for column in _AFTER_THE_ERRORS if column in runs.columns]
     metrics += [name for name in measured if is_averaged(name) and not name.endswith("_error")]
     metrics += [column for column in wanted if column in measured]
     return unique(metrics)

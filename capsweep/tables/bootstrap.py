@@ -4,7 +4,6 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from capsweep.metrics import as_error
 from capsweep.planning.facts import Facts
@@ -86,6 +85,8 @@ class Bootstrap:
 
 
 def _read(file: Path) -> Tested | None:
+    import pandas as pd
+
     saved = read_predictions(file)
     if saved is None:
         return None

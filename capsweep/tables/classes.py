@@ -4,20 +4,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-import pandas as pd
-
 from capsweep.metrics import CLASS_KINDS, IMAGES
 from capsweep.records.folder import StudyFolder
 from capsweep.records.predictions import ClassResults, read_class_results
 from capsweep.records.record import RunRecord
 from capsweep.records.seeds import finished_seeds
 from capsweep.sample import Sample
-from capsweep.tables.frames import Row, typed
+from capsweep.tables.frames import Frame, Row, typed
 
 _COLUMNS = ["config", "set", "class", "positive", IMAGES, "n"]
 
 
-def class_table(folder: StudyFolder, records: Sequence[RunRecord]) -> pd.DataFrame:
+def class_table(folder: StudyFolder, records: Sequence[RunRecord]) -> Frame:
     """A line for each row, test set and class. `images` adds up a seed's test folds."""
     lines = []
     for name, seeds in finished_seeds(records).items():

@@ -6,14 +6,12 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-import pandas as pd
-
 from capsweep.data.catalog import UNOFFICIAL
 from capsweep.errors import InputError
 from capsweep.metrics import CLASS_KINDS, IMAGES, MAJORITY, POSITIVES, is_setting
 from capsweep.records.notes import joined_notes, split_notes
 from capsweep.study.folds import FOLD, FOLDS, fold_of, row_of
-from capsweep.tables.frames import Row, rows_of, typed, unique
+from capsweep.tables.frames import Frame, Row, typed, unique
 
 _Folds = dict[int, Row]  # one seed's runs, by fold
 _NOT_AVERAGED = ("config", "seed", "stage", "status", "data", "mlflow_run_id", "reused")
@@ -45,14 +43,14 @@ def joined_variants(variants: Mapping[str, dict[str, Any]]) -> dict[str, dict[st
     return joined
 
 
-def joined_runs(runs: pd.DataFrame) -> pd.DataFrame:
+def joined_runs(runs: Frame) -> Frame:
     """The same frame, if no row is cross-validated. A seed is done when all its folds are."""
-    if FOLDS not in runs:
+    if FOLDS not in runs.columns:
         return runs
     rows: list[Row] = []
     finals: dict[str, list[Row]] = defaultdict(list)
     searched = set()
-    for run in rows_of(runs):
+    for run in runs.rows:
         if not run[FOLDS] or run["stage"] == "superseded":
             rows.append(run)
         elif run["stage"] == "search":
@@ -67,7 +65,7 @@ def joined_runs(runs: pd.DataFrame) -> pd.DataFrame:
     for name, of_the_row in finals.items():
         rows += _joined_seeds(name, of_the_row, name in searched)
 
-    columns = unique([*runs, "cause", "notes"])
+    columns = unique([*runs.columns, "cause", "notes"])
     for key in (FOLDS, FOLD):
         if key in columns and len({row.get(key) for row in rows if row["stage"] == "final"}) < 2:
             columns.remove(key)

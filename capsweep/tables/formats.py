@@ -4,7 +4,6 @@ import json
 import re
 from typing import Protocol
 
-import pandas as pd
 from rich.cells import cell_len
 
 from capsweep.formatting import TextTable, format_value
@@ -12,7 +11,7 @@ from capsweep.study.table_settings import TableChoices
 from capsweep.tables import effort
 from capsweep.tables.cells import Column, FormattedTable, format_cells
 from capsweep.tables.comparison import COMPARISON
-from capsweep.tables.frames import rows_of, to_csv, typed, unique
+from capsweep.tables.frames import Frame, to_csv, typed, unique
 from capsweep.tables.html import for_notebook
 from capsweep.tables.latex import to_latex
 from capsweep.tables.layout import Layout, Pivot, lay_out
@@ -23,7 +22,7 @@ _OF_A_METRIC = ("mean", "std", "n", "low", "high", "best")
 
 
 class Formatter(Protocol):
-    def __call__(self, table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+    def __call__(self, table: Frame, choices: TableChoices = _PLAIN) -> str:
         """Raises `InputError` if the choices do not fit the table."""
 
 
@@ -42,7 +41,7 @@ def _one_line(text: str) -> str:
     return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text)
 
 
-def _text(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+def _text(table: Frame, choices: TableChoices = _PLAIN) -> str:
     formatted = format_cells(lay_out(table, choices), mark="*")
     columns = [_starred(column) for column in formatted.columns]
     rows = [list(row) for row in zip(*columns, strict=True)]
@@ -73,7 +72,7 @@ def _paragraph(text: str) -> str:
     return re.sub(r"^(\d*)([-+=]|(?<=\d)[.)](?= ))", r"\1\\\2", _escape_markdown(text))
 
 
-def _markdown(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+def _markdown(table: Frame, choices: TableChoices = _PLAIN) -> str:
     formatted = format_cells(lay_out(table, choices))
     titles = []
     for column in formatted.columns:
@@ -94,24 +93,24 @@ def _markdown(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
     return "".join(lines)
 
 
-def _latex(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+def _latex(table: Frame, choices: TableChoices = _PLAIN) -> str:
     return to_latex(format_cells(lay_out(table, choices), for_print=True), choices)
 
 
-def _html(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+def _html(table: Frame, choices: TableChoices = _PLAIN) -> str:
     return for_notebook(format_cells(lay_out(table, choices), for_print=True))
 
 
-def _unrounded(table: pd.DataFrame, choices: TableChoices) -> pd.DataFrame:
+def _unrounded(table: Frame, choices: TableChoices) -> Frame:
     return table if choices == _PLAIN else numbers(lay_out(table, choices, every_metric=True))
 
 
-def _csv(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
+def _csv(table: Frame, choices: TableChoices = _PLAIN) -> str:
     return to_csv(_unrounded(table, choices))
 
 
-def _json(table: pd.DataFrame, choices: TableChoices = _PLAIN) -> str:
-    return json.dumps(rows_of(_unrounded(table, choices)), indent=2, ensure_ascii=False) + "\n"
+def _json(table: Frame, choices: TableChoices = _PLAIN) -> str:
+    return json.dumps(_unrounded(table, choices).rows, indent=2, ensure_ascii=False) + "\n"
 
 
 FORMATS: dict[str, Formatter] = {
@@ -124,7 +123,7 @@ FORMATS: dict[str, Formatter] = {
 }
 
 
-def numbers(layout: Layout) -> pd.DataFrame:
+def numbers(layout: Layout) -> Frame:
     """A layout's unrounded numbers.
 
     A pivoted column's name ends in its pivot: `test_error_mean[data.train_size=10000]`.

@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
-
 from capsweep.errors import InputError, suggestion
 from capsweep.formatting import format_value
 from capsweep.metrics import (
@@ -28,7 +26,7 @@ from capsweep.study.table_settings import (
 from capsweep.tables import comparison, selection
 from capsweep.tables.averaging import metrics_of
 from capsweep.tables.bootstrap import add_intervals
-from capsweep.tables.frames import OWN, Row, rows_of, unique
+from capsweep.tables.frames import Frame, Row, rows_of, unique
 
 Pivot = tuple[Any, ...]  # the values of `table.columns`; () if there are none
 _NAMES = ("study", "config")
@@ -70,7 +68,7 @@ class Layout:
         return rows
 
 
-def lay_out(table: pd.DataFrame, choices: TableChoices, every_metric: bool = False) -> Layout:
+def lay_out(table: Frame, choices: TableChoices, every_metric: bool = False) -> Layout:
     """Filter, pivot, compare and sort the rows. Raises `InputError` if the choices do not fit."""
     columns = list(table.columns)
     _check(choices, columns)
@@ -89,7 +87,7 @@ def lay_out(table: pd.DataFrame, choices: TableChoices, every_metric: bool = Fal
             quoted.append(row)
 
     rows = ours + quoted
-    own = table.attrs.get(OWN, {})
+    own = table.own
     metrics = selection.choose_metrics(rows, choices, every_metric, own)
     for row in rows:
         selection.restate(row, metrics, choices.confidence)

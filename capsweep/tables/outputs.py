@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from capsweep.errors import InputError
 from capsweep.files import write_atomically
@@ -23,11 +21,14 @@ from capsweep.study.yaml_files import to_yaml
 from capsweep.tables.averaging import metrics_of
 from capsweep.tables.bootstrap import BOOTSTRAP, add_intervals
 from capsweep.tables.classes import class_table
-from capsweep.tables.frames import rows_of, to_csv, typed
+from capsweep.tables.frames import Frame, rows_of, to_csv, to_pandas, typed
 from capsweep.tables.request import table_text
 from capsweep.tables.runs import runs_of
 from capsweep.tables.sources import Source, load_source, merged_table, with_bootstraps
 from capsweep.tracking.attachments import TABLE_FILES, attach
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def write_outputs(folder: StudyFolder, attached: bool = False, warn: bool = True) -> Results:
@@ -39,7 +40,7 @@ def write_outputs(folder: StudyFolder, attached: bool = False, warn: bool = True
     records = folder.records()
     source = Source.of(folder, manifest, runs_of(folder, records))
     table = _with_saved_intervals(source.table(), [source])
-    runs = source.runs[source.runs.status != "running"].reset_index(drop=True)
+    runs = source.runs.without("status", "running")
     write_atomically(folder.path / "runs.csv", to_csv(runs))
     write_atomically(folder.path / "table.csv", to_csv(table))
     write_atomically(folder.path / "table.md", saved_table(source, "md", warn))
@@ -50,9 +51,15 @@ def write_outputs(folder: StudyFolder, attached: bool = False, warn: bool = True
         problem = attach(folder, records, [folder.path / name for name in TABLE_FILES])
         if problem:
             say(f"MLflow did not get the table ({problem}).")
-    troubled = table[(table.failed > 0) | (table.n == 0)]
-    problems = [f"{row.config}: {split_notes(row.note)[0]}" for row in troubled.itertuples()]
-    return Results(runs, table, folder.path, problems, partial(saved_table, source))
+    troubled = [row for row in table.rows if row["failed"] or not row["n"]]
+    problems = [f"{row['config']}: {split_notes(row['note'])[0]}" for row in troubled]
+    return Results(
+        partial(to_pandas, runs),
+        partial(to_pandas, table),
+        folder.path,
+        problems,
+        partial(saved_table, source),
+    )
 
 
 def saved_table(source: Source, kind: str, warn: bool = False) -> str:
@@ -65,13 +72,13 @@ def saved_table(source: Source, kind: str, warn: bool = False) -> str:
         return table_text([replace(source, choices=TableChoices())], kind)
 
 
-def table_of_studies(paths: Sequence[Path]) -> pd.DataFrame:
+def table_of_studies(paths: Sequence[Path]) -> "pd.DataFrame":
     """One study's table; or several studies' rows, told apart by a `study` column."""
     sources = [load_source(path) for path in paths]
-    return _with_saved_intervals(merged_table(sources), sources)
+    return to_pandas(_with_saved_intervals(merged_table(sources), sources))
 
 
-def _with_saved_intervals(table: pd.DataFrame, sources: Sequence[Source]) -> pd.DataFrame:
+def _with_saved_intervals(table: Frame, sources: Sequence[Source]) -> Frame:
     """With the bootstrap's bounds as `_low` and `_high`, if the studies ask for those."""
     if any(source.choices.spread != BOOTSTRAP for source in sources):
         return table
@@ -79,8 +86,7 @@ def _with_saved_intervals(table: pd.DataFrame, sources: Sequence[Source]) -> pd.
     rows = rows_of(with_bootstraps(table, sources))
     for row in rows:
         add_intervals(row, metrics, TableChoices().confidence)  # that of the other columns
-    bounds = [f"{metric}_low" for metric in metrics] + [f"{metric}_high" for metric in metrics]
-    return table.assign(**typed(rows, bounds, bounds))
+    return replace(typed(rows, table.columns, table.floats), own=table.own)
 
 
 def _write_best(folder: StudyFolder, manifest: Manifest, records: list[RunRecord]) -> None:

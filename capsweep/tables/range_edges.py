@@ -8,8 +8,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-import pandas as pd
-
 from capsweep.errors import InputError
 from capsweep.formatting import format_value
 from capsweep.metrics import objective_direction
@@ -19,8 +17,7 @@ from capsweep.study.folds import row_of
 from capsweep.study.schema import CONFIG_SECTIONS
 from capsweep.study.space import count_points, point_with
 from capsweep.study.usual import is_a_usual_size
-from capsweep.tables.averaging import variant_of
-from capsweep.tables.frames import Row, rows_of
+from capsweep.tables.frames import Row
 from capsweep.tables.selection import is_number
 from capsweep.tables.sources import Source, parse_space, point_of
 
@@ -60,7 +57,7 @@ def edge_warnings(
         return warnings
     if flags is None:
         flags = ["--out", str(folder.resolve().parent)]
-        if _winners(source).test_error.isna().all():
+        if all(winner["test_error"] is None for winner in _winners(source)):
             flags.append("--no-test")
     command = _command(source, wider, arguments, flags)
     warnings[-1] += (
@@ -74,7 +71,7 @@ def at_edges(source: Source) -> list[AtAnEdge]:
     """The winning values at an edge beyond which, for all that the trials show, may lie better."""
     by_edge = defaultdict(list)
     searches: Counter[str] = Counter()
-    for winner in rows_of(_winners(source)):
+    for winner in _winners(source):
         variant = winner["config"]
         name = variant if variant in source.rows else row_of(variant)
         searches[name] += 1
@@ -111,8 +108,12 @@ def _open_edges(source: Source, name: str, winner: Row) -> Iterator[tuple[str, s
         yield key, side, winner[key]
 
 
-def _winners(source: Source) -> pd.DataFrame:
-    return source.runs[source.runs.stage == "final"].drop_duplicates("config")
+def _winners(source: Source) -> list[Row]:
+    """The first final run of each variant."""
+    firsts: dict[str, Row] = {}
+    for run in source.runs.only("stage", "final").rows:
+        firsts.setdefault(run["config"], run)
+    return list(firsts.values())
 
 
 def _trials(source: Source, name: str, variant: str) -> list[_Trial]:
@@ -122,8 +123,8 @@ def _trials(source: Source, name: str, variant: str) -> list[_Trial]:
     objective = source.rows[name]["search.objective"][0]
     direction = objective_direction(objective, source.directions())
     by_trial: dict[str, list[Row]] = defaultdict(list)
-    for run in rows_of(source.runs[source.runs.stage == "search"]):
-        if variant_of(run["config"]) == variant and run["status"] != "running":
+    for run in source.search_runs.get(variant, []):
+        if run["status"] != "running":
             by_trial[run["config"]].append(run)
     trials = []
     for runs in by_trial.values():

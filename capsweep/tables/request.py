@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import pandas as pd
-
 from capsweep.errors import InputError, did_you_mean, suggestion
 from capsweep.formatting import format_value
 from capsweep.messages import say
@@ -22,7 +20,7 @@ from capsweep.tables.averaging import metrics_of
 from capsweep.tables.bootstrap import BOOTSTRAP
 from capsweep.tables.comparison import is_baseline
 from capsweep.tables.formats import FORMATS
-from capsweep.tables.frames import keys_of, rows_of, unique
+from capsweep.tables.frames import Frame, keys_of, unique
 from capsweep.tables.latex import labelled
 from capsweep.tables.selection import check_names, quoted_rows
 from capsweep.tables.sources import Source, merged_table, names_of, with_bootstraps
@@ -48,7 +46,7 @@ def table_text(
 
 def chosen_table(
     sources: Sequence[Source], kind: str, given: Sequence[Entry] = (), layout: str | None = None
-) -> tuple[pd.DataFrame, TableChoices]:
+) -> tuple[Frame, TableChoices]:
     """The merged table, and the choices that apply to it in the format `kind`."""
     saved = _from_file(layout) if layout else _saved(sources)
     if kind not in read_choices(given).formats:
@@ -67,21 +65,19 @@ def chosen_table(
     return table, _with_named_baseline(table, choices)
 
 
-def _with_named_baseline(table: pd.DataFrame, choices: TableChoices) -> TableChoices:
+def _with_named_baseline(table: Frame, choices: TableChoices) -> TableChoices:
     """If the baseline is given by its label, replace that by the row's name."""
     names = [name for name, label in choices.labels.items() if label == choices.baseline]
-    if len(names) != 1 or any(is_baseline(row, str(choices.baseline)) for row in rows_of(table)):
+    if len(names) != 1 or any(is_baseline(row, str(choices.baseline)) for row in table.rows):
         return choices
     return choices.model_copy(update={"baseline": names[0]})
 
 
-def unused_choices(
-    sources: Sequence[Source], table: pd.DataFrame, choices: TableChoices
-) -> Iterator[str]:
+def unused_choices(sources: Sequence[Source], table: Frame, choices: TableChoices) -> Iterator[str]:
     """Warnings of names that match nothing. They are no errors: runs may yet be scored on more."""
     measured = {"params"}
     for source in sources:
-        for column in source.runs:
+        for column in source.runs.columns:
             if is_metric(as_error(column)):
                 measured.update((column, as_accuracy(column)))
     published = unique(metrics_of(keys_of(quoted_rows(choices))))
@@ -102,18 +98,18 @@ def unused_choices(
     yield from _unused_labels(table, choices, metrics)
 
 
-def _unused_labels(table: pd.DataFrame, choices: TableChoices, metrics: set[str]) -> Iterator[str]:
+def _unused_labels(table: Frame, choices: TableChoices, metrics: set[str]) -> Iterator[str]:
     keys = [key for key in choices.labels if key not in metrics]
     if not keys:
         return
     known = set(ROW_KEYS)
-    for row in rows_of(table) + quoted_rows(choices):
+    for row in table.rows + quoted_rows(choices):
         for key, value in row.items():
             if is_setting(key) or key in ("study", "data"):
                 known.update((key, format_value(value, 3), format_value(value, 10)))
         name = row["config"]
         known.update((name, split_name(name)[0], without_axes(name, choices.columns)))
-    variants = [split_name(name)[0] or name for name in table.config[:50]]
+    variants = [split_name(name)[0] or name for name in table.column("config")[:50]]
     for key in keys:
         if key in known:
             continue

@@ -13,7 +13,6 @@ from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from capsweep.metrics import OF_THE_POSITIVE
 
@@ -192,6 +191,8 @@ def _ranked(label: int, tested: Tested, weights_UB: Floats, tie: float) -> tuple
 
     Another image with that very score counts as `tie`.
     """
+    from scipy.sparse import csr_array  # slow to load, and few tables need it
+
     is_member_N = tested.labels_N == label
     falling_N = -tested.probabilities_NC[:, label]
     levels_L = np.unique(falling_N[is_member_N])

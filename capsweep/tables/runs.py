@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from pydantic_core import from_json, to_json
 
 from capsweep.files import write_atomically
@@ -22,7 +21,7 @@ from capsweep.records.record import RunRecord
 from capsweep.study.configs import GENERAL
 from capsweep.study.folds import FOLDS
 from capsweep.study.schema import look_up
-from capsweep.tables.frames import Row, keys_of, rows_of, typed, unique
+from capsweep.tables.frames import Frame, Row, keys_of, typed, unique
 
 FIRST_COLUMNS = ["config", "seed", "stage", "status"]
 _METRICS = ["params", "epochs", "seconds", MAIN, TIE_BREAK, "test_error"]
@@ -33,7 +32,7 @@ _FEWEST_RUNS = 500  # that are worth caching
 Settings = Mapping[str, Any]  # by dotted name
 
 
-def runs_frame(records: Sequence[RunRecord], mlflow_ids: Mapping[str, str]) -> pd.DataFrame:
+def runs_frame(records: Sequence[RunRecord], mlflow_ids: Mapping[str, str]) -> Frame:
     """A row for each record. Unfinished runs are `running` here; the file leaves them out."""
     # Records share their config objects, so each is flattened once.
     configs = {id(record.config): record.config for record in records}
@@ -68,9 +67,7 @@ def runs_frame(records: Sequence[RunRecord], mlflow_ids: Mapping[str, str]) -> p
     return frame_of(rows, settings, searched)
 
 
-def frame_of(
-    rows: list[Row], settings: Sequence[Settings], searched: Iterable[str]
-) -> pd.DataFrame:
+def frame_of(rows: list[Row], settings: Sequence[Settings], searched: Iterable[str]) -> Frame:
     """The rows as a frame, with a column for each of their settings that varies."""
     distinct = {id(flat): flat for flat in settings}
     varied = varied_settings(list(distinct.values()), searched)
@@ -143,7 +140,7 @@ def _model_defaults(settings: Sequence[Settings], keys: set[str]) -> set[str]:
     return with_a_default - changed
 
 
-def runs_of(folder: StudyFolder, records: list[RunRecord] | None = None) -> pd.DataFrame:
+def runs_of(folder: StudyFolder, records: list[RunRecord] | None = None) -> Frame:
     """A study's runs, from a cache while no fact and no code has changed.
 
     Only the holder of the folder's lock may give `records`, which must be those on disk.
@@ -159,13 +156,13 @@ def runs_of(folder: StudyFolder, records: list[RunRecord] | None = None) -> pd.D
     runs = _read_cache(folder, origin)
     if runs is None:
         runs = _frame(folder, records, ids)
-        body = to_json([list(runs), rows_of(runs)])
+        body = to_json([runs.columns, runs.rows])
         with suppress(OSError):  # the folder may be read-only
             write_atomically(folder.state / _CACHE, _stamp(origin, body) + b"\n" + body)
     return runs
 
 
-def _read_cache(folder: StudyFolder, origin: bytes) -> pd.DataFrame | None:
+def _read_cache(folder: StudyFolder, origin: bytes) -> Frame | None:
     """`None` if the cache is missing, damaged, or made from another `origin`."""
     try:
         stamp, _, body = (folder.state / _CACHE).read_bytes().partition(b"\n")
@@ -182,9 +179,7 @@ def _stamp(origin: bytes, body: bytes) -> bytes:
     return hashlib.sha256(origin + body).hexdigest().encode()
 
 
-def _frame(
-    folder: StudyFolder, records: list[RunRecord] | None, ids: dict[str, str]
-) -> pd.DataFrame:
+def _frame(folder: StudyFolder, records: list[RunRecord] | None, ids: dict[str, str]) -> Frame:
     if records is None:
         records = folder.records(curves=False)
     return runs_frame(records, ids)

@@ -9,8 +9,6 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from capsweep.errors import InputError
 from capsweep.messages import say
 from capsweep.metrics import (
@@ -19,7 +17,7 @@ from capsweep.metrics import (
     own_columns,
 )
 from capsweep.tables.csv_cells import OWN_METRIC, decimal_mark, parse
-from capsweep.tables.frames import typed
+from capsweep.tables.frames import Frame, typed
 from capsweep.tables.runs import FIRST_COLUMNS
 from capsweep.text import decode_text, find_separator
 
@@ -28,7 +26,7 @@ _MOST_TITLE_LINES = 50
 _Lines = list[tuple[int, list[str]]]  # each with its number
 
 
-def read_runs(path: Path, own_names: Collection[str] = ()) -> pd.DataFrame:
+def read_runs(path: Path, own_names: Collection[str] = ()) -> Frame:
     """The file's runs. `own_names` are those of the user's metrics, which have no limits."""
     try:
         text, guessed = decode_text(path.read_bytes(), str(path))
@@ -77,9 +75,7 @@ def _swallows_a_run(cells: list[str], separator: str) -> bool:
     return any(map(run.search, cells))
 
 
-def _frame(
-    path: Path, header: list[str], lines: _Lines, own_names: Collection[str]
-) -> pd.DataFrame:
+def _frame(path: Path, header: list[str], lines: _Lines, own_names: Collection[str]) -> Frame:
     named = [name for name in header if name]
     if len(set(named)) < len(named):
         raise InputError(f"{path} has two columns named {max(named, key=named.count)}")

@@ -2,12 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import pandas as pd
 
 from capsweep.errors import InputError
 from capsweep.formatting import format_value
@@ -31,10 +29,10 @@ from capsweep.study.schema import flatten, look_up
 from capsweep.study.space import Choices, Domain, active, parse_domain
 from capsweep.study.table_settings import TableChoices, read_choices
 from capsweep.study.yaml_files import Entry, read_file
-from capsweep.tables.averaging import make_table
+from capsweep.tables.averaging import make_table, variant_of
 from capsweep.tables.bootstrap import BOOTSTRAP, Bootstrap
 from capsweep.tables.folds import joined_runs, joined_variants
-from capsweep.tables.frames import OWN, Row, rows_of, typed, unique
+from capsweep.tables.frames import Frame, Row, typed, unique
 from capsweep.tables.runs import cell, frame_of, runs_of
 from capsweep.tables.runs_csv import read_runs
 from capsweep.tracking.reader import read_experiment
@@ -50,14 +48,14 @@ class Source:
 
     name: str
     given: str
-    runs: pd.DataFrame
+    runs: Frame
     variants: dict[str, dict[str, Any]] = field(default_factory=dict)
     choices: TableChoices = field(default_factory=TableChoices)
     stated: dict[str, int] = field(default_factory=dict)  # the study's own metrics' directions
     folder: StudyFolder | None = None  # if it has the runs' predictions
 
     @classmethod
-    def of(cls, folder: StudyFolder, manifest: Manifest, runs: pd.DataFrame) -> "Source":
+    def of(cls, folder: StudyFolder, manifest: Manifest, runs: Frame) -> "Source":
         variants = {name: flatten(entry.settings) for name, entry in manifest.variants.items()}
         choices = TableChoices(**manifest.table)
         return cls(
@@ -72,46 +70,55 @@ class Source:
 
     @cached_property
     def bootstrap(self) -> Bootstrap:
-        return Bootstrap(self.folder, own_columns(list(self.runs), self.directions()))
+        return Bootstrap(self.folder, own_columns(self.runs.columns, self.directions()))
 
     @cached_property
     def rows(self) -> dict[str, dict[str, Any]]:
         """As `variants`, but the test folds of a row are one."""
         return joined_variants(self.variants)
 
-    def table(self, wanted: Iterable[str] = ()) -> pd.DataFrame:
+    @cached_property
+    def search_runs(self) -> dict[str, list[Row]]:
+        """By variant."""
+        found = defaultdict(list)
+        for run in self.runs.only("stage", "search").rows:
+            found[variant_of(run["config"])].append(run)
+        return dict(found)
+
+    def table(self, wanted: Iterable[str] = ()) -> Frame:
         """The seed-averaged table. `wanted` may name further metrics to average."""
         runs = joined_runs(self._without_superseded())
         names = list(wanted) + [f"test_{name}" for name in self.stated]
-        columns = [name if name in runs else as_error(name) for name in names]
+        columns = [name if name in runs.columns else as_error(name) for name in names]
         table = make_table(runs, self.rows, columns)
-        table.attrs[OWN] = own_columns(list(runs), self.directions())
-        return table
+        return replace(table, own=own_columns(runs.columns, self.directions()))
 
     def directions(self) -> dict[str, int]:
         """The direction of each of the user's own metrics, or 0 if the study states none."""
-        unstated = dict.fromkeys(foreign_metrics(list(self.runs)), 0)
+        unstated = dict.fromkeys(foreign_metrics(self.runs.columns), 0)
         return unstated | self.stated
 
-    def _without_superseded(self) -> pd.DataFrame:
+    def _without_superseded(self) -> Frame:
         """The current runs, without the columns that only superseded runs fill or vary."""
         runs = self.runs
-        current = runs[runs.stage != "superseded"]
-        if len(current) in (0, len(runs)):
+        current = runs.without("stage", "superseded")
+        if len(current.rows) in (0, len(runs.rows)):
             return runs
         shown_if_constant = {"train.recipe", FOLDS}
         for name in self.variants:
             shown_if_constant.update(self.space(name))
         stale = []
-        for key in runs:
+        for key in runs.columns:
             if key in _ALWAYS_SHOWN or not (is_setting(key) or is_metric(key)):
                 continue
-            is_stale = current[key].isna().all() and runs[key].notna().any()
+            values_now = len(set(current.column(key)) - {None})
+            values_ever = len(set(runs.column(key)) - {None})
+            is_stale = values_now == 0 < values_ever
             if not is_stale and is_setting(key) and key not in shown_if_constant:
-                is_stale = current[key].nunique() <= 1 < runs[key].nunique()
+                is_stale = values_now <= 1 < values_ever
             if is_stale:
                 stale.append(key)
-        return current.drop(columns=stale)
+        return current.dropping(stale)
 
     def space(self, variant: str) -> dict[str, dict[str, Any]]:
         """Each searched setting's range or values."""
@@ -212,7 +219,7 @@ def _from_plain_folder(path: Path) -> Source:
     variants = _variants(study)
     stated = _directions(variants)
     runs = read_runs(path / "runs.csv", stated)
-    finals = runs.config[runs.stage == "final"]
+    finals = runs.only("stage", "final").column("config")
     if not set(map(row_of, finals)) <= set(map(row_of, variants)):  # it is another study's
         variants = {}
     return Source(path.resolve().name, str(path), runs, variants, read_choices(study), stated)
@@ -226,7 +233,7 @@ def names_of(sources: Sequence[Source]) -> list[str]:
     return [source.given for source in sources]
 
 
-def merged_table(sources: Sequence[Source], wanted: Sequence[str] = ()) -> pd.DataFrame:
+def merged_table(sources: Sequence[Source], wanted: Sequence[str] = ()) -> Frame:
     """One table, in which a `study` column tells several studies apart.
 
     `wanted` may add columns.
@@ -237,8 +244,8 @@ def merged_table(sources: Sequence[Source], wanted: Sequence[str] = ()) -> pd.Da
     columns: list[str] = []
     floats: set[str] = set()
     for table in tables:
-        columns.extend(table)
-        floats.update(table.select_dtypes(float))
+        columns.extend(table.columns)
+        floats.update(table.floats)
     settings = unique(filter(is_setting, columns))
     for key in wanted:
         if is_setting(key) and key not in settings and _is_known(key, sources):
@@ -246,8 +253,8 @@ def merged_table(sources: Sequence[Source], wanted: Sequence[str] = ()) -> pd.Da
 
     rows = []
     for name, source, table in zip(names_of(sources), sources, tables, strict=True):
-        looked_up = [key for key in settings if key not in table or key in wanted]
-        for row in rows_of(table):
+        looked_up = [key for key in settings if key not in table.columns or key in wanted]
+        for row in table.rows:
             values = {key: source.setting(row, key) for key in looked_up}
             rows.append(row | values | {"study": name})
 
@@ -255,15 +262,17 @@ def merged_table(sources: Sequence[Source], wanted: Sequence[str] = ()) -> pd.Da
     if len(sources) > 1 or "study" in wanted:
         first.insert(0, "study")
     merged = typed(rows, unique(first + columns), floats - {*first, "params"})
-    merged.attrs[OWN] = _agreed([table.attrs[OWN] for table in tables])
-    return merged
+    return replace(merged, own=_agreed([table.own for table in tables]))
 
 
-def with_bootstraps(table: pd.DataFrame, sources: Sequence[Source]) -> pd.DataFrame:
+def with_bootstraps(table: Frame, sources: Sequence[Source]) -> Frame:
     """The merged table, with a column that gives each row its study's `Bootstrap`."""
     by_name = dict(zip(names_of(sources), sources, strict=True))
-    studies = [by_name.get(row.get("study", ""), sources[0]) for row in rows_of(table)]
-    return table.assign(**{BOOTSTRAP: [source.bootstrap for source in studies]})
+    rows = []
+    for row in table.rows:
+        source = by_name.get(row.get("study", ""), sources[0])
+        rows.append(row | {BOOTSTRAP: source.bootstrap})
+    return replace(table, columns=[*table.columns, BOOTSTRAP], rows=rows)
 
 
 def _is_known(key: str, sources: Sequence[Source]) -> bool:

@@ -43,18 +43,19 @@ def differences(
     """
     ns, means, stds = _columns(pairs)
     gaps = means[0] - means[1]
-    ps = _t_tests(pairs, equal_var=False)
     level = (1 + confidence) / 2
     with np.errstate(all="ignore"):  # SciPy gives no interval from summaries
         errors = np.sqrt((stds**2 / ns).sum(0))
         shares = stds**2 / ns / errors**2
         welch_freedoms = 1 / (shares**2 / (ns - 1)).sum(0)
+        ps = _t_tests(gaps, errors, welch_freedoms, stds)
         critical = stdtrit(welch_freedoms, level)
         unequal = (ns[0] != ns[1]) & (errors > 0)
         freedoms = ns[:, unequal] - 1
         ts = np.abs(gaps / errors)
-        critical[unequal] = _weighted_quantile(freedoms, shares[:, unequal], level)
-        ps[unequal] = _weighted_p(freedoms, shares[:, unequal], ts[unequal])
+        if unequal.any():
+            critical[unequal] = _weighted_quantile(freedoms, shares[:, unequal], level)
+            ps[unequal] = _weighted_p(freedoms, shares[:, unequal], ts[unequal])
         margins = np.where(errors == 0, 0, errors * critical)
     rows = np.stack([gaps, gaps - margins, gaps + margins, ps], 1).tolist()
     return [Difference(*row) for row in rows]
@@ -81,9 +82,11 @@ def ps_of_gaps(pairs: Sequence[tuple[Sample, Sample]]) -> list[float]:
     for pair in pairs:
         fewer, more = sorted(pair)
         singles.append((fewer._replace(std=0), more))
-    pooled = _t_tests(singles, equal_var=True)
+    ns, means, stds = _columns(singles)
+    with np.errstate(all="ignore"):
+        errors = stds[1] * np.sqrt((1 / ns).sum(0))
+        pooled = _t_tests(means[0] - means[1], errors, ns[1] - 1, stds)
     usual = [gap.p for gap in differences(pairs)]
-    ns, _, _ = _columns(pairs)
     return np.where(ns.min(0) > 1, usual, pooled).tolist()
 
 
@@ -109,11 +112,8 @@ def _columns(pairs: Sequence[tuple[Sample, Sample]]) -> Floats:
     return np.array(pairs, float).reshape(-1, 2, 3).T
 
 
-def _t_tests(pairs: Sequence[tuple[Sample, Sample]], equal_var: bool) -> Floats:
+def _t_tests(gaps: Floats, errors: Floats, freedoms: Floats, stds: Floats) -> Floats:
     """Each pair's p. Where neither side has any spread, it is 0, or 1 for equal means."""
-    from scipy.stats import ttest_ind_from_stats  # slow to load, and many tables test nothing
-
-    ns, means, stds = _columns(pairs)
-    with np.errstate(all="ignore"):
-        test = ttest_ind_from_stats(means[0], stds[0], ns[0], means[1], stds[1], ns[1], equal_var)
-    return np.where((stds == 0).all(0), means[0] == means[1], test.pvalue)
+    # scipy.stats has this test, but takes longer to load than all the rest of a table.
+    ps = 2 * stdtr(freedoms, -np.abs(gaps / errors))
+    return np.where((stds == 0).all(0), gaps == 0, ps)

@@ -247,9 +247,9 @@ def test_the_sentence_says_what_became_of_the_own_config(path):
 
 def test_the_table_states_the_budget_and_what_was_spent(made_up, path):
     source = made_up.source
-    (row,) = source.table().itertuples()
-    assert (row.search_trials, row.search_budget) == (36, 20)
-    assert row.search_spent == pytest.approx(12 + 24 / EPOCHS)
+    (row,) = source.table().rows
+    assert (row["search_trials"], row["search_budget"]) == (36, 20)
+    assert row["search_spent"] == pytest.approx(12 + 24 / EPOCHS)
     for kind in ("text", "md", "latex", "html"):
         assert "spent 14.7 of a budget of 20 whole runs on 36 trials." in table_text([source], kind)
     other = MadeUp(path, "search.budget=none", "search.sampler=tpe", trials=3).source

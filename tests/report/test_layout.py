@@ -7,7 +7,6 @@ import re
 import shutil
 import subprocess
 
-import pandas as pd
 import pytest
 import scipy.stats
 from helpers import command
@@ -19,6 +18,7 @@ from capsweep.study.table_settings import TableChoices
 from capsweep.tables import cells as digits
 from capsweep.tables import latex
 from capsweep.tables.averaging import make_table
+from capsweep.tables.frames import keys_of, typed
 from capsweep.tables.layout import lay_out
 
 ERRORS = {
@@ -184,7 +184,7 @@ def test_bold_and_p_give_one_verdict(gaps, place):
         for row, gap in enumerate(gaps)
         for seed, error in enumerate([gap, gap + 1, gap + 2])
     ]
-    layout = lay_out(make_table(pd.DataFrame(runs)), TableChoices(baseline=f"r{baseline}"))
+    layout = lay_out(make_table(typed(runs, keys_of(runs))), TableChoices(baseline=f"r{baseline}"))
     best, base = layout.ours[gaps.index(min(gaps))], layout.ours[baseline]
     for row in layout.ours:
         if row is not base and best in (row, base):

@@ -20,6 +20,7 @@ from capsweep.report import page
 from capsweep.report.figures import effects, routing, search, style, uncertainty
 from capsweep.report.figures.evidence import confusion_matrix
 from capsweep.report.figures.inputs import ReportInputs, ReportRow
+from capsweep.tables.frames import keys_of, typed
 from capsweep.tables.sources import Source
 from capsweep.tracking import store
 
@@ -289,12 +290,13 @@ def test_search_figures_show_failed_trials_and_captions_name_only_what_is_drawn(
     keys = {"search.objective": ["val_error"], "seeds": [0]}
     for key, ends in space.items():
         keys |= {f"search.space.{key}.{end}": ends[n] for n, end in enumerate(("low", "high"))}
-    runs = pd.DataFrame(
+    rows = [
         {"config": f"v/{n}", "seed": 10**6, "stage": "search", "params": 9000 + 500 * n}
         | {"model.concentration": n + 1, "train.beta": 10 * n + 10, "epochs": 1}
         | ({"status": "failed"} if n in failing else {"status": "done", "val_error": 9.0 - n})
         for n in range(7)
-    )
+    ]
+    runs = typed(rows, keys_of(rows))
     inputs = ReportInputs(Source("v", "v", runs, {"v": keys}), None, [ReportRow("v", "v", 0, [])])
     places = {
         search.best_so_far: list(failing),

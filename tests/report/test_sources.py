@@ -5,7 +5,6 @@ import shlex
 import shutil
 from pathlib import Path
 
-import pandas as pd
 import pytest
 from helpers import LINEAR, command, mlflow_runs, record_file, records
 
@@ -15,6 +14,7 @@ from capsweep.study.loading import load_study
 from capsweep.study.yaml_files import to_yaml
 from capsweep.sweep.specs import manifest_of, spec_without_data
 from capsweep.tables import runs
+from capsweep.tables.frames import keys_of, typed
 from capsweep.tables.range_edges import edge, edge_warnings
 from capsweep.tables.runs import runs_frame
 from capsweep.tables.sources import Source
@@ -104,8 +104,8 @@ def test_records_read_without_their_curves_give_the_same_runs(study_file, out):
     path = study_file(LINEAR + "seeds: 2")
     folder = StudyFolder(capsweep.run(path, out, overrides=["train.epochs=3"], debug=True).folder)
     whole, brief = folder.records(), folder.records(curves=False)
-    assert [list(line) for line in brief[0].history[:-1]] == [["seconds"], ["seconds"]]
-    assert runs_frame(brief, {}).equals(runs_frame(whole, {}))
+    assert [list(line) for line in brief[0].history[:-1]] == [["seconds", "loss", "val_error"]] * 2
+    assert runs_frame(brief, {}) == runs_frame(whole, {})
 
 
 @pytest.mark.slow
@@ -160,7 +160,7 @@ def warnings_if_won(path, tmp_path, won, trials=()):
     runs = [{"config": f"{name}/{n}", "stage": "search"} | run for n, run in enumerate(trials)]
     runs.append({"config": name, "stage": "final"} | won)
     return edge_warnings(
-        Source.of(folder, manifest, pd.DataFrame(runs)), [str(path)], ["--no-test"]
+        Source.of(folder, manifest, typed(runs, keys_of(runs))), [str(path)], ["--no-test"]
     )
 
 

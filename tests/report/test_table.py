@@ -3,7 +3,6 @@ import io
 import json
 import statistics
 
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +10,8 @@ from hypothesis import strategies as st
 from capsweep import InputError
 from capsweep.tables.averaging import make_table
 from capsweep.tables.formats import FORMATS
-from capsweep.tables.outputs import table_of_studies
+from capsweep.tables.frames import keys_of, typed
+from capsweep.tables.sources import load_source, merged_table
 
 RUNS = """\
 config,seed,stage,status,train.lr,params,val_error,test_error,data,cause
@@ -27,7 +27,7 @@ NA,0,final,done,0.25,99,7,8,d1,
 def table_of(tmp_path):
     def table_of(text):
         (tmp_path / "runs.csv").write_text(text, encoding="utf-8", newline="")
-        return table_of_studies([tmp_path / "runs.csv"])
+        return load_source(tmp_path / "runs.csv").table()
 
     return table_of
 
@@ -47,18 +47,18 @@ def test_only_finished_final_runs_are_averaged_and_failures_are_told(table_of):
 
 @given(st.lists(st.floats(0, 100), min_size=2, max_size=8))
 def test_mean_and_sample_deviation(errors):
-    runs = pd.DataFrame({"config": "a", "stage": "final", "status": "done", "test_error": errors})
-    (row,) = make_table(runs).itertuples()
-    assert row.test_error_mean == pytest.approx(statistics.mean(errors), abs=1e-9)
-    assert row.test_error_std == pytest.approx(statistics.stdev(errors), abs=1e-9)
+    runs = [{"config": "a", "stage": "final", "status": "done", "test_error": e} for e in errors]
+    (row,) = make_table(typed(runs, keys_of(runs))).rows
+    assert row["test_error_mean"] == pytest.approx(statistics.mean(errors), abs=1e-9)
+    assert row["test_error_std"] == pytest.approx(statistics.stdev(errors), abs=1e-9)
 
 
 def test_runs_on_different_data_or_from_different_studies_get_their_own_rows(table_of, tmp_path):
-    assert list(table_of(RUNS + "a,3,final,done,0.5,1200,50,50,d2,\n").n) == [2, 1, 1]
+    assert table_of(RUNS + "a,3,final,done,0.5,1200,50,50,d2,\n").column("n") == [2, 1, 1]
     (tmp_path / "other").mkdir()
     (tmp_path / "other" / "runs.csv").write_text(RUNS)
-    both = table_of_studies([tmp_path / "runs.csv", tmp_path / "other"])
-    assert list(both.study) == [tmp_path.name] * 3 + ["other"] * 2
+    both = merged_table([load_source(tmp_path / "runs.csv"), load_source(tmp_path / "other")])
+    assert both.column("study") == [tmp_path.name] * 3 + ["other"] * 2
     assert "other" in FORMATS["md"](both)
 
 
@@ -70,7 +70,7 @@ def test_names_stay_text(table_of):
         table
     )
     assert f"\n'{name}," in FORMATS["csv"](table)
-    assert table_of(RUNS.replace("NA", f"'{name}")).config[1] == name
+    assert table_of(RUNS.replace("NA", f"'{name}")).column("config")[1] == name
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_names_stay_text(table_of):
     ids=["windows", "semicolons", "title"],
 )
 def test_a_file_that_went_through_a_spreadsheet_gives_the_same_table(table_of, saved):
-    assert table_of(saved).equals(table_of(RUNS))
+    assert table_of(saved) == table_of(RUNS)
 
 
 @pytest.mark.parametrize(
@@ -110,8 +110,8 @@ def test_a_bad_file_is_named_with_its_line(table_of, text, said):
     ],
 )
 def test_a_search_with_a_paused_trial_may_yet_find_something(cause, note):
-    runs = pd.DataFrame(
-        {"config": ["v/0", "v/1"], "seed": 1, "stage": "search", "status": ["failed", "pruned"]}
-        | {"cause": [None, cause], "val_error": [None, 5.0]}
-    )
-    assert list(make_table(runs).note) == [note]
+    runs = [
+        {"config": "v/0", "stage": "search", "status": "failed"},
+        {"config": "v/1", "stage": "search", "status": "pruned", "cause": cause, "val_error": 5.0},
+    ]
+    assert make_table(typed(runs, keys_of(runs))).column("note") == [note]

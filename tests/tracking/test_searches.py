@@ -77,7 +77,7 @@ def test_the_rows_run_gets_the_answer_once(study_file, out, capsys, monkeypatch)
 
     client.set_tag(row.info.run_id, DESCRIPTION, "mine")
     with monkeypatch.context() as patch:
-        patch.setattr(conclusion, "answer_of", None)
+        patch.setattr(conclusion, "_answer", None)
         said = command(capsys, "run", path, "--out", out, "--debug", stream="err")
     assert sentence in said and "Warning: the search" not in said
 

@@ -22,8 +22,7 @@ from capsweep.report.figures.inputs import (
 from capsweep.report.figures.style import COLOURS, GREY, Plot
 from capsweep.sample import Sample
 from capsweep.study.table_settings import without_axes
-from capsweep.tables.averaging import variant_of
-from capsweep.tables.frames import keys_of, rows_of
+from capsweep.tables.frames import keys_of
 from capsweep.tables.runs import varied_settings
 from capsweep.tables.selection import is_number
 
@@ -136,12 +135,12 @@ def _points(figure: Figure, variants: Iterable[ReportRow]) -> str:
 
 
 def _bound_in_searches(inputs: ReportInputs) -> Iterator[Plot]:
-    runs = inputs.source.runs
-    finished = runs[(runs.stage == "search") & (runs.status == "done")]
     for row in inputs.rows:
         space = inputs.source.space(row.name)
-        own = rows_of(finished[finished.config.map(variant_of).isin(row.variants)])
-        done = [run for run in own if run.get("elbo") and run.get("kl")]
+        own = []
+        for variant in row.variants:
+            own += inputs.source.search_runs.get(variant, [])
+        done = [run for run in own if run["status"] == "done" and run.get("elbo") and run.get("kl")]
         keys = []
         for key in _PRIOR:
             if key in space and any(is_number(run[key]) for run in done):

@@ -14,8 +14,7 @@ from capsweep.search.searcher import Search
 from capsweep.study.folds import row_of
 from capsweep.study.search_settings import FIRST_SEARCH_SEED
 from capsweep.study.space import Domain
-from capsweep.tables.averaging import variant_of
-from capsweep.tables.frames import Row, rows_of
+from capsweep.tables.frames import Row
 from capsweep.tables.sources import Source, point_of
 
 _FEWEST_FINISHED = 3  # trials, for estimates without any curves
@@ -73,9 +72,8 @@ class SearchHistory:
         space = source.domains(variant if variant in source.variants else row_of(variant))
         if not space:
             return None
-        runs = source.runs
         objective = settings["search.objective"][0]
-        winners = rows_of(runs[(runs.stage == "final") & (runs.config == variant)].head(1))
+        winners = source.runs.only("config", variant).only("stage", "final").rows[:1]
         first_further_seed = _first_further_seed(settings)
         trials = []
         failed = []
@@ -117,9 +115,8 @@ def _first_further_seed(settings: Mapping[str, Any]) -> int:
 
 def _runs_by_trial(source: Source, variant: str) -> list[list[Row]]:
     """Each trial's runs, in order."""
-    runs = source.runs[source.runs.stage == "search"]
     by_trial: dict[str, list[Row]] = {}
-    for run in rows_of(runs[runs.config.map(variant_of) == variant]):
+    for run in source.search_runs.get(variant, []):
         by_trial.setdefault(run["config"], []).append(run)
     return sorted(by_trial.values(), key=_number)
 
