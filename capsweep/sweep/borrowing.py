@@ -10,8 +10,9 @@ from capsweep.planning.admission import Origin
 from capsweep.planning.plan import Slot, Work, can_serve, progress
 from capsweep.planning.runs import Address, Place, Score, StoredRun
 from capsweep.planning.spec import RowSpec
+from capsweep.records.checkpoint_header import saved_history
 from capsweep.records.fact_files import checksum
-from capsweep.records.folder import StudyFolder, has_its_model
+from capsweep.records.folder import StudyFolder
 from capsweep.records.migrate import Present
 from capsweep.records.neighbours import Neighbour, neighbours
 from capsweep.sweep.ledger import Ledger
@@ -86,7 +87,7 @@ class Borrower:
             if not run.place.final or run.diverged:
                 self._ledger.add(copy)
                 return True
-            if has_its_model(other.folder, run):
+            if saved_history(other.folder.checkpoint(run)) == run.history:
                 self._copy_a_final_run(other, run, copy, row)
                 return True
         return False

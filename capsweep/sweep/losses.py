@@ -6,8 +6,9 @@ from capsweep.errors import InputError
 from capsweep.messages import say
 from capsweep.planning.runs import StoredRun
 from capsweep.records import migrate
+from capsweep.records.checkpoint_header import saved_history
 from capsweep.records.fact_files import checksum
-from capsweep.records.folder import StudyFolder, has_its_model
+from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.study.loading import load_study
 from capsweep.sweep.data_checks import initial_digests
@@ -29,7 +30,7 @@ def note_lost_files(ledger: Ledger, folder: StudyFolder) -> None:
 
 
 def _check_a_final_run(run: StoredRun, ledger: Ledger, folder: StudyFolder) -> None:
-    if not has_its_model(folder, run):
+    if saved_history(folder.checkpoint(run)) != run.history:
         ledger.facts.lost_models.add(run.name)
     present = {checksum(file.read_bytes()) for file in folder.predictions(run).values()}
     for score in ledger.facts.scores_of(run):
