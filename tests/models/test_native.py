@@ -7,6 +7,8 @@ import platform
 import shutil
 import struct
 import subprocess
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -17,17 +19,16 @@ from torch.distributions import Dirichlet, kl_divergence
 
 from capsweep.models import build
 from capsweep.models.connectivity import Groups
-from capsweep.models.native import compiler, linear, norm, softmax, warp
-from capsweep.models.native import dirichlet as native_dirichlet
+from capsweep.models.native import compiler, linear, recipes
 from capsweep.models.native.dirichlet import KernelKl
 from capsweep.models.priors import dirichlet
 from capsweep.models.unsupervised.canvas import Canvas
-from capsweep.models.votes import kernel
 
 pytestmark = pytest.mark.skipif(
     compiler.library_for(torch.ones(1), "votes.c") is None, reason="needs a C compiler"
 )
 x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 processor")
+TESTS = Path(__file__).parents[1]
 ARM, QEMU = "aarch64-linux-gnu-gcc", ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
 
 
@@ -98,6 +99,50 @@ def test_each_compiler_gives_the_literal_form(command, monkeypatch):
     assert_float32_equals_the_literal_form(monkeypatch)
 
 
+@pytest.fixture
+def emulate(monkeypatch, tmp_path):
+    """Sends every call of a kernel to an emulator. Each function keeps one running."""
+
+    def start(linker, emulator, library):
+        replay = tmp_path / "replay"
+        subprocess.run([linker, TESTS / "replay.c", "-o", replay], check=True)
+
+        @functools.cache
+        def process(recipe, function):
+            command = [*emulator, replay, library(recipe), function]
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            return running.enter_context(subprocess.Popen(command, **pipes))
+
+        def emulated(like, file, function, *fields, pose=4):
+            real = "double" if like.dtype == torch.float64 else "float"
+            replay_call(process(recipes.Recipe(file, real, pose), function), fields)
+
+        for name, module in list(sys.modules.items()):
+            is_a_caller = name.startswith("capsweep.models.") and module is not compiler
+            if is_a_caller and getattr(module, "call", None) is compiler.call:
+                monkeypatch.setattr(module, "call", emulated)
+
+    with ExitStack() as running:
+        yield start
+
+
+def replay_call(process, fields):
+    process.stdin.write(struct.pack("q", len(fields)))
+    for field in fields:
+        if isinstance(field, torch.Tensor):
+            process.stdin.write(struct.pack("qq", 0, field.nbytes))
+            process.stdin.write(field.detach().numpy().tobytes())
+        else:
+            layout = "dq" if isinstance(field, float) else "qq"
+            process.stdin.write(struct.pack(layout, field or 0, 0))
+    process.stdin.flush()
+    for field in fields:
+        if isinstance(field, torch.Tensor):
+            written = process.stdout.read(field.nbytes)
+            assert len(written) == field.nbytes, "the kernel failed"
+            ctypes.memmove(field.data_ptr(), written, field.nbytes)
+
+
 @pytest.mark.slow
 @needs(ARM, QEMU[0])
 @pytest.mark.parametrize(
@@ -107,37 +152,79 @@ def test_each_compiler_gives_the_literal_form(command, monkeypatch):
         pytest.param("clang --target=aarch64-linux-gnu", marks=[pytest.mark.long, needs("clang")]),
     ],
 )
-def test_64_bit_arm_gives_the_literal_form(command, monkeypatch, tmp_path):
-    """Every call of a kernel goes to its Arm build, in an emulator."""
-    replay = tmp_path / "replay"
-    subprocess.run([ARM, Path(__file__).parents[1] / "replay.c", "-o", replay], check=True)
-
+def test_64_bit_arm_gives_the_literal_form(command, emulate, monkeypatch, tmp_path):
     @functools.cache
-    def library(file, dtype):
-        source, built = Path(compiler.__file__).with_name(file), tmp_path / f"{file}.so"
-        real = "double" if dtype == torch.float64 else "float"
-        flags = [*compiler._FLAGS, f"-DREAL={real}", "-DPOSE=4"]
-        subprocess.run([*command.split(), *flags, source, "-o", built], check=True)
+    def library(recipe):
+        built = tmp_path / recipe.name
+        subprocess.run([*command.split(), *recipe.arguments(built)], check=True)
         return built
 
-    def emulated(like, file, function, *fields, pose=4):
-        given = struct.pack("q", len(fields))
-        for field in fields:
-            if isinstance(field, torch.Tensor):
-                given += struct.pack("qq", 0, field.nbytes) + field.detach().numpy().tobytes()
-            else:
-                given += struct.pack("dq" if isinstance(field, float) else "qq", field or 0, 0)
-        arguments = [*QEMU, replay, library(file, like.dtype), function]
-        left = subprocess.run(arguments, input=given, stdout=subprocess.PIPE, check=True).stdout
-        for field in fields:
-            if isinstance(field, torch.Tensor):
-                ctypes.memmove(field.data_ptr(), left, field.nbytes)
-                left = left[field.nbytes :]
-
-    for module in (kernel, linear, native_dirichlet, norm, softmax, warp):
-        monkeypatch.setattr(module, "call", emulated)
+    emulate(ARM, QEMU, library)
     assert_float32_equals_the_literal_form(monkeypatch)
-    assert library.cache_info().currsize == len(list(Path(compiler.__file__).parent.glob("*.c")))
+    assert library.cache_info().currsize == len(list(recipes.SOURCES.glob("*.c")))
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """The folder where a new wheel is installed. pip fetches Zig to build it."""
+    folder = tmp_path_factory.mktemp("wheel")
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run([*pip, "wheel", "--no-deps", "-w", folder, TESTS.parent], check=True)
+    built = next(folder.glob("*.whl"))
+    subprocess.run([*pip, "install", "--no-deps", "--target", folder, built], check=True)
+    return folder
+
+
+def carried_by(wheel, target):
+    return wheel / "capsweep" / "models" / "native" / recipes.CARRIED / target.folder()
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_wheel_needs_no_compiler(wheel, tmp_path):
+    script = """
+import torch
+from capsweep.models import build
+from capsweep.models.native.compiler import library_for
+for pose in range(1, 9):
+    net = build("uncertain", channels=1, size=20, classes=3, widths=[4, 2, 2, 2], pose_size=pose)
+    images, found = torch.rand(19, 1, 20, 20), []
+    for form in ("auto", "literal"):
+        torch.manual_seed(0)
+        loss = net.use_form(form)(images).sin().sum() + net.kl()
+        found.append(torch.autograd.grad(loss, net.layers[0].weights)[0])
+    assert (found[0] - found[1]).norm() < 0.01 * found[1].norm(), pose
+print(library_for(images, "votes.c").origin)
+"""
+    command = [sys.executable, "-W", "error:capsule layers run on slower", "-c", script]
+    bare = {"PATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+    assert subprocess.check_output(command, cwd=wheel, env=bare).startswith(b"prebuilt for")
+    expected = {recipe.name for recipe in recipes.carried_recipes()}
+    for target in recipes.TARGETS:
+        assert {path.name for path in carried_by(wheel, target).iterdir()} == expected
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@x86
+@needs("gcc", ARM, QEMU[0], "qemu-x86_64")
+@pytest.mark.parametrize(
+    ("name", "linker", "emulator"),
+    [
+        ("Linux x86_64 AVX512", "gcc", []),  # which QEMU lacks
+        ("Linux x86_64 AVX2", "gcc", ["qemu-x86_64", "-cpu", "Haswell"]),
+        ("Linux x86_64", "gcc", ["qemu-x86_64", "-cpu", "core2duo"]),
+        ("Linux aarch64", ARM, [*QEMU, "-cpu", "cortex-a53"]),
+    ],
+)
+def test_a_wheel_gives_the_literal_form_on_old_processors(
+    name, linker, emulator, wheel, emulate, monkeypatch
+):
+    if not emulator and torch.backends.cpu.get_cpu_capability() != "AVX512":
+        pytest.skip("needs AVX-512")
+    target = next(one for one in recipes.TARGETS if one.name == name)
+    emulate(linker, emulator, lambda recipe: carried_by(wheel, target) / recipe.name)
+    assert_float32_equals_the_literal_form(monkeypatch)
 
 
 @pytest.mark.skipif(torch.__version__ < "2.10", reason="an older torch does not lend its threads")
