@@ -31,7 +31,7 @@ from capsweep.sweep.recorder import Recorder
 from capsweep.sweep.request import Request
 from capsweep.sweep.scheduler import MOST_FAILED_CONFIGS, Scheduler
 from capsweep.tables.outputs import write_outputs
-from capsweep.tracking import store
+from capsweep.tracking import receipt, store
 from capsweep.tracking.mirror import Mirror, mirrored
 
 if TYPE_CHECKING:
@@ -69,20 +69,59 @@ def run_study(request: Request) -> Results:
                 say(line)
             opened.ledger.watchers.append(view.update)
             opened.ledger.watchers.append(lambda *_: presence.expect(view.seconds_left))
-            try:
-                logged = _train_and_log(request, opened, recorder, storage)
-            except BaseException:
-                with suppress(OSError):  # a full disk is reported once, by the first error
-                    write_outputs(folder, warn=False)
-                with suppress(OSError):
-                    _complete_the_copy(storage)
-                raise
-            results = write_outputs(folder, attached=logged)
+            results = _results_if_all_is_done(opened)
+            if results is None:
+                results = _train_and_conclude(request, opened, recorder, storage, view)
             problems = [*recorder.problems.values(), *_complete_the_copy(storage)]
-            answers = conclude(folder, opened.manifest, opened.ledger.records(), logged)
+            answers = results.answers
             if chosen:
                 answers = [*answers, *chosen.suggestions(folder.path.parent)]
         return replace(results, problems=results.problems + problems, answers=answers)
+
+
+def _results_if_all_is_done(opened: OpenStudy) -> Results | None:
+    """If there is nothing to train or to log, neither Ray nor MLflow is imported."""
+    if _has_work(opened):
+        return None
+    answers = receipt.answers_if_current(opened.folder, opened.ledger.records())
+    if answers is None:
+        return None
+    return replace(write_outputs(opened.folder), answers=answers)
+
+
+def _has_work(opened: OpenStudy) -> bool:
+    return not all(opened.ledger.plan(name).is_empty for name in opened.manifest.variants)
+
+
+def _train_and_conclude(
+    request: Request,
+    opened: OpenStudy,
+    recorder: Recorder,
+    storage: "S3Copy | None",
+    view: ProgressView,
+) -> Results:
+    folder = opened.folder
+    try:
+        logged = _train_and_log(request, opened, recorder, storage)
+    except BaseException:
+        with suppress(OSError):  # a full disk is reported once, by the first error
+            write_outputs(folder, warn=False)
+        with suppress(OSError):
+            _complete_the_copy(storage)
+        raise
+    warnings: list[str] = []
+
+    def warn(line: str) -> None:
+        warnings.append(line)
+        view.say(line)
+
+    records = opened.ledger.records()
+    with listening(warn):
+        results = write_outputs(folder, attached=logged)
+        answers = conclude(folder, opened.manifest, records, logged)
+    if logged and not warnings:  # or the next run tries again
+        receipt.write(folder, records, answers)
+    return replace(results, answers=answers)
 
 
 def _set_aside(folder: StudyFolder, storage: "S3Copy | None") -> None:
@@ -118,10 +157,9 @@ def _train_and_log(
     from capsweep.tracking.rebuilding import heal_store
     from capsweep.tracking.writer import Experiment
 
-    if request.debug:
-        importlib.import_module("capsweep.executors.inline")
-    else:
-        importlib.import_module("capsweep.executors.ray.tune")
+    if _has_work(opened):
+        executor = "inline" if request.debug else "ray.tune"
+        importlib.import_module(f"capsweep.executors.{executor}")
 
     folder = request.folder
     with logging_to(folder.path / "ray.log", printing_too=not request.debug), ExitStack() as stack:
@@ -138,6 +176,8 @@ def _train_and_log(
             copy = stack.enter_context(mirrored("Storage", lambda: storage, [], warn=False))
             opened.ledger.watchers.append(partial(_update, copy))
         _train(request, opened, recorder, stack)
+        for record in opened.ledger.records():  # this mends files that were lost meanwhile
+            mlflow.update(record)
     return mlflow.caught_up
 
 

@@ -12,6 +12,7 @@ from capsweep.tracking import store, writer
 from capsweep.tracking.attachments import TABLE_FILES, attach
 from capsweep.tracking.mirror import mirrored
 from capsweep.tracking.naming import find
+from capsweep.tracking.receipt import digest_of_records
 
 
 def heal_store(folder: StudyFolder) -> None:
@@ -61,7 +62,7 @@ def is_behind(folder: StudyFolder) -> bool:
         return True
     if experiment.lifecycle_stage == "deleted":
         return False
-    digest = writer.digest_of_records(folder.records(curves=False))
+    digest = digest_of_records(folder.records(curves=False))
     return experiment.tags.get(store.LOGGED_TAG) != digest
 
 

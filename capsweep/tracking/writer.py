@@ -3,11 +3,10 @@
 What MLflow holds is read back on connecting, so writing a record again adds only what is new.
 """
 
-import hashlib
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric
@@ -33,6 +32,7 @@ from capsweep.tracking.migrate import migrate_experiment
 from capsweep.tracking.model import LoggedModels
 from capsweep.tracking.naming import find_or_create
 from capsweep.tracking.reader import all_runs
+from capsweep.tracking.receipt import digest_of_records
 from capsweep.tracking.run import LoggedRun, as_params, run_name
 from capsweep.tracking.store import CURVES_TAG, KEY_TAG, MARK_TAG, NAME_TAG, PARENT_TAG, WRITTEN_TAG
 
@@ -327,15 +327,6 @@ class Experiment:
                 self.client.log_artifact(child.id, str(file), "pictures")
                 latest = max(latest, epoch)
         return str(latest or "")
-
-
-def digest_of_records(records: Iterable[RunRecord]) -> str:
-    """It changes with all that MLflow shows of them, and needs none of their curves."""
-    states = []
-    for run in sorted(records, key=lambda run: run.id):
-        scores = sorted((key, float(value)) for key, value in run.scores.items())
-        states.append((run.id, run.stage, run.status, run.updated, scores, run.outdated))
-    return hashlib.sha256(repr(states).encode()).hexdigest()[:16]
 
 
 def _precedence(run: RunRecord) -> tuple[float, ...]:
