@@ -11,13 +11,10 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from capsweep.records.checkpoint_header import FORMAT, CheckpointError, checked_header
 from capsweep.study.schema import Config
 
-FORMAT = 1
-
-
-class CheckpointError(ValueError):
-    """The bytes are not a checkpoint that this release can read."""
+__all__ = ["BEST", "MATCHED", "Checkpoint", "CheckpointError", "Snapshots"]
 
 
 @dataclass(frozen=True)
@@ -63,21 +60,13 @@ class Checkpoint:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Checkpoint":
+        header = checked_header(content)
         try:
             tensors = safetensors.torch.load(content)
-            length = int.from_bytes(content[:8], "little")
-            header: dict[str, Any] = json.loads(
-                json.loads(content[8 : 8 + length])["__metadata__"]["capsweep"]
-            )
-        except (SafetensorError, ValueError, KeyError):
-            raise CheckpointError("it is cut off, or is not a capsweep checkpoint") from None
-        if header["format"] > FORMAT:
-            raise CheckpointError(f"its format is {header['format']}; upgrade capsweep")
-        if header["sha256"] != _digest(tensors):
-            raise CheckpointError("its weights are damaged")
-
+        except SafetensorError as error:
+            raise CheckpointError(f"its weights cannot be read ({error})") from None
         return cls(
-            Config.model_validate(header["config"]),
+            header["config"],
             header["classes"],
             header["channels"],
             header["history"],
