@@ -12,17 +12,25 @@ from torch.autograd.function import once_differentiable
 
 from capsweep.models.geometry import Window
 from capsweep.models.votes.base import SUPPORT_FLOOR, VARIANCE_FLOOR, VoteMoments
-from capsweep.models.votes.factored import FactoredVotes
+from capsweep.models.votes.factored import FactoredVotes, window_product
 from capsweep.models.votes.fused_kernels import IMAGES, rate_votes, score_votes, sum_votes
+from capsweep.models.votes.fused_products import OPTIONS, pose_gradients, weight_gradients
+
+_HAS_FLOAT64_DOT = not triton.__version__.startswith("3.4.")  # torch 2.8's has none
 
 
 class FusedVotes(FactoredVotes):
     """The mean under a z that the batch shares is one matrix product, so it is left to torch."""
 
     def moments(self, active_HWIB: Tensor, z: Tensor) -> VoteMoments:
-        return VoteMoments(
-            *_Moments.apply(*self._layer(), active_HWIB.contiguous(), z.contiguous())
-        )
+        if z.ndim == 4 and z.dtype == torch.float64 and not _HAS_FLOAT64_DOT:
+            z = z[..., None].expand(*z.shape, active_HWIB.shape[-1])
+        active_HWIB = active_HWIB.contiguous()
+        z = z.contiguous()
+        support_PJB = None
+        if z.ndim == 4 and torch.is_grad_enabled():
+            support_PJB = window_product(z.flatten(1, 2).mT, active_HWIB, self.window)
+        return VoteMoments(*_Moments.apply(*self._layer(), active_HWIB, z, support_PJB))
 
     def mean(self, active_HWIB: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         return self.moments(active_HWIB, z)[:2] if z.ndim == 5 else super().mean(active_HWIB, z)
@@ -83,33 +91,72 @@ class _Launch:
     def gradients(
         self, active: Tensor | None, z: Tensor, form: list[Tensor], offset: Tensor
     ) -> tuple[Tensor, ...]:
-        """The gradients of the poses, the weights and, unless raw, `active` and z.
+        """Under each image's own z, those of the poses, weights and, unless raw, `active` and z.
 
         Each tile of images has sums of its own, which needs no atomics and so repeats exactly.
         """
         poses = self.poses
         weights = self.weights
-        per_image = z.ndim == 5
         d_poses = torch.empty_like(poses)
         d_weights = z.new_empty(self.tiles, len(z), *weights.shape)
         d_active = d_z = z.new_empty(1)
         if active is not None:
             d_active = torch.empty_like(active)
-            d_z = z.new_empty(z.shape if per_image else (self.tiles, *z.shape))
+            d_z = torch.empty_like(z)
         score_votes[poses.shape[:3].numel(), self.tiles](
             *(z if active is None else active, poses, z, weights, *form, offset),
             *(d_active, d_poses, d_z, d_weights, *self.sizes),
             **self.tile,
-            PER_IMAGE=per_image,
             RAW=active is None,
+            num_warps=1 if poses.shape[3] <= 4 else 4,  # with one, a thread holds a whole vote
         )
-        return d_poses, d_weights.sum((0, 1)), d_active, d_z if per_image else d_z.sum(0)
+        return d_poses, d_weights.sum((0, 1)), d_active, d_z
+
+    def products(
+        self, active: Tensor, z_PKIJ: Tensor, linear: Tensor, square: Tensor
+    ) -> tuple[Tensor, ...]:
+        """The same four gradients under a shared z, of Σ a·z·(linear·v + square·v²)."""
+        poses = self.poses
+        height, width, parts, pose, _, batch = poses.shape
+        positions, offsets, _, parents = z_PKIJ.shape
+        weights_KICJQ = self.weights.transpose(2, 3).contiguous()
+        coefficients = torch.stack([square, linear], 1).view(positions, 2, parents * pose, -1)
+        precision = "tf32" if torch.backends.cuda.matmul.allow_tf32 else "ieee"
+        options = {**OPTIONS, "POSE": pose, "PRECISION": precision}
+        side = OPTIONS["SIDE"]
+        part_tiles = triton.cdiv(parts * pose, side)
+
+        d_poses = torch.empty_like(poses)
+        shares = torch.empty_like(poses)
+        pose_gradients[height * width, part_tiles, triton.cdiv(pose * batch, side)](
+            *(active, poses, z_PKIJ, weights_KICJQ, coefficients, d_poses, shares, *self.sizes),
+            **options,
+        )
+        d_active = shares.sum((3, 4))
+
+        d_weights = poses.new_empty(positions, *weights_KICJQ.shape)
+        shares = torch.empty_like(d_weights)
+        repeated = active.repeat(1, 1, 1, pose)
+        transposed = coefficients.mT.contiguous()
+        weight_gradients[positions * offsets, part_tiles, triton.cdiv(parents * pose, side)](
+            *(repeated, poses, z_PKIJ, weights_KICJQ, transposed, d_weights, shares, *self.sizes),
+            **options,
+        )
+        return d_poses, d_weights.sum(0).transpose(2, 3), d_active, shares.sum((3, 5))
 
 
 class _Moments(torch.autograd.Function):
+    """Under a shared z it is also given the support, only so that torch differentiates that sum."""
+
     @staticmethod
     def forward(
-        ctx: Any, poses: Tensor, weights: Tensor, window: Window, active: Tensor, z: Tensor
+        ctx: Any,
+        poses: Tensor,
+        weights: Tensor,
+        window: Window,
+        active: Tensor,
+        z: Tensor,
+        support: Tensor | None,
     ) -> tuple[Tensor, ...]:
         outputs = _Launch(poses, weights, window).sums(active, z)
         ctx.save_for_backward(poses, weights, active, z, *outputs[:3])
@@ -126,10 +173,19 @@ class _Moments(torch.autograd.Function):
         of_log = d_log_variance[:, :, None, None] / (poses.shape[3] ** 2 * variance)
         quadratic = (scale * (d_variance + of_log)).contiguous()
         offset = d_support - (quadratic * (variance - VARIANCE_FLOOR)).sum((2, 3))
-        d_poses, d_weights, d_active, d_z = _Launch(poses, weights, ctx.window).gradients(
-            active, z, [mean, (scale * d_mean).contiguous(), quadratic], offset.contiguous()
-        )
-        return d_poses, d_weights, None, d_active, d_z
+        linear = (scale * d_mean).contiguous()
+        launch = _Launch(poses, weights, ctx.window)
+        if z.ndim == 5:
+            form = [mean, linear, quadratic]
+            d_poses, d_weights, d_active, d_z = launch.gradients(
+                active, z, form, offset.contiguous()
+            )
+            return d_poses, d_weights, None, d_active, d_z, None
+        # The same quadratic, about zero and not about the mean.
+        bend = quadratic * mean
+        constant = offset + ((bend - linear) * mean).sum((2, 3))
+        d_poses, d_weights, d_active, d_z = launch.products(active, z, linear - 2 * bend, quadratic)
+        return d_poses, d_weights, None, d_active, d_z, constant
 
 
 class _Scores(torch.autograd.Function):

@@ -102,9 +102,12 @@ def score_votes(  # type: ignore[no-untyped-def]
     d_active, d_poses, d_z, d_weights,
     width, kernel_height, kernel_width, stride, rows, columns, parts, parents, batch,
     POSE: tl.constexpr, WIDE: tl.constexpr, IMAGES: tl.constexpr,
-    PER_IMAGE: tl.constexpr, RAW: tl.constexpr,
+    RAW: tl.constexpr,
 ):  # fmt: skip
-    """One program for each part and tile of images, which visits all of that part's parents."""
+    """The backward pass where each image has its own z, which leaves no matrix product to take.
+
+    One program for each part and tile of images, which visits all of that part's parents.
+    """
     part, tile = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
     images, axis = tile * IMAGES + tl.arange(0, IMAGES), tl.arange(0, WIDE)
     places, exists = _tile(images, batch, POSE, WIDE)
@@ -126,21 +129,18 @@ def score_votes(  # type: ignore[no-untyped-def]
                 bend = tl.load(quadratics + at, exists, 0.0) * votes
                 slope = tl.load(linears + at, exists, 0.0) + bend
                 entry = position * links + link
-                connection = _connection(z, entry, images, batch, PER_IMAGE)
+                connection = tl.load(z + entry * batch + images, images < batch, 0.0)
                 if not RAW:
                     score = tl.load(offsets + parent * batch + images, images < batch, 0.0)
                     score += tl.sum(tl.sum(slope * votes, 0), 0)
                     d_own_active += connection * score
-                    if PER_IMAGE:
-                        tl.store(d_z + entry * batch + images, own_active * score, images < batch)
-                    else:
-                        tl.store(d_z + slot, tl.sum(own_active * score, 0))
+                    tl.store(d_z + entry * batch + images, own_active * score, images < batch)
                 d_votes = (connection * own_active)[None, None, :] * (slope + bend)
                 square = (axis < POSE)[:, None] & (axis < POSE)[None, :]
                 entries = axis[:, None] * POSE + axis[None, :]
                 matrix = tl.load(weights + link * POSE * POSE + entries, square, 0.0)
                 d_own_pose += tl.sum(matrix[:, :, None, None] * d_votes[None, :, :, :], 1)
-                d_matrix = tl.sum(tl.sum(own_pose[:, None, :, :] * d_votes[None, :, :, :], 3), 2)
+                d_matrix = tl.sum(tl.sum(own_pose[:, None, :, :] * d_votes[None, :, :, :], 2), 2)
                 tl.store(d_weights + slot * POSE * POSE + entries, d_matrix, square)
     if not RAW:
         tl.store(d_active + part * batch + images, d_own_active, images < batch)
