@@ -1,6 +1,7 @@
 """Running a generator in a process of its own, where a crash or a hang harms nothing else."""
 
 import faulthandler
+import gc
 import os
 import pickle
 import pkgutil
@@ -35,6 +36,23 @@ class LostWorker(ChildError):
     """Another process of its group failed first."""
 
 
+# From a function's name and more variables to a process in `run_child`, which acts as a `Popen`.
+Start = Callable[[str, Mapping[str, str]], Any]
+
+
+def new_python(name: str, variables: Mapping[str, str]) -> subprocess.Popen[str]:
+    paths = os.pathsep.join(map(os.path.abspath, sys.path))  # this very code, and a user's
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", f"from {__name__} import run_child; run_child({name!r})"],
+        env={**os.environ, **variables, "PYTHONPATH": paths},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+
+
 class Child(AbstractContextManager["Child"]):
     """Runs `function(orders)`. What is sent to `orders` and what it yields are pickled."""
 
@@ -42,18 +60,10 @@ class Child(AbstractContextManager["Child"]):
         self,
         function: Callable[[Iterator[Any]], Iterator[Any]],
         variables: Mapping[str, str] | None = None,
+        start: Start = new_python,
     ) -> None:
         name = f"{function.__module__}:{function.__qualname__}"
-        paths = os.pathsep.join(map(os.path.abspath, sys.path))  # this very code, and a user's
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import run_child; run_child({name!r})"],
-            env={**os.environ, **(variables or {}), "PYTHONPATH": paths},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        )
+        self._process = start(name, variables or {})
         self._answers: queue.Queue[bytes | None] = queue.Queue()
         self._last_words = ""
         threading.Thread(target=self._listen, daemon=True).start()
@@ -120,7 +130,10 @@ def run_child(name: str) -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     try:
+        gc.disable()  # collecting would add a quarter to the imports
         function = pkgutil.resolve_name(name)
+        gc.freeze()
+        gc.enable()
         for value in function(map(pickle.loads, iter(orders.get, b""))):
             _send_answer(value)
     except Exception as error:  # drivers, compilers and a user's model may raise anything

@@ -26,10 +26,11 @@ from capsweep.devices import cache, usable
 from capsweep.devices.fast_paths import Paths, choose, unsuited
 from capsweep.devices.packing import runs_to_pack
 from capsweep.devices.paths import with_paths
-from capsweep.devices.processes import START_SECONDS, Child
+from capsweep.devices.processes import START_SECONDS, Child, Start, new_python
 from capsweep.devices.self_test import PathVerdict, join, self_test
 from capsweep.devices.timing import Case, Extent, stepper, timed, use
 from capsweep.doctor.checks import Result, check, disk, line
+from capsweep.doctor.forking import Fork
 from capsweep.executors.machine import local_cpus
 from capsweep.formatting import count
 from capsweep.messages import say
@@ -46,8 +47,11 @@ _REDUCED = 2**18  # numbers, which is about a model's gradients
 _ROUNDS = 5
 
 
-def examine(counted: float | None = None) -> dict[str, Any]:
-    """`counted` is how many GPUs Ray has on this node, if it is part of a cluster."""
+def examine(counted: float | None = None, may_fork: bool = False) -> dict[str, Any]:
+    """`counted` is how many GPUs Ray has on this node, if it is part of a cluster.
+
+    With `may_fork`, this process must compute nothing with torch before the last check starts.
+    """
     cache.forget()  # so that the next study, too, tries again what has been fixed
     problem = usable.gpu_problem()
     gpus = 0 if problem or counted == 0 else torch.cuda.device_count()
@@ -56,11 +60,13 @@ def examine(counted: float | None = None) -> dict[str, Any]:
     versions = {key.removeprefix("version."): version for key, version in found.items()}
     setup = cache.setup(device)
     versions |= {"cuda": setup["cuda"], "triton": setup["triton"]}
+    has_no_driver = not (gpus or versions["driver"] or torch.version.hip)
+    start = Fork if may_fork and has_no_driver else new_python
     tests: dict[str, Callable[[], Result]] = {
         "libraries": partial(_libraries, versions),
         "device": partial(_device, problem, counted, gpus),
-        "C kernel": _c_kernel,
-        "plain step": partial(_ask, _time_a_step, device),
+        "C kernel": partial(_c_kernel, start),
+        "plain step": partial(_ask, start, _time_a_step, device),
     }
     checks = []
     for name, test in tests.items():
@@ -74,7 +80,7 @@ def examine(counted: float | None = None) -> dict[str, Any]:
         say("Checking: pack_gpus")
         checks += [*verdicts, check("pack_gpus", partial(_packing, paths, gpus), "warning")]
     say("Checking: all-reduce")
-    checks.append(check("all-reduce", partial(_local_all_reduce, gpus), "warning"))
+    checks.append(check("all-reduce", partial(_local_all_reduce, start, gpus), "warning"))
     if checks[-1]["status"] == "warning":
         checks[-1]["detail"] += f"; {ALL_REDUCE_FIX}"
     temporary = partial(disk, Path(tempfile.gettempdir()), "set TMPDIR to another folder")
@@ -146,7 +152,7 @@ def _packing(paths: list[str], gpus: int) -> Result:
     return "ok", f"a GPU takes {count(runs, 'run')} at once, of up to {most} tried"
 
 
-def _local_all_reduce(gpus: int) -> Result:
+def _local_all_reduce(start: Start, gpus: int) -> Result:
     """Between all of the node's GPUs or, without two, between two processes on its CPU."""
     devices = [f"cuda:{index}" for index in range(gpus)] if gpus > 1 else ["cpu", "cpu"]
     variables = {}
@@ -157,7 +163,7 @@ def _local_all_reduce(gpus: int) -> Result:
         group = {"backend": "nccl" if gpus > 1 else "gloo", "size": len(devices), "one_node": True}
         group["name"] = str(Path(scratch, "group"))
         members = [(device, group | {"rank": rank}) for rank, device in enumerate(devices)]
-        return try_all_reduce(members, variables)
+        return try_all_reduce(members, variables, start)
 
 
 def _cache() -> Result:
@@ -174,18 +180,20 @@ def usual_case(on_gpu: bool, workers: int = 1) -> Case:
     return Case(config, Extent(1, 10, 55_000, 5000), Resources(workers=workers))
 
 
-def _c_kernel() -> Result:
+def _c_kernel(start: Start) -> Result:
     if os.environ.get("CAPSWEEP_KERNEL", "").lower() in ("off", "0", "false", "no"):
         return "ok", "turned off by CAPSWEEP_KERNEL"
-    return _ask(_compare_the_kernel)
+    return _ask(start, _compare_the_kernel)
 
 
 def try_all_reduce(
-    members: Sequence[tuple[str, dict[str, Any]]], variables: Mapping[str, str]
+    members: Sequence[tuple[str, dict[str, Any]]],
+    variables: Mapping[str, str],
+    start: Start = new_python,
 ) -> Result:
     """Start this node's members of a group, each a device and a group as `join` takes them."""
     with ExitStack() as stack:
-        children = [stack.enter_context(Child(_reduce, variables)) for _ in members]
+        children = [stack.enter_context(Child(_reduce, variables, start)) for _ in members]
         for child, member in zip(children, members, strict=True):
             child.send(member)
         sums = [child.answer(START_SECONDS) for child in children]
@@ -196,8 +204,8 @@ def try_all_reduce(
     return "ok", sums[0][1] + graphs[0][1]
 
 
-def _ask(function: Any, order: Any = None) -> Result:
-    with Child(function) as child:
+def _ask(start: Start, function: Any, order: Any = None) -> Result:
+    with Child(function, start=start) as child:
         child.send(order)
         return child.answer(START_SECONDS)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from capsweep.doctor import forking
 from capsweep.doctor.checks import check, check_data, disk, line
 from capsweep.errors import InputError
 from capsweep.executors.machine import cluster_address
@@ -24,9 +25,11 @@ def run_checks(address: str | None) -> dict[str, Any]:
 
             nodes, checks = examine_cluster(cluster)
         else:
+            may_fork = forking.is_safe()
+
             from capsweep.doctor.node import examine
 
-            nodes = [examine()]
+            nodes = [examine(may_fork=may_fork)]
     except InputError as error:
         checks.append(line("cluster", "failed", str(error)))
     except (ImportError, OSError) as error:  # the latter from torch's shared libraries

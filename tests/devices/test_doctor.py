@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -8,9 +9,12 @@ import pytest
 import torch
 from helpers import BIN, cli, command, environment, free_port
 
+from capsweep.devices import usable
+from capsweep.devices.processes import Child, ChildError
 from capsweep.devices.self_test import PathVerdict
 from capsweep.doctor import node, report
 from capsweep.doctor.checks import disk
+from capsweep.doctor.forking import Fork
 
 WITHOUT_THE_SWEEP = """
 import sys
@@ -22,6 +26,7 @@ figures = suite.run_benchmarks("cpu", 2, (), Workload((4, 2, 2, 2), batch=4, siz
 print(text.format_benchmarks(figures), file=sys.stderr)
 main(["doctor", "--json"])
 """
+NO_NEW_PYTHON = "import sys; sys.executable = '/nonexistent'"
 
 
 @pytest.mark.slow
@@ -94,3 +99,31 @@ def test_every_node_of_a_cluster_is_checked(tmp_path):
         assert any(check["detail"].startswith("runs use the CPU, because") for check in devices)
     assert all(check["status"] == "ok" for check in found["checks"]), found["checks"]
     assert "all-reduce" in [check["name"] for check in found["checks"]]
+
+
+@pytest.mark.slow
+def test_the_command_imports_torch_once_for_all_its_checks(tmp_path):
+    """Without a GPU, each check's process is a copy of the command's."""
+    if sys.platform != "linux" or usable.driver():
+        pytest.skip("only Linux without a GPU's driver forks")
+    (tmp_path / "sitecustomize.py").write_text(NO_NEW_PYTHON)
+    variables = environment()
+    variables["PYTHONPATH"] = os.pathsep.join([str(tmp_path), variables["PYTHONPATH"]])
+    done = cli("doctor", "--json", cwd=tmp_path, env=variables)
+    checks = {check["name"]: check for check in json.loads(done.stdout)["nodes"][0]["checks"]}
+    assert checks["plain step"]["status"] == checks["all-reduce"]["status"] == "ok"
+
+
+def crash(orders):
+    yield os.environ["GIVEN"] + next(orders)
+    print("last words", file=sys.__stderr__, flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_a_forked_check_that_crashes_is_reported(monkeypatch):
+    monkeypatch.setattr("pkgutil.resolve_name", lambda name: crash)
+    with Child(crash, {"GIVEN": "a"}, Fork) as child:
+        child.send("b")
+        assert child.answer(60) == "ab"
+        with pytest.raises(ChildError, match=r"crashed \(Killed.*; last words\)"):
+            child.answer(60)
