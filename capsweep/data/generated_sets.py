@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from capsweep.data.images import Images, LazyPixels, Pixels, Rows, digest
+from capsweep.data.kept_pixels import KeptPixels
 from capsweep.data.sampling import uniform
 
 AFFINE_SIDE = 40
@@ -35,7 +36,14 @@ class _Warp:
             return (shape[0], AFFINE_SIDE, AFFINE_SIDE)
         return shape
 
+    @cached_property
+    def _kept(self) -> KeptPixels:
+        return KeptPixels(len(self.originals), self.image_shape)
+
     def __call__(self, numbers: Rows) -> Pixels:
+        return self._kept.read(numbers, self._make)
+
+    def _make(self, numbers: Rows) -> Pixels:
         from scipy import ndimage  # it takes 0.2 s, which every worker would pay
 
         warped = np.zeros((len(numbers), *self.image_shape), np.uint8)

@@ -4,6 +4,7 @@ import hashlib
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from capsweep.data import sampling
 from capsweep.data.catalog import DATA_SETS, UNOFFICIAL
 from capsweep.data.cross_validation import notes_on_the_folds, pooled, rest_and_fold
 from capsweep.data.folds import check_folds, matching_and_reported
-from capsweep.data.generated_sets import rotated
+from capsweep.data.generated_sets import affine, rotated
 from capsweep.data.groups import Grouping, group, warnings_on_blanks
 from capsweep.data.images import Images, ImageSet, digest, joined
 from capsweep.data.leaks import (
@@ -22,7 +23,7 @@ from capsweep.data.leaks import (
     missing_classes,
     split_warnings,
 )
-from capsweep.data.novel_views import check_novel_views, left_out
+from capsweep.data.novel_views import check_novel_views, left_out, novel_views
 from capsweep.data.object_columns import numbered
 from capsweep.data.positive import positive_class
 from capsweep.data.reading import USUAL, Reading
@@ -67,10 +68,23 @@ class Splits:
     grouped_by: Sequence[str] = ()  # the attributes that identify an object
     positive: int | None = None  # the class that sensitivity and specificity speak of
     notes: Sequence[str] = ()  # for the table, like `warnings`, but nothing is amiss
+    _novel_vals: dict[float, Images] = field(default_factory=dict, init=False, compare=False)
 
     @property
     def channels(self) -> int:
         return self.train.pixels.shape[1]
+
+    @cached_property
+    def affine_val(self) -> Images:
+        """For `data.affine_val`. Every epoch gets the same object, which warps an image once."""
+        return affine(self.unrotated_val or self.val)
+
+    def novel_val(self, rotation: float) -> Images:
+        """The same for `data.novel_val`."""
+        assert self.left_out is not None
+        if rotation not in self._novel_vals:
+            self._novel_vals[rotation] = rotated(novel_views(self.left_out, self.val), rotation)
+        return self._novel_vals[rotation]
 
     def without_test(self) -> "Splits":
         return replace(self, tests={}, ood_test=None, matching=None)
