@@ -75,9 +75,13 @@ class Groups(nn.Module):
         return of_groups.index_select(0, self.group_E)
 
     def softmax(self, logits: Tensor) -> Tensor:
-        per_image = self.axis == 2 and logits.ndim == 4 and len(logits) == len(self.group_E)
-        if per_image and library_for(logits, "softmax.c") is not None:
-            return LinkSoftmax.apply(logits, self.starts, self.members_E)
+        over_parents = self.axis == 2 and len(logits) == len(self.group_E)
+        if over_parents and library_for(logits, "softmax.c") is not None:
+            if logits.ndim == 4:
+                return LinkSoftmax.apply(logits, self.starts, self.members_E)
+            if logits.ndim == 3:  # without images, the part types fill the kernel's vectors
+                z_EJI = LinkSoftmax.apply(logits.mT[:, None], self.starts, self.members_E)
+                return z_EJI.squeeze(1).mT.contiguous()
         return _Softmax.apply(logits, self)
 
 

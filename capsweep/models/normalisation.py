@@ -61,11 +61,12 @@ class GridNorm(nn.BatchNorm1d, Stochastic):
 
     def track(self, mean: Tensor, variance: Tensor) -> None:
         """Move the running statistics towards those of a batch."""
-        pairs = [(self.running_mean, mean), (self.running_var, variance)]
+        running = [self.running_mean, self.running_var]
+        measured = [mean.to(running[0].dtype), variance.to(running[0].dtype)]
         if not self.calibrating:
-            pairs += [(self.sampled_mean, mean), (self.sampled_var, variance)]
-        for running, measured in pairs:
-            running.lerp_(measured.to(running.dtype), self.momentum or 0.1)
+            running += [self.sampled_mean, self.sampled_var]
+            measured *= 2
+        torch._foreach_lerp_(running, measured, self.momentum or 0.1)
 
     def as_affine(self) -> tuple[Tensor, Tensor]:
         """The scale and shift that evaluation applies."""

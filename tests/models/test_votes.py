@@ -93,6 +93,19 @@ def test_the_kernel_equals_the_literal_form(
         torch.set_num_threads(earlier)
 
 
+@needs_a_compiler
+@pytest.mark.parametrize("question", QUESTIONS)
+@pytest.mark.parametrize("batch", [2, 8])
+def test_a_small_batch_equals_the_literal_form(question, batch):
+    """Two positions share a vector. Of these nine, the last has no twin."""
+    window = Window(3, 2)
+    tensors = random_layer((5, 4), window, parts=2, parents=3, batch=batch)
+    singles = {name: tensor.detach().float().requires_grad_() for name, tensor in tensors.items()}
+    ours, literal = (answer(form, question, singles, window) for form in ("auto", "literal"))
+    for one, other in zip(ours, literal, strict=True):
+        assert (one - other).norm() <= 1e-4 * other.norm()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("question", ["moments", "mean", "moments under one z"])
 @pytest.mark.parametrize("product", [factored.window_product, factored.gathered_product])
@@ -155,13 +168,14 @@ def test_a_whole_net_equals_its_literal_form(name, form):
 @needs_a_compiler
 @pytest.mark.parametrize("affine", [True, False])
 @pytest.mark.parametrize("relu", [True, False])
-def test_the_normalisation_kernel_equals_torchs(affine, relu):
+@pytest.mark.parametrize("batch", [1, 2, 3, 21])  # narrow features share a vector
+def test_the_normalisation_kernel_equals_torchs(affine, relu, batch):
     torch.manual_seed(0)
     ours = GridNorm(48, affine, relu).double()
     theirs = torch.nn.BatchNorm1d(48, affine=affine).double()
     for parameter, twin in zip(ours.parameters(), theirs.parameters(), strict=True):
         twin.data = parameter.data.normal_().clone()
-    grid = (1000 + torch.randn(6, 6, 48, 21, dtype=torch.float64)).requires_grad_()
+    grid = (1000 + torch.randn(6, 6, 48, batch, dtype=torch.float64)).requires_grad_()
     results = []
     for norm, inputs in ((ours, grid), (theirs, grid.flatten(0, 1))):
         outputs = norm(inputs).view_as(grid)

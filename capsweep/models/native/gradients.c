@@ -33,19 +33,19 @@ typedef struct {
 INLINE void read_form(const Job *job, const Spot *spot, long parent, Form *form, const Kind kind) {
     const long batch = job->batch;
     const Tensors of = job->of, d = job->d;
-    vec scale = 1 / at_least(LOAD(of.support, parent), job->support_floor);
-    vec of_log = LOAD(d.log_variance, parent) / D, offset = LOAD(d.support, parent) * (REAL)(kind == MOMENTS ? 2 : 1);
+    vec scale = 1 / at_least(LOAD(of.support, parent, parent), job->support_floor);
+    vec of_log = LOAD(d.log_variance, parent, parent) / D, offset = LOAD(d.support, parent, parent) * (REAL)(kind == MOMENTS ? 2 : 1);
     ENTRIES(r, q) {
         const long row = ROW(parent, r, q);
         __auto_type at = &form->at[r][q];
-        if (kind == AGREEMENT) at->linear = LOAD(of.linear, row);
-        else if (kind == DISTANCE) at->centre = LOAD(of.centre, row), at->quadratic = 2 * LOAD(of.quadratic, row);
-        else at->linear = scale * LOAD(d.mean, row);
-        if (kind == MEAN) offset -= at->linear * LOAD(of.mean, row);
+        if (kind == AGREEMENT) at->linear = LOAD_ENTRY(of.linear, parent, row);
+        else if (kind == DISTANCE) at->centre = LOAD_ENTRY(of.centre, parent, row), at->quadratic = 2 * LOAD_ENTRY(of.quadratic, parent, row);
+        else at->linear = scale * LOAD_ENTRY(d.mean, parent, row);
+        if (kind == MEAN) offset -= at->linear * LOAD_ENTRY(of.mean, parent, row);
         if (kind != MOMENTS) continue;
-        vec variance = at_least(LOAD(of.variance, row), job->variance_floor);
-        at->centre = LOAD(of.mean, row);
-        at->quadratic = 2 * scale * (LOAD(d.variance, row) + of_log / variance);
+        vec variance = at_least(LOAD_ENTRY(of.variance, parent, row), job->variance_floor);
+        at->centre = LOAD_ENTRY(of.mean, parent, row);
+        at->quadratic = 2 * scale * (LOAD_ENTRY(d.variance, parent, row) + of_log / variance);
         offset -= at->quadratic * (variance - (REAL)job->variance_floor);
     }
     form->offset = offset;
@@ -110,7 +110,7 @@ INLINE void back_link(const Job *job, const Tile *tile, Desk *desk, long n, long
     vec z[STRIP], shares[STRIP], scores[STRIP], total = {0};
     ROLLED(s, count) {
         const Spot *spot = tile->spots + s;
-        z[s] = per_image ? LOAD(given, spot->link + link) : filled(given[spot->link + link]);
+        z[s] = per_image ? LOAD(given, link, spot->link + link) : common_z(given, spot, spot->link + link);
         if (of_scores) sums[s].support += shares[s] = z[s];
         else shares[s] = z[s] * part[s].active, scores[s] = forms[s].offset;
         if (per_image) PREFETCH(given, spot->link + link + CHUNK * J);
@@ -128,8 +128,11 @@ INLINE void back_link(const Job *job, const Tile *tile, Desk *desk, long n, long
         if (kind == MOMENTS) scores[s] *= (REAL)0.5;
         d_part[s].active += z[s] * scores[s];
         if (!d_z) continue;
-        if (per_image) STORE(d_z, spot->link + link, part[s].active * scores[s]);
-        else {
+        if (per_image) STORE(d_z, link, spot->link + link, part[s].active * scores[s]);
+        else if (spot->twin.link) {
+            const vec halves = half_sums(part[s].active * scores[s]);
+            d_z[spot->link + link] += halves[0], d_z[spot->link + spot->twin.link + link] += halves[1];
+        } else {
             total += part[s].active * scores[s];
             if (s + 1 == count || spot[1].link != spot->link)
                 d_z[spot->link + link] += across(total), total = (vec){0};
@@ -143,21 +146,21 @@ static void unpack(const Job *job, const Spot *spot, long i, const Part *d_part,
     REAL *poses = job->d.poses, *active = job->d.active;
     const int first = !seen[i * STRIP + spot->place];
     seen[i * STRIP + spot->place] = 1;
-    if (active) STORE(active, i, LOAD(first ? NULL : active, i) + d_part->active);
-    if (first) ENTRIES(r, c) STORE(poses, ROW(i, r, c), d_part->pose[r][c]);
-    else ENTRIES(r, c) STORE(poses, ROW(i, r, c), LOAD(poses, ROW(i, r, c)) + d_part->pose[r][c]);
+    if (active) STORE(active, part, i, LOAD(first ? NULL : active, part, i) + d_part->active);
+    if (first) ENTRIES(r, c) STORE_ENTRY(poses, part, ROW(i, r, c), d_part->pose[r][c]);
+    else ENTRIES(r, c) STORE_ENTRY(poses, part, ROW(i, r, c), LOAD_ENTRY(poses, part, ROW(i, r, c)) + d_part->pose[r][c]);
 }
 
 static void write_form_gradients(const Job *job, const Spot *spot, long parent, const Form *form,
                                  const Sums *sums) {
     const long batch = job->batch;
     const Tensors d = job->d;
-    if (d.offset) STORE(d.offset, parent, sums->support);
+    if (d.offset) STORE(d.offset, parent, parent, sums->support);
     if (job->second) ENTRIES(r, q) {
-        STORE(d.centre, ROW(parent, r, q), -form->at[r][q].quadratic * sums->first[r][q]);
-        STORE(d.quadratic, ROW(parent, r, q), sums->second[r][q]);
+        STORE_ENTRY(d.centre, parent, ROW(parent, r, q), -form->at[r][q].quadratic * sums->first[r][q]);
+        STORE_ENTRY(d.quadratic, parent, ROW(parent, r, q), sums->second[r][q]);
     }
-    else ENTRIES(r, q) STORE(d.linear, ROW(parent, r, q), sums->first[r][q]);
+    else ENTRIES(r, q) STORE_ENTRY(d.linear, parent, ROW(parent, r, q), sums->first[r][q]);
 }
 
 INLINE void back_tile(const Job *job, const Tile *tile, Desk *desk, REAL *d_z, const Kind kind) {
@@ -191,6 +194,15 @@ OF_KIND(back_moments, MOMENTS)
 OF_KIND(back_agreement, AGREEMENT)
 OF_KIND(back_distance, DISTANCE)
 
+/* Of twins, one may have seen a part and the other not, so their gradients start from zero. */
+static void start_strip(const Job *job, Desk *desk, long parts) {
+    const int has_twins = positions_in_a_vector(job->batch) == 2;
+    memset(desk->seen, has_twins, parts * STRIP);
+    if (!has_twins) return;
+    memset(job->d.poses, 0, parts * D * job->batch * sizeof(REAL));
+    if (job->d.active) memset(job->d.active, 0, parts * job->batch * sizeof(REAL));
+}
+
 static void back_walk(const Job *job, long share, Desk *desk) {
     static const Part nothing;
     const long links = voters_of(job) * job->parents, parts = job->height * job->width * job->parts;
@@ -200,7 +212,7 @@ static void back_walk(const Job *job, long share, Desk *desk) {
     memset(desk->d_weights, 0, links * PASSES * FOLDED * sizeof(vec));
     Walk walk = walk_of(job, share), before = walk;
     for (Tile tile; next_tile(job, &walk, STRIP, &tile); before = walk) {
-        if (!before.done) memset(desk->seen, 0, parts * STRIP);
+        if (!before.done) start_strip(job, desk, parts);
         if (of_scores) (job->second ? back_distance : back_agreement)(job, &tile, desk, d_z);
         else (job->second ? back_moments : back_mean)(job, &tile, desk, d_z);
         EACH(place, walk.vector - before.vector) { /* at a strip's end: the parts that no window holds */

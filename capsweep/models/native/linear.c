@@ -12,15 +12,28 @@ typedef struct {
 } Job;
 
 /* Vectors of images are numbered position by position. Beyond the last, the first comes again. */
-typedef struct { long position, image; } Column;
-
-INLINE long vectors_of(const Job *job) { return (job->batch + LANES - 1) / LANES; }
-
-INLINE Column column_at(const Job *job, long index) {
-    return (Column){index / vectors_of(job) % job->positions, index % vectors_of(job) * LANES};
-}
+typedef struct { long position, image, has_twin; } Column;
 
 INLINE long groups(long count, long size) { return (count + size - 1) / size; }
+
+INLINE long columns_of(const Job *job) {
+    return groups(job->positions, positions_in_a_vector(job->batch)) * groups(job->batch, LANES);
+}
+
+INLINE Column column_at(const Job *job, long index) {
+    const long vectors = groups(job->batch, LANES), together = positions_in_a_vector(job->batch);
+    const long position = index % columns_of(job) / vectors * together;
+    return (Column){position, index % vectors * LANES, together == 2 && position + 1 < job->positions};
+}
+
+/* Of a tensor that has `rows` at a position. */
+INLINE vec load_at(const REAL *from, long rows, long row, Column at, long batch) {
+    return load_twins(from, at.position * rows + row, at.has_twin * rows, at.image, batch);
+}
+
+INLINE void store_at(REAL *to, long rows, long row, Column at, long batch, vec value) {
+    store_twins(to, at.position * rows + row, at.has_twin * rows, at.image, batch, value);
+}
 
 #define TALL (REGISTERS == 32 ? 8 : 4) /* outputs by columns, whose sums stay in registers */
 #define WIDE (REGISTERS == 32 ? 2 : 3)
@@ -28,7 +41,7 @@ INLINE long groups(long count, long size) { return (count + size - 1) / size; }
 static int map_share(const void *given, long share) {
     const Job job = *(const Job *)given;
     const long F = job.inputs, O = job.outputs, batch = job.batch, tiles = groups(O, TALL);
-    const long count = job.positions * vectors_of(&job);
+    const long count = columns_of(&job);
     vec(*x)[WIDE] = room(F * sizeof *x);
     REAL(*matrix)[TALL] = room(tiles * F * sizeof *matrix);
     const int failed = !x || !matrix;
@@ -37,7 +50,7 @@ static int map_share(const void *given, long share) {
     if (!failed) SHARE(item, groups(count, WIDE), share, job.threads) {
         Column at[2 * WIDE];
         EACH(w, 2 * WIDE) at[w] = column_at(&job, item * WIDE + w);
-        EACH(f, F) UNROLLED(w, WIDE) x[f][w] = load(job.x, at[w].position * F + f, at[w].image, batch);
+        EACH(f, F) UNROLLED(w, WIDE) x[f][w] = load_at(job.x, F, f, at[w], batch);
         EACH(tile, tiles) {
             const long first = tile * TALL, rows = LESSER(TALL, O - first);
             for (long f = tile; f < F; f += tiles) UNROLLED(w, WIDE)
@@ -45,14 +58,14 @@ static int map_share(const void *given, long share) {
             EACH(t, rows) UNROLLED(w, WIDE) prefetch(job.y, at[w].position * O + first + t, at[w].image, batch);
             vec y[TALL][WIDE];
             UNROLLED(t, TALL) UNROLLED(w, WIDE)
-                y[t][w] = load(job.adds && t < rows ? job.y : NULL, at[w].position * O + first + t, at[w].image, batch);
+                y[t][w] = load_at(job.adds && t < rows ? job.y : NULL, O, first + t, at[w], batch);
             ROLLED(f, F) {
                 vec own[WIDE];
                 UNROLLED(w, WIDE) own[w] = held(x[f][w]);
                 UNROLLED(t, TALL) UNROLLED(w, WIDE) y[t][w] += own[w] * matrix[tile * F + f][t];
             }
             UNROLLED(t, TALL) UNROLLED(w, WIDE) if (t < rows && item * WIDE + w < count)
-                store(job.y, at[w].position * O + first + t, at[w].image, batch, y[t][w]);
+                store_at(job.y, O, first + t, at[w], batch, y[t][w]);
         }
     }
     free(x), free(matrix);
@@ -69,13 +82,30 @@ int map_rows(const Job *job) { return in_parallel(map_share, job, job->threads);
 /* `count` rows from `first` on, of a tensor that has `rows` at a position. The rest is zero. */
 INLINE void pack(const REAL *from, long rows, long first, const long count, const Column *at, long deep,
                  long batch, vec *to) {
-    EACH(k, deep) UNROLLED(i, count)
-        to[k * count + i] = load(first + i < rows ? from : NULL, at[k].position * rows + first + i, at[k].image, batch);
+    EACH(k, deep) {
+        const Column own = at[k];
+        UNROLLED(i, count) to[k * count + i] = load_at(first + i < rows ? from : NULL, rows, first + i, own, batch);
+    }
+}
+
+/* Out of line, so that it has all the registers. */
+static __attribute__((noinline)) void add_products(const vec *x, const vec *y, long deep, vec *sums) {
+    vec products[OF_Y * OF_X];
+    UNROLLED(i, OF_Y * OF_X) products[i] = (vec){0};
+    ROLLED(k, deep) {
+        vec of_x[OF_X];
+        UNROLLED(j, OF_X) of_x[j] = held(x[k * OF_X + j]);
+        UNROLLED(i, OF_Y) {
+            vec of_y = held(y[k * OF_Y + i]);
+            UNROLLED(j, OF_X) products[i * OF_X + j] += of_y * of_x[j];
+        }
+    }
+    UNROLLED(i, OF_Y * OF_X / LANES) sums[i] += lane_sums(products + i * LANES);
 }
 
 static int gradient_share(const void *given, long share) {
     const Job job = *(const Job *)given;
-    const long F = job.inputs, O = job.outputs, batch = job.batch, count = job.positions * vectors_of(&job);
+    const long F = job.inputs, O = job.outputs, batch = job.batch, count = columns_of(&job);
     const long across = groups(F, OF_X), down = groups(O, OF_Y), bytes = down * across * OF_Y * OF_X * sizeof(REAL);
     vec *x = room(across * DEEP * OF_X * sizeof(vec)), *sums = room(bytes), y[DEEP * OF_Y];
     const int failed = !x || !sums;
@@ -95,17 +125,8 @@ static int gradient_share(const void *given, long share) {
                     prefetch(job.y, next[k].position * O + next_row + i, next[k].image, batch);
                 for (long k = d; k < DEEP; k += down) UNROLLED(i, OF_X)
                     prefetch(job.x, at[DEEP + k].position * F + a * OF_X + i, at[DEEP + k].image, batch);
-                vec products[OF_Y * OF_X];
-                UNROLLED(i, OF_Y * OF_X) products[i] = (vec){0};
-                ROLLED(k, deep) {
-                    vec of_x[OF_X];
-                    UNROLLED(j, OF_X) of_x[j] = held(x[(a * DEEP + k) * OF_X + j]);
-                    UNROLLED(i, OF_Y) {
-                        vec of_y = held(y[k * OF_Y + i]);
-                        UNROLLED(j, OF_X) products[i * OF_X + j] += of_y * of_x[j];
-                    }
-                }
-                UNROLLED(i, OF_Y * OF_X / LANES) *sum++ += lane_sums(products + i * LANES);
+                add_products(x + a * DEEP * OF_X, y, deep, sum);
+                sum += OF_Y * OF_X / LANES;
             }
         }
     }

@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 from capsweep.models.native.compiler import call, library_for
 from capsweep.models.native.memory import output
 
-_FEWEST_IMAGES = 16  # fewer leave the widest vectors partly empty
+_FEWEST_IMAGES = 2  # for one, torch has a product with a vector
 
 
 def suits_the_kernel(matrix: Tensor, rows: Tensor) -> bool:

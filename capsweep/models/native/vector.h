@@ -8,7 +8,9 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
-#ifdef __SSE__
+#ifdef __AVX512F__
+#include <immintrin.h>
+#elif defined(__SSE__)
 #include <xmmintrin.h>
 #endif
 
@@ -25,6 +27,8 @@
 #define REGISTERS 16
 #endif
 #define LANES ((long)(BYTES / sizeof(REAL)))
+#define HALF (LANES / 2)
+#define SINGLE (sizeof(REAL) == 4)
 #define INLINE static inline __attribute__((always_inline))
 #define EACH(i, n) for (long i = 0; i < (n); i++)
 #define UNROLLED(i, n) _Pragma("GCC unroll 64") EACH(i, n)
@@ -47,32 +51,77 @@ INLINE vec held(vec v) {
     return v;
 }
 
-/* Out of line, since only the end of a row needs them. */
-static __attribute__((noinline, cold)) void copy_lanes(void *to, const void *from, long lanes) {
-    memcpy(to, from, lanes * sizeof(REAL));
+INLINE bits first_lanes(long count) {
+    bits numbers = {0};
+    UNROLLED(l, LANES) numbers[l] = l;
+    return (bits)(numbers < (whole)count);
 }
 
-/* The images from `image` on. Lanes beyond the batch are zero, and so is an absent tensor. */
-INLINE vec load(const REAL *rows, long row, long image, long batch) {
+/* Fewer numbers than a vector holds, as at the end of a row. The other lanes read as zero. */
+#if defined(__AVX512F__)
+INLINE __mmask16 mask_of(long count) { return (1u << count * (SINGLE ? 1 : 2)) - 1; }
+INLINE vec load_some(const REAL *from, long count) { return (vec)_mm512_maskz_loadu_ps(mask_of(count), from); }
+INLINE void store_some(REAL *to, long count, vec v) { _mm512_mask_storeu_ps(to, mask_of(count), (__m512)v); }
+#else
+static __attribute__((noinline)) vec load_some(const REAL *from, long count) {
+    vec v = {0};
+    UNROLLED(l, LANES - 1) if (l < count) v[l] = from[l];
+    return v;
+}
+
+static __attribute__((noinline)) void store_some(REAL *to, long count, vec v) {
+    UNROLLED(l, LANES - 1) if (l < count) to[l] = v[l];
+}
+#endif
+
+/* Up to half a vector at `lower`, and as much at `upper`. */
+#if defined(__AVX512VL__) && defined(__AVX512DQ__)
+INLINE vec load_halves(const REAL *lower, const REAL *upper, long count) {
+    const __m512 first = _mm512_castps256_ps512(_mm256_maskz_loadu_ps(mask_of(count), lower));
+    return (vec)_mm512_insertf32x8(first, _mm256_maskz_loadu_ps(mask_of(count), upper), 1);
+}
+
+INLINE void store_halves(REAL *lower, REAL *upper, long count, vec v) {
+    _mm256_mask_storeu_ps(lower, mask_of(count), _mm512_castps512_ps256((__m512)v));
+    _mm256_mask_storeu_ps(upper, mask_of(count), _mm512_extractf32x8_ps((__m512)v, 1));
+}
+#else
+static __attribute__((noinline)) vec load_halves(const REAL *lower, const REAL *upper, long count) {
+    vec v = {0};
+    UNROLLED(l, HALF) if (l < count) v[l] = lower[l], v[HALF + l] = upper[l];
+    return v;
+}
+
+static __attribute__((noinline)) void store_halves(REAL *lower, REAL *upper, long count, vec v) {
+    UNROLLED(l, HALF) if (l < count) lower[l] = v[l], upper[l] = v[HALF + l];
+}
+#endif
+
+/* A batch that fills no more than half a vector leaves the upper half to a second position, its twin. */
+INLINE long positions_in_a_vector(long batch) { return batch <= HALF ? 2 : 1; }
+
+/* The images from `image` on, and those of a twin whose row lies `apart` further, unless that is 0.
+ * Lanes beyond the batch are zero, and so is an absent tensor. */
+INLINE vec load_twins(const REAL *rows, long row, long apart, long image, long batch) {
     if (!rows) return (vec){0};
     const REAL *from = rows + row * batch + image;
-    if (__builtin_expect(batch - image < LANES, 0)) {
-        vec some = {0};
-        copy_lanes(&some, from, batch - image);
-        return some;
-    }
+    if (__builtin_expect(batch - image < LANES, 0))
+        return apart ? load_halves(from, from + apart * batch, batch) : load_some(from, batch - image);
     vec all;
     memcpy(&all, from, BYTES);
     return all;
 }
 
-INLINE void store(REAL *rows, long row, long image, long batch, vec all) {
+INLINE void store_twins(REAL *rows, long row, long apart, long image, long batch, vec all) {
     REAL *to = rows + row * batch + image;
-    if (__builtin_expect(batch - image < LANES, 0)) {
-        vec some = all;
-        copy_lanes(to, &some, batch - image);
-    } else memcpy(to, &all, BYTES);
+    if (__builtin_expect(batch - image >= LANES, 1)) memcpy(to, &all, BYTES);
+    else if (apart) store_halves(to, to + apart * batch, batch, all);
+    else store_some(to, batch - image, all);
 }
+
+INLINE vec load(const REAL *rows, long row, long image, long batch) { return load_twins(rows, row, 0, image, batch); }
+
+INLINE void store(REAL *rows, long row, long image, long batch, vec all) { store_twins(rows, row, 0, image, batch, all); }
 
 /* Into the second-level cache. Rows lie too far apart for the processor to guess the next. */
 INLINE void prefetch(const REAL *rows, long row, long image, long batch) {
@@ -105,9 +154,15 @@ INLINE vec lane_sums(vec *values) {
     return values[0];
 }
 
+/* Lane 0 gets the sum of the lower half, and lane 1 that of the upper. */
+INLINE vec half_sums(vec v) {
+    UNROLLED(level, HALVINGS - 1) v = pair_sums(v, v);
+    return v;
+}
+
 INLINE REAL across(vec v) {
-    UNROLLED(level, HALVINGS) v = pair_sums(v, v);
-    return v[0];
+    v = half_sums(v);
+    return v[0] + v[1];
 }
 
 INLINE vec where(bits chosen, vec a, vec b) { return (vec)((chosen & (bits)a) | (~chosen & (bits)b)); }
@@ -115,7 +170,6 @@ INLINE vec where(bits chosen, vec a, vec b) { return (vec)((chosen & (bits)a) | 
 /* NaN stays NaN, so that a run that diverges is seen to. */
 INLINE vec at_least(vec v, REAL floor) { return where((bits)(v < floor), filled(floor), v); }
 
-#define SINGLE (sizeof(REAL) == 4)
 #define MANTISSA (SINGLE ? 23 : 52)
 #define LN2_HIGH ((REAL)0.693359375)
 #define LN2_LOW ((REAL)-2.121944400546905828e-4)

@@ -46,16 +46,16 @@ static void write_moments(const Job *job, const Spot *spot, long parent, const S
     const Tensors of = job->of;
     vec scale = 1 / at_least(sums->support, job->support_floor), product = filled(1);
     bits exponent = {0};
-    STORE(of.support, parent, sums->support);
+    STORE(of.support, parent, parent, sums->support);
     ENTRIES(r, q) {
         vec mean = sums->first[r][q] * scale;
-        STORE(of.mean, ROW(parent, r, q), mean);
+        STORE_ENTRY(of.mean, parent, ROW(parent, r, q), mean);
         if (!job->second) continue;
         vec variance = at_least(sums->second[r][q] * scale - mean * mean, 0) + (REAL)job->variance_floor;
-        STORE(of.variance, ROW(parent, r, q), variance);
+        STORE_ENTRY(of.variance, parent, ROW(parent, r, q), variance);
         product *= mantissa(variance, &exponent);
     }
-    if (job->second) STORE(of.log_variance, parent, logarithm(product, exponent) / D);
+    if (job->second) STORE(of.log_variance, parent, parent, logarithm(product, exponent) / D);
 }
 
 /* While parent j visits a chunk, its turn of the next chunk's rows is fetched. */
@@ -93,10 +93,10 @@ static int sum_share(const void *given, long share) {
                 Sums *own = sums + j * TILE + s;
                 vec shares[CHUNK], support = own->support;
                 if (job->per_image) EACH(n, count) {
-                    support += shares[n] = parts[s][n].active * LOAD(z, link + n * J);
+                    support += shares[n] = parts[s][n].active * LOAD(z, link, link + n * J);
                     PREFETCH(z, link + n * J + (j + 1 < J ? 1 : (CHUNK - 1) * J + 1));
                 }
-                else EACH(n, count) support += shares[n] = parts[s][n].active * z[link + n * J];
+                else EACH(n, count) support += shares[n] = parts[s][n].active * common_z(z, spot, link + n * J);
                 own->support = support;
                 fetch_ahead(job, spot, ahead, coming, j);
                 if (job->second) add_votes(parts[s], shares, weights, count, J * D, own, 1);
@@ -118,12 +118,12 @@ int sum_votes(const Job *job) { return in_parallel(sum_share, job, job->threads)
 static void read_form(const Job *job, const Spot *spot, long parent, Form *form) {
     const long batch = job->batch;
     const Tensors of = job->of;
-    form->offset = LOAD(of.offset, parent);
+    form->offset = LOAD(of.offset, parent, parent);
     if (job->second) ENTRIES(r, q) {
-        form->at[r][q].centre = LOAD(of.centre, ROW(parent, r, q));
-        form->at[r][q].quadratic = LOAD(of.quadratic, ROW(parent, r, q));
+        form->at[r][q].centre = LOAD_ENTRY(of.centre, parent, ROW(parent, r, q));
+        form->at[r][q].quadratic = LOAD_ENTRY(of.quadratic, parent, ROW(parent, r, q));
     }
-    else ENTRIES(r, q) form->at[r][q].linear = LOAD(of.linear, ROW(parent, r, q));
+    else ENTRIES(r, q) form->at[r][q].linear = LOAD_ENTRY(of.linear, parent, ROW(parent, r, q));
 }
 
 /* Adds a chunk's scores under one parent's form. */
@@ -167,7 +167,7 @@ static int score_share(const void *given, long share) {
                 fetch_ahead(job, spot, ahead, coming, j);
                 if (job->second) add_scores(parts[s], form, weights, count, J * D, scores, 1);
                 else add_scores(parts[s], form, weights, count, J * D, scores, 0);
-                EACH(n, count) STORE(z, link + n * J, scores[n]);
+                EACH(n, count) STORE(z, link, link + n * J, scores[n]);
             }
         }
     }

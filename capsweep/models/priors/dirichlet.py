@@ -47,11 +47,13 @@ def log_gamma(log_concentration: Tensor, fused: bool = False) -> Tensor:
 
         return triton_log_gamma(log_concentration)
     alpha = log_concentration.exp()
-    if alpha.requires_grad and alpha.numel() > _WORTH_THREADS and is_plain_on_cpu(alpha):
+    is_large = alpha.requires_grad and alpha.numel() > _WORTH_THREADS
+    if is_large and is_plain_on_cpu(alpha) and torch.get_num_threads() > 1:
         boosted = _Gamma.apply(alpha + 1)
     else:
-        boosted = torch.distributions.Gamma(alpha + 1, torch.ones_like(alpha), False).rsample()
-    return boosted.log() + torch.log1p(-torch.rand_like(alpha)) / alpha
+        boosted = torch._standard_gamma(alpha + 1)
+    log_uniform = (1 - torch.rand_like(alpha)).log_()  # log1p is as exact, and far slower on a CPU
+    return boosted.log() + log_uniform / alpha
 
 
 class _Gamma(torch.autograd.Function):

@@ -51,6 +51,10 @@ def _distinct(z: Tensor) -> Tensor:
     return z[:1] if z.ndim == 4 and z.stride(0) == 0 else z
 
 
+def _over_threads(of_each: Tensor) -> Tensor:
+    return of_each[0] if len(of_each) == 1 else of_each.sum(0)
+
+
 class _Call:
     """One layer's sizes, and calls of the kernel with them."""
 
@@ -99,7 +103,7 @@ class _Call:
         own = self.new("poses")
         own["weights"] = self.poses.new_empty(self.threads, *self.weights.shape)
         self.run("gradients.c", "vote_gradients", values, gradients | own)
-        return own["poses"], own["weights"].sum(0)
+        return own["poses"], _over_threads(own["weights"])
 
     def run(self, file: str, function: str, values: Named, gradients: Named) -> None:
         values = values | {"poses": self.poses, "weights": self.weights}
@@ -153,7 +157,7 @@ class _Moments(torch.autograd.Function):
             d_inputs | layer.read(**dict(zip(_MOMENTS, d_outputs, strict=False))),
         )
         if z.ndim == 4 and "z" in d_inputs:
-            d_inputs["z"] = d_inputs["z"].sum(0)
+            d_inputs["z"] = _over_threads(d_inputs["z"])
         return *d_layer, None, d_inputs.get("active"), d_inputs.get("z"), None
 
 
