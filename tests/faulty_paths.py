@@ -55,8 +55,8 @@ class Card:
         self.faulty_above = 1.0  # and the learning rate above which all do
         self.recorded_as = "cuda_graph"
 
-    def settle(self, config, extent, resources, group):
-        settled = SETTLE(config, extent, resources, group)
+    def settle(self, config, extent, resources, group, allowance):
+        settled = SETTLE(config, extent, resources, group, allowance)
         if resources.cuda_graph is False:
             return settled
         return replace(

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import math
 import os
 import shutil
 import socket
+import sysconfig
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -36,6 +38,7 @@ def setup(device: torch.device) -> dict[str, Any]:
         "cuda": torch.version.cuda or torch.version.hip,
         "triton": None,
         "compiler": shutil.which(os.environ.get("CC", "gcc")),  # which Triton needs
+        "headers": Path(sysconfig.get_path("include"), "Python.h").exists(),  # and these
         "code": source_digest(),
     }
     with suppress(metadata.PackageNotFoundError):
@@ -43,19 +46,33 @@ def setup(device: torch.device) -> dict[str, Any]:
     return found
 
 
-def measured_once(key: object, measure: Callable[[], tuple[Any, float]]) -> Any:
+def name_of(key: object) -> str:
+    """The same on every machine."""
+    return hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def stored(key: object) -> Any:
+    """This node's value for `key`, or `None`."""
+    entry = _read(_file(key))
+    return entry["value"] if entry else None
+
+
+def measured_once(
+    key: object, measure: Callable[[], tuple[Any, float]], patience: float = math.inf
+) -> Any:
     """The stored value for `key`, or else `measure`'s, which also says how many seconds it holds.
 
-    Of the processes on a node that ask at once, one measures and the others wait for it.
+    Of the processes on a node that ask at once, one measures. The others wait for it, for at most
+    `patience` seconds.
     """
-    name = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:24]
-    file = _folder() / f"{name}-{socket.gethostname()}.json"  # nodes may share a home folder
+    file = _file(key)
+    patience = min(patience, _LONGEST_WAIT_SECONDS)
     with ExitStack() as stack:
         entry = _read(file)
         if entry is None:
             with suppress(OSError, NotImplementedError):  # a time-out is an OSError too
                 file.parent.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(FileLock(file.with_suffix(".lock"), _LONGEST_WAIT_SECONDS))
+                stack.enter_context(FileLock(file.with_suffix(".lock"), patience))
             entry = _read(file)
         if entry is None:
             value, seconds = measure()
@@ -78,6 +95,10 @@ def forget() -> None:
 
 def _folder() -> Path:
     return platformdirs.user_cache_path("capsweep") / "verdicts"
+
+
+def _file(key: object) -> Path:
+    return _folder() / f"{name_of(key)}-{socket.gethostname()}.json"  # nodes may share a home
 
 
 def _read(file: Path) -> dict[str, Any] | None:

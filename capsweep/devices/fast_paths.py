@@ -2,29 +2,31 @@
 
 import importlib.util
 import itertools
+import math
+import socket
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
-from capsweep import heartbeat
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache
+from capsweep.devices.allowance import Allowance, Findings
 from capsweep.devices.paths import auto_paths, forced_paths, with_paths
-from capsweep.devices.self_test import PathVerdict, self_test
+from capsweep.devices.self_test import UNTESTED, Paths, PathVerdict, Tester
 from capsweep.devices.timing import Case, Extent, use
 from capsweep.devices.usable import device_name, driver, slow_bfloat16
+from capsweep.devices.verdicts import VerdictFinder
 from capsweep.models import catalog
 from capsweep.models.settings import CapsuleSettings
 from capsweep.study.schema import FAST_PATHS, Config, Resources
 
-__all__ = ["Settled", "settle", "use"]
+__all__ = ["Paths", "Settled", "settle", "use"]
 
 _WORTH_IT = 1.03  # a smaller gain is within the noise of timing, and not worth other rounding
 _FIRST_WITH_TF32 = 8  # compute capability: Ampere
-
-Paths = tuple[str, ...]
+_UNLIMITED = Allowance(seconds=math.inf)
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Settled:
     resources: Resources
     lines: list[str]
     environment: dict[str, str]
+    findings: Findings
 
 
 @dataclass(frozen=True)
@@ -45,72 +48,83 @@ class Choice:
 
     paths: list[str]
     left_out: dict[str, str]
-    holds_for: float = cache.YEAR
+    findings: Findings = field(default_factory=Findings)
 
 
-def settle(config: Config, extent: Extent, resources: Resources, group: WorkerGroup) -> Settled:
+def settle(
+    config: Config,
+    extent: Extent,
+    resources: Resources,
+    group: WorkerGroup,
+    allowance: Allowance = _UNLIMITED,
+) -> Settled:
     """Decide the paths on `auto`. Every worker of the group calls this, and gets the same paths.
 
-    A path that is set to true is used without a test.
+    A path that is set to true is used without a test. One on `auto` is left out if it has no
+    verdict, and the allowance has no time for one.
     """
     on_gpu = group.device.type == "cuda"
     choice = Choice(forced_paths(resources), {})
     if on_gpu and auto_paths(resources):
-        choice = choose_for(Case(config, extent, resources), group)
+        choice = choose_for(Case(config, extent, resources), group, allowance)
     environment = {"device": device_name(group.device), "fast_paths": "none"}
     if on_gpu:
         environment["fast_paths"] = ",".join(choice.paths) or "none"
         environment["version.driver"] = driver() or "unknown"
         environment["version.cuda"] = str(torch.version.cuda or torch.version.hip)
-    lines = []
-    for path, why in choice.left_out.items():
-        lines.append(f"{path} is left out on {environment['device']}: it {why}")
+    lines = _lines_on(choice, environment["device"])
     if config.train.precision == "bfloat16":
         warning = slow_bfloat16(group.device)
         if warning:
             lines.append(warning)
-    return Settled(with_paths(resources, choice.paths), lines, environment)
+    return Settled(with_paths(resources, choice.paths), lines, environment, choice.findings)
 
 
-def choose_for(case: Case, group: WorkerGroup) -> Choice:
+def _lines_on(choice: Choice, device: str) -> list[str]:
+    lines = []
+    untested = []
+    for path, why in choice.left_out.items():
+        if why.startswith(str(UNTESTED.problem)):
+            untested.append(path)
+        else:
+            lines.append(f"{path} is left out on {device}: it {why}")
+    if choice.findings.seconds and choice.paths:
+        lines.append(f"After a self-test, runs on {device} use {' + '.join(choice.paths)}")
+    if untested:
+        lines.append(
+            f"Left out on {device} until a self-test fits into a twentieth of the study: "
+            f"{', '.join(untested)}. resources.{untested[0]}=true skips the test"
+        )
+    return lines
+
+
+def choose_for(case: Case, group: WorkerGroup, allowance: Allowance = _UNLIMITED) -> Choice:
     """The first worker decides and keeps the verdicts. It calls on the others for each test."""
     setups = sorted(group.gather(cache.setup(group.device)), key=repr)
-    if group.rank:
-        return _follow_the_first_worker(case, group)
+    spans_hosts = len(set(group.gather(socket.gethostname()))) > 1  # NCCL then uses the network
+    with Tester(case, group) as tester:
+        if group.rank:
+            return _follow_the_first_worker(tester, group)
 
-    def verdict_on(paths: Paths) -> PathVerdict:
-        heartbeat.beat()
+        def test(paths: Paths, seconds: float) -> PathVerdict:
+            group.gather((paths, seconds))
+            return tester.test(paths, seconds)
 
-        def measure() -> tuple[Any, float]:
-            group.gather(paths)
-            verdict = self_test(case, paths, group)
-            return asdict(verdict), verdict.holds_for
-
-        return PathVerdict(**cache.measured_once([setups, case.shape(), paths], measure))
-
-    def whole_test() -> Choice:
-        return choose(case.resources, unsuited(case.config, group.device), verdict_on)
-
-    def for_the_family() -> tuple[Any, float]:
-        choice = whole_test()  # a shape that could not be tested says nothing of the others
-        return asdict(choice), choice.holds_for if choice.holds_for > cache.HOUR else 0
-
-    # The first shape of a model tries every combination; later shapes only confirm the winner.
-    asked = {path: getattr(case.resources, path) for path in FAST_PATHS}
-    choice = Choice(**cache.measured_once([setups, case.family(), asked], for_the_family))
-    untested = any(asked[path] is None for path in choice.paths)
-    if untested and verdict_on(tuple(choice.paths)).problem:
-        choice = whole_test()
-    return group.gather(choice)[0]
+        finder = VerdictFinder(case, [setups, spans_hosts], allowance, test)
+        ruled_out = unsuited(case.config, group.device)
+        choice = choose(case.resources, ruled_out, finder.known)
+        if finder.findings().lacking:
+            choice = choose(case.resources, ruled_out, finder.known_or_tested)
+        return group.gather(replace(choice, findings=finder.findings()))[0]
 
 
-def _follow_the_first_worker(case: Case, group: WorkerGroup) -> Choice:
+def _follow_the_first_worker(tester: Tester, group: WorkerGroup) -> Choice:
     """Test each set of paths that the first worker sends, until it sends its choice."""
     while True:
         order: Any = group.gather(None)[0]
         if isinstance(order, Choice):
             return order
-        self_test(case, order, group)
+        tester.test(*order)
 
 
 def choose(
@@ -153,8 +167,7 @@ def choose(
             left_out[path] = attempt([*best, path]).problem or "is no faster"
             if best:
                 left_out[path] += f" together with {' and '.join(best)}"
-    holds_for = min((verdict.holds_for for verdict in verdicts.values()), default=cache.YEAR)
-    return Choice(list(best), left_out, holds_for)
+    return Choice(list(best), left_out)
 
 
 def unsuited(config: Config, device: torch.device) -> dict[str, str]:

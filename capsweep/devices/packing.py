@@ -12,6 +12,7 @@ import torch
 from capsweep.data import loader
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache
+from capsweep.devices.allowance import Allowance
 from capsweep.devices.fast_paths import settle
 from capsweep.devices.processes import START_SECONDS, Child, ChildError
 from capsweep.devices.timing import Case, Extent, peak_bytes, stand_in, stepper, use
@@ -21,7 +22,7 @@ from capsweep.study.schema import Config, Resources
 _WORTH_IT = 1.1  # more runs at once also slow each down, and leave a search less to learn from
 _RUNS_TRIED = (1, 2, 4, 8, 16)
 _TIMED_SECONDS = 3
-_SHARE_OF_MEMORY = 0.8  # the rest is for fragments, and for a self-test at a new shape
+_SHARE_OF_MEMORY = 0.8  # the rest is for fragments, and for a self-test
 _CONTEXT_BYTES = 2**30  # what CUDA and its libraries take in each process, unseen by torch
 
 
@@ -46,9 +47,14 @@ def runs_to_pack(
     if not needs:
         return 1
     case = cases[needs.index(max(needs))]
-    settled = settle(case.config, extent, resources, group).resources
+    # Only the study can tell whether it can afford a self-test, which may yet bring it a graph.
+    so_far = settle(case.config, extent, resources, group, Allowance())
+    settled = so_far.resources
+    may_have_a_graph = settled.cuda_graph or (
+        resources.cuda_graph is None and so_far.findings.lacking
+    )
     # A graph keeps its memory to itself, so validation cannot reuse it.
-    need = max(needs) * (2 if settled.cuda_graph else 1) + _CONTEXT_BYTES + _data_bytes(case)
+    need = max(needs) * (2 if may_have_a_graph else 1) + _CONTEXT_BYTES + _data_bytes(case)
     most = min(most, int(_SHARE_OF_MEMORY * _free_bytes(group.device) / need))
     if most < 2:
         return 1

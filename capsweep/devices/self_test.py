@@ -8,6 +8,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -34,6 +35,8 @@ _ROUNDS = 3
 _ROUND_SECONDS = 0.2
 _MOST_TIMED_STEPS = 30
 
+Paths = tuple[str, ...]
+
 
 @dataclass(frozen=True)
 class PathVerdict:
@@ -50,33 +53,74 @@ class PathVerdict:
         return self.plain_seconds / self.seconds if self.seconds and self.plain_seconds else 1.0
 
 
+UNTESTED = PathVerdict("has not been tested", holds_for=0)
+
+
 def self_test(case: Case, paths: Sequence[str], group: WorkerGroup) -> PathVerdict:
-    """Every worker of the group calls this, and gets the same verdict.
+    """One test, in a process of its own."""
+    with Tester(case, group) as tester:
+        return tester.test(paths)
 
-    Their processes form a group of their own, so that a graph is tried with its all-reduces.
+
+class Tester(AbstractContextManager["Tester"]):
+    """Tests share a process until one fails, since its start costs more than a comparison.
+
+    The workers' processes form a group of their own, so that a graph is tried with its all-reduces.
     """
-    cuda_graph.release()
-    if group.device.type == "cuda":
-        torch.cuda.empty_cache()
-    with tempfile.TemporaryDirectory() as scratch:
+
+    def __init__(self, case: Case, group: WorkerGroup) -> None:
+        self.case = case
+        self.group = group
+        self._child: Child | None = None
+        self._held = ExitStack()
+
+    def __exit__(self, *_: object) -> None:
+        self._end()
+
+    def test(self, paths: Sequence[str], seconds: float = math.inf) -> PathVerdict:
+        """Every worker calls this, and gets the same verdict: `UNTESTED` after `seconds`."""
+        deadline = time.monotonic() + seconds
+        child = self._child or self._start()
+        child.send(paths)
+        verdict = _verdict(child, deadline)
+        if verdict.problem:
+            child.end()  # which tells the others' processes, if they wait for this one
+        verdicts = self.group.gather(verdict)
+        failures = [verdict for verdict in verdicts if verdict.problem]
+        if not failures:
+            return verdicts[0]
+        self._end()
+        return min(failures, key=lambda one: (one.follows, one.holds_for))
+
+    def _start(self) -> Child:
+        group = self.group
+        cuda_graph.release()
+        if group.device.type == "cuda":
+            torch.cuda.empty_cache()
+        scratch = self._held.enter_context(tempfile.TemporaryDirectory())
         meeting = _meeting(group, Path(scratch)) if group.size > 1 else None
-        with Child(_compare) as child:
-            child.send((case, paths, group.device, meeting))
-            verdict = _verdict(child)
-            if verdict.problem:
-                child.end()  # which tells the others' processes, if they wait for this one
-            verdicts = group.gather(verdict)
-    failures = [verdict for verdict in verdicts if verdict.problem]
-    return min(failures, key=lambda one: (one.follows, one.holds_for), default=verdicts[0])
+        self._child = self._held.enter_context(Child(_compare))
+        self._child.send((self.case, group.device, meeting))
+        return self._child
+
+    def _end(self) -> None:
+        self._held.close()
+        self._child = None
 
 
-def _verdict(child: Child) -> PathVerdict:
+def _verdict(child: Child, deadline: float) -> PathVerdict:
     """A failure that a busy machine may have caused is tried again sooner."""
+
+    def answer(limit: float) -> Any:
+        return child.answer(max(min(limit, deadline - time.monotonic()), 0))
+
     plain_seconds = None
     try:
-        plain_seconds = child.answer(START_SECONDS)
-        return child.answer(LIMIT_SECONDS + _LIMIT_FACTOR * plain_seconds)
+        plain_seconds = answer(START_SECONDS)
+        return answer(LIMIT_SECONDS + _LIMIT_FACTOR * plain_seconds)
     except ChildError as error:
+        if time.monotonic() >= deadline:
+            return UNTESTED
         problem = str(error)
         holds_for = cache.HOUR if isinstance(error, OutOfMemory) else cache.DAY
         if plain_seconds is None:
@@ -98,18 +142,20 @@ def _meeting(group: WorkerGroup, scratch: Path) -> dict[str, Any]:
 
 
 def _compare(orders: Iterator[Any]) -> Iterator[Any]:
-    case, paths, device, meeting = next(orders)
+    case, device, meeting = next(orders)
     group = join(device, meeting)
     torch.set_num_threads(case.resources.cpus_per_worker)
-    started = time.perf_counter()
-    comparison = Comparison(case, paths, group)
-    yield time.perf_counter() - started
-    problems = [problem for problem in group.gather(comparison.disagreement()) if problem]
-    if problems:
-        yield PathVerdict(problems[0])
-    else:
-        yield PathVerdict(None, *comparison.step_seconds())
-    next(orders)  # until it is ended, since the other workers' last exchange may need it
+    for paths in orders:  # until it is ended, since the other workers' last exchange may need it
+        started = time.perf_counter()
+        comparison = Comparison(case, paths, group)
+        yield time.perf_counter() - started
+        problems = [problem for problem in group.gather(comparison.disagreement()) if problem]
+        if problems:
+            yield PathVerdict(problems[0])
+        else:
+            yield PathVerdict(None, *comparison.step_seconds())
+        del comparison
+        cuda_graph.release()
 
 
 def join(device: torch.device, group: dict[str, Any] | None) -> WorkerGroup:

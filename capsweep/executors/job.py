@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from capsweep.devices.allowance import Allowance, Findings
 from capsweep.records.record import TestResults
 from capsweep.study.schema import Config, Resources
 
@@ -21,6 +22,7 @@ class Job:
     initial: bytes | None = field(default=None, repr=False)  # the model of `train.init_from`
     plain: frozenset[int] = frozenset()  # the seeds for which `auto` turns no fast path on
     deaths: int = 0  # of its workers, since the last epoch that ended
+    allowance: Allowance = field(default_factory=Allowance)  # for self-tests of the fast paths
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Report:
     failure: Failure | None = None
     notes: list[str] = field(default_factory=list)  # on what a user's model defines in vain
     lines: list[str] = field(default_factory=list)  # on the device; the user is shown each once
+    findings: Findings = field(default_factory=Findings)  # of the job's self-tests
 
 
 class WorkerDiedError(RuntimeError):

@@ -11,6 +11,7 @@ from capsweep import reads
 from capsweep.data.splits import Splits
 from capsweep.data_parallel import LostWorkerError, WorkerGroup
 from capsweep.devices import fast_paths
+from capsweep.devices.allowance import Findings
 from capsweep.devices.paths import without_auto
 from capsweep.devices.timing import Extent
 from capsweep.errors import InputError
@@ -44,6 +45,7 @@ class Worker:
         self.unfinished = list(job.checkpoints)
         self._environment = library_versions() | {"workers": str(self.group.size)}
         self._settled: dict[Resources, fast_paths.Settled] = {}  # by what is asked for
+        self._findings = Findings()
 
     def prepare(self) -> list[Report]:
         """Do what may take long before the first epoch. There is a report only if that fails."""
@@ -84,8 +86,11 @@ class Worker:
                 "cpu_kernel": "on" if has_kernel else "off",
             }
             extent = Extent.of(self.data)
-            settled = fast_paths.settle(self.job.config, extent, resources, self.group)
+            job = self.job
+            settled = fast_paths.settle(job.config, extent, resources, self.group, job.allowance)
             self._settled[resources] = settled
+            if resources == job.resources:
+                self._findings = settled.findings
         settled = self._settled[resources]
         if on_gpu:
             fast_paths.use(settled.resources)
@@ -111,7 +116,13 @@ class Worker:
         if isinstance(error, FileNotFoundError) and self.node:
             advice = "only modules are sent to other nodes, so put the file on each of them"
             failure = replace(failure, cause=f"{failure.cause} on {self.node}; {advice}")
-        return Report(seed, read=self._files_read(), environment=self._environment, failure=failure)
+        return Report(
+            seed,
+            read=self._files_read(),
+            environment=self._environment,
+            failure=failure,
+            findings=self._findings,
+        )
 
     def _start(self, seed: int) -> Run:
         resources = self._settle(seed).resources
@@ -149,6 +160,7 @@ class Worker:
             read=self._files_read(),
             notes=list(unused_members(run.net)),
             lines=settled.lines,
+            findings=self._findings,
         )
 
 

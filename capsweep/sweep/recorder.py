@@ -92,9 +92,10 @@ class Recorder:
         elif run.status == "done" and not report.finished:  # it stands until its model is back
             self._folder.save_checkpoint(run, report.checkpoint or b"")
         else:
+            had_fast_epochs = bool(run.history and retries.used_paths(run.environment))
             run = replace(run, read=run.read | read, environment=_environment(run, report))
             if report.failure:
-                self._record_failure(run, slot, row, report.failure)
+                self._record_failure(run, slot, row, report.failure, had_fast_epochs)
             else:
                 self._record_epoch(run, row, report)
 
@@ -183,12 +184,18 @@ class Recorder:
             self.record_scores(run, row, report.tests)
             self._ledger.add(run)
 
-    def _record_failure(self, run: StoredRun, slot: Slot, row: RowSpec, failure: Failure) -> None:
-        if not (failure.diverged and retries.may_blame_a_fast_path(run, row)):
+    def _record_failure(
+        self, run: StoredRun, slot: Slot, row: RowSpec, failure: Failure, had_fast_epochs: bool
+    ) -> None:
+        """A verdict may be from another width or host, so a path's first epoch is on trial."""
+        is_of_the_card = failure.is_lack_of_memory or failure.poisons
+        is_suspect = failure.diverged or (is_of_the_card and not had_fast_epochs)
+        if not (is_suspect and retries.may_blame_a_fast_path(run, row)):
             self._end_in_failure(run, slot, failure)
             return
         paths = " + ".join(retries.chosen_by_auto(run, row))
-        say(f"{label(slot)} diverged with {paths}, and starts again on the plain path")
+        how = "diverged" if failure.diverged else f"failed ({failure.cause})"
+        say(f"{label(slot)} {how} with {paths}, and starts again on the plain path")
         self._folder.checkpoint(run).unlink(missing_ok=True)
         shutil.rmtree(self._folder.pictures(run), ignore_errors=True)
         self._ledger.add(retries.on_the_plain_path(run, row))

@@ -4,7 +4,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from capsweep.data.splits import Splits
@@ -19,6 +19,7 @@ from capsweep.study.schema import Config, Resources
 from capsweep.study.study import Variant
 from capsweep.sweep.opening import OpenStudy
 from capsweep.sweep.recorder import Recorder, label
+from capsweep.sweep.self_tests import SelfTests
 
 if TYPE_CHECKING:
     from capsweep.search.asking import Asker
@@ -47,6 +48,7 @@ class Scheduler:
         self._opened = opened
         self._ledger = opened.ledger
         self._recorder = recorder
+        self._self_tests = SelfTests(opened.ledger)
         self._variants = {variant.name: variant for variant in variants}
         self._turns = deque(self._variants)
         self._started: dict[Ticket, _Started] = {}
@@ -118,7 +120,8 @@ class Scheduler:
         self._started[ticket] = _Started(name, work, slots, {run.seed: run.name for run in runs})
         self._taken.update(run.name for run in runs)
         deaths = max(self._deaths[run.name] for run in runs)
-        return ticket, self._recorder.job(work, runs, resources, deaths)
+        job = self._recorder.job(work, runs, resources, deaths)
+        return ticket, replace(job, allowance=self._self_tests.begin(ticket, work.trains))
 
     def report(self, ticket: Ticket, reports: list[Report]) -> bool:
         started = self._started[ticket]
@@ -133,10 +136,14 @@ class Scheduler:
             if report.finished:
                 del started.slots[report.seed]
         self._note_the_time(started)
+        self._self_tests.record(ticket, started.row, reports, started.work.trains)
 
         has_failed = any(report.failure for report in reports)
         if not has_failed and self._is_still_planned(started):
-            return True
+            if not self._self_tests.should_start_again(reports):
+                return True
+            self.put_back(ticket)
+            return False
         self._release(ticket)
         return False
 
@@ -246,6 +253,7 @@ class Scheduler:
 
     def _release(self, ticket: Ticket) -> None:
         started = self._started.pop(ticket)
+        self._self_tests.end(ticket)
         self._ledger.plan(started.row)
         for name in started.names.values():
             self._taken.discard(name)

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices import cache, fast_paths, packing, self_test
-from capsweep.devices.self_test import PathVerdict
+from capsweep.devices.allowance import Allowance
+from capsweep.devices.self_test import UNTESTED, PathVerdict
 from capsweep.devices.timing import Case, Extent, stand_in, use
 from capsweep.models.priors.dirichlet import log_gamma
 from capsweep.models.votes.literal import FormedVotes
@@ -147,7 +148,10 @@ def test_a_crash_or_a_hang_costs_only_its_own_process(monkeypatch, fault, said):
     if fault == "hang":
         monkeypatch.setattr(self_test, "LIMIT_SECONDS", 1)
         monkeypatch.setattr(self_test, "_LIMIT_FACTOR", 0)
-    verdict = self_test.self_test(case(fault), ["tf32"], CPU)
+    with self_test.Tester(case(fault), CPU) as tester:
+        if fault == "crash":  # the process of a sound test serves the next
+            assert tester.test(["cuda_graph"]).problem is None
+        verdict = tester.test(["tf32"])
     assert verdict == PathVerdict(said, holds_for=cache.DAY)
 
 
@@ -190,20 +194,20 @@ def tested(monkeypatch):
     """Stands in for a card on which each path halves a step, and Triton fails at 7 filters."""
     calls = []
 
-    def pretend(asked, paths, group):
+    def pretend(tester, paths, seconds):
         calls.append(paths)
-        filters = asked.config.model["widths"][0]
+        filters = tester.case.config.model.get("widths", [0])[0]
         if filters == 9:
             return PathVerdict("could not be tested", holds_for=cache.HOUR)
         broken = "triton" in paths and filters == 7
         return PathVerdict("crashed") if broken else PathVerdict(None, 0.5 ** len(paths), 1)
 
-    monkeypatch.setattr(fast_paths, "self_test", pretend)
+    monkeypatch.setattr(self_test.Tester, "test", pretend)
     monkeypatch.setattr(fast_paths, "unsuited", lambda config, device: {})
     return calls
 
 
-def test_a_search_pays_in_full_once_and_for_one_test_at_each_new_shape(tested):
+def test_one_verdict_covers_every_width_and_batch_of_a_shipped_model(tested):
     def cost(**settings):
         tested.clear()
         return fast_paths.choose_for(capsules(**settings), CPU).paths, len(tested)
@@ -212,10 +216,37 @@ def test_a_search_pays_in_full_once_and_for_one_test_at_each_new_shape(tested):
     assert cost(**{"model.widths.0": 9}) == ([], 3)  # which must not decide for the others
     assert cost(**{"train.weight_decay": 0.1}) == (everything, 7)
     assert cost(**{"train.weight_decay": 0.2, "model.concentration": 3}) == (everything, 0)
-    assert cost(**{"model.widths.0": 8}) == (everything, 1)
-    assert cost(**{"model.widths.0": 7}) == (["cuda_graph", "tf32"], 5)
-    assert cost(**{"model.widths.0": 7}) == (["cuda_graph", "tf32"], 0)
+    assert cost() == (everything, 7)
+    assert cost(**{"model.widths.0": 8, "train.batch_size": 16}) == (everything, 0)
+    assert cost(**{"model.pose_size": 3}) == (everything, 7)
     assert cost(**{"model.name": "em"}) == (everything, 7)
+
+
+def test_a_users_code_borrows_no_verdict_from_another_size(tested):
+    own = {"model.name": "capsweep.models.routing.example:Agreement"}
+    cases = [case(hidden=4), case(hidden=5), capsules(**own)]
+    cases += [capsules(**own, **{"model.widths.0": 8}), capsules(**own, **{"train.batch_size": 4})]
+    for asked in cases:
+        tested.clear()
+        fast_paths.choose_for(asked, CPU)
+        fast_paths.choose_for(asked, CPU)
+        assert len(tested) == 7
+
+
+def test_another_host_takes_the_verdicts_only_for_the_same_card(tested, monkeypatch):
+    shared = Allowance(fast_paths.choose_for(capsules(), CPU).findings.verdicts)
+    cache.forget()
+    assert fast_paths.choose_for(capsules(), CPU, Allowance()).paths == []
+    assert fast_paths.choose_for(capsules(), CPU, shared).paths == list(FAST_PATHS)
+    monkeypatch.setattr(cache, "device_name", lambda device: "another")
+    assert fast_paths.choose_for(capsules(), CPU, shared).paths == []
+    assert len(tested) == 7
+
+
+def test_a_test_that_runs_out_of_time_leaves_the_plain_path_and_no_verdict():
+    choice = fast_paths.choose_for(case(), CPU, Allowance(seconds=0.05))
+    assert choice.paths == [] and choice.left_out["cuda_graph"] == UNTESTED.problem
+    assert not fast_paths.choose_for(case(), CPU, Allowance()).findings.verdicts
 
 
 @pytest.mark.parametrize("changed", ["driver", "source_digest", "device_name"])
@@ -233,7 +264,10 @@ def test_on_a_gpu_a_run_gets_booleans_lines_and_a_record(tested, monkeypatch):
         asked.config, EXTENT, Resources(), WorkerGroup(torch.device("cuda"))
     )
     assert settled.resources == Resources(cuda_graph=True, triton=False, tf32=True)
-    assert settled.lines == ["triton is left out on Card: it crashed"]
+    assert settled.lines == [
+        "triton is left out on Card: it crashed",
+        "After a self-test, runs on Card use cuda_graph + tf32",
+    ]
     assert settled.environment["fast_paths"] == "cuda_graph,tf32"
 
 

@@ -2,6 +2,7 @@
 
 import faulty_paths
 import pytest
+import torch
 from helpers import LINEAR, assert_mlflow_matches, cli, edit_run, numbers, records
 
 import capsweep
@@ -71,6 +72,22 @@ def test_the_run_starts_again_on_the_plain_path(study_file, out, card, cpu_numbe
         ("cuda_graph", None),
     ]
     assert_mlflow_matches(out, "study")
+
+
+@pytest.mark.parametrize(
+    ("step", "outcome"), [(1, ("done", "none")), (6, ("failed", "cuda_graph"))]
+)
+def test_a_lack_of_memory_blames_the_path_only_in_its_first_epoch(
+    study_file, out, card, monkeypatch, step, outcome
+):
+    def lacking_memory(*given):
+        if card.steps + 1 == step:
+            raise torch.OutOfMemoryError
+        return card.step(*given)
+
+    monkeypatch.setattr(StepGraph, "_step", lacking_memory)
+    (run,) = records(capsweep.run(study_file(ONE_RUN), out, debug=True).folder)
+    assert (run.status, run.environment["fast_paths"]) == outcome
 
 
 def test_only_that_seed_of_a_trial_changes_its_path(study_file, out, card, cpu_numbers):
