@@ -24,8 +24,8 @@ from capsweep.study.schema import Config, Resources
 from capsweep.study.study import Variant
 from capsweep.training.run import CALIBRATION_IMAGES, FINAL_CALIBRATION_IMAGES, count_params
 
-_WARM_UP = 2
-_REPEATS = 5
+_WARM_UP = {"cuda": 2, "cpu": 1}
+_REPEATS = {"cuda": 5, "cpu": 3}  # a CPU's times leave out other programs, and so vary little
 _SLOW_STEP_SECONDS = 0.15  # on a CPU, a slower step is timed on a part of its batch, and once
 _SMALL_BATCH = 4
 _GPU_STEPS = 10  # between waits for the device, as in an epoch
@@ -130,9 +130,10 @@ def image_seconds(config: Config, extent: Extent, resources: Resources) -> tuple
     def median(action: Callable[[], object], images: int) -> float:
         times = [_unhindered(action, device)]
         is_slow = device.type == "cpu" and times[0] > _SLOW_STEP_SECONDS / 2
-        more = 1 if is_slow else _WARM_UP + _REPEATS - 1
+        warm_up = _WARM_UP[device.type]
+        more = 1 if is_slow else warm_up + _REPEATS[device.type] - 1
         times += [_unhindered(action, device) for _ in range(more)]
-        return statistics.median(times[1 if is_slow else _WARM_UP :]) / (images * resources.workers)
+        return statistics.median(times[warm_up:]) / (images * resources.workers)
 
     training = median(stepper(run, steps), steps * run.batch_size)
     return training, median(
@@ -167,6 +168,9 @@ def _with_a_quick_step(config: Config, extent: Extent, resources: Resources) -> 
         seconds.append(min(_unhindered(step, cpu) for _ in range(2)))
         if seconds[-1] > _SLOW_STEP_SECONDS / 2:
             return with_batch(size)
+        whole_batch = config.train.batch_size / resources.workers
+        if seconds[-1] * whole_batch / size < _SLOW_STEP_SECONDS:  # it takes no longer than this
+            return config
     an_image = max(seconds[1] - seconds[0], 1e-6) / (3 * _SMALL_BATCH)
     return with_batch(size + int((_SLOW_STEP_SECONDS - seconds[1]) / an_image))
 
