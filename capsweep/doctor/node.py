@@ -225,7 +225,7 @@ def _compare_the_kernel(orders: Iterator[Any]) -> Iterator[Result]:
         gradients = torch.autograd.grad(loss, list(net.parameters()))
         results.append(torch.cat([gradient.flatten() for gradient in gradients]))
     if (results[0] - results[1]).norm() <= 0.01 * results[1].norm():
-        yield "ok", "it compiles, and agrees with the literal form"
+        yield "ok", f"{library.origin}, and agrees with the literal form"
     else:
         yield "failed", "it gives wrong gradients; set CAPSWEEP_KERNEL=off, and report this"
 
