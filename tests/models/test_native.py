@@ -19,10 +19,12 @@ from torch.distributions import Dirichlet, kl_divergence
 
 from capsweep.models import build
 from capsweep.models.connectivity import Groups
-from capsweep.models.native import compiler, linear, recipes
+from capsweep.models.native import compiler, linear, norm, recipes, softmax, warp
+from capsweep.models.native import dirichlet as native_dirichlet
 from capsweep.models.native.dirichlet import KernelKl
 from capsweep.models.priors import dirichlet
 from capsweep.models.unsupervised.canvas import Canvas
+from capsweep.models.votes import kernel
 
 pytestmark = pytest.mark.skipif(
     compiler.library_for(torch.ones(1), "votes.c") is None, reason="needs a C compiler"
@@ -71,9 +73,15 @@ def assert_float32_equals_the_literal_form(monkeypatch):
             patch.setenv("CAPSWEEP_KERNEL", switch)
             found.append(kl_and_warp())
     torch.testing.assert_close(*found, rtol=1e-3, atol=1e-4)
-    cases = {"uncertain": {}, "em": {"iterations": 2}, "dynamic": {"iterations": 2}}
-    for name, settings in cases.items():
+    cases = [
+        ("uncertain", {}, 37),
+        ("uncertain", {}, 2),  # two positions share a vector, on any processor
+        ("em", {"iterations": 2}, 37),
+        ("dynamic", {"iterations": 2}, 37),
+    ]
+    for name, settings, batch in cases:
         net, images = small(name, **settings)
+        images = images[:batch]
         ours = logits_and_gradients(copy.deepcopy(net), images)
         with monkeypatch.context() as patch:
             patch.setenv("CAPSWEEP_KERNEL", "off")
@@ -117,10 +125,8 @@ def emulate(monkeypatch, tmp_path):
             real = "double" if like.dtype == torch.float64 else "float"
             replay_call(process(recipes.Recipe(file, real, pose), function), fields)
 
-        for name, module in list(sys.modules.items()):
-            is_a_caller = name.startswith("capsweep.models.") and module is not compiler
-            if is_a_caller and getattr(module, "call", None) is compiler.call:
-                monkeypatch.setattr(module, "call", emulated)
+        for module in (kernel, linear, native_dirichlet, norm, softmax, warp):
+            monkeypatch.setattr(module, "call", emulated)
 
     with ExitStack() as running:
         yield start
