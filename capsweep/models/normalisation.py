@@ -40,12 +40,14 @@ class GridNorm(nn.BatchNorm1d, Stochastic):
         return grid.reshape(grid.shape[0] * grid.shape[1], self.num_features, each)
 
     def forward(self, input: Tensor) -> Tensor:
-        rows = self.rows(input).to(self.running_mean.dtype)
-        measures = self.training and rows.numel() > self.num_features  # one value has no variance
-        if measures and library_for(rows, "norm.c") is not None:
-            outputs, measured = RowNorm.apply(rows, self.weight, self.bias, self.eps, self.relu)
-            self.track(*measured[:2])
-            return outputs.view_as(input)
+        grid = input.to(self.running_mean.dtype)
+        measures = self.training and grid.numel() > self.num_features  # one value has no variance
+        if measures and library_for(grid, "norm.c") is not None:
+            measured = grid.new_empty(3, self.num_features)
+            outputs = RowNorm.apply(grid, self.weight, self.bias, measured, self.eps, self.relu)
+            self.track(measured[0], measured[1])
+            return outputs
+        rows = self.rows(grid)
         mean, variance = self.statistics()
         if measures:
             mean, variance = torch.zeros_like(mean), torch.zeros_like(variance)

@@ -65,8 +65,10 @@ class PrimaryCapsules(nn.Module):
     def _convolved(self, images: Tensor) -> Tensor:
         kernel, _ = self.conv.kernel_size
         stride, _ = self.conv.stride
-        padding = self.conv.padding
-        pixels_HWCB = F.pad(images, [int(padding[0])] * 4).permute(2, 3, 1, 0).contiguous()
+        padding = int(self.conv.padding[0])
+        if padding:
+            images = F.pad(images, [padding] * 4)
+        pixels_HWCB = images.permute(2, 3, 1, 0).contiguous()
         patches = pixels_HWCB.unfold(0, kernel, stride).unfold(1, kernel, stride).movedim(3, -1)
         return self.norm(*self._maps(patches.flatten(2, 4), "conv"))
 

@@ -319,6 +319,11 @@ def test_gamma_draws_on_several_threads_are_torchs_own(threads, monkeypatch):
     finally:
         torch.set_num_threads(earlier)
     torch.testing.assert_close(*found, rtol=0, atol=0)
+    torch.manual_seed(0)
+    alpha = log_alpha.exp()
+    boosted = torch.distributions.Gamma(alpha + 1, 1).rsample()
+    plain = boosted.log() + torch.log1p(-torch.rand_like(alpha)) / alpha
+    torch.testing.assert_close(found[0], [plain, *torch.autograd.grad(plain.sum(), log_alpha)])
 
 
 def test_an_error_on_a_thread_is_raised():

@@ -178,13 +178,12 @@ def test_the_normalisation_kernel_equals_torchs(affine, relu, batch):
     grid = (1000 + torch.randn(6, 6, 48, batch, dtype=torch.float64)).requires_grad_()
     results = []
     for norm, inputs in ((ours, grid), (theirs, grid.flatten(0, 1))):
-        outputs = norm(inputs).view_as(grid)
+        normalised = norm(inputs)
+        assert ("RowNorm" in normalised.grad_fn.name()) == (norm is ours)
+        outputs = normalised.view_as(grid)
         final = outputs.relu() if relu and norm is theirs else outputs
         gradients = torch.autograd.grad(final.sin().sum(), [grid, *norm.parameters()])
         results.append([final, *gradients, norm.running_mean, norm.running_var])
-        assert ("RowNorm" in str(outputs.grad_fn.next_functions[0][0].next_functions)) == (
-            norm is ours
-        )
     torch.testing.assert_close(*results)
 
 

@@ -31,12 +31,17 @@ INLINE vec upstream(const Pass *pass, const Line *line, long i, long k, vec cent
     return pass->job.relu ? where((bits)(line->scale * centred + line->shift <= 0), (vec){0}, d_y) : d_y;
 }
 
+/* Where in a position a thread's share begins. */
+INLINE long first_row(const Pass *pass, long share) {
+    return pass->job.positions * pass->rows * share / pass->job.threads % pass->rows;
+}
+
 /* Of a and of a (x - centre), where a is x - centre or the gradient. Unused lanes count for nothing. */
 static int sum_share(const void *given, long share) {
     const Pass pass = *(const Pass *)given;
     const Job job = pass.job;
+    long row = first_row(&pass, share);
     SHARE(i, job.positions * pass.rows, share, job.threads) {
-        const long row = (uint32_t)i % (uint32_t)pass.rows;
         const Line *line = pass.lines + row;
         vec first = {0}, second = {0};
         for (long k = 0; k < pass.width; k += LANES) {
@@ -49,6 +54,7 @@ static int sum_share(const void *given, long share) {
         Sums *sums = pass.sums + share * pass.rows + row;
         sums->first += __builtin_convertvector(first, doubles);
         sums->second += __builtin_convertvector(second, doubles);
+        if (++row == pass.rows) row = 0;
     }
     return 0;
 }
@@ -56,8 +62,10 @@ static int sum_share(const void *given, long share) {
 static int write_share(const void *given, long share) {
     const Pass pass = *(const Pass *)given;
     const Job job = pass.job;
+    long row = first_row(&pass, share);
     SHARE(i, job.positions * pass.rows, share, job.threads) {
-        const Line line = pass.lines[(uint32_t)i % (uint32_t)pass.rows];
+        const Line line = pass.lines[row];
+        if (++row == pass.rows) row = 0;
         for (long k = 0; k < pass.width; k += LANES) {
             vec centred = load(job.x, i, k, pass.width) - line.centre, out = line.scale * centred + line.shift;
             if (job.d_y) out = line.scale * upstream(&pass, &line, i, k, centred) + (line.slope * centred + line.level);

@@ -1,8 +1,9 @@
-"""Batch normalisation of [positions, features, batch] through `norm.c`.
+"""Batch normalisation of [H, W, features..., B] through `norm.c`.
 
 torch's own goes feature by feature, which in this layout jumps about in memory.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -14,37 +15,51 @@ from capsweep.models.native.memory import output
 
 
 class RowNorm(torch.autograd.Function):
-    """Returns the normalised rows, and [3, features] whose first rows are the mean and variance.
+    """Returns the normalised grid, and rectifies it too with `relu`, in the same passes.
 
-    With `relu` the rows are rectified too, in the same passes.
+    It fills `statistics` [3, features], whose first rows are the mean and the variance.
     """
 
     @staticmethod
     def forward(
-        ctx: Any, rows: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, relu: bool
-    ) -> tuple[Tensor, Tensor]:
-        rows = rows.contiguous()
-        ctx.settings = (relu, float(eps))
-        out = output(rows, rows.shape)
-        statistics = rows.new_empty(3, rows.shape[1])
-        _call(*ctx.settings, rows, weight, bias, statistics, out, None, None)
-        ctx.save_for_backward(rows, weight, bias, statistics)
-        ctx.mark_non_differentiable(statistics)
-        return out, statistics
+        ctx: Any,
+        grid: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        statistics: Tensor,
+        eps: float,
+        relu: bool,
+    ) -> Tensor:
+        grid = grid.contiguous()
+        features = statistics.shape[1]
+        width, left_over = divmod(math.prod(grid.shape[2:]), features)
+        if left_over:
+            raise ValueError(f"a norm of {features} features was given {list(grid.shape)}")
+        ctx.settings = (grid.shape[0] * grid.shape[1], features, width, relu, float(eps))
+        out = output(grid, grid.shape)
+        _call(*ctx.settings, grid, weight, bias, statistics, out, None, None)
+        ctx.save_for_backward(grid, weight, bias, statistics)
+        return out
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, d_out: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        rows, weight, bias, statistics = ctx.saved_tensors
-        d_rows = output(rows, rows.shape)
-        d_affine = rows.new_empty(2, rows.shape[1])
-        _call(*ctx.settings, rows, weight, bias, statistics, d_rows, d_out.contiguous(), d_affine)
-        if weight is None:
-            return d_rows, None, None, None, None
-        d_weight, d_bias = d_affine.unbind()
-        return d_rows, d_weight, d_bias, None, None
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        grid, weight, bias, statistics = ctx.saved_tensors
+        d_grid = output(grid, grid.shape)
+        d_affine = grid.new_empty(2, statistics.shape[1])
+        _call(*ctx.settings, grid, weight, bias, statistics, d_grid, d_out.contiguous(), d_affine)
+        d_weight, d_bias = (None, None) if weight is None else d_affine.unbind()
+        return d_grid, d_weight, d_bias, None, None, None
 
 
-def _call(relu: bool, eps: float, rows: Tensor, *others: Tensor | None) -> None:
-    sizes = (*rows.shape, torch.get_num_threads())
-    call(rows, "norm.c", "normalise", *sizes, relu, eps, rows, *others)
+def _call(
+    positions: int,
+    features: int,
+    width: int,
+    relu: bool,
+    eps: float,
+    grid: Tensor,
+    *others: Tensor | None,
+) -> None:
+    sizes = (positions, features, width, torch.get_num_threads())
+    call(grid, "norm.c", "normalise", *sizes, relu, eps, grid, *others)

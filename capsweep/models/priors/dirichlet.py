@@ -46,50 +46,65 @@ def log_gamma(log_concentration: Tensor, fused: bool = False) -> Tensor:
         from capsweep.models.priors.fused import triton_log_gamma  # it imports Triton
 
         return triton_log_gamma(log_concentration)
-    alpha = log_concentration.exp()
-    is_large = alpha.requires_grad and alpha.numel() > _WORTH_THREADS
-    if is_large and is_plain_on_cpu(alpha) and torch.get_num_threads() > 1:
-        boosted = _Gamma.apply(alpha + 1)
-    else:
-        boosted = torch._standard_gamma(alpha + 1)
-    log_uniform = (1 - torch.rand_like(alpha)).log_()  # log1p is as exact, and far slower on a CPU
-    return boosted.log() + log_uniform / alpha
+    needs_slope = torch.is_grad_enabled() and log_concentration.requires_grad
+    return _LogGamma.apply(log_concentration, needs_slope)
 
 
-class _Gamma(torch.autograd.Function):
-    """torch's own draws and gradients. One thread must draw, so the others differentiate."""
+class _LogGamma(torch.autograd.Function):
+    """Written out, because autograd would make twice as many passes over the connections."""
 
     @staticmethod
-    def forward(ctx: Any, alpha: Tensor) -> Tensor:
-        alphas = alpha.detach().flatten().tensor_split(_PIECES)
-        draws = list(alphas)
-        slopes = list(alphas)
-        drawn: SimpleQueue[int | None] = SimpleQueue()
-        threads = torch.get_num_threads()
-
-        def draw_pieces() -> None:
-            try:
-                for piece in range(_PIECES):
-                    draws[piece] = torch._standard_gamma(alphas[piece])
-                    drawn.put(piece)
-            finally:
-                for _ in range(threads):
-                    drawn.put(None)  # tells one thread to stop
-
-        def work(thread: int) -> None:
-            if thread == 0:
-                draw_pieces()
-            for piece in iter(drawn.get, None):
-                slopes[piece] = torch._standard_gamma_grad(alphas[piece], draws[piece])
-
-        on_each_thread(work)
-        ctx.save_for_backward(torch.cat(slopes).view_as(alpha))
-        return torch.cat(draws).view_as(alpha)
+    def forward(ctx: Any, log_alpha: Tensor, needs_slope: bool) -> Tensor:
+        alpha = log_alpha.exp()
+        if needs_slope:
+            boosted, slope = _gamma_and_slope(alpha + 1)
+        else:
+            boosted = torch._standard_gamma(alpha + 1)
+        uniform = 1 - torch.rand_like(alpha)  # exact, and log1p is far slower on a CPU
+        shrinkage = uniform.log_().div_(alpha)
+        if needs_slope:
+            ctx.save_for_backward(slope.mul_(alpha).div_(boosted).sub_(shrinkage))
+        return boosted.log() + shrinkage
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, d_draws: Tensor) -> Tensor:
-        return d_draws * ctx.saved_tensors[0]
+    def backward(ctx: Any, d_draws: Tensor) -> tuple[Tensor, None]:
+        return d_draws * ctx.saved_tensors[0], None
+
+
+def _gamma_and_slope(alpha: Tensor) -> tuple[Tensor, Tensor]:
+    """torch's own draws, and their derivatives with respect to α."""
+    if is_plain_on_cpu(alpha) and alpha.numel() > _WORTH_THREADS and torch.get_num_threads() > 1:
+        return _on_several_threads(alpha)
+    draws = torch._standard_gamma(alpha)
+    return draws, torch._standard_gamma_grad(alpha, draws)
+
+
+def _on_several_threads(alpha: Tensor) -> tuple[Tensor, Tensor]:
+    """One thread must draw, so the others differentiate."""
+    alphas = alpha.flatten().tensor_split(_PIECES)
+    draws = list(alphas)
+    slopes = list(alphas)
+    drawn: SimpleQueue[int | None] = SimpleQueue()
+    threads = torch.get_num_threads()
+
+    def draw_pieces() -> None:
+        try:
+            for piece in range(_PIECES):
+                draws[piece] = torch._standard_gamma(alphas[piece])
+                drawn.put(piece)
+        finally:
+            for _ in range(threads):
+                drawn.put(None)  # tells one thread to stop
+
+    def work(thread: int) -> None:
+        if thread == 0:
+            draw_pieces()
+        for piece in iter(drawn.get, None):
+            slopes[piece] = torch._standard_gamma_grad(alphas[piece], draws[piece])
+
+    on_each_thread(work)
+    return torch.cat(draws).view_as(alpha), torch.cat(slopes).view_as(alpha)
 
 
 def dirichlet_kl(

@@ -95,7 +95,9 @@ class _Call:
         for name, tensor in tensors.items():
             if tensor is not None:
                 shape = self._shape(name, tensor)
-                ready[name] = tensor.to(self.poses.dtype).expand(shape).contiguous()
+                if tensor.shape != shape or tensor.dtype != self.poses.dtype:
+                    tensor = tensor.to(self.poses.dtype).expand(shape)
+                ready[name] = tensor.contiguous()
         return ready
 
     def gradients(self, values: Named, gradients: Named) -> tuple[Tensor, Tensor]:
