@@ -13,7 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-# Takes one step of the model and batch size that each line names, and answers with the seconds.
+# Times one step of the model and batch size that each line names, and answers with the seconds.
 WORKER = """
 import functools, sys, time, torch
 from capsweep.bench.steps import Contender, Workload, stepper
@@ -27,13 +27,15 @@ def step(model, batch):
     return stepper(Contender(model).run(Workload(batch=int(batch)), torch.device("cpu")))
 
 for line in sys.stdin:
-    take, started = step(*line.split()), clock()
+    take = step(*line.split())
+    take()  # as in an epoch, a step follows another, and finds the processor's caches warm
+    started = clock()
     take()
     seconds = clock() - started
     time.sleep(0.02)  # idle threads spin for a moment, which would slow the other process
     print(seconds, flush=True)
 """
-WARM_UP = 3
+WARM_UP = 2
 Worker = subprocess.Popen[str]
 
 
