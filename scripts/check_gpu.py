@@ -56,6 +56,9 @@ def main() -> int:
         elif not (problem or given.small or json.loads(output.read_text())["nodes"][0]["gpus"]):
             print(f"torch can use no GPU here; {output} says why. For a CPU, add --small.")
             return 1
+        elif not problem:  # so short a search could not afford self-tests of its own
+            passed = json.loads(output.read_text())["nodes"][0]["fast_paths"]
+            commands["search"] += [f"resources.{path}=true" for path in passed]
     print("\n".join(problems) or "Every stage succeeded.")
     print(f"The output is in {given.folder}.")
     return 1 if problems else 0
