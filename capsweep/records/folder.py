@@ -250,11 +250,6 @@ class StudyFolder:
         return min(runs, key=_standing)
 
 
-def has_its_model(folder: StudyFolder, run: StoredRun) -> bool:
-    saved = read_checkpoint(folder.checkpoint(run))
-    return saved is not None and saved.history == run.history
-
-
 def read_checkpoint(path: Path) -> "Checkpoint | None":
     """`None` if it is missing or damaged."""
     if not path.is_file():

@@ -1,11 +1,10 @@
 """`capsweep report`: one HTML file that needs no other, and its figures as files."""
 
-import base64
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -15,25 +14,11 @@ from capsweep.messages import say
 from capsweep.records.folder import StudyFolder
 from capsweep.records.record import RunRecord
 from capsweep.records.seeds import finished_seeds
-from capsweep.report import opening
-from capsweep.report.answers import answer_of
+from capsweep.report import parallel
 from capsweep.report.costs import cost_columns, provenance
-from capsweep.report.figures import (
-    classes,
-    curves,
-    effects,
-    evidence,
-    methods,
-    pictures,
-    routing,
-    search,
-    uncertainty,
-)
 from capsweep.report.figures.inputs import ReportInputs, ReportRow
-from capsweep.report.figures.phone import stack_panels
-from capsweep.report.figures.style import Plot, styled
 from capsweep.report.local_paths import PathRemover
-from capsweep.search.estimates import FEWEST_TRIALS
+from capsweep.report.saved_models import inspect_models
 from capsweep.study.folds import row_of
 from capsweep.study.table_settings import relabelled
 from capsweep.study.yaml_files import Entry
@@ -48,64 +33,7 @@ from capsweep.tables.sources import Source, load_source
 from capsweep.tracking.attachments import TABLE_FILES, attach
 from capsweep.trust import stored_code
 
-Drawer = Callable[[ReportInputs], Iterator[Plot]]
-
-# The page's sections, each with its figures and what the page says of one that it cannot draw.
-CONTENTS: dict[str, dict[Drawer, str]] = {
-    "Training": {
-        curves.learning_curves: "Learning curves need a finished final run's record",
-        methods.error_and_time: "Error and step time need two rows",
-    },
-    "Errors and robustness": {
-        classes.class_curves: (
-            "ROC and precision-recall curves need each class's probability on a scored test set"
-        ),
-        evidence.confusion: "A confusion matrix needs a scored test set with one label an image",
-        evidence.robustness: (
-            "Error against strength needs data.tests with noise, scale, shear, occlusion or attack"
-        ),
-    },
-    "The search": {
-        search.best_so_far: "The best so far needs a search",
-        search.settings: "The effect of each setting needs a search",
-        search.setting_importances: (
-            f"How much each setting matters needs {FEWEST_TRIALS} trials over two or more settings"
-        ),
-        search.concentration_and_beta: "Concentration against β needs a search over both",
-        search.front: "The front of error against size needs trials of different sizes",
-    },
-    "Routing and the posterior": {
-        routing.distance_from_uniform: "The distance from uniform needs a routing model",
-        evidence.diagnostics_by_layer: "Routing diagnostics need capsules, and metrics: [routing]",
-        routing.simplex: "The simplex needs uncertain with the Dirichlet prior, and three classes",
-        routing.heat_maps: "Heat maps need uncertain with a posterior over its connections",
-        effects.error_against_prior: (
-            "Error against the prior needs rows that differ in model.concentration or train.beta"
-        ),
-        curves.bound_curves: "The ELBO through training needs a model with a posterior",
-        effects.bound_against_prior: (
-            "The ELBO against the prior needs rows or trials that differ in model.concentration "
-            "or train.beta"
-        ),
-    },
-    "Uncertainty": {
-        uncertainty.reliability: "Reliability needs a scored test set with one label an image",
-        uncertainty.entropies: "Entropy histograms need data.ood or a further test set",
-        uncertainty.viewpoints: (
-            "Entropy against viewpoint needs test images with an attribute such as azimuth"
-        ),
-    },
-    "Rotation and parts": {
-        effects.rotation: (
-            "Accuracy against rotation needs turned test sets, or rows that differ in data.rotation"
-        ),
-        pictures.generative: "Templates and coloured parts need an unsupervised model",
-    },
-}
-
-
 _MOST_ROWS = 28
-_PIXELS_AN_INCH = 120
 _FIGURES = "figures"
 _INDEX = ".made"  # the files that the last report wrote, so that no others are ever deleted
 
@@ -141,26 +69,34 @@ def _write(
     layout = lay_out(table, choices)
     hide = PathRemover(_known_paths(source, folder))
     inputs = _inputs(source, folder, records, layout, hide)
-    if folder.exists():
-        _add_answers(inputs, records)
     for warning in unused_choices([source], table, choices):
         inputs.warn(warning)
 
-    sections, needs, files = _draw(inputs)
-    page = _template(hide).render(
+    with parallel.started(partial(inspect_models, inputs)) as inspection:
+        # These load matplotlib and SciPy, while the other process loads torch.
+        from capsweep.report import contents, opening
+
+        if folder.exists():
+            _add_answers(inputs, records)
+        texts = {
+            "results": opening.results(inputs, layout, hide),
+            "by_class": opening.by_class(inputs, records, hide),
+            "searches": opening.searches(inputs, hide),
+            "methods": opening.methods(inputs, layout),
+        }
+        template = _template(hide)
+        drawn = contents.draw_figures(inputs, inspection)
+    page = template.render(
         name=source.name,
         warnings=[_sentence(text) for text in inputs.warnings],
-        results=opening.results(inputs, layout, hide),
-        by_class=opening.by_class(inputs, records, hide),
-        searches=opening.searches(inputs, hide),
-        methods=opening.methods(inputs, layout),
         has_folds=any(row.folds for row in inputs.rows),
-        sections=sections,
+        sections=drawn.sections,
         cost=fitting(cost_columns(source, records), 0, "costs"),
         provenance=provenance(records),
-        needs=needs,
+        needs=drawn.needs,
+        **texts,
     )
-    figures = _save(folder.path / _FIGURES, files)
+    figures = _save(folder.path / _FIGURES, drawn.files)
     report = folder.path / "report.html"
     write_atomically(report, page.encode(errors="replace"))
     for warning, advice in inputs.warnings.items():
@@ -187,6 +123,8 @@ def _known_paths(source: Source, folder: StudyFolder) -> list[str]:
 
 def _add_answers(inputs: ReportInputs, records: list[RunRecord]) -> None:
     """Of test folds, only the first has its search drawn."""
+    from capsweep.report.answers import answer_of
+
     specs = inputs.folder.manifest().variants
     for row in inputs.rows:
         name = row.variants[0]
@@ -227,41 +165,6 @@ def _inputs(
     elif folder.is_running() or any(row["missing"] for row in layout.ours):
         inputs.warn("the study has not finished")
     return inputs
-
-
-def _draw(
-    inputs: ReportInputs,
-) -> tuple[dict[str, list[dict[str, Any]]], list[str], dict[str, bytes]]:
-    """The figures by section; what those that are absent need; and their files by name."""
-    sections: dict[str, list[dict[str, Any]]] = {}
-    needs = []
-    files: dict[str, bytes] = {}
-    with styled():
-        for section, drawers in CONTENTS.items():
-            for draw, needed in drawers.items():
-                is_drawn = False
-                for plot in draw(inputs):
-                    is_drawn = True
-                    say(f"Drawing {plot.name}")
-                    contents = plot.files()
-                    for kind, content in contents.items():
-                        files[f"{plot.name}.{kind}"] = content
-                    sections.setdefault(section, []).append(_for_the_page(plot, contents))
-                if not is_drawn:
-                    needs.append(needed)
-    return sections, needs, files
-
-
-def _for_the_page(plot: Plot, contents: dict[str, bytes]) -> dict[str, Any]:
-    shown: dict[str, Any] = {"name": plot.name, "title": plot.title, "caption": plot.caption}
-    shown["width"] = round(_PIXELS_AN_INCH * plot.figure.get_figwidth())
-    for kind, content in contents.items():
-        shown[kind] = base64.b64encode(content).decode()
-    shown["phone"] = ""
-    if not plot.is_grid:
-        stack_panels(plot.figure)
-        shown["phone"] = base64.b64encode(plot.png()).decode()
-    return shown
 
 
 def _save(folder: Path, files: dict[str, bytes]) -> list[Path]:

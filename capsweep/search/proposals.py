@@ -6,7 +6,6 @@ Shapes: m places, c centres, d settings.
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.stats import qmc
 
 from capsweep.search.cube import Array, Cube
 from capsweep.search.curves import Point
@@ -23,6 +22,8 @@ _RADII = (0.3, 0.15)
 
 def evenly_spread(cube: Cube, seed: int) -> Iterator[Point]:
     """The centre, a Sobol sequence, and then every point of a small space."""
+    from scipy.stats import qmc  # slow to load, and a report proposes nothing
+
     yield cube.config(cube.snapped(np.full((1, cube.settings), 0.5))[0])
     sobol = qmc.Sobol(cube.settings, seed=seed)
     yield from map(cube.config, cube.spread(sobol.random(_SOBOL_POINTS)))

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 from capsweep.environment import environment
 from capsweep.records.folder import StudyFolder
 from capsweep.records.record import RunRecord
-from capsweep.tracking import store
-from capsweep.tracking.description import Description, legible
+from capsweep.tracking import embedded_files, store
+from capsweep.tracking.description import DESCRIPTION_TAG, Description, legible
 from capsweep.tracking.fold_rows import join_folds, withdraw_numbers
 from capsweep.tracking.migrate import migrate_experiment
 
@@ -42,19 +42,45 @@ def attach(folder: StudyFolder, records: list[RunRecord], files: Iterable[Path])
     logged = [ids[record.id] for record in finals_first if record.id in ids]
     if not logged or not (server or (out / store.DATABASE).is_file()):
         return "it does not have this study; capsweep ui or run logs it, without training"
+    files = list(files)
     with environment(store.quiet_environment()):
-        from capsweep.tracking.private import drop_connections
-
         try:
             if not server:
                 if store.is_damaged(out):
                     return f"{store.DATABASE} is damaged. {store.HOW_TO_REBUILD}"
-                drop_connections(store.embedded_uri(out))
                 store.relocate_artifacts(out)
-            _upload(server or store.embedded_uri(out), logged[0], folder, records, list(files))
+                if _copied_a_report(out, logged[0], folder, files):
+                    return None
+                from capsweep.tracking.private import drop_connections
+
+                drop_connections(store.embedded_uri(out))
+            _upload(server or store.embedded_uri(out), logged[0], folder, records, files)
         except Exception as error:  # whatever a server or a disk can raise
             return store.cause(error)
     return None
+
+
+def _copied_a_report(out: Path, seed_run: str, folder: StudyFolder, files: list[Path]) -> bool:
+    """A report of a finished study changes only files, if its table is attached and described."""
+    if not _has_report(files) or folder.is_running():
+        return False
+    holder = embedded_files.holder_of(out, seed_run)
+    if holder is None:
+        return False
+    described = f"{_links(holder.experiment, holder.run)}\n\n{_table_text(folder)}".strip()
+    if holder.experiment_tags.get(DESCRIPTION_TAG) != described:
+        return False
+    embedded_files.copy_files(holder, folder.path, files)
+    return True
+
+
+def _has_report(files: list[Path]) -> bool:
+    return any(file.name == "report.html" for file in files)
+
+
+def _table_text(folder: StudyFolder) -> str:
+    table = folder.path / "table.md"
+    return legible(table.read_text("utf-8")).strip() if table.is_file() else ""
 
 
 def withdraw(client: "MlflowClient", experiment: str, folder: StudyFolder) -> None:
@@ -81,7 +107,7 @@ def _upload(
     migrate_experiment(client, experiment, folder.manifest())
     description = Description(client, experiment)
 
-    has_report = any(file.name == "report.html" for file in files)
+    has_report = _has_report(files)
     if has_report:
         delete_attached(client, holder, _FIGURES)
     elif _REPORT not in {file.path for file in client.list_artifacts(holder, store.ATTACHED)}:
@@ -96,9 +122,7 @@ def _upload(
     heading = _links(experiment, holder)
     if has_report and folder.is_running():  # the table is written when the study ends
         heading = _OUTDATED + heading
-    table = folder.path / "table.md"
-    body = legible(table.read_text("utf-8")) if table.is_file() else ""
-    description.write(heading, body)
+    description.write(heading, _table_text(folder))
     if description.holder and description.holder != holder:
         delete_attached(client, description.holder, store.ATTACHED)
 

@@ -19,7 +19,7 @@ from capsweep.data.multimnist import Pairs
 from capsweep.metrics import heading
 from capsweep.records import notes
 from capsweep.records.notes import joined_notes, split_notes
-from capsweep.report import page
+from capsweep.report import contents
 
 OWN = """\
 data: {path: data, size: 8, shift: 0}
@@ -65,7 +65,7 @@ def test_repeated_pictures_are_told_in_every_format_from_every_source(
     assert [row["note"] for row in json.loads(tables["json"])] == list(results.table.note)
     for source in ([results.folder / "runs.csv"], ["mlflow:study", "--tracking-uri", out]):
         assert printed(capsys, *source)["latex"] == tables["latex"]
-    monkeypatch.setattr(page, "CONTENTS", {})
+    monkeypatch.setattr(contents, "CONTENTS", {})
     command(capsys, "report", results.folder)
     html = (results.folder / "report.html").read_text()
     assert "identical image" in html and "&lt;b&gt;&amp;_" in html and "<b>&_" not in html

@@ -15,11 +15,12 @@ from helpers import BROWSER, chromium, command
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from sklearn.calibration import calibration_curve
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import capsweep
-from capsweep.report import page
-from capsweep.report.figures import classes, methods, search, style
+from capsweep.report import contents
+from capsweep.report.figures import classes, evidence, methods, rates, search, style
 from capsweep.report.figures.marks import FAILED
 from capsweep.report.local_paths import PathRemover
 from capsweep.report.methods_text import RowFacts, methods_paragraph
@@ -77,7 +78,7 @@ def saved(markup, name):
 
 def keep_plots(monkeypatch, *drawers):
     plots = {}
-    monkeypatch.setattr(page, "CONTENTS", {"Figures": dict.fromkeys(drawers, "")})
+    monkeypatch.setattr(contents, "CONTENTS", {"Figures": dict.fromkeys(drawers, "")})
 
     def kept(plot):
         plots[plot.name] = plot
@@ -99,7 +100,7 @@ def test_a_trial_that_fails_reaches_the_page_and_its_path_does_not(
     folder = results.folder
     assert "Jo Doe" in (folder / "table.tex").read_text()
     next(folder.glob("state/predictions/*/test.parquet")).write_text("damaged")
-    keep_plots(monkeypatch, search.best_so_far, methods.error_and_time, page.evidence.confusion)
+    keep_plots(monkeypatch, search.best_so_far, methods.error_and_time, evidence.confusion)
     said = command(capsys, "report", folder, stream="err")
     assert f"capsweep run {folder / 'study.yaml'}" in said
 
@@ -197,10 +198,14 @@ def test_a_browser_saves_the_files_and_a_phone_gets_legible_figures(
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 6)), min_size=2, max_size=12))
 def test_the_curves_enclose_scikit_learns_areas(images):
     is_member, scores = map(np.array, zip((True, 3), (False, 3), *images, strict=True))
+    positives = rates.positives(is_member, scores)
     auc = roc_auc_score(is_member, scores)
-    assert classes.roc(is_member, scores).mean() == pytest.approx(auc, abs=0.005)
+    assert classes.roc(positives).mean() == pytest.approx(auc, abs=0.005)
     precision = average_precision_score(is_member, scores)
-    assert classes.precision_recall(is_member, scores).mean() == pytest.approx(precision, abs=0.01)
+    assert classes.precision_recall(positives).mean() == pytest.approx(precision, abs=0.01)
+    shares, means = calibration_curve(is_member, scores / 6, n_bins=3)
+    bins = rates.binned(is_member, scores / 6, np.linspace(0, 1, 4))
+    assert [*bins.shares, *bins.probabilities] == pytest.approx([*shares, *means])
 
 
 @pytest.mark.parametrize(

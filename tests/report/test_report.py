@@ -1,6 +1,7 @@
 """`capsweep report`, on one small study that has the data for every figure."""
 
 import shutil
+from pathlib import Path
 
 import matplotlib.colors
 import numpy as np
@@ -16,8 +17,9 @@ from capsweep.data.splits import load_splits
 from capsweep.evaluation import inspection
 from capsweep.metrics import HIGHER
 from capsweep.models import build
-from capsweep.report import page
+from capsweep.report import contents, saved_models
 from capsweep.report.figures import effects, routing, search, style, uncertainty
+from capsweep.report.figures.colours import COLOURS, GREY
 from capsweep.report.figures.evidence import confusion_matrix
 from capsweep.report.figures.inputs import ReportInputs, ReportRow
 from capsweep.tables.frames import keys_of, typed
@@ -100,7 +102,7 @@ def words(text):
 
 
 def assert_legible(figure):
-    safe = {matplotlib.colors.to_rgb(colour) for colour in (*style.COLOURS, style.GREY)}
+    safe = {matplotlib.colors.to_rgb(colour) for colour in (*COLOURS, GREY)}
     for axes in figure.axes:
         if axes.get_label() == "<colorbar>":
             assert axes.get_ylabel()
@@ -132,7 +134,7 @@ def test_a_report_has_every_figure_and_opens_alone_in_a_browser(
         return files(plot)
 
     monkeypatch.setattr(style.Plot, "files", checked)
-    monkeypatch.setattr(routing, "_MOST_MAPS", 1)
+    monkeypatch.setattr(saved_models, "_MOST_MAPS", 1)
     monkeypatch.setitem(style._SETTINGS, "figure.dpi", 50)
     assert command(capsys, "report", folder) == f"{folder / 'report.html'}\n"
     assert {max(filter(name.startswith, FIGURES), key=len) for name in drawn} == set(FIGURES)
@@ -152,6 +154,9 @@ def test_a_report_has_every_figure_and_opens_alone_in_a_browser(
     holder = client.get_experiment_by_name("study").tags[store.ATTACHED_TAG]
     attached = {file.path for file in client.list_artifacts(holder, "study")}
     assert {"study/report.html", "study/table.tex", "study/figures"} <= attached
+    assert len(client.list_artifacts(holder, "study/figures")) == 2 * len(drawn)
+    copy = Path(client.download_artifacts(holder, "study/report.html", str(tmp_path)))
+    assert copy.read_bytes() == (folder / "report.html").read_bytes()
 
     if not all(BROWSER):
         pytest.skip("the rest needs chromium and chromedriver")
@@ -193,7 +198,7 @@ def test_a_report_does_without_what_is_gone_and_keeps_the_users_files(
     folder = capsweep.run(study_file(CAPSULES), out, overrides=more, debug=True).folder
     shutil.rmtree(tmp_path / "data")
     monkeypatch.setattr(download, "_fetch", None)
-    monkeypatch.setattr(page, "CONTENTS", {"Routing": {routing.heat_maps: "Maps need a model"}})
+    monkeypatch.setattr(contents, "CONTENTS", {"Routing": {routing.heat_maps: "Maps need a model"}})
     assert "mnist is not in" in command(capsys, "report", folder, stream="err")
     assert (folder / "figures" / "heat-maps.pdf").exists()
 
@@ -224,7 +229,9 @@ def test_errors_are_drawn_against_the_prior_beside_the_matching_control(out, cap
     }
     folder = capsweep.run(study, out, debug=True).folder
     drawn = []
-    monkeypatch.setattr(page, "CONTENTS", {"Routing": {effects.error_against_prior: "Needs rows"}})
+    monkeypatch.setattr(
+        contents, "CONTENTS", {"Routing": {effects.error_against_prior: "Needs rows"}}
+    )
     monkeypatch.setattr(style.Plot, "files", lambda p: drawn.append(p) or {"png": b"", "pdf": b""})
     command(capsys, "report", folder)
     (plot,) = drawn

@@ -1,24 +1,21 @@
 """ROC, precision-recall and calibration curves, from each class's saved probabilities."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from numpy.typing import NDArray
 
 from capsweep.records.predictions import PROBABILITY, ClassResults, read_predictions
-from capsweep.report.figures import style
+from capsweep.report.figures import rates, style
+from capsweep.report.figures.colours import GREY
 from capsweep.report.figures.inputs import ReportInputs, ReportRow, batches
-from capsweep.report.figures.style import GREY, Plot
+from capsweep.report.figures.rates import Flags, Floats, Ints
+from capsweep.report.figures.style import Plot
 from capsweep.report.wording import joined
 from capsweep.tables.frames import unique
-
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
-Curve = Callable[[Flags, Floats], Floats]
 
 _GRID = np.linspace(0, 1, 501)
 _IMAGES_A_BIN = 25
@@ -44,36 +41,34 @@ class Tested(NamedTuple):
 Seeds = list[list[Tested]]  # each with its test folds
 
 
-def roc(is_member: Flags, scores: Floats) -> Floats:
+def roc(positives: tuple[Ints, Ints]) -> Floats:
     """The sensitivity at each of the grid's false positive rates."""
-    from sklearn.metrics import roc_curve
-
-    false_rates, true_rates, _ = roc_curve(is_member, scores)
-    return np.interp(_GRID, false_rates, true_rates)
+    true, false = positives
+    return np.interp(_GRID, np.append(0, false / false[-1]), np.append(0, true / true[-1]))
 
 
-def precision_recall(is_member: Flags, scores: Floats) -> Floats:
+def precision_recall(positives: tuple[Ints, Ints]) -> Floats:
     """The precision where each of the grid's recalls is first reached.
 
     It is not interpolated, so its area is the average precision.
     """
-    from sklearn.metrics import precision_recall_curve
-
-    precisions, recalls, _ = precision_recall_curve(is_member, scores)
-    # They run from the lowest threshold up, and end in a point that no threshold gives.
-    return precisions[-2::-1][np.searchsorted(recalls[-2::-1], _GRID)]
+    true, false = positives
+    return (true / (true + false))[np.searchsorted(true / true[-1], _GRID)]
 
 
-def seed_curves(seeds: Seeds, curve: Curve) -> Floats:
-    """[seed, grid], in percent: a mean over the classes, and then over the folds."""
+def seed_curves(seeds: Seeds) -> Floats:
+    """[ROC or precision-recall, seed, grid], in percent: a mean over classes, then over folds."""
     curves = []
     for folds in seeds:
         by_fold = []
         for tested in folds:
-            by_class = [curve(*tested.against_the_rest(name)) for name in tested.classes]
+            by_class = []
+            for name in tested.classes:
+                positives = rates.positives(*tested.against_the_rest(name))
+                by_class.append([roc(positives), precision_recall(positives)])
             by_fold.append(np.mean(by_class, axis=0))
         curves.append(np.mean(by_fold, axis=0))
-    return 100 * np.array(curves)
+    return 100 * np.stack(curves, 1)
 
 
 def class_curves(inputs: ReportInputs) -> Iterator[Plot]:
@@ -127,11 +122,10 @@ def _draw_row(every: Sequence[Axes], variant: ReportRow, seeds: Seeds) -> None:
     look = style.line_style(variant.index)
     areas = f"AUC {_area(seeds, 'auc'):.1f}, AP {_area(seeds, 'average_precision'):.1f}"
     label = f"{style.short(variant.label, 28, 1)}\n{areas}"
-    for axes, curve in zip(every, (roc, precision_recall), strict=False):
-        curves = seed_curves(seeds, curve)
+    for axes, curves in zip(every, seed_curves(seeds), strict=False):
         xs, means = 100 * _GRID, curves.mean(0)
         axes.fill_between(xs, curves.min(0), curves.max(0), color=look["color"], alpha=0.15, lw=0)
-        if curve is roc:
+        if axes is every[0]:  # the ROC curve starts at the origin
             xs, means = np.append(0, xs), np.append(0, means)
         axes.plot(xs, means, label=label, markevery=0.25, markersize=3, **look)
     if len(every) < 3:
@@ -159,17 +153,15 @@ def _area(seeds: Seeds, kind: str) -> float:
 
 def calibration(seeds: Seeds) -> tuple[Floats, Floats]:
     """In bins of equal size: the positive class's mean probability, and its share, in percent."""
-    from sklearn.calibration import calibration_curve
-
     pairs = []
     for folds in seeds:
         pairs += [tested.against_the_rest(tested.classes[0]) for tested in folds]
     is_member, scores = map(np.concatenate, zip(*pairs, strict=True))
     images = len(scores) // len(seeds)
     bins = int(np.clip(images // _IMAGES_A_BIN, _FEWEST_BINS, _MOST_BINS))
-    shares, means = calibration_curve(
-        is_member, scores.clip(0, 1), n_bins=bins, strategy="quantile"
-    )
+    scores = scores.clip(0, 1)
+    edges = np.percentile(scores, 100 * np.linspace(0, 1, bins + 1))
+    means, shares, _ = rates.binned(is_member, scores, edges)
     return 100 * means, 100 * shares
 
 

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from capsweep.formatting import format_value
 from capsweep.metrics import MAIN, heading
 from capsweep.report.figures import style
+from capsweep.report.figures.colours import COLOURS, GREY
 from capsweep.report.figures.curves import with_a_bound
 from capsweep.report.figures.inputs import (
     ReportInputs,
@@ -19,7 +20,7 @@ from capsweep.report.figures.inputs import (
     most_seeds,
     pages,
 )
-from capsweep.report.figures.style import COLOURS, GREY, Plot
+from capsweep.report.figures.style import Plot
 from capsweep.sample import Sample
 from capsweep.study.table_settings import without_axes
 from capsweep.tables.frames import keys_of

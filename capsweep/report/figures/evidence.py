@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 
 from capsweep.records.predictions import THRESHOLDED
 from capsweep.report.figures import style
+from capsweep.report.figures.colours import GREY
 from capsweep.report.figures.inputs import ReportInputs, ReportRow, as_accuracies, batches, pages
 from capsweep.report.figures.style import Plot
 from capsweep.sample import Sample
@@ -142,7 +143,7 @@ def diagnostics_by_layer(inputs: ReportInputs) -> Iterator[Plot]:
                 pixels = variant.scores(f"pixels_{kind}")
                 if pixels:
                     mean = Sample.of(pixels).mean
-                    axes.axhline(mean, color=style.GREY, linewidth=0.8, label="pixels")
+                    axes.axhline(mean, color=GREY, linewidth=0.8, label="pixels")
         first.set_xticks([0, 1], ["as trained", "uniform"])
         first.set(xlabel="Routing", ylabel="Test error (%)", xlim=(-0.3, 1.3))
         for axes, kind in zip(others, kinds, strict=True):

@@ -4,24 +4,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import pandas as pd
-import pyarrow
-
-from capsweep.data.images import Images
-from capsweep.data.named.download import no_downloads
-from capsweep.errors import InputError
-from capsweep.records.folder import StudyFolder, read_checkpoint
-from capsweep.records.migrate import splits_as_stored
+from capsweep.records.folder import StudyFolder
+from capsweep.records.predictions import PROBABILITY
 from capsweep.records.record import RunRecord, file_name
-from capsweep.report.answers import Answer
-from capsweep.report.figures.style import COLOURS
-from capsweep.report.figures.trials import SearchHistory
+from capsweep.report.figures.colours import COLOURS
 from capsweep.report.local_paths import PathRemover
 from capsweep.tables.frames import Row
 from capsweep.tables.sources import Source
 
-if TYPE_CHECKING:
-    from capsweep.evaluation.classifier import Classifier
+if TYPE_CHECKING:  # the saved models are read while these load
+    import pandas as pd
+
+    from capsweep.report.answers import Answer
+    from capsweep.report.figures.trials import SearchHistory
+    from capsweep.report.saved_models import Findings
 
 _Item = TypeVar("_Item")
 
@@ -63,6 +59,11 @@ class ReportRow:
     def settings(self) -> dict[str, Any]:
         return self.runs[0].config.flat()
 
+    @property
+    def has_global_routing(self) -> bool:
+        """Whether one routing serves every image."""
+        return self.settings["model.name"] == "uncertain"
+
     def scores(self, key: str) -> list[float]:
         """A metric's value in each seed that has it."""
         seeds = self.joined or [run.metrics() for run in self.runs]
@@ -81,9 +82,9 @@ class ReportInputs:
     rows: list[ReportRow]
     accuracy: bool = False  # the table shows accuracies
     warnings: dict[str, str] = field(default_factory=dict)  # each with advice for the terminal
-    answers: dict[str, Answer] = field(default_factory=dict)  # of the searched rows, by name
-    _searches: dict[str, SearchHistory | None] = field(default_factory=dict)
-    _images: dict[str, Images | None] = field(default_factory=dict)
+    answers: dict[str, "Answer"] = field(default_factory=dict)  # of the searched rows, by name
+    models: "dict[str, Findings]" = field(default_factory=dict)  # by row
+    _searches: dict[str, "SearchHistory | None"] = field(default_factory=dict)
 
     @property
     def variants(self) -> list[ReportRow]:
@@ -98,60 +99,31 @@ class ReportInputs:
     def warn(self, text: str, advice: str = "") -> None:
         self.warnings.setdefault(text, advice)
 
-    def _warn_of_loss(self, text: str) -> None:
+    def warn_of_loss(self, text: str) -> None:
         self.warn(text.rstrip("."), f"{self.folder.how_to_heal()}, which makes what is lost")
 
-    def search(self, variant: str) -> SearchHistory | None:
+    def search(self, variant: str) -> "SearchHistory | None":
+        from capsweep.report.figures.trials import SearchHistory
+
         if variant not in self._searches:
             answer = self.answers.get(variant)
             self._searches[variant] = SearchHistory.of(self.source, variant, answer)
         return self._searches[variant]
 
-    def predictions(self, run: RunRecord) -> dict[str, pd.DataFrame]:
-        """The run's prediction for each image, by test set."""
+    def predictions(self, run: RunRecord) -> dict[str, "pd.DataFrame"]:
+        """The run's prediction for each image, by test set, without each class's probability."""
+        import pyarrow.parquet
+
         frames = {}
         for name, file in self.folder.predictions(run).items():
             try:
-                frames[name] = pd.read_parquet(file)
+                with pyarrow.parquet.ParquetFile(file) as saved:
+                    columns = [one for one in saved.schema.names if not one.startswith(PROBABILITY)]
+                    frames[name] = saved.read(columns, use_threads=False).to_pandas()
             except (OSError, pyarrow.ArrowException):
                 whose = f"{run.label} seed {run.seed}"
-                self._warn_of_loss(f"{file.name} of {whose} is damaged, and is left out")
+                self.warn_of_loss(f"{file.name} of {whose} is damaged, and is left out")
         return frames
-
-    def model(self, run: RunRecord) -> "Classifier | None":
-        from capsweep.evaluation.classifier import Classifier
-
-        if not self.folder.checkpoint(run).exists():
-            self._warn_of_loss(
-                "some checkpoints are missing, so the figures that need them leave them out"
-            )
-            return None
-        try:
-            return Classifier.from_file(self.folder.checkpoint(run))
-        except InputError as error:
-            warning = f"a model of {run.label} is left out: {error}"
-            if read_checkpoint(self.folder.checkpoint(run)):
-                self.warn(warning)
-            else:
-                self._warn_of_loss(warning)
-            return None
-
-    def images(self, run: RunRecord) -> Images | None:
-        """The run's validation images, if they are on this machine and unchanged."""
-        if run.data not in self._images:
-            settings = run.config.data.model_copy(update={"tests": {}, "ood": None})
-            self._images[run.data] = None
-            try:
-                with no_downloads():
-                    splits = splits_as_stored(settings, stored=run.data)
-                if splits.fingerprint(settings)[-12:] != run.data[-12:]:
-                    raise InputError("they have changed since the study ran")
-                self._images[run.data] = splits.val
-            except InputError as error:
-                self.warn(
-                    f"figures that need the images are drawn without them, or left out: {error}"
-                )
-        return self._images[run.data]
 
 
 def as_accuracies(errors: dict[float, list[float]]) -> dict[float, list[float]]:

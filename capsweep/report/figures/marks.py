@@ -9,7 +9,7 @@ from matplotlib.transforms import offset_copy
 
 from capsweep.formatting import format_value
 from capsweep.report.figures import style
-from capsweep.report.figures.style import COLOURS, GREY
+from capsweep.report.figures.colours import COLOURS, GREY
 from capsweep.search.estimates import Estimate, values_across
 from capsweep.study.space import Choices, Domain
 

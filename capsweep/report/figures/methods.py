@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from capsweep.metrics import MAIN, as_accuracy, heading
 from capsweep.records.record import RunRecord
 from capsweep.report.figures import style
+from capsweep.report.figures.colours import COLOURS
 from capsweep.report.figures.inputs import ReportInputs, ReportRow
-from capsweep.report.figures.style import COLOURS, Plot
+from capsweep.report.figures.style import Plot
 from capsweep.sample import Sample
 from capsweep.tables.frames import keys_of
 

@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from capsweep.records.record import RunRecord
 from capsweep.report.figures.inputs import ReportInputs
 from capsweep.report.figures.style import Plot
 
@@ -21,13 +20,11 @@ _CONTENTS = {
     "reconstructions": "validation images over their reconstructions",
     "samples": "images drawn from the prior",
 }
-_MOST_ROWS = 8
 
 
 def generative(inputs: ReportInputs) -> Iterator[Plot]:
-    drawing = [v for v in inputs.variants if inputs.folder.pictures(v.runs[0]).is_dir()]
-    for variant in drawing[:_MOST_ROWS]:
-        files = _redrawn(inputs, variant.runs[0]) or _stored(inputs, variant.runs[0])
+    for variant in inputs.variants:
+        files = inputs.models[variant.name].pictures
         pictures = {}
         for name in _AXES:
             if name in files:
@@ -56,18 +53,3 @@ def generative(inputs: ReportInputs) -> Iterator[Plot]:
         yield Plot(
             f"generative-{variant.slug}", f"{title}: {variant.label}", caption, figure, is_grid=True
         )
-
-
-def _redrawn(inputs: ReportInputs, run: RunRecord) -> dict[str, bytes]:
-    """The final model's pictures, in the colours that the caption describes."""
-    from capsweep.evaluation.inspection import pictures_of
-
-    model = inputs.model(run)
-    images = inputs.images(run)
-    return pictures_of(model, images) if model and images else {}
-
-
-def _stored(inputs: ReportInputs, run: RunRecord) -> dict[str, bytes]:
-    """The last pictures that training saved."""
-    files = sorted(inputs.folder.pictures(run).glob("*-epoch*.png"))
-    return {file.stem.rpartition("-")[0]: file.read_bytes() for file in files}

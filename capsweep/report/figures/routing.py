@@ -1,7 +1,4 @@
-"""Figures from the saved capsule models: their routing, posteriors and heat maps.
-
-`evaluation.inspection` loads torch, so it is imported only for a study that has such a model.
-"""
+"""Figures from the saved capsule models: their routing, posteriors and heat maps."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,25 +8,21 @@ from matplotlib.axes import Axes
 from matplotlib.tri import Triangulation, UniformTriRefiner
 from numpy.typing import NDArray
 
-from capsweep.errors import InputError
-from capsweep.models import catalog
-from capsweep.models.settings import CapsuleSettings
 from capsweep.report.figures import style
-from capsweep.report.figures.inputs import ReportInputs, ReportRow, batches, most_seeds, pages
+from capsweep.report.figures.inputs import ReportInputs, batches, most_seeds, pages
 from capsweep.report.figures.style import Plot
+from capsweep.report.saved_models import MOST_SEEDS
 
-_MOST_SEEDS = 5
-_MOST_MAPS = 4
-_MOST_CLASSES = 10
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, 3**0.5 / 2]])
 _PIXEL = "Position in the input"
 
 
 def distance_from_uniform(inputs: ReportInputs) -> Iterator[Plot]:
-    for ending, variants in batches(_capsules(inputs)):
+    routing = [variant for variant in inputs.variants if inputs.models[variant.name].routes]
+    for ending, variants in batches(routing):
         figure, (axes,) = style.panels(1)
         for variant in variants:
-            layers = _distances(inputs, variant)
+            layers = inputs.models[variant.name].distances
             if layers:
                 style.band(axes, layers, variant.index, variant.label)
         if not axes.lines:
@@ -42,43 +35,23 @@ def distance_from_uniform(inputs: ReportInputs) -> Iterator[Plot]:
             "The share of a part's routing weight that would have to move to make it uniform, "
             "averaged over parts: the total variation. Near 0, the routing decides nothing. "
         )
-        if any(map(_is_global, variants)):
+        if any(variant.has_global_routing for variant in variants):
             caption += "With routing uncertainty, the weights are the posterior's centre. "
-        if not all(map(_is_global, variants)):
+        if not all(variant.has_global_routing for variant in variants):
             caption += "Routing that depends on the image is its last round on validation images. "
         caption += style.band_caption(figure, most_seeds(variants), "A point")
-        if most_seeds(variants) > _MOST_SEEDS:
-            caption += f" Only {_MOST_SEEDS} runs of a row are used."
+        if most_seeds(variants) > MOST_SEEDS:
+            caption += f" Only {MOST_SEEDS} runs of a row are used."
         title = "How far each layer's routing is from uniform"
         yield Plot(f"routing{ending}", title, caption, figure)
 
 
-def _distances(inputs: ReportInputs, variant: ReportRow) -> dict[float, list[float]]:
-    """Each seed's distance from uniform routing, in percent, by layer."""
-    from capsweep.evaluation.inspection import distances_from_uniform
-
-    layers: dict[float, list[float]] = {}
-    for run in variant.runs[:_MOST_SEEDS]:
-        model = inputs.model(run)
-        if model is None:
-            continue
-        images = None if _is_global(variant) else inputs.images(run)
-        for layer, distance in distances_from_uniform(model, images).items():
-            layers.setdefault(layer, []).append(100 * distance)
-    return layers
-
-
 def simplex(inputs: ReportInputs) -> Iterator[Plot]:
     found = []
-    for variant in filter(_is_global, inputs.variants):
-        from capsweep.evaluation.inspection import class_concentrations
-
-        model = inputs.model(variant.runs[0])
-        if model is None or len(model.classes) < 3:
-            continue
-        concentrations = class_concentrations(model)
-        if concentrations:
-            prior, posterior = concentrations
+    for variant in inputs.variants:
+        model = inputs.models[variant.name]
+        if model.concentrations and len(model.classes) >= 3:
+            prior, posterior = model.concentrations
             found.append((variant, model.classes[:3], prior, posterior))
     for ending, some in pages(found, 4):
         figure, every = style.panels(3 * len(some), height=2.1)
@@ -126,15 +99,11 @@ def _density(axes: Axes, alphas: NDArray[Any], classes: list[str]) -> Any:
 
 
 def heat_maps(inputs: ReportInputs) -> Iterator[Plot]:
-    uncertain = filter(_is_global, inputs.variants)
-    variants = [one for one in uncertain if one.settings["model.prior"] != "uniform"]
-    for variant in variants[:_MOST_MAPS]:
-        from capsweep.evaluation.inspection import class_maps
-
-        model = inputs.model(variant.runs[0])
-        if model is None:
+    for variant in inputs.variants:
+        model = inputs.models[variant.name]
+        maps = model.maps
+        if maps is None:
             continue
-        maps = class_maps(model, inputs.images(variant.runs[0]), _MOST_CLASSES)
         # A row of panels: its maps, its colours, and its colour bar's label if it has a bar.
         rows = {"z": (100 * maps.connections, "PuOr_r", "z, from uniform (%)")}
         if maps.inputs is not None and maps.weighted is not None:
@@ -194,20 +163,3 @@ def _outline(axes: Axes, picture: NDArray[Any]) -> None:
     if picture.min() < picture.max():
         middle = (picture.min() + picture.max()) / 2
         axes.contour(picture, [middle], colors="black", linewidths=0.5)
-
-
-def _is_global(variant: ReportRow) -> bool:
-    """Whether one routing serves every image."""
-    return variant.settings["model.name"] == "uncertain"
-
-
-def _capsules(inputs: ReportInputs) -> list[ReportRow]:
-    """The rows whose models route."""
-    found = []
-    for variant in inputs.variants:
-        try:
-            if issubclass(catalog.find(variant.settings["model.name"]).settings, CapsuleSettings):
-                found.append(variant)
-        except InputError as error:
-            inputs.warn(f"the routing of {variant.name} is left out: {error}")
-    return found

@@ -13,8 +13,9 @@ from capsweep.formatting import count, format_value, listed
 from capsweep.metrics import HIGHER, LOWER, MAIN, heading
 from capsweep.planning.ranking import as_cost
 from capsweep.report.figures import marks, style
+from capsweep.report.figures.colours import COLOURS, GREY
 from capsweep.report.figures.inputs import ReportInputs
-from capsweep.report.figures.style import COLOURS, GREY, Plot
+from capsweep.report.figures.style import Plot
 from capsweep.report.figures.trials import PlottedTrial, SearchHistory
 from capsweep.report.wording import metric_in_words, setting_heading, setting_in_words
 from capsweep.search.estimates import Effect, Estimates

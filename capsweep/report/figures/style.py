@@ -1,7 +1,8 @@
-"""What the figures share: Okabe and Ito's colours, each with a marker and a dash of its own."""
+"""What the figures share. Each colour has a marker and a dash of its own."""
 
 import io
 import math
+import struct
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,18 +10,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import imagecodecs
 import matplotlib.style
+import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from numpy.typing import NDArray
+from PIL import PngImagePlugin
 
+from capsweep.report.figures import font
+from capsweep.report.figures.colours import COLOURS
+from capsweep.report.figures.private import remember_ticks, remembering_texts
 from capsweep.sample import Sample
 
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#E69F00", "#56B4E9", "#CC79A7")
-GREY = "#8C8C8C"
 _MARKERS = "os^DvPX"
 _DASHES: tuple[Any, ...] = (
     "-",
@@ -34,10 +40,12 @@ _DASHES: tuple[Any, ...] = (
 _PAPER = "De Sousa Ribeiro et al. (2020)"
 _WIDTH = 7.0  # inches, a page's text
 _MARGIN = 0.07  # above and below a panel, which leaves a mark on its edge whole
+_PNG_HEADER = 33  # bytes
 _SETTINGS = {
     "text.parse_math": False,  # a name may hold dollar signs
     "font.size": 8.5,
     "axes.titlesize": 9,
+    "axes.titley": 1,  # or matplotlib measures the ticks again, in case any are on top
     "figure.labelsize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -77,14 +85,27 @@ class Plot:
 
     def png(self) -> bytes:
         lay_out(self.figure)
-        content = io.BytesIO()
-        self.figure.savefig(content, format="png")
-        return content.getvalue()
+        canvas = self.figure.canvas
+        assert isinstance(canvas, FigureCanvasAgg)
+        canvas.draw()
+        return _as_png(np.asarray(canvas.buffer_rgba()), self.figure.dpi)
+
+
+def _as_png(pixels: NDArray[np.uint8], dpi: float) -> bytes:
+    """`savefig` tries five filters on each row, which is slow. Flat colours need none."""
+    plain = bytes(imagecodecs.png_encode(pixels, level=3, filter=imagecodecs.PNG.FILTER.NONE))
+    content = io.BytesIO()
+    content.write(plain[:_PNG_HEADER])
+    dots_a_metre = round(dpi / 0.0254)  # from which a word processor takes the figure's size
+    PngImagePlugin.putchunk(content, b"pHYs", struct.pack(">IIB", dots_a_metre, dots_a_metre, 1))
+    content.write(plain[_PNG_HEADER:])
+    return content.getvalue()
 
 
 def lay_out(figure: Figure) -> None:
     """For every format at once. Left to `savefig`, it would take a further drawing in each."""
     FigureCanvasAgg(figure)
+    remember_ticks(figure)
     ConstrainedLayoutEngine(h_pad=_MARGIN).execute(figure)
     figure.set_layout_engine(None)
 
@@ -92,9 +113,11 @@ def lay_out(figure: Figure) -> None:
 @contextmanager
 def styled() -> Iterator[None]:
     """Figures are made and saved inside this, which sets a user's matplotlibrc aside."""
-    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
+    settings = _SETTINGS | {"font.family": font.families()}
+    with matplotlib.style.context(["default", settings]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        yield
+        with remembering_texts():
+            yield
 
 
 def panels(
@@ -191,7 +214,17 @@ def plain_logarithmic_ticks(axis: Axis, low: float, high: float) -> None:
         steps = list(range(1, 10))
     axis.set_major_locator(ticker.LogLocator(subs=tuple(steps), numticks=7))
     axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_locator(_MinorTicksInView(subs="auto"))
     axis.set_minor_formatter(ticker.NullFormatter())
+
+
+class _MinorTicksInView(ticker.LogLocator):
+    """matplotlib also makes those of a further decade at each end, and a tick is costly to make."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        values = np.asarray(super().tick_values(vmin, vmax))
+        low, high = sorted((vmin, vmax))
+        return values[(0.999 * low <= values) & (values <= 1.001 * high)]
 
 
 def whole_numbers(axes: Axes) -> None:

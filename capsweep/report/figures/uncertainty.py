@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 
 from capsweep.metrics import VIEWPOINTS
 from capsweep.records.record import RunRecord
-from capsweep.report.figures import style
+from capsweep.report.figures import rates, style
+from capsweep.report.figures.colours import COLOURS, GREY
 from capsweep.report.figures.inputs import ReportInputs, ReportRow, batches, most_seeds, pages
-from capsweep.report.figures.style import COLOURS, GREY, Plot
+from capsweep.report.figures.style import Plot
 from capsweep.tables.frames import keys_of
 from capsweep.tables.selection import is_number, natural
 
@@ -174,13 +175,10 @@ def reliability(inputs: ReportInputs) -> Iterator[Plot]:
 
 def calibration(predictions: pd.DataFrame) -> pd.DataFrame:
     """For each bin that has images: their number, mean confidence and accuracy, in percent."""
-    from sklearn.calibration import calibration_curve
-
     is_right = (predictions.label == predictions.predicted).to_numpy()
     confidence = predictions.confidence.to_numpy().clip(0, 1)
-    accuracies, means = calibration_curve(is_right, confidence, pos_label=True, n_bins=_BINS)
-    sizes = np.bincount(np.searchsorted(np.linspace(0, 1, _BINS + 1)[1:-1], confidence))
-    columns = {"confidence": 100 * means, "accuracy": 100 * accuracies, "images": sizes[sizes > 0]}
+    means, accuracies, sizes = rates.binned(is_right, confidence, np.linspace(0, 1, _BINS + 1))
+    columns = {"confidence": 100 * means, "accuracy": 100 * accuracies, "images": sizes}
     return pd.DataFrame(columns)
 
 
