@@ -250,6 +250,10 @@ def relabelled(name: str, labels: Mapping[str, str]) -> str:
 
 
 def is_called(name: str, given: str) -> bool:
-    """Whether `given` is the whole name, the variant's, or one axis with or without its key."""
+    """Whether `given` is the whole name, the variant's, or one axis with or without its key.
+
+    A variant named `few images: cnn` also answers to each side of its colon.
+    """
     variant, axes = split_name(name)
-    return given in (name, variant, *axes.values(), *map("=".join, axes.items()))
+    of_the_matrix = (*axes.values(), *map("=".join, axes.items()))
+    return given in (name, variant, *variant.split(": "), *of_the_matrix)
