@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 
 from capsweep.errors import InputError
 from capsweep.report.figures import style
+from capsweep.report.figures.colours import GREY
 from capsweep.study.table_settings import choice_arguments
 from capsweep.tables.request import table_text
 from capsweep.tables.sources import Source, load_source
@@ -69,7 +70,7 @@ def draw(found: list[Difference]) -> Figure:
         highs = [one.high for one in ones]
         axes.hlines(heights, lows, highs, color=marks["color"])
         axes.plot([one.difference for one in ones], heights, label=f"against {name}", **marks)
-    axes.axvline(0, color=style.GREY, linewidth=1)
+    axes.axvline(0, color=GREY, linewidth=1)
     axes.set_yticks(range(len(places)), labels.values())
     axes.invert_yaxis()
     axes.grid(False, axis="y")
