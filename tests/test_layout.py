@@ -19,7 +19,9 @@ USED = {
         "ENABLE_RAY_CLUSTERS_ENV_VAR",
         "RAY_DISABLE_FAILURE_SIGNAL_HANDLER",
     ],
-    "utils": ["get_num_cpus", "set_sigterm_handler"],
+    "utils": ["get_num_cpus", "set_sigterm_handler", "get_dashboard_dependency_error"],
+    "Node": ["start_monitor", "start_api_server"],
+    "class_cache": ["DEFAULT_ENV_VARS", "ENV_VARS_TO_PROPAGATE"],
     "global_worker": ["get_err_file_path"],
     "TorchBackend": ["on_start"],
 }

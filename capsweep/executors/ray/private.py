@@ -24,6 +24,7 @@ PARTS = {
     "get_value": f"{_VALUES}_get",
     "delete_value": f"{_VALUES}_del",
     "list_keys": f"{_VALUES}_list",
+    "class_cache": "ray.tune.execution.class_cache",
     "drop_spare_actors": "ray.tune.execution.tune_controller:TuneController._cleanup_cached_actors",
     "request": "ray.dashboard.modules.dashboard_sdk:SubmissionClient._do_request",
     "TorchBackend": "ray.train.torch.config:_TorchBackend",

@@ -16,7 +16,7 @@ from capsweep.environment import environment
 from capsweep.errors import InputError
 from capsweep.executors.library_logs import native_logs_too
 from capsweep.executors.machine import local_cpus
-from capsweep.executors.ray import private
+from capsweep.executors.ray import lean, private
 from capsweep.executors.ray.allocation import head
 from capsweep.executors.ray.reaper import reaped
 from capsweep.executors.signals import hangup_blocked, stops_wait
@@ -52,6 +52,7 @@ def ray_session(address: str | None, sources: Sequence[Sources]) -> Iterator[Non
             else:
                 _enter_local_ray(stack)
                 stack.enter_context(head.other_nodes_joined())
+                stack.enter_context(lean.trials_on_waiting_workers())
         yield
 
 
@@ -147,7 +148,11 @@ def _start_locally(home: Path, given: Mapping[str, str], options: dict[str, Any]
     # Ray counts a container's CPUs, but not which ones a batch job may use.
     fewer_cpus = {"num_cpus": local_cpus()} if local_cpus() < private.utils.get_num_cpus() else {}
     # This process has already read the variable that turns clusters off.
-    with patch.object(private.constants, "ENABLE_RAY_CLUSTER", False), environment(variables):
+    with (
+        patch.object(private.constants, "ENABLE_RAY_CLUSTER", False),
+        environment(variables),
+        lean.without_services(),
+    ):
         _init("local", include_dashboard=False, **(fewer_cpus | options))
 
 

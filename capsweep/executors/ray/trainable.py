@@ -1,7 +1,9 @@
 """The Tune trainable: an actor that is given one job after another."""
 
+import gc
 import logging
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -112,7 +114,8 @@ class RunTrainable(tune.Trainable):
     def _begin(self, job: Job) -> "Worker | TrainWorkers":
         """Imports torch here, not in `setup`, for which Tune waits."""
         if job.resources.workers == 1:
-            from capsweep.executors.worker import Worker
+            with _no_collections():
+                from capsweep.executors.worker import Worker
 
             return Worker(job, self.inputs.unpack(job), node=self.inputs.other_node())
         from capsweep.executors.ray.train import TrainWorkers
@@ -121,3 +124,13 @@ class RunTrainable(tune.Trainable):
             self.train_workers = TrainWorkers(job.resources, self.inputs)
         self.train_workers.assign(job)
         return self.train_workers
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """Looking for garbage takes a quarter of the time of torch's import."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
