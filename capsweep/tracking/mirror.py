@@ -13,7 +13,7 @@ from capsweep.records.record import RunRecord
 from capsweep.tracking.store import cause, is_busy, own_server
 
 _log = logging.getLogger(__name__)
-_PAUSE_SECONDS = 0.5  # lets the epochs of quick runs gather into one call
+_PAUSE_SECONDS = 2.0  # lets the epochs of quick runs gather into one call
 _RETRY_SECONDS = 5.0
 _PATIENCE_SECONDS = 30  # for a destination that has stopped making progress
 _PATIENCE_SECONDS_IF_EMBEDDED = 300  # other studies may be creating the store, or writing to it

@@ -18,7 +18,7 @@ from capsweep.records.code_copy import copied_modules
 from capsweep.records.folder import StudyFolder, read_checkpoint
 from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
-from capsweep.tracking import store
+from capsweep.tracking import private, store
 from capsweep.tracking.run import LoggedRun, as_params, local_folder
 from capsweep.tracking.store import KEY_TAG
 
@@ -180,10 +180,11 @@ def save_pyfunc(
     requirements = [requirement()]
     if any(str(model.get(key)).startswith(TIMM) for key in ("name", "stem")):
         requirements.append("timm")
-    mlflow.pyfunc.save_model(
-        str(folder),
-        loader_module="capsweep.records.pyfunc",
-        data_path=str(checkpoint),
-        code_paths=list(map(str, code)) or None,
-        pip_requirements=requirements,
-    )
+    with private.requirements_unchecked():
+        mlflow.pyfunc.save_model(
+            str(folder),
+            loader_module="capsweep.records.pyfunc",
+            data_path=str(checkpoint),
+            code_paths=list(map(str, code)) or None,
+            pip_requirements=requirements,
+        )

@@ -2,17 +2,31 @@
 
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
+from sqlalchemy import event
 
 
 def create_database(uri: str, artifacts: Path) -> None:
-    """A client would make one too, but keep it open, and put artifacts in the current folder."""
-    SqlAlchemyStore(uri, artifacts.as_uri()).engine.dispose()
+    """A client would make one too, but keep it open, and put artifacts in the current folder.
+
+    The caller flushes the file, once instead of after each of MLflow's hundreds of statements.
+    """
+    engine = SqlAlchemyStore._get_or_create_engine(uri)
+    engine.dispose()
+    event.listen(engine, "connect", _do_not_wait_for_the_disk)
+    SqlAlchemyStore(uri, artifacts.as_uri())
+    engine.dispose()
+
+
+def _do_not_wait_for_the_disk(connection: Any, _: Any) -> None:
+    connection.execute("PRAGMA synchronous = OFF")
 
 
 def drop_connections(uri: str) -> None:
@@ -26,6 +40,11 @@ def drop_connections(uri: str) -> None:
 def delete_artifacts(root: str, path: str, tracking_uri: str) -> None:
     """The client can add and read artifacts, but not delete them."""
     get_artifact_repository(root, tracking_uri).delete_artifacts(path)
+
+
+def requirements_unchecked() -> AbstractContextManager[Any]:
+    """To check a model's requirements, MLflow reads the file list of every installed package."""
+    return patch("mlflow.utils.environment.warn_dependency_requirement_mismatches")
 
 
 def server_app(uri: str, artifacts: Path, script: Callable[[], str]) -> Any:

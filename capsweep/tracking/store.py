@@ -110,6 +110,8 @@ def create_embedded(out: Path) -> None:
         for ending in _SIDE_FILES:
             (out / f"{DATABASE}{ending}").unlink(missing_ok=True)
         create_database(embedded_uri(out, partial), out / ARTIFACTS)
+        with (out / partial).open("rb+") as file:
+            os.fsync(file.fileno())
         (out / partial).rename(out / DATABASE)
 
 
