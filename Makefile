@@ -8,7 +8,7 @@ run: install
 	$(BIN)/capsweep run quickstart
 
 test: install-dev
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 test-fast: install-dev
 	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow and not isolated'
@@ -37,12 +37,18 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "capsweep needs Python 3.11 or later; try make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
+# Zig compiles the C kernel on a machine with no compiler. Without either, training is slower.
+COMPILER_IF_NONE = command -v cc >/dev/null || command -v gcc >/dev/null || \
+  command -v clang >/dev/null || $(BIN)/pip install --quiet -e '.[zig]' || true
+
 .venv/installed: pyproject.toml | $(BIN)/pip
 	@echo "Installing into .venv. The first time takes a few minutes."
 	$(BIN)/pip install --quiet -e .
+	@$(COMPILER_IF_NONE)
 	@touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	@echo "Installing into .venv. The first time takes a few minutes."
 	$(BIN)/pip install --quiet -e '.[dev]'
+	@$(COMPILER_IF_NONE)
 	@touch $@ .venv/installed
