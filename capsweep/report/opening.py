@@ -1,6 +1,7 @@
 """What the page says before its figures: the table, the searches' winners, and the methods."""
 
 import base64
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from capsweep.tables.bootstrap import BOOTSTRAP
 from capsweep.tables.cells import EMPTY, Cell, Column, format_cells
 from capsweep.tables.classes import class_table
 from capsweep.tables.formats import numbers
-from capsweep.tables.frames import Row, keys_of, rows_of, to_csv, unique
+from capsweep.tables.frames import Row, keys_of, rows_of, to_csv
 from capsweep.tables.html import fitting
 from capsweep.tables.latex import labelled, to_latex
 from capsweep.tables.layout import Layout
@@ -122,21 +123,25 @@ def searches(inputs: ReportInputs, hide: PathRemover) -> list[dict[str, Any]]:
 
 def methods(inputs: ReportInputs, layout: Layout) -> str:
     """Of all the table's rows, even those that are not drawn. Without a study file it is empty."""
-    specs = inputs.folder.manifest().variants if inputs.folder.exists() else {}
+    specs = defaultdict(list)
+    for variant, spec in inputs.source.specs.items():
+        for name in {variant, row_of(variant)}:
+            specs[name].append(spec)
+    firsts: dict[str, Row] = {}
+    for row in layout.ours:
+        firsts.setdefault(row["config"], row)
     drawn = {row.name: row for row in inputs.rows}
     rows = []
-    for name in unique(row["config"] for row in layout.ours):
+    for name, in_the_table in firsts.items():
         settings = inputs.source.rows.get(name)
         if not settings:
             continue
-        own = [spec for variant, spec in specs.items() if name in (variant, row_of(variant))]
         scored = _class_results(inputs, drawn[name]) if name in drawn else []
-        in_the_table = next(row for row in layout.ours if row["config"] == name)
         facts = RowFacts(
             label=relabelled(name, layout.choices.labels),
             settings=settings,
             space=inputs.source.space(name),
-            images=[spec.images for spec in own if spec.images],
+            images=[spec.images for spec in specs[name] if spec.images],
             budget=effort.budget(settings),
             positive=scored[0].positive if scored else None,
             thresholds=[one.threshold for one in scored if one.threshold is not None],

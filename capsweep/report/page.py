@@ -1,6 +1,7 @@
 """`capsweep report`: one HTML file that needs no other, and its figures as files."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from importlib import resources
@@ -12,6 +13,7 @@ from capsweep.errors import InputError
 from capsweep.files import write_atomically
 from capsweep.messages import say
 from capsweep.records.folder import StudyFolder
+from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
 from capsweep.records.seeds import finished_seeds
 from capsweep.report import parallel
@@ -43,22 +45,22 @@ def write_report(
 ) -> Path:
     """Write the page, and return its path. It is safe while the study runs."""
     folder = StudyFolder(path.parent if path.is_file() else path)
-    code_folders = []
-    code_digests = []
-    if folder.exists():
-        manifest = folder.manifest()
-        code_folders = manifest.model_folders
-        code_digests = manifest.code_digests()
+    manifest = folder.manifest() if folder.exists() else None
+    code_folders = manifest.model_folders if manifest else []
+    code_digests = manifest.code_digests() if manifest else []
     with stored_code(folder.path, code_folders, code_digests, trust):
-        return _write(path, folder, given, layout_file)
+        return _write(path, folder, manifest, given, layout_file)
 
 
 def _write(
-    path: Path, folder: StudyFolder, given: Sequence[Entry], layout_file: str | None
+    path: Path,
+    folder: StudyFolder,
+    manifest: Manifest | None,
+    given: Sequence[Entry],
+    layout_file: str | None,
 ) -> Path:
     records: list[RunRecord] = []
-    if folder.exists():
-        manifest = folder.manifest()
+    if manifest:
         records = folder.records()
         source = Source.of(folder, manifest, runs_frame(records, folder.mlflow_ids()))
     elif path.exists():
@@ -67,7 +69,7 @@ def _write(
         raise InputError(f"{path} does not exist; a report is made from a study's folder")
     table, choices = chosen_table([source], "md", given, layout_file)
     layout = lay_out(table, choices)
-    hide = PathRemover(_known_paths(source, folder))
+    hide = PathRemover(_known_paths(source, folder, manifest))
     inputs = _inputs(source, folder, records, layout, hide)
     for warning in unused_choices([source], table, choices):
         inputs.warn(warning)
@@ -76,8 +78,7 @@ def _write(
         # These load matplotlib and SciPy, while the other process loads torch.
         from capsweep.report import contents, opening
 
-        if folder.exists():
-            _add_answers(inputs, records)
+        _add_answers(inputs, records)
         texts = {
             "results": opening.results(inputs, layout, hide),
             "by_class": opening.by_class(inputs, records, hide),
@@ -112,20 +113,20 @@ def _write(
     return report
 
 
-def _known_paths(source: Source, folder: StudyFolder) -> list[str]:
+def _known_paths(source: Source, folder: StudyFolder, manifest: Manifest | None) -> list[str]:
     paths = [str(folder.path.resolve()), str(Path.home())]
-    if folder.exists():
-        paths += folder.manifest().model_folders
+    if manifest:
+        paths += manifest.model_folders
     for settings in source.variants.values():
         paths += [value for value in settings.values() if isinstance(value, str)]
-    return paths
+    return unique(paths)
 
 
 def _add_answers(inputs: ReportInputs, records: list[RunRecord]) -> None:
     """Of test folds, only the first has its search drawn."""
     from capsweep.report.answers import answer_of
 
-    specs = inputs.folder.manifest().variants
+    specs = inputs.source.specs
     for row in inputs.rows:
         name = row.variants[0]
         if name in specs and specs[name].search:
@@ -147,11 +148,15 @@ def _inputs(
     finals = source.runs.only("stage", "final")
     variants = unique([*source.variants, *finals.column("config")])
     joined = joined_runs(finals).rows
+    folds_by_row = defaultdict(list)
+    for variant in variants:
+        if row_of(variant) != variant:
+            folds_by_row[row_of(variant)].append(variant)
     rows = []
     for index, name in enumerate(names[:_MOST_ROWS]):
         label = hide(relabelled(name, layout.choices.labels))
         runs = list(itertools.chain.from_iterable(seeds.get(name, [])))
-        folds = [one for one in variants if one != name and row_of(one) == name]
+        folds = folds_by_row[name]
         of_the_row = [run for run in joined if run["config"] == name and run["status"] == "done"]
         rows.append(ReportRow(name, label, index, runs, folds, of_the_row if folds else []))
     shows_accuracy = any(metric.endswith("_accuracy") for metric in layout.metrics)

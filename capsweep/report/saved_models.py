@@ -72,12 +72,12 @@ def _routes(variant: ReportRow, inputs: ReportInputs) -> bool:
 
 
 def _add_routing(found: Findings, reader: "_Reader", variant: ReportRow, with_maps: bool) -> None:
-    from capsweep.evaluation import inspection
-
     for run in variant.runs[:MOST_SEEDS]:
         model = reader.model(run)
         if model is None:
             continue
+        from capsweep.evaluation import inspection
+
         images = None if variant.has_global_routing else reader.images(run)
         for layer, distance in inspection.distances_from_uniform(model, images).items():
             found.distances.setdefault(layer, []).append(100 * distance)
@@ -113,14 +113,14 @@ class _Reader:
         self._images: dict[str, Images | None] = {}
 
     def model(self, run: RunRecord) -> "Classifier | None":
-        from capsweep.evaluation.classifier import Classifier
-
         file = self._inputs.folder.checkpoint(run)
         if not file.exists():
             self._inputs.warn_of_loss(
                 "some checkpoints are missing, so the figures that need them leave them out"
             )
             return None
+        from capsweep.evaluation.classifier import Classifier
+
         try:
             return Classifier.from_file(file)
         except InputError as error:

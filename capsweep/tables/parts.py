@@ -109,5 +109,7 @@ def text_width(column: Column, longest: int) -> int:
 
 
 def _cell_width(cell: Cell) -> float:
+    if not cell.bold and "\n" not in cell.text:
+        return cell_len(cell.text)
     first, *others = map(cell_len, cell.text.split("\n"))
     return max([first * _BOLD if cell.bold else first, *others])

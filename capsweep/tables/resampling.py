@@ -10,6 +10,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +23,7 @@ Flags = NDArray[np.bool_]
 DRAWS = 1000
 _MOSTLY_ALONE = 0.95
 _MOST_UNITS = 2000  # more are drawn in so many random blocks, which are as independent
-_MOST_CELLS = 10_000_000  # images times draws, at a time
+_MOST_CELLS = 10_000_000  # images of a class times draws, at a time
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,9 @@ def resample(kind: str, seeds: Sequence[Sequence[Tested]], images: str = "") -> 
     units_N = np.concatenate([fold.units_N for fold in seeds[0]])
     distinct_U = np.unique(units_N)
     blocks_U, weights_UB = _weights(len(distinct_U))
-    chunks = np.array_split(weights_UB, 1 + len(units_N) * DRAWS // _MOST_CELLS, axis=1)
+    largest_class = max(np.unique_counts(fold.labels_N).counts.max() for fold in seeds[0])
+    parts = np.array_split(weights_UB, 1 + largest_class * DRAWS // _MOST_CELLS, axis=1)
+    chunks = list(map(np.ascontiguousarray, parts))
     values = []
     for folds in seeds:
         numbered = []
@@ -176,7 +179,7 @@ def _f1(label: int, tested: Tested, weights_UB: Floats) -> Floats:
 def _auc(label: int, tested: Tested, weights_UB: Floats) -> Floats:
     members_LB, others_LB = _ranked(label, tested, weights_UB, tie=0.5)
     pairs_B = members_LB.sum(0) * _count(tested.labels_N != label, tested, weights_UB)
-    return 1 - (members_LB * others_LB).sum(0) / pairs_B
+    return 1 - np.einsum("lb,lb->b", members_LB, others_LB) / pairs_B
 
 
 def _average_precision(label: int, tested: Tested, weights_UB: Floats) -> Floats:
@@ -196,15 +199,20 @@ def _ranked(label: int, tested: Tested, weights_UB: Floats, tie: float) -> tuple
     is_member_N = tested.labels_N == label
     falling_N = -tested.probabilities_NC[:, label]
     levels_L = np.unique(falling_N[is_member_N])
-    shape = (len(levels_L) + 1, len(weights_UB))  # the last row is below every level
 
-    def at_levels(chosen_N: Flags, side: str) -> csr_array:
-        rows = levels_L.searchsorted(falling_N[chosen_N], side)  # type: ignore[call-overload]
-        return csr_array((np.ones(len(rows)), (rows, tested.units_N[chosen_N])), shape)
+    def at_levels(chosen_N: Flags, side: Literal["left", "right"]) -> Floats:
+        rows = levels_L.searchsorted(falling_N[chosen_N], side)
+        shape = (len(levels_L) + 1, len(weights_UB))  # the last row is below every level
+        counts = csr_array((np.ones(len(rows)), (rows, tested.units_N[chosen_N])), shape)
+        return (counts @ weights_UB)[:-1]
 
-    others = tie * at_levels(~is_member_N, "left") + (1 - tie) * at_levels(~is_member_N, "right")
-    members_LB = (at_levels(is_member_N, "left") @ weights_UB)[:-1]
-    return members_LB, (others @ weights_UB)[:-1].cumsum(0)
+    lowest = levels_L[-1] if len(levels_L) else -np.inf
+    is_other_N = ~is_member_N & (falling_N <= lowest)  # the rest are above no image of the class
+    others_LB = at_levels(is_other_N, "right").cumsum(0)
+    is_tied_N = is_other_N & np.isin(falling_N, levels_L)
+    if is_tied_N.any():
+        others_LB += tie * at_levels(is_tied_N, "left")
+    return at_levels(is_member_N, "left"), others_LB
 
 
 _RATES = ("sensitivity", "specificity")

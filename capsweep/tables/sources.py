@@ -20,6 +20,7 @@ from capsweep.metrics import (
     own_columns,
     own_directions,
 )
+from capsweep.planning.spec import RowSpec
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.records.migrate import with_directions
@@ -53,6 +54,7 @@ class Source:
     choices: TableChoices = field(default_factory=TableChoices)
     stated: dict[str, int] = field(default_factory=dict)  # the study's own metrics' directions
     folder: StudyFolder | None = None  # if it has the runs' predictions
+    specs: Mapping[str, RowSpec] = field(default_factory=dict)  # by variant, if it has a folder
 
     @classmethod
     def of(cls, folder: StudyFolder, manifest: Manifest, runs: Frame) -> "Source":
@@ -66,6 +68,7 @@ class Source:
             choices,
             _directions(variants),
             folder,
+            manifest.variants,
         )
 
     @cached_property
@@ -87,11 +90,18 @@ class Source:
 
     def table(self, wanted: Iterable[str] = ()) -> Frame:
         """The seed-averaged table. `wanted` may name further metrics to average."""
-        runs = joined_runs(self._without_superseded())
-        names = list(wanted) + [f"test_{name}" for name in self.stated]
-        columns = [name if name in runs.columns else as_error(name) for name in names]
-        table = make_table(runs, self.rows, columns)
-        return replace(table, own=own_columns(runs.columns, self.directions()))
+        names = (*wanted, *(f"test_{name}" for name in self.stated))
+        if names not in self._tables:
+            runs = joined_runs(self._without_superseded())
+            columns = [name if name in runs.columns else as_error(name) for name in names]
+            table = make_table(runs, self.rows, columns)
+            self._tables[names] = replace(table, own=own_columns(runs.columns, self.directions()))
+        return self._tables[names]
+
+    @cached_property
+    def _tables(self) -> dict[tuple[str, ...], Frame]:
+        """A run ends by writing its table in several formats."""
+        return {}
 
     def directions(self) -> dict[str, int]:
         """The direction of each of the user's own metrics, or 0 if the study states none."""
