@@ -135,7 +135,7 @@ def test_the_benchmark_times_the_forms_that_it_names(monkeypatch):
 def test_the_benchmark_runs_every_part(monkeypatch):
     monkeypatch.setattr(suite, "local_cpus", lambda: 1)
     monkeypatch.setattr(tables, "_ROUNDS", 1)
-    parts = [part for part in suite.PARTS if part != "compiled"]
+    parts = [part for part in suite.PARTS if part not in ("compiled", "features")]
     metrics = suite.run_benchmarks("cpu", 3, parts, Workload((4, 2, 2, 2), batch=4, size=17))
     metrics = json.loads(json.dumps(metrics))
     assert len(metrics["routing_seconds"]) == 7 and len(metrics["packing"]["loads"]) == 1

@@ -12,10 +12,15 @@ from capsweep.formatting import one_line
 
 Action = Callable[[], object]
 
+KEEP_IT_LOCAL = {"MLFLOW_TRACKING_URI": "", "CAPSWEEP_STORAGE": ""}  # for a study that is timed
 _LEAST_ROUNDS = 3
 _MOST_ROUNDS = 15
 _SHORT_SECONDS = 0.5  # rounds go on for so long
 _LONG_SECONDS = 3.0  # and no round starts after so long
+
+
+class CommandFailed(RuntimeError):
+    """A timed process ended with an error."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,11 @@ def _seconds(action: Action) -> float:
     return time.perf_counter() - started
 
 
+def faster(*ways: Action) -> Action:
+    """The way that is fastest on this machine, by one try of each."""
+    return min(ways, key=_seconds)
+
+
 def python(*arguments: object) -> Action:
     """A new Python process with these arguments, as in `python("-m", "capsweep", "list")`."""
     command = [sys.executable, *map(str, arguments)]
@@ -71,6 +81,6 @@ def python(*arguments: object) -> Action:
     def run() -> None:
         done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
         if done.returncode:
-            raise RuntimeError(f"{one_line(' '.join(command), 200)} failed:\n{done.stderr}")
+            raise CommandFailed(f"{one_line(' '.join(command), 200)} failed:\n{done.stderr}")
 
     return run

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from capsweep import api
+from capsweep.bench.feature import KEEP_IT_LOCAL
 from capsweep.bench.tables import made_up_study, save_study
 from capsweep.environment import environment
 from capsweep.planning.runs import Address
@@ -17,7 +18,6 @@ from capsweep.records.folder import StudyFolder
 from capsweep.records.neighbours import neighbours
 from capsweep.study.yaml_files import to_yaml
 
-_KEEP_IT_LOCAL = {"MLFLOW_TRACKING_URI": "", "CAPSWEEP_STORAGE": ""}
 _RUNS_A_STORED_STUDY, _STORED_EPOCHS = 1000, 30
 
 
@@ -60,7 +60,7 @@ def cost_of_a_run(runs: int, stored_runs: int) -> Cost:
         lookup = _lookup_seconds(Path(scratch))
         path = Path(scratch, "bench.yaml")
         path.write_text(to_yaml(study))
-        with environment(_KEEP_IT_LOCAL), redirect_stderr(io.StringIO()):
+        with environment(KEEP_IT_LOCAL), redirect_stderr(io.StringIO()):
             results = api.run(path, scratch, address="local")
         ended, cpu_ended = time.time(), time.process_time()
         first, *others = sorted(StudyFolder(results.folder).records(), key=lambda run: run.updated)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from capsweep.bench import steps
+from capsweep.bench.features import GROUPS, time_features
 from capsweep.bench.steps import LITERAL, OURS, Contender, Timing, Workload, forms, time_steps
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices.fast_paths import settle
@@ -36,6 +37,7 @@ PARTS = (
     "packing",
     "orchestration",
     "table",
+    "features",
 )
 _ROUNDS = 5
 _METHODS = [
@@ -52,10 +54,22 @@ _RIVALS = {"speedup": 5, "peak_bytes": 4 * 2**30}
 
 
 def run_benchmarks(
-    device_name: str | None, runs: int, only: Sequence[str] = (), workload: Workload | None = None
+    device_name: str | None,
+    runs: int,
+    only: Sequence[str] = (),
+    workload: Workload | None = None,
+    features: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """The metrics of the parts in `only`; by default, of all that can run here."""
+    """The metrics of the parts in `only`; by default, of all that can run here.
+
+    `features` names some groups of the part `features`, and so asks for that part.
+    """
     device = _device(device_name)
+    for name in features:
+        if name not in GROUPS:
+            raise InputError(f"the benchmark has no feature {name}. {suggestion(name, GROUPS)}")
+    if features:
+        only = [*only, "features"]
     for name in only:
         if name not in PARTS:
             raise InputError(f"the benchmark has no part {name}. {suggestion(name, PARTS)}")
@@ -85,6 +99,7 @@ def run_benchmarks(
         ),
         "orchestration": lambda: _orchestration(runs),
         "table": lambda: _table(runs),
+        "features": lambda: {"features": time_features(features or list(GROUPS))},
     }
     for name, part in parts.items():
         if name not in wanted:
@@ -93,7 +108,7 @@ def run_benchmarks(
         say(f"Timing: {name}{warning}")
         try:
             metrics |= part()
-        except ImportError as error:  # the last two parts need more than torch
+        except ImportError as error:  # the last three parts need more than torch
             if only:
                 raise InputError(f"the benchmark's part {name} cannot run: {error}") from None
             say(f"Left out {name}: {error}")

@@ -10,16 +10,16 @@ _HEADER = ("median ms", "range", "peak MB")
 
 def format_benchmarks(metrics: dict[str, Any]) -> str:
     work = metrics["workload"]
-    title = (
-        f"Widths {format_value(work['widths'])} at batch {work['batch']} on "
-        f"{work['size']}×{work['size']}×{work['channels']}\n"
-        f"{metrics['device']}, {count(metrics['threads'], 'thread')}, torch {metrics['torch']}\n"
-    )
-    sections = [title]
-    for key, section in _SECTIONS.items():
-        if metrics.get(key):
-            sections.append(section(metrics[key]))
-    return "\n".join(sections)
+    measured = [key for key in _SECTIONS if metrics.get(key)]
+    threads = count(metrics["threads"], "thread")
+    title = f"{metrics['device']}, {threads}, torch {metrics['torch']}\n"
+    if measured != ["features"]:  # those name their own inputs
+        title = (
+            f"Widths {format_value(work['widths'])} at batch {work['batch']} on "
+            f"{work['size']}×{work['size']}×{work['channels']}\n{title}"
+        )
+    sections = [_SECTIONS[key](metrics[key]) for key in measured]
+    return "\n".join([title, *sections])
 
 
 def _steps(timings: dict[str, Any]) -> str:
@@ -100,6 +100,15 @@ def _tables(tables: list[dict[str, Any]]) -> str:
     return TextTable(["a table from", "runs", "seconds", "of the first"], rows).text()
 
 
+def _features(features: list[dict[str, Any]]) -> str:
+    rows = []
+    for row in features:
+        seconds = [f"{row['seconds']:.4f}", f"{row['floor_seconds']:.4f}"]
+        rows.append([row["feature"], row["input"], row["floor"], *seconds, f"{row['ratio']:.1f}×"])
+    header = ["feature, on the CPU", "generated input", "floor", "seconds", "of the floor", "ratio"]
+    return TextTable(header, rows, names=3).text()
+
+
 _SECTIONS: dict[str, Callable[[Any], str]] = {
     "step_seconds": _steps,
     "arithmetic": _arithmetic,
@@ -111,6 +120,7 @@ _SECTIONS: dict[str, Callable[[Any], str]] = {
     "packing": _packing,
     "orchestration": _orchestration,
     "table": _tables,
+    "features": _features,
 }
 
 

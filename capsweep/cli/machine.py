@@ -25,16 +25,26 @@ def bench_command(
         typer.Option(
             metavar="PARTS",
             help="Some of step, compiled, routing, targets, inference, scaling, augmentation, "
-            "packing, orchestration and table, with commas between.",
+            "packing, orchestration, table and features, with commas between.",
+        ),
+    ] = None,
+    features: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMES",
+            help="Time only these features: some of load, train, evaluate, attack, predict, "
+            "export, mlflow, run, table and report, with commas between.",
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Measure step time and memory beside the baselines, and the orchestration of a run."""
+    """Measure a step beside the baselines, a run's orchestration, and each feature."""
     from capsweep.bench.suite import run_benchmarks
     from capsweep.bench.text import format_benchmarks
 
-    metrics = run_benchmarks(device, runs, only.split(",") if only else ())
+    parts = only.split(",") if only else ()
+    groups = features.split(",") if features else ()
+    metrics = run_benchmarks(device, runs, parts, features=groups)
     print(json.dumps(metrics, indent=2) + "\n" if as_json else format_benchmarks(metrics), end="")
 
 

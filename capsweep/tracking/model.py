@@ -188,3 +188,8 @@ def save_pyfunc(
             code_paths=list(map(str, code)) or None,
             pip_requirements=requirements,
         )
+
+
+def load_pyfunc(folder: Path) -> Any:
+    """A saved model, as a user of MLflow gets it."""
+    return mlflow.pyfunc.load_model(str(folder))
