@@ -10,11 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from capsweep.data.generated_sets import affine, rotated
+from capsweep.data.generated_sets import rotated
 from capsweep.data.images import Images
 from capsweep.data.loader import Loader
 from capsweep.data.multimnist import Pairs
-from capsweep.data.novel_views import novel_views
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.splits import Splits
 from capsweep.data.test_sets import changed_alike
@@ -107,12 +106,11 @@ class Scorer:
                 self.probed, self._loader(self.data.val), self._batch
             )
         if self.config.data.affine_val:
-            warped = affine(self.data.unrotated_val or self.data.val)
+            warped = self.data.affine_val
             metrics["val_affine_error"] = self._evaluate(warped).metrics["error"]
         if self.data.left_out:
-            settings = self.config.data
-            views = novel_views(self.data.left_out, self.data.val)
-            novel = self._labelled(rotated(views, settings.rotation), pairs, seed=1)
+            views = self.data.novel_val(self.config.data.rotation)
+            novel = self._labelled(views, pairs, seed=1)
             metrics["val_novel_error"] = self._evaluate(novel).metrics["error"]
         if self.data.ood_val:
             metrics["val_auroc"] = auroc(

@@ -9,6 +9,9 @@ import pytest
 from capsweep.data import generated_sets, kept_pixels
 from capsweep.data.generated_sets import rotated
 from capsweep.data.images import Images
+from capsweep.data.splits import Splits
+from capsweep.study.configs import make_config
+from capsweep.training.run import train
 
 
 def noise(count, side=20):
@@ -28,6 +31,18 @@ def warped(monkeypatch):
 
     monkeypatch.setattr(generated_sets._Warp, "_make", counted)
     return numbers
+
+
+def test_a_run_warps_each_validation_image_once(warped, monkeypatch):
+    monkeypatch.setenv("CAPSWEEP_KERNEL", "off")  # nothing needs compiling
+    val, left_out = noise(5), noise(7)
+    data = Splits(["a", "b"], noise(8), rotated(val, 30), unrotated_val=val, left_out=left_out)
+    settings = {"data.name": "mnist", "data.size": 28, "data.rotation": 30}
+    settings |= {"data.affine_val": True, "model.widths": [2, 2, 2, 2], "train.epochs": 3}
+    history = train(make_config(settings), 0, data).history
+    assert len(history) == 3
+    assert {"val_error", "val_affine_error", "val_novel_error"} <= history[-1].keys()
+    assert len(warped) == 2 * len(val) + len(left_out)
 
 
 @pytest.mark.parametrize("place", ["memory", "file", "no room", "a disk that fills"])
