@@ -7,6 +7,7 @@ SciPy is imported where it is used, as it would add 0.2 s to the start of every 
 """
 
 import math
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +26,7 @@ _CLOSE = 0.25  # the most that a copy differs, as a share of the image's own dev
 # The next image is at least this many times as far: for a likely copy, and for a sure one.
 _LIKELY_GAP = 2.25
 _SURE_GAP = 4
-_BLOCK_VALUES = 2**22
+_BLOCK_VALUES = 2**18  # so that a block stays in the processor's cache
 
 
 def find_copies(
@@ -64,9 +65,10 @@ def _thumbnails(pixels: Pixels | LazyPixels, filled: Rows) -> Floats:
         for start in range(0, len(alike), step):
             rows = alike[start : start + step]
             images = np.asarray(pixels[rows])[:, :, *centred(inner, shape)].astype(np.float32)
-            grey = images.mean(1, keepdims=True)
-            colour = _shrunk(images, _COLOUR_SIDE) - _shrunk(grey, _COLOUR_SIDE)
-            thumbnails[rows, :_GREY] = _shrunk(grey, _SIDE).reshape(len(rows), -1)
+            grey = _shrunk(images, _SIDE).mean(1)
+            colour = _shrunk(images, _COLOUR_SIDE)
+            colour -= colour.mean(1, keepdims=True)
+            thumbnails[rows, :_GREY] = grey.reshape(len(rows), -1)
             thumbnails[rows, _GREY:] = colour.reshape(len(rows), -1)
     return thumbnails
 
@@ -76,6 +78,7 @@ def _shrunk(images: Floats, side: int) -> Floats:
     return _filter(height, side) @ images @ _filter(width, side).T
 
 
+@lru_cache(maxsize=8)
 def _filter(before: int, after: int) -> Floats:
     """[after, before]: a triangle filter that resizes one axis."""
     centres = (np.arange(after) + 0.5) * before / after - 0.5
@@ -95,11 +98,13 @@ def _close_pairs(thumbnails: Floats, most_copies: Rows) -> tuple[Rows, Floats]:
         return pairs[0], widths[0]
     limits = _CLOSE * thumbnails[:, :_GREY].std(1)
     neighbours = _neighbours(thumbnails)
+    blurs = thumbnails[:, :_GREY] @ _half_laplacian()
     step = max(1, _BLOCK_VALUES // (_NEIGHBOURS * thumbnails.shape[1]))
     for start in range(0, len(thumbnails), step):
         near = neighbours[start : start + step]
         rows = np.arange(start, start + len(near))
-        distances = _distances(thumbnails[rows, None], thumbnails[near])
+        difference = thumbnails[near] - thumbnails[rows, None]
+        distances = _distances(difference, blurs[near] + blurs[rows, None])
         near = np.take_along_axis(near, distances.argsort(1), 1)
         distances.sort(1)
         inner, outer = distances[:, :-1], distances[:, 1:]
@@ -127,14 +132,19 @@ def _neighbours(thumbnails: Floats) -> Rows:
     return np.where(is_itself, nearest[:, :1], nearest[:, 1:])
 
 
-def _distances(one: Floats, others: Floats) -> Floats:
-    """The root mean square difference, less what a change of sharpness explains."""
-    from scipy import ndimage
+def _half_laplacian() -> Floats:
+    """[grey values, grey values]: its products with two thumbnails add up to their mean's blur."""
+    steps = np.diff(np.eye(_SIDE, dtype=np.float32), axis=0)
+    along_one_axis = -steps.T @ steps
+    unchanged = np.eye(_SIDE, dtype=np.float32)
+    return (np.kron(along_one_axis, unchanged) + np.kron(unchanged, along_one_axis)) / 2
 
-    difference = one - others
-    mean = (one + others)[..., :_GREY].reshape(*others.shape[:2], _SIDE, _SIDE) / 2
-    down = ndimage.correlate1d(mean, [1, -2, 1], axis=2, mode="nearest")
-    across = ndimage.correlate1d(mean, [1, -2, 1], axis=3, mode="nearest")
-    blur = (down + across).reshape(*others.shape[:2], _GREY)
-    explained = (difference[..., :_GREY] * blur).sum(2) ** 2 / (blur**2).sum(2).clip(1e-6)
-    return np.sqrt(((difference**2).sum(2) - explained).clip(0) / _GREY)
+
+def _distances(difference: Floats, blur: Floats) -> Floats:
+    """The root mean square difference, less what a change of sharpness explains."""
+    explained = _dot(difference[..., :_GREY], blur) ** 2 / _dot(blur, blur).clip(1e-6)
+    return np.sqrt((_dot(difference, difference) - explained).clip(0) / _GREY)
+
+
+def _dot(one: Floats, other: Floats) -> Floats:
+    return np.einsum("...i,...i->...", one, other)
