@@ -150,12 +150,11 @@ def _on_scale(picture: Image.Image, meter: Meter) -> Image.Image:
         return Image.fromarray(meter.to_bytes(np.asarray(picture), picture=True))
     if picture.mode not in ("L", "RGB"):
         picture = picture.convert("RGB")
-    ends: Any = picture.getextrema()
-    highest = ends[1] if picture.mode == "L" else max(high for _, high in ends)
-    white = meter.white("uint8", highest)
+    values = np.asarray(picture)
+    white = meter.white("uint8", int(values.max()))
     if white == 255:
         return picture
-    return Image.fromarray(as_bytes(np.asarray(picture), white))
+    return Image.fromarray(as_bytes(values, white))
 
 
 def _from_samples(samples: scientific.Samples, meter: Meter) -> Planes:
