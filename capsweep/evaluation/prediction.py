@@ -2,12 +2,11 @@
 
 import itertools
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import NDArray
 
@@ -21,6 +20,9 @@ from capsweep.data.sizes import as_shape
 from capsweep.errors import InputError
 from capsweep.evaluation.classifier import Classifier
 from capsweep.evaluation.inference import entropy, predictor
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _BATCH = 128
 
@@ -41,6 +43,12 @@ def predict(
 ) -> Iterator[Prediction]:
     """By default it draws as many samples as the model's own evaluation did."""
     scorer = predictor(model.net, model.config.train.eval_samples if samples is None else samples)
+    return _predictions(model, scorer, inputs)
+
+
+def _predictions(
+    model: Classifier, scorer: Callable[[torch.Tensor], torch.Tensor], inputs: Iterable[Named]
+) -> Iterator[Prediction]:
     answers = 2 if model.config.data.paired else 1
     for _, alike in itertools.groupby(inputs, lambda one: one[1].shape):
         while batch := list(itertools.islice(alike, _BATCH)):
@@ -149,16 +157,19 @@ class ServedModel:
 
     def __init__(self, checkpoint: Path) -> None:
         self.classifier = Classifier.from_file(checkpoint)
+        self._scorer = predictor(self.classifier.net, self.classifier.config.train.eval_samples)
 
-    def predict(self, model_input: Any) -> pd.DataFrame:
+    def predict(self, model_input: Any) -> "pd.DataFrame":
         """As `capsweep predict`, from an array of images, or a list or one column of paths."""
+        import pandas as pd  # the command does without it
+
         given = np.asarray(model_input)
         problems: list[str] = []
         if given.dtype.kind in "OU":
             inputs = read_inputs(self.classifier, map(Path, given.ravel()), problems)
         else:
             inputs = from_array(self.classifier, given, "array")
-        predictions = pd.DataFrame(predict(self.classifier, inputs, None))
+        predictions = pd.DataFrame(_predictions(self.classifier, self._scorer, inputs))
         if problems:
             raise InputError("\n".join(problems))
         return predictions
