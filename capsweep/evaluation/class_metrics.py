@@ -1,6 +1,7 @@
 """AUC, average precision, sensitivity and specificity, in percent, of each class against the rest.
 
-Shapes: N images, C classes. scikit-learn takes a second to import, so only a call does that.
+Shapes: N images, C classes. The tests compare them with scikit-learn's, whose import would cost
+every worker a second.
 """
 
 from collections.abc import Sequence
@@ -26,17 +27,11 @@ def choose_threshold(labels_N: Rows, probabilities_NC: Floats, positive: int) ->
     That is Youden's index. The threshold lies halfway between two images, and of equally good ones
     it is the nearest to a half.
     """
-    from sklearn.metrics import roc_curve
-
     if not has_both_sides(labels_N, positive):
         return EVEN_THRESHOLD
-    scores_N = probabilities_NC[:, positive]
-    false_rates, true_rates, cuts = roc_curve(
-        labels_N == positive, scores_N, drop_intermediate=False
-    )
-    # The first cut calls no image positive, and the last calls all.
-    gains = (true_rates - false_rates)[1:-1]
-    halfway = (cuts[1:-1] + cuts[2:]) / 2
+    cuts, found, mistaken = _curve(labels_N == positive, probabilities_NC[:, positive])
+    gains = (found / found[-1] - mistaken / mistaken[-1])[:-1]  # the last cut calls all positive
+    halfway = (cuts[:-1] + cuts[1:]) / 2
     if not len(gains) or gains.max() <= 0:
         return EVEN_THRESHOLD
     best = halfway[np.isclose(gains, gains.max())]
@@ -72,7 +67,7 @@ def _of_one_class(is_member_N: Flags, scores_N: Floats, is_called_N: Flags) -> d
     """Without the metrics that need images which the set lacks."""
     shares: dict[str, Any] = {}
     if is_member_N.any() and not is_member_N.all():
-        shares["auc"], shares["average_precision"] = _areas(is_member_N, scores_N)
+        shares["auc"], shares["average_precision"] = areas(is_member_N, scores_N)
     if is_member_N.any():
         shares["sensitivity"] = np.mean(is_called_N[is_member_N])
     if not is_member_N.all():
@@ -81,16 +76,22 @@ def _of_one_class(is_member_N: Flags, scores_N: Floats, is_called_N: Flags) -> d
     return {IMAGES: int(is_member_N.sum()), **percentages}
 
 
-def _areas(is_member_N: Flags, scores_N: Floats) -> tuple[float, float]:
-    """The AUC and the average precision from one curve, which is quicker than two scores."""
-    from sklearn.metrics import roc_curve
-
-    false_rates, true_rates, _ = roc_curve(is_member_N, scores_N, drop_intermediate=False)
-    found = true_rates[1:] * np.count_nonzero(is_member_N)
-    mistaken = false_rates[1:] * np.count_nonzero(~is_member_N)
+def areas(is_member_N: Flags, scores_N: Floats) -> tuple[float, float]:
+    """The AUC and the average precision, from 0 to 1. There must be members, and others."""
+    _, found, mistaken = _curve(is_member_N, scores_N)
+    true_rates = np.append(0, found / found[-1])
+    false_rates = np.append(0, mistaken / mistaken[-1])
     auc = np.diff(false_rates) @ (true_rates[1:] + true_rates[:-1]) / 2
     average_precision = np.diff(true_rates) @ (found / (found + mistaken))
-    return min(auc, 1.0), min(average_precision, 1.0)
+    return min(float(auc), 1.0), min(float(average_precision), 1.0)
+
+
+def _curve(is_member_N: Flags, scores_N: Floats) -> tuple[Floats, Rows, Rows]:
+    """Each distinct score from the highest down, and how many members and others reach it."""
+    cuts, places_N = np.unique(scores_N, return_inverse=True)
+    members = np.bincount(places_N[is_member_N], minlength=len(cuts))
+    others = np.bincount(places_N[~is_member_N], minlength=len(cuts))
+    return cuts[::-1], members[::-1].cumsum(), others[::-1].cumsum()
 
 
 def summary(results: ClassResults) -> dict[str, float]:

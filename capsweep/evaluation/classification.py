@@ -13,6 +13,7 @@ from torch import Tensor
 
 from capsweep.data.loader import Loader
 from capsweep.errors import InputError
+from capsweep.evaluation.class_metrics import areas
 from capsweep.evaluation.inference import entropy
 from capsweep.formatting import one_line
 from capsweep.models.losses import negative_log_likelihood
@@ -134,7 +135,6 @@ def per_image(
 
 def auroc(familiar: NDArray[np.float64], strange: NDArray[np.float64]) -> float:
     """The chance that a strange image has a higher score than a familiar one; a tie counts half."""
-    from sklearn.metrics import roc_auc_score  # a second's import, which few runs need
-
     is_strange = np.repeat([False, True], [len(familiar), len(strange)])
-    return float(roc_auc_score(is_strange, np.nan_to_num(np.concatenate([familiar, strange]))))
+    auc, _ = areas(is_strange, np.nan_to_num(np.concatenate([familiar, strange])))
+    return auc
