@@ -7,6 +7,7 @@ from capsweep.planning.runs import StoredRun
 from capsweep.planning.scores import earlier_winners, shown_scores
 from capsweep.planning.spec import RowSpec
 from capsweep.planning.usage import Usage, usages
+from capsweep.records.convergence import why_not_converged
 from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord, place_id
 
@@ -68,7 +69,8 @@ def _record(usage: Usage, row: RowSpec | None, facts: Facts) -> RunRecord:
     if place.final:
         record.scores = shown_scores(run, row, facts)
         record.majority_baselines = row.majority_baselines
-        notes = [*row.notes, *record.notes, *_note_on_looks(usage, row, facts, record.scores)]
+        notes = [*_note_on_convergence(record), *row.notes, *record.notes]
+        notes += _note_on_looks(usage, row, facts, record.scores)
         record.notes = list(dict.fromkeys(notes))
     return record
 
@@ -84,6 +86,15 @@ def _last_scores(run: StoredRun, facts: Facts) -> dict[str, float]:
     for score in facts.scores_of(run):
         values |= score.values
     return values
+
+
+def _note_on_convergence(record: RunRecord) -> list[str]:
+    if record.status != "done":
+        return []
+    train_error = record.scores.get("train_error")
+    chance = record.majority_baselines.get("val")
+    note = why_not_converged(record.history, record.config.train.epochs, train_error, chance)
+    return [note] if note else []
 
 
 def _note_on_looks(usage: Usage, row: RowSpec, facts: Facts, scores: dict[str, float]) -> list[str]:

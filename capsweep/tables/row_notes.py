@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from capsweep.data.catalog import UNOFFICIAL
 from capsweep.metrics import MAJORITY, MATCHED, NAMES_THE_POSITIVE
+from capsweep.records.convergence import NOT_CONVERGED
 from capsweep.records.notes import joined_notes, split_notes
 from capsweep.sample import Sample
 from capsweep.tables.frames import Row, unique
@@ -63,7 +64,16 @@ def on_guessing(done: list[Row], metrics: list[str]) -> Iterator[str]:
 
 
 def stored_doubts(runs: list[Row]) -> list[str]:
-    return [note for note in _stored_notes(runs) if NAMES_THE_POSITIVE not in note]
+    """A note on convergence that only some seeds have says how many."""
+    doubts = []
+    for note in _stored_notes(runs):
+        if NAMES_THE_POSITIVE in note:
+            continue
+        seeds = len(runs)
+        if NOT_CONVERGED in note:
+            seeds = sum(note in split_notes(run.get("notes")) for run in runs)
+        doubts.append(note if seeds == len(runs) else f"in {seeds} of {len(runs)} seeds, {note}")
+    return doubts
 
 
 def on_the_positive_class(runs: list[Row]) -> str | None:
