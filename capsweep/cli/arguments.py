@@ -88,9 +88,9 @@ def _is_override(word: str) -> bool:
 
 
 def _is_shipped(name: str) -> bool:
-    from capsweep.study.shipped import shipped_studies
+    from capsweep.study.shipped import SERIES, shipped_studies
 
-    return name in shipped_studies()
+    return name in SERIES or name in shipped_studies()
 
 
 def _exists(path: str | Path) -> bool:

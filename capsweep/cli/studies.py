@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -46,27 +46,39 @@ def run_command(
     trust: Trust = False,
 ) -> None:
     """Run a study, or resume it, then print its table."""
-    from capsweep.sweep.request import make_request
+    from capsweep.study.shipped import is_series
+    from capsweep.sweep.request import Request, make_request
 
     study, overrides = study_and_overrides(arguments or [])
-    request = make_request(
-        study, overrides, out, address, storage, fresh, not no_test, debug, trust
-    )
+
+    def request_for(name: str | None) -> Request:
+        return make_request(
+            name, overrides, out, address, storage, fresh, not no_test, debug, trust
+        )
+
+    if study and is_series(study):
+        from capsweep.cli.series import run_series
+
+        try:
+            run_series(study, request_for, out, dry_run)
+        except KeyboardInterrupt:
+            _end_interrupted(fresh)
+        return
+
+    request = request_for(study)
     stop_on_signals(joined=request.address is not None)
     try:
         if dry_run:
-            from capsweep.sweep.dry_run import dry_run_text
+            from capsweep.sweep.dry_run import dry_run as estimate
 
-            print(dry_run_text(request), end="")
+            print(estimate(request).text, end="")
             return
 
         from capsweep.service.slurm.batch import run_and_requeue
 
         results = run_and_requeue(request)
     except KeyboardInterrupt:
-        command = "The same command without --fresh" if fresh else "The same command"
-        say(f"Interrupted. {command} goes on from here.")
-        os._exit(130)  # all is saved; finalising Python under a busy MLflow thread can crash
+        _end_interrupted(fresh)
 
     from capsweep.records.folder import StudyFolder
     from capsweep.sweep.status import leading_trials
@@ -96,6 +108,12 @@ def run_command(
     )
     if results.problems:
         raise typer.Exit(1)
+
+
+def _end_interrupted(fresh: bool) -> NoReturn:
+    command = "The same command without --fresh" if fresh else "The same command"
+    say(f"Interrupted. {command} goes on from here.")
+    os._exit(130)  # all is saved; finalising Python under a busy MLflow thread can crash
 
 
 def _print_saved_table(folder: Path, arguments: list[str], flags: list[str]) -> None:

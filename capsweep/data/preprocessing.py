@@ -30,6 +30,7 @@ class Preprocessing:
     standardise: bool | str = False
     augmentation: Augmentation = field(default_factory=Augmentation)
     stretches: bool = False
+    box_filter: bool = False
 
     @classmethod
     def of(cls, data: DataSettings, channels: int) -> "Preprocessing":
@@ -37,7 +38,8 @@ class Preprocessing:
         resize = side_or_shape(data.resized_shape)
         placing = (size, resize, data.shift, data.rotation)
         stretches = data.fit == "stretch" and data.is_square
-        return cls(channels, *placing, data.standardise, Augmentation.of(data), stretches)
+        box = data.filter == "box"
+        return cls(channels, *placing, data.standardise, Augmentation.of(data), stretches, box)
 
     @property
     def shape(self) -> Shape:
@@ -71,9 +73,14 @@ class Preprocessing:
         images = self.augmentation.flipped(images, others)
         return self.augmentation.jittered(self._after_crop(images), others)
 
+    def with_margin(self, images: Tensor) -> Tensor:
+        """Resized images, cropped or padded to all that a shift can bring into view."""
+        height, width = self.shape
+        return _canvas(images, (height + 2 * self.shift, width + 2 * self.shift))
+
     def _placed(self, images: Tensor, moves_B2: Tensor) -> Tensor:
         height, width = self.shape
-        images = _canvas(images, (height + 2 * self.shift, width + 2 * self.shift))
+        images = self.with_margin(images)
         if not self.shift:
             return images
         crops = images.unfold(2, height, 1).unfold(3, width, 1)
@@ -94,7 +101,7 @@ class Preprocessing:
     def resized(self, images: Tensor, size: int | Shape) -> Tensor:
         """Floats with the model's channels. A second call changes nothing."""
         images = self.with_channels(_as_floats(images))
-        return _interpolated(images, self.resized_shape(images.shape[2:], size))
+        return interpolated(images, self.resized_shape(images.shape[2:], size), self.box_filter)
 
     def _scaled(self, images: Tensor, size: int | Shape) -> Tensor:
         images = self.resized(images, size)
@@ -107,7 +114,7 @@ class Preprocessing:
 def fitted_batch(pixels_BCHW: Tensor, shape: Shape, fit: Fit) -> Tensor:
     """As `fitting.fitted_array`, in floats and on any device."""
     images = _as_floats(pixels_BCHW)
-    images = _interpolated(images, scaled_to_fit(images.shape[2:], shape, fit))
+    images = interpolated(images, scaled_to_fit(images.shape[2:], shape, fit))
     images = images[:, :, *centred(shape, images.shape[2:])]
     edges = [images[:, :, 0], images[:, :, -1], images[..., 0], images[..., -1]]
     background = torch.cat(edges, dim=2).median(2).values
@@ -116,9 +123,11 @@ def fitted_batch(pixels_BCHW: Tensor, shape: Shape, fit: Fit) -> Tensor:
     return canvas
 
 
-def _interpolated(images: Tensor, shape: Shape) -> Tensor:
+def interpolated(images: Tensor, shape: Shape, box_filter: bool = False) -> Tensor:
     if images.shape[2:] == shape:
         return images
+    if box_filter:
+        return F.interpolate(images, shape, mode="area")
     return F.interpolate(images, shape, mode="bilinear", antialias=True)
 
 

@@ -39,7 +39,7 @@ _READING = SPLIT | Mark.OWN_FILES
 _OWN_DEFAULTS = NamedSet("", "", 0, (), 0, size=32, val_size=0.15, shift=2)
 # What capsweep stores has every setting. If it lacks `fit`, its images were stretched.
 _OF_STORED_SETTINGS = {"root", "split_seed", "pairs", "test_pairs"}
-_WRITTEN_IF_SET = ("augment", "positive", "test_folds", "test_fold")
+_WRITTEN_IF_SET = ("augment", "positive", "test_folds", "test_fold", "filter", "crops")
 _SIZE: TypeAdapter[int | list[int]] = TypeAdapter(Size)
 _FIT_THE_AFFINE_CANVAS = ("mnist", "fashion-mnist")
 
@@ -88,11 +88,16 @@ class DataSettings(Origin):
     #: Resize to this size, then crop or pad to `size` with black. For `smallnorb` the default is
     #: 1.5 times `size`.
     resize: Size | None = None
+    #: `box` resizes by plain means of pixels. The default is bilinear, with antialiasing.
+    filter: Literal["box"] | None = None
     #: The size at which your own images are decoded. The default is the largest `resize` or `size`.
     stored_size: Annotated[Size | None, SPLIT] = None
     #: Move training images at random by up to this many pixels. With `resize`, the default is half
     #: of its difference from `size`. Evaluation images are centred.
     shift: Whole
+    #: Average a classifier's predictions over the centre and the four corners that `shift` reaches;
+    #: with 9, over the middles of the sides too.
+    crops: Annotated[Literal[5, 9] | None, Mark.SAME_STEP] = None
     #: Turn all images by up to this many degrees. Validation and test images keep one angle each.
     rotation: Annotated[Degrees, Mark.LOADING] = 0
     #: Turn training images by up to this many degrees.
@@ -257,6 +262,11 @@ class DataSettings(Origin):
     def _can_work(self) -> Self:
         if 2 * self.shift > min(self.shape):
             raise SettingProblem("shift", f"should be at most half of data.size ({self.size})")
+        if self.crops and not self.shift:
+            raise SettingProblem("crops", "needs a data.shift above 0, which places the crops")
+        if self.filter and not (self.named or self.stored_size):
+            rule = "needs a larger data.stored_size, since your images are resized as they are read"
+            raise SettingProblem("filter", rule)
         if self.label_column and self.name_pattern and "label" in Pattern(self.name_pattern).fields:
             raise SettingProblem("label_column", "cannot go with {label} in data.name_pattern")
         if self.ood and not (self.ood.name or self.ood.path):

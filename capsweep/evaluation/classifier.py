@@ -7,12 +7,13 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from capsweep.data.crops import for_prediction
 from capsweep.data.fitting import keeps_its_size
 from capsweep.data.preprocessing import Preprocessing, fitted_batch
 from capsweep.data.scale import Scale
 from capsweep.data.sizes import as_shape, as_size, scaled_to_fit
 from capsweep.errors import InputError
-from capsweep.evaluation.inference import agrees, can_sample, known_answer
+from capsweep.evaluation.inference import agrees, can_sample, known_answer, over_crops
 from capsweep.models.capsnet import CapsNet, Capsules
 from capsweep.models.pretrained import without_pretrained_weights
 from capsweep.records.checkpoint import Checkpoint, CheckpointError
@@ -29,11 +30,14 @@ class Classifier(nn.Module):
         self.classes, self.channels = checkpoint.classes, checkpoint.channels
         self.config, self.size = checkpoint.config, checkpoint.config.data.size
         self.preprocessing = Preprocessing.of(checkpoint.config.data, self.channels)
+        self.cropping = for_prediction(checkpoint.config.data, self.channels)
         self.stored_side = checkpoint.stored_side or self.config.data.resize or self.size
         # A model that was stored with no `decoding` takes each file on its kind's usual scale.
         decoding = checkpoint.decoding
         self.scale = Scale(**decoding.get("scale", {}))
         self.picture_side = self.config.data.stored_side if decoding else self.stored_side
+        if self.config.data.filter:  # the decoder has another
+            self.picture_side = self.stored_side
         if self.config.data.named:  # its images kept their proportions, whatever data.size was
             stored = as_shape(self.stored_side)
             self.picture_side = scaled_to_fit(stored, as_shape(self.picture_side))
@@ -96,7 +100,8 @@ class Classifier(nn.Module):
         """The value in the training images that became 1: divide raw values like them by it."""
         return self.scale.integer or self.scale.floating or self.scale.uint8 or 255
 
-    def prepare(self, images: Tensor) -> Tensor:
+    def prepare(self, images: Tensor, every_crop: bool = False) -> Tensor:
+        """With `every_crop`, a model that has `data.crops` gets them as a second dimension."""
         if images.ndim != 4 or images.shape[1] != self.channels:
             raise ValueError(
                 f"this model takes [batch, {self.channels}, height, width] images, "
@@ -105,10 +110,11 @@ class Classifier(nn.Module):
         framed = as_size(images.shape[2:]) == self.canvas_side
         if self.needs_fitting(images.shape[2:]):
             images = fitted_batch(images, as_shape(self.picture_side), self.config.data.fit)
-        return self.preprocessing.plain(images, framed).to(next(self.parameters()).dtype)
+        preprocessing = self.cropping if every_crop else self.preprocessing
+        return preprocessing.plain(images, framed).to(next(self.parameters()).dtype)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.net(self.prepare(images))
+        return over_crops(self.net)(self.prepare(images, every_crop=True))
 
     @torch.no_grad()
     def capsules(self, images: Tensor) -> list[Capsules]:

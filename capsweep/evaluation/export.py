@@ -17,8 +17,10 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.nn import functional as F
 
+from capsweep.data.preprocessing import interpolated
 from capsweep.errors import InputError
 from capsweep.evaluation.classifier import Classifier
+from capsweep.evaluation.inference import over_crops
 from capsweep.files import write_atomically
 from capsweep.formatting import one_line
 from capsweep.models.geometry import as_sides
@@ -71,14 +73,15 @@ class _Whole(nn.Module):
 
     def __init__(self, model: Classifier) -> None:
         super().__init__()
-        self.preprocessing = model.preprocessing
+        self.preprocessing = model.cropping
         folded = getattr(model.net, "folded", None)
         self.net = folded() if callable(folded) else model.net
         self.dtype = next(model.parameters()).dtype
         stored = as_sides(model.stored_side)
         resized = model.preprocessing.resized_shape(stored, model.preprocessing.resize)
-        self.register_buffer("down", _resizing(stored[0], resized[0]))
-        self.register_buffer("across", _resizing(stored[1], resized[1]))
+        box_filter = model.preprocessing.box_filter
+        self.register_buffer("down", _resizing(stored[0], resized[0], box_filter))
+        self.register_buffer("across", _resizing(stored[1], resized[1], box_filter))
 
     def forward(self, images: Tensor) -> Tensor:
         if self.down is not None:
@@ -86,15 +89,15 @@ class _Whole(nn.Module):
         if self.across is not None:
             images = images @ self.across.T
         with _attributes_kept(self.net):
-            return self.net(self.preprocessing.plain(images).to(self.dtype))
+            return over_crops(self.net)(self.preprocessing.plain(images).to(self.dtype))
 
 
-def _resizing(before: int, after: int) -> Tensor | None:
+def _resizing(before: int, after: int, box_filter: bool) -> Tensor | None:
     """The matrix [after, before] that resizes along one axis, if that changes."""
     if before == after:
         return None
     columns = torch.eye(before)[None, None]
-    return F.interpolate(columns, (after, before), mode="bilinear", antialias=True)[0, 0]
+    return interpolated(columns, (after, before), box_filter)[0, 0]
 
 
 def _traced(model: Classifier) -> ExportedProgram:

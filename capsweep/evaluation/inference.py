@@ -29,8 +29,27 @@ def predictor(net: nn.Module, samples: int) -> Callable[[Tensor], Tensor]:
 def differentiable(net: nn.Module, samples: int) -> Callable[[Tensor], Tensor]:
     """The logits behind `predictor`, with their gradient."""
     if not (samples and can_sample(net.eval())):
-        return for_evaluation(net)
-    return lambda images: _draws(net, images, samples).logsumexp(0) - math.log(samples)
+        return over_crops(for_evaluation(net))
+    return over_crops(lambda images: _averaged(_draws(net, images, samples)))
+
+
+def over_crops(model: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """The model, which also takes [batch, crops, channels, height, width].
+
+    It then gives the logarithms of the crops' mean probabilities.
+    """
+
+    def logits(images: Tensor) -> Tensor:
+        if images.ndim == 4:
+            return model(images)
+        each = [model(crop.contiguous()).log_softmax(1) for crop in images.unbind(1)]
+        return _averaged(torch.stack(each))
+
+    return logits
+
+
+def _averaged(log_probabilities: Tensor) -> Tensor:
+    return log_probabilities.logsumexp(0) - math.log(log_probabilities.shape[0])
 
 
 def for_evaluation(net: nn.Module) -> nn.Module:

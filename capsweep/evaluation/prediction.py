@@ -54,7 +54,7 @@ def _predictions(
         while batch := list(itertools.islice(alike, _BATCH)):
             names, arrays = zip(*batch, strict=True)
             pixels = torch.from_numpy(np.stack(arrays))
-            images = model.prepare(model.preprocessing.with_channels(pixels / 255))
+            images = model.prepare(model.preprocessing.with_channels(pixels / 255), every_crop=True)
             log_probabilities = scorer(images)
             best, chosen = log_probabilities.topk(answers)
             labels = [_label(model, numbers) for numbers in chosen.tolist()]

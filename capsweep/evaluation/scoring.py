@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from capsweep.data.crops import for_prediction
 from capsweep.data.generated_sets import rotated
 from capsweep.data.images import Images
 from capsweep.data.loader import Loader
@@ -21,7 +22,7 @@ from capsweep.data_parallel import WorkerGroup
 from capsweep.evaluation import class_metrics, cost, diagnostics, probing
 from capsweep.evaluation.attacks import AttackedLoader
 from capsweep.evaluation.classification import MOST_KEPT, Evaluation, auroc, evaluate, per_image
-from capsweep.evaluation.inference import can_sample, mutual_information, predictor
+from capsweep.evaluation.inference import can_sample, mutual_information, over_crops, predictor
 from capsweep.evaluation.prediction_columns import prediction_columns
 from capsweep.metrics import (
     CLASS_METRICS,
@@ -96,7 +97,7 @@ class Scorer:
         pairs = min(self.config.data.pairs, _MOST_VALIDATION_PAIRS)
         images = self._labelled(self.data.val, pairs, seed=1)
         classes = self._classes if CLASS_METRICS in self.config.metrics else 0
-        result = evaluate(self.predict, self._loader(images), self._batch, self.own, classes)
+        result = evaluate(self.predict, self._cropped(images), self._batch, self.own, classes)
         metrics = {f"val_{name}": value for name, value in result.metrics.items()}
         if classes:
             metrics |= self._class_metrics_on_validation(result)
@@ -136,7 +137,9 @@ class Scorer:
         """Of a final run. One that is refitted has trained on the validation images."""
         if self.config.data.refit or not self._classes:
             return None
-        return evaluate(self.predict, self._loader(self.data.val), self._batch, None, self._classes)
+        return evaluate(
+            self.predict, self._cropped(self.data.val), self._batch, None, self._classes
+        )
 
     def _threshold(self, validated: Evaluation | None) -> float | None:
         if self.data.positive is None:
@@ -240,7 +243,7 @@ class Scorer:
             metrics[LATENCY] = cost.latency(self.predict, image)
         if ROUTING in asked and isinstance(self.net, CapsNet):
             with self.net.eval().uniform_routing(), torch.no_grad():
-                result = evaluate(self.net, self._loader(test), self._batch)
+                result = evaluate(over_crops(self.net), self._cropped(test), self._batch)
             metrics["test_uniform_routing_error"] = result.metrics["error"]
             device = self.group.device
             metrics |= diagnostics.routing_diagnostics(self.net, test, self.preprocessing, device)
@@ -254,7 +257,7 @@ class Scorer:
         return metrics
 
     def _tested(self, name: str, images: Images | Pairs) -> Evaluation:
-        loader = self._loader(images)
+        loader = self._cropped(images)
         batch = self._batch
         wanted = self.config.data.tests.get(name)
         if wanted and wanted.attack:
@@ -276,7 +279,11 @@ class Scorer:
         return self._evaluate(replace(images, labels=np.zeros_like(images.labels)))
 
     def _evaluate(self, images: Images | Pairs) -> Evaluation:
-        return evaluate(self.predict, self._loader(images), self._batch)
+        return evaluate(self.predict, self._cropped(images), self._batch)
+
+    def _cropped(self, images: Images | Pairs) -> Loader:
+        """For predictions, which see every one of `data.crops`. Other measures see the centre."""
+        return Loader(images, for_prediction(self.config.data, self.data.channels), self.group)
 
     def _loader(self, images: Images | Pairs) -> Loader:
         return Loader(images, self.preprocessing, self.group)

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from capsweep.data.catalog import DATA_SETS
 from capsweep.data.settings import DataSettings
+from capsweep.data.sizes import as_shape
 from capsweep.fields import Mark
 from capsweep.formatting import count, listed
 from capsweep.models.catalog import MODELS
@@ -112,6 +114,9 @@ def protocol_notes(settings: Mapping[str, Any]) -> list[str]:
             "which a model is matched; the other half is reported. Columns that are not marked "
             f"as matched are from {kept}."
         )
+    notes += _on_the_resolution(settings)
+    if settings.get("data.crops"):
+        notes.append(f"Predictions are averaged over {settings['data.crops']} crops of each image.")
     warps = sorted(key for key in DataSettings.marked(Mark.WARP, "data.") if settings.get(key))
     if warps == ["data.flip"]:
         notes.append("Training images were mirrored at random.")
@@ -127,6 +132,20 @@ def protocol_notes(settings: Mapping[str, Any]) -> list[str]:
             "validation or test images."
         )
     return notes
+
+
+def _on_the_resolution(settings: Mapping[str, Any]) -> list[str]:
+    """For a set on which others publish, unless the model sees its images as they are."""
+    name = settings.get("data.name")
+    if name not in DATA_SETS or name == "digits" or not settings.get("data.size"):
+        return []
+    shape = as_shape(settings["data.size"])
+    resized = as_shape(settings.get("data.resize") or shape)
+    sees = "The model sees {}×{} pixels".format(*shape)
+    if resized == shape:
+        return [] if shape == as_shape(DATA_SETS[name].size) else [f"{sees}."]
+    framing = "cropped" if min(resized) > min(shape) else "padded"
+    return [f"{sees}, {framing} from {resized[0]}×{resized[1]}."]
 
 
 def joined_notes(notes: Iterable[str]) -> str | None:

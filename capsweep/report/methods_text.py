@@ -314,6 +314,8 @@ def _inputs(row: RowFacts) -> str:
         text += f", {_FITS[row.value('data.fit')]} to fit"
     if row.value("data.standardise"):
         text += ", standardised"
+    if row.value("data.crops") not in (None, _TUNED):
+        text += f", in {row.value('data.crops')} crops whose predictions were averaged"
     if row.value("data.rotation"):
         text += f", rotated in all splits by up to {format_value(row.value('data.rotation'), 3)}°"
     changes = []

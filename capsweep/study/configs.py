@@ -356,6 +356,8 @@ def _unsupervised_conflicts(
     for setting in train.marked(Mark.NEEDS_LABELS):
         if getattr(train, setting):
             yield f"train.{setting}", f"train.{setting} needs labels, which {name} never sees"
+    if data.crops:
+        yield "data.crops", f"data.crops averages a classifier's predictions, and {name} is none"
     unbounded = {f"data.{key}": getattr(data, key) for key in data.marked(Mark.UNBOUNDED)}
     unbounded["data.standardise"] = data.standardise == "after_crop"
     for key, asked in unbounded.items():

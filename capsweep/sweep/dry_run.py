@@ -35,7 +35,17 @@ class _Estimate:
     footprint: "Footprint"
 
 
-def dry_run_text(request: Request) -> str:
+@dataclass(frozen=True)
+class DryRun:
+    """What `--dry-run` prints for one study, and its totals."""
+
+    text: str
+    runs: int
+    seconds: float
+    gpu_seconds: float
+
+
+def dry_run(request: Request) -> DryRun:
     """Writes nothing. Runs that are kept or reused cost no time."""
     study = request.study
     forecasts, news = forecast(request)
@@ -75,7 +85,7 @@ def dry_run_text(request: Request) -> str:
         f"GPU-hours: {gpu_seconds / 3600:.3g}",
         *_caveats(study, forecasts),
     ]
-    return "\n".join(lines) + "\n"
+    return DryRun("\n".join(lines) + "\n", runs, seconds, gpu_seconds)
 
 
 def _estimate(

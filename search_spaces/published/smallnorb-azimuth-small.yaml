@@ -37,6 +37,7 @@ table:
     matched_novel_accuracy: Novel (%)
     test_accuracy: Familiar at the end (%)
     novel_accuracy: Novel at the end (%)
+  caption: The paper crops 32 pixels from 48, and tests on the centre crop
   published:
     - source: De Sousa Ribeiro et al. 2020, Table 1
       n: 3

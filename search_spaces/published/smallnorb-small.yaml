@@ -23,6 +23,7 @@ variants:
 table:
   rows: config
   metrics: [tests, params]
+  caption: The paper crops 32 pixels from 48, and tests on the centre crop
   published:
     - source: De Sousa Ribeiro et al. 2020, Table 2
       n: 3
