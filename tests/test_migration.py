@@ -17,6 +17,7 @@ from killing import Killed, Killer
 import capsweep
 from capsweep.data.settings import DataSettings
 from capsweep.models.catalog import MODELS
+from capsweep.records.convergence import NEAR_CHANCE
 from capsweep.study.schema import TrainSettings, flatten
 from capsweep.tracking import writer
 from capsweep.training.run import Run
@@ -24,7 +25,8 @@ from capsweep.user_code import forget_edited, import_own
 
 STORED = ROOT / "tests" / "stored"
 FORMATS = ["format-2-changed", "format-4"]
-# They lack this note.
+# They lack these notes.
+MARK = f"\nAll rows: {NEAR_CHANCE}.\n"
 SPENT = "\nWhole runs that each search spent: searched, 8.5 on 5 trials. No search tuned fixed.\n"
 
 
@@ -54,7 +56,7 @@ def test_reading_gives_the_stored_table_and_writes_nothing(name, tmp_path, capsy
     folder = shutil.copytree(STORED / name, tmp_path / "past")
     before = contents(folder)
     stored = (folder / "table.md").read_text()
-    assert command(capsys, "table", folder, "--format", "md") == stored + SPENT
+    assert command(capsys, "table", folder, "--format", "md").replace(MARK, "") == stored + SPENT
     assert "past: finished" in command(capsys, "status", folder)
     assert contents(folder) == before
 
@@ -66,10 +68,13 @@ def test_running_gives_the_same_files_and_one_more_seed_trains_only_itself(name,
     models = contents(folder / "state" / "checkpoints")
     resume(folder)
     assert not trained and models.items() <= contents(folder).items()
-    assert (folder / "table.md").read_text() == (STORED / name / "table.md").read_text() + SPENT
+    assert (folder / "table.md").read_text().replace(MARK, "") == (
+        STORED / name / "table.md"
+    ).read_text() + SPENT
     now, then = (yaml.safe_load((one / "best.yaml").read_text()) for one in (folder, STORED / name))
     assert flatten(then).items() <= flatten(now).items()  # it also states the newer settings
     now, then = (pd.read_csv(one / "table.csv", dtype=str) for one in (folder, STORED / name))
+    now["note"] = now.note.str.removeprefix(NEAR_CHANCE).str.removeprefix(" | ").replace("", None)
     assert now[list(then)].equals(then) and now.test_auc_n.equals(now.n)
     now, then = (pd.read_csv(one / "runs.csv") for one in (folder, STORED / name))
     assert {"superseded", "final", "search"} == set(then.stage) and "pruned" in set(then.status)

@@ -52,7 +52,8 @@ def test_it_keeps_its_split_and_its_direction_and_takes_one_more_seed(trained, o
 @pytest.mark.slow
 def test_the_upgrade_step_keeps_patients_together_from_then_on(trained, out, capsys):
     first = capsweep.run("lab.yaml", out, overrides=["data.group_by=auto"], debug=True)
-    assert "by patient" in capsys.readouterr().err and first.table.note.isna().all()
+    assert "by patient" in capsys.readouterr().err
+    assert first.table.note.dropna().str.fullmatch(r"not converged[^|]*").all()
     assert list(first.runs.stage).count("superseded") == 4 and len(trained) == 8
     assert capsweep.run("lab.yaml", out, debug=True).table.equals(first.table)
 

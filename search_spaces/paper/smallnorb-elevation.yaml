@@ -15,6 +15,7 @@ data:
 train:
   recipe: paper # or ours
   epochs: 300
+  batch_size: 128
   target_error: 4.3 # on half of the familiar test images; the other half is reported
 seeds: 3
 variants:

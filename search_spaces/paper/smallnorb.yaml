@@ -12,6 +12,7 @@ data:
 train:
   recipe: paper # or ours
   epochs: 300
+  batch_size: 128
 seeds: 3
 variants:
   capsules 32-8-8-8: {model.widths: [32, 8, 8, 8]}

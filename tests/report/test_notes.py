@@ -122,7 +122,8 @@ def test_a_model_that_learns_nothing_and_a_protocol_are_told(study_file, out, ca
     assert GUESSING in flat and "test_error 89.72%" in flat
     assert GUESSING not in fit and "warped" in fit
     shown = command(capsys, "table", "mlflow:study", "--tracking-uri", out)
-    assert f"flat: {flat}." in shown and f"fit: {fit}." in shown
+    assert all(f"{note}." in shown for note in [*split_notes(flat), *split_notes(fit)])
+    assert f"flat: {split_notes(flat)[0]}." in shown and "flat: not converged" in shown
 
 
 @pytest.mark.parametrize(
