@@ -3,11 +3,9 @@
 Only a study that has such a model loads torch, and nothing here loads matplotlib.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, NamedTuple
 
 from capsweep.errors import InputError
 from capsweep.models import catalog
@@ -15,7 +13,7 @@ from capsweep.models.settings import CapsuleSettings
 from capsweep.records.folder import read_checkpoint
 from capsweep.records.migrate import splits_as_stored
 from capsweep.records.record import RunRecord
-from capsweep.report.figures.inputs import ReportInputs, ReportRow
+from capsweep.report.figures.inputs import Findings, ReportInputs, ReportRow
 
 if TYPE_CHECKING:
     from capsweep.data.images import Images
@@ -25,18 +23,6 @@ MOST_SEEDS = 5  # of a row, whose routing is measured
 _MOST_MAPS = 4
 _MOST_CLASSES = 10
 _MOST_DRAWING = 8
-
-
-@dataclass
-class Findings:
-    """Of one row. All but the distances are of its first seed."""
-
-    routes: bool = False
-    distances: dict[float, list[float]] = field(default_factory=dict)  # in percent, by layer
-    classes: list[str] = field(default_factory=list)
-    concentrations: tuple[float, NDArray[Any]] | None = None  # see `class_concentrations`
-    maps: Any = None  # the fields of `ClassMaps`, whose own module loads torch
-    pictures: dict[str, bytes] = field(default_factory=dict)  # PNG files, by name
 
 
 class Inspection(NamedTuple):

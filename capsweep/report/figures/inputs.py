@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from numpy.typing import NDArray
+
 from capsweep.records.folder import StudyFolder
 from capsweep.records.predictions import PROBABILITY
 from capsweep.records.record import RunRecord, file_name
@@ -17,7 +19,6 @@ if TYPE_CHECKING:  # the saved models are read while these load
 
     from capsweep.report.answers import Answer
     from capsweep.report.figures.trials import SearchHistory
-    from capsweep.report.saved_models import Findings
 
 _Item = TypeVar("_Item")
 
@@ -71,6 +72,18 @@ class ReportRow:
 
 
 @dataclass
+class Findings:
+    """What the saved models of one row show. All but the distances are of its first seed."""
+
+    routes: bool = False
+    distances: dict[float, list[float]] = field(default_factory=dict)  # in percent, by layer
+    classes: list[str] = field(default_factory=list)
+    concentrations: tuple[float, NDArray[Any]] | None = None  # see `class_concentrations`
+    maps: Any = None  # the fields of `ClassMaps`, whose own module loads torch
+    pictures: dict[str, bytes] = field(default_factory=dict)  # PNG files, by name
+
+
+@dataclass
 class ReportInputs:
     """What every figure is drawn from. It reads files on demand, and warns of any that it cannot.
 
@@ -83,7 +96,7 @@ class ReportInputs:
     accuracy: bool = False  # the table shows accuracies
     warnings: dict[str, str] = field(default_factory=dict)  # each with advice for the terminal
     answers: dict[str, "Answer"] = field(default_factory=dict)  # of the searched rows, by name
-    models: "dict[str, Findings]" = field(default_factory=dict)  # by row
+    models: dict[str, Findings] = field(default_factory=dict)  # by row
     _searches: dict[str, "SearchHistory | None"] = field(default_factory=dict)
 
     @property
