@@ -85,7 +85,8 @@ CASES = {
     "dynamic": {"model.name": "dynamic", **CAPSULES},
     "self_routing": {"model.name": "self_routing", **CAPSULES},
     "inverted_attention": {"model.name": "inverted_attention", **CAPSULES},
-    "em_authors": {"model.name": "em_authors", **CAPSULES},
+    "em_authors": {"model.name": "em_authors", "model.margin_rise": 1, **CAPSULES},
+    "em_authors, fixed margin": {"model.name": "em_authors", **CAPSULES},
     "vb_authors": {"model.name": "vb_authors", **CAPSULES},
     "dynamic_authors": {"model.name": "dynamic_authors", "model.widths": [4, 3]},
     "self_routing_authors": {

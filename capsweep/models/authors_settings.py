@@ -1,9 +1,9 @@
 """Settings of the rivals in their authors' form. The defaults are the released networks'."""
 
 from dataclasses import replace
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from capsweep.fields import Count, NonNegative, Positive, SettingProblem
 from capsweep.models import settings
@@ -64,6 +64,9 @@ class AuthorsEmSettings(settings.EmSettings, _WithCoordinates):
     #: λ is this times 1 − 0.95^round, and a quarter of that in the class layer.
     inverse_temperature: Positive = 0.01
     extra_variance: Positive = 5e-4
+    #: The share of the way from 0.2 to 0.9 that the spread loss's margin goes in a run. A study's
+    #: default is 0, since in the authors' code the margin is below 0.3 for 100,000 steps.
+    margin_rise: Annotated[NonNegative, Field(le=1)] = 1.0
 
 
 class AuthorsVbSettings(settings.VbSettings, _WithCoordinates):

@@ -53,8 +53,10 @@ MODELS = {
     "em_authors": Model(
         "EM routing in its authors' form",
         authors.AuthorsEmSettings,
-        on_backbone("routing.em:AuthorsEmRouting", "em"),
+        on_backbone("routing.em:AuthorsEmRouting", "em", "routing.em:AuthorsEmNet"),
+        {"batch_size": 32},  # its class activations part slowly, so it needs many steps
         form="authors",
+        over_recipes=lambda _: {"model.margin_rise": 0.0},
     ),
     "vb_authors": Model(
         "Variational Bayes routing in its authors' form",
@@ -92,7 +94,7 @@ MODELS = {
         "Heinsen's routing (2019) in its author's form, on the network for smallNORB",
         authors.HeinsenSettings,
         on_backbone("routing.heinsen:HeinsenRouting", "heinsen"),
-        {"lr": 5e-4},
+        {"lr": 5e-4, "batch_size": 32, "epochs": 50},  # its logits start at zero, and grow slowly
         form="authors",
     ),
     "efficient_capsnet": Model(

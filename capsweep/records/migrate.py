@@ -55,6 +55,11 @@ if TYPE_CHECKING:
 _FIRST_TO_STATE_ITS_DEFAULTS = 3
 _OLD_FILES = "before-format-4"  # in `state`, after the upgrade
 _CURRENT, _SUPERSEDED = "stored", "stored and superseded"  # in place of a row's versions
+# What these models had before they had defaults of their own.
+_EARLIER_DEFAULTS: dict[str, dict[str, float]] = {
+    "em_authors": {"train.batch_size": 128, "model.margin_rise": 1.0},
+    "heinsen": {"train.batch_size": 128, "train.epochs": 30},
+}
 _ON_A_SUBSET = re.compile(r"data\.refit added |the \S+ training images? of data\.train_size ")
 
 
@@ -161,6 +166,10 @@ class Present:
 def manifest_from(content: dict[str, Any]) -> Manifest:
     """Of any format. An old one gives a study's settings, but is of no use to the plan."""
     manifest = Manifest.model_validate({"began_in": content["format"], **content})
+    for row in [*manifest.variants.values(), *manifest.dropped.values()]:
+        model = row.settings.get("model", {})
+        if model.get("name") == "em_authors":  # the margin made its whole rise before this setting
+            model.setdefault("margin_rise", 1.0)
     if manifest.format < _FIRST_TO_STATE_ITS_DEFAULTS:
         for row in [*manifest.variants.values(), *manifest.dropped.values()]:
             if row.settings.get("metrics") and "search" in row.settings:
@@ -575,6 +584,7 @@ def as_it_ran(study: Study, stored: Manifest) -> Study:
     Rows that are new get the same settings, so that they can be compared with the others.
     """
     study = replace(study, variants=tuple(_with_its_fit(one, stored) for one in study.variants))
+    study = _with_its_models_defaults(study, stored)
     if stored.began_in >= _FIRST_TO_STATE_ITS_DEFAULTS:
         return study
     study = _without_the_default_recipe(study)
@@ -613,6 +623,49 @@ def _with_its_fit(variant: Variant, stored: Manifest) -> Variant:
     if is_given or not was_stretched or not variant.first_config().data.own_origins():
         return variant
     return variant.with_settings({"data.fit": "stretch"})
+
+
+def _with_its_models_defaults(study: Study, stored: Manifest) -> Study:
+    variants = []
+    kept: dict[str, float] = {}
+    for variant in study.variants:
+        earlier = _earlier_defaults(variant, stored)
+        variants.append(variant.with_settings(earlier) if earlier else variant)
+        kept |= earlier
+    if kept:
+        settings = " ".join(f"{key}={value:g}" for key, value in kept.items())
+        say(
+            f"This study was stored with {settings}, and keeps that unless you set others. "
+            "em_authors and heinsen learn better with their own defaults"
+        )
+    return replace(study, variants=tuple(variants))
+
+
+def _earlier_defaults(variant: Variant, stored: Manifest) -> dict[str, float]:
+    """Those that it ran with, and does not set. A new or renamed row goes by its model's rows."""
+    rows = stored.dropped | stored.variants
+    if variant.name in rows:
+        rows = {variant.name: rows[variant.name]}
+    earlier = {}
+    for row in rows.values():
+        for model in _stored_models(row):
+            if model not in _EARLIER_DEFAULTS or model not in variant.model_names:
+                continue
+            for key, value in _EARLIER_DEFAULTS[model].items():
+                section, name = key.split(".")
+                is_set = key in variant.settings or key in variant.space
+                if is_set or row.settings[section].get(name) != value:
+                    continue
+                if variant.first_config().uses(key):
+                    earlier[key] = value
+    return earlier
+
+
+def _stored_models(row: RowSpec) -> list[str]:
+    space = row.settings.get("search", {}).get("space", {})
+    if "model.name" in space:
+        return space["model.name"]["values"]
+    return [row.settings["model"]["name"]]
 
 
 def _with_its_fast_paths(variant: Variant, stored: Manifest) -> Variant:

@@ -98,6 +98,11 @@ _OF_THE_BACKBONE = (
         "a model.depth above 0, as self-routing's class layer has no matrices",
     ),
     Need(
+        ("model.margin_rise",),
+        lambda config: config.get("model.loss") == "spread" and not config.get("train.loss"),
+        "model.loss: spread, and no train.loss",
+    ),
+    Need(
         ("model.weight_prior_deviation",),
         lambda config: config.get("model.weight_posterior") == "gaussian",
         "model.weight_posterior: gaussian",

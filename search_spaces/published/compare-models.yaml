@@ -18,9 +18,10 @@ data:
 train:
   recipe: none
   epochs: 50
-  batch_size: 64
+  batch_size: 32 # for 30,000 steps a run: em and heinsen need many more than the others
 metrics: [routing]
 seeds: 3
+# Narrow em and heinsen with care: their class logits are sums over the last layer's capsules.
 variants: # with their parameters here, and in the paper or its code
   uncertain: {model.concentration: 10} # 0.15M; 0.14M
   uniform: {model.prior: uniform} # the control: the same network, without routing

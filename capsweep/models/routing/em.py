@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from capsweep.models.authors_settings import AuthorsEmSettings
+from capsweep.models.capsnet import CapsNet
 from capsweep.models.connectivity import expected_support
 from capsweep.models.geometry import LayerShape
 from capsweep.models.routing.base import GAUSSIAN_ENTROPY, CapsuleLayer, truncated_normal
@@ -84,6 +85,15 @@ class AuthorsEmRouting(CapsuleLayer):
             if step < rounds:
                 r = _e_step(votes, logits, mean, variance, log_volume)
         return logits, mean
+
+
+class AuthorsEmNet(CapsNet):
+    """A margin that the class activations cannot reach yet weighs easy images like hard ones."""
+
+    settings: AuthorsEmSettings
+
+    def loss(self, logits: Tensor, present: Tensor, progress: Tensor | float) -> Tensor | None:
+        return super().loss(logits, present, progress * self.settings.margin_rise)
 
 
 def _e_step(
