@@ -65,7 +65,8 @@ def draw(found: list[Difference]) -> Figure:
     for index, (rival, name) in enumerate(RIVALS.items()):
         ones = [one for one in found if one.rival == rival]
         heights = [places.index(one.place) + _ROW_GAP * (index - 0.5) for one in ones]
-        marks = style.line_style(index) | {"linestyle": "none"}
+        marks = style.line_style(index)
+        marks["linestyle"] = "none"
         lows = [one.low for one in ones]
         highs = [one.high for one in ones]
         axes.hlines(heights, lows, highs, color=marks["color"])

@@ -121,4 +121,6 @@ def test_samples_share_the_primary_capsules_and_use_their_own_statistics():
     assert 100 * (test.label != test.predicted).mean() == pytest.approx(
         results.scores["test_error"]
     )
-    assert list(test.entropy) == list(ood.entropy) and results.scores["test_auroc"] == 0.5
+    assert list(test.entropy) == list(ood.entropy) and results.scores[
+        "test_auroc"
+    ] == pytest.approx(0.5)
