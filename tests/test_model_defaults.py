@@ -54,6 +54,14 @@ def test_a_study_from_before_the_margin_was_a_setting_keeps_the_keys_of_its_runs
     assert variant.first_config().identity() == identity
 
 
+@pytest.mark.parametrize(("began_in", "margin_rise"), [(2, 1), (4, 0)])
+def test_a_released_search_over_models_keeps_its_margin(began_in, margin_rise):
+    rows = {"a": {"search": {"trials": 2, "space": {"model.name": ["cnn", "em_authors"]}}}}
+    stored = stored_as(rows).model_copy(update={"began_in": began_in})
+    (variant,) = migrate.as_it_ran(study_of(rows), stored).variants
+    assert variant.config({"model.name": "em_authors"}).model["margin_rise"] == margin_rise
+
+
 @pytest.mark.parametrize(("given", "margin"), [({}, 0.2), ({"model.margin_rise": 0.5}, 0.55)])
 def test_the_margin_at_the_end_of_a_run(given, margin):
     settings = {"data.name": "digits", "model.name": "em_authors", "model.widths": [2, 2, 2, 2]}

@@ -47,6 +47,7 @@ from capsweep.study import corrections
 from capsweep.study.configs import build_net, recording_reads
 from capsweep.study.own_metrics import metric_sources
 from capsweep.study.schema import Config
+from capsweep.study.space import first_point
 from capsweep.study.study import Study, Variant
 
 if TYPE_CHECKING:
@@ -654,11 +655,19 @@ def _earlier_defaults(variant: Variant, stored: Manifest) -> dict[str, float]:
             for key, value in _EARLIER_DEFAULTS[model].items():
                 section, name = key.split(".")
                 is_set = key in variant.settings or key in variant.space
-                if is_set or row.settings[section].get(name) != value:
+                # A search's row shows the settings of its first model, which may lack this one.
+                if_lacking = value if stored.began_in < _FIRST_TO_STATE_ITS_DEFAULTS else None
+                if is_set or row.settings[section].get(name, if_lacking) != value:
                     continue
-                if variant.first_config().uses(key):
+                if _first_config_of(variant, model).uses(key):
                     earlier[key] = value
     return earlier
+
+
+def _first_config_of(variant: Variant, model: str) -> Config:
+    if "model.name" not in variant.space:
+        return variant.first_config()
+    return variant.config(first_point(variant.space) | {"model.name": model})
 
 
 def _stored_models(row: RowSpec) -> list[str]:
