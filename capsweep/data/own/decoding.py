@@ -150,11 +150,17 @@ def _on_scale(picture: Image.Image, meter: Meter) -> Image.Image:
         return Image.fromarray(meter.to_bytes(np.asarray(picture), picture=True))
     if picture.mode not in ("L", "RGB"):
         picture = picture.convert("RGB")
-    values = np.asarray(picture)
-    white = meter.white("uint8", int(values.max()))
+    white = meter.white("uint8", _highest(picture))
     if white == 255:
         return picture
-    return Image.fromarray(as_bytes(values, white))
+    return Image.fromarray(as_bytes(np.asarray(picture), white))
+
+
+def _highest(picture: Image.Image) -> int:
+    if picture.mode == "L":
+        ends: Any = picture.getextrema()
+        return ends[1]
+    return int(np.asarray(picture).max())  # Pillow would first split the channels, which is slow
 
 
 def _from_samples(samples: scientific.Samples, meter: Meter) -> Planes:
