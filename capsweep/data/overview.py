@@ -92,7 +92,7 @@ def _contact_sheet(source: ImageSet, images: Images, paired: bool) -> bytes:
             left = _CAPTION + column * pitch + (_TILE - width) // 2
             sheet.paste(tile, (left, row * pitch + (_TILE - height) // 2))
     file = io.BytesIO()
-    sheet.save(file, "PNG")
+    sheet.save(file, "PNG", compress_level=1)  # a fifth larger, in less than half the time
     return file.getvalue()
 
 
