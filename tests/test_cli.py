@@ -26,7 +26,7 @@ HEAVY = re.compile(r"\| +(torch|ray|mlflow|optuna|pandas|sklearn|numpy)$", re.MU
     [
         (["--help"], 0, "seed-averaged table"),
         (["list"], 0, "mnist-search"),
-        (["list"], 0, "Studies of the paper, at full size\n  affine-search"),
+        (["list"], 0, "Studies of the paper, at full size\n  paper"),
         (["run", "train.epoch=3"], 2, "Did you mean train.epochs?"),
         (["run", "quickstart", "data.size=8"], 2, "too small"),
         (["run", "resources.cpus_per_worker=9999"], 2, "needs 9999 CPUs"),

@@ -23,6 +23,7 @@ STORED = 20
 VALUES = {
     "size": [9, 14, 27, [9, 14]],
     "resize": [10, 17, 24, [17, 12]],
+    "filter": ["box"],
     "shift": [0, 3],
     "rotation": [70],
     "train_rotation": [30],
@@ -34,6 +35,7 @@ VALUES = {
     "standardise": [True, "after_crop"],
 }
 CHOOSE_IMAGES = {"train_size", "redraw", "refit", "pairs", "augment"}
+TESTED_APART = {"crops"}  # in test_crops.py, since training sees one crop
 CPU = WorkerGroup(torch.device("cpu"))
 
 
@@ -71,7 +73,8 @@ def saved_model(config, splits):
 
 def test_every_setting_that_changes_pixels_is_tried():
     kind = type(make_config({}).data)
-    assert kind.model_fields.keys() - {*kind.marked(Mark.LOADING)} - CHOOSE_IMAGES <= VALUES.keys()
+    others = {*kind.marked(Mark.LOADING), *CHOOSE_IMAGES, *TESTED_APART}
+    assert kind.model_fields.keys() - others <= VALUES.keys()
 
 
 @pytest.mark.parametrize("pair", list(itertools.combinations(VALUES, 2)), ids="+".join)

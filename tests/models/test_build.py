@@ -123,8 +123,9 @@ def test_a_callers_autocast_leaves_the_routing_in_full_precision():
 
 
 def test_nothing_is_tied_to_the_cpu(monkeypatch):
-    # In torch 2.8, a Gamma draw has no meta form.
+    # A Gamma draw has no meta form in torch 2.8, and its derivative has none in any.
     monkeypatch.setattr(torch, "_standard_gamma", lambda alpha, **_: alpha.clone())
+    monkeypatch.setattr(torch, "_standard_gamma_grad", torch.mul)
     net = build("uncertain", **SMALL).to("meta")
     images = torch.rand(4, 1, 20, 20, device="meta")
     assert net(images).device.type == "meta"
