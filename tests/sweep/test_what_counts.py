@@ -66,6 +66,7 @@ def test_the_search_and_every_table_follow_the_stated_direction(study_file, out,
         assert 0 < searched["test_top1_accuracy_mean"] < fixed["test_top1_accuracy_mean"] < 1
         assert not fixed["test_brier_loss_best"] and not fixed["test_top1_accuracy_best"]
     latex = command(capsys, "table", out / "study", "--format", "latex")
+    latex = latex.replace(r"\\\strut", "")  # a long time can make the headings wrap
     assert "Test top1 accuracy" in latex and r"top1 accuracy (\%)" not in latex
     other = "metrics={name: own_metrics:brier_loss, direction: minimize}"
     assert capsweep.run(path, out, overrides=[other], debug=True).table["train.lr"][1] == 1e-2
