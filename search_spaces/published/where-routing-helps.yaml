@@ -3,13 +3,13 @@
 # Source:   the network of De Sousa Ribeiro et al., NeurIPS 2020, on images of 21 or 24 pixels.
 # Command:  capsweep run where-routing-helps
 #           Then python scripts/plot_routing.py results/where-routing-helps
-# Cost:     about 25 minutes on two CPU cores. For narrower intervals add seeds=10, and for better
+# Cost:     about 30 minutes on two CPU cores. For narrower intervals add seeds=10, and for better
 #           searches search.budget=12; both keep the finished runs. train.epochs=100 name=long
 #           trains every row for longer. Another data.size needs other widths for the rivals.
 # Expected: see results/published/where-routing-helps.
 #
-# In each place the rows have the same images, training and search budget, and their parameters
-# differ by under 3%. Uniform routing has no posterior, so its layers are wider.
+# In each place the rows have the same images, training and search budget, and parameters within 3%
+# of learned routing's. Uniform routing has no posterior, so its layers are wider.
 name: where-routing-helps
 data:
   size: 21
