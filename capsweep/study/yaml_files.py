@@ -12,6 +12,7 @@ from capsweep.errors import InputError
 
 _LARGEST_FILE = 2**20
 _MOST_NODES = 200_000  # bounds what aliases can expand to
+DEEPEST = 50  # levels of nesting; far below Python's limit on recursion
 _INTEGER = re.compile(r"[-+]?\d+(_\d+)*", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _WORDS = {"": None, "~": None, "null": None, "none": None, "true": True, "false": False}
@@ -139,17 +140,31 @@ class Reader:
             raise InputError(f"{self.source} is nested too deeply") from None
 
     def entries(self, node: yaml.Node, path: tuple[str, ...]) -> list[Entry]:
+        self._check_size(node, ())
         found: dict[tuple[str, ...], Entry] = {}
-        try:
-            for entry in self._walk(node, path, node):
-                if entry.path in found:
-                    raise entry.error(
-                        f"{entry.key} is repeated; it is also at {found[entry.path].where}"
-                    )
-                found[entry.path] = entry
-        except RecursionError:
-            raise InputError(f"{self.source}: an alias refers to itself") from None
+        for entry in self._walk(node, path, node):
+            if entry.path in found:
+                first = found[entry.path].where
+                raise entry.error(f"{entry.key} is repeated; it is also at {first}")
+            found[entry.path] = entry
         return list(found.values())
+
+    def _check_size(self, node: yaml.Node, parents: tuple[yaml.Node, ...]) -> None:
+        """Refuses what aliases would expand without end, or nearly so."""
+        if node in parents:
+            raise InputError(f"{self.source}: an alias refers to itself")
+        if len(parents) > DEEPEST:
+            raise InputError(f"{self.source} is nested too deeply")
+        self.visited += 1
+        if self.visited > _MOST_NODES:
+            raise InputError(f"{self.source} expands to more than {_MOST_NODES:,} values")
+        children = []
+        if isinstance(node, yaml.SequenceNode):
+            children = node.value
+        elif isinstance(node, yaml.MappingNode):
+            children = [value for _, value in node.value]
+        for child in children:
+            self._check_size(child, (*parents, node))
 
     def _walk(self, node: yaml.Node, path: tuple[str, ...], key: yaml.Node) -> Iterator[Entry]:
         in_a_variant = path[:1] == ("variants",)
@@ -173,7 +188,6 @@ class Reader:
         merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         for key, value in node.value:
-            self._count()
             if not isinstance(key, yaml.ScalarNode):
                 raise InputError(f"{self.where(key)}: a key must be a name")
             if node.flow_style and not bare_names and _lacks_its_colon(value):
@@ -194,7 +208,6 @@ class Reader:
 
     def _value(self, node: yaml.Node, keep_zeros: bool = False) -> Any:
         """With `keep_zeros`, 1.50 stays text: a published metric is quoted with its own digits."""
-        self._count()
         if isinstance(node, yaml.ScalarNode):
             as_typed = node.style or (keep_zeros and re.fullmatch(r"-?\d*\.\d*0", node.value))
             return node.value if as_typed else scalar(node.value)
@@ -204,11 +217,6 @@ class Reader:
         for name, (_, value) in self._items(node).items():
             mapping[name] = self._value(value, keep_zeros and "." not in name)
         return mapping
-
-    def _count(self) -> None:
-        self.visited += 1
-        if self.visited > _MOST_NODES:
-            raise InputError(f"{self.source} expands to more than {_MOST_NODES:,} values")
 
 
 class _Dumper(yaml.SafeDumper):

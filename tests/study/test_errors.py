@@ -1,6 +1,7 @@
 import pytest
 
 from capsweep import InputError
+from capsweep.study.dict_studies import read_dict
 from capsweep.study.loading import load_study
 from capsweep.study.shipped import find_study
 
@@ -19,6 +20,9 @@ BAD_FILES = [
     ("data:\n  name_pattern: {label}.{number}", "put the pattern in quotes"),
     ("train: {lr: 1\nseeds: 2", "not valid YAML"),
     ("a: &a {b: *a}", "refers to itself"),
+    ("a: &a [1, *a]", "an alias refers to itself"),
+    ("train: &a {<<: *a}", ": an alias refers to itself"),
+    ("seeds: " + "[" * 60 + "]" * 60, "is nested too deeply"),
     (BOMB, "expands to more than"),
     ("trian: {lr: 1}", ":1: unknown key trian. Did you mean train?"),
     ("epochs: 3", "Did you mean train.epochs?"),
@@ -131,3 +135,10 @@ def test_a_file_in_another_encoding_is_refused(tmp_path):
 def test_a_missing_study_gets_a_suggestion():
     with pytest.raises(InputError, match="Did you mean quickstart"):
         find_study("quikstart")
+
+
+def test_a_dict_that_holds_itself_is_refused():
+    train = {}
+    train["lr"] = [train]
+    with pytest.raises(InputError, match="the dict holds itself"):
+        read_dict({"train": train})
