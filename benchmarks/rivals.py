@@ -14,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from capsweep.bench.steps import flops_a_second
 from capsweep.devices.timing import Extent, stand_in, stepper, timed
 from capsweep.study.configs import make_config
-from capsweep.study.schema import Resources
+from capsweep.study.resources import Resources
 
 MODELS = ("dynamic_authors", "inverted_attention_authors", "em_authors")
 WIDTHS = {"default": {}, "64, 8, 16, 16": {"model.widths": [64, 8, 16, 16]}}

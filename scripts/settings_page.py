@@ -19,9 +19,10 @@ from capsweep.models.catalog import LISTED
 from capsweep.models.settings import CapsuleSettings
 from capsweep.models.unsupervised import settings as unsupervised
 from capsweep.study.configs import DEFAULT_MODEL, RECIPES
-from capsweep.study.schema import AUTO, Resources, TrainSettings
+from capsweep.study.resources import AUTO, Resources
 from capsweep.study.search_settings import SearchSettings
 from capsweep.study.table_settings import TableChoices
+from capsweep.study.train_settings import TrainSettings
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
 HEADING = ("Key", "Default", "Values", "Meaning")

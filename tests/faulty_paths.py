@@ -12,7 +12,7 @@ from torch import nn
 from capsweep.devices import fast_paths
 from capsweep.devices.timing import Case, Extent
 from capsweep.study.configs import make_config
-from capsweep.study.schema import Resources
+from capsweep.study.resources import Resources
 from capsweep.training.cuda_graph import StepGraph
 from capsweep.training.schedules import Schedule
 

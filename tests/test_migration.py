@@ -18,7 +18,8 @@ import capsweep
 from capsweep.data.settings import DataSettings
 from capsweep.models.catalog import MODELS
 from capsweep.records.convergence import NEAR_CHANCE
-from capsweep.study.schema import TrainSettings, flatten
+from capsweep.study.dotted import flatten
+from capsweep.study.train_settings import TrainSettings
 from capsweep.tracking import writer
 from capsweep.training.run import Run
 from capsweep.user_code import forget_edited, import_own

@@ -10,7 +10,7 @@ from pydantic import Field
 from capsweep.fields import Count, Mark
 from capsweep.models.catalog import MODELS
 from capsweep.study.configs import make_config, model_keys
-from capsweep.study.schema import TrainSettings
+from capsweep.study.train_settings import TrainSettings
 from capsweep.study.variants import COMMON_KEYS
 
 SCRIPT = runpy.run_path(str(ROOT / "scripts" / "settings_page.py"))

@@ -17,7 +17,8 @@ from capsweep.models.geometry import ImageShape
 from capsweep.models.settings import UncertainSettings
 from capsweep.models.votes import Form
 from capsweep.study.configs import make_config
-from capsweep.study.schema import Config, Resources
+from capsweep.study.resources import Resources
+from capsweep.study.schema import Config
 from capsweep.training.run import Run
 
 OURS = "vote-free"

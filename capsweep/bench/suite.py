@@ -24,7 +24,7 @@ from capsweep.executors.machine import local_cpus
 from capsweep.messages import say
 from capsweep.models.catalog import MODELS
 from capsweep.models.settings import CapsuleSettings
-from capsweep.study.schema import Resources
+from capsweep.study.resources import Resources
 
 PARTS = (
     "step",

@@ -30,7 +30,7 @@ from capsweep.records.predictions import PROBABILITY, ClassResults, to_parquet
 from capsweep.records.record import place_id
 from capsweep.records.view import all_records
 from capsweep.study.configs import make_config
-from capsweep.study.schema import Resources
+from capsweep.study.resources import Resources
 from capsweep.tables.frames import to_csv
 from capsweep.tables.outputs import write_outputs
 from capsweep.tables.runs import runs_frame

@@ -20,7 +20,8 @@ from capsweep.devices.usable import device_name, driver, slow_bfloat16
 from capsweep.devices.verdicts import VerdictFinder
 from capsweep.models import catalog
 from capsweep.models.settings import CapsuleSettings
-from capsweep.study.schema import FAST_PATHS, Config, Resources
+from capsweep.study.resources import FAST_PATHS, Resources
+from capsweep.study.schema import Config
 
 __all__ = ["Paths", "Settled", "settle", "use"]
 

@@ -13,7 +13,8 @@ from torch.utils._pytree import tree_leaves
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices.timing import Case, Extent, step_inputs
 from capsweep.models.timm_library import without_pretrained_weights
-from capsweep.study.schema import Config, Resources
+from capsweep.study.resources import Resources
+from capsweep.study.schema import Config
 from capsweep.training.run import Run
 
 _FEW = 2  # images in the first step

@@ -17,7 +17,8 @@ from capsweep.devices.fast_paths import settle
 from capsweep.devices.processes import START_SECONDS, Child, ChildError
 from capsweep.devices.timing import Case, Extent, peak_bytes, stand_in, stepper, use
 from capsweep.evaluation.scoring import Scorer
-from capsweep.study.schema import Config, Resources
+from capsweep.study.resources import Resources
+from capsweep.study.schema import Config
 
 _WORTH_IT = 1.1  # more runs at once also slow each down, and leave a search less to learn from
 _RUNS_TRIED = (1, 2, 4, 8, 16)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from capsweep.study.schema import FAST_PATHS, Resources
+from capsweep.study.resources import FAST_PATHS, Resources
 
 
 def with_paths(resources: Resources, paths: Collection[str]) -> Resources:

@@ -18,7 +18,8 @@ from capsweep.data_parallel import WorkerGroup
 from capsweep.devices.paths import with_paths
 from capsweep.study.configs import own_code_digest
 from capsweep.study.own_functions import own_functions
-from capsweep.study.schema import Config, Resources
+from capsweep.study.resources import Resources
+from capsweep.study.schema import Config
 from capsweep.training.run import Run
 from capsweep.training.schedules import Schedule
 

@@ -38,7 +38,7 @@ from capsweep.models import build
 from capsweep.models.native.compiler import library_for
 from capsweep.provenance import code_version, library_versions
 from capsweep.study.configs import make_config
-from capsweep.study.schema import Resources
+from capsweep.study.resources import Resources
 
 _NEEDED = ("ray", "optuna", "mlflow")
 _MOST_PACKED = 4

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from capsweep.devices.allowance import Allowance, Findings
 from capsweep.records.record import TestResults
-from capsweep.study.schema import Config, Resources
+from capsweep.study.resources import Resources
+from capsweep.study.schema import Config
 
 OUT_OF_MEMORY = "out of memory; lower train.batch_size, model.widths or resources.parallel_runs"
 KILLED = f"it was killed or lost its node, or ran {OUT_OF_MEMORY}"

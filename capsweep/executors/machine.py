@@ -10,7 +10,7 @@ from capsweep.errors import InputError
 from capsweep.executors.ray.allocation import given as allocation
 from capsweep.formatting import count
 from capsweep.messages import say_once
-from capsweep.study.schema import Resources
+from capsweep.study.resources import Resources
 from capsweep.study.study import Study, Variant
 
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/kfd")

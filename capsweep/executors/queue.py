@@ -5,7 +5,8 @@ from typing import Protocol
 
 from capsweep.data.splits import Splits
 from capsweep.executors.job import Job, Report
-from capsweep.study.schema import Config, Resources
+from capsweep.study.resources import Resources
+from capsweep.study.schema import Config
 
 Ticket = Hashable  # stands for a job that has been started
 

@@ -23,7 +23,7 @@ from capsweep.provenance import library_versions
 from capsweep.records.checkpoint import Checkpoint, CheckpointError
 from capsweep.study.configs import files_read_by, recording_reads
 from capsweep.study.own_metrics import metric_sources
-from capsweep.study.schema import Resources
+from capsweep.study.resources import Resources
 from capsweep.training.run import DivergedError, Run
 
 _log = logging.getLogger(__name__)

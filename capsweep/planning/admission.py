@@ -19,7 +19,8 @@ from capsweep.planning.plan import plan
 from capsweep.planning.scores import earlier_winners, shown_scores
 from capsweep.planning.spec import RowSpec
 from capsweep.planning.trials import current_trials
-from capsweep.study.schema import Config, look_up
+from capsweep.study.dotted import look_up
+from capsweep.study.schema import Config
 from capsweep.study.space import Domain, active
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from capsweep.planning.plan import Plan
 from capsweep.planning.runs import StoredRun
 from capsweep.planning.spec import RowSpec
-from capsweep.study.schema import FAST_PATHS
+from capsweep.study.resources import FAST_PATHS
 
 USED_PATHS = "fast_paths"  # those that any epoch of the run's history was trained on
 DIVERGED_ON = "diverged_on"  # those that `auto` chose for the first try, if this is the second

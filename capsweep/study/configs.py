@@ -18,8 +18,9 @@ from capsweep.models.geometry import ImageShape
 from capsweep.models.settings import FITTED, TIMM, CapsuleSettings, ModelSettings
 from capsweep.study.own_functions import find_function, own_functions
 from capsweep.study.own_metrics import own_metrics
-from capsweep.study.schema import OWN_FUNCTIONS, Config, TrainSettings, chooser_of
+from capsweep.study.schema import OWN_FUNCTIONS, Config, chooser_of
 from capsweep.study.space import DOMAIN_KEYS
+from capsweep.study.train_settings import TrainSettings
 
 if TYPE_CHECKING:
     from torch import nn

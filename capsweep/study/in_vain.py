@@ -9,9 +9,10 @@ from capsweep.fields import Mark, Settings, as_list
 from capsweep.formatting import listed
 from capsweep.models.catalog import find
 from capsweep.study.configs import RECIPES, build_net, setting_of
+from capsweep.study.dotted import look_up
 from capsweep.study.idle import NEEDS_A_KL, OF_THE_KL
 from capsweep.study.merging import Layers, domain_of, is_auto, named_in_when
-from capsweep.study.schema import Config, TrainSettings, look_up
+from capsweep.study.schema import Config
 from capsweep.study.space import (
     DOMAIN_KEYS,
     corners,
@@ -20,6 +21,7 @@ from capsweep.study.space import (
     without,
 )
 from capsweep.study.study import Variant
+from capsweep.study.train_settings import TrainSettings
 from capsweep.study.variants import known_keys
 from capsweep.study.yaml_files import Entry
 

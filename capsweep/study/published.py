@@ -8,7 +8,7 @@ from typing import Any
 from capsweep.fields import as_list
 from capsweep.formatting import format_value
 from capsweep.metrics import as_error, is_metric, is_percentage, is_setting
-from capsweep.study.schema import flatten
+from capsweep.study.dotted import flatten
 
 _NUMBER = r"\d+\.?\d*(?:e[-+]?\d{1,2})?|\.\d+"
 _FIGURE = re.compile(rf"(-?(?:{_NUMBER}))\s*%?(?:\s*(?:±|\+/?-)\s*({_NUMBER})\s*%?)?", re.ASCII)

@@ -1,18 +1,14 @@
-"""A config, and the settings under `train` and `resources`."""
+"""A config: one complete set of settings, and what makes two of them the same."""
 
 import hashlib
 import json
 import re
-from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Any
 
 from pydantic import (
-    BeforeValidator,
-    Field,
     SerializerFunctionWrapHandler,
     ValidationError,
-    ValidatorFunctionWrapHandler,
     field_validator,
     model_serializer,
     model_validator,
@@ -21,25 +17,13 @@ from pydantic import (
 from capsweep.data.settings import AUTO as FOUND_GROUPS
 from capsweep.data.settings import DataSettings
 from capsweep.errors import suggestion
-from capsweep.fields import (
-    Count,
-    Mark,
-    NonNegative,
-    Positive,
-    SettingProblem,
-    Settings,
-    Whole,
-    as_list,
-)
-from capsweep.metrics import (
-    DIRECTIONS,
-    OPTIONAL,
-    is_taken,
-    own_paths,
-)
+from capsweep.fields import Mark, SettingProblem, Settings, as_list
+from capsweep.metrics import DIRECTIONS, OPTIONAL, is_taken, own_paths
 from capsweep.models import catalog
 from capsweep.models.settings import CapsuleSettings
+from capsweep.study.dotted import flatten, look_up
 from capsweep.study.idle import idle_settings
+from capsweep.study.train_settings import TrainSettings
 
 CONFIG_SECTIONS = ("data", "model", "train")
 AUGMENT = "data.augment"
@@ -49,84 +33,7 @@ CHOOSERS = ("model.name", *OWN_FUNCTIONS)  # they decide which other settings th
 # Where images are. Fingerprints, not these, tell whether they differ.
 LOCATIONS = ("data.path", *DataSettings.marked(Mark.SAME_MODEL, "data."))
 
-Weights = Literal["balanced"] | list[NonNegative]
 _METRIC_PATH = r"[\w.]+:([\w.]+\.)?[A-Za-z][A-Za-z0-9_]{0,49}"
-FAST_PATHS = ("cuda_graph", "triton", "tf32")  # among `resources`
-
-
-class TrainSettings(Settings):
-    """The loss is the mean cross-entropy plus beta · KL / (training images)."""
-
-    #: A named set of defaults. Your own settings win. A study that names no recipe gets `general`;
-    #: with `none`, it has just the defaults on this page.
-    recipe: Annotated[Literal["general", "paper", "ours", "strong"] | None, Mark.SAME_STEP] = None
-    epochs: Annotated[Count, Mark.SAME_STEP] = 30  #: Passes over the training images.
-    #: Images in a step, over all workers. An epoch has only whole batches, and at least one.
-    batch_size: Annotated[Count, Field(ge=2)] = 128
-    #: The optimiser. `sgd` has Nesterov momentum 0.9, and usually needs a larger `lr`. `muon`
-    #: orthogonalises the steps of convolutions and linear layers, and is `adamw` for the rest.
-    optimizer: Literal["adam", "adamw", "sgd", "muon"] = "adam"
-    #: With `bfloat16`, a classifier's convolutions and linear layers train in mixed precision. The
-    #: weights, routing and evaluation stay `float32`. It is slow where the hardware lacks it.
-    precision: Literal["float32", "bfloat16"] = "float32"
-    lr: Annotated[Positive, Mark.SAME_STEP] = 1e-2  #: The peak learning rate.
-    #: It acts only on matrices and filters. `adamw` and `muon` decouple it; the others add it to
-    #: the gradient.
-    weight_decay: NonNegative = 0.0
-    #: Your own loss, as `my_module:function`, in place of the model's. Its further arguments
-    #: become settings here.
-    loss: Annotated[str | None, Mark.NEEDS_LABELS] = None
-    #: The share of each label that is spread over all classes. It needs the cross-entropy, or
-    #: `train.loss`.
-    label_smoothing: Annotated[NonNegative, Field(lt=1), Mark.NEEDS_LABELS] = 0.0
-    #: Blend each image with another, by a weight from Beta(this, this) (Zhang et al. 2018).
-    mixup: Annotated[NonNegative, Field(le=100), Mark.SWITCH | Mark.NEEDS_LABELS] = 0.0
-    #: Weights of the classes in the loss, in the order that `capsweep data` prints. They are
-    #: scaled to a mean of 1 over the training images. Errors are not weighted.
-    class_weights: Annotated[Weights | None, Mark.SWITCH | Mark.NEEDS_LABELS] = None
-    beta: Annotated[NonNegative, Mark.SAME_STEP] = 1.0  #: β, the weight of the KL in the loss.
-    #: With `linear`, β rises from 0. With `cyclical`, it does so four times.
-    beta_schedule: Annotated[Literal["constant", "linear", "cyclical"], Mark.SAME_STEP] = "constant"
-    #: The part of the run, or of each cycle, in which β rises.
-    beta_ramp: Annotated[Positive, Field(le=1), Mark.SAME_STEP] = 0.5
-    #: Steps of linear warm-up of the learning rate; at most a fifth of the run.
-    warmup_steps: Annotated[Whole, Mark.SAME_STEP] = 100
-    #: The learning rate after the warm-up.
-    schedule: Annotated[Literal["cosine", "constant"], Mark.SAME_STEP] = "cosine"
-    #: Stop when the validation error, in percent, is this low.
-    target_error: Annotated[Annotated[NonNegative, Field(lt=100)] | None, Mark.SAME_STEP] = None
-    #: Steps between checks of `target_error`. By default the gap adapts.
-    check_every: Annotated[Count | None, Mark.SAME_STEP] = None
-    #: `best` keeps the epoch with the lowest validation error; the validation loss breaks ties.
-    keep: Annotated[Literal["last", "best"], Mark.SAME_STEP] = "last"
-    #: Stop after this many epochs without a better one. The schedule still spans `epochs`.
-    patience: Annotated[Count | None, Mark.SAME_STEP] = None
-    #: Start from a checkpoint, or a study folder's best model. It is relative to the study file.
-    init_from: Annotated[Annotated[str, Field(min_length=1)] | None, Mark.SAME_STEP] = None
-    #: Add this share of random blobs to each batch, and train the model to be unsure of them.
-    decoys: Annotated[NonNegative, Field(le=1), Mark.NEEDS_LABELS] = 0.0
-    #: Evaluate with the average of this many posterior draws. 0 uses the posterior's mean.
-    eval_samples: Annotated[Whole, Field(le=10_000), Mark.SAME_STEP] = 0
-
-    @field_validator("class_weights", mode="wrap")
-    @classmethod
-    def _are_weights(cls, value: Any, check: ValidatorFunctionWrapHandler) -> Any:
-        rule = "should be balanced, or a number from 0 for each class, not all of them 0"
-        try:
-            weights = check(value)
-        except ValidationError:
-            raise ValueError(rule) from None
-        if weights is not None and not any(weights):
-            raise ValueError(rule)
-        return weights
-
-    @model_serializer(mode="wrap")
-    def _without_an_unset_loss(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """A stored search is known by its settings, which may lack it."""
-        tree = dump(self)
-        if self.loss is None:
-            tree.pop("loss", None)
-        return tree
 
 
 def chooser_of(key: str) -> str | None:
@@ -369,44 +276,3 @@ def _whole_floats_as_ints(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_whole_floats_as_ints, value))
     return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested mappings, as one with dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        if isinstance(value, dict) and value:
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[prefix + key] = value
-    return flat
-
-
-def look_up(flat: Mapping[str, Any], key: str) -> Any:
-    """A setting, or an item of one as in `model.widths.2`; `None` if there is none."""
-    name, _, index = key.rpartition(".")
-    items = flat.get(name)
-    if index.isdecimal() and isinstance(items, list):
-        return items[int(index)] if int(index) < len(items) else None
-    return flat.get(key)
-
-
-AUTO = BeforeValidator(lambda value: None if str(value).lower() == "auto" else value)
-
-
-class Resources(Settings):
-    """What one run gets. `None` stands for `auto`."""
-
-    workers: Count = 1  #: Data-parallel Ray Train workers in one run.
-    cpus_per_worker: Count = 1  #: CPUs, and torch threads, for each worker.
-    #: `auto` is 1 if each worker can have a GPU, else 0. With a fraction, runs share a GPU.
-    gpus_per_worker: Annotated[Annotated[NonNegative, Field(le=1)] | None, AUTO] = None
-    #: The most runs at once. `auto` is as many as fit.
-    parallel_runs: Annotated[Count | None, AUTO] = None
-    cuda_graph: Annotated[bool | None, AUTO] = None  #: Capture the whole step as a CUDA graph.
-    triton: Annotated[bool | None, AUTO] = None  #: Route with Triton kernels.
-    tf32: Annotated[bool | None, AUTO] = None  #: Let matrix products round to TF32.
-    pack_gpus: Annotated[bool | None, AUTO] = None  #: Measure how many runs should share a GPU.
-
-    def to_tree(self) -> dict[str, Any]:
-        return {key: "auto" if value is None else value for key, value in self}

@@ -10,18 +10,13 @@ from capsweep.errors import InputError
 from capsweep.metrics import own_directions
 from capsweep.models import catalog
 from capsweep.study.configs import make_config, setting_of
+from capsweep.study.dotted import look_up
 from capsweep.study.folds import with_folds_joined
 from capsweep.study.own_functions import OwnFunction, find_function
 from capsweep.study.own_metrics import metric_sources
 from capsweep.study.points import SET_DEFAULTS, moved_inside, own_values
-from capsweep.study.schema import (
-    CONFIG_SECTIONS,
-    OWN_FUNCTIONS,
-    Config,
-    Resources,
-    chooser_of,
-    look_up,
-)
+from capsweep.study.resources import Resources
+from capsweep.study.schema import CONFIG_SECTIONS, OWN_FUNCTIONS, Config, chooser_of
 from capsweep.study.search_settings import SearchSettings
 from capsweep.study.space import (
     Domain,

@@ -9,7 +9,8 @@ from typing import Any
 
 from capsweep.models import catalog
 from capsweep.study.configs import SettingError, make_config, setting_of
-from capsweep.study.schema import Config, TrainSettings
+from capsweep.study.schema import Config
+from capsweep.study.train_settings import TrainSettings
 
 Fields = dict[str, Any]  # low, high and so on, as in a study file
 

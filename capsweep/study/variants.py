@@ -33,11 +33,13 @@ from capsweep.study.configs import (
 )
 from capsweep.study.folds import FOLD, FOLDS, fold_name
 from capsweep.study.merging import Layers, domain_of
-from capsweep.study.schema import CONFIG_SECTIONS, OWN_FUNCTIONS, Config, Resources, TrainSettings
+from capsweep.study.resources import Resources
+from capsweep.study.schema import CONFIG_SECTIONS, OWN_FUNCTIONS, Config
 from capsweep.study.search_settings import MOST_SEEDS, SearchSettings
 from capsweep.study.searched import parse_space
 from capsweep.study.space import Domain, corners, count_points, first_point
 from capsweep.study.study import Variant
+from capsweep.study.train_settings import TrainSettings
 from capsweep.study.usual import usual_space
 from capsweep.study.yaml_files import Entry
 

@@ -12,7 +12,9 @@ from capsweep.metrics import own_directions
 from capsweep.planning.spec import CLASS_NAMES, RowSpec
 from capsweep.records.manifest import Manifest
 from capsweep.study.configs import make_config
-from capsweep.study.schema import FAST_PATHS, LOCATIONS, OWN_FUNCTIONS, Resources, flatten
+from capsweep.study.dotted import flatten
+from capsweep.study.resources import FAST_PATHS, Resources
+from capsweep.study.schema import LOCATIONS, OWN_FUNCTIONS
 from capsweep.study.search_settings import SearchSettings
 
 _CHANGE_NO_RUN = (

@@ -11,7 +11,8 @@ from capsweep.executors.machine import local_slots, settle_here, slow_here
 from capsweep.formatting import TextTable, duration, listed
 from capsweep.messages import say
 from capsweep.planning.plan import Remaining
-from capsweep.study.schema import Config, Resources
+from capsweep.study.resources import Resources
+from capsweep.study.schema import Config
 from capsweep.study.study import Study, Variant
 from capsweep.sweep.forecast import Forecast, forecast
 from capsweep.sweep.request import Request

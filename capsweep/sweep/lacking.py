@@ -9,7 +9,7 @@ from capsweep.errors import InputError
 from capsweep.reads.copies import copy_holding
 from capsweep.reads.files import MATCHING
 from capsweep.records.manifest import Manifest
-from capsweep.study.schema import flatten
+from capsweep.study.dotted import flatten
 from capsweep.study.study import Study, Variant
 
 

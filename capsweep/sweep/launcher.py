@@ -23,7 +23,7 @@ from capsweep.executors.ray.private import (
 from capsweep.executors.ray.runner import Runner, check_the_current_folder
 from capsweep.executors.shipping.selection import INSTALLED_FROM, PACKAGE_FOLDERS
 from capsweep.executors.shipping.transfer import FOLDER
-from capsweep.study.schema import flatten
+from capsweep.study.dotted import flatten
 
 _FOR_WORKERS = ("NCCL_", "TORCH_NCCL_", "GLOO_")  # others, such as AWS_, could mislead Ray itself
 _WORKER_TYPE = "worker"

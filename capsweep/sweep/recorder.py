@@ -22,7 +22,7 @@ from capsweep.records.notes import notes_on_a_run, tidied
 from capsweep.records.record import TestResults
 from capsweep.study import corrections
 from capsweep.study.own_metrics import metric_sources
-from capsweep.study.schema import Resources
+from capsweep.study.resources import Resources
 from capsweep.sweep.data_checks import initial_checkpoint
 from capsweep.sweep.opening import OpenStudy
 

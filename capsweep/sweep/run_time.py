@@ -20,7 +20,8 @@ from capsweep.errors import InputError
 from capsweep.evaluation.scoring import Scorer
 from capsweep.executors.worker import explain
 from capsweep.models.timm_library import without_pretrained_weights
-from capsweep.study.schema import Config, Resources
+from capsweep.study.resources import Resources
+from capsweep.study.schema import Config
 from capsweep.study.study import Variant
 from capsweep.training.run import CALIBRATION_IMAGES, FINAL_CALIBRATION_IMAGES, count_params
 

@@ -15,7 +15,8 @@ from capsweep.messages import say, say_once
 from capsweep.planning.decisions import Clock, Pick, UsedUp
 from capsweep.planning.plan import Plan, Slot, Work
 from capsweep.planning.trials import files_read
-from capsweep.study.schema import Config, Resources
+from capsweep.study.resources import Resources
+from capsweep.study.schema import Config
 from capsweep.study.study import Variant
 from capsweep.sweep.opening import OpenStudy
 from capsweep.sweep.recorder import Recorder, label

@@ -19,8 +19,8 @@ from capsweep.records.folder import StudyFolder
 from capsweep.records.notes import joined_notes
 from capsweep.records.record import RunRecord
 from capsweep.study.configs import GENERAL
+from capsweep.study.dotted import look_up
 from capsweep.study.folds import FOLDS
-from capsweep.study.schema import look_up
 from capsweep.tables.frames import Frame, Row, keys_of, typed, unique
 
 FIRST_COLUMNS = ["config", "seed", "stage", "status"]

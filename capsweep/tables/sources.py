@@ -24,9 +24,9 @@ from capsweep.planning.spec import RowSpec
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.records.migrate import with_directions
+from capsweep.study.dotted import flatten, look_up
 from capsweep.study.folds import FOLDS, row_of
 from capsweep.study.merging import split_space_path
-from capsweep.study.schema import flatten, look_up
 from capsweep.study.space import Choices, Domain, active, parse_domain
 from capsweep.study.table_settings import TableChoices, read_choices
 from capsweep.study.yaml_files import Entry, read_file

@@ -8,8 +8,9 @@ from capsweep.fields import as_list
 from capsweep.metrics import MAIN, as_error, is_averaged, is_metric, own_paths, usual_errors
 from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
+from capsweep.study.dotted import flatten, look_up
 from capsweep.study.folds import FOLD
-from capsweep.study.schema import CONFIG_SECTIONS, LOCATIONS, flatten, look_up
+from capsweep.study.schema import CONFIG_SECTIONS, LOCATIONS
 
 _DIGITS = 3  # a column cuts a longer number off, and its exponent with it
 

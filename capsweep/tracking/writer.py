@@ -16,7 +16,7 @@ from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.records.notes import to_tags
 from capsweep.records.record import RunRecord
-from capsweep.study.schema import look_up
+from capsweep.study.dotted import look_up
 from capsweep.tracking import private, store
 from capsweep.tracking.attachments import withdraw
 from capsweep.tracking.averages import (

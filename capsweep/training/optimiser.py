@@ -15,7 +15,7 @@ from torch.optim.sgd import sgd
 from capsweep.models.priors.base import Connections
 from capsweep.models.priors.gaussian import WeightNoise
 from capsweep.models.timm_classifier import TimmClassifier
-from capsweep.study.schema import TrainSettings
+from capsweep.study.train_settings import TrainSettings
 from capsweep.training.muon import muon
 
 _MOMENTUM = ("momentum",)

@@ -32,7 +32,8 @@ from capsweep.records.checkpoint import BEST, MATCHED, Checkpoint, Snapshots
 from capsweep.records.record import TestResults
 from capsweep.study.configs import build_net, files_read_by_the_model, own_code_digest
 from capsweep.study.own_functions import own_functions
-from capsweep.study.schema import Config, Resources
+from capsweep.study.resources import Resources
+from capsweep.study.schema import Config
 from capsweep.study.search_settings import FIRST_SEARCH_SEED
 from capsweep.training import schedules
 from capsweep.training.cuda_graph import graph_for

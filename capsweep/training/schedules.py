@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from capsweep.study.schema import TrainSettings
+from capsweep.study.train_settings import TrainSettings
 
 _BETA_CYCLES = 4
 _GAP_WHEN_FAR = 0.25  # of the steps taken so far

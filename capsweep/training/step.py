@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data_parallel import WorkerGroup
 from capsweep.models.unsupervised.probed import Probed
-from capsweep.study.schema import TrainSettings
+from capsweep.study.train_settings import TrainSettings
 from capsweep.training.decoys import with_decoys
 from capsweep.training.loss import Targets, mixed, supervised, unsupervised
 from capsweep.training.optimiser import Optimiser

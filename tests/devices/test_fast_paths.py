@@ -21,7 +21,7 @@ from capsweep.devices.timing import Case, Extent, stand_in, use
 from capsweep.models.priors.dirichlet import log_gamma
 from capsweep.models.votes.literal import FormedVotes
 from capsweep.study.configs import make_config
-from capsweep.study.schema import FAST_PATHS, Resources
+from capsweep.study.resources import FAST_PATHS, Resources
 from capsweep.training import cuda_graph
 
 CPU = WorkerGroup(torch.device("cpu"))

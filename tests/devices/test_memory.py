@@ -7,7 +7,7 @@ from cases import config_of
 from capsweep.data_parallel import WorkerGroup
 from capsweep.devices.memory import LiveBytes, footprint
 from capsweep.devices.timing import Case, Extent, stepper
-from capsweep.study.schema import Resources
+from capsweep.study.resources import Resources
 
 DIGITS = Extent(1, 10, 1000, 100)
 ON_A_CPU = Resources(gpus_per_worker=0)

@@ -15,7 +15,7 @@ from capsweep.models.catalog import MODELS
 from capsweep.models.settings import CapsuleSettings
 from capsweep.records.checkpoint import Checkpoint
 from capsweep.study.configs import make_config
-from capsweep.study.schema import Resources
+from capsweep.study.resources import Resources
 from capsweep.training.run import Run
 
 SMALL = {"data.size": 17, "data.train_size": 16, "data.val_size": 10}

@@ -7,7 +7,7 @@ import pytest
 
 from capsweep.models.catalog import MODELS
 from capsweep.models.settings import CapsuleSettings, UncertainSettings
-from capsweep.study.schema import TrainSettings
+from capsweep.study.train_settings import TrainSettings
 
 # Kernels, compilers and instruction sets were measured to differ by at most 1e-9.
 TOLERANCE = 1e-7

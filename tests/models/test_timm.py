@@ -14,7 +14,7 @@ from capsweep.models.timm_library import without_pretrained_weights
 from capsweep.models.timm_settings import warnings_on_tuning
 from capsweep.records.checkpoint import Checkpoint
 from capsweep.study.configs import RECIPES, make_config
-from capsweep.study.schema import TrainSettings
+from capsweep.study.train_settings import TrainSettings
 from capsweep.training.optimiser import Optimiser
 from capsweep.training.run import train
 

@@ -25,8 +25,8 @@ from capsweep.report.figures.marks import FAILED
 from capsweep.report.local_paths import PathRemover
 from capsweep.report.methods_text import RowFacts, methods_paragraph
 from capsweep.study.data_facts import DataFacts, SplitFacts
+from capsweep.study.dotted import flatten
 from capsweep.study.loading import load_study
-from capsweep.study.schema import flatten
 from capsweep.study.table_settings import TableChoices
 
 FRAGILE = """\

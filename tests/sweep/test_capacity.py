@@ -17,7 +17,7 @@ from capsweep.executors.ray.capacity import Capacity
 from capsweep.executors.ray.nodes import GpuNodes, avoiding
 from capsweep.executors.ray.workplace import Workplace
 from capsweep.study.loading import load_study
-from capsweep.study.schema import Resources
+from capsweep.study.resources import Resources
 from capsweep.sweep.scheduler import Scheduler
 
 AUTOSCALED = """\

@@ -12,7 +12,7 @@ from capsweep.cli import main
 from capsweep.devices import usable
 from capsweep.devices.timing import Extent
 from capsweep.study.configs import make_config
-from capsweep.study.schema import Resources
+from capsweep.study.resources import Resources
 from capsweep.sweep import run_time
 from capsweep.training.run import Run
 

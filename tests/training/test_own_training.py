@@ -13,7 +13,7 @@ from capsweep.data_parallel import WorkerGroup
 from capsweep.errors import InputError
 from capsweep.records.checkpoint import Checkpoint
 from capsweep.study.configs import make_config
-from capsweep.study.schema import Resources
+from capsweep.study.resources import Resources
 from capsweep.training import own_loss
 from capsweep.training.loss import Targets
 from capsweep.training.own_checks import check_own_functions

@@ -19,7 +19,8 @@ from capsweep.models import build
 from capsweep.models.settings import UncertainSettings
 from capsweep.records.checkpoint import Checkpoint
 from capsweep.study.configs import make_config
-from capsweep.study.schema import Resources, TrainSettings
+from capsweep.study.resources import Resources
+from capsweep.study.train_settings import TrainSettings
 from capsweep.training.loss import Targets, class_weights, mixed, supervised
 from capsweep.training.optimiser import Optimiser
 from capsweep.training.run import Run, train

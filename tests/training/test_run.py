@@ -11,7 +11,8 @@ from capsweep.evaluation.classifier import Classifier
 from capsweep.evaluation.scoring import Scorer
 from capsweep.records.checkpoint import Checkpoint, CheckpointError
 from capsweep.study.configs import make_config
-from capsweep.study.schema import Resources, TrainSettings
+from capsweep.study.resources import Resources
+from capsweep.study.train_settings import TrainSettings
 from capsweep.training import cuda_graph
 from capsweep.training.run import DivergedError, Run, train
 from capsweep.training.schedules import beta, learning_rate

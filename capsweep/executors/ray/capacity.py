@@ -19,7 +19,8 @@ from capsweep.executors.sharing.share import Share
 from capsweep.executors.watchdog import watched
 from capsweep.formatting import count, one_line
 from capsweep.messages import say_once
-from capsweep.study.schema import Config, Resources
+from capsweep.study.resources import Resources
+from capsweep.study.schema import Config
 
 _REFRESH_SECONDS = 2.0
 _WORKER_BYTES = 2**30  # roughly what a process holds once it has imported torch

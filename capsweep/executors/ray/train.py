@@ -28,7 +28,7 @@ from capsweep.executors.ray.nodes import on_node
 from capsweep.executors.ray.rendezvous import Rendezvous
 from capsweep.executors.watchdog import watched
 from capsweep.executors.worker import Worker
-from capsweep.study.schema import Resources
+from capsweep.study.resources import Resources
 from capsweep.training import cuda_graph
 
 _STEP, _STOP = "step", "stop"
