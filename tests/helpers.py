@@ -80,11 +80,16 @@ def start(*arguments, env=None, cwd=None):
 
 
 def wait_for(condition, seconds=180):
+    """A costly condition is checked less often, to leave the cores to what it waits for."""
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
+    while True:
+        before = time.thread_time()
+        found = condition()
+        if found:
+            return found
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
-    return found
+        cost = time.thread_time() - before
+        time.sleep(min(0.05 + 20 * cost, 0.25))
 
 
 def free_port():

@@ -102,4 +102,4 @@ def is_the_users(file: str) -> bool:
 
 def absolute(file: str) -> str:
     """Without `..`, but with its links, so that it stays beside its owner's folder."""
-    return os.path.normpath(Path(file).absolute())
+    return os.path.abspath(file)  # noqa: PTH100

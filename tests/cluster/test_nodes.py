@@ -44,7 +44,7 @@ assert gcs.drain_node(node["NodeID"].encode(), preemption, b"spot", 1)[0]
 """
 
 
-def start_head(folder, cpus=1):
+def start_head(folder, cpus, dashboard):
     (folder / "home").mkdir()
     (folder / "home" / "ray_bootstrap_config.yaml").write_text("{}")  # no asking which cloud
     variables = os.environ | {
@@ -59,6 +59,7 @@ def start_head(folder, cpus=1):
     lan = f"ip link add lan type bridge && ip addr add {HEAD}/24 dev lan && ip link set lan up"
     subprocess.run(lan, shell=True, check=True)
     options = [f"--node-ip-address={HEAD}", f"--num-cpus={cpus}", "--disable-usage-stats"]
+    options.append(f"--include-dashboard={dashboard}")
     subprocess.run([BIN / "ray", "start", "--head", *options], env=variables, check=True)
     return variables
 
@@ -83,12 +84,12 @@ def runs_under_way(folder):
     return sum(run.status == "running" and bool(run.history) for run in records(folder))
 
 
-def start_lab(tmp_path, cpus=1):
+def start_lab(tmp_path, cpus=1, dashboard=False):
     work = tmp_path / "work"
     work.mkdir()
     shutil.copy(ROOT / "tests" / "own_models.py", work)
     (work / "study.yaml").write_text(LINEAR + "seeds: 3")
-    return work, start_head(tmp_path, cpus)
+    return work, start_head(tmp_path, cpus, dashboard)
 
 
 @pytest.mark.isolated()
@@ -146,7 +147,7 @@ def test_a_spot_node_holds_only_workers_and_their_run_outlives_it(tmp_path):
 @pytest.mark.long
 @pytest.mark.isolated()
 def test_workers_on_two_nodes_share_a_run_and_ray_job_submit_works(tmp_path):
-    work, variables = start_lab(tmp_path)
+    work, variables = start_lab(tmp_path, dashboard=True)
     address = ("--address", f"{HEAD}:6379")
     node = start_node("10.77.0.3", variables, work)
     pair = ("name=pair", "resources.workers=2", "seeds=1")
