@@ -1,25 +1,31 @@
-# The paper's Table 2, with small networks and 16 epochs, for a CPU.
+# The paper's Table 2, with small networks and 20 epochs, for a CPU.
 #
 # Source:   De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020, section 4.1.
-# Command:  capsweep run smallnorb-small
-# Cost:     about half an hour on two CPU cores. smallnorb has all the paper's rows.
+# Command:  capsweep run smallnorb-small train.precision=bfloat16
+# Cost:     about half an hour on two CPU cores with bfloat16. smallnorb has all the paper's rows.
 # Expected: see results/published/smallnorb.
 name: smallnorb-small
 data:
   name: smallnorb
   refit: true # all five training objects of each class
-model:
-  widths: [32, 8, 8, 8]
 train:
-  recipe: strong # as recipe-search found it
-  epochs: 16
+  recipe: strong
+  epochs: 20
   batch_size: 64
 seeds: 3
 variants:
-  strong: {}
-  uniform: {model.prior: uniform}
-  pooled_cnn: {model: {name: pooled_cnn, filters: [24, 32, 48, 56, 56]}}
-  paper's recipe: {train: {recipe: paper, batch_size: 128}}
+  our best:
+    model: &capsules {stem: strided, widths: [64, 8, 8, 8], padding: [2, 0, 0]}
+    data: &large {size: 80, resize: 96, crops: 5}
+    train.optimizer: muon
+  uniform: {model: {<<: *capsules, prior: uniform}, data: *large, train.optimizer: muon}
+  pooled_cnn: # the stem's convolutions, and one more in place of the capsules
+    model: {name: pooled_cnn, filters: [16, 32, 32, 32, 64, 64, 68], downsample: [1, 2, 5]}
+    data: *large
+    train.optimizer: muon
+  paper's recipe:
+    model.widths: [32, 8, 8, 8]
+    train: {recipe: paper, epochs: 16, batch_size: 128}
 table:
   rows: config
   metrics: [tests, params]

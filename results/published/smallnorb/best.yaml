@@ -1,6 +1,6 @@
-name: smallnorb-best
+name: smallnorb-small-best
 variants:
-  strong:
+  our best:
     data:
       name: smallnorb
       path: null
@@ -9,10 +9,12 @@ variants:
       name_pattern: null
       skip_unreadable: false
       white: null
-      size: 32
-      resize: 48
+      size: 80
+      fit: pad
+      resize: 96
       stored_size: null
       shift: 8
+      crops: 5
       rotation: 0.0
       train_rotation: 0.0
       flip: false
@@ -39,14 +41,14 @@ variants:
       ood: null
     model:
       name: uncertain
-      stem: deep
+      stem: strided
       stem_stage: null
       stem_frozen: true
       depth: null
-      widths: [32, 8, 8, 8]
+      widths: [64, 8, 8, 8]
       kernels: [5, 3, 3]
       strides: [2, 2, 1]
-      padding: [0, 0, 0]
+      padding: [2, 0, 0]
       pose_size: 4
       input_norm: false
       matrix_init: normal
@@ -65,10 +67,10 @@ variants:
       weight_prior_deviation: 1.0
     train:
       recipe: strong
-      epochs: 16
+      epochs: 20
       batch_size: 64
-      optimizer: adamw
-      precision: float32
+      optimizer: muon
+      precision: bfloat16
       lr: 0.01
       weight_decay: 0.05
       label_smoothing: 0.0
@@ -105,10 +107,12 @@ variants:
       name_pattern: null
       skip_unreadable: false
       white: null
-      size: 32
-      resize: 48
+      size: 80
+      fit: pad
+      resize: 96
       stored_size: null
       shift: 8
+      crops: 5
       rotation: 0.0
       train_rotation: 0.0
       flip: false
@@ -135,14 +139,14 @@ variants:
       ood: null
     model:
       name: uncertain
-      stem: deep
+      stem: strided
       stem_stage: null
       stem_frozen: true
       depth: null
-      widths: [32, 8, 8, 8]
+      widths: [64, 8, 8, 8]
       kernels: [5, 3, 3]
       strides: [2, 2, 1]
-      padding: [0, 0, 0]
+      padding: [2, 0, 0]
       pose_size: 4
       input_norm: false
       matrix_init: normal
@@ -161,10 +165,10 @@ variants:
       weight_prior_deviation: 1.0
     train:
       recipe: strong
-      epochs: 16
+      epochs: 20
       batch_size: 64
-      optimizer: adamw
-      precision: float32
+      optimizer: muon
+      precision: bfloat16
       lr: 0.01
       weight_decay: 0.05
       label_smoothing: 0.0
@@ -201,10 +205,12 @@ variants:
       name_pattern: null
       skip_unreadable: false
       white: null
-      size: 32
-      resize: 48
+      size: 80
+      fit: pad
+      resize: 96
       stored_size: null
       shift: 8
+      crops: 5
       rotation: 0.0
       train_rotation: 0.0
       flip: false
@@ -231,14 +237,14 @@ variants:
       ood: null
     model:
       name: pooled_cnn
-      filters: [24, 32, 48, 56, 56]
-      downsample: [1, 3]
+      filters: [16, 32, 32, 32, 64, 64, 68]
+      downsample: [1, 2, 5]
     train:
       recipe: strong
-      epochs: 16
+      epochs: 20
       batch_size: 64
-      optimizer: adamw
-      precision: float32
+      optimizer: muon
+      precision: bfloat16
       lr: 0.01
       weight_decay: 0.05
       label_smoothing: 0.0
@@ -276,6 +282,7 @@ variants:
       skip_unreadable: false
       white: null
       size: 32
+      fit: pad
       resize: 48
       stored_size: null
       shift: 8
@@ -334,7 +341,7 @@ variants:
       epochs: 16
       batch_size: 128
       optimizer: adam
-      precision: float32
+      precision: bfloat16
       lr: 0.001
       weight_decay: 0.0
       label_smoothing: 0.0
