@@ -1,8 +1,9 @@
 # The paper's Table 1 at novel elevations, with small networks and 60 epochs, for a CPU.
 #
 # Source:   De Sousa Ribeiro, Leontidis and Kollias, NeurIPS 2020, section 4.1.
-# Command:  capsweep run smallnorb-elevation-small
-# Cost:     about 65 minutes on two CPU cores. smallnorb-elevation has all the paper's rows.
+# Command:  capsweep run smallnorb-elevation-small train.precision=bfloat16
+# Cost:     about 35 minutes on two CPU cores with bfloat16. smallnorb-elevation has all the
+#           paper's rows.
 # Expected: see results/published/smallnorb-elevation.
 name: smallnorb-elevation-small
 data:
@@ -20,9 +21,9 @@ train:
   target_error: 4.3 # on half of the familiar test images; the other half is reported
 seeds: 3
 variants:
-  our best: # it crops 40 pixels from 60, where the paper crops 32 from 48
-    model: &capsules {stem: strided, depth: 1, widths: [64, 8, 8], strides: [2, 1], padding: [2, 0]}
-    data: &warped {size: 40, shift: 4, flip: true, train_rotation: 60, scale: 0.6}
+  our best:
+    model: &capsules {stem: strided, depth: 1, widths: [64, 8, 8], strides: [2, 2], padding: [2, 0]}
+    data: &warped {size: 64, shift: 6, flip: true, train_rotation: 60, scale: 0.6}
     train.optimizer: muon
   uniform: {model: {<<: *capsules, prior: uniform}, data: *warped, train.optimizer: muon}
   pooled_cnn: # the stem's convolutions, and one more in place of the capsules

@@ -1,4 +1,4 @@
-name: smallnorb-elevation-best
+name: smallnorb-elevation-small-best
 variants:
   our best:
     data:
@@ -9,10 +9,11 @@ variants:
       name_pattern: null
       skip_unreadable: false
       white: null
-      size: 40
-      resize: 60
+      size: 64
+      fit: pad
+      resize: 96
       stored_size: null
-      shift: 4
+      shift: 6
       rotation: 0.0
       train_rotation: 60.0
       flip: true
@@ -46,7 +47,7 @@ variants:
       depth: 1
       widths: [64, 8, 8]
       kernels: [5, 3, 3]
-      strides: [2, 1]
+      strides: [2, 2]
       padding: [2, 0]
       pose_size: 4
       input_norm: false
@@ -69,6 +70,7 @@ variants:
       epochs: 60
       batch_size: 64
       optimizer: muon
+      precision: bfloat16
       lr: 0.01
       weight_decay: 0.05
       label_smoothing: 0.0
@@ -105,10 +107,11 @@ variants:
       name_pattern: null
       skip_unreadable: false
       white: null
-      size: 40
-      resize: 60
+      size: 64
+      fit: pad
+      resize: 96
       stored_size: null
-      shift: 4
+      shift: 6
       rotation: 0.0
       train_rotation: 60.0
       flip: true
@@ -142,7 +145,7 @@ variants:
       depth: 1
       widths: [64, 8, 8]
       kernels: [5, 3, 3]
-      strides: [2, 1]
+      strides: [2, 2]
       padding: [2, 0]
       pose_size: 4
       input_norm: false
@@ -165,6 +168,7 @@ variants:
       epochs: 60
       batch_size: 64
       optimizer: muon
+      precision: bfloat16
       lr: 0.01
       weight_decay: 0.05
       label_smoothing: 0.0
@@ -201,10 +205,11 @@ variants:
       name_pattern: null
       skip_unreadable: false
       white: null
-      size: 40
-      resize: 60
+      size: 64
+      fit: pad
+      resize: 96
       stored_size: null
-      shift: 4
+      shift: 6
       rotation: 0.0
       train_rotation: 60.0
       flip: true
@@ -239,6 +244,7 @@ variants:
       epochs: 60
       batch_size: 64
       optimizer: muon
+      precision: bfloat16
       lr: 0.01
       weight_decay: 0.05
       label_smoothing: 0.0
@@ -276,6 +282,7 @@ variants:
       skip_unreadable: false
       white: null
       size: 32
+      fit: pad
       resize: 48
       stored_size: null
       shift: 8
@@ -335,6 +342,7 @@ variants:
       epochs: 60
       batch_size: 64
       optimizer: adamw
+      precision: bfloat16
       lr: 0.01
       weight_decay: 0.2
       label_smoothing: 0.1
@@ -372,6 +380,7 @@ variants:
       skip_unreadable: false
       white: null
       size: 32
+      fit: pad
       resize: 48
       stored_size: null
       shift: 8
@@ -431,6 +440,7 @@ variants:
       epochs: 60
       batch_size: 128
       optimizer: adam
+      precision: bfloat16
       lr: 0.001
       weight_decay: 0.0
       label_smoothing: 0.0
