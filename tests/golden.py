@@ -146,6 +146,13 @@ CASES = {
         "model.hidden": 8,
         "model.centre": True,
     },
+    "vae on shifted images": {
+        "model.name": "vae",
+        "model.widths": [4, 4],
+        "model.latent": 4,
+        "model.hidden": 8,
+        "data.shift": 3,
+    },
 }
 
 

@@ -24,15 +24,22 @@ _PICTURED_IMAGES = 16
 _MOVED_IMAGES = 1000
 
 
+def augmented_batches(
+    loader: Loader, batch_size: int, most: int
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """About `most` images, augmented as in training, and their labels. They are always the same."""
+    batches = itertools.islice(loader.shuffled(batch_size, 0), math.ceil(most / batch_size))
+    for pixels, labels, draws in batches:
+        yield loader.preprocessing.augmented(pixels, draws), labels
+
+
 @torch.no_grad()
 def fit_probes(net: Probed, loader: Loader, batch_size: int, most: int) -> None:
     """Fit the probes to frozen latents of training images, augmented as in training."""
     net.eval()
     latents = defaultdict(list)
     all_labels = []
-    batches = itertools.islice(loader.shuffled(batch_size, 0), math.ceil(most / batch_size))
-    for pixels, labels, draws in batches:
-        images = loader.preprocessing.augmented(pixels, draws)
+    for images, labels in augmented_batches(loader, batch_size, most):
         for name, features in net.model.latents(images).items():
             latents[name].append(_whole(features, batch_size, loader.group))
         all_labels.append(_whole(labels, batch_size, loader.group))

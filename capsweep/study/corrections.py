@@ -47,8 +47,13 @@ TURNED_FIRST = Correction(
     what="data.rotation turned training images after they were resized, standardised or warped.",
     applies=lambda config: bool(config.data.rotation),
 )
+SHIFTED_CALIBRATION = Correction(
+    name="shifted-calibration",
+    what="A vae that trained on shifted images had its batch statistics from centred ones.",
+    applies=lambda config: config.calibrates_on_augmented_images,
+)
 
-CORRECTIONS: tuple[Correction, ...] = (TURNED_CALIBRATION, TURNED_FIRST)
+CORRECTIONS: tuple[Correction, ...] = (TURNED_CALIBRATION, TURNED_FIRST, SHIFTED_CALIBRATION)
 ROUNDINGS: tuple[Correction, ...] = ()
 
 

@@ -156,6 +156,16 @@ class Config(Settings):
     def model_settings(self) -> dict[str, Any]:
         return {key: value for key, value in self.model.items() if key != "name"}
 
+    @property
+    def calibrates_on_augmented_images(self) -> bool:
+        """Whether batch statistics must come from images as training shifts them.
+
+        An uncentred VAE normalises a dense layer, whose statistics depend on where the ink lies.
+        On MNIST, centred images cost it 5 nats at shifts of one pixel, 30 at two, and 400 at six.
+        """
+        is_uncentred_vae = self.model["name"] == "vae" and not self.model.get("centre")
+        return is_uncentred_vae and self.data.shift > 1
+
     def flat(self) -> dict[str, Any]:
         """The settings by dotted name, without those that leave the trained model as it is."""
         tree = self.model_dump(mode="json", exclude={"data": {*self.data.marked(Mark.SAME_MODEL)}})

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -312,12 +313,18 @@ class Run:
         shape = repr((self.config.step_shape(), code, self.learner.classes, self.resources))
         return graph_for(shape, self.learner, example).standing_in_for(self.learner)
 
+    def _calibration_batches(self, wanted: int) -> Iterator[Sequence[Any]]:
+        """Each starts with its images."""
+        whole = min(math.ceil(wanted / self.batch_size), self.steps_per_epoch) * self.batch_size
+        if self.config.calibrates_on_augmented_images:
+            return probing.augmented_batches(self.training, self.batch_size, whole)
+        return self.training.in_order(self.batch_size, whole, self.config.data.rotation)
+
     def _validate(self, last: bool) -> dict[str, float]:
         recalibrate = find_method(self.net, "recalibrate")
         if recalibrate is not None:
             wanted = FINAL_CALIBRATION_IMAGES if last else CALIBRATION_IMAGES
-            whole = min(math.ceil(wanted / self.batch_size), self.steps_per_epoch) * self.batch_size
-            batches = self.training.in_order(self.batch_size, whole, self.config.data.rotation)
+            batches = self._calibration_batches(wanted)
             with self._seeded(epoch=0):  # so that a check draws nothing from the training's stream
                 recalibrate(with_decoys(batch, self.config.train.decoys) for batch, *_ in batches)
         if isinstance(self.net, Probed):

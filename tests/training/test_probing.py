@@ -35,6 +35,18 @@ def test_a_probe_equals_scikit_learns_regression(seen):
     assert probe(latents).softmax(1)[:, seen].numpy() == pytest.approx(expected, abs=0.02)
 
 
+def test_a_vae_keeps_the_batch_statistics_of_the_shifted_images_that_it_trained_on():
+    shifted = {"model.name": "vae", "data.size": 24, "data.resize": 12, "data.shift": 6}
+    config = make_config(SMALL | shifted | {"data.train_size": 640, "train.epochs": 1})
+    run = train(config, 0, load_splits(config.data))
+    pixels, _, draws = next(run.training.shuffled(640, seed=1))
+    *layers, norm = run.net.model.encoder.eval()[:-2]
+    with torch.no_grad():
+        hidden = torch.nn.Sequential(*layers)(run.training.preprocessing.augmented(pixels, draws))
+    errors = (hidden.mean(0) - norm.running_mean) / hidden.std(0)
+    assert errors.abs().mean() < 0.15
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["generative", "scae", "vae"])
 def test_labels_reach_the_probes_alone(name):
