@@ -3,7 +3,7 @@
 # Source:   Smith, "Are capsules a good idea? A generative perspective" (arXiv 2004.03553).
 # Command:  capsweep run generative-upright
 #           With affNIST's file, add data.tests.affnist=affnist
-# Cost:     about twenty minutes on two CPU cores.
+# Cost:     about ten minutes on two CPU cores.
 # Essay:    accuracy upright, at 180° and on affNIST: presences 0.96, 0.44 and 0.88; with poses
 #           0.97, 0.65 and 0.92; a VAE 0.94, 0.34 and 0.40.
 # Expected: see results/published/generative-upright.
@@ -12,7 +12,7 @@ data:
   name: mnist
   size: 40
   resize: 28
-  shift: 2
+  shift: 6 # anywhere on the canvas, as the protocol of affNIST has it
   val_size: 1000
   tests:
     rotated45: {rotation: 45, test_size: 2000}

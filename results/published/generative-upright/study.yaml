@@ -10,9 +10,10 @@ variants:
       skip_unreadable: false
       white: null
       size: 40
+      fit: pad
       resize: 28
       stored_size: null
-      shift: 2
+      shift: 6
       rotation: 0.0
       train_rotation: 0.0
       flip: false
@@ -32,6 +33,7 @@ variants:
       match_on_test: false
       group_by: []
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests:
@@ -116,10 +118,11 @@ variants:
       canonicalise: false
       single_object: false
     train:
-      recipe: null
+      recipe: general
       epochs: 2
       batch_size: 64
       optimizer: adam
+      precision: float32
       lr: 0.005
       weight_decay: 0.0
       label_smoothing: 0.0
@@ -157,9 +160,10 @@ variants:
       skip_unreadable: false
       white: null
       size: 40
+      fit: pad
       resize: 28
       stored_size: null
-      shift: 2
+      shift: 6
       rotation: 0.0
       train_rotation: 0.0
       flip: false
@@ -179,6 +183,7 @@ variants:
       match_on_test: false
       group_by: []
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests:
@@ -263,10 +268,11 @@ variants:
       canonicalise: true
       single_object: false
     train:
-      recipe: null
+      recipe: general
       epochs: 2
       batch_size: 64
       optimizer: adam
+      precision: float32
       lr: 0.005
       weight_decay: 0.0
       label_smoothing: 0.0
@@ -304,9 +310,10 @@ variants:
       skip_unreadable: false
       white: null
       size: 40
+      fit: pad
       resize: 28
       stored_size: null
-      shift: 2
+      shift: 6
       rotation: 0.0
       train_rotation: 0.0
       flip: false
@@ -326,6 +333,7 @@ variants:
       match_on_test: false
       group_by: []
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests:
@@ -410,10 +418,11 @@ variants:
       canonicalise: false
       single_object: true
     train:
-      recipe: null
+      recipe: general
       epochs: 2
       batch_size: 64
       optimizer: adam
+      precision: float32
       lr: 0.005
       weight_decay: 0.0
       label_smoothing: 0.0
@@ -451,9 +460,10 @@ variants:
       skip_unreadable: false
       white: null
       size: 40
+      fit: pad
       resize: 28
       stored_size: null
-      shift: 2
+      shift: 6
       rotation: 0.0
       train_rotation: 0.0
       flip: false
@@ -473,6 +483,7 @@ variants:
       match_on_test: false
       group_by: []
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests:
@@ -564,10 +575,11 @@ variants:
       posterior_between: 30.0
       deformation: 10.0
     train:
-      recipe: null
+      recipe: general
       epochs: 4
       batch_size: 64
       optimizer: adam
+      precision: float32
       lr: 0.008
       weight_decay: 0.0
       label_smoothing: 0.0
@@ -605,9 +617,10 @@ variants:
       skip_unreadable: false
       white: null
       size: 40
+      fit: pad
       resize: 28
       stored_size: null
-      shift: 2
+      shift: 6
       rotation: 0.0
       train_rotation: 0.0
       flip: false
@@ -627,6 +640,7 @@ variants:
       match_on_test: false
       group_by: []
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests:
@@ -704,10 +718,11 @@ variants:
       noise: 0.12
       centre: false
     train:
-      recipe: null
+      recipe: general
       epochs: 2
       batch_size: 64
       optimizer: adam
+      precision: float32
       lr: 0.003
       weight_decay: 0.0
       label_smoothing: 0.0
@@ -745,9 +760,10 @@ variants:
       skip_unreadable: false
       white: null
       size: 40
+      fit: pad
       resize: 28
       stored_size: null
-      shift: 2
+      shift: 6
       rotation: 0.0
       train_rotation: 0.0
       flip: false
@@ -767,6 +783,7 @@ variants:
       match_on_test: false
       group_by: []
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests:
@@ -844,10 +861,11 @@ variants:
       noise: 0.12
       centre: true
     train:
-      recipe: null
+      recipe: general
       epochs: 2
       batch_size: 64
       optimizer: adam
+      precision: float32
       lr: 0.003
       weight_decay: 0.0
       label_smoothing: 0.0
