@@ -9,6 +9,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -108,6 +109,26 @@ def pytest_pyfunc_call(pyfuncitem):
     if inner.returncode or "1 passed" not in inner.stdout:
         pytest.fail(inner.stdout + inner.stderr, pytrace=False)
     return True
+
+
+@pytest.fixture(scope="session", autouse=True)
+def check_each_own_model_once():
+    """Hundreds of studies repeat a model, and each check forks this large process."""
+    from capsweep.evaluation import reloading
+    from capsweep.models.catalog import own_sources
+
+    check = reloading.check_reloading
+    passed = set()
+
+    def check_unless_passed(config, data):
+        code = [(one.root, one.digest) for one in own_sources(config.model).values()]
+        key = repr((code, config.model, config.data.size, data.channels, data.classes))
+        if key not in passed:
+            check(config, data)
+            passed.add(key)
+
+    with patch.object(reloading, "check_reloading", check_unless_passed):
+        yield
 
 
 @pytest.fixture(scope="session")
