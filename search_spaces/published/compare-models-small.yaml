@@ -26,10 +26,14 @@ variants:
   uncertain: {model: {widths: [32, 8, 8, 8], concentration: 10}}
   uniform: {model: {widths: [32, 8, 8, 8], prior: uniform}, train.lr: 0.08}
   pooled_cnn: {model: pooled_cnn}
+  em: # one layer fewer leaves more parts to vote for a class
+    model: {name: em_authors, widths: [32, 8, 32], depth: 1}
+    train: &slow {lr: 0.002, batch_size: 32}
   vb: {model: {name: vb_authors, widths: [32, 8, 8, 8]}, train.lr: 0.002}
   dynamic: {model: {name: dynamic_authors, widths: [16, 4]}}
   self_routing: {model: {name: self_routing_authors, widths: [24, 8]}}
   inverted_attention: {model: {name: inverted_attention_authors, widths: [16, 8, 8, 8]}}
+  heinsen: {model: {name: heinsen, widths: [24, 16, 64]}, train: *slow}
   em ours: {model: {name: em, widths: [32, 8, 8, 8]}, train.lr: 0.007}
 table:
   rows: [config]

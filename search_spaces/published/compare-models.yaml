@@ -3,7 +3,7 @@
 # Source:   the routing methods that docs/methods.md lists.
 # Command:  capsweep run compare-models
 # Cost:     up to 430 runs of 50 epochs. It is meant for GPUs.
-# Expected: not run at this size. results/published/compare-models has a cut-down run.
+# Expected: not run at this size. compare-models-small is a cut-down one.
 name: compare-models
 data:
   name: smallnorb

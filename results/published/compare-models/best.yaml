@@ -1,4 +1,4 @@
-name: compare-models-final-best
+name: compare-models-small-best
 variants:
   uncertain:
     data:
@@ -10,6 +10,7 @@ variants:
       skip_unreadable: false
       white: null
       size: 24
+      fit: pad
       resize: 36
       stored_size: null
       shift: 6
@@ -32,6 +33,7 @@ variants:
       match_on_test: false
       group_by: [label, instance]
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests:
@@ -116,9 +118,10 @@ variants:
       weight_prior_deviation: 1.0
     train:
       recipe: null
-      epochs: 6
+      epochs: 12
       batch_size: 64
       optimizer: adam
+      precision: float32
       lr: 0.025
       weight_decay: 0.0
       label_smoothing: 0.0
@@ -157,6 +160,7 @@ variants:
       skip_unreadable: false
       white: null
       size: 24
+      fit: pad
       resize: 36
       stored_size: null
       shift: 6
@@ -179,6 +183,7 @@ variants:
       match_on_test: false
       group_by: [label, instance]
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests:
@@ -263,9 +268,10 @@ variants:
       weight_prior_deviation: 1.0
     train:
       recipe: null
-      epochs: 6
+      epochs: 12
       batch_size: 64
       optimizer: adam
+      precision: float32
       lr: 0.08
       weight_decay: 0.0
       label_smoothing: 0.0
@@ -304,6 +310,7 @@ variants:
       skip_unreadable: false
       white: null
       size: 24
+      fit: pad
       resize: 36
       stored_size: null
       shift: 6
@@ -326,6 +333,7 @@ variants:
       match_on_test: false
       group_by: [label, instance]
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests:
@@ -385,11 +393,13 @@ variants:
     model:
       name: pooled_cnn
       filters: [24, 32, 48, 48, 48]
+      downsample: [1, 3]
     train:
       recipe: null
-      epochs: 6
+      epochs: 12
       batch_size: 64
       optimizer: adam
+      precision: float32
       lr: 0.025
       weight_decay: 0.0
       label_smoothing: 0.0
@@ -428,6 +438,7 @@ variants:
       skip_unreadable: false
       white: null
       size: 24
+      fit: pad
       resize: 36
       stored_size: null
       shift: 6
@@ -450,6 +461,7 @@ variants:
       match_on_test: false
       group_by: [label, instance]
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests:
@@ -511,8 +523,8 @@ variants:
       stem: conv
       stem_stage: null
       stem_frozen: true
-      depth: null
-      widths: [32, 8, 8, 8]
+      depth: 1
+      widths: [32, 8, 32]
       kernels: [5, 3, 3]
       strides: [2, 2, 1]
       padding: [0, 0, 0]
@@ -528,11 +540,13 @@ variants:
       iterations: 3
       inverse_temperature: 0.01
       extra_variance: 0.0005
+      margin_rise: 0.0
     train:
       recipe: null
-      epochs: 6
-      batch_size: 64
+      epochs: 12
+      batch_size: 32
       optimizer: adam
+      precision: float32
       lr: 0.002
       weight_decay: 0.0
       label_smoothing: 0.0
@@ -571,6 +585,7 @@ variants:
       skip_unreadable: false
       white: null
       size: 24
+      fit: pad
       resize: 36
       stored_size: null
       shift: 6
@@ -593,6 +608,7 @@ variants:
       match_on_test: false
       group_by: [label, instance]
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests:
@@ -671,9 +687,10 @@ variants:
       iterations: 3
     train:
       recipe: null
-      epochs: 6
+      epochs: 12
       batch_size: 64
       optimizer: adam
+      precision: float32
       lr: 0.002
       weight_decay: 0.0
       label_smoothing: 0.0
@@ -712,6 +729,7 @@ variants:
       skip_unreadable: false
       white: null
       size: 24
+      fit: pad
       resize: 36
       stored_size: null
       shift: 6
@@ -734,6 +752,7 @@ variants:
       match_on_test: false
       group_by: [label, instance]
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests:
@@ -812,9 +831,10 @@ variants:
       primary_size: 8
     train:
       recipe: null
-      epochs: 6
+      epochs: 12
       batch_size: 64
       optimizer: adam
+      precision: float32
       lr: 0.025
       weight_decay: 0.0
       label_smoothing: 0.0
@@ -853,6 +873,7 @@ variants:
       skip_unreadable: false
       white: null
       size: 24
+      fit: pad
       resize: 36
       stored_size: null
       shift: 6
@@ -875,6 +896,7 @@ variants:
       match_on_test: false
       group_by: [label, instance]
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests:
@@ -951,9 +973,10 @@ variants:
       reconstruction: 0.0
     train:
       recipe: null
-      epochs: 6
+      epochs: 12
       batch_size: 64
       optimizer: adam
+      precision: float32
       lr: 0.025
       weight_decay: 0.0
       label_smoothing: 0.0
@@ -992,6 +1015,7 @@ variants:
       skip_unreadable: false
       white: null
       size: 24
+      fit: pad
       resize: 36
       stored_size: null
       shift: 6
@@ -1014,6 +1038,7 @@ variants:
       match_on_test: false
       group_by: [label, instance]
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests:
@@ -1091,9 +1116,10 @@ variants:
       iterations: 2
     train:
       recipe: null
-      epochs: 6
+      epochs: 12
       batch_size: 64
       optimizer: adam
+      precision: float32
       lr: 0.025
       weight_decay: 0.0
       label_smoothing: 0.0
@@ -1132,6 +1158,7 @@ variants:
       skip_unreadable: false
       white: null
       size: 24
+      fit: pad
       resize: 36
       stored_size: null
       shift: 6
@@ -1154,6 +1181,7 @@ variants:
       match_on_test: false
       group_by: [label, instance]
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests:
@@ -1216,7 +1244,7 @@ variants:
       stem_stage: null
       stem_frozen: true
       depth: 1
-      widths: [24, 16, 24]
+      widths: [24, 16, 64]
       kernels: [5, 3, 3]
       strides: [2, 2, 1]
       padding: [0, 0, 0]
@@ -1231,9 +1259,10 @@ variants:
       iterations: 3
     train:
       recipe: null
-      epochs: 6
-      batch_size: 64
+      epochs: 12
+      batch_size: 32
       optimizer: adam
+      precision: float32
       lr: 0.002
       weight_decay: 0.0
       label_smoothing: 0.0
@@ -1272,6 +1301,7 @@ variants:
       skip_unreadable: false
       white: null
       size: 24
+      fit: pad
       resize: 36
       stored_size: null
       shift: 6
@@ -1294,6 +1324,7 @@ variants:
       match_on_test: false
       group_by: [label, instance]
       train_where: {}
+      novel_val: false
       pairs: 1000
       test_pairs: 1
       tests:
@@ -1373,9 +1404,10 @@ variants:
       extra_variance: 0.5
     train:
       recipe: null
-      epochs: 6
+      epochs: 12
       batch_size: 64
       optimizer: adam
+      precision: float32
       lr: 0.007
       weight_decay: 0.0
       label_smoothing: 0.0
