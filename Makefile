@@ -8,7 +8,7 @@ run: install
 	$(BIN)/capsweep run quickstart
 
 test: install-dev
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 test-fast: install-dev
 	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow and not isolated'
