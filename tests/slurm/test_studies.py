@@ -204,6 +204,7 @@ def test_two_jobs_that_share_a_node_do_not_touch_each_other(tmp_path, out, study
 
     shell("scancel --batch --signal=USR1 4")
     lab.wait_until(narrow, "queued")
+    time.sleep(2)  # Slurm's own wait of two minutes is skipped, but its clock counts whole seconds
     shell("scontrol update job=4 StartTime=now")
     lab.wait_until(narrow, "done")
     assert [run.status for run in records(out / "narrow")] == ["done"] * 2
