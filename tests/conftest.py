@@ -1,4 +1,6 @@
 import atexit
+import functools
+import gc
 import itertools
 import os
 import runpy
@@ -14,6 +16,7 @@ from unittest.mock import patch
 import pytest
 from hypothesis import settings
 
+from capsweep import user_code
 from capsweep.tracking import store
 
 os.environ.update(store.quiet_environment())
@@ -78,6 +81,10 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: -shares.get(item.path, 0))
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each collection would walk all that the test files import, for half a second
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("long") and "CAPSWEEP_TEST_LONG" not in os.environ:
         pytest.skip("set CAPSWEEP_TEST_LONG")
@@ -114,6 +121,9 @@ def pytest_pyfunc_call(pyfuncitem):
 @pytest.fixture(scope="session", autouse=True)
 def check_each_own_model_once():
     """Hundreds of studies repeat a model, and each check forks this large process."""
+    if INSIDE in os.environ:  # one test, which may need no torch
+        yield
+        return
     from capsweep.evaluation import reloading
     from capsweep.models.catalog import own_sources
 
@@ -129,6 +139,35 @@ def check_each_own_model_once():
 
     with patch.object(reloading, "check_reloading", check_unless_passed):
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def read_mlflows_migrations_once():
+    """MLflow imports them all for each database that it opens, to learn the latest's name."""
+    if INSIDE in os.environ:
+        yield
+        return
+    from mlflow.store.db import utils
+
+    latest = functools.cache(utils._get_latest_schema_revision)
+    with patch.object(utils, "_get_latest_schema_revision", latest):
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def forget_own_code(tmp_path_factory):
+    """Or every later study would look for edits in the folders of all earlier ones."""
+    yield
+    scratch = tmp_path_factory.getbasetemp()
+    gone = []
+    for owner in user_code._imported:
+        file = user_code._file(owner.partition(":")[0])
+        if file is None or file.is_relative_to(scratch):
+            gone.append(owner)
+    user_code._forget(gone)
+    sys.path[:] = [name for name in sys.path if not Path(name).is_relative_to(scratch)]
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
