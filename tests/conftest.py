@@ -71,14 +71,17 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """Files with mostly slow tests go first, so that no worker is left with one at the end."""
+    """Files with mostly slow tests go first, so that no worker is left with one at the end.
+
+    Equals go by name and not by folder, since the tests of clusters would all wait at once.
+    """
     slowness = defaultdict(list)
     for item in items:
         marks = {mark.name for mark in item.iter_markers()}
         if "long" not in marks:
             slowness[item.path].append(bool(marks & {"slow", "isolated"}))
     shares = {path: fmean(flags) for path, flags in slowness.items()}
-    items.sort(key=lambda item: -shares.get(item.path, 0))
+    items.sort(key=lambda item: (-shares.get(item.path, 0), item.path.name, item.path))
 
 
 def pytest_collection_finish():
@@ -142,12 +145,18 @@ def check_each_own_model_once():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def read_mlflows_migrations_once():
-    """MLflow imports them all for each database that it opens, to learn the latest's name."""
+def quick_mlflow_databases():
+    """MLflow would import all its migrations for each database, and flush each transaction."""
     if INSIDE in os.environ:
         yield
         return
     from mlflow.store.db import utils
+    from sqlalchemy import Engine, event
+
+    @event.listens_for(Engine, "connect")
+    def skip_the_disk(connection, _):
+        connection.execute("PRAGMA synchronous = OFF")
+        connection.execute("PRAGMA journal_mode = MEMORY")
 
     latest = functools.cache(utils._get_latest_schema_revision)
     with patch.object(utils, "_get_latest_schema_revision", latest):
