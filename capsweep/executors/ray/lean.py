@@ -1,7 +1,9 @@
 """Leaving out the parts of a Ray that one study has no use for, which take seconds to start."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 from unittest.mock import patch
 
 from capsweep.environment import environment
@@ -12,6 +14,8 @@ _NOBODY_READS_THEM = {
     "RAY_enable_timeline": "0",
     "RAY_task_events_report_interval_ms": "0",
 }
+_WATCH_SECONDS = 5  # after that, Ray's own wait goes on
+_POLL_SECONDS = 0.02
 
 
 @contextmanager
@@ -24,6 +28,22 @@ def without_services() -> Iterator[None]:
         # Any answer but `None` starts the node's agent without its web server and reporters.
         patch.object(private.utils, "get_dashboard_dependency_error", return_value=ImportError()),
     ):
+        yield
+
+
+@contextmanager
+def node_noticed_at_once() -> Iterator[None]:
+    """A starting Ray looks for its node only once a second."""
+    get_node = private.services.get_node
+
+    def get_node_once_it_is_up(address: str, node_id: str) -> Any:
+        client = private.GcsClient(address=address)
+        deadline = time.monotonic() + _WATCH_SECONDS
+        while not client.get_all_node_info(timeout=_WATCH_SECONDS) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        return get_node(address, node_id)
+
+    with patch.object(private.services, "get_node", get_node_once_it_is_up):
         yield
 
 

@@ -12,11 +12,13 @@ _VALUES = "ray.experimental.internal_kv:_internal_kv"
 PARTS = {
     "constants": "ray._private.ray_constants",
     "utils": "ray._private.utils",
+    "services": "ray._private.services",
     "global_worker": "ray._private.worker:global_worker",
     "ensure_token": (
         "ray._private.authentication.authentication_token_setup:ensure_token_if_auth_enabled"
     ),
     "Config": "ray._raylet:Config",
+    "GcsClient": "ray._raylet:GcsClient",
     "TokenLoader": "ray._raylet:AuthenticationTokenLoader",
     "Node": "ray._private.node:Node",
     "RayParams": "ray._private.parameter:RayParams",

@@ -46,6 +46,8 @@ def ray_session(address: str | None, sources: Sequence[Sources]) -> Iterator[Non
     """Ray for the length of a block. One that the caller has started is used and left alone."""
     with environment(_DRIVER), ExitStack() as stack:
         if not ray.is_initialized():
+            gc.freeze()  # collections then pass over the million objects that imports have made
+            stack.callback(gc.unfreeze)
             if address:
                 stack.callback(_shut_down)
                 _join(address, sources)
@@ -152,6 +154,7 @@ def _start_locally(home: Path, given: Mapping[str, str], options: dict[str, Any]
         patch.object(private.constants, "ENABLE_RAY_CLUSTER", False),
         environment(variables),
         lean.without_services(),
+        lean.node_noticed_at_once(),
     ):
         _init("local", include_dashboard=False, **(fewer_cpus | options))
 
