@@ -85,6 +85,8 @@ def typical_shape(shapes: NDArray[np.int64]) -> Shape:
 
 
 def _resized(plane: Image.Image, shape: Shape, fit: Fit) -> Pixels:
+    if (plane.height, plane.width) == shape:
+        return np.asarray(plane)
     height, width = scaled_to_fit((plane.height, plane.width), shape, fit)
     box = None
     if fit == "crop":  # cut first, as the whole of a long strip could be huge

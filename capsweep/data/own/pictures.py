@@ -25,6 +25,7 @@ from capsweep.errors import InputError
 from capsweep.formatting import count, listed
 
 _MOST_THREADS = 16
+_TINY_FILE = 2000  # bytes; on such files, threads only wait for each other
 _PIXELS_A_TASK = 2**16
 _MOST_NAMED = 20
 
@@ -115,6 +116,8 @@ class Pictures:
             return task
 
         threads = min(_MOST_THREADS, os.cpu_count() or 1)
+        if sum(self.tree.stamps[name][0] for name in names) < _TINY_FILE * len(names):
+            threads = 1
         step = max(1, _PIXELS_A_TASK // (self.shape[0] * self.shape[1]))
         tasks = [names[start : start + step] for start in range(0, len(names), step)]
         console = Console(stderr=True)
