@@ -84,7 +84,7 @@ class Recorder:
         """Take one seed's report. `name` is that of its run."""
         run = self._ledger.facts.runs[name]
         row = self._ledger.manifest.variants[slot.place.row]
-        read = self._files_as_the_driver_has_them(report.read, row)
+        read = self._files_as_the_driver_has_them(report, row)
         if run.status == "done" and report.failure:
             self.fail(slot, name, report.failure)
         elif not work.trains:
@@ -211,20 +211,16 @@ class Recorder:
             if self._show_traces:
                 say(failure.trace)
 
-    def _files_as_the_driver_has_them(self, read: dict[str, str], row: RowSpec) -> dict[str, str]:
+    def _files_as_the_driver_has_them(self, report: Report, row: RowSpec) -> dict[str, str]:
         """Those of the model. Raises `InputError` if a worker has read another version of one."""
-        self._ledger.check_files(read)
+        self._ledger.check_files(report.read)
         of_the_model = {}
-        for name, digest in read.items():
+        for name, digest in report.read.items():
             expected = row.read.get(name) or self._metric_files.get(name, digest)
             if expected == reads.MISSING != digest:  # only the worker's node has it
                 continue
             if digest != expected:
-                raise InputError(
-                    f"{reads.file_in(name)}, which {reads.owner_of(name)} reads, has changed while "
-                    "the study ran, or differs between nodes. Run the study again, so that no row "
-                    "mixes the two"
-                )
+                raise _another_version(name, digest, report.failure)
             if name in row.read:
                 of_the_model[name] = digest
         return of_the_model
@@ -234,6 +230,20 @@ def label(slot: Slot) -> str:
     place = slot.place
     config = place.row if place.final else f"{place.row}/{place.trial}"
     return f"{config} seed {place.seed}"
+
+
+def _another_version(name: str, digest: str, failure: Failure | None) -> InputError:
+    """Of a file that a worker has found with this digest, and the driver with another."""
+    file = f"{reads.file_in(name)}, which {reads.owner_of(name)} reads,"
+    if digest != reads.MISSING:
+        return InputError(
+            f"{file} has changed while the study ran, or differs between nodes. Run the study "
+            "again, so that no row mixes the two"
+        )
+    cause = failure.cause if failure else "other nodes get only modules and data"
+    return InputError(
+        f"{file} is missing where a run trains ({cause}). Put it there, and run the study again"
+    )
 
 
 def _digests_from_now_on(run: StoredRun, row: RowSpec) -> dict[str, str]:

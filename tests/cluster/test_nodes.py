@@ -159,8 +159,8 @@ def test_workers_on_two_nodes_share_a_run_and_ray_job_submit_works(tmp_path):
     shutil.copy(ROOT / "tests" / "faulty_models.py", work)
     (work / "builds.txt").touch()  # a file that only the head has
     local_file = ("name=file", *pair[1:], "model.name=faulty_models:faulty", *address)
-    failed = cli("run", "study.yaml", *local_file, status=1, env=variables, cwd=work)
-    assert "'builds.txt' on 10.77.0.3; only modules are sent" in failed.stdout
+    failed = cli("run", "study.yaml", *local_file, status=2, env=variables, cwd=work)
+    assert "'builds.txt' on 10.77.0.3; only modules are sent" in failed.stderr
     node.kill()
     assert [run.environment["workers"] for run in records(work / "results" / "pair")] == ["2"]
 

@@ -310,6 +310,25 @@ def test_an_edit_while_the_study_runs_stops_it_before_a_row_is_mixed(lab, monkey
     assert lab.run() == lab.run(out="new")
 
 
+def test_a_file_that_a_worker_lacks_stops_the_study_and_fails_no_run(lab, monkeypatch):
+    code, name, save = WAYS["numpy's weights"]
+    lab.write_model(**code)
+    save(lab.folder / name, 1.0)
+    prepare = Worker.prepare
+
+    def gone_after_an_epoch(worker):
+        if lab.epochs:
+            (lab.folder / name).unlink()
+        return prepare(worker)
+
+    said = r"gain\.npy, which edited_net:Net reads, is missing .*FileNotFoundError.* Put it there"
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=said):
+        patch.setattr(Worker, "prepare", gone_after_an_epoch)
+        lab.run(SEARCH)
+    save(lab.folder / name, 1.0)
+    assert lab.run(SEARCH) == lab.run(SEARCH, out="new")
+
+
 def test_a_metrics_helper_and_its_file_count_as_its_code(lab):
     lab.write_model(build="self.gain = 1")
     (lab.folder / "edited_metric.py").write_text(
