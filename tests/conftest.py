@@ -195,6 +195,19 @@ def out(tmp_path, empty_database):
 
 
 @pytest.fixture
+def without_mlflow(monkeypatch):
+    """For a test that never looks there. MLflow takes much of its time, and decides nothing."""
+
+    class Nowhere:
+        def __init__(self, *_): ...
+
+        def write(self, *_):
+            return iter(())
+
+    monkeypatch.setattr("capsweep.tracking.writer.Experiment", Nowhere)
+
+
+@pytest.fixture
 def study_file(tmp_path):
     """Writes YAML text to a new `study.yaml`."""
     numbers = itertools.count()

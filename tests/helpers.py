@@ -9,12 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from mlflow import MlflowClient
 
 from capsweep.cli import main
 from capsweep.records.folder import StudyFolder
 from capsweep.tracking import store
-from capsweep.tracking.attachments import attach
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
@@ -157,6 +155,8 @@ def assert_numbers_are_kept(before, after):
 
 def mlflow_runs(out, name, uri=None):
     """The client, the parent runs by name, and the child runs. Only "superseded" marks a name."""
+    from mlflow import MlflowClient  # an isolated test that has no use for it saves a second
+
     client = MlflowClient(uri or store.embedded_uri(out))
     runs = client.search_runs([client.get_experiment_by_name(name).experiment_id])
     children = [run for run in runs if "mlflow.parentRunId" in run.data.tags]
@@ -204,6 +204,8 @@ def attached(client, path, tmp_path, study="study"):
 
 
 def attach_a_report(folder):
+    from capsweep.tracking.attachments import attach
+
     (folder / "figures").mkdir(exist_ok=True)
     files = [folder / "report.html", folder / "figures" / "methods.png"]
     for file in files:

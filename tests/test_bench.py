@@ -10,7 +10,6 @@ from capsweep.bench import example, feature, plain, suite
 from capsweep.bench.feature import Feature, measure
 from capsweep.bench.plain_images import files_in
 from capsweep.bench.text import format_benchmarks
-from capsweep.data.own.pixel_file import cache_folder
 
 TINY = example.Size(12, 3, 2, ".png", {"train": 64, "val": 4, "test": 4})
 
@@ -41,11 +40,20 @@ def test_chosen_features_are_timed_on_both_inputs_and_leave_no_cache(monkeypatch
     monkeypatch.setattr(example, "SMALL", TINY)
     monkeypatch.setattr(example, "LARGE", example.Size(14, 1, 2, ".jpg", TINY.images))
     monkeypatch.setattr(feature, "_LONG_SECONDS", 0)
-    before = set(cache_folder().glob("*"))
+    cached, load_splits = [], example.load_splits
+
+    def noting_the_cache(settings):  # other tests write to it meanwhile
+        splits = load_splits(settings)
+        cached.append(splits.train.pixels.maker.path.parent)
+        assert cached[-1].exists()
+        return splits
+
+    monkeypatch.setattr(example, "load_splits", noting_the_cache)
     metrics = json.loads(json.dumps(suite.run_benchmarks("cpu", 2, features=["evaluate"])))
     inputs = [row["input"] for row in metrics["features"]]
     assert inputs == ["72 of 12×12×3, 2 classes", "72 of 14×14×1, 2 classes"]
     assert f"{metrics['features'][1]['ratio']:.1f}×" in format_benchmarks(metrics)
-    assert "step_seconds" not in metrics and set(cache_folder().glob("*")) == before
+    assert "step_seconds" not in metrics
+    assert len(set(cached)) == 2 and not any(folder.exists() for folder in cached)
     with pytest.raises(capsweep.InputError, match=r"no feature exprot.*export"):
         suite.run_benchmarks("cpu", 2, features=["exprot"])

@@ -35,6 +35,7 @@ def trained(tmp_path, out, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("file", ["lab.yaml", "results/lab/study.yaml"])
+@pytest.mark.usefixtures("without_mlflow")
 def test_it_keeps_its_split_and_its_direction_and_takes_one_more_seed(trained, out, file):
     before, table = numbers(out / "lab"), pd.read_csv(out / "lab" / "table.csv")
     assert list(capsweep.load_table(out / "lab").test_error_mean) == list(table.test_error_mean)

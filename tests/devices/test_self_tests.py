@@ -80,6 +80,7 @@ def gain(paths):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("plain_epoch", "tests"), [(15, 0), (80, 1), (2000, 7)])
+@pytest.mark.usefixtures("without_mlflow")
 def test_hosts_share_as_many_tests_as_fit_a_twentieth(
     study_file, out, monkeypatch, tmp_path, plain_epoch, tests
 ):

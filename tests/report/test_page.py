@@ -89,6 +89,7 @@ def keep_plots(monkeypatch, *drawers):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_mlflow")
 def test_a_trial_that_fails_reaches_the_page_and_its_path_does_not(
     out, tmp_path, capsys, monkeypatch
 ):
@@ -145,6 +146,7 @@ def cross_validated(study_file, out, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_mlflow")
 def test_a_cross_validated_page_agrees_with_its_table(cross_validated, capsys, monkeypatch):
     results, patients = cross_validated
     plots = keep_plots(monkeypatch, classes.class_curves, methods.error_and_time)

@@ -42,6 +42,7 @@ def test_the_rows_of_a_place_have_equal_parameters_images_training_and_budgets()
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_mlflow")
 def test_the_figure_has_learned_routing_less_each_rival_of_its_place(tmp_path, out):
     files.write_smallnorb(tmp_path / "smallnorb", [0], [0, 2, 4, 18, 30, 32, 34], [0], side=12)
     files.write_mnist(tmp_path / "mnist")

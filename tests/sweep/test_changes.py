@@ -22,7 +22,6 @@ from capsweep.records import fact_files
 from capsweep.records.folder import StudyFolder
 from capsweep.study.loading import load_study
 from capsweep.sweep import driver
-from capsweep.tracking import writer
 from capsweep.training.run import Run
 from capsweep.user_code import import_own
 
@@ -119,16 +118,7 @@ def logged_lab(tmp_path, out, monkeypatch):
 
 
 @pytest.fixture
-def lab(logged_lab, monkeypatch):
-    """Without MLflow, which takes most of the time and has no say in what is trained."""
-
-    class Nowhere:
-        def __init__(self, *_): ...
-
-        def write(self, *_):
-            return iter(())
-
-    monkeypatch.setattr(writer, "Experiment", Nowhere)
+def lab(logged_lab, without_mlflow):
     return logged_lab
 
 

@@ -15,7 +15,6 @@ from pictures import two_classes, write
 import capsweep
 from capsweep import InputError, user_code
 from capsweep.reads.secrets import may_be_secret
-from capsweep.tracking import writer
 
 STUDY = """\
 name: study
@@ -51,12 +50,6 @@ def mine(logits, labels):
 """
 IMAGES = torch.linspace(0, 1, 192).reshape(1, 3, 8, 8)
 NUMBERS = itertools.count()
-
-
-class Nowhere:
-    def __init__(self, *_): ...
-    def write(self, *_):
-        return iter(())
 
 
 class Project:
@@ -112,9 +105,8 @@ class Project:
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch):
+def project(tmp_path, monkeypatch, without_mlflow):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(writer, "Experiment", Nowhere)
     monkeypatch.chdir(tmp_path)
     return Project(tmp_path, monkeypatch)
 

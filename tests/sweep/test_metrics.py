@@ -14,7 +14,6 @@ from capsweep.report.figures.inputs import ReportInputs, ReportRow
 from capsweep.study.loading import load_study
 from capsweep.sweep.loading import load_rows
 from capsweep.sweep.rescoring import rescore
-from capsweep.tracking import writer
 from capsweep.training.run import Run
 from capsweep.user_code import forget_edited, import_own
 
@@ -72,14 +71,7 @@ class Lab:
             self.epochs += 1
             train_epoch(run)
 
-        class Nowhere:
-            def __init__(self, *_): ...
-
-            def write(self, *_):
-                return iter(())
-
         monkeypatch.setattr(Run, "train_epoch", counted)
-        monkeypatch.setattr(writer, "Experiment", Nowhere)
 
     def write(self, offset, more=""):
         code = f"def mine(p, y):\n    return 100 * (p.argmax(1) == y).mean() + {offset}\n{more}"
@@ -97,7 +89,7 @@ def offsets(runs, name):
 
 
 @pytest.fixture
-def lab(tmp_path, out, monkeypatch):
+def lab(tmp_path, out, monkeypatch, without_mlflow):
     monkeypatch.setattr(sys, "path", [*sys.path])
     yield Lab(tmp_path, monkeypatch)
     (tmp_path / "edited.py").unlink()

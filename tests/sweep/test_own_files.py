@@ -16,7 +16,6 @@ import capsweep
 from capsweep import InputError
 from capsweep.executors.worker import Worker
 from capsweep.records.folder import StudyFolder
-from capsweep.tracking import writer
 from capsweep.training.run import Run
 from capsweep.user_code import forget_edited
 
@@ -155,13 +154,7 @@ class Lab:
             self.epochs += 1
             train_epoch(run)
 
-        class Nowhere:
-            def __init__(self, *_): ...
-            def write(self, *_):
-                return iter(())
-
         monkeypatch.setattr(Run, "train_epoch", counted)
-        monkeypatch.setattr(writer, "Experiment", Nowhere)
 
     def write_model(self, **code):
         parts = {"top": "", "build": "", "forward": ""} | code
@@ -178,7 +171,7 @@ class Lab:
 
 
 @pytest.fixture
-def lab(tmp_path, monkeypatch):
+def lab(tmp_path, monkeypatch, without_mlflow):
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.chdir(tmp_path)
     yield Lab(tmp_path, monkeypatch)

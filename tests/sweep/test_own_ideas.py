@@ -58,6 +58,7 @@ def edit(old, new):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_mlflow")
 def test_an_edit_trains_its_rows_again_and_a_saved_model_needs_no_function(
     project, out, monkeypatch, capsys
 ):

@@ -90,6 +90,7 @@ def test_a_lack_of_memory_blames_the_path_only_in_its_first_epoch(
     assert (run.status, run.environment["fast_paths"]) == outcome
 
 
+@pytest.mark.usefixtures("without_mlflow")
 def test_only_that_seed_of_a_trial_changes_its_path(study_file, out, card, cpu_numbers):
     path, card.faulty = study_file(SEARCH), [14]
     folder = capsweep.run(path, out, debug=True).folder
@@ -125,6 +126,7 @@ def stop_after(monkeypatch, path, out, reports):
 
 
 @pytest.mark.parametrize("reports", [3, 4])
+@pytest.mark.usefixtures("without_mlflow")
 def test_the_second_try_outlasts_a_stop(study_file, out, card, cpu_numbers, monkeypatch, reports):
     path, card.faulty = study_file(ONE_RUN), [10]
     stop_after(monkeypatch, path, out, reports)
@@ -141,6 +143,7 @@ def test_a_run_that_moves_keeps_the_paths_of_its_first_epochs(study_file, out, c
 
 
 @pytest.mark.parametrize("name", ["study", "another"])
+@pytest.mark.usefixtures("without_mlflow")
 def test_a_stored_divergence_gets_its_try_and_is_not_reused(study_file, out, name):
     path = study_file(ONE_RUN)
     folder = capsweep.run(path, out, debug=True).folder
@@ -150,6 +153,7 @@ def test_a_stored_divergence_gets_its_try_and_is_not_reused(study_file, out, nam
     assert list(numbers(again).values()) == sound
 
 
+@pytest.mark.usefixtures("without_mlflow")
 def test_a_stored_trial_gets_its_try_and_may_win(study_file, out, card, cpu_numbers):
     path = study_file(f"{SEARCH}\nsearch.max_hours: 1")
     card.faulty_above, card.recorded_as = 1e-4, "none"  # so that the divergence is for good

@@ -57,6 +57,7 @@ def root(tmp_path_factory):
         ("figure3-entropy", ["data.val_size=20"], ["affnist_error", "test_auroc"]),
     ],
 )
+@pytest.mark.usefixtures("without_mlflow")
 def test_a_protocol_runs_with_a_small_override(root, out, study, more, columns, capsys):
     rows = dict.fromkeys(
         variant.name.partition(" data.")[0] for variant in load_study(find_study(study)).variants

@@ -23,6 +23,7 @@ def with_queue(study_file, out, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_mlflow")
 def test_the_count_of_waiting_tasks_is_what_could_start(with_queue):
     waves = []
 

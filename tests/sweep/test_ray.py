@@ -14,6 +14,7 @@ from helpers import (
     ROOT,
     assert_mlflow_matches,
     cli,
+    command,
     environment,
     mlflow_runs,
     numbers,
@@ -38,7 +39,7 @@ search:
 """
 
 
-def test_runs_table_and_mlflow_agree(study_file, tmp_path):
+def test_runs_table_and_mlflow_agree(study_file, tmp_path, capsys):
     out = tmp_path / "résults 100%20?#"
     script = [sys.executable, ROOT / "capsweep" / "run.py"]
     done = subprocess.run(
@@ -60,7 +61,7 @@ def test_runs_table_and_mlflow_agree(study_file, tmp_path):
     assert f"{final.test_error.mean():.2f} ± {final.test_error.std():.2f}" in done.stdout
     assert table.search_spent[0] <= table.search_budget[0] == 4
     for source, unknown in [(folder, []), (folder / "runs.csv", ["search_spent", "search_budget"])]:
-        printed = pd.read_csv(io.StringIO(cli("table", source, "--format", "csv").stdout))
+        printed = pd.read_csv(io.StringIO(command(capsys, "table", source, "--format", "csv")))
         pd.testing.assert_frame_equal(printed.drop(columns=unknown), table.drop(columns=unknown))
 
     for row in runs.to_dict("records"):
@@ -79,7 +80,7 @@ def test_runs_table_and_mlflow_agree(study_file, tmp_path):
     assert_mlflow_matches(out, "study")
     assert capsweep.load_model(folder)(torch.rand(2, 1, 8, 8)).shape == (2, 10)
 
-    copy = cli("run", folder / "study.yaml", "name=copy", "--out", out).stdout
+    copy = command(capsys, "run", folder / "study.yaml", "name=copy", "--out", out)
     assert copy.replace("copy", "study").split() == done.stdout.split()
     assert all(record.copy_of for record in records(out / "copy"))
 

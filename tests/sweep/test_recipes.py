@@ -47,6 +47,7 @@ def test_folds_hold_each_image_once_and_whole_objects_of_every_class(classes, fo
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_mlflow")
 def test_a_trial_is_the_mean_over_its_folds_and_the_winner_is_refitted(study_file, out):
     folds = ["data.folds=3", "search.pruner=none", "data.train_size=none", "train.epochs=1"]
     results = run(study_file, out, LINEAR + SEARCH, "search.sampler=tpe", *folds)
@@ -61,6 +62,7 @@ def test_a_trial_is_the_mean_over_its_folds_and_the_winner_is_refitted(study_fil
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_mlflow")
 def test_a_subset_keeps_its_size_after_folds_and_a_refit_that_is_asked_for_is_told(study_file, out):
     search = "search.space.train.lr: [0.01]"
     rows = f"variants: {{folds: {{data.folds: 3, {search}}}, refit: {{data.refit: true}}}}\n"
@@ -76,6 +78,7 @@ def test_a_subset_keeps_its_size_after_folds_and_a_refit_that_is_asked_for_is_to
 @pytest.mark.parametrize(
     ("refit", "said"), [(False, "good, seed 0, which is best"), (True, "bad, seed 0, the first")]
 )
+@pytest.mark.usefixtures("without_mlflow")
 def test_predict_says_truly_how_it_chose_its_model(study_file, out, capsys, refit, said):
     rows = "variants: {bad: {train.lr: 1e-9}, good: {train.warmup_steps: 0}}\n"
     folder = run(study_file, out, LINEAR + rows, f"data.refit={refit}").folder
@@ -110,6 +113,7 @@ def test_the_note_on_matching_names_the_epoch_of_the_other_columns(keep, said):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_mlflow")
 def test_a_study_starts_from_another_and_notices_when_that_changes(study_file, out):
     def weights(results):  # not errors, since batch normalisation's statistics move at any rate
         return parameters_to_vector(capsweep.load_model(results.folder).parameters()).detach()
@@ -130,6 +134,7 @@ def test_a_study_starts_from_another_and_notices_when_that_changes(study_file, o
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_mlflow")
 def test_a_study_cannot_start_from_what_running_it_would_change(study_file, out):
     folder = run(study_file, out, LINEAR).folder
     checkpoint, table = StudyFolder(folder).best_model(), (folder / "table.md").read_text()

@@ -41,6 +41,7 @@ def test_the_winner_is_chosen_on_validation_and_trained_on_fresh_seeds(run, out)
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])
+@pytest.mark.usefixtures("without_mlflow")
 def test_a_space_that_is_used_up_ends_the_search(run, sampler):
     space = (
         "{model.hidden: {low: 4, high: 8, step: 4}, train.mixup: {low: 0.1, high: 0.3, step: 0.1}}"
@@ -65,6 +66,7 @@ def test_a_trials_seeds_stop_at_the_same_epoch(run, out):
         assert parents[name].data.metrics["val_error_mean"] == pytest.approx(mean)
 
 
+@pytest.mark.usefixtures("without_mlflow")
 def test_the_first_of_several_objectives_picks_the_winner(run):
     text = "search: {pruner: none, space: {model.hidden: [1, 32]}}\nseeds: 1"
     for name, objective, hidden in [("a", "val_error,params", 32), ("b", "params,val_error", 1)]:
@@ -72,6 +74,7 @@ def test_the_first_of_several_objectives_picks_the_winner(run):
         assert list(results.table["model.hidden"]) == [hidden]
 
 
+@pytest.mark.usefixtures("without_mlflow")
 def test_each_cell_of_variants_and_matrix_gets_its_own_search(run):
     results = run(
         "variants: {wide: {}, narrow: {model.hidden: 2}}\nmatrix: {data.train_size: [64, 96]}\n"
@@ -85,6 +88,7 @@ def test_each_cell_of_variants_and_matrix_gets_its_own_search(run):
     assert results.runs.data.nunique() == 2
 
 
+@pytest.mark.usefixtures("without_mlflow")
 def test_variants_that_meet_at_one_config_share_its_runs(run, tmp_path, capsys):
     notes = tmp_path / "notes"
     results = run("variants: {a: {}, b: {model.hidden: 16}}\nseeds: 2", f"model.notes={notes}")
@@ -107,6 +111,7 @@ def test_failed_trials_are_recorded_and_the_others_go_on(run, out):
     assert_mlflow_matches(out, "study")
 
 
+@pytest.mark.usefixtures("without_mlflow")
 def test_failed_final_runs_and_empty_searches_keep_their_rows(run):
     results = run(
         "variants: {good: {}, bad: {model.fault: nan}, lost: {search.space.model.fault: [nan]}}"

@@ -56,6 +56,13 @@ def processes_of(folder):
     return found
 
 
+def assert_it_went_on_after_a_hang(folder, said, like):
+    assert "hangs lost its worker and will go on: it hung, with no progress for 1.0 s" in said
+    assert "in hang\n" in (folder / "ray.log").read_text()
+    by_row = {run.variant: numbers(folder)[run.id] for run in records(folder)}
+    assert by_row["hangs"] == by_row[like]
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
 def test_a_batch_job_with_a_useless_gpu_and_harmful_models(study_file, out, tmp_path):
@@ -65,6 +72,7 @@ def test_a_batch_job_with_a_useless_gpu_and_harmful_models(study_file, out, tmp_
     path = study_file(
         f"{FAULTY}variants:\n  first: {{}}\n  exits: {{model.fault: exit}}\n"
         "  cuda: {model.fault: cuda}\n  after: {train.lr: 0.02}\n"
+        "  hangs: {model.fault: hang_once}\n"
     )
     variables = environment(
         TMPDIR=str(scratch), RAY_OVERRIDE_RESOURCES='{"GPU": 1}', CUDA_VISIBLE_DEVICES="0"
@@ -85,24 +93,21 @@ def test_a_batch_job_with_a_useless_gpu_and_harmful_models(study_file, out, tmp_
     assert runs["first"].status == runs["after"].status == "done"
     assert runs["after"].environment.items() >= {"device": "cpu", "fast_paths": "none"}.items()
     faults, processes = zip(*builds(), strict=True)
-    assert faults == ("healthy", "exit", "cuda", "healthy")
+    assert faults == ("healthy", "exit", "cuda", "healthy", "hang_once", "hang_once")
     assert processes[0] == processes[1] == processes[2] != processes[3]
+    assert_it_went_on_after_a_hang(out / "study", done.stderr, like="first")
     assert_mlflow_matches(out, "study")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.skipif(local_cpus() < 2, reason="needs two cores")
-@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.long)])
-def test_a_hung_run_goes_on_from_its_checkpoint(study_file, out, workers):
+def test_a_hung_run_of_two_workers_goes_on_from_its_checkpoint(study_file, out):
     path = study_file(
-        f"{FAULTY}resources: {{workers: {workers}, parallel_runs: 1, gpus_per_worker: 0}}\n"
+        f"{FAULTY}resources: {{workers: 2, parallel_runs: 1, gpus_per_worker: 0}}\n"
         "variants:\n  hangs: {model.fault: hang_once}\n  healthy: {}\n"
     )
     said = cli("run", path, "--out", out).stderr
-    assert "hangs lost its worker and will go on: it hung, with no progress for 1.0 s" in said
-    assert "in hang\n" in (out / "study" / "ray.log").read_text()
-    recovered, healthy = numbers(out / "study").values()
-    assert recovered == healthy
+    assert_it_went_on_after_a_hang(out / "study", said, like="healthy")
     assert_mlflow_matches(out, "study")
 
 
