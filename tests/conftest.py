@@ -41,6 +41,11 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 if "CAPSWEEP_TEST_CACHE" not in os.environ:  # one cache for the whole session, and not the user's
     os.environ["CAPSWEEP_TEST_CACHE"] = os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, os.environ["XDG_CACHE_HOME"], ignore_errors=True)
+    # Compiled kernels last, as bytecode does. Their names hold a digest of the C sources.
+    kernels = Path(__file__).parents[1] / ".pytest_cache" / "kernels"
+    kernels.mkdir(parents=True, exist_ok=True)
+    Path(os.environ["XDG_CACHE_HOME"], "capsweep").mkdir()
+    Path(os.environ["XDG_CACHE_HOME"], "capsweep", "kernels").symlink_to(kernels)
 
 # Tests that run at once neither share out the machine's CPUs nor meet one background Ray.
 os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp()

@@ -15,6 +15,7 @@ from helpers import (
     LINEAR,
     assert_mlflow_matches,
     cli,
+    command,
     environment,
     epochs_done,
     free_port,
@@ -74,7 +75,9 @@ def test_a_study_killed_at_random_moments_ends_as_one_never_killed(study_file, o
     assert numbers(calm.folder).items() <= numbers(folder).items()
 
 
-def test_a_running_study_is_visible_refuses_a_second_driver_and_stops_on_ctrl_c(study_file, out):
+def test_a_running_study_is_visible_refuses_a_second_driver_and_stops_on_ctrl_c(
+    study_file, out, capsys
+):
     path = study_file(LINEAR)
     arguments = ("run", path, "train.epochs=100000", "model.pause=0.05", "--out", out)
     process = start(*arguments)
@@ -82,7 +85,7 @@ def test_a_running_study_is_visible_refuses_a_second_driver_and_stops_on_ctrl_c(
         wait_for(lambda: epochs_done(out / "study") > 2)
         live = wait_for(lambda: [r for r in mlflow_runs(out, "study")[2] if r.data.metrics])
         assert live[0].info.status == "RUNNING" and "val_error" in live[0].data.metrics
-        assert "study: running" in cli("status", out / "study").stdout
+        assert "study: running" in command(capsys, "status", out / "study")
         assert "another capsweep is running" in cli(*arguments, "--fresh", status=2).stderr
         children = psutil.Process(process.pid).children(recursive=True)
         assert len(children) > 3
@@ -92,7 +95,7 @@ def test_a_running_study_is_visible_refuses_a_second_driver_and_stops_on_ctrl_c(
     assert process.returncode == 130 and "Traceback" not in said
     wait_for(lambda: not any(map(is_alive, children)), seconds=10)
     assert {run.data.tags["status"] for run in mlflow_runs(out, "study")[2]} == {"interrupted"}
-    assert "study: stopped" in cli("status", out / "study").stdout
+    assert "study: stopped" in command(capsys, "status", out / "study")
 
 
 def test_ctrl_c_while_ray_starts_leaves_nothing_behind(study_file, out):
@@ -147,7 +150,9 @@ def test_a_full_disk_loses_no_earlier_result(study_file, tmp_path):
     assert_mlflow_matches(disk, "study")
 
 
-def test_a_silent_mlflow_server_stalls_nothing_and_catches_up_later(study_file, out, tmp_path):
+def test_a_silent_mlflow_server_stalls_nothing_and_catches_up_later(
+    study_file, out, tmp_path, monkeypatch
+):
     port, path = free_port(), study_file(LINEAR)
     uri = f"http://127.0.0.1:{port}"
     with socket.create_server(("127.0.0.1", port)):  # accepts, and never answers
@@ -161,7 +166,8 @@ def test_a_silent_mlflow_server_stalls_nothing_and_catches_up_later(study_file, 
     server = start("ui", "--out", out, "--port", port)
     try:
         wait_for(lambda: is_listening(port))
-        cli("run", path, "--out", tmp_path / "own", env=environment(MLFLOW_TRACKING_URI=uri))
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+        assert not capsweep.run(path, tmp_path / "own").problems
         assert_mlflow_matches(tmp_path / "own", "study", uri)
     finally:
         os.killpg(server.pid, signal.SIGTERM)
