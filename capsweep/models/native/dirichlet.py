@@ -16,7 +16,7 @@ class KernelKl(torch.autograd.Function):
     def forward(
         ctx: Any, log_alpha: Tensor, prior: Tensor, starts: Tensor, members: Tensor
     ) -> Tensor:
-        alpha = log_alpha.double().exp().contiguous()
+        alpha = log_alpha.contiguous().to(torch.float64, copy=True).exp_()
         groups = len(starts) - 1
         kls = alpha.new_empty(groups, alpha.shape[1])
         slope = torch.empty_like(alpha)

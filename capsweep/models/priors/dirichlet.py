@@ -60,11 +60,11 @@ class _LogGamma(torch.autograd.Function):
             boosted, slope = _gamma_and_slope(alpha + 1)
         else:
             boosted = torch._standard_gamma(alpha + 1)
-        uniform = 1 - torch.rand_like(alpha)  # exact, and log1p is far slower on a CPU
+        uniform = torch.rand_like(alpha).neg_().add_(1)  # exact, and log1p is far slower on a CPU
         shrinkage = uniform.log_().div_(alpha)
         if needs_slope:
             ctx.save_for_backward(slope.mul_(alpha).div_(boosted).sub_(shrinkage))
-        return boosted.log() + shrinkage
+        return boosted.log_().add_(shrinkage)
 
     @staticmethod
     @once_differentiable

@@ -73,7 +73,7 @@ class CapsuleLayer(nn.Module):
             parents = self.route(self._votes(active_HWIB.to(dtype), poses_HWICRB.to(dtype)), *more)
         self._check_parents(parents, batch=active_HWIB.shape[-1])
         grid = self.shape.parent_grid
-        logits_PJB = parents[0][:, 0]
+        logits_PJB = parents[0].squeeze(1)
         poses_PJQRB = parents[1].transpose(1, 2).unflatten(2, (self.shape.pose, -1))
         return logits_PJB.unflatten(0, grid), poses_PJQRB.unflatten(0, grid)
 
@@ -168,5 +168,6 @@ def he_normal(sizes: tuple[int, ...], fan_in: int) -> Tensor:
 
 def _full_precision(device: str) -> AbstractContextManager[object]:
     """The variance is a difference of nearly equal sums, which half precision cannot hold."""
-    available = torch.amp.is_autocast_available(device)
-    return torch.autocast(device, enabled=False) if available else nullcontext()
+    if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+        return torch.autocast(device, enabled=False)
+    return nullcontext()

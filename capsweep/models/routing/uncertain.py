@@ -30,4 +30,4 @@ class UncertainRouting(CapsuleLayer):
             return length_logit(mean), mean
         support, mean, _, log_variance = votes.moments(z)
         entropy = 0.5 * log_variance + GAUSSIAN_ENTROPY
-        return -support / self.expected_support * entropy - 1, mean
+        return support / -self.expected_support * entropy - 1, mean
