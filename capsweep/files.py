@@ -1,7 +1,15 @@
-"""Writing files so that a crash leaves the old content or the new, never a part."""
+"""Naming files safely, and writing them so that a crash leaves the old content or the new."""
 
+import hashlib
 import os
+import re
 from pathlib import Path
+
+
+def file_name(text: str) -> str:
+    """A readable stand-in for any text, which differs for different texts."""
+    readable = re.sub(r"[^a-z0-9]+", "-", text.lower())[:40].strip("-") or "variant"
+    return f"{readable}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

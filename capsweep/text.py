@@ -2,8 +2,6 @@
 
 import csv
 
-import chardet
-
 from capsweep.errors import InputError
 
 _SEPARATORS = ",;\t|"
@@ -11,6 +9,8 @@ _SEPARATORS = ",;\t|"
 
 def decode_text(content: bytes, where: str) -> tuple[str, str | None]:
     """The text, and the name of its encoding if that is not Unicode and so is a guess."""
+    import chardet  # most folders of images have no table
+
     encoding = chardet.detect(content, max_bytes=len(content) + 1, prefer_superset=True)["encoding"]
     if encoding is None:
         raise InputError(f"{where} is not text. If it is a workbook, save it as CSV in UTF-8")

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from helpers import CAPSULES, environment, mlflow_runs, wait_for
+from PIL import Image
 
 import capsweep
 from capsweep.records.folder import StudyFolder
@@ -89,3 +90,15 @@ def test_a_file_that_is_lost_while_the_study_runs_is_mended(out, monkeypatch):
     monkeypatch.setattr(driver, "_train", lose_it_again)
     run(out)
     assert file.exists()
+
+
+def test_a_look_at_a_folder_of_images_loads_no_model(tmp_path):
+    for number in range(20):
+        path = tmp_path / "images" / "ab"[number % 2] / f"{number}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8), 12 * number).save(path)
+    command = [sys.executable, "-X", "importtime", "-m", "capsweep", "data", "images"]
+    done = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "Contact sheet" in done.stdout and "capsweep.data.overview" in loaded
+    assert not loaded & {*HEAVY, "capsweep.models", "chardet", "tifffile"}

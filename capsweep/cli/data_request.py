@@ -6,10 +6,9 @@ from pathlib import Path
 from capsweep.data.catalog import DATA_SETS, proper_name
 from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError, suggestion
-from capsweep.study.configs import validate
-from capsweep.study.loading import load_study
 from capsweep.study.merging import Layers
 from capsweep.study.overrides import read_override
+from capsweep.study.sections import validate
 from capsweep.user_code import look_in
 
 
@@ -17,6 +16,8 @@ def data_request(given: str, overrides: Sequence[str]) -> tuple[DataSettings | s
     """What to show, and where sets live. A set that is for testing only stays a name."""
     path = Path(given).expanduser()
     if path.suffix.lower() in (".yaml", ".yml"):
+        from capsweep.study.loading import load_study  # it imports every model's settings
+
         settings = load_study(path, overrides).variants[0].first_config().data
         return settings, settings
     look_in([Path.cwd()])

@@ -10,7 +10,7 @@ import typer
 
 from capsweep.cli.arguments import Seed, Trust, Variant, check_model_is_first
 from capsweep.errors import InputError
-from capsweep.files import write_atomically
+from capsweep.files import file_name, write_atomically
 from capsweep.messages import say
 
 
@@ -83,7 +83,6 @@ def data_command(
     request = data_request(given, overrides or [])
 
     from capsweep.data.overview import overview
-    from capsweep.records.record import file_name
 
     text, picture, warnings = overview(*request)
     for warning in warnings:

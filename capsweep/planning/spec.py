@@ -15,8 +15,9 @@ from capsweep.metrics import MI_AUROC, MUTUAL_INFORMATION, OPTIONAL
 from capsweep.models.catalog import MODELS
 from capsweep.planning.runs import Score, StoredRun
 from capsweep.study.data_facts import DataFacts
+from capsweep.study.keys import CONFIG_SECTIONS
 from capsweep.study.resources import FAST_PATHS
-from capsweep.study.schema import CONFIG_SECTIONS, Config
+from capsweep.study.schema import Config
 from capsweep.study.search_settings import SearchSettings
 
 CLASS_NAMES = "class names"  # in `read`. Only a final run has it, since only that keeps a model

@@ -1,22 +1,15 @@
 """A run as one row sees it. Tables, the report and MLflow are made from these records."""
 
-import hashlib
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel
 
+from capsweep.files import file_name
 from capsweep.metrics import MAJORITY
 from capsweep.planning.runs import Place, Status, training_metrics
 from capsweep.planning.usage import Stage
 from capsweep.study.schema import Config
-
-
-def file_name(variant: str) -> str:
-    """A readable stand-in for any text, which differs for different texts."""
-    readable = re.sub(r"[^a-z0-9]+", "-", variant.lower())[:40].strip("-") or "variant"
-    return f"{readable}-{hashlib.sha256(variant.encode()).hexdigest()[:8]}"
 
 
 def group_id(place: Place) -> str:

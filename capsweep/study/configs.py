@@ -1,25 +1,25 @@
 """Building a checked `Config` from settings by dotted name, such as `train.lr`."""
 
-import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
 from capsweep import reads
-from capsweep.data.settings import DataSettings, tests_by_name
+from capsweep.data.settings import DataSettings
 from capsweep.errors import InputError
-from capsweep.fields import Mark, Settings, explain_error
+from capsweep.fields import Mark, explain_error
 from capsweep.formatting import count, listed
 from capsweep.models import build, catalog
 from capsweep.models.entry import Model
 from capsweep.models.geometry import ImageShape
 from capsweep.models.settings import FITTED, TIMM, CapsuleSettings, ModelSettings
+from capsweep.study.keys import OWN_FUNCTIONS, setting_of
 from capsweep.study.own_functions import find_function, own_functions
 from capsweep.study.own_metrics import own_metrics
-from capsweep.study.schema import OWN_FUNCTIONS, Config, chooser_of
-from capsweep.study.space import DOMAIN_KEYS
+from capsweep.study.schema import Config
+from capsweep.study.sections import SettingError, validate
 from capsweep.study.train_settings import TrainSettings
 
 if TYPE_CHECKING:
@@ -59,19 +59,6 @@ RECIPES: dict[str, dict[str, Any]] = {
 # The standard deviation of a photograph's pixels, where white is 1. It is the unit of a recipe's
 # brightness.
 _USUAL_DEVIATION = 0.2
-
-
-class SettingError(InputError):
-    """A bad setting. `key` lets the loader say where it was set."""
-
-    def __init__(self, key: str, message: str) -> None:
-        super().__init__(message)
-        self.key = key
-
-
-def setting_of(key: str) -> str:
-    """`model.widths` for `model.widths.2`."""
-    return ".".join(key.split(".")[:2])
 
 
 def model_keys(name: Any) -> list[str]:
@@ -187,66 +174,6 @@ def _check_image_size(data: DataSettings, model: ModelSettings) -> None:
         model.check_fit(shape)
     except ValueError as error:
         raise SettingError("data.size", f"data.{error}") from None
-
-
-Section = TypeVar("Section", bound=Settings)
-
-
-def validate(schema: type[Section], section: str, settings: Mapping[str, Any]) -> Section:
-    """Check the settings under one section."""
-    values: dict[str, Any] = {}
-    keys = [key for key in settings if key.startswith(f"{section}.")]
-    for key in sorted(keys, key=lambda key: key.count(".")):  # whole lists before their items
-        _, name, *index = key.split(".")
-        if name not in schema.model_fields and _may_be_an_argument(key, settings):
-            continue
-        if index and setting_of(key) in OWN_FUNCTIONS:
-            rule = f"write {setting_of(key)}: my_module:function, and its arguments under {section}"
-            raise SettingError(key, f"unknown setting {key}: {rule}")
-        if not index:
-            values[name] = copy.deepcopy(settings[key])
-            continue
-        if name in schema.marked(Mark.MAPPING):
-            _put(values, [name, *index], copy.deepcopy(settings[key]))
-            continue
-        if index[-1] in DOMAIN_KEYS:
-            raise SettingError(key, f"unknown setting {key}: a range belongs under search.space")
-        if name not in values and name in schema.model_fields:
-            default = copy.deepcopy(schema.model_fields[name].default)
-            values[name] = list(default) if isinstance(default, tuple) else default
-        items = values.get(name)
-        if not isinstance(items, list):
-            raise SettingError(
-                key, f"unknown setting {key}: {section}.{name} is not a list; give it one first"
-            )
-        if len(index) > 1 or index[0] not in map(str, range(len(items))):
-            raise SettingError(
-                key, f"unknown setting {key}: {section}.{name} has items 0 to {len(items) - 1}"
-            )
-        items[int(index[0])] = settings[key]
-    try:
-        return schema.model_validate(values)
-    except ValidationError as error:
-        raise SettingError(*explain_error(error, schema.model_fields, f"{section}.")) from None
-
-
-def _may_be_an_argument(key: str, settings: Mapping[str, Any]) -> bool:
-    """Of this config's function, or of another that a search or the matrix chooses in its place."""
-    chooser = chooser_of(key)
-    return chooser in OWN_FUNCTIONS and chooser in settings
-
-
-def _put(tree: dict[str, Any], path: list[str], value: Any) -> None:
-    """Set a value deep in a mapping, parts of which may have been given as a set's name."""
-    for step in path[:-1]:
-        inner = tree.get(step)
-        if step == "tests":
-            inner = tests_by_name(inner)
-        if not isinstance(inner, dict):
-            inner = {"name": inner} if inner else {}
-        tree[step] = dict(inner)
-        tree = tree[step]
-    tree[path[-1]] = value
 
 
 def build_net(config: Config, channels: int, classes: int) -> "nn.Module":

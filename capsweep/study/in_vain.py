@@ -8,9 +8,10 @@ from capsweep.data.settings import DataSettings
 from capsweep.fields import Mark, Settings, as_list
 from capsweep.formatting import listed
 from capsweep.models.catalog import find
-from capsweep.study.configs import RECIPES, build_net, setting_of
+from capsweep.study.configs import RECIPES, build_net
 from capsweep.study.dotted import look_up
 from capsweep.study.idle import NEEDS_A_KL, OF_THE_KL
+from capsweep.study.keys import setting_of
 from capsweep.study.merging import Layers, domain_of, is_auto, named_in_when
 from capsweep.study.schema import Config
 from capsweep.study.space import (

@@ -14,10 +14,10 @@ from capsweep.fields import as_list
 from capsweep.formatting import format_value
 from capsweep.messages import say
 from capsweep.study import dict_studies, in_vain, table_names
-from capsweep.study.configs import DEFAULT_MODEL, GENERAL, model_keys, setting_of
+from capsweep.study.configs import DEFAULT_MODEL, GENERAL, model_keys
+from capsweep.study.keys import CHOOSERS, setting_of
 from capsweep.study.merging import Layers, is_auto, named_in_when, normalise, split_space_path
 from capsweep.study.overrides import read_override
-from capsweep.study.schema import CHOOSERS
 from capsweep.study.starts import given_starts, unheard_starts, with_starts
 from capsweep.study.study import Study
 from capsweep.study.table_settings import check_settings, is_called, read_choices

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from capsweep.study import places
-from capsweep.study.schema import CONFIG_SECTIONS
+from capsweep.study.keys import CONFIG_SECTIONS
 from capsweep.study.space import DOMAIN_KEYS, is_a_condition
 from capsweep.study.yaml_files import Entry
 

@@ -12,7 +12,8 @@ from pydantic_core import to_jsonable_python
 from capsweep import reads
 from capsweep.errors import InputError
 from capsweep.fields import Settings, argument_fields, own_settings
-from capsweep.study.schema import AUGMENT, LOSS, Config, is_argument
+from capsweep.study.keys import AUGMENT, LOSS, is_argument
+from capsweep.study.schema import Config
 from capsweep.user_code import Sources, cached_until_edited, import_own
 
 _KINDS = {AUGMENT: "augmentation", LOSS: "loss"}

@@ -6,7 +6,7 @@ from typing import Any
 from capsweep.errors import InputError
 from capsweep.study.configs import make_config
 from capsweep.study.dotted import look_up
-from capsweep.study.schema import OWN_FUNCTIONS
+from capsweep.study.keys import OWN_FUNCTIONS
 from capsweep.study.space import Domain, active, first_point, parents_first
 
 # The defaults of other settings depend on these, and those of the later ones on the earlier.

@@ -23,35 +23,14 @@ from capsweep.models import catalog
 from capsweep.models.settings import CapsuleSettings
 from capsweep.study.dotted import flatten, look_up
 from capsweep.study.idle import idle_settings
+from capsweep.study.keys import (
+    CONFIG_SECTIONS,
+    OWN_FUNCTIONS,
+    is_argument,
+)
 from capsweep.study.train_settings import TrainSettings
 
-CONFIG_SECTIONS = ("data", "model", "train")
-AUGMENT = "data.augment"
-LOSS = "train.loss"
-OWN_FUNCTIONS = (AUGMENT, LOSS)  # their arguments are further settings of their sections
-CHOOSERS = ("model.name", *OWN_FUNCTIONS)  # they decide which other settings there are
-# Where images are. Fingerprints, not these, tell whether they differ.
-LOCATIONS = ("data.path", *DataSettings.marked(Mark.SAME_MODEL, "data."))
-
 _METRIC_PATH = r"[\w.]+:([\w.]+\.)?[A-Za-z][A-Za-z0-9_]{0,49}"
-
-
-def chooser_of(key: str) -> str | None:
-    """The setting whose value decides whether there is this one; `None` if every config has it."""
-    section, _, rest = key.partition(".")
-    name = rest.partition(".")[0]
-    if section == "model" and name != "name":
-        return "model.name"
-    if section == "data" and name not in DataSettings.model_fields:
-        return AUGMENT
-    if section == "train" and name not in TrainSettings.model_fields:
-        return LOSS
-    return None
-
-
-def is_argument(key: str) -> bool:
-    """Whether only a user's loss or augmentation could have this setting."""
-    return chooser_of(key) in OWN_FUNCTIONS
 
 
 class Config(Settings):

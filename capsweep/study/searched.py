@@ -8,10 +8,11 @@ from typing import Any
 
 from capsweep.data.settings import DataSettings
 from capsweep.fields import Mark, as_list
-from capsweep.study.configs import SettingError, keys_under, make_config, setting_of
+from capsweep.study.configs import keys_under, make_config
 from capsweep.study.dotted import look_up
+from capsweep.study.keys import CONFIG_SECTIONS, OWN_FUNCTIONS, chooser_of, setting_of
 from capsweep.study.points import SET_DEFAULTS
-from capsweep.study.schema import CONFIG_SECTIONS, OWN_FUNCTIONS, chooser_of
+from capsweep.study.sections import SettingError
 from capsweep.study.space import (
     Choices,
     Conditions,

@@ -7,10 +7,11 @@ from typing import Any
 from capsweep.errors import InputError
 from capsweep.fields import as_list
 from capsweep.formatting import format_value, listed
-from capsweep.study.configs import SettingError, make_config
+from capsweep.study.configs import make_config
 from capsweep.study.dotted import flatten, look_up
 from capsweep.study.merging import START, Layers, normalise
 from capsweep.study.points import moved_inside, own_values
+from capsweep.study.sections import SettingError
 from capsweep.study.space import Choices, Domain, all_conditions, describe_conditions
 from capsweep.study.study import Variant
 from capsweep.study.yaml_files import Entry

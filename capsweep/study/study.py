@@ -9,14 +9,15 @@ from typing import Any
 from capsweep.errors import InputError
 from capsweep.metrics import own_directions
 from capsweep.models import catalog
-from capsweep.study.configs import make_config, setting_of
+from capsweep.study.configs import make_config
 from capsweep.study.dotted import look_up
 from capsweep.study.folds import with_folds_joined
+from capsweep.study.keys import CONFIG_SECTIONS, OWN_FUNCTIONS, chooser_of, setting_of
 from capsweep.study.own_functions import OwnFunction, find_function
 from capsweep.study.own_metrics import metric_sources
 from capsweep.study.points import SET_DEFAULTS, moved_inside, own_values
 from capsweep.study.resources import Resources
-from capsweep.study.schema import CONFIG_SECTIONS, OWN_FUNCTIONS, Config, chooser_of
+from capsweep.study.schema import Config
 from capsweep.study.search_settings import SearchSettings
 from capsweep.study.space import (
     Domain,

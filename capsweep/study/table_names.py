@@ -17,7 +17,7 @@ from capsweep.metrics import (
     metric_of,
     own_paths,
 )
-from capsweep.study.configs import setting_of
+from capsweep.study.keys import setting_of
 from capsweep.study.published import published_rows
 from capsweep.study.study import Study, Variant
 from capsweep.study.table_settings import TESTS, TableChoices, is_called, read_choices

@@ -8,8 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from capsweep.models import catalog
-from capsweep.study.configs import SettingError, make_config, setting_of
+from capsweep.study.configs import make_config
+from capsweep.study.keys import setting_of
 from capsweep.study.schema import Config
+from capsweep.study.sections import SettingError
 from capsweep.study.train_settings import TrainSettings
 
 Fields = dict[str, Any]  # low, high and so on, as in a study file

@@ -22,21 +22,15 @@ from capsweep.metrics import (
     own_paths,
 )
 from capsweep.models import catalog
-from capsweep.study.configs import (
-    DEFAULT_MODEL,
-    SettingError,
-    keys_under,
-    make_config,
-    model_keys,
-    setting_of,
-    validate,
-)
+from capsweep.study.configs import DEFAULT_MODEL, keys_under, make_config, model_keys
 from capsweep.study.folds import FOLD, FOLDS, fold_name
+from capsweep.study.keys import CONFIG_SECTIONS, OWN_FUNCTIONS, setting_of
 from capsweep.study.merging import Layers, domain_of
 from capsweep.study.resources import Resources
-from capsweep.study.schema import CONFIG_SECTIONS, OWN_FUNCTIONS, Config
+from capsweep.study.schema import Config
 from capsweep.study.search_settings import MOST_SEEDS, SearchSettings
 from capsweep.study.searched import parse_space
+from capsweep.study.sections import SettingError, validate
 from capsweep.study.space import Domain, corners, count_points, first_point
 from capsweep.study.study import Variant
 from capsweep.study.train_settings import TrainSettings

@@ -13,8 +13,8 @@ from capsweep.planning.spec import CLASS_NAMES, RowSpec
 from capsweep.records.manifest import Manifest
 from capsweep.study.configs import make_config
 from capsweep.study.dotted import flatten
+from capsweep.study.keys import LOCATIONS, OWN_FUNCTIONS
 from capsweep.study.resources import FAST_PATHS, Resources
-from capsweep.study.schema import LOCATIONS, OWN_FUNCTIONS
 from capsweep.study.search_settings import SearchSettings
 
 _CHANGE_NO_RUN = (

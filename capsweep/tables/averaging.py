@@ -10,7 +10,7 @@ from capsweep.metrics import is_averaged, is_setting, usual_errors
 from capsweep.records.notes import joined_notes
 from capsweep.sample import Sample
 from capsweep.study.folds import FOLD, FOLDS
-from capsweep.study.schema import LOCATIONS
+from capsweep.study.keys import LOCATIONS
 from capsweep.tables import effort, row_notes
 from capsweep.tables.frames import Frame, Row, typed, unique
 from capsweep.tables.row_notes import POSITIVE_NOTE, with_status

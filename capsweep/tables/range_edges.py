@@ -14,7 +14,7 @@ from capsweep.metrics import objective_direction
 from capsweep.planning.ranking import as_cost
 from capsweep.study.configs import make_config
 from capsweep.study.folds import row_of
-from capsweep.study.schema import CONFIG_SECTIONS
+from capsweep.study.keys import CONFIG_SECTIONS
 from capsweep.study.space import count_points, point_with
 from capsweep.study.usual import is_a_usual_size
 from capsweep.tables.frames import Row

@@ -10,7 +10,7 @@ from capsweep.records.manifest import Manifest
 from capsweep.records.record import RunRecord
 from capsweep.study.dotted import flatten, look_up
 from capsweep.study.folds import FOLD
-from capsweep.study.schema import CONFIG_SECTIONS, LOCATIONS
+from capsweep.study.keys import CONFIG_SECTIONS, LOCATIONS
 
 _DIGITS = 3  # a column cuts a longer number off, and its exponent with it
 

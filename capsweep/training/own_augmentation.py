@@ -12,8 +12,9 @@ from torch import Tensor
 
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.errors import InputError
+from capsweep.study.keys import AUGMENT
 from capsweep.study.own_functions import own_functions
-from capsweep.study.schema import AUGMENT, Config
+from capsweep.study.schema import Config
 from capsweep.training.seeding import seeded
 
 

@@ -14,8 +14,9 @@ from capsweep.data_parallel import WorkerGroup
 from capsweep.errors import InputError
 from capsweep.formatting import one_line
 from capsweep.models import catalog
+from capsweep.study.keys import LOSS
 from capsweep.study.own_functions import own_functions
-from capsweep.study.schema import LOSS, Config
+from capsweep.study.schema import Config
 from capsweep.training.loss import Targets
 from capsweep.training.own_augmentation import OwnAugmentation
 from capsweep.training.own_loss import OwnLoss

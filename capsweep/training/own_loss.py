@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from capsweep.data_parallel import WorkerGroup
 from capsweep.errors import InputError
+from capsweep.study.keys import LOSS
 from capsweep.study.own_functions import own_functions
-from capsweep.study.schema import LOSS, Config
+from capsweep.study.schema import Config
 from capsweep.training.loss import Targets
 from capsweep.training.seeding import host_state
 

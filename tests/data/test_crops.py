@@ -13,7 +13,8 @@ from capsweep.evaluation.classifier import Classifier
 from capsweep.evaluation.export import export
 from capsweep.evaluation.prediction import from_array, predict, read_inputs
 from capsweep.records.notes import protocol_notes
-from capsweep.study.configs import SettingError, make_config
+from capsweep.study.configs import make_config
+from capsweep.study.sections import SettingError
 from capsweep.training.run import train
 
 NORB = {"data.name": "smallnorb", "data.size": 80, "data.resize": 96}

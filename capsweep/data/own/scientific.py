@@ -9,7 +9,6 @@ from typing import Any
 import imagecodecs
 import netpbmfile
 import numpy as np
-import tifffile
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -69,6 +68,8 @@ def _ppm(content: bytes) -> Samples | None:
 
 def _tiff(content: bytes) -> Samples | None:
     """Pages and extra samples are channels. Previews and the levels of a pyramid are not."""
+    import tifffile  # few sets need it
+
     with tifffile.TiffFile(io.BytesIO(content)) as file:
         stacks = [stack for stack in file.series if not stack.keyframe.is_reduced] or file.series
         if not stacks:

@@ -17,8 +17,8 @@ from capsweep.executors.shipping.modules import module_files, strings, with_impo
 from capsweep.executors.shipping.receiver import CODE, MENTIONED, NAMED
 from capsweep.executors.shipping.shipment import Shipment, is_a_private_key
 from capsweep.records.folder import StudyFolder
+from capsweep.study.keys import chooser_of
 from capsweep.study.loading import read_unchecked
-from capsweep.study.schema import chooser_of
 from capsweep.study.shipped import shipped_studies
 
 INSTALLED_FROM = ("pyproject.toml", "README.md", "cluster/constraints.txt")

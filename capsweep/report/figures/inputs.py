@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from numpy.typing import NDArray
 
+from capsweep.files import file_name
 from capsweep.records.folder import StudyFolder
 from capsweep.records.predictions import PROBABILITY
-from capsweep.records.record import RunRecord, file_name
+from capsweep.records.record import RunRecord
 from capsweep.report.figures.colours import COLOURS
 from capsweep.report.local_paths import PathRemover
 from capsweep.tables.frames import Row
