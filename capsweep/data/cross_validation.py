@@ -6,10 +6,11 @@ from functools import lru_cache
 import numpy as np
 
 from capsweep.data import sampling
-from capsweep.data.folds import scarcest_class, stratified_folds
+from capsweep.data.folds import scarcest_class
 from capsweep.data.groups import Grouping
 from capsweep.data.images import Images, ImageSet, Rows, joined
 from capsweep.data.settings import DataSettings
+from capsweep.data.stratifying import stratified_folds
 from capsweep.errors import InputError
 
 

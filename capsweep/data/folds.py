@@ -8,6 +8,7 @@ import numpy as np
 from capsweep.data import sampling
 from capsweep.data.images import Images, LazyPixels, Pixels, Rows, digest
 from capsweep.data.settings import DataSettings
+from capsweep.data.stratifying import stratified_folds
 from capsweep.errors import InputError
 
 
@@ -93,16 +94,3 @@ def _folds(images: Images, settings: DataSettings) -> list[tuple[Rows, Rows]]:
     assert settings.folds is not None
     groups = sampling.group_numbers(images) if "_group" in images.attributes else None
     return stratified_folds(images.labels, groups, settings.folds, settings.split_seed)
-
-
-def stratified_folds(
-    labels: Rows, groups: Rows | None, folds: int, seed: int
-) -> list[tuple[Rows, Rows]]:
-    """The rows outside and inside each fold. Without groups, they must be in a random order."""
-    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold  # it loads pandas
-
-    if groups is None:
-        return list(StratifiedKFold(folds).split(labels, labels))
-    # scikit-learn's own shuffling upsets the strata in some releases, so the groups are renumbered.
-    groups = np.random.RandomState(seed).permutation(groups.max() + 1)[groups]
-    return list(StratifiedGroupKFold(folds).split(labels, labels, groups))
