@@ -163,11 +163,10 @@ def eval_command(
 
     results = rescore(folder, overrides or [], trust)
 
-    from capsweep.tables.formats import FORMATS
+    from capsweep.tables.outputs import table_with_every_column
     from capsweep.tables.sources import load_source
 
-    table = load_source(results.folder).table()
-    print(FORMATS["text"](table), end="")  # plain, so that the new columns are in it
+    print(table_with_every_column(load_source(results.folder)), end="")
 
 
 def ui_command(

@@ -72,6 +72,13 @@ def saved_table(source: Source, kind: str, warn: bool = False) -> str:
         return table_text([replace(source, choices=TableChoices())], kind)
 
 
+def table_with_every_column(source: Source) -> str:
+    """As text, with the study's statistics. Its layout could leave a new test set out."""
+    statistics = {"spread", "confidence", "baseline", "bold", "labels", "formats"}
+    choices = TableChoices(**source.choices.model_dump(include=statistics))
+    return saved_table(replace(source, choices=choices), "text")
+
+
 def table_of_studies(paths: Sequence[Path]) -> "pd.DataFrame":
     """One study's table; or several studies' rows, told apart by a `study` column."""
     sources = [load_source(path) for path in paths]
