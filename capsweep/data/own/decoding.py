@@ -133,6 +133,8 @@ def _opaque(picture: Image.Image) -> Image.Image:
     if not picture.has_transparency_data or _is_deep(picture):
         return picture
     picture = picture.convert("RGBA")
+    if picture.getchannel("A").getextrema() == (255, 255):
+        return picture.convert("RGB")
     values = np.asarray(picture)
     opacity = values[..., 3] / 255
     is_light = values[..., :3].min(2) >= _NEARLY_WHITE

@@ -4,6 +4,7 @@ import itertools
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import rich.progress
@@ -19,7 +20,7 @@ from capsweep.data.own.file_tree import Tree
 from capsweep.data.own.listing import Item, list_items
 from capsweep.data.own.pixel_file import PixelWriter
 from capsweep.data.reading import Reading
-from capsweep.data.scale import Meter, read_on_one_scale
+from capsweep.data.scale import Meter, Scale, read_on_one_scale
 from capsweep.data.sizes import Shape
 from capsweep.errors import InputError
 from capsweep.formatting import count, listed
@@ -28,6 +29,7 @@ _MOST_THREADS = 16
 _TINY_FILE = 2000  # bytes; on such files, threads only wait for each other
 _PIXELS_A_TASK = 2**16
 _MOST_NAMED = 20
+_GLANCES = 8  # pictures from which white is guessed
 
 _Task = dict[str, tuple[Pixels, DecodedFile]]  # by name
 
@@ -81,10 +83,21 @@ class Pictures:
             writer.write(len(names), first.shape[1:], itertools.chain([first], blocks), True)
 
         if not self.reading.scale:
-            return read_on_one_scale(write, None, self.earlier.whites())
+            return read_on_one_scale(write, None, self.earlier.whites() or self._whites(names))
         meter = Meter(self.reading.scale)  # file by file, as `predict` reads them
         write(meter)
         return meter
+
+    def _whites(self, names: Sequence[str]) -> dict[str, float]:
+        """A guess from a few deep pictures, which mostly saves decoding all of them twice."""
+        meter = Meter(Scale())
+        for name in names[:: max(1, len(names) // _GLANCES)]:
+            with suppress(ValueError):  # loading reports it
+                decode_file(self.tree.read(name), self.shape, meter, self.reading.fit)
+            if "uint8" in meter.highest():
+                return {}
+        scale = Scale.fitting(meter.highest())
+        return {kind: getattr(scale, kind) for kind in meter.highest()}
 
     def _blocks(self, names: Sequence[str], meter: Meter) -> Iterator[Pixels]:
         """Blocks of at least one image, all with the first one's channels."""
