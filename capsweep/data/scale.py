@@ -32,6 +32,11 @@ class Scale:
         return cls(min(white, 255), white, white, fixed=True)
 
     @classmethod
+    def of_a_set(cls, stored: Mapping[str, Any], is_named: bool) -> "Scale":
+        """Named sets hold bytes, and state no scale."""
+        return cls(uint8=255) if is_named and not stored else cls(**stored)
+
+    @classmethod
     def fitting(cls, highest: Mapping[str, float]) -> "Scale":
         """The least usual depth that holds the highest value of each kind."""
         whites: dict[str, Any] = {}
@@ -61,8 +66,21 @@ class Scale:
                 f"its values reach {highest:g}, not 1 or 255. Give the value of white as data.white"
             )
         if kind == "integer" and (picture or highest > 255):
+            self._check_that_it_fills_16_bits(highest)
             return 65535
         return 1 if highest < 2 else 255
+
+    def _check_that_it_fills_16_bits(self, highest: float) -> None:
+        """Beside a set of bytes or floats, nothing tells a dark image from one of fewer bits."""
+        if self.integer or not (self.uint8 or self.floating) or not 1 < highest < 2 ** _DEPTHS[-2]:
+            return
+        way_on = "Save it with 8 bits"
+        if not self.floating:
+            way_on += " or, in a study, give its white as data.white"
+        raise ValueError(
+            f"its values reach {highest:,g}, so it may be dark or have fewer than 16 bits, and no "
+            f"training image tells which. {way_on}"
+        )
 
 
 def kind_of(dtype: np.dtype[Any]) -> str:
@@ -79,7 +97,10 @@ def as_bytes(values: NDArray[Any], white: float) -> Pixels:
         return values * np.uint8(255)
     if values.dtype == np.uint8 and white == 255:
         return values
-    return np.round(values.astype(np.float32) * (255 / white)).clip(0, 255).astype(np.uint8)
+    scaled = values.astype(np.float32)  # a copy; fresh memory would cost more than the arithmetic
+    scaled *= 255 / white
+    scaled.round(out=scaled)
+    return scaled.clip(0, 255, out=scaled).astype(np.uint8)
 
 
 def check_range(lowest: float, highest: float) -> None:
@@ -158,19 +179,24 @@ class Meter:
             if highest > white + _TOLERANCE:
                 yield f"values of up to {highest:,g} were clipped at {white:,g}, which is white"
 
-    def warnings(self) -> Iterator[str]:
-        yield from self.clipping()
+    def darkness(self) -> Iterator[str]:
         images = sum(map(len, self.peaks.values()))
-        for (kind, white), peaks in sorted(self.peaks.items()):
-            usual = getattr(self.scale, kind)
-            if usual not in (None, white):
-                yield f"white is {white:,g} in some images, but {usual:,g} in the training images"
+        for (_, white), peaks in sorted(self.peaks.items()):
             most = float(np.quantile(peaks, 0.9, method="higher"))
             if 0 < 8 * most < white and 2 * len(peaks) >= images and not self.scale.fixed:
                 yield (
                     f"the images are nearly black: most reach only {most:,g}, and white is "
-                    f"{white:,g} (data.white sets it)"
+                    f"{white:,g}"
                 )
+
+    def warnings(self) -> Iterator[str]:
+        yield from self.clipping()
+        for kind, white in sorted(self.peaks):
+            usual = getattr(self.scale, kind)
+            if usual not in (None, white):
+                yield f"white is {white:,g} in some images, but {usual:,g} in the training images"
+        for sentence in self.darkness():
+            yield f"{sentence} (data.white sets it)"
 
     def note_channels(self, kind: str, white: float, values_NPC: NDArray[Any]) -> None:
         """Record each channel's brightest value, leaving out a few pixels that may be stuck."""

@@ -188,7 +188,7 @@ def _load(
         source = pooled(source)
     grouping = group(source, settings, with_copies)
     source = grouping.source
-    scale = reading.scale or Scale(**source.scale)
+    scale = reading.scale or Scale.of_a_set(source.scale, bool(settings.named))
     train, val, whole_test, others = _divide(grouping, settings)
     if settings.match_on_test:
         rows = {"_row": np.arange(len(whole_test))}

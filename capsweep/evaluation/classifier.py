@@ -34,7 +34,7 @@ class Classifier(nn.Module):
         self.stored_side = checkpoint.stored_side or self.config.data.resize or self.size
         # A model that was stored with no `decoding` takes each file on its kind's usual scale.
         decoding = checkpoint.decoding
-        self.scale = Scale(**decoding.get("scale", {}))
+        self.scale = Scale.of_a_set(decoding.get("scale", {}), bool(self.config.data.named))
         self.picture_side = self.config.data.stored_side if decoding else self.stored_side
         if self.config.data.filter:  # the decoder has another
             self.picture_side = self.stored_side
@@ -102,6 +102,8 @@ class Classifier(nn.Module):
 
     def prepare(self, images: Tensor, every_crop: bool = False) -> Tensor:
         """With `every_crop`, a model that has `data.crops` gets them as a second dimension."""
+        if not isinstance(images, Tensor):
+            raise TypeError(f"this model takes a torch tensor, not {type(images).__name__}")
         if images.ndim != 4 or images.shape[1] != self.channels:
             raise ValueError(
                 f"this model takes [batch, {self.channels}, height, width] images, "

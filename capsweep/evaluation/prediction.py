@@ -76,11 +76,11 @@ def read_inputs(model: Classifier, paths: Iterable[Path], problems: list[str]) -
         except (ValueError, OSError) as error:
             cause = getattr(error, "strerror", None) or str(error)
             problems.append(cause if isinstance(error, InputError) else f"{path}: {cause}")
-    _tell_clipping(meter)
+    _tell_of_brightness(meter)
 
 
-def _tell_clipping(meter: Meter) -> None:
-    for sentence in meter.clipping():
+def _tell_of_brightness(meter: Meter) -> None:
+    for sentence in (*meter.clipping(), *meter.darkness()):
         warnings.warn(f"{sentence} for this model", stacklevel=1)
 
 
@@ -100,7 +100,7 @@ def from_array(model: Classifier, array: NDArray[Any], name: str) -> Iterator[Na
     highest = float(stack.max())
     check_range(lowest, highest)
     white = meter.white(kind, highest)
-    _tell_clipping(meter)
+    _tell_of_brightness(meter)
     for index, image in enumerate(stack):
         pixels = as_bytes(image, white)
         if model.needs_fitting(pixels.shape[1:]):

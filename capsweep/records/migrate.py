@@ -532,7 +532,10 @@ def _set_of(metric: str, test_sets: list[str]) -> str:
 
 
 def splits_as_stored(
-    settings: DataSettings, stored: str | None, sources: "SourceCache | None" = None
+    settings: DataSettings,
+    stored: str | None,
+    sources: "SourceCache | None" = None,
+    earlier: Manifest | None = None,
 ) -> "Splits":
     """Read a user's images as a stored study did. `stored` is its digest, or a run's fingerprint.
 
@@ -542,6 +545,8 @@ def splits_as_stored(
     - Where a set is now refused as ambiguous, the outer of two levels of folders were the classes,
       and −1 beside 0 and 1 was a class.
     - Copies of a picture were not kept on one side of a split.
+
+    A set that the `earlier` study lacks has no say in this: if it is ambiguous, it is refused.
     """
     # These bring numpy, which a study's checks do not need.
     from capsweep.data.reading import Reading
@@ -552,15 +557,33 @@ def splits_as_stored(
         sources = {}
     if not stored:
         return load_splits(settings, sources)
+    as_it_was = _without_new_sets(settings, earlier) if earlier else settings
     today = Reading.of(settings)
     scales = (today.scale, today.scale or Scale())
     for guesses, scale, with_copies in itertools.product((False, True), scales, (True, False)):
         reading = replace(today, scale=scale, as_stored=guesses)
-        with suppress(InputError):
-            splits = load_splits(settings, sources, reading, with_copies)
-            if stored in (splits.digest, splits.fingerprint(settings)):
-                return splits
+        try:
+            splits = load_splits(as_it_was, sources, reading, with_copies)
+        except InputError:
+            continue
+        if stored not in (splits.digest, splits.fingerprint(settings)):
+            continue
+        if as_it_was == settings:
+            return splits
+        return load_splits(settings, sources, reading, with_copies)
     return load_splits(settings, sources)
+
+
+def _without_new_sets(settings: DataSettings, earlier: Manifest) -> DataSettings:
+    known: set[str] = set()
+    had_outliers = False
+    for row in earlier.variants.values():
+        data = row.settings.get("data", {})
+        known.update(data.get("tests") or ())
+        had_outliers = had_outliers or bool(data.get("ood"))
+    tests = {name: one for name, one in settings.tests.items() if name in known}
+    ood = settings.ood if had_outliers else None
+    return settings.model_copy(update={"tests": tests, "ood": ood})
 
 
 def may_have_idle_settings(stored: Manifest) -> bool:

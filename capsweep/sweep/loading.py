@@ -37,8 +37,9 @@ def load_data(study: Study, folder: StudyFolder | None = None) -> dict[str, Spli
     If the study goes on in a `folder`, its images are read as they were read before.
     """
     stored = _stored_digests(folder)
-    if folder is not None and stored:
-        check_has_its_images(study, folder.manifest())
+    earlier = folder.manifest() if folder is not None and stored else None
+    if earlier:
+        check_has_its_images(study, earlier)
     data: dict[str, Splits] = {}
     sources: SourceCache = {}
     for variant in sorted(study.variants, key=lambda variant: variant.name not in stored):
@@ -48,7 +49,7 @@ def load_data(study: Study, folder: StudyFolder | None = None) -> dict[str, Spli
         digest = stored.get(variant.name)
         if digest is None and settings.own_origins():  # the row may have been renamed
             digest = next(iter(stored.values()), None)
-        data[settings.split_key] = splits_as_stored(settings, digest, sources)
+        data[settings.split_key] = splits_as_stored(settings, digest, sources, earlier)
 
     lines = [f"Splits: {one.account['Splits']}" for one in data.values() if one.found_groups]
     for splits in data.values():

@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,7 +14,8 @@ from PIL import Image
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 from torchvision.datasets import ImageFolder
 
-from capsweep.data.own import torch_dataset
+from capsweep import InputError
+from capsweep.data.own import pictures, torch_dataset
 from capsweep.data.own.loading import load_path
 from capsweep.data.preprocessing import Preprocessing
 from capsweep.data.reading import Reading
@@ -22,7 +24,9 @@ from capsweep.data.settings import DataSettings
 from capsweep.data.splits import load_splits
 from capsweep.evaluation.classifier import Classifier
 from capsweep.evaluation.prediction import read_inputs
+from capsweep.planning.spec import RowSpec
 from capsweep.records.checkpoint import Checkpoint
+from capsweep.records.manifest import Manifest
 from capsweep.records.migrate import splits_as_stored
 from capsweep.study.configs import build_net, make_config
 
@@ -144,7 +148,68 @@ def test_further_sets_and_predictions_take_the_training_sets_scale(tmp_path):
         seen = seen_by(model, bright)
     torch.testing.assert_close(seen, seen_in_a_run(checkpoint, splits.tests["bright"]))
     earlier = Classifier(replace(checkpoint, decoding={}))
-    assert seen_by(earlier, folder).max() == pytest.approx(16 / 255)
+    with pytest.warns(UserWarning, match="nearly black"):
+        assert seen_by(earlier, folder).max() == pytest.approx(16 / 255)
+
+
+@pytest.mark.parametrize("white", [255, 1023, 4095, 16383])
+def test_a_depth_that_no_training_image_tells_is_refused_and_never_read_as_dark(tmp_path, white):
+    folder = str(write(tmp_path / "set", as_files(BYTES)))
+    shallow = write(tmp_path / "shallow", as_files(deep(white, np.uint16)[2:6]))
+    tests = {"more": {"path": str(shallow)}}
+    with pytest.raises(InputError, match=r"fewer than 16 bits.*data\.white"):
+        stored_model(path=folder, size=8, tests=tests)
+    checkpoint, splits = stored_model(path=folder, size=8, tests=tests, white=white)
+    assert np.array_equal(in_order(splits.tests["more"]), BYTES[2:6])
+    assert len(list(read_inputs(Classifier(checkpoint), [shallow], []))) == 4
+
+    named = replace(stored_model(name="digits")[0], decoding={"scale": {}})
+    full = write(tmp_path / "full", as_files(deep(65535, np.uint16)[2:6]))
+    for checkpoint in (stored_model(path=folder, size=8)[0], named):
+        problems = []
+        read = list(read_inputs(Classifier(checkpoint), [shallow, full], problems))
+        assert len(read) == 4 and all(name.startswith(str(full)) for name, _ in read)
+        assert len(problems) == 4 and "fewer than 16 bits" in problems[0]
+
+
+@pytest.mark.parametrize("key", ["tests", "ood"])
+def test_a_stored_study_keeps_such_a_set_but_gains_none(tmp_path, key):
+    data = {"path": str(write(tmp_path / "set", as_files(BYTES))), "size": 8}
+    shallow = {"path": str(write(tmp_path / "shallow", as_files(deep(4095, np.uint16)[2:12])))}
+    more = data | {key: {"more": shallow} if key == "tests" else shallow}
+    digest = load_splits(DataSettings(**data)).digest
+
+    def read_after(earlier):
+        study = Manifest.model_construct(variants={"row": RowSpec(settings={"data": earlier})})
+        return splits_as_stored(DataSettings(**more), digest, earlier=study)
+
+    assert any("nearly black" in line for line in read_after(more).warnings)
+    with pytest.raises(InputError, match="fewer than 16 bits"):
+        read_after(data)
+
+
+def test_predict_tells_of_dark_images(tmp_path):
+    checkpoint, _ = stored_model(path=str(write(tmp_path / "set", as_files(BYTES))), size=8)
+    with pytest.warns(UserWarning, match="nearly black"):
+        seen_by(Classifier(checkpoint), write(tmp_path / "dark", as_files(BYTES // 17)))
+    with pytest.raises(TypeError, match="torch tensor, not ndarray"):
+        Classifier(checkpoint)(BYTES[:, None] / 255)
+
+
+@pytest.mark.parametrize("brightest", [None, 3])
+def test_the_guess_of_white_saves_a_second_decoding_and_decides_nothing(
+    tmp_path, monkeypatch, brightest
+):
+    values = np.concatenate([deep(1023, np.uint16)] * 2)
+    if brightest:
+        values[brightest, 0, :2] = 4095  # in a file that the guess does not see
+    decode_file = Mock(wraps=pictures.decode_file)
+    monkeypatch.setattr(pictures, "decode_file", decode_file)
+    source = load_path(write(tmp_path, as_files(values)), 8)
+    white = 4095 if brightest else 1023
+    assert source.scale == {"integer": white}
+    assert np.array_equal(in_order(source.train), np.round(values * (255 / white)))
+    assert (decode_file.call_count > 2 * len(values)) == bool(brightest)
 
 
 def test_a_picture_of_the_models_size_is_prepared_as_in_the_run(tmp_path):

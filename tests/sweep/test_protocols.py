@@ -257,6 +257,19 @@ def test_own_pictures_go_from_a_study_to_predictions(tmp_path, out, capsys):
 
 
 @pytest.mark.slow
+def test_eval_keeps_the_studys_spread_and_refuses_an_ambiguous_set(
+    study_file, out, tmp_path, capsys
+):
+    path = study_file(CAPSULES + "seeds: 1\ntable: {spread: bootstrap, metrics: [val_error]}")
+    folder = capsweep.run(path, out, debug=True).folder
+    said = command(capsys, "eval", folder, "data.tests.turned.rotation=90")
+    assert "turned_error" in said and "bootstrap interval" in said
+    np.savez(tmp_path / "deep.npz", x=np.full((2, 8, 8), 4000, np.uint16), y=[3, 7])
+    deep = f"data.tests.deep.path={tmp_path}/deep.npz"
+    assert "fewer than 16 bits" in command(capsys, "eval", folder, deep, status=2, stream="err")
+
+
+@pytest.mark.slow
 def test_eval_adds_a_column_without_training(study_file, out, tmp_path, capsys):
     path = study_file(CAPSULES + "seeds: 2")
     folder = capsweep.run(path, out, debug=True).folder
