@@ -45,8 +45,9 @@ def check_folds(
 
 def scarcest_class(images: Images) -> tuple[int, int]:
     """The label that the fewest groups have, and how many do."""
-    units = np.unique(np.stack([images.labels, sampling.group_numbers(images)], 1), axis=0)
-    labels, sizes = np.unique(units[:, 0], return_counts=True)
+    groups = sampling.group_numbers(images)
+    _, label_of_each, _ = sampling.counts_by_group_and_class(images.labels, groups)
+    labels, sizes = np.unique(label_of_each, return_counts=True)
     return int(labels[sizes.argmin()]), int(sizes.min())
 
 

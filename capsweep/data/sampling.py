@@ -1,6 +1,7 @@
 """Choosing images: in stratified order, by group, by attribute, and at random by number."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -144,20 +145,34 @@ def _ranks(labels: Rows) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
 
 def _groups_to_hold(labels: Rows, groups: Rows, count: int, group_order: Rows) -> list[int]:
     """The groups to hold out. Each in turn goes if that brings the classes nearer their shares."""
-    totals = np.bincount(labels)
-    wanted = totals * count / len(labels)
-    held = np.zeros_like(totals)
+    sizes = np.bincount(labels)
+    totals = sizes.tolist()
+    wanted = (sizes * count / len(labels)).tolist()
+    held = [0] * len(totals)
+    members: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    for group, label, size in zip(*counts_by_group_and_class(labels, groups).tolist(), strict=True):
+        members[group].append((label, size))
     chosen = []
-    members = np.split(labels[np.argsort(groups, kind="stable")], np.cumsum(np.bincount(groups)))
-    for group in group_order:
-        which, added = np.unique(members[group], return_counts=True)
-        nearer = (added * (2 * (wanted[which] - held[which]) - added)).sum() > 0
-        is_first = not held[which].any()
-        leaves_some = (held[which] + added < totals[which]).all()
+    for group in group_order.tolist():  # in lists, since a group is too small to pay for arrays
+        gains = []
+        is_first = leaves_some = True
+        for label, size in members[group]:
+            gains.append(size * (2 * (wanted[label] - held[label]) - size))
+            is_first = is_first and not held[label]
+            leaves_some = leaves_some and held[label] + size < totals[label]
+        nearer = max(gains, default=0) > 0 and np.sum(gains) > 0
         if (nearer or is_first) and leaves_some:
-            held[which] += added
+            for label, size in members[group]:
+                held[label] += size
             chosen.append(group)
     return chosen
+
+
+def counts_by_group_and_class(labels: Rows, groups: Rows) -> Rows:
+    """[3, N]: the group, the label and the number of images, for each pair that has any."""
+    classes = int(labels.max()) + 1
+    pairs, counts = np.unique(groups.astype(np.int64) * classes + labels, return_counts=True)
+    return np.stack([*np.divmod(pairs, classes), counts])
 
 
 def uniform(numbers: NDArray[np.int64], seed: int, count: int) -> NDArray[np.float64]:
