@@ -1,7 +1,6 @@
 """`data.test_folds`: dividing all of a set's images into folds, each of which is tested in turn."""
 
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from capsweep.data.folds import scarcest_class
 from capsweep.data.groups import Grouping
 from capsweep.data.images import Images, ImageSet, Rows, joined
 from capsweep.data.settings import DataSettings
-from capsweep.data.stratifying import stratified_folds
+from capsweep.data.stratifying import fold_numbers
 from capsweep.errors import InputError
 
 
@@ -36,23 +35,17 @@ def rest_and_fold(grouping: Grouping, settings: DataSettings) -> tuple[Images, I
         )
     groups = sampling.group_numbers(images)
     images = replace(images, attributes={**images.attributes, "_unit": groups})
-    as_bytes = np.stack([images.labels, groups]).astype(np.int64).tobytes()
-    is_tested = _fold_numbers(as_bytes, settings.test_folds) == (settings.test_fold or 1)
+    is_tested = _test_folds(images.labels, groups, settings.test_folds) == (settings.test_fold or 1)
     return images[np.flatnonzero(~is_tested)], images[np.flatnonzero(is_tested)]
 
 
-@lru_cache(maxsize=1)  # every fold needs it, and scikit-learn takes seconds over many groups
-def _fold_numbers(labels_and_groups: bytes, folds: int) -> Rows:
+def _test_folds(labels: Rows, groups: Rows, folds: int) -> Rows:
     """Each image's fold, from 1."""
-    labels, groups = np.frombuffer(labels_and_groups, np.int64).reshape(2, -1)
     order = sampling.stratified_order(labels, seed=0)
     is_grouped = groups.max() + 1 < len(groups)
-    divisions = stratified_folds(
-        labels[order], groups[order] if is_grouped else None, folds, seed=0
-    )
+    shuffled_groups = groups[order] if is_grouped else None
     numbers = np.zeros(len(labels), np.int64)
-    for number, (_, held) in enumerate(divisions, 1):
-        numbers[order[held]] = number
+    numbers[order] = 1 + fold_numbers(labels[order], shuffled_groups, folds, seed=0)
     return numbers
 
 

@@ -21,15 +21,7 @@ def stratified_folds(
     labels: Rows, groups: Rows | None, folds: int, seed: int
 ) -> list[tuple[Rows, Rows]]:
     """The rows outside and inside each fold. Without groups, they must be in a random order."""
-    if groups is not None:
-        # scikit-learn's own shuffling upsets the strata in some releases, so they are renumbered.
-        groups = np.random.RandomState(seed).permutation(groups.max() + 1)[groups]
-    file = _file_for(labels, groups, folds)
-    try:
-        numbers: Rows = np.frombuffer(zlib.decompress(file.read_bytes()), "<i8")
-    except (OSError, zlib.error):  # it is missing, or fails its checksum
-        numbers = _fold_numbers(labels, groups, folds)
-        _keep(numbers, file)
+    numbers = fold_numbers(labels, groups, folds, seed)
     divisions = []
     for number in range(folds):
         is_held = numbers == number
@@ -37,7 +29,21 @@ def stratified_folds(
     return divisions
 
 
-def _fold_numbers(labels: Rows, groups: Rows | None, folds: int) -> Rows:
+def fold_numbers(labels: Rows, groups: Rows | None, folds: int, seed: int) -> Rows:
+    """Each row's fold, from 0."""
+    if groups is not None:
+        # scikit-learn's own shuffling upsets the strata in some releases, so they are renumbered.
+        groups = np.random.RandomState(seed).permutation(groups.max() + 1)[groups]
+    file = _file_for(labels, groups, folds)
+    try:
+        numbers: Rows = np.frombuffer(zlib.decompress(file.read_bytes()), "<i8")
+    except (OSError, zlib.error):  # it is missing, or fails its checksum
+        numbers = _drawn(labels, groups, folds)
+        _keep(numbers, file)
+    return numbers
+
+
+def _drawn(labels: Rows, groups: Rows | None, folds: int) -> Rows:
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
     splitter = StratifiedKFold(folds) if groups is None else StratifiedGroupKFold(folds)

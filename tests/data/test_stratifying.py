@@ -34,7 +34,7 @@ def test_they_are_scikit_learns_whatever_was_cached_before(folds, seed, order, g
 def test_they_are_drawn_once(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     first = as_lists(stratified_folds(LABELS, GROUPS, 3, 0))
-    monkeypatch.setattr(stratifying, "_fold_numbers", lambda *_: pytest.fail("drawn again"))
+    monkeypatch.setattr(stratifying, "_drawn", lambda *_: pytest.fail("drawn again"))
     assert as_lists(stratified_folds(LABELS, GROUPS, 3, 0)) == first
 
 
