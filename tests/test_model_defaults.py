@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from capsweep.records import migrate
+from capsweep.records import as_stored, migrate
 from capsweep.study.configs import build_net, make_config
 from capsweep.study.loading import load_study
 from capsweep.sweep.specs import manifest_of, spec_without_data
@@ -35,7 +35,7 @@ def stored_as(variants):
     ],
 )
 def test_a_stored_study_keeps_the_batch_and_length_that_it_ran_with(stored, now, wanted):
-    (variant,) = migrate.as_it_ran(study_of(now), stored_as(stored)).variants
+    (variant,) = as_stored.as_it_ran(study_of(now), stored_as(stored)).variants
     train = variant.first_config().train
     assert (train.batch_size, train.epochs) == wanted
 
@@ -43,14 +43,14 @@ def test_a_stored_study_keeps_the_batch_and_length_that_it_ran_with(stored, now,
 def test_a_study_from_before_the_margin_was_a_setting_keeps_the_keys_of_its_runs():
     rows = {"a": {"model": "em_authors"}}
     stored = stored_as(rows)
-    (variant,) = migrate.as_it_ran(study_of(rows), stored).variants
+    (variant,) = as_stored.as_it_ran(study_of(rows), stored).variants
     assert variant.first_config().model["margin_rise"] == 0
 
     stored = stored_as({"a": rows["a"] | OLD})
     del stored.variants["a"].settings["model"]["margin_rise"]
     identity = stored.variants["a"].config.identity()
     opened = migrate.manifest_from(stored.model_dump(mode="json"))
-    (variant,) = migrate.as_it_ran(study_of(rows), opened).variants
+    (variant,) = as_stored.as_it_ran(study_of(rows), opened).variants
     assert variant.first_config().identity() == identity
 
 
@@ -58,7 +58,7 @@ def test_a_study_from_before_the_margin_was_a_setting_keeps_the_keys_of_its_runs
 def test_a_released_search_over_models_keeps_its_margin(began_in, margin_rise):
     rows = {"a": {"search": {"trials": 2, "space": {"model.name": ["cnn", "em_authors"]}}}}
     stored = stored_as(rows).model_copy(update={"began_in": began_in})
-    (variant,) = migrate.as_it_ran(study_of(rows), stored).variants
+    (variant,) = as_stored.as_it_ran(study_of(rows), stored).variants
     assert variant.config({"model.name": "em_authors"}).model["margin_rise"] == margin_rise
 
 

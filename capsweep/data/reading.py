@@ -22,7 +22,7 @@ class Reading:
     scale: Scale | None = None
     fit: Fit = "pad"
     use: Literal["train", "test", "ood"] = "train"
-    # Guess where a set is ambiguous, and do not refuse it. Only `records/migrate.py` sets it.
+    # Guess where a set is ambiguous, and do not refuse it. Only `records/as_stored.py` sets it.
     as_stored: bool = False
 
     @classmethod

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from capsweep.errors import InputError
 from capsweep.models import catalog
 from capsweep.models.settings import CapsuleSettings
+from capsweep.records.as_stored import splits_as_stored
 from capsweep.records.folder import read_checkpoint
-from capsweep.records.migrate import splits_as_stored
 from capsweep.records.record import RunRecord
 from capsweep.report.figures.inputs import Findings, ReportInputs, ReportRow
 

@@ -3,8 +3,8 @@
 from capsweep.data.splits import SourceCache, Splits
 from capsweep.messages import say
 from capsweep.planning.spec import RowSpec
+from capsweep.records.as_stored import splits_as_stored
 from capsweep.records.folder import StudyFolder
-from capsweep.records.migrate import splits_as_stored
 from capsweep.study.study import Study
 from capsweep.sweep.data_checks import check_against_data, check_val_size, initial_digests
 from capsweep.sweep.lacking import check_has_its_images

@@ -14,7 +14,7 @@ from capsweep.messages import say
 from capsweep.metrics import own_paths
 from capsweep.models.catalog import find
 from capsweep.models.user_models import check_model_class
-from capsweep.records import migrate
+from capsweep.records import as_stored
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.study.from_images import ImageStudy, names_images, study_of_images
@@ -93,7 +93,7 @@ def make_request(
     _check_folder_and_models(checked, folder, fresh)
     stored = None if fresh else _stored_manifest(folder)
     if stored is not None:
-        checked = _with_its_sampler(migrate.as_it_ran(checked, stored), stored)
+        checked = _with_its_sampler(as_stored.as_it_ran(checked, stored), stored)
     _check_nothing_is_in_vain(checked, stored)
     _check_directions(checked)
     remember(sources)
@@ -157,7 +157,7 @@ def _with_its_sampler(study: Study, stored: Manifest) -> Study:
 def _check_nothing_is_in_vain(study: Study, stored: Manifest | None) -> None:
     """A study that was stored when that was allowed goes on."""
     for problem in study.in_vain.values():
-        if stored is None or not migrate.may_have_idle_settings(stored):
+        if stored is None or not as_stored.may_have_idle_settings(stored):
             raise InputError(problem)
         say(f"Warning: {problem}")
 

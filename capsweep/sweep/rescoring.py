@@ -7,7 +7,7 @@ from pathlib import Path
 from capsweep.environment import environment
 from capsweep.errors import InputError
 from capsweep.fields import as_list
-from capsweep.records import migrate
+from capsweep.records import as_stored
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
 from capsweep.results import Results
@@ -27,7 +27,7 @@ def rescore(path: Path, overrides: Sequence[str], trust: bool = False) -> Result
     _check_overrides(overrides, list(earlier.variants))
     code = stored_code(folder.path, earlier.model_folders, earlier.code_digests(), trust, overrides)
     with folder.locked(), environment(store.quiet_environment()), code:
-        study = migrate.as_it_ran(_extended(folder.path / "study.yaml", overrides), earlier)
+        study = as_stored.as_it_ran(_extended(folder.path / "study.yaml", overrides), earlier)
         _check_the_settings(study, earlier)
         finals = [record for record in folder.records(curves=False) if record.stage == "final"]
         if not any(record.status == "done" for record in finals):

@@ -21,9 +21,9 @@ from capsweep.metrics import (
     own_directions,
 )
 from capsweep.planning.spec import RowSpec
+from capsweep.records.as_stored import with_directions
 from capsweep.records.folder import StudyFolder
 from capsweep.records.manifest import Manifest
-from capsweep.records.migrate import with_directions
 from capsweep.study.dotted import flatten, look_up
 from capsweep.study.folds import FOLDS, row_of
 from capsweep.study.merging import split_space_path

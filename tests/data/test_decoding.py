@@ -17,7 +17,7 @@ from capsweep.data.own.torch_dataset import load_dataset
 from capsweep.data.scale import Meter, Scale
 from capsweep.data.settings import DataSettings
 from capsweep.data.splits import load_splits
-from capsweep.records.migrate import splits_as_stored
+from capsweep.records.as_stored import splits_as_stored
 
 SIDE = 8
 MODULES = itertools.count()

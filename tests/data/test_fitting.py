@@ -22,7 +22,7 @@ from capsweep.data.settings import DataSettings
 from capsweep.data.splits import load_splits
 from capsweep.evaluation import export, prediction
 from capsweep.evaluation.classifier import Classifier
-from capsweep.records import migrate
+from capsweep.records import as_stored
 from capsweep.records.checkpoint import Checkpoint
 from capsweep.study.configs import build_net, make_config
 from capsweep.study.loading import load_study
@@ -226,7 +226,9 @@ def test_a_study_that_was_stored_without_a_fit_goes_on_stretching(tmp_path):
     rows = {"old": spec_without_data(study.variants[0])}
 
     def resumed(*overrides):
-        variants = migrate.as_it_ran(load_study(tree, overrides), manifest_of(study, rows)).variants
+        variants = as_stored.as_it_ran(
+            load_study(tree, overrides), manifest_of(study, rows)
+        ).variants
         return variants[0].first_config()
 
     assert resumed().data.fit == "pad"

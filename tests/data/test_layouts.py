@@ -17,7 +17,7 @@ from capsweep.data.own.name_pattern import Pattern
 from capsweep.data.reading import Reading
 from capsweep.data.settings import DataSettings
 from capsweep.data.splits import load_splits
-from capsweep.records.migrate import splits_as_stored
+from capsweep.records.as_stored import splits_as_stored
 
 LEVELS = {"cat": 50, "dog": 125, "fox": 200}
 NUMBERS = {"train": range(4), "val": range(4, 6), "test": range(6, 9)}

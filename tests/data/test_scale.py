@@ -25,9 +25,9 @@ from capsweep.data.splits import load_splits
 from capsweep.evaluation.classifier import Classifier
 from capsweep.evaluation.prediction import read_inputs
 from capsweep.planning.spec import RowSpec
+from capsweep.records.as_stored import splits_as_stored
 from capsweep.records.checkpoint import Checkpoint
 from capsweep.records.manifest import Manifest
-from capsweep.records.migrate import splits_as_stored
 from capsweep.study.configs import build_net, make_config
 
 BYTES = np.random.default_rng(0).integers(256, size=(20, 8, 8)).astype(np.uint8)

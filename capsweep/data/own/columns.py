@@ -69,7 +69,7 @@ def marks_of_no_label(classes: Sequence[str], shares_a_split: bool, as_stored: b
     if rest <= {"1"}:  # the two classes −1 and +1
         return marks
     if rest in ({"0"}, {"0", "1"}) and shares_a_split:
-        if as_stored:  # see records/migrate.py
+        if as_stored:  # see records/as_stored.py
             return marks
         raise InputError(
             f"the labels are {listed(others)}, so {negative[0]} may be a class or stand for no "

@@ -57,7 +57,7 @@ class FolderLayout:
         self.problem: str | None = None
         self._examples = folders
         self._has_table = has_table
-        self._as_stored = as_stored  # see records/migrate.py
+        self._as_stored = as_stored  # see records/as_stored.py
         kept = [folder for folder, place in self.places.items() if not place.masks]
         self.top = posixpath.commonpath(kept)
         start = len(self.top) + 1 if self.top else 0
